@@ -1,0 +1,84 @@
+"""The command line and the learning-curve log that the peer scripts share.
+
+Import this before the peer itself: when BENCHMARK_START is unset, the clock starts here.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+START = float(os.environ.get("BENCHMARK_START", time.time()))
+
+
+class Curve:
+    """One run's seed, deadline and progress."""
+
+    def __init__(self, seed: int, seconds: float) -> None:
+        self.seed = seed
+        self.env_steps = 0
+        self._seconds = seconds
+        self._returns: deque[float] = deque(maxlen=100)
+        self._lock = threading.Lock()
+
+    def expired(self) -> bool:
+        return time.time() - START >= self._seconds
+
+    def add_returns(self, returns: Iterable[float]) -> None:
+        """Record the raw returns of training episodes that have just finished."""
+        with self._lock:
+            self._returns.extend(map(float, returns))
+
+    def write(self, out: TextIO) -> None:
+        with self._lock:
+            point = {
+                "time": round(time.time() - START, 3),
+                "env_steps": int(self.env_steps),
+                "episode_return": statistics.fmean(self._returns) if self._returns else None,
+            }
+        print(json.dumps(point), file=out, flush=True)
+
+
+@contextlib.contextmanager
+def recording(description: str) -> Iterator[Curve]:
+    """Parse the command line, then log the curve each second and once more at the end.
+
+    A thread does the logging, so a long gradient update leaves no gap. The working directory
+    and TMPDIR point to a scratch directory, which takes whatever the peer writes with it.
+    """
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--seconds", type=float, required=True, help="wall time, with start-up")
+    parser.add_argument("--out", required=True, help="JSON Lines file to append to")
+    args = parser.parse_args()
+    curve = Curve(args.seed, args.seconds)
+    finished = threading.Event()
+
+    with (
+        open(args.out, "a") as out,
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.chdir(scratch),
+    ):
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
+
+        def log() -> None:
+            while not finished.wait(1.0):
+                curve.write(out)
+
+        logger = threading.Thread(target=log, daemon=True)
+        logger.start()
+        try:
+            yield curve
+        finally:
+            finished.set()
+            logger.join()
+        curve.write(out)
