@@ -1,0 +1,1 @@
+"""Actors: they run a policy in an env, send snippets, and follow the learner."""

@@ -1,0 +1,52 @@
+"""An actor process, as the supervisor starts it."""
+
+import faulthandler
+import functools
+import logging
+import os
+import signal
+import sys
+import traceback
+
+from onstage_actors.supervisor import REPORT_LIMIT, WORKING
+from onstage_protos.addresses import Address
+from onstage_protos.errors import InputError, OnstageError
+from onstage_protos.processes import adopt
+
+
+def main() -> int:
+    arguments = adopt()
+    report = arguments["report"]
+    os.set_inheritable(report, False)
+    sys.path[:] = arguments["path"]
+    os.nice(arguments["niceness"])
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the env is closed.
+    faulthandler.enable(report, all_threads=False)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("onstage").setLevel(logging.INFO)
+
+    from onstage_actors.actor import Actor
+    from onstage_actors.watchdog import Watchdog
+
+    @functools.cache
+    def say_working() -> None:
+        os.write(report, WORKING)
+
+    address, token = Address.parse(arguments["address"]), arguments["token"]
+    try:
+        overrides, index = arguments["overrides"], arguments["index"]
+        Actor(address, token, overrides, index, Watchdog(report), say_working).run()
+    except Exception as error:
+        text = str(error) if isinstance(error, OnstageError) else traceback.format_exc()
+        os.write(report, text.encode(errors="replace")[-REPORT_LIMIT:])
+        return 2 if isinstance(error, InputError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        status = main()
+    except SystemExit:
+        status = 0
+    sys.stdout.flush()
+    os._exit(status)  # An env's own threads must not keep a failed actor alive.

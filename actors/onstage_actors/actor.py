@@ -1,0 +1,156 @@
+"""The actor's loop: take orders, build the env, join, then act and send until told otherwise."""
+
+import contextlib
+import itertools
+import json
+import logging
+import socket
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from onstage_actors.connection import Connection, Dismissed
+from onstage_actors.episodes import EpisodeTally
+from onstage_actors.membership import Membership
+from onstage_actors.rollout import Collector, NumpyCollector
+from onstage_actors.settings import ActorSettings
+from onstage_actors.watchdog import Watchdog
+from onstage_envs.env import Env, EnvSettings, JaxEnv
+from onstage_envs.registry import names_code, overlay_env
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.addresses import Address
+from onstage_protos.errors import InputError
+from onstage_protos.snippets import snippet_dtype
+from onstage_protos.v1 import learner_pb2
+
+log = logging.getLogger("onstage.actor")
+
+# An env that fails before either of these has not really been working.
+_STEADY_ROLLOUTS = 50
+_STEADY_SECONDS = 10.0
+
+
+class Actor:
+    """Follows the learner at `address`, through its restarts too.
+
+    Args:
+        overrides: this process's own `env` and `actor` settings, which win over the learner's.
+        index: tells apart the actors that one command starts.
+        on_working: called after each rollout, once the env has shown that it works.
+    """
+
+    def __init__(
+        self,
+        address: Address,
+        token: str | None,
+        overrides: Mapping[str, Mapping[str, Any]],
+        index: int = 0,
+        watchdog: Watchdog | None = None,
+        on_working: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._connection = Connection(address, token)
+        self._overrides = overrides
+        self._index = index
+        self._watchdog = watchdog or Watchdog(None)
+        self._on_working = on_working
+        self._built: tuple[Any, Env, Collector] | None = None
+
+    def run(self) -> None:
+        """Returns after `stop`. Raises InputError if refused, and whatever the env raises."""
+        try:
+            while not self._connection.closed.is_set():
+                with contextlib.suppress(Dismissed):
+                    self._serve_one_learner()
+        finally:
+            self._connection.close()
+            self._close_env()
+
+    def stop(self) -> None:
+        self._connection.close()
+
+    def _call(self, method: Any, request: Any) -> Any:
+        self._watchdog.rest()
+        call = partial(method, request, **self._connection.options)
+        return self._connection.persist(call, self._connection.closed)
+
+    def _serve_one_learner(self) -> None:
+        learner = self._connection.learner
+        orders = self._call(
+            learner.GetOrders, learner_pb2.OrdersRequest(protocol_version=PROTOCOL_VERSION)
+        )
+        env_settings, settings = self._settings(orders)
+        self._watchdog.timeout = settings.step_timeout
+        env, collector = self._build(env_settings, settings)
+        name = f"{settings.name or socket.gethostname()}-{self._index}"
+        request = learner_pb2.JoinRequest(
+            protocol_version=PROTOCOL_VERSION,
+            name=name,
+            spec_json=env.spec.model_dump_json(exclude_defaults=True),
+            env_json=env_settings.model_dump_json(),
+            backend=env.backend,
+            envs=env.count,
+        )
+        joined = self._call(learner.Join, request)
+        log.info(
+            "%s joined with %d envs of %s on %s.", name, env.count, env_settings.id, env.backend
+        )
+        member = Membership(self._connection, joined.ticket, orders.table)
+        try:
+            collector.reset(joined.seed)
+            self._act(env, collector, member, orders)
+        finally:
+            member.leave()
+
+    def _act(
+        self, env: Env, collector: Collector, member: Membership, orders: learner_pb2.Orders
+    ) -> None:
+        dtype = snippet_dtype(env.spec, orders.snippet_length)
+        tally = EpisodeTally(env.count)
+        self._watchdog.rest()
+        member.wait_for_weights(newer_than=0)
+        made, started = 0, time.monotonic()
+        for rollouts in itertools.count(1):
+            rollout = collector.collect(member.latest, orders.snippet_length, member.clock)
+            snippets, episodes = rollout.to_snippets(dtype), tally.add(rollout.steps)
+            if rollouts >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
+                self._on_working()
+            member.clock.switch("waiting")
+            self._watchdog.rest()
+            member.send(snippets, episodes)
+            made += len(snippets)
+            if orders.snippets_per_version and made >= orders.snippets_per_version:
+                member.wait_for_weights(newer_than=int(rollout.version.max()))
+                made = 0
+
+    def _settings(self, orders: learner_pb2.Orders) -> tuple[EnvSettings, ActorSettings]:
+        ordered, own = json.loads(orders.env_json), self._overrides.get("env", {})
+        if "id" not in own and names_code(ordered["id"]):
+            raise InputError(
+                f"the run's env is '{ordered['id']}', and an actor imports only code that its own "
+                f"command names. Add env.id={ordered['id']}"
+            )
+        env = overlay_env(ordered, own)
+        known = ActorSettings.model_fields  # A newer learner may have more.
+        actor = {k: v for k, v in json.loads(orders.actor_json).items() if k in known}
+        return env, ActorSettings.parse("actor", {**actor, **self._overrides.get("actor", {})})
+
+    def _build(self, env_settings: EnvSettings, settings: ActorSettings) -> tuple[Env, Collector]:
+        """Keeps the env that it has if the orders allow: building one may take a long time."""
+        recipe = (env_settings, settings.envs, settings.threads)
+        if self._built is None or self._built[0] != recipe:
+            self._close_env()
+            self._watchdog.feed(times=10)
+            env = env_settings.build(settings.envs, settings.threads)
+            collector: Collector = NumpyCollector(env, self._watchdog)
+            if isinstance(env, JaxEnv):
+                from onstage_actors.jax_rollout import JaxCollector
+
+                collector = JaxCollector(env, self._watchdog)
+            self._built = (recipe, env, collector)
+        return self._built[1:]
+
+    def _close_env(self) -> None:
+        built, self._built = self._built, None
+        if built:
+            built[1].close()

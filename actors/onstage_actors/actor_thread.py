@@ -1,0 +1,34 @@
+"""An actor inside this process, for an env that no other process could import."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from onstage_actors.actor import Actor
+from onstage_protos.addresses import Address
+
+
+class ActorThread:
+    """Used like a Supervisor. It restarts nothing: the env's exception is raised from `tend`."""
+
+    def __init__(
+        self, address: Address, token: str | None, overrides: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        self._actor = Actor(address, token, overrides)
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            self._actor.run()
+        except Exception as error:
+            self._failure = error
+
+    def tend(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        self._actor.stop()
+        self._thread.join(1.5)

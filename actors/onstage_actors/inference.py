@@ -1,0 +1,58 @@
+"""Running a policy, as array code over `xp`: NumPy, or `jax.numpy` inside a jitted rollout."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from onstage_envs.physics.task import Random
+from onstage_protos.policy import OBSERVATION_CLIP, PolicyData
+from onstage_protos.spaces import ActionMap, Array, choice_table
+
+Weights = Mapping[str, Array]
+
+
+class Network:
+    """A policy's structure. Weights are arguments, so that new ones need no new compilation."""
+
+    def __init__(self, policy: PolicyData) -> None:
+        self.layers = policy.layers
+        self.to_env = ActionMap(policy.action)
+        self._choices = choice_table(policy.action.choices) if policy.action.choices else None
+
+    def forward(self, xp: Any, weights: Weights, x: Array) -> Array:
+        """[B, size] observations to [B, actions] means, or [B, choices, values] logits."""
+        for i, layer in enumerate(self.layers):
+            if layer == "linear":
+                x = x @ weights[f"{i}.weight"] + weights[f"{i}.bias"]
+            elif layer == "normalize":
+                x = (x - weights[f"{i}.mean"]) * weights[f"{i}.scale"]
+                x = xp.minimum(xp.maximum(x, -OBSERVATION_CLIP), OBSERVATION_CLIP)
+            elif layer == "tanh":
+                x = xp.tanh(x)
+            elif layer == "relu":
+                x = xp.maximum(x, 0)
+            else:
+                x = xp.maximum(x, 0) + xp.expm1(xp.minimum(x, 0))
+        if self._choices is None:
+            return x
+        index, padding = self._choices
+        return x[:, index] + padding
+
+    def mode(self, xp: Any, weights: Weights, obs: Array) -> Array:
+        """The likeliest action, [B, actions]."""
+        out = self.forward(xp, weights, obs)
+        return out if self._choices is None else out.argmax(axis=-1)
+
+    def sample(self, xp: Any, weights: Weights, obs: Array, random: Random) -> tuple[Array, Array]:
+        """A sampled action, [B, actions], and its log-probability, [B]."""
+        out = self.forward(xp, weights, obs)
+        if self._choices is None:
+            noise, log_std = random.standard_normal(out.shape), weights["log_std"]
+            constant = log_std.sum() + 0.5 * math.log(2 * math.pi) * out.shape[1]
+            return out + xp.exp(log_std) * noise, -0.5 * (noise * noise).sum(axis=1) - constant
+        logits = out - out.max(axis=-1, keepdims=True)
+        log_probs = logits - xp.log(xp.exp(logits).sum(axis=-1, keepdims=True))
+        gumbel = -xp.log(-xp.log(random.uniform(1e-30, 1.0, out.shape)))
+        action = (log_probs + gumbel).argmax(axis=-1)
+        chosen = xp.take_along_axis(log_probs, action[..., None], axis=-1)
+        return action, chosen.sum(axis=(1, 2))

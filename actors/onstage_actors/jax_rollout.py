@@ -1,0 +1,57 @@
+"""Policy and physics in one jitted scan."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from onstage_actors.inference import Network, Weights
+from onstage_actors.rollout import Latest, Rollout
+from onstage_actors.watchdog import Watchdog
+from onstage_envs.env import JaxEnv
+from onstage_envs.jax_random import JaxRandom, key_from
+from onstage_protos.stopwatch import Stopwatch
+
+
+class JaxCollector:
+    """Takes up new weights between snippets. Its time all counts as physics."""
+
+    def __init__(self, env: JaxEnv, watchdog: Watchdog) -> None:
+        self._env = env
+        self._watchdog = watchdog
+        self._compiled: dict[Any, Any] = {}
+
+    def reset(self, seed: int) -> None:
+        self._watchdog.rest()
+        key, reset_key = jax.random.split(key_from(seed))
+        self._carry = (*jax.jit(self._env.initial)(reset_key), key)
+
+    def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
+        version, policy = latest()
+        shapes = tuple(sorted((name, tensor.shape) for name, tensor in policy.tensors.items()))
+        structure = (length, policy.layers, shapes)
+        if structure not in self._compiled:
+            clock.switch(None)
+            self._watchdog.rest()
+            unroll = jax.jit(partial(self._unroll, Network(policy), length))
+            self._compiled = {structure: unroll.lower(policy.tensors, self._carry).compile()}
+            version, policy = latest()  # Compiling took a while.
+        clock.switch("physics")
+        self._watchdog.feed()
+        first_obs = self._carry[1]
+        self._carry, columns = self._compiled[structure](policy.tensors, self._carry)
+        first_obs, (action, log_prob, steps) = jax.device_get((first_obs, columns))
+        clock.switch("transport")
+        return Rollout(first_obs, np.full((length, 1), version), action, log_prob, steps)
+
+    def _unroll(self, network: Network, length: int, weights: Weights, carry: Any) -> Any:
+        def one_step(carry: Any, _: None) -> Any:
+            state, obs, key = carry
+            key, policy_key, env_key = jax.random.split(key, 3)
+            action, log_prob = network.sample(jnp, weights, obs["policy"], JaxRandom(policy_key))
+            state, step = self._env.advance(state, network.to_env(jnp, action), env_key)
+            return (state, step.obs, key), (action, log_prob, step)
+
+        return jax.lax.scan(one_step, carry, length=length)

@@ -1,0 +1,139 @@
+"""Starts actor processes, restarts those that fail, and gives up when none can work."""
+
+import contextlib
+import logging
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onstage_actors.backoff import backoff
+from onstage_protos import processes
+from onstage_protos.addresses import Address
+from onstage_protos.errors import InputError, OnstageError
+
+log = logging.getLogger("onstage.actor")
+
+# Each actor has a pipe to report on: this byte once it works steadily, and at its end, why.
+WORKING = b"\x01"
+REPORT_LIMIT = 8000
+
+_MAX_FAILURES = 4
+
+
+@dataclass
+class _Slot:
+    index: int
+    process: subprocess.Popen[bytes] | None = None
+    pipe: int = -1
+    report: bytes = b""
+    failures: int = 0
+    start_at: float = 0.0
+
+
+class Supervisor:
+    """Call `tend` often, and `stop` at the end.
+
+    Args:
+        logs: a folder for each actor's output. With None they share this process's.
+        niceness: how far the actors' priority is below this process's.
+    """
+
+    def __init__(
+        self,
+        address: Address,
+        token: str | None,
+        overrides: Mapping[str, Mapping[str, Any]],
+        count: int,
+        logs: Path | None = None,
+        niceness: int = 0,
+    ) -> None:
+        self._arguments = {
+            "address": str(address),
+            "token": token,
+            "overrides": overrides,
+            "niceness": niceness,
+            "path": [str(entry) for entry in sys.path],
+        }
+        self._threads = overrides.get("actor", {}).get("threads", 1)
+        self._logs = logs
+        self._slots = [_Slot(index) for index in range(count)]
+        self._shown: deque[str] = deque(maxlen=100)
+
+    def tend(self) -> None:
+        """Raises InputError if an actor was refused, and OnstageError when none can work."""
+        for slot in self._slots:
+            if slot.process is None:
+                if time.monotonic() >= slot.start_at:
+                    self._start(slot)
+                continue
+            status = slot.process.poll()
+            with contextlib.suppress(BlockingIOError):
+                slot.report += os.read(slot.pipe, 1 << 16)
+            if slot.report.startswith(WORKING):
+                slot.report, slot.failures = slot.report[1:], 0
+            if status is not None:
+                self._bury(slot, status)
+
+    def _start(self, slot: _Slot) -> None:
+        slot.pipe, childs_end = os.pipe()
+        os.set_blocking(slot.pipe, False)
+        slot.report = b""
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, childs_end)
+            output = None
+            if self._logs:
+                with contextlib.suppress(OSError):  # A full disk must not stop the actors.
+                    path = self._logs / f"actor-{slot.index}.log"
+                    output = stack.enter_context(path.open("ab"))
+            slot.process = processes.spawn(
+                [sys.executable, "-P", "-m", "onstage_actors"],
+                {**self._arguments, "index": slot.index, "report": childs_end},
+                processes.thread_limits(self._threads),
+                pass_fds=[childs_end],
+                stdout=output,
+                stderr=output,
+            )
+
+    def _release(self, slot: _Slot, grace: float = 0.0) -> None:
+        if slot.process is not None:
+            processes.reap(slot.process, grace)
+            os.close(slot.pipe)
+            slot.process = None
+
+    def _bury(self, slot: _Slot, status: int) -> None:
+        self._release(slot)
+        report = slot.report.decode(errors="replace").strip()
+        if status == 2 and report:
+            raise InputError(report)
+        cause = report.rpartition("\n")[2] or f"its process ended with status {status}"
+        if report.startswith("Timeout ("):  # From the watchdog, which lists the main thread last.
+            cause = "its env hung for longer than actor.step_timeout"
+            report = report.rpartition("\n\n")[2]
+        elif report.startswith("Fatal Python error"):
+            cause = report.partition("\n")[0]
+
+        frames = "".join(re.findall(r'File ".*', report))
+        if frames and frames not in self._shown:
+            self._shown.append(frames)
+            log.error("Actor %d failed:\n%s", slot.index, report)
+        slot.failures += 1
+        if all(other.failures >= _MAX_FAILURES for other in self._slots):
+            raise OnstageError(f"no actor can work: {cause}")
+        pause = backoff(slot.failures, longest=30.0)
+        slot.start_at = time.monotonic() + pause
+        log.warning("Restarting actor %d in %.1f s: %s", slot.index, pause, cause)
+
+    def stop(self) -> None:
+        for slot in self._slots:
+            if slot.process is not None:
+                slot.process.terminate()
+        deadline = time.monotonic() + 1.5
+        for slot in self._slots:
+            self._release(slot, grace=max(0.0, deadline - time.monotonic()))

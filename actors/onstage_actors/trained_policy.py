@@ -1,0 +1,45 @@
+"""A trained policy, for use in one's own code."""
+
+from typing import Any
+
+import numpy as np
+
+from onstage_actors.inference import Network
+from onstage_protos.errors import InputError
+from onstage_protos.policy import PolicyData
+from onstage_protos.spaces import flatten, pick
+
+
+class Policy:
+    """Call it with an env's observation to get the env's action. It needs only NumPy."""
+
+    def __init__(self, data: PolicyData) -> None:
+        self._data = data
+        self._network = Network(data)
+        self._paths, self._leaves = zip(*data.observation.leaves(), strict=True)
+
+    def __call__(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
+        """The likeliest action, or with `rng` a sampled one.
+
+        Observations with a leading batch axis give actions with one.
+        """
+        space = self._data.observation
+        if isinstance(observation, dict) and "policy" in observation.keys() - set(space.keys):
+            observation = observation["policy"]
+        try:
+            values = [np.asarray(pick(observation, path)) for path in self._paths]
+        except (LookupError, TypeError) as error:
+            raise InputError(f"the observation does not fit {space}: {error!r}") from None
+        single = values[0].ndim == len(self._leaves[0].shape)
+        values = [value[None] for value in values] if single else values
+        for leaf, value in zip(self._leaves, values, strict=True):
+            if value.ndim == 0 or value.shape[1:] != leaf.shape:
+                shape = list(value.shape[single:])
+                raise InputError(f"an observation of shape {shape} does not fit {leaf}")
+        obs, weights = flatten(self._leaves, values), self._data.tensors
+        if rng is None:
+            action = self._network.mode(np, weights, obs)
+        else:
+            action, _ = self._network.sample(np, weights, obs, rng)
+        action = self._network.to_env(np, action)
+        return action[0] if single else action

@@ -1,0 +1,1 @@
+"""Batched environments: the contract, the registry, physics back ends and tasks."""

@@ -1,0 +1,97 @@
+"""The env contract."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from onstage_protos.settings import Settings, elsewhere
+from onstage_protos.spaces import Array
+from onstage_protos.specs import EnvSpec
+
+Observations = dict[str, Array]
+"""Flat float32 observations by group, each [envs, size]."""
+
+
+class Step(NamedTuple):
+    """One step of every env. Each array has a leading env axis, and is the caller's to keep."""
+
+    obs: Observations
+    """Where the step led: at an episode's end, its true last observation."""
+    reward: Array
+    terminated: Array
+    """The episode ended, and nothing follows."""
+    truncated: Array
+    """The episode was cut short, by a time limit for one."""
+    valid: Array
+    """False on the step after an episode's end, which ignores its action and only resets."""
+    diverged: Array
+    """The step gave numbers that can't be used. It is terminal, pays 0 and repeats the last obs."""
+    figures: dict[str, Array]
+    """The task's own measures of an episode, such as `success`, read at its end. NaN for none."""
+
+
+class Env(ABC):
+    """`count` copies of an environment, stepped together and reset automatically."""
+
+    spec: EnvSpec
+    count: int
+    backend = "cpu"
+    episode_length: int | None = None
+    """The time limit in steps, if there is one."""
+    steps_per_second = 30.0
+    """How fast a video should play."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> Observations:
+        """Starts every env afresh, each on a random stream of its own."""
+
+    @abstractmethod
+    def step(self, action: Array) -> Step:
+        """Takes [count, *shape] actions of the env's own space."""
+
+    @abstractmethod
+    def render(self) -> Array:
+        """The first env, as a [height, width, 3] uint8 picture."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class JaxEnv(Env):
+    """An env that is also a pair of pure functions, so that a policy can be jitted with it."""
+
+    @abstractmethod
+    def initial(self, key: Array) -> tuple[Any, Observations]:
+        """The state and observations after a reset."""
+
+    @abstractmethod
+    def advance(self, state: Any, action: Array, key: Array) -> tuple[Any, Step]: ...
+
+
+class EnvSettings(Settings):
+    """The `env` section. Each kind of env has a subclass, which adds its own keys and builds it."""
+
+    LOCAL: ClassVar[set[str]] = {"backend"}
+    """Keys in which the actors of one run may differ."""
+
+    id: str = Field(description="A built-in task, a Gymnasium id, or module:factory.")
+    backend: Literal["auto", "cpu", "mjx"] = Field(
+        "auto", description="Physics for built-in tasks. auto: mjx for 1,024+ envs on a GPU."
+    )
+    episode_length: PositiveInt | None = Field(
+        None,
+        description="Time limit in steps. null keeps the env's own.",
+        json_schema_extra=elsewhere("max_episode_steps", "time_limit"),
+    )
+    value_limit: PositiveFloat = Field(
+        1e6,
+        le=1e15,
+        description="An observation or reward larger than this ends its episode as diverged.",
+    )
+
+    def check(self) -> None:
+        """Raises InputError if the env can't be found here. Quick: it builds nothing."""
+
+    @abstractmethod
+    def build(self, count: int, threads: int = 1, render: bool = False) -> Env: ...

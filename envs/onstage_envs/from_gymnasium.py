@@ -1,0 +1,150 @@
+"""Any Gymnasium env, behind the batched contract."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from onstage_envs.env import Env, Observations, Step
+from onstage_envs.factories import Factory, FactorySettings
+from onstage_envs.gymnasium_spaces import has_groups, to_spec
+from onstage_envs.physics.opengl import choose_opengl
+from onstage_protos.errors import InputError, OnstageError
+from onstage_protos.spaces import Array, flatten, pick
+
+_MAX_FAULTS_IN_A_ROW = 100
+
+
+def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasium.Env[Any, Any]:
+    kwargs: dict[str, Any] = dict(settings.kwargs)
+    by_id = getattr(factory, "func", None) is gymnasium.make
+    if render:
+        choose_opengl()
+        takes = inspect.signature(factory).parameters.values()
+        if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in takes):
+            kwargs["render_mode"] = "rgb_array"
+    if by_id and settings.episode_length:
+        kwargs["max_episode_steps"] = settings.episode_length
+    try:
+        env = factory(**kwargs)
+    except gymnasium.error.Error as error:
+        raise InputError(f"can't make the env '{settings.id}': {error}") from None
+    except TypeError as error:
+        if "argument" not in str(error):
+            raise
+        reason = str(error).partition(" was raised from")[0]
+        raise InputError(f"env.kwargs do not suit the env '{settings.id}': {reason}") from None
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"'{settings.id}' made a {type(env).__name__}, not a gymnasium.Env")
+    if settings.episode_length and not by_id:
+        env = gymnasium.wrappers.TimeLimit(env, settings.episode_length)
+    return env
+
+
+class GymnasiumBatch(Env):
+    def __init__(
+        self, settings: FactorySettings, factory: Factory, count: int, render: bool
+    ) -> None:
+        first = _make(settings, factory, render)
+        self.spec = to_spec(first.observation_space, first.action_space)
+        self.count = count
+        self.episode_length = settings.episode_length or getattr(
+            first.spec, "max_episode_steps", None
+        )
+        self.steps_per_second = first.metadata.get("render_fps") or self.steps_per_second
+        self._settings = settings
+        self._envs = [first, *(_make(settings, factory, False) for _ in range(count - 1))]
+        if len({id(env.unwrapped) for env in self._envs}) < count:
+            raise InputError(f"'{settings.id}' must make a new env each time it is called")
+
+        # Observations are copied into these on receipt, since envs may reuse their arrays.
+        grouped = has_groups(first.observation_space)
+        self._leaves = [
+            (group, path, leaf, np.zeros((count, *leaf.shape), np.float64))
+            for group, space in self.spec.observations.items()
+            for path, leaf in space.leaves((group,) if grouped else ())
+        ]
+        self._obs: Observations = {}
+        self._ended = np.zeros(count, bool)
+        self._faults = np.zeros(count, int)
+
+    def reset(self, seed: int) -> Observations:
+        # 31 bits, which even the oldest seeding code takes.
+        seeds = np.random.SeedSequence(seed).generate_state(self.count) >> 1
+        for i, env in enumerate(self._envs):
+            self._receive(i, env.reset(seed=int(seeds[i]))[0])
+        self._obs = {
+            group: np.zeros((self.count, space.size), np.float32)
+            for group, space in self.spec.observations.items()
+        }
+        self._faults[:] = 0
+        self._ended = self._observe(np.zeros(self.count))
+        return self._obs
+
+    def step(self, action: Array) -> Step:
+        reward = np.zeros(self.count)
+        terminated, truncated = np.zeros((2, self.count), bool)
+        success = np.full(self.count, np.nan)
+        actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
+        for i, (env, ended) in enumerate(zip(self._envs, self._ended.tolist(), strict=True)):
+            if ended:
+                obs, _ = env.reset()
+            else:
+                obs, pay, terminated[i], truncated[i], info = env.step(actions[i])
+                reward[i] = pay.item() if hasattr(pay, "item") else pay
+                if terminated[i] or truncated[i]:
+                    success[i] = info.get("is_success", info.get("success", np.nan))
+            self._receive(i, obs)
+
+        valid = ~self._ended
+        bad = self._observe(reward)
+        self._faults[valid & ~bad] = 0
+        diverged = bad & valid
+        terminated |= diverged
+        self._ended = terminated | truncated | bad
+        reward = np.where(bad, 0, reward).astype(np.float32)
+        figures = {"success": success}
+        return Step(self._obs, reward, terminated, truncated, valid, diverged, figures)
+
+    def _receive(self, index: int, obs: Any) -> None:
+        for _, path, leaf, buffer in self._leaves:
+            value = np.asarray(pick(obs, path))
+            if value.size != leaf.elements:
+                raise InputError(
+                    f"the env '{self._settings.id}' gave an observation of shape "
+                    f"{list(value.shape)} for the space {leaf}"
+                )
+            buffer[index] = value.reshape(leaf.shape)
+
+    def _observe(self, reward: Array) -> Array:
+        """Takes in what was received. Returns the envs whose numbers can't be used."""
+        limit = self._settings.value_limit
+        bad = ~(np.abs(reward) <= limit)
+        obs = {}
+        for group in self._obs:
+            _, _, leaves, buffers = zip(*(e for e in self._leaves if e[0] == group), strict=True)
+            obs[group] = flatten(leaves, buffers)
+            bad |= ~(np.abs(obs[group]).max(axis=1) <= limit)
+        if bad.any():
+            for group, last in self._obs.items():
+                obs[group][bad] = last[bad]
+            self._faults += bad
+            if self._faults.max() >= _MAX_FAULTS_IN_A_ROW:
+                raise OnstageError(
+                    f"the env '{self._settings.id}' gives only observations or rewards that are "
+                    f"NaN or larger than env.value_limit ({limit:g})"
+                )
+        self._obs = obs
+        return bad
+
+    def render(self) -> Array:
+        env = self._envs[0]
+        frame = env.render() if env.render_mode == "rgb_array" else None
+        if not isinstance(frame, np.ndarray):
+            raise InputError(f"the env '{self._settings.id}' has no render_mode 'rgb_array'")
+        return frame
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

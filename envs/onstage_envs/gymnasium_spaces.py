@@ -1,0 +1,59 @@
+"""Gymnasium's spaces, as Onstage's."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import ValidationError
+
+from onstage_protos.errors import InputError
+from onstage_protos.spaces import Space
+from onstage_protos.specs import EnvSpec
+
+
+def has_groups(observation_space: Any) -> bool:
+    """A Dict of just `policy` and `critic` is how an env shows the critic more."""
+    is_dict = isinstance(observation_space, spaces.Dict)
+    return is_dict and set(observation_space.spaces) == {"policy", "critic"}
+
+
+def to_spec(observation_space: Any, action_space: Any) -> EnvSpec:
+    grouped = has_groups(observation_space)
+    groups = observation_space.spaces if grouped else {"policy": observation_space}
+    try:
+        return EnvSpec(
+            observations={name: _convert(space, "observation") for name, space in groups.items()},
+            action=_convert(action_space, "action"),
+        )
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+
+def _convert(space: Any, role: str) -> Space:
+    if isinstance(space, spaces.Dict):
+        parts = tuple(_convert(part, role) for part in space.spaces.values())
+        return Space(kind="dict", keys=tuple(space.spaces), parts=parts)
+    if isinstance(space, spaces.Tuple):
+        parts = tuple(_convert(part, role) for part in space.spaces)
+        return Space(kind="tuple", keys=tuple(range(len(parts))), parts=parts)
+    fields: dict[str, Any]
+    if isinstance(space, spaces.Box):
+        fields = {"kind": "box"}
+        if role == "action":
+            fields |= {"low": _bounds(space.low), "high": _bounds(space.high)}
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        fields = {"kind": "discrete", "counts": np.ravel(counts).tolist()}
+        fields["starts"] = np.ravel(space.start).tolist()
+    elif isinstance(space, spaces.MultiBinary):
+        fields = {"kind": "binary"}
+    else:
+        raise InputError(
+            f"the {role} space {space!r:.200} is not supported; use Box, Discrete, MultiDiscrete "
+            "or MultiBinary, and for observations Dict or Tuple"
+        )
+    return Space(shape=space.shape, dtype=np.dtype(space.dtype).name, **fields)
+
+
+def _bounds(values: Any) -> list[float | None]:
+    return [float(value) if np.isfinite(value) else None for value in values.ravel()]

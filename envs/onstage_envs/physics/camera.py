@@ -1,0 +1,46 @@
+"""Pictures of a MuJoCo model."""
+
+import copy
+from typing import Any
+
+import mujoco
+
+from onstage_protos.errors import OnstageError
+from onstage_protos.spaces import Array
+
+
+class Camera:
+    """Follows the model's first body."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model = copy.copy(model)
+        for geom in (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE).nonzero()[0]:
+            # Planes collide without end, so draw them so, or a fast runner leaves the floor behind.
+            material = model.geom_matid[geom]
+            if material >= 0 and model.geom_size[geom, 0] > 0:
+                model.mat_texrepeat[material] = 1
+                model.mat_texuniform[material] = True
+                model.mat_reflectance[material] = 0
+            model.geom_size[geom, :2] = 0
+        model.vis.headlight.ambient = 0.4
+        model.vis.quality.shadowsize = model.vis.quality.offsamples = 0  # Slow without a GPU.
+        self._data = mujoco.MjData(model)
+        self._view = mujoco.MjvCamera()
+        self._view.distance, self._view.elevation = 4.0, -12.0
+        try:
+            self._renderer = mujoco.Renderer(model, height=368, width=640)
+        except Exception as error:  # Each OpenGL back end fails in its own way.
+            raise OnstageError(
+                f"MuJoCo can't draw here ({error}). On Debian or Ubuntu, "
+                "`apt install libegl1 libgl1-mesa-dri` lets it draw with no display"
+            ) from None
+
+    def picture(self, qpos: Array) -> Array:
+        self._data.qpos = qpos
+        mujoco.mj_forward(self._model, self._data)
+        self._view.lookat = [*self._data.subtree_com[1, :2], 0.8]
+        self._renderer.update_scene(self._data, self._view)
+        return self._renderer.render()
+
+    def close(self) -> None:
+        self._renderer.close()

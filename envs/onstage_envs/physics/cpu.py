@@ -1,0 +1,79 @@
+"""The `cpu` back end: MuJoCo's C engine, many simulations to a call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch, SimulationError
+
+from onstage_envs.env import Observations, Step
+from onstage_envs.physics.task import Fields, Random, TaskSettings
+from onstage_envs.physics.task_env import TaskEnv, where_rows
+from onstage_protos.spaces import Array
+
+# On these MuJoCo resets the simulation by itself, which would pass for an ordinary step.
+_UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
+
+
+class CpuEnv(TaskEnv):
+    xp = np
+
+    def __init__(self, settings: TaskSettings, count: int, threads: int) -> None:
+        super().__init__(settings, count)
+        model = self.task.model
+        self._contact_forces = "cfrc_ext" in self.task.fields
+        self.batch = Batch(model, count, threads, persistent=self._contact_forces)
+        self._control = self.batch.bind("ctrl")
+        self._warnings = self.batch.warning[:, _UNSTABLE, 1]
+        self._data = {name: self.batch.bind(name) for name in self._field_names}
+        if self._contact_forces:
+            self._data["cfrc_ext"] = np.zeros((count, model.nbody, 6))
+            self._scratch = mujoco.MjData(model)
+
+    def reset(self, seed: int) -> Observations:
+        self._random = np.random.default_rng(seed)
+        self.state = self._begin(self.batch, self._random)
+        return self.state.obs
+
+    def step(self, action: Array) -> Step:
+        with np.errstate(all="ignore"):  # The guard deals with overflow and NaN.
+            self.state, step = self._advance(self.state, action, self._random)
+        return step
+
+    def _simulate(self, physics: Any, control: Array, skip: Array) -> tuple[Any, Array]:
+        self._control[:] = control
+        ids = (~skip).nonzero()[0]
+        failed = np.zeros(self.count, bool)
+        try:
+            if len(ids):
+                physics.step(ids if len(ids) < self.count else None, self.task.substeps)
+        except SimulationError as error:
+            failed[error.ids] = True
+        if self._contact_forces:
+            # mj_step leaves these out. A force sensor would have it compute them, but at the start
+            # of an RK4 step, where Gymnasium reads them at its end.
+            for i in ids.tolist():
+                mujoco.mj_rnePostConstraint(self.task.model, physics.get_data(i, self._scratch))
+                self._data["cfrc_ext"][i] = self._scratch.cfrc_ext
+        return physics, failed | self._warnings.any(axis=1)
+
+    def _respawn(self, physics: Any, which: Array, random: Random) -> Any:
+        ids = which.nonzero()[0]
+        if len(ids):
+            physics.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
+            self._data["qpos"][ids], self._data["qvel"][ids] = self.task.spawn(np, random, len(ids))
+            if self.task.fields:
+                physics.forward(ids)
+            if self._contact_forces:
+                self._data["cfrc_ext"][ids] = 0
+        return physics
+
+    def _read(self, physics: Any) -> Fields:
+        # Copies, since a task may carry a slice of one into the next step.
+        return {name: field.copy() for name, field in self._data.items()}
+
+    def _replace(self, which: Array, new: Callable[[], Fields], old: Fields) -> Fields:
+        if not which.any():
+            return old
+        return {name: where_rows(np, which, value, old[name]) for name, value in new().items()}

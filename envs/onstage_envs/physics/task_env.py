@@ -1,0 +1,118 @@
+"""A task's episodes on any back end: resets, the time limit and the divergence guard."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from onstage_envs.env import Env, Observations, Step
+from onstage_envs.physics.camera import Camera
+from onstage_envs.physics.task import Fields, Random, TaskSettings
+from onstage_protos.spaces import Array, Space
+from onstage_protos.specs import EnvSpec
+
+MAX_SPEED = 200.0
+"""A joint faster than this, in m/s or rad/s, means that the simulation has blown up."""
+
+
+class State(NamedTuple):
+    physics: Any
+    carry: Fields
+    obs: Observations
+    age: Array
+    ended: Array
+
+
+class TaskEnv(Env):
+    """Back ends supply `xp` and the physics, which may be updated in place or replaced."""
+
+    xp: Any
+    state: State
+
+    def __init__(self, settings: TaskSettings, count: int) -> None:
+        # MuJoCo would print its warnings, and drop a log file in the working folder. Those that
+        # matter are counted as divergence.
+        log_config = mujoco.MjLogConfig.get()
+        log_config.logto_console = log_config.logto_file = False
+        log_config.set()
+        self.task = task = settings.task()
+        self.count = count
+        self._time_limit = self.episode_length = settings.episode_length or task.episode_length
+        self.steps_per_second = 1 / (task.model.opt.timestep * task.substeps)
+        self._value_limit = settings.value_limit
+        self._field_names = ("qpos", "qvel", *task.fields)
+        self._camera: Camera | None = None
+
+        data = mujoco.MjData(task.model)
+        obs = task.observe(np, {name: getattr(data, name)[None] for name in self._field_names})
+        low, high = task.model.actuator_ctrlrange.astype(np.float32).T.tolist()
+        self.spec = EnvSpec(
+            observations={name: Space(kind="box", shape=x.shape[1:]) for name, x in obs.items()},
+            action=Space(kind="box", shape=(len(low),), low=low, high=high),
+        )
+
+    @abstractmethod
+    def _simulate(self, physics: Any, control: Array, skip: Array) -> tuple[Any, Array]:
+        """One control step, which the envs in `skip` may sit out. Also says which ones failed."""
+
+    @abstractmethod
+    def _respawn(self, physics: Any, which: Array, random: Random) -> Any: ...
+
+    @abstractmethod
+    def _read(self, physics: Any) -> Fields: ...
+
+    @abstractmethod
+    def _replace(self, which: Array, new: Callable[[], Fields], old: Fields) -> Fields:
+        """`new()` for the envs in `which`, and `old` for the rest."""
+
+    def _begin(self, physics: Any, random: Random) -> State:
+        xp = self.xp
+        physics = self._respawn(physics, xp.ones(self.count, bool), random)
+        data = self._read(physics)
+        age, ended = xp.zeros(self.count, xp.int32), xp.zeros(self.count, bool)
+        return State(physics, self.task.begin(xp, data), self._observe(data), age, ended)
+
+    def _advance(self, state: State, action: Array, random: Random) -> tuple[State, Step]:
+        xp, task, resetting = self.xp, self.task, state.ended
+        physics, failed = self._simulate(state.physics, action, resetting)
+        physics = self._respawn(physics, resetting, random)
+        data = self._read(physics)
+        rewards, terminated, carry = task.judge(xp, state.carry, data, action)
+        carry = self._replace(resetting, lambda: task.begin(xp, data), carry)
+        reward = sum(rewards.values())
+        obs = self._observe(data)
+
+        # Written so that a NaN, which fails every comparison, fails the guard.
+        sound = (xp.abs(data["qvel"]).max(axis=1) <= MAX_SPEED) & ~failed
+        sound &= xp.isfinite(data["qpos"].sum(axis=1)) & (xp.abs(reward) <= self._value_limit)
+        for group in obs.values():
+            sound &= xp.abs(group).max(axis=1) <= self._value_limit
+        valid = ~resetting
+        diverged = valid & ~sound
+        obs = self._replace(diverged, lambda: state.obs, obs)
+        reward = xp.where(valid & sound, reward, 0).astype(xp.float32)
+
+        age = (state.age + 1) * valid
+        terminated = (terminated & valid) | diverged
+        truncated = age >= self._time_limit
+        step = Step(obs, reward, terminated, truncated, valid, diverged, {})
+        return State(physics, carry, obs, age, terminated | truncated), step
+
+    def _observe(self, data: Fields) -> Observations:
+        groups = self.task.observe(self.xp, data)
+        return {name: group.astype(self.xp.float32) for name, group in groups.items()}
+
+    def render(self) -> Array:
+        self._camera = self._camera or Camera(self.task.model)
+        return self._camera.picture(np.asarray(self._read(self.state.physics)["qpos"][0]))
+
+    def close(self) -> None:
+        if self._camera:
+            self._camera.close()
+            self._camera = None
+
+
+def where_rows(xp: Any, which: Array, new: Array, old: Array) -> Array:
+    return xp.where(which.reshape(-1, *[1] * (old.ndim - 1)), new, old)

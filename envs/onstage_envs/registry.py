@@ -1,0 +1,38 @@
+"""From `env.id` to the settings that build it."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from onstage_envs.env import EnvSettings
+from onstage_protos.settings import SettingError, merge
+
+BUILT_IN = {
+    "halfcheetah": "onstage_envs.locomotion:HalfCheetahSettings",
+    "hopper": "onstage_envs.locomotion:HopperSettings",
+    "walker2d": "onstage_envs.locomotion:Walker2dSettings",
+    "ant": "onstage_envs.locomotion:AntSettings",
+    "humanoid": "onstage_envs.locomotion:HumanoidSettings",
+}
+
+
+def settings_class(env_id: Any) -> type[EnvSettings]:
+    if not isinstance(env_id, str) or not env_id:
+        raise SettingError("env.id", f"'env.id' must name an env, not {env_id!r}")
+    return pkgutil.resolve_name(BUILT_IN.get(env_id, "onstage_envs.factories:FactorySettings"))
+
+
+def parse_env(values: Mapping[str, Any]) -> EnvSettings:
+    """Validates an `env` section. Imports no code that it names."""
+    return settings_class(values.get("id")).parse("env", values)
+
+
+def overlay_env(base: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSettings:
+    """`base` with `changes`. Where those name another env, the keys that it lacks are left out."""
+    known = settings_class(changes.get("id", base["id"])).model_fields
+    return parse_env(merge({key: value for key, value in base.items() if key in known}, changes))
+
+
+def names_code(env_id: str) -> bool:
+    """Whether building this env imports a module that the id chooses."""
+    return ":" in env_id

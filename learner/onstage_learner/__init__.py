@@ -1,0 +1,1 @@
+"""The learner: algorithms, checkpoints, the gRPC service and metrics."""

@@ -1,0 +1,19 @@
+"""The algorithms, by `algo.name`."""
+
+import pkgutil
+from typing import Any
+
+from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_protos.errors import suggestion
+from onstage_protos.settings import SettingError
+
+ALGORITHMS = {
+    "ppo": "onstage_learner.algorithms.ppo_settings:PPOSettings",
+}
+
+
+def settings_class(name: Any) -> type[AlgorithmSettings]:
+    if not isinstance(name, str) or name not in ALGORITHMS:
+        hint = suggestion(str(name), ALGORITHMS) or f" There is: {', '.join(ALGORITHMS)}."
+        raise SettingError("algo.name", f"bad value {name!r} for 'algo.name'.{hint}")
+    return pkgutil.resolve_name(ALGORITHMS[name])

@@ -1,0 +1,50 @@
+"""The algorithm contract."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onstage_learner.feed import Feed
+from onstage_learner.networks import PolicyNetwork
+from onstage_protos.snippets import Snippets
+from onstage_protos.tensor_file import Tensors
+
+
+class Algorithm(nn.Module, ABC):
+    """All that must survive a restart is in `state_dict`: weights, normalizers and optimizers.
+
+    The learner does the rest. It publishes `policy` after each update, undoes an update that
+    leaves anything non-finite, and saves checkpoints.
+    """
+
+    policy: PolicyNetwork
+
+    def __init__(self, generator: torch.Generator, device: torch.device) -> None:
+        super().__init__()
+        self.generator = generator
+        self.device = device
+
+    @abstractmethod
+    def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
+        """Samples from `feed` and learns. Returns figures for the metrics."""
+
+    def columns(self, snippets: Snippets) -> dict[str, Tensor]:
+        """The columns that have a time axis, each [B, time, ...], on the device."""
+        names = [name for name in snippets.dtype.names or () if snippets[name].ndim > 1]
+        return {name: torch.from_numpy(snippets[name].copy()).to(self.device) for name in names}
+
+    def minibatches(self, columns: Sequence[Tensor], size: int) -> Iterator[tuple[Tensor, ...]]:
+        """One shuffled pass over the rows of `columns`, in even parts of about `size`."""
+        rows = len(columns[0])
+        order = torch.randperm(rows, generator=self.generator).to(self.device)
+        parts = max(1, round(rows / size))
+        return zip(*(c.index_select(0, order).tensor_split(parts) for c in columns), strict=True)
+
+    def snapshot(self) -> Tensors:
+        return {name: np.array(value.cpu().numpy()) for name, value in self.state_dict().items()}
+
+    def restore(self, snapshot: Tensors) -> None:
+        self.load_state_dict({name: torch.tensor(value) for name, value in snapshot.items()})

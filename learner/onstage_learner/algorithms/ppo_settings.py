@@ -1,0 +1,106 @@
+"""PPO's settings and table."""
+
+from typing import TYPE_CHECKING, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_protos.settings import elsewhere
+from onstage_protos.specs import EnvSpec
+from onstage_replay.tables import Table
+
+if TYPE_CHECKING:
+    import torch
+
+    from onstage_learner.algorithms.algorithm import Algorithm
+
+QUEUE = "queue"
+
+
+class PPOSettings(AlgorithmSettings):
+    name: str = Field("ppo", description="The algorithm.")
+    lr_decay_steps: PositiveInt | None = Field(
+        1_000_000,
+        description="The rate is lr / (1 + env steps / this). null keeps it constant.",
+    )
+    batch_steps: PositiveInt = Field(
+        2048,
+        le=1 << 24,
+        description="Steps in each update: a multiple of snippet_length.",
+        json_schema_extra=elsewhere("batch_size"),
+    )
+    minibatch_steps: PositiveInt = Field(
+        512,
+        description="Steps in each gradient step.",
+        json_schema_extra=elsewhere("minibatch_size"),
+    )
+    epochs: PositiveInt = Field(
+        5, description="Passes over each batch.", json_schema_extra=elsewhere("n_epochs")
+    )
+    gamma: float = Field(
+        0.99, ge=0, le=1, description="Discount.", json_schema_extra=elsewhere("discount")
+    )
+    gae_lambda: float = Field(
+        0.95,
+        ge=0,
+        le=1,
+        description="The lambda of V-trace(lambda), which on fresh data is GAE's.",
+        json_schema_extra=elsewhere("lambda", "lam", "tau"),
+    )
+    clip: PositiveFloat = Field(
+        0.2,
+        description="How far an update may move an action's probability, as a ratio less one.",
+        json_schema_extra=elsewhere("clip_range", "e_clip"),
+    )
+    entropy_weight: NonNegativeFloat = Field(
+        0.0,
+        description="Bonus for the policy's entropy.",
+        json_schema_extra=elsewhere("ent_coef", "entropy_coef"),
+    )
+    value_weight: PositiveFloat = Field(
+        0.5, description="Weight of the critic's loss.", json_schema_extra=elsewhere("vf_coef")
+    )
+    max_grad_norm: PositiveFloat = Field(1.0, description="Longer gradients are scaled to this.")
+    initial_std: PositiveFloat = Field(
+        0.5,
+        description="Exploration noise at the start, for Box actions, whose range is 2 wide.",
+        json_schema_extra=elsewhere("log_std_init"),
+    )
+    max_lag: NonNegativeInt = Field(
+        16, description="Snippets begun more than this many policy versions ago are dropped."
+    )
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.batch_steps % self.snippet_length:
+            raise ValueError(
+                f"algo.batch_steps ({self.batch_steps}) must be a multiple of "
+                f"algo.snippet_length ({self.snippet_length})"
+            )
+        if self.minibatch_steps > self.batch_steps:
+            raise ValueError(
+                f"algo.minibatch_steps ({self.minibatch_steps}) can't be more than "
+                f"algo.batch_steps ({self.batch_steps})"
+            )
+        return self
+
+    def snippets_per_update(self) -> int:
+        return self.batch_steps // self.snippet_length
+
+    def tables(self) -> list[Table]:
+        # Room for one batch lets actors work through an update. More would only add lag.
+        return [Table.queue(QUEUE, self.snippets_per_update())]
+
+    def build(
+        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
+    ) -> "Algorithm":
+        from onstage_learner.algorithms.ppo import PPO
+
+        return PPO(self, spec, generator, device)

@@ -1,0 +1,59 @@
+"""The half of an algorithm that needs no torch.
+
+Importing torch takes seconds. With this half alone a wrong setting is refused at once, and Reverb
+and the actors start while torch loads.
+"""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field, PositiveFloat
+
+from onstage_protos.settings import Settings, elsewhere
+from onstage_protos.specs import EnvSpec
+from onstage_replay.tables import Table
+
+if TYPE_CHECKING:
+    import torch
+
+    from onstage_learner.algorithms.algorithm import Algorithm
+
+
+class AlgorithmSettings(Settings):
+    """The `algo` section. Each algorithm has a subclass."""
+
+    name: str = Field(description="The algorithm.")
+    lr: PositiveFloat = Field(
+        1e-3, description="Adam's learning rate.", json_schema_extra=elsewhere("learning_rate")
+    )
+    hidden: tuple[Annotated[int, Field(gt=0, le=16384)], ...] = Field(
+        (64, 64),
+        max_length=16,
+        description="Widths of the hidden layers, in the policy and in the critic.",
+        json_schema_extra=elsewhere("net_arch", "hidden_sizes", "layers"),
+    )
+    activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
+    snippet_length: int = Field(
+        32,
+        ge=2,
+        le=10_000,
+        description="Steps in a snippet.",
+        json_schema_extra=elsewhere("n_steps", "horizon_length", "rollout"),
+    )
+
+    def architecture(self) -> dict[str, object]:
+        """The settings that a checkpoint's weights are tied to."""
+        return self.model_dump(mode="json", include={"name", "hidden", "activation"})
+
+    @abstractmethod
+    def tables(self) -> list[Table]:
+        """Actors send to the first."""
+
+    @abstractmethod
+    def snippets_per_update(self) -> int:
+        """How many new snippets an update takes, which in lockstep is how many are made."""
+
+    @abstractmethod
+    def build(
+        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
+    ) -> "Algorithm": ...

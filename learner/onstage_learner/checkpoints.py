@@ -1,0 +1,146 @@
+"""Checkpoints: whole or absent, the last few and the best."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from onstage_learner.run_folder import RunFolder
+from onstage_protos import tensor_file
+from onstage_protos.atomic import write_atomically
+from onstage_protos.errors import InputError
+from onstage_protos.policy import CHECKPOINT_FORMAT, PolicyData
+from onstage_protos.specs import EnvSpec
+from onstage_protos.tensor_file import DamagedError, Tensors
+
+log = logging.getLogger("onstage.learner")
+
+_BEST = "best.safetensors"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A run's counters, as they stood after an update."""
+
+    env_steps: int = 0
+    updates: int = 0
+    version: int = 0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: EnvSpec
+    architecture: dict[str, Any]
+    progress: Progress
+    state: Tensors
+    """The algorithm's: weights, normalizers and optimizer."""
+    policy: PolicyData
+    episodes: dict[str, Any]
+    episode_return: float | None
+
+    def to_bytes(self) -> bytes:
+        description = {
+            "spec": self.spec.model_dump(mode="json", exclude_defaults=True),
+            "architecture": self.architecture,
+            "progress": dataclasses.asdict(self.progress),
+            "episodes": self.episodes,
+            "episode_return": self.episode_return,
+        }
+        tensors = {f"state.{name}": tensor for name, tensor in self.state.items()}
+        tensors["policy_file"] = np.frombuffer(self.policy.to_bytes(), np.uint8)
+        return tensor_file.dumps("checkpoint", CHECKPOINT_FORMAT, description, tensors)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        saved, tensors = tensor_file.read(path, {"checkpoint": CHECKPOINT_FORMAT})
+        policy = PolicyData.from_bytes(tensors.pop("policy_file").tobytes(), str(path))
+        return cls(
+            EnvSpec.model_validate(saved["spec"]),
+            saved["architecture"],
+            Progress(**saved["progress"]),
+            {name.removeprefix("state."): tensor for name, tensor in tensors.items()},
+            policy,
+            saved["episodes"],
+            saved["episode_return"],
+        )
+
+    def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
+        for key, value in wanted.items():
+            if self.architecture.get(key) != value:
+                raise InputError(
+                    f"{source} was trained with algo.{key}={self.architecture.get(key)}, "
+                    f"and can't go on with algo.{key}={value}"
+                )
+
+
+class Checkpoints:
+    """A run folder's checkpoints, which are named by their update count."""
+
+    def __init__(self, folder: RunFolder, keep: int = 2) -> None:
+        self._folder = folder
+        self._keep = keep
+        self._damaged: list[Path] = []
+        self._best_return: float | None = None
+
+    def _numbered(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self._folder.checkpoints.glob("update-*.safetensors"), reverse=True)
+
+    def newest(self) -> Checkpoint | None:
+        """The newest that is whole, or None for a new run. Changes nothing."""
+        best = self._folder.checkpoints / _BEST
+        faults = []
+        for path in [*self._numbered(), *([best] if best.exists() else [])]:
+            try:
+                checkpoint = Checkpoint.read(path)
+            except DamagedError as error:
+                faults.append(str(error))
+                self._damaged.append(path)
+                continue
+            for fault in faults:
+                log.warning("%s. Falling back to %s.", fault, path.name)
+            return checkpoint
+        if self._folder.has_results:
+            reason = faults[0] if faults else f"{self._folder.checkpoints} has no checkpoint"
+            raise InputError(f"can't go on from {self._folder.path}: {reason}")
+        return None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Raises OSError if the disk refuses, having harmed nothing that was there."""
+        folder, data = self._folder.checkpoints, checkpoint.to_bytes()
+        write_atomically(folder / f"update-{checkpoint.progress.updates:09d}.safetensors", data)
+        write_atomically(self._folder.policy, checkpoint.policy.to_bytes())
+        score = checkpoint.episode_return
+        if score is not None and score > self._best_so_far():
+            write_atomically(folder / _BEST, data)
+            self._best_return = score
+        for old in self._numbered()[self._keep :]:
+            old.unlink()
+
+    def set_damaged_aside(self) -> None:
+        """Renames what `newest` passed over, so that it can't crowd good checkpoints out."""
+        while self._damaged:
+            path = self._damaged.pop()
+            path.replace(path.with_suffix(".damaged"))
+
+    def _best_so_far(self) -> float:
+        path = self._folder.checkpoints / _BEST
+        if self._best_return is None and path.exists():
+            try:
+                self._best_return = Checkpoint.read(path).episode_return
+            except InputError as error:
+                log.warning("%s. The next checkpoint takes its place.", error)
+        return -np.inf if self._best_return is None else self._best_return
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """A checkpoint file, or the newest one in a run folder."""
+    if not path.is_dir():
+        return Checkpoint.read(path)
+    checkpoint = Checkpoints(RunFolder(path)).newest()
+    if checkpoint is None:
+        raise InputError(f"{path} has no checkpoint")
+    return checkpoint

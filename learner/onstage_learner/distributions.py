@@ -1,0 +1,65 @@
+"""What a policy's outputs mean, for each kind of action space."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from onstage_protos.spaces import choice_table
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_LOG_STD_RANGE = (-7.0, 3.0)
+
+
+class Gaussian(nn.Module):
+    """Independent normals. The outputs are their means; their widths are learned constants."""
+
+    def __init__(self, size: int, initial_std: float) -> None:
+        super().__init__()
+        self.size = size
+        self.log_std = nn.Parameter(torch.full((size,), math.log(initial_std)))
+
+    def log_prob(self, out: Tensor, action: Tensor) -> Tensor:
+        """[N, size] twice, to [N]."""
+        squares = (action - out).square() @ (-0.5 * (-2 * self.log_std).exp())
+        return squares - (self.log_std.sum() + self.size * _HALF_LOG_TAU)
+
+    def entropy(self, out: Tensor) -> Tensor:
+        """The mean over the batch."""
+        return self.log_std.sum() + self.size * (0.5 + _HALF_LOG_TAU)
+
+    def constrain(self) -> None:
+        self.log_std.data.clamp_(*_LOG_STD_RANGE)
+
+
+class Choices(nn.Module):
+    """Independent categoricals. The outputs are each one's logits in turn."""
+
+    index: Tensor
+    padding: Tensor
+
+    def __init__(self, choices: Sequence[int]) -> None:
+        super().__init__()
+        self.size = sum(choices)
+        self._even = len(set(choices)) == 1
+        for name, array in zip(("index", "padding"), choice_table(choices), strict=True):
+            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+
+    def _log_probs(self, out: Tensor) -> Tensor:
+        logits = (
+            out.view(-1, *self.index.shape) if self._even else out[:, self.index] + self.padding
+        )
+        return logits.log_softmax(dim=-1)
+
+    def log_prob(self, out: Tensor, action: Tensor) -> Tensor:
+        """[N, size] and [N, choices], to [N]."""
+        return self._log_probs(out).gather(-1, action.long().unsqueeze(-1)).sum(dim=(1, 2))
+
+    def entropy(self, out: Tensor) -> Tensor:
+        """The mean over the batch."""
+        log_probs = self._log_probs(out)
+        return -(log_probs.exp() * log_probs).sum() / len(out)
+
+    def constrain(self) -> None:
+        """Any logits will do."""

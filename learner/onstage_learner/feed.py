@@ -1,0 +1,83 @@
+"""An algorithm's view of replay."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onstage_protos.snippets import Snippets
+from onstage_protos.stopwatch import Stopwatch
+from onstage_replay.store import Store
+
+log = logging.getLogger("onstage.learner")
+
+_POLL_SECONDS = 0.25
+
+
+class Patience:
+    """Says what is being waited for: after 5 s, and then ever less often."""
+
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+        self._speak_after = 5.0
+
+    def wait_for(self, describe: Callable[[], str]) -> None:
+        waited = time.monotonic() - self._since
+        if waited >= self._speak_after:
+            self._speak_after = waited + min(3 * waited, 300)
+            log.info("Waiting for %s (%.0f s so far).", describe(), waited)
+
+
+class Feed:
+    """Fills batches from the store.
+
+    Attributes:
+        attend: the learner's chores. It raises to end the run, and costs next to nothing, so a long
+            update should call it between gradient steps.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        dtype: np.dtype[Any],
+        clock: Stopwatch,
+        attend: Callable[[], None],
+        version: Callable[[], int],
+        actors: Callable[[], int],
+    ) -> None:
+        self.attend = attend
+        self.stale = 0
+        """Snippets dropped for their age."""
+        self.lag: float | None = None
+        """Mean age of the last batch's steps, in policy versions."""
+        self._store = store
+        self._dtype = dtype
+        self._clock = clock
+        self._version = version
+        self._actors = actors
+
+    def sample(self, table: str, count: int, max_lag: int) -> Snippets:
+        """Waits for `count` snippets that were begun at most `max_lag` versions ago."""
+        batch, filled, patience = np.empty(count, self._dtype), 0, Patience()
+        while filled < count:
+            self.attend()
+            self._clock.switch("waiting")
+            snippets = self._store.sample(table, count - filled, self._dtype, _POLL_SECONDS)
+            self._clock.switch("transport")
+            fresh = snippets[snippets["version"].min(axis=1) >= self._version() - max_lag]
+            self.stale += len(snippets) - len(fresh)
+            batch[filled : filled + len(fresh)] = fresh
+            filled += len(fresh)
+            patience.wait_for(partial(self._describe, table, filled, count))
+        self.lag = float((self._version() - batch["version"]).mean())
+        # In an order that does not depend on which actor was quicker.
+        batch = batch[np.lexsort((batch["sequence"], batch["actor"]))]
+        self._clock.switch("update")
+        return batch
+
+    def _describe(self, table: str, have: int, count: int) -> str:
+        stale = f"; {self.stale} dropped so far as older than algo.max_lag" if self.stale else ""
+        return f"snippets in '{table}': {have} of {count}, from {self._actors()} actors{stale}"

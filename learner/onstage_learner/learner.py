@@ -1,0 +1,271 @@
+"""The learner: it opens a run folder, serves actors, and updates until the run is over."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
+from onstage_learner.feed import Feed, Patience
+from onstage_learner.metrics_log import MetricsLog
+from onstage_learner.plan import Plan
+from onstage_learner.ports import bind, bind_grpc
+from onstage_learner.roster import Roster
+from onstage_learner.run_folder import RunFolder
+from onstage_learner.service import LearnerService
+from onstage_learner.web import WebServer
+from onstage_learner.weights import WeightsBoard
+from onstage_protos.atomic import write_atomically
+from onstage_protos.channels import make_server
+from onstage_protos.errors import OnstageError
+from onstage_protos.snippets import snippet_dtype
+from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
+from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
+from onstage_replay.gateway import Gateway
+from onstage_replay.store import Store
+
+if TYPE_CHECKING:
+    from onstage_learner.trainer import Trainer
+
+log = logging.getLogger("onstage.learner")
+
+PER_START = 10**9
+"""Policy versions and actor numbers begin at this times the number of starts.
+
+So both rise across a restart, even one that goes back to an older checkpoint.
+"""
+
+_METRICS_SECONDS = 1.0
+_CHORE_SECONDS = 0.05
+
+
+class _RunOver(Exception):
+    pass
+
+
+class Learner:
+    """Serves from `__enter__`, which is quick and needs no torch, so that actors can be started.
+
+    Args:
+        stop: ends `run` when set.
+    """
+
+    def __init__(self, plan: Plan, folder: RunFolder, stop: threading.Event) -> None:
+        self.plan = plan
+        self.folder = folder
+        self.trainer: Trainer | None = None
+        self._stop = stop
+        self._clock = Stopwatch(LEARNER_PHASES)
+        self._checkpoints = Checkpoints(folder, plan.run.keep_checkpoints)
+        self._feed: Feed | None = None
+        self._pace: deque[tuple[float, int]] = deque(maxlen=5)
+        self._saved: Progress | None = None
+        self._chores_at = self._save_at = 0.0
+        self._watch: Callable[[], None] = lambda: None
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.folder.release)
+            self.folder.claim()
+            record = self.folder.read_record()
+            self._find_origin(record["starts"])
+            self._serve(stack, record)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _find_origin(self, starts: int) -> None:
+        """Reads what the run starts from, before anything in the folder is changed."""
+        plan = self.plan
+        self._origin = resumed = self._checkpoints.newest()
+        if resumed:
+            resumed.require_architecture(plan.algo.architecture(), self.folder.path)
+            log.info("Resuming from %s env steps.", f"{resumed.progress.env_steps:,}")
+        elif plan.start_from:
+            self._origin = read_checkpoint(plan.start_from)
+            self._origin.require_architecture(plan.algo.architecture(), plan.start_from)
+        self._resumed = resumed
+        # A resumed run's config.yaml is replaced only once the new settings have worked.
+        self._config_is_stale = resumed is not None
+        self.progress = resumed.progress if resumed else Progress()
+        self._steps_before = self.progress.env_steps
+        self._start = max(starts, self.progress.version // PER_START) + 1
+        self.weights = WeightsBoard(self._start * PER_START)
+        self.roster = Roster(self._start * PER_START)
+        if resumed:
+            self.roster.restore(resumed.episodes)
+
+    def _serve(self, stack: contextlib.ExitStack, record: dict[str, Any]) -> None:
+        plan, folder = self.plan, self.folder
+        web = stack.enter_context(
+            bind(partial(WebServer, status=self.status), plan.metrics, record.get("metrics"))
+        )
+        server = make_server(plan.token)
+        listen = partial(bind_grpc, server.add_insecure_port)
+        self.address = bind(listen, plan.listen, record.get("listen"))
+        self.web_address = web.address
+        # A gRPC server frees its port only if it has been started.
+        stack.callback(lambda: server.stop(0).wait(2))
+        try:
+            self.store = Store(plan.algo.tables(), folder.logs / "reverb.log")
+            stack.callback(self.store.close)
+            stack.callback(self.weights.close)
+            spec = self._resumed.spec if self._resumed else None
+            self.service = LearnerService(plan, self.roster, self.weights, spec)
+            self.gateway = Gateway(self.store, self.service.admit)
+            learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
+            replay_pb2_grpc.add_ReplayServicer_to_server(self.gateway, server)
+            folder.write_record(
+                starts=self._start, listen=str(self.address), metrics=str(web.address)
+            )
+            if not self._resumed:
+                write_atomically(folder.config, plan.config_text.encode())
+            self._checkpoints.set_damaged_aside()
+        except OSError as error:
+            raise OnstageError(f"can't write to {folder.path}: {error.strerror}") from None
+        finally:
+            server.start()
+        web.start()
+        stack.callback(web.shutdown)
+
+    def run(self, watch: Callable[[], None] = lambda: None) -> None:
+        """Trains until the run's limit or `stop`, and saves however it ends.
+
+        Args:
+            watch: called many times a second. It may raise, to end the run.
+        """
+        self._watch = watch
+        metrics, over = MetricsLog(self.folder, self._start), threading.Event()
+        reporter = threading.Thread(target=self._report, args=(metrics, over), daemon=True)
+        reporter.start()
+        try:
+            with contextlib.suppress(_RunOver):
+                self._learn()
+        finally:
+            over.set()
+            reporter.join()
+            saved = self._save()
+            self._clock.switch(None)
+            metrics.write(self.status())
+        if not saved:
+            raise OnstageError(f"the last checkpoint could not be saved in {self.folder.path}")
+
+    def _learn(self) -> None:
+        import torch
+
+        from onstage_learner.trainer import Trainer, choose_device
+
+        plan = self.plan
+        device = choose_device(plan.run.device)
+        torch.set_num_threads(plan.threads)
+        patience = Patience()
+        while (spec := self.service.spec) is None:
+            self._attend()
+            patience.wait_for(lambda: f"an actor to join at {self.address}")
+            time.sleep(0.01)
+
+        trainer = Trainer(plan, spec, device, self._start)
+        if self._origin:
+            trainer.load(self._origin)
+        self.trainer, self._origin = trainer, None
+        self._save_at = time.monotonic() + plan.run.checkpoint_seconds
+        dtype = snippet_dtype(spec, plan.algo.snippet_length)
+        self._feed = feed = Feed(
+            self.store,
+            dtype,
+            self._clock,
+            self._attend,
+            lambda: self.weights.version,
+            self.roster.connected,
+        )
+        log.info("Learning on %s.", device)
+
+        while not plan.run.steps or self.progress.env_steps < plan.run.steps:
+            self._clock.switch("transport")
+            self.weights.publish(trainer.policy)
+            counted = trainer.update(feed, self.progress.env_steps)
+            # Read before the next publish, when in lockstep no actor can be adding to it.
+            self.progress = Progress(
+                self._steps_before + self.gateway.steps,
+                self.progress.updates + counted,
+                self.weights.version,
+            )
+
+    def _attend(self) -> None:
+        now = time.monotonic()
+        if now < self._chores_at:
+            return
+        self._chores_at = now + _CHORE_SECONDS
+        seconds = self.plan.run.seconds
+        if self._stop.is_set() or (seconds and now - self.plan.started_at >= seconds):
+            raise _RunOver
+        self._watch()
+        if self.store.revive() and self.trainer:
+            # Actors in lockstep would otherwise never make up for what was lost.
+            self.weights.publish(self.trainer.policy)
+        if now >= self._save_at:
+            self._save_at = now + self.plan.run.checkpoint_seconds
+            self._save()
+
+    def _save(self) -> bool:
+        trainer, spec = self.trainer, self.service.spec
+        if trainer is None or spec is None or self.progress == self._saved:
+            return True
+        checkpoint = Checkpoint(
+            spec,
+            self.plan.algo.architecture(),
+            self.progress,
+            trainer.state,
+            trainer.policy,
+            self.roster.episode_state(),
+            self.roster.episode_summary()["episode_return"],
+        )
+        with self._clock.phase("checkpoint"):
+            try:
+                self._checkpoints.save(checkpoint)
+                if self._config_is_stale and self.gateway.steps:
+                    write_atomically(self.folder.config, self.plan.config_text.encode())
+                    self._config_is_stale = False
+            except OSError as error:
+                log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
+                return False
+        self._saved = self.progress
+        return True
+
+    def _report(self, metrics: MetricsLog, over: threading.Event) -> None:
+        while not over.is_set():
+            self._pace.append((time.monotonic(), self.gateway.steps))
+            metrics.write(self.status())
+            over.wait(_METRICS_SECONDS)
+
+    def status(self) -> dict[str, Any]:
+        """What /api/status serves, and what the metrics are made from. Any thread may ask."""
+        now, trainer, feed = time.monotonic(), self.trainer, self._feed
+        then, steps_then = self._pace[0] if self._pace else (now, 0)
+        return {
+            "time": round(now - self.plan.started_at, 3),
+            "unix_time": round(time.time(), 3),
+            "env_steps": self.progress.env_steps,
+            "updates": self.progress.updates,
+            **self.roster.episode_summary(),
+            "steps_per_second": round((self.gateway.steps - steps_then) / max(now - then, 0.5), 1),
+            "policy_version": self.weights.version,
+            "policy_lag": feed.lag if feed else None,
+            "skipped_updates": trainer.skipped if trainer else 0,
+            "dropped_snippets": {**self.gateway.dropped, "stale": feed.stale if feed else 0},
+            "table_size": self.store.sizes(),
+            "algo": trainer.figures if trainer else {},
+            "actor_seconds": _rounded(self.roster.seconds()),
+            "learner_seconds": _rounded(self._clock.seconds()),
+            "actors": self.roster.rows(),
+        }
+
+
+def _rounded(seconds: dict[str, float]) -> dict[str, float]:
+    return {phase: round(value, 3) for phase, value in seconds.items()}

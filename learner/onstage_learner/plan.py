@@ -1,0 +1,29 @@
+"""Everything that a learner is told at its start."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_learner.settings import RunSettings
+from onstage_protos.addresses import Address
+from onstage_protos.v1 import learner_pb2
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: RunSettings
+    algo: AlgorithmSettings
+    orders: learner_pb2.Orders
+    """Passed on to actors. The learner reads the env's settings only to compare them."""
+    local_env_keys: set[str]
+    """Env settings in which actors may differ from the orders."""
+    config_text: str
+    """For config.yaml."""
+    threads: int
+    started_at: float
+    """When the command began, by `time.monotonic`."""
+    listen: Address | None = None
+    metrics: Address | None = None
+    token: str | None = field(default=None, repr=False)
+    start_from: Path | None = None
+    """Another run's checkpoint or folder, for a run that has no checkpoint of its own."""

@@ -1,0 +1,53 @@
+"""A status, in Prometheus's text format. No label holds anything that a user or an actor wrote."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+_COUNTER, _GAUGE = CounterMetricFamily, GaugeMetricFamily
+
+# The status's key, which is the name less `onstage_`; the type; the label of a nested key; help.
+METRICS = (
+    ("env_steps", _COUNTER, "", "Env steps that the gateway has accepted."),
+    ("updates", _COUNTER, "", "Updates made."),
+    ("skipped_updates", _COUNTER, "", "Updates undone because they were not finite."),
+    ("episodes", _COUNTER, "", "Training episodes finished."),
+    ("diverged", _COUNTER, "", "Episodes ended by the divergence guard."),
+    ("dropped_snippets", _COUNTER, "cause", "Snippets that were not trained on."),
+    ("actor_seconds", _COUNTER, "phase", "Wall time of all actors."),
+    ("learner_seconds", _COUNTER, "phase", "Wall time of the learner's loop."),
+    ("episode_return", _GAUGE, "", "Mean return of the last 100 training episodes."),
+    ("episode_length", _GAUGE, "", "Mean length of the last 100 training episodes."),
+    ("steps_per_second", _GAUGE, "", "Env steps a second, over the last few seconds."),
+    ("policy_version", _GAUGE, "", "The newest policy's version."),
+    ("policy_lag", _GAUGE, "", "Mean age of the last batch, in versions."),
+    ("table_size", _GAUGE, "table", "Snippets in each table."),
+    ("algo", _GAUGE, "figure", "The algorithm's own figures from its last update."),
+    ("actors", _GAUGE, "state", "Actors that are connected or lost."),
+)
+
+
+class _StatusCollector(Collector):
+    def __init__(self, status: Mapping[str, Any]) -> None:
+        states = Counter({"connected": 0, "lost": 0})
+        states.update(actor["state"] for actor in status["actors"])
+        self._status = {**status, "actors": states}
+
+    def collect(self) -> Iterator[Metric]:
+        for key, kind, label, description in METRICS:
+            family = kind(f"onstage_{key}", description, labels=[label] if label else [])
+            values = self._status[key] if label else {"": self._status[key]}
+            for name, value in values.items():
+                if value is not None:
+                    family.add_metric([name] if label else [], value)
+            yield family
+
+
+def exposition(status: Mapping[str, Any]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_StatusCollector(status))
+    return generate_latest(registry)

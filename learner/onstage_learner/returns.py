@@ -1,0 +1,31 @@
+"""Value targets and advantages, as pure functions."""
+
+import torch
+from torch import Tensor
+
+
+def vtrace(
+    v_tm1: Tensor, v_t: Tensor, r_t: Tensor, discount_t: Tensor, trace_t: Tensor, rho_tm1: Tensor
+) -> tuple[Tensor, Tensor]:
+    """V-trace(lambda), with importance weights cut at 1. All arguments are [B, T].
+
+    Args:
+        v_tm1: value of the observation that each step starts from.
+        v_t: value of the one that it leads to, which at a time limit is the true last one.
+        discount_t: gamma, or 0 where the episode terminated.
+        trace_t: lambda, or 0 where the episode was truncated: the value there is still
+            bootstrapped, but nothing flows back from the steps that follow.
+        rho_tm1: the action's probability now over its probability when it was taken.
+
+    Returns:
+        The value targets, and the advantages before their own step's importance weight.
+        With every rho at 1 these are TD(lambda) and GAE.
+    """
+    rho = rho_tm1.clamp(max=1)
+    td_error = r_t + discount_t * v_t - v_tm1
+    carried = (discount_t * trace_t)[:, :-1] * rho[:, 1:]
+    advantages = list(td_error.unbind(1))
+    for t, share in reversed(list(enumerate(carried.unbind(1)))):
+        advantages[t] = torch.addcmul(advantages[t], share, advantages[t + 1])
+    advantage = torch.stack(advantages, dim=1)
+    return v_tm1 + rho * advantage, advantage

@@ -1,0 +1,147 @@
+"""The actors that have joined, and what they report."""
+
+import logging
+import math
+import re
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from onstage_protos.channels import MAX_ACTORS
+from onstage_protos.figures import mean_figures
+from onstage_protos.stopwatch import ACTOR_PHASES
+from onstage_protos.v1 import learner_pb2
+
+log = logging.getLogger("onstage.learner")
+
+RECENT_EPISODES = 100
+_LOST_SECONDS = 10.0
+_FORGET_SECONDS = 600.0
+_MAX_FIGURES = 32
+_FIGURE_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+
+Episode = tuple[float, int, dict[str, float]]
+"""Return, length and the task's own figures."""
+
+
+@dataclass
+class Member:
+    name: str
+    backend: str
+    envs: int
+    heard_at: float = field(default_factory=time.monotonic)
+    episodes: int = 0
+    diverged: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self.heard_at
+
+
+class Roster:
+    """Actors are numbered from `first_id`. Safe to share between threads."""
+
+    def __init__(self, first_id: int) -> None:
+        self._lock = threading.Lock()
+        self._next_id = first_id
+        self._members: dict[int, Member] = {}
+        self._recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
+        self._seconds = dict.fromkeys(ACTOR_PHASES, 0.0)
+        self._episodes = self._diverged = 0
+
+    def add(self, member: Member) -> int | None:
+        """Returns the new actor's number, or None if the run is full."""
+        with self._lock:
+            patience = _LOST_SECONDS if len(self._members) >= MAX_ACTORS else _FORGET_SECONDS
+            self._members = {i: m for i, m in self._members.items() if m.silence < patience}
+            if len(self._members) >= MAX_ACTORS:
+                return None
+            self._members[self._next_id] = member
+            self._next_id += 1
+            return self._next_id - 1
+
+    def get(self, actor: int) -> Member | None:
+        return self._members.get(actor)
+
+    def connected(self) -> int:
+        with self._lock:
+            return sum(member.silence < _LOST_SECONDS for member in self._members.values())
+
+    def heartbeat_interval(self) -> float:
+        """Keeps heartbeats to about 200 a second in all."""
+        return max(0.25, len(self._members) / 200)
+
+    def hear(self, member: Member, beat: learner_pb2.HeartbeatRequest) -> None:
+        with self._lock:
+            member.heard_at = time.monotonic()
+            new = max(0, beat.episode_count - member.episodes)
+            member.episodes += new
+            self._episodes += new
+            for episode in beat.episodes[max(0, len(beat.episodes) - new) :]:
+                if math.isfinite(episode.episode_return):
+                    figures = {
+                        name: value
+                        for name, value in sorted(episode.figures.items())[:_MAX_FIGURES]
+                        if _FIGURE_NAME.fullmatch(name) and math.isfinite(value)
+                    }
+                    self._recent.append((episode.episode_return, episode.length, figures))
+            for phase in ACTOR_PHASES:
+                spent = beat.seconds.get(phase, 0.0) - member.seconds.get(phase, 0.0)
+                if 0 < spent < math.inf:
+                    self._seconds[phase] += spent
+                    member.seconds[phase] = beat.seconds[phase]
+            first_divergence = beat.diverged and not member.diverged
+            self._diverged += max(0, beat.diverged - member.diverged)
+            member.diverged = max(member.diverged, beat.diverged)
+        if first_divergence:
+            log.warning(
+                "An env of actor %r diverged: it gave NaN, or a value past env.value_limit. Such "
+                "episodes are ended there, and counted as `diverged`.",
+                member.name,
+            )
+
+    def episode_state(self) -> dict[str, Any]:
+        """What a checkpoint keeps, so that a resumed curve goes on from where it was."""
+        with self._lock:
+            return {
+                "recent": list(self._recent),
+                "episodes": self._episodes,
+                "diverged": self._diverged,
+            }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._recent.extend(tuple(episode) for episode in state["recent"])
+        self._episodes, self._diverged = state["episodes"], state["diverged"]
+
+    def episode_summary(self) -> dict[str, Any]:
+        state = self.episode_state()
+        recent = state.pop("recent")
+        return state | {
+            "episode_return": fmean(episode[0] for episode in recent) if recent else None,
+            "episode_length": fmean(episode[1] for episode in recent) if recent else None,
+            "figures": mean_figures(episode[2] for episode in recent),
+        }
+
+    def seconds(self) -> dict[str, float]:
+        with self._lock:
+            return dict(self._seconds)
+
+    def rows(self) -> list[dict[str, Any]]:
+        with self._lock:
+            return [
+                {
+                    "id": actor,
+                    "name": member.name,
+                    "backend": member.backend,
+                    "envs": member.envs,
+                    "state": "connected" if member.silence < _LOST_SECONDS else "lost",
+                    "episodes": member.episodes,
+                    "diverged": member.diverged,
+                }
+                for actor, member in self._members.items()
+                if member.silence < _FORGET_SECONDS
+            ]

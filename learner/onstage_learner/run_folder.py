@@ -1,0 +1,83 @@
+"""The run folder: its layout, its lock, and the record of each start."""
+
+import fcntl
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from onstage_protos.atomic import PARTIAL_SUFFIX, write_atomically
+from onstage_protos.errors import InputError
+
+RUN_FORMAT = 1
+
+
+class RunFolder:
+    """Making one changes nothing on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "run.json"
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.policy = path / "policy.safetensors"
+        self.checkpoints = path / "checkpoints"
+        self.tensorboard = path / "tensorboard"
+        self.logs = path / "logs"
+        self._lock: int | None = None
+
+    @property
+    def has_results(self) -> bool:
+        """Whether anything learned is here, readable or not."""
+        return self.policy.exists() or any(self.checkpoints.glob("*.safetensors"))
+
+    def read_record(self) -> dict[str, Any]:
+        """run.json: the format, the number of starts, and the addresses last served."""
+        try:
+            record = json.loads(self.record.read_bytes())
+            version, record["starts"] = int(record["format"]), int(record["starts"])
+        except FileNotFoundError:
+            return {"format": RUN_FORMAT, "starts": 0}
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{self.record} is damaged, or is not Onstage's. Delete it to go on"
+            ) from None
+        if version > RUN_FORMAT:
+            raise InputError(
+                f"{self.path} has format {version}, and this Onstage reads up to {RUN_FORMAT}. "
+                "Upgrade Onstage"
+            )
+        return record
+
+    def write_record(self, **fields: Any) -> None:
+        text = json.dumps({"format": RUN_FORMAT, **fields}, indent=2)
+        write_atomically(self.record, f"{text}\n".encode())
+
+    def claim(self) -> None:
+        """Makes the folder if need be, and locks it until `release` or this process's end."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self.path, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not (self.record.exists() or self.has_results):
+                for file in (self.config, self.metrics):
+                    if file.exists():
+                        raise InputError(
+                            f"{self.path} is not a run folder, and a run would write to its "
+                            f"{file.name}. Choose another --run-dir"
+                        )
+            for folder in (self.checkpoints, self.tensorboard, self.logs):
+                folder.mkdir(exist_ok=True)
+            for folder in (self.path, self.checkpoints):
+                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+        except BlockingIOError:
+            raise InputError(f"another learner is using the run folder {self.path}") from None
+        except OSError as error:
+            reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"can't use {self.path} as a run folder: {reason}") from None
+
+    def release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None

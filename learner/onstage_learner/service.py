@@ -1,0 +1,133 @@
+"""The learner's gRPC service: who may join, and what they are told."""
+
+import json
+import logging
+import secrets
+import threading
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import grpc
+import numpy as np
+from pydantic import ValidationError
+
+from onstage_learner.plan import Plan
+from onstage_learner.roster import Member, Roster
+from onstage_learner.weights import WeightsBoard
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.channels import MAX_ACTORS
+from onstage_protos.snippets import snippet_dtype
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
+from onstage_replay.gateway import Admission
+
+log = logging.getLogger("onstage.learner")
+
+_WEIGHTS_WAIT_SECONDS = 5.0
+_MAX_BATCH_BYTES = 4 << 30
+
+
+class LearnerService(learner_pb2_grpc.LearnerServicer):
+    """`spec` is the run's spaces, if a checkpoint has fixed them. If not, the first actor does."""
+
+    def __init__(
+        self, plan: Plan, roster: Roster, weights: WeightsBoard, spec: EnvSpec | None
+    ) -> None:
+        self.spec = spec
+        self._plan = plan
+        self._roster = roster
+        self._weights = weights
+        self._env = json.loads(plan.orders.env_json)
+        self._identity = secrets.randbits(64)
+        self._lock = threading.Lock()
+
+    def GetOrders(
+        self, request: learner_pb2.OrdersRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.Orders:
+        _check_protocol(request.protocol_version, context)
+        return self._plan.orders
+
+    def Join(
+        self, request: learner_pb2.JoinRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.JoinReply:
+        _check_protocol(request.protocol_version, context)
+        member = Member(request.name[:100], request.backend[:20], request.envs)
+        try:
+            spec = EnvSpec.model_validate_json(request.spec_json)
+            env = dict(json.loads(request.env_json))
+            dtype = snippet_dtype(spec, self._plan.orders.snippet_length)
+        except ValidationError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"bad spec: {error.errors()[0]['msg']}")
+        except (ValueError, TypeError, RecursionError) as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:500])
+        with self._lock:
+            if misfit := self._misfit(spec, env, member.envs, dtype.itemsize):
+                _refuse(member.name, misfit, context)
+            actor = self._roster.add(member)
+            if actor is None:
+                _refuse(
+                    member.name, f"the run has {MAX_ACTORS} actors, which is its limit", context
+                )
+            self.spec = self.spec or spec
+        log.info("Actor %r joined with %d envs on %r.", member.name, member.envs, member.backend)
+        seed = np.random.SeedSequence([self._plan.run.seed, actor]).generate_state(1, np.uint64)
+        ticket = learner_pb2.Ticket(learner=self._identity, actor=actor)
+        return learner_pb2.JoinReply(ticket=ticket, seed=int(seed[0]))
+
+    def _misfit(self, spec: EnvSpec, env: dict[str, Any], envs: int, snippet_bytes: int) -> str:
+        for key in [*self._env, *env]:
+            theirs, ours = env.get(key), self._env.get(key)
+            if key not in self._plan.local_env_keys and theirs != ours:
+                return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
+        if self.spec and not spec.fits(self.spec):
+            return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
+        quota = self._plan.orders.snippets_per_version
+        if envs == 0 or quota % envs:
+            return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
+        batch_bytes = snippet_bytes * self._plan.algo.snippets_per_update()
+        if batch_bytes > _MAX_BATCH_BYTES:
+            return (
+                f"a batch would take {batch_bytes >> 20} MiB, and the limit is "
+                f"{_MAX_BATCH_BYTES >> 20} MiB. Use smaller batches or observations"
+            )
+        return ""
+
+    def GetWeights(
+        self, request: learner_pb2.WeightsRequest, context: grpc.ServicerContext
+    ) -> Iterator[learner_pb2.WeightsPiece]:
+        self._require_member(request.ticket, context)
+        yield from self._weights.newer_than(request.have_version, _WEIGHTS_WAIT_SECONDS)
+
+    def Heartbeat(
+        self, request: learner_pb2.HeartbeatRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.HeartbeatReply:
+        self._roster.hear(self._require_member(request.ticket, context), request)
+        return learner_pb2.HeartbeatReply(interval_seconds=self._roster.heartbeat_interval())
+
+    def admit(self, ticket: learner_pb2.Ticket) -> Admission | None:
+        """For the gateway."""
+        member = self._member(ticket)
+        if member is None or self.spec is None:
+            return None
+        dtype = snippet_dtype(self.spec, self._plan.orders.snippet_length)
+        return Admission(member.name, self.spec, dtype, self._env["value_limit"])
+
+    def _member(self, ticket: learner_pb2.Ticket) -> Member | None:
+        return self._roster.get(ticket.actor) if ticket.learner == self._identity else None
+
+    def _require_member(self, ticket: learner_pb2.Ticket, context: grpc.ServicerContext) -> Member:
+        member = self._member(ticket)
+        if member is None:
+            context.abort(grpc.StatusCode.NOT_FOUND, "this actor has not joined this learner")
+        return member
+
+
+def _check_protocol(version: int, context: grpc.ServicerContext) -> None:
+    if version != PROTOCOL_VERSION:
+        reason = f"it speaks protocol {version}, and the learner speaks {PROTOCOL_VERSION}"
+        _refuse("of another version", reason, context)
+
+
+def _refuse(name: str, reason: str, context: grpc.ServicerContext) -> NoReturn:
+    log.info("Refused actor %r: %s", name, reason)
+    context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)

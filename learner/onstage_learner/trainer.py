@@ -1,0 +1,72 @@
+"""An algorithm, its last good state, and the rule that only finite updates count."""
+
+import logging
+
+import numpy as np
+import torch
+
+from onstage_learner.checkpoints import Checkpoint
+from onstage_learner.feed import Feed
+from onstage_learner.plan import Plan
+from onstage_protos.errors import InputError, OnstageError
+from onstage_protos.specs import EnvSpec
+
+log = logging.getLogger("onstage.learner")
+
+_MAX_SKIPS_IN_A_ROW = 20
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"run.device is '{name}', but torch sees {torch.cuda.device_count()} GPUs")
+    return device
+
+
+class Trainer:
+    """`state` and `policy` are copies from the last good update, and so safe to save at any time."""
+
+    def __init__(self, plan: Plan, spec: EnvSpec, device: torch.device, start: int) -> None:
+        seed = np.random.SeedSequence([plan.run.seed, start]).generate_state(1)[0]
+        self.algorithm = plan.algo.build(spec, torch.Generator().manual_seed(int(seed)), device)
+        self.figures: dict[str, float] = {}
+        self.skipped = 0
+        self._skips_in_a_row = 0
+        self._spec = spec
+        self.state = self.algorithm.snapshot()
+        self.policy = self.algorithm.policy.export()
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        """Takes everything, or the policy alone where the critic now sees other observations."""
+        ours, theirs = self._spec, checkpoint.spec
+        if ours.fits(theirs):
+            self.state = checkpoint.state
+        elif ours.without_critic().fits(theirs.without_critic()):
+            log.info("The critic sees other observations than before, so it starts afresh.")
+            self.state |= {k: v for k, v in checkpoint.state.items() if k.startswith("policy.")}
+        else:
+            raise InputError(f"the checkpoint has {theirs}, but the env has {ours}")
+        self.algorithm.restore(self.state)
+        self.policy = self.algorithm.policy.export()
+
+    def update(self, feed: Feed, env_steps: int) -> bool:
+        """Returns False if the update was undone."""
+        figures = self.algorithm.update(feed, env_steps)
+        state = self.algorithm.snapshot()
+        if all(np.isfinite(x).all() for x in (*state.values(), list(figures.values()))):
+            self.state, self.figures, self.policy = state, figures, self.algorithm.policy.export()
+            self._skips_in_a_row = 0
+            return True
+        self.algorithm.restore(self.state)
+        self.skipped += 1
+        self._skips_in_a_row += 1
+        if self._skips_in_a_row == 1:
+            log.warning("An update gave NaN or infinity, and was undone.")
+        if self._skips_in_a_row >= _MAX_SKIPS_IN_A_ROW:
+            raise OnstageError(
+                f"{_MAX_SKIPS_IN_A_ROW} updates in a row gave NaN or infinity. The last good "
+                "weights are kept. Try a smaller algo.lr"
+            )
+        return False

@@ -1,0 +1,52 @@
+"""Onstage trains reinforcement-learning policies with many actors and one learner.
+
+The names in `__all__` are the whole public Python API.
+"""
+
+import importlib
+import time
+from typing import TYPE_CHECKING, Any
+
+_IMPORTED_AT = time.monotonic()
+
+if TYPE_CHECKING:
+    from onstage.env_names import gymnasium_env, register_env
+    from onstage.results import evaluate, export, load_policy
+    from onstage.training import Run, train
+    from onstage_actors.trained_policy import Policy
+    from onstage_protos.errors import InputError, OnstageError
+
+__all__ = [
+    "InputError",
+    "OnstageError",
+    "Policy",
+    "Run",
+    "evaluate",
+    "export",
+    "gymnasium_env",
+    "load_policy",
+    "register_env",
+    "train",
+]
+
+# Loaded on first use, so that each command pays only for what it needs.
+_HOMES = {
+    "onstage.env_names": ("gymnasium_env", "register_env"),
+    "onstage.results": ("evaluate", "export", "load_policy"),
+    "onstage.training": ("Run", "train"),
+    "onstage_actors.trained_policy": ("Policy",),
+    "onstage_protos.errors": ("InputError", "OnstageError"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("onstage")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'onstage' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from onstage.cli import main
+
+main()

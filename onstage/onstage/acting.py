@@ -1,0 +1,36 @@
+"""`onstage actor`: actor processes for a learner that runs elsewhere."""
+
+import time
+
+from onstage import console
+from onstage.config import Tree, sections
+from onstage.signals import stop_on_signals
+from onstage_actors.settings import ActorSettings
+from onstage_actors.supervisor import Supervisor
+from onstage_envs.registry import parse_env
+from onstage_protos.addresses import Address
+from onstage_protos.errors import InputError
+from onstage_protos.tokens import check_token
+
+
+def run_actors(address: str, token: str | None, overrides: Tree) -> None:
+    """Returns on Ctrl-C. The actors outlast the learner, so that they can follow its restart."""
+    learner = Address.parse_loopback(address)
+    if learner.port == 0:
+        raise InputError(f"bad address '{address}': no learner listens on port 0")
+    token = check_token(token)
+    given = sections(overrides, allowed=("env", "actor"))
+    count = ActorSettings.parse("actor", given.get("actor", {})).processes
+    if count == 0:
+        raise InputError("--processes must be at least 1")
+    if "id" in given.get("env", {}):  # Otherwise only the learner knows which keys there are.
+        parse_env(given["env"]).check()
+
+    supervisor = Supervisor(learner, token, given, count or 1)
+    with console.logging_to_terminal(), stop_on_signals() as stop:
+        try:
+            while not stop.is_set():
+                supervisor.tend()
+                time.sleep(0.1)
+        finally:
+            supervisor.stop()

@@ -1,0 +1,199 @@
+"""The command line. Each command imports what it needs, so that all of them start quickly."""
+
+import contextlib
+import json
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import onstage
+from onstage_protos.errors import InputError, OnstageError
+from onstage_protos.processes import thread_limits
+
+app = typer.Typer(
+    help="Train reinforcement-learning policies with many actors and one learner.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _option(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, show_default=False)
+
+
+What = Annotated[
+    str, Argument(metavar="WHAT", help="A preset, a Gymnasium id, module:factory or a YAML file.")
+]
+Words = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as env.backend=mjx.")
+]
+Source = Annotated[
+    str, Argument(metavar="RUN_DIR", help="A run folder, or a policy or checkpoint file.")
+]
+RunDir = Annotated[str | None, _option("DIR", "The run folder. One that holds a run is resumed.")]
+Actors = Annotated[str | None, _option("N", "Actor processes. The default suits the cores.")]
+Steps = Annotated[str | None, _option("N", "Stop at this many env steps in all.")]
+Seconds = Annotated[str | None, _option("S", "Stop this long after the command began.")]
+Seed = Annotated[str | None, _option("N", "Seeds the weights and the envs.")]
+Listen = Annotated[str | None, _option("HOST:PORT", "Where actors connect, on loopback.")]
+Metrics = Annotated[str | None, _option("HOST:PORT", "Where to serve /metrics and /api/status.")]
+Checkpoint = Annotated[str | None, _option("PATH", "Start from another run or its checkpoint.")]
+Token = Annotated[str | None, _option("T", "The secret that actors show. Or set ONSTAGE_TOKEN.")]
+
+
+def _train(what: str, words: list[str] | None, flags: list[str | None], **options: Any) -> None:
+    from onstage.training import Options, launch, with_flags
+    from onstage.yaml_text import read_value, read_words
+
+    values = (None if flag is None else read_value(flag) for flag in flags)
+    overrides = with_flags(read_words(words or ()), *values)
+    launch(what, overrides, Options(onstage._IMPORTED_AT, **options))
+
+
+@app.command()
+def train(
+    what: What,
+    words: Words = None,
+    run_dir: RunDir = None,
+    actors: Actors = None,
+    steps: Steps = None,
+    seconds: Seconds = None,
+    seed: Seed = None,
+    listen: Listen = None,
+    metrics: Metrics = None,
+    checkpoint: Checkpoint = None,
+    token: Token = None,
+) -> None:
+    """Train a policy: the learner, replay and actors together. Ctrl-C saves and exits."""
+    where = {"run_dir": run_dir, "checkpoint": checkpoint, "listen": listen, "metrics": metrics}
+    _train(what, words, [actors, steps, seconds, seed], token=token, **where)
+
+
+@app.command()
+def learner(
+    what: What,
+    words: Words = None,
+    run_dir: RunDir = None,
+    steps: Steps = None,
+    seconds: Seconds = None,
+    seed: Seed = None,
+    listen: Listen = None,
+    metrics: Metrics = None,
+    checkpoint: Checkpoint = None,
+    token: Token = None,
+) -> None:
+    """Run the learner and replay alone, for actors that are started separately."""
+    where = {"run_dir": run_dir, "checkpoint": checkpoint, "listen": listen, "metrics": metrics}
+    _train(what, words, [None, steps, seconds, seed], token=token, local_actors=False, **where)
+
+
+@app.command()
+def actor(
+    address: Annotated[str, Argument(metavar="HOST:PORT", help="The learner's address.")],
+    words: Words = None,
+    token: Token = None,
+    processes: Annotated[int | None, _option("N", "How many actors to run. Default: 1.")] = None,
+) -> None:
+    """Step envs for a learner, until Ctrl-C."""
+    from onstage.acting import run_actors
+    from onstage.yaml_text import read_words
+
+    flag = [] if processes is None else [f"actor.processes={processes}"]
+    run_actors(address, token, read_words([*(words or ()), *flag]))
+
+
+@app.command("eval")
+def evaluate(
+    run_dir: Source,
+    words: Words = None,
+    episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 10,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the envs.")] = 0,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    video: Annotated[str | None, _option("FILE", "Film an episode: .mp4, .webm or .gif.")] = None,
+) -> None:
+    """Score a trained policy, taking its likeliest action at each step."""
+    from onstage.config import sections
+    from onstage.yaml_text import read_words
+
+    overrides = sections(read_words(words or ()), allowed=("env",))
+    with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
+        result = onstage.evaluate(run_dir, episodes=episodes, seed=seed, video=video, **overrides)
+    if as_json:
+        print(json.dumps(result))
+        return
+    mean, std, count = (result.pop(key) for key in ("return_mean", "return_std", "episodes"))
+    print(f"Evaluated return: {mean:.1f} +/- {std:.1f} over {count} episodes")
+    for name, value in result.items():
+        print(f"{name}: {value:g}")
+
+
+@app.command()
+def export(
+    run_dir: Source, onnx: Annotated[str, _option("FILE", "The ONNX file to write.")]
+) -> None:
+    """Write a trained policy as ONNX, its normalizer and action bounds included."""
+    onstage.export(run_dir, onnx)
+    print(f"Wrote {onnx}")
+
+
+@app.command()
+def presets(
+    name: Annotated[str | None, Argument(help="A preset, or anything that `train` takes.")] = None,
+    words: Words = None,
+) -> None:
+    """List the presets, or print all the settings of one."""
+    from onstage import config
+    from onstage.yaml_text import read_words
+
+    if name:
+        print(config.resolve(name, read_words(words or ())).to_yaml(), end="")
+        return
+    for preset, path in config.presets().items():
+        print(f"{preset:<12} {path.read_text().splitlines()[0].removeprefix('# ')}")
+
+
+@app.command()
+def doctor() -> None:
+    """Check that each part works on this machine."""
+    from onstage.doctor import examine
+
+    if not examine():
+        raise typer.Exit(1)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"onstage {onstage.__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main() -> None:
+    # Before NumPy loads. Torch and the actors are given their own counts.
+    for variable, value in thread_limits(1).items():
+        os.environ.setdefault(variable, value)
+    try:
+        status = app(prog_name="onstage", standalone_mode=False)
+    except typer.TyperException as error:
+        status = _fail(error.format_message(), 2)
+    except OnstageError as error:
+        status = _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if not error.filename:
+            raise
+        status = _fail(f"{error.filename}: {error.strerror}", 2)
+    sys.exit(status)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,177 @@
+"""A run's settings: where they come from, in what order, and how they are written out."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from onstage import yaml_text
+from onstage_actors.settings import ActorSettings
+from onstage_envs import registry
+from onstage_envs.env import EnvSettings
+from onstage_envs.factories import known_names
+from onstage_learner import algorithms
+from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_learner.settings import RunSettings
+from onstage_protos.errors import InputError, suggestion
+from onstage_protos.settings import SettingError, Settings, UnknownSettingError, merge
+
+Tree = dict[str, Any]
+
+SECTIONS = ("env", "actor", "algo", "run")
+_PRESETS = Path(__file__).with_name("presets")
+_LIMITS = ("steps", "seconds")
+
+
+@dataclass(frozen=True)
+class Config:
+    env: EnvSettings
+    actor: ActorSettings
+    algo: AlgorithmSettings
+    run: RunSettings
+
+    @classmethod
+    def parse(cls, tree: Tree) -> Self:
+        env, actor, algo, run = (sections(tree).get(name, {}) for name in SECTIONS)
+        try:
+            return cls(
+                registry.parse_env(env),
+                ActorSettings.parse("actor", actor),
+                algorithms.settings_class(algo.get("name", "ppo")).parse("algo", algo),
+                RunSettings.parse("run", run),
+            )
+        except UnknownSettingError as error:
+            if error.key.rpartition(".")[2] in (names := _all_names()):  # In another section.
+                raise UnknownSettingError(error.key, names) from None
+            raise
+
+    def with_env_id(self, env_id: str) -> Self:
+        return replace(self, env=self.env.model_copy(update={"id": env_id}))
+
+    def to_yaml(self) -> str:
+        """Every setting, each under its description."""
+        lines = []
+        for section in SECTIONS:
+            settings: Settings = getattr(self, section)
+            lines.append(f"{section}:")
+            for key, value in settings.model_dump(mode="json").items():
+                lines.append(f"  # {type(settings).model_fields[key].description}")
+                lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}")
+        return "\n".join(lines) + "\n"
+
+
+def _all_names() -> dict[str, str]:
+    classes = (EnvSettings, ActorSettings, algorithms.settings_class("ppo"), RunSettings)
+    names: dict[str, str] = {}
+    for section, settings in zip(SECTIONS, classes, strict=True):
+        names |= settings.names(section)
+    return names
+
+
+def sections(tree: Tree, allowed: tuple[str, ...] = SECTIONS) -> dict[str, Tree]:
+    """Checks the top level of a tree of settings. Empty sections are left out."""
+    for name, section in tree.items():
+        leaf = f".{next(iter(section))}" if isinstance(section, Mapping) and section else ""
+        if name not in SECTIONS:
+            raise UnknownSettingError(name + leaf, _all_names())
+        if name not in allowed:
+            kinds = " and ".join(f"{kind}.*" for kind in allowed)
+            raise SettingError(name, f"'{name}{leaf}' can't be set here: only {kinds} can")
+        if not isinstance(section, Mapping | None):
+            example = "env.id" if name == "env" else f"{name}.KEY"
+            raise SettingError(name, f"'{name}' is a section, not a setting. Set {example}")
+    return {name: dict(section) for name, section in tree.items() if section}
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
+
+
+def read_preset(name: Any) -> Tree:
+    if not isinstance(name, str) or name not in presets():
+        hint = suggestion(str(name), presets()) or " `onstage presets` lists them."
+        raise SettingError("preset", f"unknown preset '{name}'.{hint}")
+    return yaml_text.read_file(presets()[name])[0]
+
+
+def _layer(base: Tree, changes: Tree) -> Tree:
+    changes = sections(changes)
+    if any(limit in changes.get("run", {}) for limit in _LIMITS):
+        # `--seconds 600` should not be cut short by a preset's steps, nor the reverse.
+        base = merge(base, {"run": dict.fromkeys(_LIMITS)})
+    return merge(base, changes)
+
+
+@contextmanager
+def _locating(path: Path, lines: Mapping[str, int], overrides: Tree) -> Iterator[None]:
+    """Adds the file and line to an error about a setting that came from there."""
+    try:
+        yield
+    except SettingError as error:
+        section, _, name = error.key.partition(".")
+        given = overrides.get(section)
+        keys = [key for key in lines if f"{key}.".startswith(f"{error.key}.")]
+        if keys and not (isinstance(given, Mapping) and name in given):
+            raise InputError(f"{path}, line {lines[keys[0]]}: {error}") from None
+        raise
+
+
+def read_config(path: Path, overrides: Tree | None = None, base: Tree | None = None) -> Config:
+    """A YAML file's settings, over `base` or else its preset, and under `overrides`."""
+    tree, lines = yaml_text.read_file(path)
+    with _locating(path, lines, overrides or {}):
+        preset = read_preset(tree.pop("preset")) if "preset" in tree else {}
+        merged = _layer(_layer(base or preset, tree), overrides or {})
+        if "id" not in merged.get("env", {}):
+            raise InputError(f"{path} names no env: it needs `preset:`, or `id:` under `env:`")
+        return Config.parse(merged)
+
+
+def resolve(what: str, overrides: Tree, stored: Path | None = None) -> Config:
+    """The settings for `onstage train WHAT`.
+
+    Args:
+        stored: the config.yaml of the run being resumed. It takes the place of the preset, so
+            that the run keeps the settings it has, but for those given again.
+    """
+    if stored is None:
+        return _resolve(what, overrides, None)
+    before = read_config(stored)
+    base = {section: getattr(before, section).model_dump(mode="json") for section in SECTIONS}
+    named = _env_id(what, overrides)
+    if named != before.env.id:
+        raise InputError(
+            f"{stored.parent} holds a run of '{before.env.id}', not '{named}'. Choose another "
+            f"--run-dir; `--checkpoint {stored.parent}` starts a new run from this one"
+        )
+    return _resolve(what, overrides, base)
+
+
+def _is_file(what: str) -> bool:
+    return what.lower().endswith((".yaml", ".yml")) or (
+        what not in presets() and Path(what).is_file()
+    )
+
+
+def _env_id(what: str, overrides: Tree) -> Any:
+    if _is_file(what):
+        tree = yaml_text.read_file(Path(what).expanduser())[0]
+        tree = merge(read_preset(tree.pop("preset")) if "preset" in tree else {}, sections(tree))
+    else:
+        tree = read_preset(what) if what in presets() else {"env": {"id": what}}
+    return merge(tree, sections(overrides)).get("env", {}).get("id")
+
+
+def _resolve(what: str, overrides: Tree, base: Tree | None) -> Config:
+    if _is_file(what):
+        return read_config(Path(what).expanduser(), overrides, base)
+    if not (what in presets() or registry.names_code(what) or what in known_names()):
+        hint = suggestion(what, [*presets(), *known_names()])
+        raise InputError(f"unknown preset or env '{what}'.{hint or ' See `onstage presets`.'}")
+    first = read_preset(what) if what in presets() else {"env": {"id": what}}
+    try:
+        return Config.parse(_layer(base or first, overrides))
+    except UnknownSettingError as error:
+        raise InputError(f"{error} `onstage presets {what}` lists them all.") from None

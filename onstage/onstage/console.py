@@ -1,0 +1,112 @@
+"""What a run shows while it goes: a bar on a terminal, and plain lines anywhere else."""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from onstage_learner.settings import RunSettings
+
+log = logging.getLogger("onstage")
+
+Status = Mapping[str, Any]
+
+_LINE_SECONDS = 5.0
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        with suppress(OSError):  # A closed pipe must not end the run.
+            # Looked up each time, because the progress bar puts its own stream there.
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+class _File(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported where it matters, not once per line of the log."""
+
+
+@contextmanager
+def _handling(handler: logging.Handler) -> Iterator[None]:
+    before = log.level, log.propagate
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before[0])
+        log.propagate = before[1]
+        with suppress(OSError):
+            handler.close()
+
+
+def logging_to_terminal(quiet: bool = False) -> AbstractContextManager[None]:
+    return _handling(_Terminal(logging.WARNING if quiet else logging.INFO))
+
+
+def logging_to_file(path: Path) -> AbstractContextManager[None]:
+    handler = _File(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    return _handling(handler)
+
+
+def _describe(status: Status) -> str:
+    score = status["episode_return"]
+    return (
+        f"{status['time']:4.0f} s  {status['env_steps']:>11,} steps  "
+        f"{status['steps_per_second']:>7,.0f} steps/s  "
+        f"return {'-' if score is None else format(score, ',.1f' if abs(score) >= 10 else '.3g')}"
+    )
+
+
+@contextmanager
+def showing_progress(status: Callable[[], Status], run: RunSettings, quiet: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        show, period = lambda now: log.info("%s", _describe(now)), _LINE_SECONDS
+        if sys.stderr.isatty() and not quiet:
+            show, period = _progress_bar(stack, run), 0.5
+        over = threading.Event()
+
+        def keep_showing() -> None:
+            while not over.wait(period):
+                show(status())
+
+        thread = threading.Thread(target=keep_showing, daemon=True)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(over.set)
+        yield
+
+
+def _progress_bar(stack: ExitStack, run: RunSettings) -> Callable[[Status], None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    columns = (BarColumn(bar_width=20), TaskProgressColumn(), "{task.description}")
+    console = Console(stderr=True, highlight=False)
+    bar = Progress(*columns, console=console, auto_refresh=False, transient=True)
+    task = stack.enter_context(bar).add_task("", total=1 if run.steps or run.seconds else None)
+
+    def show(status: Status) -> None:
+        limits = ((status["env_steps"], run.steps), (status["time"], run.seconds))
+        done = max((value / limit for value, limit in limits if limit), default=0)
+        bar.update(task, completed=done, description=_describe(status), refresh=True)
+
+    return show
+
+
+def log_summary(status: Status) -> None:
+    log.info("%s", _describe(status))
+    for role in ("actor", "learner"):
+        seconds = status[f"{role}_seconds"]
+        if total := sum(seconds.values()):
+            shares = ", ".join(f"{phase} {spent / total:.0%}" for phase, spent in seconds.items())
+            log.info("%s time: %s", role.title(), shares)
+    if dropped := [f"{n:,} {cause}" for cause, n in status["dropped_snippets"].items() if n]:
+        log.info("Snippets dropped: %s", ", ".join(dropped))

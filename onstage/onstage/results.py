@@ -1,0 +1,96 @@
+"""Using what a run has learned: load, evaluate, export."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+from onstage.config import read_config, sections
+from onstage.env_names import portable_id
+from onstage.yaml_text import read_keywords
+from onstage_actors.evaluation import play, summarize
+from onstage_actors.trained_policy import Policy
+from onstage_actors.video import VideoWriter, check_video_path
+from onstage_envs.factories import stop_if_loading_script
+from onstage_envs.registry import overlay_env
+from onstage_learner.run_folder import RunFolder
+from onstage_protos.atomic import write_atomically
+from onstage_protos.errors import InputError, require_extra
+from onstage_protos.policy import PolicyData
+
+PathLike = str | os.PathLike[str]
+
+_MAX_EPISODES = 1_000_000
+
+
+def _read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
+    """Takes a run folder, or a policy or checkpoint file."""
+    path = Path(run_dir).expanduser()
+    if path.is_file():
+        home = path.absolute().parent
+        return PolicyData.read(path), RunFolder(home.parent if home.name == "checkpoints" else home)
+    folder = RunFolder(path)
+    if not path.is_dir():
+        raise InputError(f"there is no run folder at {path}")
+    if not folder.policy.exists():
+        raise InputError(f"{path} has no {folder.policy.name}: no run has saved a policy there")
+    return PolicyData.read(folder.policy), folder
+
+
+def load_policy(run_dir: PathLike) -> Policy:
+    """The latest policy of a run, or the one in a policy or checkpoint file."""
+    stop_if_loading_script()
+    return Policy(_read_policy(run_dir)[0])
+
+
+def evaluate(
+    run_dir: PathLike,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    video: PathLike | None = None,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Does what `onstage eval --json` does. `overrides` are `env` settings."""
+    stop_if_loading_script()
+    if not 1 <= episodes <= _MAX_EPISODES:
+        raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
+    if not 0 <= seed < 2**63:
+        raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}")
+    changes = sections(read_keywords(overrides), allowed=("env",)).get("env", {})
+    if isinstance(changes.get("id"), str):
+        changes["id"] = portable_id(changes["id"])
+    policy, folder = _read_policy(run_dir)
+    if folder.config.exists() or "id" not in changes:
+        config = read_config(folder.config)
+        base, envs = config.env.model_dump(), config.actor.envs
+    else:
+        base, envs = {"id": changes["id"]}, 1
+    settings = overlay_env(base, changes)
+    film = Path(video).expanduser() if video else None
+    if film:
+        check_video_path(film)
+
+    with contextlib.ExitStack() as stack:
+        env = settings.build(min(episodes, envs), render=film is not None)
+        stack.callback(env.close)
+        writer = VideoWriter(film, env.steps_per_second) if film else None
+        if writer:
+            stack.callback(writer.close)
+        return summarize(play(env, policy, episodes, seed, writer))
+
+
+def export(run_dir: PathLike, onnx: PathLike) -> None:
+    """Writes the run's policy to the file `onnx`."""
+    stop_if_loading_script()
+    policy, _ = _read_policy(run_dir)
+    path = Path(onnx).expanduser()
+    if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
+        raise InputError(f"{path} exists and is not an .onnx file, so it is left as it is")
+    require_extra("learner", "Exporting", "onnx")
+    from onstage_learner.onnx_export import to_onnx
+
+    try:
+        write_atomically(path, to_onnx(policy))
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from None

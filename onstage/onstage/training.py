@@ -1,0 +1,229 @@
+"""A run from start to end: the learner in this process, with Reverb and actors as its children."""
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onstage import console
+from onstage.config import Config, Tree, resolve
+from onstage.env_names import portable_id
+from onstage.signals import stop_on_signals
+from onstage.yaml_text import read_keywords
+from onstage_actors.supervisor import Supervisor
+from onstage_envs.factories import IN_THIS_PROCESS, stop_if_loading_script
+from onstage_envs.registry import names_code
+from onstage_learner.run_folder import RunFolder
+from onstage_protos.addresses import Address
+from onstage_protos.errors import InputError, require_extra
+from onstage_protos.processes import available_cores
+from onstage_protos.settings import merge
+from onstage_protos.tokens import check_token
+from onstage_protos.v1 import learner_pb2
+
+log = logging.getLogger("onstage")
+
+PathLike = str | os.PathLike[str]
+
+_MAX_AUTO_ACTORS = 8
+_ACTOR_NICENESS = 10
+"""Where they share cores, the learner goes first: data that it can't keep up with only ages."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can be given wherever a run folder is wanted."""
+
+    run_dir: Path
+    env_steps: int
+    episode_return: float | None
+    """Mean of the last 100 training episodes."""
+
+    def __fspath__(self) -> str:
+        return str(self.run_dir)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a command says besides settings. None of it is stored with the run."""
+
+    started_at: float
+    run_dir: PathLike | None = None
+    checkpoint: PathLike | None = None
+    listen: str | None = None
+    metrics: str | None = None
+    token: str | None = None
+    local_actors: bool = True
+    quiet: bool = False
+
+
+def train(
+    what: PathLike,
+    *,
+    run_dir: PathLike | None = None,
+    actors: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    seed: int | None = None,
+    checkpoint: PathLike | None = None,
+    listen: str | None = None,
+    metrics: str | None = None,
+    token: str | None = None,
+    quiet: bool = False,
+    **overrides: Any,
+) -> Run:
+    """Does what `onstage train` does, and returns when the run is over.
+
+    Settings go in by section, `algo={"lr": 1e-3}`, or dotted, `**{"algo.lr": 1e-3}`.
+    """
+    stop_if_loading_script()
+    options = Options(time.monotonic(), run_dir, checkpoint, listen, metrics, token, quiet=quiet)
+    tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed)
+    return launch(os.fspath(what), tree, options)
+
+
+def with_flags(tree: Tree, actors: Any, steps: Any, seconds: Any, seed: Any) -> Tree:
+    """Lays the flags that stand for settings over `tree`."""
+    flags = {
+        "actor.processes": actors,
+        "run.steps": steps,
+        "run.seconds": seconds,
+        "run.seed": seed,
+    }
+    return merge(tree, read_keywords({k: v for k, v in flags.items() if v is not None}))
+
+
+def launch(what: str, overrides: Tree, options: Options) -> Run:
+    """Everything that can be refused without starting a process is refused first."""
+    folder = RunFolder(Path(options.run_dir).expanduser()) if options.run_dir else None
+    stored = folder.config if folder and folder.has_results and folder.config.exists() else None
+    config = resolve(portable_id(what), overrides, stored)
+    config = config.with_env_id(portable_id(config.env.id))
+    listen = Address.parse_loopback(options.listen) if options.listen else None
+    metrics = Address.parse(options.metrics) if options.metrics else None
+    token = check_token(options.token)
+    require_extra("learner", "Training", "torch", "cramjam", "prometheus_client", "tensorboard")
+    # A learner on its own may lack the env's code, and the back end that its actors use.
+    if options.local_actors:
+        config.env.check()
+    elif not names_code(config.env.id):
+        config.env.model_copy(update={"backend": "cpu"}).check()
+    actors = _count_actors(config)
+    start_from = Path(options.checkpoint).expanduser() if options.checkpoint else None
+    if start_from and not start_from.exists():
+        raise InputError(f"there is no checkpoint or run folder at {start_from}")
+
+    from onstage_learner.learner import Learner
+    from onstage_learner.plan import Plan
+
+    local = actors if options.local_actors else 0
+    spare_cores = available_cores() - local * config.actor.threads
+    plan = Plan(
+        run=config.run,
+        algo=config.algo,
+        orders=make_orders(config, actors),
+        local_env_keys=config.env.LOCAL,
+        config_text=config.to_yaml(),
+        threads=config.run.threads or (min(4, max(1, spare_cores)) if local else _alone_threads()),
+        started_at=options.started_at,
+        listen=listen,
+        metrics=metrics,
+        token=token,
+        start_from=start_from,
+    )
+    folder = folder or RunFolder(_new_run_dir(what))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(console.logging_to_terminal(options.quiet))
+        stop = stack.enter_context(stop_on_signals())
+        learner = stack.enter_context(Learner(plan, folder, stop))
+        stack.enter_context(console.logging_to_file(folder.logs / "learner.log"))
+        tend = stack.enter_context(_local_actors(config, local, learner.address, token, folder))
+        log.info("Run folder: %s", folder.path)
+        log.info("Status: http://%s/api/status", learner.web_address)
+        own_code = f" env.id={config.env.id}" if names_code(config.env.id) else ""
+        log.info("Add an actor with: onstage actor %s%s", learner.address, own_code)
+        with console.showing_progress(learner.status, config.run, options.quiet):
+            learner.run(tend)
+        status = learner.status()
+        console.log_summary(status)
+    return Run(folder.path, status["env_steps"], status["episode_return"])
+
+
+def _alone_threads() -> int:
+    """Actors may well be started on this machine too, so leave them half of it."""
+    return min(4, max(1, available_cores() // 2))
+
+
+def _count_actors(config: Config) -> int:
+    if config.env.id in IN_THIS_PROCESS:
+        return 1
+    if config.actor.processes is not None:
+        return config.actor.processes
+    if config.run.lockstep or config.env.backend == "mjx":
+        return 1
+    cores = available_cores()
+    shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
+    return min(_MAX_AUTO_ACTORS, max(1, shared // config.actor.threads))
+
+
+def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
+    quota = 0
+    if config.run.lockstep:
+        snippets, envs = config.algo.snippets_per_update(), actors * config.actor.envs
+        if envs == 0 or snippets % envs:
+            raise InputError(
+                f"in lockstep every env fills the same share of a batch, but {actors} actors x "
+                f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"
+            )
+        quota = snippets // actors
+    return learner_pb2.Orders(
+        env_json=config.env.model_dump_json(),
+        actor_json=config.actor.model_dump_json(exclude={"processes"}),
+        snippet_length=config.algo.snippet_length,
+        table=config.algo.tables()[0].name,
+        snippets_per_version=quota,
+    )
+
+
+def _new_run_dir(what: str) -> Path:
+    name = re.sub(r"[^\w-]+", "-", Path(what.rpartition(":")[2]).stem)[:60].strip("-")
+    stamped = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in itertools.count(1):
+        path = Path("runs", stamped if attempt == 1 else f"{stamped}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+        except OSError:
+            if path.exists():
+                continue  # Another run started in the same second.
+        break
+    return path
+
+
+@contextlib.contextmanager
+def _local_actors(
+    config: Config, count: int, address: Address, token: str | None, folder: RunFolder
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that keeps the actors going, and raises when they can't."""
+    overrides: Tree = {"env": {"id": config.env.id}, "actor": {"threads": config.actor.threads}}
+    if count and config.env.id in IN_THIS_PROCESS:
+        from onstage_actors.actor_thread import ActorThread
+
+        log.info(
+            "Other processes can't import '%s', so its actor runs in this one. For more speed, "
+            "put the env in a module and name it as module:factory.",
+            config.env.id,
+        )
+        actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
+    else:
+        actors = Supervisor(address, token, overrides, count, folder.logs, _ACTOR_NICENESS)
+    try:
+        actors.tend()
+        yield actors.tend
+    finally:
+        actors.stop()

@@ -1,0 +1,27 @@
+"""The two kinds of failure that reach a user as one message, with no traceback."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+
+class OnstageError(Exception):
+    """The run could not go on. The command line exits with status 1."""
+
+
+class InputError(OnstageError, ValueError):
+    """Something that the user gave is wrong. The command line exits with status 2."""
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `wrong`, or nothing if none is near."""
+    by_lower = {name.lower(): name for name in valid}
+    nearest = difflib.get_close_matches(wrong.lower(), by_lower, n=1, cutoff=0.6)
+    return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuses to go on unless `modules` are installed. Imports none of them."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise InputError(f"{purpose} needs {module}. Run: pip install 'onstage[{extra}]'")

@@ -1,0 +1,85 @@
+"""Child processes that are sized to the machine and never outlive their parent.
+
+A child is always a fresh interpreter, since a fork after gRPC, torch or JAX has started can
+deadlock. Its standard input is a pipe that carries one line of JSON and then stays open: the pipe
+closes however the parent ends, and `adopt` makes that the end of the child.
+
+This file also runs under Reverb's interpreter, so it imports only the standard library.
+"""
+
+import contextlib
+import fcntl
+import json
+import math
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
+
+
+def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such cgroup, or the quota is "max".
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    """Environment variables that stop numerical libraries from starting a thread per core."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def spawn(
+    command: Sequence[str], arguments: Mapping[str, Any], env: Mapping[str, str], **options: Any
+) -> subprocess.Popen[bytes]:
+    """Starts a child in a process group of its own, so that Ctrl-C reaches only the parent."""
+    child = subprocess.Popen(
+        command, stdin=subprocess.PIPE, env={**os.environ, **env}, process_group=0, **options
+    )
+    assert child.stdin is not None
+    with contextlib.suppress(BrokenPipeError):  # It died at once; its watcher reports that.
+        child.stdin.write(json.dumps(arguments).encode() + b"\n")
+        child.stdin.flush()
+    return child
+
+
+def adopt() -> dict[str, Any]:
+    """In the child: returns its arguments, and ties its process group's life to the parent's."""
+    pipe = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    arguments = json.loads(pipe.readline())
+    if hasattr(fcntl, "F_SETSIG"):
+        # Have the kernel do it, which works even while native code hangs with the GIL held.
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+    def die_with_parent() -> None:
+        while os.read(pipe.fileno(), 1):
+            pass
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    return arguments
+
+
+def reap(child: subprocess.Popen[bytes], grace: float = 0.0) -> None:
+    """Gives a child `grace` seconds to exit, then kills it and all that it started."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(grace)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
+    for pipe in (child.stdin, child.stdout):
+        if pipe is not None:
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()

@@ -1,0 +1,93 @@
+"""Snippets: T steps of one env, as columns.
+
+A batch of them is a NumPy structured array, so `snippets["reward"]` is [B, T] and one snippet is
+one run of bytes. Step t leads from observation t to observation t + 1, always the true one: when
+an episode ends, the next step is the reset, which is marked not `valid`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import replay_pb2
+
+Snippets = NDArray[Any]
+
+MAX_REQUEST_BYTES = 32 << 20
+"""The most snippet data in one request, and so the size limit of a snippet."""
+
+_IDENTITY = ("actor", "sequence")  # Sent once per request, not as columns.
+
+
+class MalformedError(ValueError):
+    """Columns that are not what the run's spec calls for."""
+
+
+def snippet_dtype(spec: EnvSpec, length: int) -> np.dtype[Any]:
+    """The columns of a snippet of `length` steps."""
+    action = "<f4" if spec.action.kind == "box" else "<i4"
+    groups = sorted(spec.observations.items())
+    columns: list[tuple[str, str, tuple[int, ...]]] = [
+        ("actor", "<u8", ()),
+        ("sequence", "<u8", ()),
+        ("version", "<i8", (length,)),
+        *[(f"obs.{name}", "<f4", (length + 1, space.size)) for name, space in groups],
+        ("action", action, (length, spec.action.elements)),  # As sampled: neither scaled nor cut.
+        ("log_prob", "<f4", (length,)),
+        ("reward", "<f4", (length,)),
+        ("terminated", "?", (length,)),
+        ("truncated", "?", (length,)),
+        ("valid", "?", (length,)),
+    ]
+    size = sum(np.dtype(kind).itemsize * math.prod(shape) for _, kind, shape in columns)
+    if size > MAX_REQUEST_BYTES:
+        raise MalformedError(
+            f"a snippet of {length} steps would take {size >> 20} MiB, and the limit is "
+            f"{MAX_REQUEST_BYTES >> 20} MiB. Lower algo.snippet_length"
+        )
+    return np.dtype(columns, align=True)
+
+
+def _column_names(dtype: np.dtype[Any]) -> list[str]:
+    return [name for name in dtype.names or () if name not in _IDENTITY]
+
+
+def encode(snippets: Snippets) -> list[replay_pb2.Column]:
+    columns = {name: snippets[name] for name in _column_names(snippets.dtype)}
+    return [
+        replay_pb2.Column(name=name, dtype=data.dtype.name, shape=data.shape, data=data.tobytes())
+        for name, data in columns.items()
+    ]
+
+
+def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippets:
+    """Reads columns from the wire. Nothing is allocated until their sizes are known to be true."""
+    sent, wanted = sorted(column.name for column in columns), sorted(_column_names(dtype))
+    if sent != wanted:
+        raise MalformedError(f"got the columns {sent!s:.300}; the run has {wanted}")
+    count = columns[0].shape[0] if columns[0].shape else 0
+    if not 0 < count * dtype.itemsize <= MAX_REQUEST_BYTES + dtype.itemsize:
+        raise MalformedError(f"a request must hold 1 snippet to {MAX_REQUEST_BYTES >> 20} MiB")
+    arrays = {}
+    for column in columns:
+        field, data = dtype[column.name], column.data
+        shape = (count, *field.shape)
+        if column.dtype != field.base.name or tuple(column.shape) != shape:
+            raise MalformedError(
+                f"column '{column.name}' is {column.dtype:.20}{list(column.shape[:8])}; "
+                f"the run has {field.base.name}{list(shape)}"
+            )
+        if len(data) != count * field.itemsize:
+            raise MalformedError(
+                f"column '{column.name}' has {len(data)} bytes, not {count * field.itemsize}"
+            )
+        raw = np.dtype(np.uint8) if field.base.kind == "b" else field.base
+        arrays[column.name] = np.frombuffer(data, raw).reshape(shape)
+    snippets = np.zeros(count, dtype)
+    for name, array in arrays.items():
+        snippets[name] = array
+    return snippets

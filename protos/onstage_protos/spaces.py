@@ -1,0 +1,152 @@
+"""Observation and action spaces as plain data, and their flat forms.
+
+Networks see an observation as one float32 vector. They emit an action as a vector too: real
+numbers, where [-1, 1] spans a bounded Box, or one index per discrete choice.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
+
+Array = Any
+"""A NumPy or JAX array."""
+
+Path = tuple[str | int, ...]
+
+MAX_OBSERVATION_SIZE = 1_000_000
+MAX_ACTION_SIZE = 100_000
+
+
+class Space(BaseModel):
+    """One of Gymnasium's spaces. `discrete` stands for MultiDiscrete too."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    kind: Literal["box", "discrete", "binary", "dict", "tuple"]
+    shape: tuple[NonNegativeInt, ...] = ()
+    dtype: str = "float32"
+    low: tuple[float | None, ...] = ()
+    """Box actions: each element's bound, or None where it has none."""
+    high: tuple[float | None, ...] = ()
+    counts: tuple[PositiveInt, ...] = ()
+    """Discrete: how many values each element takes, from its entry in `starts`."""
+    starts: tuple[int, ...] = ()
+    keys: tuple[str | int, ...] = ()
+    """Dict and Tuple: the key or index of each part, in the order in which they are flattened."""
+    parts: tuple["Space", ...] = ()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        each = self.elements if self.kind == "discrete" else 0
+        if (
+            not len(self.counts) == len(self.starts) == each
+            or len(self.keys) != len(self.parts)
+            or len(self.low) != len(self.high)
+            or self.dtype not in np.sctypeDict
+            or np.dtype(self.dtype).kind not in "biuf"
+        ):
+            raise ValueError(f"inconsistent {self.kind} space")
+        return self
+
+    def __str__(self) -> str:
+        if self.kind in ("dict", "tuple"):
+            parts = ", ".join(f"{k}: {part}" for k, part in zip(self.keys, self.parts, strict=True))
+            return f"{self.kind.title()}({parts})"
+        if self.kind == "discrete":
+            starts = f", start={list(self.starts)}" if any(self.starts) else ""
+            return f"Discrete({list(self.counts)}{starts})"
+        if self.kind == "binary":
+            return f"MultiBinary({list(self.shape)})"
+        bounds = f", low={list(self.low)}, high={list(self.high)}" if self.low else ""
+        return f"Box({list(self.shape)}{bounds})"
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def size(self) -> int:
+        """Length of the flat observation. Discrete elements are one-hot."""
+        if self.kind in ("dict", "tuple"):
+            return sum(part.size for part in self.parts)
+        return sum(self.counts) if self.kind == "discrete" else self.elements
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """How many values each element of an action takes. Empty for a Box."""
+        return (2,) * self.elements if self.kind == "binary" else self.counts
+
+    def leaves(self, path: Path = ()) -> Iterator[tuple[Path, "Space"]]:
+        """Each array in the space, with the keys that lead to it."""
+        if self.kind not in ("dict", "tuple"):
+            yield path, self
+        for key, part in zip(self.keys, self.parts, strict=True):
+            yield from part.leaves((*path, key))
+
+
+def pick(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def flatten(leaves: Sequence[Space], values: Sequence[Array]) -> Array:
+    """Joins one [B, *shape] array per leaf into a new [B, size] float32 array."""
+    flat = []
+    for leaf, value in zip(leaves, values, strict=True):
+        rows = value.reshape(len(value), leaf.elements)
+        flat.append(_one_hot(leaf, rows) if leaf.kind == "discrete" else rows)
+    with np.errstate(over="ignore"):  # Becomes inf, which callers look for anyway.
+        return np.concatenate(flat, axis=1, dtype=np.float32)
+
+
+def _one_hot(space: Space, values: Array) -> Array:
+    index = values.astype(np.int64) - space.starts
+    if ((index < 0) | (index >= space.counts)).any():
+        raise ValueError(f"an observation lies outside its space, {space}")
+    hot = np.zeros((len(values), space.size), np.float32)
+    np.put_along_axis(hot, index + np.cumsum((0, *space.counts[:-1])), 1, axis=1)
+    return hot
+
+
+def choice_table(choices: Sequence[int]) -> tuple[Array, Array]:
+    """Lays logits out as one row per choice, so that uneven choices need no loop.
+
+    Returns:
+        `index` and `padding`, both [len(choices), max(choices)], such that
+        `logits[..., index] + padding` has each choice's logits and then impossible ones.
+    """
+    counts = np.array(choices)[:, None]
+    column = np.arange(counts.max())
+    index = np.cumsum(counts, axis=0) - counts + np.minimum(column, counts - 1)
+    return index, np.where(column < counts, 0, -1e9).astype(np.float32)
+
+
+class ActionMap:
+    """Turns a network's action vector into the env's own action."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.dtype = np.dtype(space.dtype)
+        self.rounds = space.kind == "box" and self.dtype.kind != "f"
+        exact = np.float64 if self.dtype.itemsize > 4 or self.rounds else np.float32
+        self.low = np.array([-np.inf if x is None else x for x in space.low], exact)
+        self.high = np.array([np.inf if x is None else x for x in space.high], exact)
+        # Some envs write "unbounded" as the largest float.
+        bounded = (self.low > -1e30) & (self.high < 1e30)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        self.starts = np.array(space.starts or 0)
+
+    def __call__(self, xp: Any, action: Array) -> Array:
+        """[B, elements] to [B, *shape], within the space's bounds."""
+        if self.space.kind == "box":
+            action = xp.minimum(xp.maximum(self.centre + self.radius * action, self.low), self.high)
+            action = xp.round(action) if self.rounds else action
+        else:
+            action = action + self.starts
+        return action.astype(self.dtype).reshape(-1, *self.space.shape)

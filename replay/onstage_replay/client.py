@@ -1,0 +1,151 @@
+"""A client for Reverb's gRPC protocol that needs no TensorFlow. Every wait has a deadline."""
+
+import queue
+import secrets
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import grpc
+from numpy.typing import NDArray
+
+from onstage_protos.addresses import Address
+from onstage_protos.channels import open_channel
+from onstage_replay import chunks, reverb_pb2
+
+_SERVICE = "/deepmind.reverb.ReverbService/"
+_CALL_SECONDS = 10.0
+
+
+class ReverbError(Exception):
+    """The server is gone, or refused a call."""
+
+
+class Sample(NamedTuple):
+    key: int
+    priority: float
+    probability: float
+    columns: list[NDArray[Any]]
+
+
+@dataclass
+class _Insert:
+    unconfirmed: int
+    done: Future[None]
+
+
+class ReverbClient:
+    """Safe to share between threads."""
+
+    def __init__(self, address: Address) -> None:
+        self._channel = open_channel(address, max_receive=-1)
+        self._sample = self._stream("SampleStream", reverb_pb2.SampleResponse)
+        self._lock = threading.Lock()
+        self._next_key = secrets.randbits(62)  # Other clients count from elsewhere.
+        self._inserts: dict[int, _Insert] = {}
+        self._failure: ReverbError | None = None
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        insert = self._stream("InsertStream", reverb_pb2.InsertResponse)
+        replies = insert(iter(self._requests.get, None))
+        threading.Thread(target=self._confirm, args=(replies,), daemon=True).start()
+
+    def _stream(self, method: str, reply: Any) -> Any:
+        return self._channel.stream_stream(_SERVICE + method, None, reply.FromString)
+
+    def _call(self, method: str, request: bytes) -> bytes:
+        try:
+            call: Any = self._channel.unary_unary(_SERVICE + method)
+            return call(request, timeout=_CALL_SECONDS)
+        except grpc.RpcError as error:
+            raise ReverbError(error.details()) from None
+
+    def insert(
+        self, table: str, columns: Sequence[NDArray[Any]], priority: float = 1.0
+    ) -> Future[None]:
+        """Adds one item per row of `columns`, each [items, time, ...].
+
+        Returns at once. The future is done when the table's rate limiter has let them all in, so
+        callers bound their memory by waiting for it.
+        """
+        count = len(columns[0])
+        with self._lock:
+            first_key = self._next_key
+            self._next_key += count
+        request = chunks.insert_request(table, first_key, columns, priority).SerializeToString()
+        insert = _Insert(count, Future())
+        with self._lock:
+            if self._failure:
+                insert.done.set_exception(self._failure)
+            else:
+                self._inserts.update(dict.fromkeys(range(first_key, first_key + count), insert))
+                self._requests.put(request)
+        return insert.done
+
+    def _confirm(self, replies: Any) -> None:
+        reason = "the insert stream ended"
+        try:
+            for reply in replies:
+                for key in reply.keys:
+                    insert = self._inserts.pop(key)
+                    insert.unconfirmed -= 1
+                    if not insert.unconfirmed:
+                        insert.done.set_result(None)
+        except grpc.RpcError as error:
+            reason = error.details() or reason
+        with self._lock:
+            self._failure = ReverbError(reason)
+        for done in {insert.done for insert in self._inserts.values()}:
+            done.set_exception(self._failure)
+        self._inserts.clear()
+        self._requests.put(None)
+
+    @property
+    def broken(self) -> bool:
+        return self._failure is not None
+
+    def sample(self, table: str, count: int, timeout: float) -> list[Sample]:
+        """Up to `count` items: fewer if the rate limiter holds one back for `timeout` seconds."""
+        request = reverb_pb2.SampleRequest(table=table, count=count)
+        request.rate_limiter_timeout.milliseconds = round(timeout * 1000)
+        requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        requests.put(request.SerializeToString())
+        samples: list[Sample] = []
+        info, parts = None, {}
+        try:
+            # Reverb drops the replies still to come once the request stream is closed.
+            for reply in self._sample(iter(requests.get, None), timeout=timeout + _CALL_SECONDS):
+                for entry in reply.entries:
+                    info = info or entry.info
+                    parts.update({chunk.key: chunk for chunk in entry.chunks})
+                    if entry.end_of_sequence:
+                        item = info.item
+                        columns = chunks.read_columns(item, parts)
+                        samples.append(Sample(item.key, item.priority, info.probability, columns))
+                        info, parts = None, {}
+                if len(samples) == count:
+                    break
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise ReverbError(error.details()) from None
+        finally:
+            requests.put(None)
+        return samples
+
+    def mutate(
+        self, table: str, priorities: Mapping[int, float], delete: Sequence[int] = ()
+    ) -> None:
+        """Sets priorities and deletes items, by key."""
+        request = reverb_pb2.MutateRequest(table=table, delete_keys=delete)
+        for key, priority in priorities.items():
+            request.updates.add(key=key, priority=priority)
+        self._call("MutatePriorities", request.SerializeToString())
+
+    def sizes(self) -> dict[str, int]:
+        """Items in each table."""
+        reply = reverb_pb2.ServerInfoResponse.FromString(self._call("ServerInfo", b""))
+        return {table.name: table.current_size for table in reply.tables}
+
+    def close(self) -> None:
+        self._channel.close()

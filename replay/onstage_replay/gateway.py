@@ -1,0 +1,141 @@
+"""The only way into Reverb for actors: it checks each snippet, and stores it once."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import grpc
+import numpy as np
+from numpy.typing import NDArray
+
+from onstage_protos.channels import MAX_ACTORS
+from onstage_protos.snippets import MalformedError, Snippets, decode
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import learner_pb2, replay_pb2, replay_pb2_grpc
+from onstage_replay.store import Store
+
+log = logging.getLogger("onstage.replay")
+
+DROP_CAUSES = ("repeat", "malformed", "bad_value", "replay_lost")
+
+_WAIT_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Admission:
+    """What one actor's snippets are checked against."""
+
+    actor_name: str
+    spec: EnvSpec
+    dtype: np.dtype[Any]
+    value_limit: float
+
+
+@dataclass
+class _Sender:
+    next_sequence: int = 0
+    storing: Future[None] | None = None
+    told_to_wait: bool = False
+    warned: bool = False
+
+
+def sound(snippets: Snippets, spec: EnvSpec, limit: float) -> NDArray[np.bool_]:
+    """[B]: whether every number in a snippet is finite and in range."""
+    ok = np.ones(len(snippets), bool)
+    for name in snippets.dtype.names or ():
+        column = snippets[name]
+        if column.dtype.kind == "f":
+            bound = limit if name.startswith(("obs.", "reward")) else max(limit, 1e9)
+            ok &= (np.abs(column) <= bound).reshape(len(snippets), -1).all(axis=1)
+    if choices := spec.action.choices:
+        ok &= ((snippets["action"] >= 0) & (snippets["action"] < choices)).all(axis=(1, 2))
+    return ok
+
+
+class Gateway(replay_pb2_grpc.ReplayServicer):
+    """Holds at most one request per actor while a table is full, which is what slows actors down.
+
+    Args:
+        admit: says what a ticket's snippets must look like, or None for an unknown ticket.
+    """
+
+    def __init__(
+        self, store: Store, admit: Callable[[learner_pb2.Ticket], Admission | None]
+    ) -> None:
+        self._store = store
+        self._admit = admit
+        self._lock = threading.RLock()
+        self._senders: dict[int, _Sender] = {}
+        self.steps = 0
+        """Valid env steps in the snippets accepted so far."""
+        self.dropped = Counter(dict.fromkeys(DROP_CAUSES, 0))
+
+    def Insert(
+        self, request: replay_pb2.InsertRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.InsertReply:
+        admission = self._admit(request.ticket)
+        if admission is None:
+            context.abort(grpc.StatusCode.NOT_FOUND, "this actor has not joined this learner")
+        try:
+            if request.table not in (table.name for table in self._store.tables):
+                raise MalformedError(f"the run has no table '{request.table:.100}'")
+            snippets = decode(request.columns, admission.dtype)
+            if request.first_sequence >> 63:
+                raise MalformedError("the sequence number is out of range")
+        except MalformedError as error:
+            self._drop("malformed", 1)
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        snippets["actor"] = request.ticket.actor
+        snippets["sequence"] = request.first_sequence + np.arange(len(snippets), dtype=np.uint64)
+
+        with self._lock:
+            sender = self._sender(request.ticket.actor)
+            seen = min(len(snippets), max(0, sender.next_sequence - request.first_sequence))
+            if not sender.told_to_wait:
+                self._drop("repeat", seen)
+            busy = sender.storing is not None and not sender.storing.done()
+            accepted = seen == len(snippets) or not busy
+            if seen < len(snippets) and not busy:
+                sender.next_sequence = request.first_sequence + len(snippets)
+                self._accept(request.table, snippets[seen:], sender, admission)
+            storing = sender.storing
+
+        stored = (storing is None or bool(wait([storing], _WAIT_SECONDS).done)) and accepted
+        sender.told_to_wait = not stored
+        return replay_pb2.InsertReply(stored=stored)
+
+    def _sender(self, actor: int) -> _Sender:
+        """Senders are kept in order of last use, and the longest silent are forgotten."""
+        sender = self._senders[actor] = self._senders.pop(actor, None) or _Sender()
+        if len(self._senders) > 4 * MAX_ACTORS:
+            del self._senders[next(iter(self._senders))]
+        return sender
+
+    def _accept(self, table: str, snippets: Snippets, sender: _Sender, rules: Admission) -> None:
+        ok = sound(snippets, rules.spec, rules.value_limit)
+        if not ok.all():
+            self._drop("bad_value", int((~ok).sum()))
+            snippets = snippets[ok]
+            if not sender.warned:
+                sender.warned = True
+                log.warning(
+                    "Actor %r sent NaN or out-of-range values. Such snippets are dropped.",
+                    rules.actor_name,
+                )
+        if len(snippets):
+            self.steps += int(snippets["valid"].sum())
+            sender.storing = self._store.insert(table, snippets)
+            sender.storing.add_done_callback(partial(self._count_if_lost, len(snippets)))
+
+    def _count_if_lost(self, count: int, storing: Future[None]) -> None:
+        if storing.exception():
+            self._drop("replay_lost", count)
+
+    def _drop(self, cause: str, count: int) -> None:
+        with self._lock:
+            self.dropped[cause] += count
