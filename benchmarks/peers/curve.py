@@ -13,6 +13,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TextIO
 
 START = float(os.environ.get("BENCHMARK_START", time.time()))
@@ -58,13 +59,13 @@ def recording(description: str) -> Iterator[Curve]:
     )
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True, help="wall time, with start-up")
-    parser.add_argument("--out", required=True, help="JSON Lines file to append to")
+    parser.add_argument("--out", type=Path, required=True, help="JSON Lines file to append to")
     args = parser.parse_args()
     curve = Curve(args.seed, args.seconds)
     finished = threading.Event()
 
     with (
-        open(args.out, "a") as out,
+        args.out.open("a") as out,
         tempfile.TemporaryDirectory() as scratch,
         contextlib.chdir(scratch),
     ):

@@ -1,6 +1,7 @@
 """The learner: it opens a run folder, serves actors, and updates until the run is over."""
 
 import contextlib
+import gc
 import logging
 import threading
 import time
@@ -157,9 +158,15 @@ class Learner:
             raise OnstageError(f"the last checkpoint could not be saved in {self.folder.path}")
 
     def _learn(self) -> None:
-        import torch
+        collecting = gc.isenabled()
+        gc.disable()  # Otherwise a quarter of torch's import goes to looking for garbage.
+        try:
+            import torch
 
-        from onstage_learner.trainer import Trainer, choose_device
+            from onstage_learner.trainer import Trainer, choose_device
+        finally:
+            if collecting:
+                gc.enable()
 
         plan = self.plan
         device = choose_device(plan.run.device)

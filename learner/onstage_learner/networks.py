@@ -1,57 +1,17 @@
 """The policy and the critic, in torch."""
 
-import math
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from onstage_learner.distributions import Choices, Gaussian
+from onstage_learner.mlp import MLP
 from onstage_learner.normalizer import Normalizer
-from onstage_protos.errors import InputError
-from onstage_protos.policy import MAX_POLICY_BYTES, PolicyData
+from onstage_protos.policy import PolicyData
 from onstage_protos.specs import EnvSpec
 
-_ACTIVATIONS = {"tanh": torch.tanh_, "relu": torch.relu_, "elu": nn.functional.elu_}
 _RETURN_MOMENTUM = 0.02
-
-
-class MLP(nn.Module):
-    def __init__(
-        self, sizes: Sequence[int], activation: str, last_gain: float, generator: torch.Generator
-    ) -> None:
-        super().__init__()
-        size = 4 * sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
-        if size > MAX_POLICY_BYTES // 2:
-            raise InputError(
-                f"a network of widths {list(sizes)} takes {size >> 20} MiB, and the limit is "
-                f"{MAX_POLICY_BYTES >> 21} MiB. Lower algo.hidden"
-            )
-        self.activation = activation
-        self.layers: list[tuple[nn.Parameter, nn.Parameter]] = []
-        for i, (inputs, outputs) in enumerate(pairwise(sizes)):
-            gain = last_gain if i == len(sizes) - 2 else math.sqrt(2)
-            weight = nn.Parameter(_initial_weight(inputs, outputs, gain, generator))
-            self.layers.append((weight, nn.Parameter(torch.zeros(outputs))))
-            self.register_parameter(f"weight{i}", weight)
-            self.register_parameter(f"bias{i}", self.layers[i][1])
-
-    def forward(self, x: Tensor) -> Tensor:
-        """[N, inputs] to [N, outputs]."""
-        for weight, bias in self.layers[:-1]:
-            x = _ACTIVATIONS[self.activation](torch.addmm(bias, x, weight))
-        weight, bias = self.layers[-1]
-        return torch.addmm(bias, x, weight)
-
-
-def _initial_weight(inputs: int, outputs: int, gain: float, generator: torch.Generator) -> Tensor:
-    weight = torch.empty(inputs, outputs)
-    if min(inputs, outputs) <= 1024:
-        return nn.init.orthogonal_(weight, gain, generator)
-    # Factorizing would take minutes, and a random matrix this wide is as good.
-    return weight.normal_(0, gain / math.sqrt(max(inputs, outputs)), generator=generator)
 
 
 class PolicyNetwork(nn.Module):
@@ -78,11 +38,11 @@ class PolicyNetwork(nn.Module):
         """A copy in the format that actors run."""
         layers = ["normalize"]
         tensors = dict(zip(("0.mean", "0.scale"), self.normalizer.mean_and_scale(), strict=True))
-        for weight, bias in self.body.layers:
-            tensors |= {f"{len(layers)}.weight": weight, f"{len(layers)}.bias": bias}
+        for weight, bias in self.body.layers():
+            tensors |= {f"{len(layers)}.weight": weight.T, f"{len(layers)}.bias": bias}
             layers += ["linear", self.body.activation]
         tensors |= dict(self.head.named_parameters())
-        arrays = {name: np.array(t.detach().cpu().numpy()) for name, t in tensors.items()}
+        arrays = {name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}
         spec = self._spec
         return PolicyData(spec.observations["policy"], spec.action, tuple(layers[:-1]), arrays)
 
@@ -128,7 +88,7 @@ class Critic(nn.Module):
         mean = self.return_mean + share * shift
         std = (kept + share * targets.var()).sqrt().maximum(1e-4 * mean.abs()).clamp(min=1e-6)
         if self.batches > 1:  # The first values are noise, in units that mean nothing yet.
-            weight, bias = self.body.layers[-1]
+            weight, bias = self.body.layers()[-1]
             weight *= self.return_std / std
             bias.copy_((self.return_std * bias + self.return_mean - mean) / std)
         self.return_mean.copy_(mean)

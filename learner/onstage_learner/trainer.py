@@ -26,7 +26,7 @@ def choose_device(name: str) -> torch.device:
 
 
 class Trainer:
-    """`state` and `policy` are copies from the last good update, and so safe to save at any time."""
+    """`state` and `policy` are copies from the last good update, safe to save at any time."""
 
     def __init__(self, plan: Plan, spec: EnvSpec, device: torch.device, start: int) -> None:
         seed = np.random.SeedSequence([plan.run.seed, start]).generate_state(1)[0]
