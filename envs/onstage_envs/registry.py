@@ -33,6 +33,22 @@ def overlay_env(base: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSetti
     return parse_env(merge({key: value for key, value in base.items() if key in known}, changes))
 
 
+def check_changes(changes: Mapping[str, Any]) -> None:
+    """Refuses `env` settings that are wrong for the env they name, or else for every env."""
+    if "id" in changes:
+        parse_env(changes).check()
+        return
+    errors = []
+    for env_id in (*BUILT_IN, "any other"):
+        try:
+            parse_env({**changes, "id": env_id})
+        except SettingError as error:
+            errors.append(error)
+        else:
+            return
+    raise errors[0]
+
+
 def names_code(env_id: str) -> bool:
     """Whether building this env imports a module that the id chooses."""
     return ":" in env_id

@@ -114,6 +114,7 @@ class Learner:
         # A gRPC server frees its port only if it has been started.
         stack.callback(lambda: server.stop(0).wait(2))
         try:
+            folder.lay_out()
             self.store = Store(plan.algo.tables(), folder.logs / "reverb.log")
             stack.callback(self.store.close)
             stack.callback(self.weights.close)
@@ -192,6 +193,8 @@ class Learner:
             self.roster.connected,
         )
         log.info("Learning on %s.", device)
+        if plan.run.steps and self.progress.env_steps >= plan.run.steps:
+            log.info("The run has all its steps already. A larger --steps takes it further.")
 
         while not plan.run.steps or self.progress.env_steps < plan.run.steps:
             self._clock.switch("transport")

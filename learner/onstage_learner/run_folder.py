@@ -1,5 +1,6 @@
 """The run folder: its layout, its lock, and the record of each start."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -25,6 +26,7 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.logs = path / "logs"
         self._lock: int | None = None
+        self._made: list[Path] = []
 
     @property
     def has_results(self) -> bool:
@@ -56,6 +58,7 @@ class RunFolder:
     def claim(self) -> None:
         """Makes the folder if need be, and locks it until `release` or this process's end."""
         try:
+            self._made = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -66,18 +69,25 @@ class RunFolder:
                             f"{self.path} is not a run folder, and a run would write to its "
                             f"{file.name}. Choose another --run-dir"
                         )
-            for folder in (self.checkpoints, self.tensorboard, self.logs):
-                folder.mkdir(exist_ok=True)
             for folder in (self.path, self.checkpoints):
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
         except BlockingIOError:
+            self._made = []
             raise InputError(f"another learner is using the run folder {self.path}") from None
         except OSError as error:
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(f"can't use {self.path} as a run folder: {reason}") from None
 
+    def lay_out(self) -> None:
+        for folder in (self.checkpoints, self.tensorboard, self.logs):
+            folder.mkdir(exist_ok=True)
+
     def release(self) -> None:
+        """Folders that `claim` made go again if nothing was put in them."""
+        with contextlib.suppress(OSError):
+            for folder in self._made:
+                folder.rmdir()
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None

@@ -7,7 +7,7 @@ from onstage.config import Tree, sections
 from onstage.signals import stop_on_signals
 from onstage_actors.settings import ActorSettings
 from onstage_actors.supervisor import Supervisor
-from onstage_envs.registry import parse_env
+from onstage_envs.registry import check_changes
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError
 from onstage_protos.tokens import check_token
@@ -23,8 +23,7 @@ def run_actors(address: str, token: str | None, overrides: Tree) -> None:
     count = ActorSettings.parse("actor", given.get("actor", {})).processes
     if count == 0:
         raise InputError("--processes must be at least 1")
-    if "id" in given.get("env", {}):  # Otherwise only the learner knows which keys there are.
-        parse_env(given["env"]).check()
+    check_changes(given.get("env", {}))
 
     supervisor = Supervisor(learner, token, given, count or 1)
     with console.logging_to_terminal(), stop_on_signals() as stop:

@@ -1,10 +1,10 @@
 """A run from start to end: the learner in this process, with Reverb and actors as its children."""
 
 import contextlib
-import itertools
 import logging
 import os
 import re
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -193,16 +193,8 @@ def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
 
 def _new_run_dir(what: str) -> Path:
     name = re.sub(r"[^\w-]+", "-", Path(what.rpartition(":")[2]).stem)[:60].strip("-")
-    stamped = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for attempt in itertools.count(1):
-        path = Path("runs", stamped if attempt == 1 else f"{stamped}-{attempt}")
-        try:
-            path.mkdir(parents=True)
-        except OSError:
-            if path.exists():
-                continue  # Another run started in the same second.
-        break
-    return path
+    # The random part tells apart runs that start in the same second.
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 @contextlib.contextmanager

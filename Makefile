@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install train test lint protos constraints benchmark
+
+# Everything: .venv at the tested versions, and Reverb's own environment.
+install: $(INSTALLED)
+	@$(BIN)/python -m onstage_replay.environment
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Onstage needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--constraint constraints.txt --editable '.[all,dev]'
+	@touch $@
+
+# Trains HalfCheetah for 90 s in a new run folder, and scores the policy.
+RUN_DIR ?= runs/halfcheetah-$(shell date +%Y%m%d-%H%M%S)
+RUN_DIR := $(RUN_DIR)
+train: install
+	$(BIN)/onstage train halfcheetah --seconds 90 --run-dir "$(RUN_DIR)"
+	$(BIN)/onstage eval "$(RUN_DIR)"
+
+test: install
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# After a change to a .proto file.
+protos: $(INSTALLED)
+	$(BIN)/python protos/generate.py
+
+# After a change to the dependencies. Versions that are already listed are kept.
+constraints:
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --python-version 3.11 \
+		--no-annotate --no-header --output-file constraints.txt
+
+benchmark: install
+	$(BIN)/python benchmarks/compare.py

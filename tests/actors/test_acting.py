@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from harness import SPEC
+from onstage_actors.episodes import EpisodeTally
+from onstage_actors.evaluation import play
+from onstage_actors.inference import Network
+from onstage_actors.rollout import NumpyCollector
+from onstage_actors.trained_policy import Policy
+from onstage_actors.watchdog import Watchdog
+from onstage_envs.registry import parse_env
+from onstage_protos.errors import InputError
+from onstage_protos.policy import PolicyData
+from onstage_protos.snippets import snippet_dtype
+from onstage_protos.spaces import Space
+from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+
+
+def constant_policy(spec, outputs):
+    observation = spec.observations["policy"]
+    tensors = {"0.weight": np.zeros((observation.size, len(outputs))), "0.bias": np.array(outputs)}
+    if spec.action.kind == "box":
+        tensors["log_std"] = np.zeros(len(outputs))
+    return PolicyData(observation, spec.action, ("linear",), tensors)
+
+
+def test_snippets_follow_on_and_hold_each_steps_version_and_unclipped_action():
+    env = parse_env({"id": "toy_envs:Counter", "episode_length": 3}).build(2)
+    collector, tally = NumpyCollector(env, Watchdog(None)), EpisodeTally(2)
+    collector.reset(0)
+    policy, versions = constant_policy(env.spec, [50.0]), iter(range(100))
+    rollouts = [
+        collector.collect(lambda: (next(versions), policy), 5, Stopwatch(ACTOR_PHASES))
+        for _ in range(2)
+    ]
+    first, second = (rollout.to_snippets(snippet_dtype(env.spec, 5))[1] for rollout in rollouts)
+    assert first["obs.policy"].ravel().tolist() == [0, 1, 2, 3, 0, 1]
+    assert second["obs.policy"].ravel().tolist() == [1, 2, 3, 0, 1, 2]
+    assert first["truncated"].tolist() == [False, False, True, False, False]
+    assert first["valid"].tolist() == [True, True, True, False, True]
+    assert np.diff(first["version"]).tolist() == [1] * 4
+    assert first["action"].min() > 40  # The env itself checks that it got at most 1.
+    episodes = [episode[:3] for rollout in rollouts for episode in tally.add(rollout.steps)]
+    assert episodes == [(0, 3, 3), (1, 3, 3)] * 2
+
+
+def test_choices_are_sampled_as_often_as_their_probabilities_say():
+    action = Space(kind="discrete", shape=(2,), counts=(2, 3), starts=(0, 0))
+    policy = constant_policy(
+        SPEC.model_copy(update={"action": action}), np.log([0.2, 0.8, 0.1, 0.3, 0.6])
+    )
+    taken, _ = Network(policy).sample(
+        np, policy.tensors, np.zeros((20_000, 3)), np.random.default_rng(0)
+    )
+    shares = np.concatenate([np.bincount(column) for column in taken.T]) / len(taken)
+    assert shares == pytest.approx([0.2, 0.8, 0.1, 0.3, 0.6], abs=0.015)
+
+
+def test_evaluation_does_not_favour_the_envs_that_finish_first():
+    env = parse_env({"id": "CartPole-v1"}).build(4)
+    episodes = play(env, constant_policy(env.spec, [1.0, 0.0]), 10, seed=0)
+    assert np.bincount([episode.env for episode in episodes]).tolist() == [3, 3, 2, 2]
+
+
+def test_a_loaded_policy_takes_one_observation_or_a_batch_and_names_a_wrong_one():
+    policy = Policy(constant_policy(SPEC, [0.25]))
+    assert policy([0, 0, 0]).tolist() == [0.5]
+    assert policy(np.zeros((2, 3))).tolist() == [[0.5], [0.5]]
+    assert policy([0, 0, 0], np.random.default_rng(0)).tolist() != [0.5]
+    with pytest.raises(InputError, match=r"shape \[4\] does not fit Box\(\[3\]\)"):
+        policy(np.zeros(4))

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from onstage_envs.registry import parse_env
+from onstage_protos.errors import InputError, OnstageError
+
+
+def build(name, count=1, episode_length=None, **kwargs):
+    return parse_env({"id": name, "episode_length": episode_length, "kwargs": kwargs}).build(count)
+
+
+def play(env, steps):
+    """Rows of (obs, reward, terminated, truncated, valid, diverged), read only at the end."""
+    env.reset(0)
+    played = [env.step(np.zeros((1, 1), np.float32)) for _ in range(steps)]
+    return [(step.obs["policy"][0, 0], *(column[0] for column in step[1:6])) for step in played]
+
+
+def test_the_true_last_observation_survives_a_time_limit_and_a_reused_buffer():
+    assert play(build("toy_envs:Counter", episode_length=2), 4) == [
+        (1, 1, False, False, True, False),
+        (2, 1, False, True, True, False),
+        (0, 0, False, False, False, False),
+        (1, 1, False, False, True, False),
+    ]
+
+
+@pytest.mark.parametrize("odd_reward", [False, True])
+@pytest.mark.parametrize("odd_value", ["nan", "-inf", "1e300", "2e6"])
+def test_a_nan_or_huge_number_ends_the_episode_and_goes_no_further(odd_value, odd_reward):
+    env = build("toy_envs:Counter", odd_at=2, odd_value=odd_value, odd_reward=odd_reward)
+    assert play(env, 3)[1:] == [(1, 0, True, False, True, True), (0, 0, False, False, False, False)]
+
+
+def test_an_env_that_gives_nothing_usable_stops_and_names_the_limit():
+    with pytest.raises(OnstageError, match=r"env\.value_limit"):
+        play(build("toy_envs:Counter", odd_at=1), 300)
+
+
+def test_nested_observations_keep_the_order_of_their_space():
+    env = build("toy_envs:Quiz")
+    obs = env.reset(0)["policy"][0]
+    assert env.spec.observations["policy"].keys == ("z", "cue", "dice", "pixel")
+    assert obs.shape == (4 + 2 + 2 + 5 + 1,)
+    assert obs[4:6].tolist() == obs[8:10].tolist() == [1, 0]
+    assert obs[6:8].sum() == obs[10:13].sum() == 1
+    assert obs[13] == int(obs[13]) > 1
+
+
+def test_policy_and_critic_keys_become_groups():
+    assert set(build("toy_envs:Secret").reset(0)) == {"policy", "critic"}
+
+
+def test_every_env_has_a_random_stream_of_its_own():
+    env = build("Pendulum-v1", 8)
+    first, other, again = (env.reset(seed)["policy"] for seed in (1, 2, 1))
+    assert len(np.unique(np.concatenate([first, other]), axis=0)) == 16
+    np.testing.assert_array_equal(first, again)
+
+
+def test_an_id_may_name_the_module_that_registers_it(tmp_path):
+    (tmp_path / "my_registering_pkg.py").write_text(
+        "import gymnasium\ngymnasium.register('Mine-v0', 'toy_envs:Counter', max_episode_steps=7)"
+    )
+    assert build("my_registering_pkg:Mine-v0").episode_length == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "message"),
+    [
+        ("toy_envs:with_text", {}, "observation space Text"),
+        ("toy_envs:Quiz", {"action": "tuple"}, "action space Tuple"),
+        ("toy_envs:not_an_env", {}, "made a int"),
+        ("toy_envs:misshapen", {}, r"shape \[1\] for the space Box\(\[3\]\)"),
+        ("toy_envs:Countr", {}, "Did you mean 'Counter'"),
+        ("no_such_module:make", {}, "No module named 'no_such_module'"),
+        ("nowhere.py:make", {}, "no file"),
+        ("CartPole-v1", {"colour": 1}, "colour"),
+    ],
+)
+def test_an_env_that_cannot_be_used_is_named(name, kwargs, message):
+    with pytest.raises(InputError, match=message):
+        build(name, **kwargs).reset(0)

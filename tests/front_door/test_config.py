@@ -1,0 +1,100 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+from onstage.config import presets, resolve
+from onstage.yaml_text import read_words
+from onstage_protos.errors import InputError
+
+PLAIN = "preset: hopper\nalgo:\n  lr: 3e-4  # café\n  hidden: [32, 16]\nrun:\n  steps: 1000000\n"
+
+
+def from_file(content, *words, name="my settings.yaml"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return resolve(name, read_words(words))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        codecs.BOM_UTF8 + PLAIN.encode(),
+        PLAIN.encode("utf-16"),
+        PLAIN.encode("cp1252"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n  ", "\n\t").replace(": ", ":\t").replace("\n", " \t\n"),
+        PLAIN.replace(": ", ":\u00a0"),
+        PLAIN.replace("1000000", "1e6"),
+        PLAIN.replace("1000000", "1_000_000"),
+        PLAIN.replace("1000000", "01000000"),
+        PLAIN.replace("3e-4", "'0.0003'"),
+        "---\n" + PLAIN.rstrip() + "\nenv:\n",
+        "preset: hopper\nalgo.lr: 3.0E-4\nalgo.hidden:\n- 32\n- 16\nrun: {steps: 1000000}",
+    ],
+)
+def test_a_file_reads_alike_however_it_was_saved(content):
+    config = from_file(content)
+    assert (config.algo.lr, config.algo.hidden, config.run.steps) == (3e-4, (32, 16), 1_000_000)
+    assert config.env.id == "hopper"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (PLAIN.replace("hidden: [32, 16]", "lr: 1"), "line 4: 'algo.lr' is set twice.*line 3"),
+        (PLAIN + "algo.lr: 1\n", "line 7: 'algo.lr' is set twice"),
+        (PLAIN.replace("lr:", "learning_rate:"), "line 3: unknown setting.*mean 'algo.lr'"),
+        (PLAIN.replace("3e-4", "-1"), "line 3: bad value -1 for 'algo.lr'"),
+        (PLAIN.replace("3e-4", "0,0003"), "line 3: bad value '0,0003'"),
+        (PLAIN.replace("hopper", "hoper"), "line 1: unknown preset 'hoper'.*'hopper'"),
+        (PLAIN.replace("run:", "runs:"), "line 6: unknown setting 'runs.steps'.*'run.steps'"),
+        (PLAIN.replace("16]", "16"), "line 4"),
+        (PLAIN.replace("3e-4", "!!python/object/apply:os.getpid []"), "line 3"),
+        ("algo: {lr: 1}", "names no env"),
+        ("", "holds no settings"),
+        ("- a\n- b", "holds no settings"),
+        (b"\x00\x01\x02", "is not YAML"),
+        ("a: &a [*a]", "nested too deeply"),
+        (b"#" * (2 << 20), "too large"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_file_is_refused_with_its_name_and_line(content, message):
+    with pytest.raises(InputError, match=f"my settings.yaml.*{message}"):
+        from_file(content)
+
+
+def test_words_win_over_a_file_which_wins_over_its_preset():
+    config = from_file(PLAIN, "algo.lr=1e-2")
+    assert (config.algo.lr, config.algo.hidden) == (1e-2, (32, 16))
+    assert config.actor.envs == resolve("hopper", {}).actor.envs
+
+
+def test_values_on_the_command_line_have_their_natural_types():
+    words = ["a=1e-3", "b=false", "c=[1, 2]", "d=a: b #c.xml", "e=null", "f=-3", "g=4x4", "h=1:30"]
+    values = [1e-3, False, [1, 2], "a: b #c.xml", None, -3, "4x4", "1:30"]
+    assert list(read_words(words).values()) == values
+
+
+def test_a_limit_that_is_given_replaces_the_presets():
+    run = resolve("hopper", read_words(["run.seconds=5"])).run
+    assert (run.steps, run.seconds) == (None, 5)
+
+
+def test_a_resumed_run_keeps_its_settings_but_for_those_given_again():
+    stored = Path("config.yaml")
+    stored.write_text(resolve("hopper", read_words(["algo.hidden=[8]", "algo.lr=1"])).to_yaml())
+    algo = resolve("hopper", read_words(["algo.lr=2"]), stored).algo
+    assert (algo.hidden, algo.lr) == ((8,), 2)
+    with pytest.raises(InputError, match="holds a run of 'hopper', not 'ant'"):
+        resolve("ant", {}, stored)
+
+
+@pytest.mark.parametrize("what", [*presets(), "Pendulum-v1"])
+def test_printed_settings_read_back_the_same_and_each_has_a_comment(what):
+    words = ["env.kwargs={a.b: 1e-9, c: [é, '1e3', null]}"] if "-" in what else []
+    config = resolve(what, read_words(words))
+    assert from_file(config.to_yaml()) == config
+    assert "# None" not in config.to_yaml()

@@ -1,0 +1,197 @@
+"""Running the real command line, and standing a real learner up for tests to talk to."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+
+from onstage.config import resolve
+from onstage.training import make_orders
+from onstage.yaml_text import read_words
+from onstage_learner.learner import Learner
+from onstage_learner.plan import Plan
+from onstage_learner.run_folder import RunFolder
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.channels import open_channel
+from onstage_protos.snippets import encode, snippet_dtype
+from onstage_protos.spaces import Space
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
+
+ROOT = Path(__file__).resolve().parents[1]
+ONSTAGE = [sys.executable, "-m", "onstage"]
+PATIENCE = 120  # Only a failing test waits this long.
+
+SPEC = EnvSpec(
+    observations={"policy": Space(kind="box", shape=(3,))},
+    action=Space(kind="box", shape=(1,), low=(-2,), high=(2,)),
+)
+"""Pendulum's."""
+
+
+def environment(**extra):
+    return {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **extra}
+
+
+def run(*arguments, program=ONSTAGE, **env):
+    command = [*program, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment(**env), timeout=3 * PATIENCE
+    )
+
+
+def succeed(*arguments, **options):
+    done = run(*arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def train_in_a_process(*arguments, **env):
+    return succeed("train", *arguments, **env)
+
+
+def until(condition, what="the condition"):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def get(address, route):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}{route}", timeout=PATIENCE) as reply:
+        return reply.read().decode()
+
+
+def metrics(run_dir):
+    """The whole lines of metrics.jsonl so far."""
+    path = Path(run_dir, "metrics.jsonl")
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def latest(run_dir, key):
+    rows = metrics(run_dir)
+    return (rows[-1].get(key) if rows else 0) or 0
+
+
+def record(run_dir):
+    return json.loads(Path(run_dir, "run.json").read_text())
+
+
+def status(run_dir):
+    return json.loads(get(record(run_dir)["metrics"], "/api/status"))
+
+
+class Command:
+    def __init__(self, arguments, output, **env):
+        self._output = output
+        with output.open("w") as file:
+            command = [*ONSTAGE, *map(str, arguments)]
+            self.process = subprocess.Popen(
+                command, stdout=file, stderr=file, env=environment(**env)
+            )
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def until(self, condition):
+        """Waits for `condition`, and fails at once if the command ends first."""
+
+        def check():
+            ended = self.process.poll() is not None
+            value = condition()
+            assert value or not ended, self.output
+            return value
+
+        return until(check)
+
+    def says(self, text):
+        self.until(lambda: text in self.output)
+
+    def finish(self, signal=None):
+        if signal:
+            self.process.send_signal(signal)
+        return self.process.wait(PATIENCE)
+
+
+def make_plan(*words, what="Pendulum-v1", **fields):
+    config = resolve(what, read_words(words))
+    orders = make_orders(config, 1)
+    text = config.to_yaml()
+    return Plan(
+        config.run, config.algo, orders, config.env.LOCAL, text, 1, time.monotonic(), **fields
+    )
+
+
+@contextlib.contextmanager
+def serving(folder, *words, learning=False, **fields):
+    """A learner in this process, with no actors. It updates only if `learning`."""
+    stop = threading.Event()
+    with Learner(make_plan(*words, **fields), RunFolder(folder), stop) as learner:
+        thread = threading.Thread(target=learner.run if learning else None)
+        thread.start()
+        try:
+            yield learner
+        finally:
+            stop.set()
+            thread.join()
+
+
+def make_snippets(count, length=32, spec=SPEC, version=0, seed=0):
+    rng = np.random.default_rng(seed)
+    snippets = np.zeros(count, snippet_dtype(spec, length))
+    for name in snippets.dtype.names:
+        if snippets[name].dtype.kind == "f":
+            snippets[name] = rng.uniform(-1, 1, snippets[name].shape)
+    snippets["valid"], snippets["version"] = True, version
+    return snippets
+
+
+class HandActor:
+    """Speaks the protocol one call at a time."""
+
+    def __init__(self, learner):
+        self._channel = open_channel(learner.address)
+        self._env_json = learner.plan.orders.env_json
+        self.learner = learner_pb2_grpc.LearnerStub(self._channel)
+        self.replay = replay_pb2_grpc.ReplayStub(self._channel)
+
+    def join(self, spec=SPEC, metadata=(), **changes):
+        fields = {
+            "protocol_version": PROTOCOL_VERSION,
+            "name": "by hand",
+            "spec_json": spec.model_dump_json(),
+            "env_json": self._env_json,
+            "envs": 1,
+        }
+        reply = self.learner.Join(learner_pb2.JoinRequest(**fields | changes), metadata=metadata)
+        self.ticket, self.seed = reply.ticket, reply.seed
+        return self
+
+    def request(self, snippets, first=0, table="queue"):
+        return replay_pb2.InsertRequest(
+            ticket=self.ticket, first_sequence=first, table=table, columns=encode(snippets)
+        )
+
+    def insert(self, snippets, first=0):
+        return self.replay.Insert(self.request(snippets, first)).stored
+
+    def weights(self, have=0):
+        request = learner_pb2.WeightsRequest(ticket=self.ticket, have_version=have)
+        return list(self.learner.GetWeights(request))

@@ -1,0 +1,116 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from harness import SPEC
+from onstage_actors.inference import Network
+from onstage_learner.distributions import Choices, Gaussian
+from onstage_learner.mlp import MLP
+from onstage_learner.networks import Critic, PolicyNetwork
+from onstage_learner.normalizer import Normalizer
+from onstage_learner.optimizer import Adam
+from onstage_protos.spaces import Space
+
+ACTIVATIONS = ["tanh", "relu", "elu"]
+
+
+@pytest.fixture
+def generator():
+    return torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("hidden", [[], [5, 7]])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_the_written_out_mlp_has_autograds_values_and_gradients(activation, hidden, generator):
+    mlp = MLP([3, *hidden, 2], activation, 1.0, generator).double()
+    for _, bias in mlp.layers():
+        bias.data.normal_()
+    x = plain = torch.randn(9, 3, dtype=torch.float64, requires_grad=True)
+    for i, (weight, bias) in enumerate(mlp.layers()):
+        plain = (getattr(torch.nn.functional, activation)(plain) if i else plain) @ weight.T + bias
+    assert_close(mlp(x), plain)
+    inputs, pull = [x, *mlp.parameters()], torch.randn_like(plain)
+    assert_close(
+        torch.autograd.grad(mlp(x), inputs, pull), torch.autograd.grad(plain, inputs, pull)
+    )
+
+
+def test_flat_adam_takes_the_steps_of_torchs_own(generator):
+    ours = torch.nn.Linear(3, 2)
+    theirs = copy.deepcopy(ours)
+    adam, reference = Adam(ours.parameters()), torch.optim.Adam(theirs.parameters(), 0.05, eps=1e-5)
+    for x in torch.randn(20, 8, 3):
+        adam.minimize(ours(x).square().mean(), lr=0.05, max_norm=0.5)
+        reference.zero_grad()
+        theirs(x).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_log_probabilities_and_entropies_are_torchs_own(generator):
+    gaussian, out, action = Gaussian(2, 0.3), torch.randn(4, 2), torch.randn(4, 2)
+    normal = torch.distributions.Normal(out, 0.3)
+    assert_close(gaussian.log_prob(out, action), normal.log_prob(action).sum(1))
+    assert_close(gaussian.entropy(out), normal.entropy().sum(1).mean())
+
+    choices, out, action = Choices([2, 3]), torch.randn(2, 5), torch.tensor([[0, 2], [1, 1]])
+    a, b = (torch.distributions.Categorical(logits=part) for part in out.split([2, 3], dim=1))
+    assert_close(choices.log_prob(out, action), a.log_prob(action[:, 0]) + b.log_prob(action[:, 1]))
+    assert_close(choices.entropy(out), (a.entropy() + b.entropy()).mean())
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    "action",
+    [
+        SPEC.action,
+        Space(kind="binary", shape=(3,)),
+        Space(kind="discrete", shape=(2,), counts=(2, 4), starts=(0, 0)),
+    ],
+)
+def test_actors_report_the_log_probabilities_that_the_learner_computes(
+    action, activation, generator
+):
+    spec = SPEC.model_copy(update={"action": action})
+    policy = PolicyNetwork(spec, [8, 8], activation, 0.4, generator)
+    policy.body.layers()[-1][0].data.normal_()
+    obs = 5 + 3 * torch.randn(64, 3)
+    policy.normalizer.update_and_apply(obs)
+    obs[0] = 1e4  # Past the normalizer's clip.
+    data = policy.export()
+    taken, log_prob = Network(data).sample(np, data.tensors, obs.numpy(), np.random.default_rng(0))
+    ours = policy.head.log_prob(policy.body(policy.normalizer(obs)), torch.tensor(taken).float())
+    np.testing.assert_allclose(ours.detach(), log_prob, atol=2e-4)
+
+
+def test_the_normalizer_has_the_mean_and_variance_of_all_it_has_seen(generator):
+    normalizer = Normalizer(2)
+    batches = [torch.randn(n, 2) * torch.tensor([1e-2, 50]) + n for n in (30, 5, 60)]
+    for batch in batches:
+        normalizer.update_and_apply(batch)
+    seen = torch.cat(batches).double()
+    assert_close(normalizer.mean, seen.mean(0), rtol=1e-5, atol=1e-5)
+    assert_close(normalizer.variance, seen.var(0, correction=0), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("spoiled", [0, 30])
+def test_one_huge_observation_does_not_poison_the_normalizer(spoiled, generator):
+    normalizer, batches = Normalizer(1), torch.randn(50, 2000, 1)
+    batches[spoiled, 0] = 9e5
+    for batch in batches:
+        normalizer.update_and_apply(batch)
+    assert normalizer.variance.item() == pytest.approx(1, abs=0.15)
+
+
+def test_new_units_for_returns_leave_the_critics_values_as_they_were(generator):
+    critic, obs = Critic(SPEC, [8], "tanh", generator), torch.randn(5, 3)
+    critic.body.layers()[-1][0].data.normal_()
+    assert critic.rescale_to(100 + 10 * torch.randn(999)).std().item() == pytest.approx(1)
+    before = critic.value(obs)
+    critic.rescale_to(-500 + torch.randn(999))
+    assert critic.return_mean < 0
+    assert_close(critic.value(obs), before, rtol=1e-4, atol=1e-3)

@@ -1,0 +1,132 @@
+"""PPO on batches made by the actors' own code, with no network in between."""
+
+from collections import deque
+
+import numpy as np
+import pytest
+import torch
+
+from harness import SPEC, make_plan, make_snippets
+from onstage.config import resolve
+from onstage.yaml_text import read_words
+from onstage_actors.evaluation import play, summarize
+from onstage_actors.rollout import NumpyCollector
+from onstage_actors.watchdog import Watchdog
+from onstage_learner.trainer import Trainer
+from onstage_protos.errors import OnstageError
+from onstage_protos.snippets import snippet_dtype
+from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+
+CPU = torch.device("cpu")
+SMALL = ("algo.snippet_length=32", "algo.batch_steps=512", "algo.minibatch_steps=128")
+
+
+class Batches:
+    def __init__(self, next_batch):
+        self.sample = lambda *_: next_batch()
+        self.attend = lambda: None
+
+
+def learn(what, *words, updates, lag=0):
+    """Returns the trainer and the env. The acting policy is `lag` updates old."""
+    env = resolve(what, read_words(words)).env.build(16)
+    trainer = Trainer(make_plan(*SMALL, *words, what=what), env.spec, CPU, 1)
+    collector, history = NumpyCollector(env, Watchdog(None)), deque(maxlen=lag + 1)
+    collector.reset(0)
+
+    def next_batch():
+        history.append((0, trainer.policy))
+        rollout = collector.collect(lambda: history[0], 32, Stopwatch(ACTOR_PHASES))
+        return rollout.to_snippets(snippet_dtype(env.spec, 32))
+
+    for _ in range(updates):
+        assert trainer.update(Batches(next_batch), 0)
+    return trainer, env
+
+
+def test_an_env_that_pays_one_for_ever_under_a_time_limit_learns_the_endless_value():
+    trainer, _ = learn("toy_envs:Forever", "env.episode_length=5", "algo.gamma=0.9", updates=60)
+    critic = trainer.algorithm.critic
+    values = critic.value(critic.normalizer(torch.linspace(0, 1, 9)[:, None]))
+    assert values.tolist() == pytest.approx([10] * 9, abs=0.1)
+
+
+def test_an_env_that_dies_learns_only_what_is_left():
+    trainer, _ = learn("toy_envs:Counter", "env.kwargs.dies_at=3", "algo.gamma=0.5", updates=25)
+    critic = trainer.algorithm.critic
+    values = critic.value(critic.normalizer(torch.tensor([[0.0], [1], [2]])))
+    assert values.tolist() == pytest.approx([1.75, 1.5, 1], abs=0.03)
+
+
+@pytest.mark.parametrize("action", ["box", "discrete", "multi_discrete", "multi_binary", "int_box"])
+def test_ppo_learns_each_kind_of_action_from_data_four_versions_old(action):
+    trainer, env = learn(
+        "toy_envs:Quiz", f"env.kwargs.action={action}", "algo.gamma=0.5", updates=50, lag=4
+    )
+    result = summarize(play(env, trainer.policy, 32, seed=1))
+    assert result["return_mean"] > 9.3
+    assert result["success_rate"] == 1
+
+
+def test_the_critic_uses_what_only_it_is_shown():
+    explained = {}
+    for shown in (True, False):
+        trainer, _ = learn("toy_envs:Secret", f"env.kwargs.shown={shown}", updates=8)
+        assert trainer.policy.observation.size == 1
+        explained[shown] = trainer.figures["explained_variance"]
+    assert explained[True] > 0.95 > 0.1 > explained[False]
+
+
+def one_update(snippets, *words):
+    trainer = Trainer(make_plan(*SMALL, *words), SPEC, CPU, 1)
+    trainer.update(Batches(lambda: snippets), 0)
+    return trainer
+
+
+def bandit_batch(behaviour_mean):
+    """One-step episodes that pay most for an action of 0.5, taken by a policy with another mean."""
+    snippets = make_snippets(512)
+    noise = np.random.default_rng(0).standard_normal(snippets["reward"].shape)
+    action = behaviour_mean + 0.5 * noise
+    snippets["action"][..., 0], snippets["terminated"] = action, True
+    snippets["log_prob"] = -0.5 * noise**2 - np.log(0.5 * np.sqrt(2 * np.pi))
+    snippets["reward"] = -np.abs(action - 0.5)
+    return snippets
+
+
+def test_stale_data_moves_the_policy_from_where_it_is_now_towards_the_reward():
+    """The data's policy was past the best action. Learning as if it were ours would go wrong."""
+    words = ("algo.initial_std=0.5", "algo.epochs=2", "algo.minibatch_steps=512")
+    trainer = one_update(bandit_batch(behaviour_mean=0.8), *words)
+    policy = trainer.algorithm.policy
+    mean = policy.body(torch.randn(100, 3, generator=torch.manual_seed(0))).mean().item()
+    assert 0.03 < mean < 0.3  # Towards 0.5, but by no more than the clip allows around 0.
+
+
+def test_what_an_invalid_step_holds_changes_nothing():
+    a = make_snippets(16)
+    a["truncated"][:, 9], a["valid"][:, 10] = True, False
+    b = a.copy()
+    b["reward"][:, 10], b["action"][:, 10], b["log_prob"][:, 10] = 1e5, 9, -1e4
+    np.testing.assert_equal(one_update(a).state, one_update(b).state)
+
+
+def test_the_standard_deviation_stays_positive_and_finite_under_a_wild_learning_rate():
+    trainer = Trainer(make_plan(*SMALL, "algo.lr=3"), SPEC, CPU, 1)
+    for seed in range(5):
+        trainer.update(Batches(lambda seed=seed: make_snippets(16, seed=seed)), 0)
+        assert 1e-4 < np.exp(trainer.policy.tensors["log_std"]).item() < 100
+
+
+def test_a_non_finite_update_is_undone_and_many_in_a_row_stop_the_run():
+    trainer = one_update(make_snippets(16))
+    good, policy = trainer.state, trainer.policy
+    poisoned = make_snippets(16)
+    poisoned["obs.policy"][3, 3] = np.nan
+    assert not trainer.update(Batches(lambda: poisoned), 0)
+    assert (trainer.skipped, trainer.policy) == (1, policy)
+    np.testing.assert_equal(trainer.algorithm.snapshot(), good)
+    assert trainer.update(Batches(lambda: make_snippets(16)), 0)
+    with pytest.raises(OnstageError, match="20 updates in a row"):
+        for _ in range(20):
+            trainer.update(Batches(lambda: poisoned), 0)

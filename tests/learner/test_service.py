@@ -1,0 +1,162 @@
+import json
+
+import grpc
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from harness import SPEC, HandActor, get, make_snippets, serving, until
+from onstage_actors.membership import assemble
+from onstage_learner import roster
+from onstage_protos.channels import credentials
+from onstage_protos.policy import PolicyData
+from onstage_protos.spaces import Space
+from onstage_protos.tensor_file import DamagedError
+from onstage_protos.v1 import learner_pb2, replay_pb2
+
+BATCH_OF_4 = ("algo.snippet_length=32", "algo.batch_steps=128", "algo.minibatch_steps=128")
+
+
+@pytest.fixture
+def learner(tmp_path):
+    with serving(tmp_path / "run") as learner:
+        yield learner
+
+
+def refusal(call):
+    with pytest.raises(grpc.RpcError) as error:
+        call()
+    return f"{error.value.code().name}: {error.value.details()}"
+
+
+def linear_policy(width):
+    shapes = {"0.weight": (3, width), "0.bias": (width,), "1.weight": (width, 1), "1.bias": (1,)}
+    rng = np.random.default_rng(0)
+    tensors = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
+    tensors["log_std"] = np.zeros(1, np.float32)
+    return PolicyData(SPEC.observations["policy"], SPEC.action, ("linear", "linear"), tensors)
+
+
+def test_an_actor_that_does_not_fit_is_shown_both_sides_and_the_run_goes_on(learner):
+    actor = HandActor(learner).join()
+    wider = SPEC.model_copy(update={"observations": {"policy": Space(kind="box", shape=(4,))}})
+    env = json.loads(learner.plan.orders.env_json)
+    assert refusal(lambda: actor.join(protocol_version=7)) == (
+        "FAILED_PRECONDITION: it speaks protocol 7, and the learner speaks 1"
+    )
+    shapes = refusal(lambda: actor.join(wider))
+    assert shapes.index("Box([4])") < shapes.index("the run has") < shapes.index("Box([3])")
+    assert refusal(lambda: actor.join(env_json=json.dumps({**env, "episode_length": 9}))) == (
+        "FAILED_PRECONDITION: its env.episode_length is 9, and the run's is None"
+    )
+    for junk in ({"spec_json": "{"}, {"spec_json": '{"observations": {}}'}, {"env_json": "7"}):
+        assert refusal(lambda junk=junk: actor.join(**junk)).startswith("INVALID_ARGUMENT")
+    actor.join(env_json=json.dumps({**env, "backend": "cpu"}))
+    assert len(learner.roster.rows()) == 2
+
+
+def test_with_a_token_every_call_needs_it(tmp_path):
+    with serving(tmp_path / "run", token="s3cret") as learner:
+        actor = HandActor(learner).join(metadata=credentials("s3cret"))
+        for token, message in ((None, "needs a token"), ("s3cre", "token is wrong")):
+            for method, request in (
+                (actor.learner.GetOrders, learner_pb2.OrdersRequest()),
+                (actor.learner.Join, learner_pb2.JoinRequest()),
+                (actor.learner.Heartbeat, learner_pb2.HeartbeatRequest(ticket=actor.ticket)),
+                (actor.learner.GetWeights, learner_pb2.WeightsRequest(ticket=actor.ticket)),
+                (actor.replay.Insert, replay_pb2.InsertRequest(ticket=actor.ticket)),
+            ):
+                with pytest.raises(grpc.RpcError, match=message) as error:
+                    list(method(request, metadata=credentials(token)))
+                assert error.value.code() == grpc.StatusCode.UNAUTHENTICATED
+    assert not any(b"s3cret" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
+
+
+def test_100_mb_of_weights_arrive_whole_and_the_newest_wins(learner):
+    actor, policy = HandActor(learner).join(), linear_policy(5_300_000)
+    learner.weights.publish(linear_policy(1))
+    learner.weights.publish(policy)
+    pieces = actor.weights()
+    version, received = assemble(pieces)
+    assert pieces[0].total_bytes > 100 << 20
+    assert version == learner.weights.version
+    np.testing.assert_equal(received.tensors, policy.tensors)
+
+    with pytest.raises(DamagedError):
+        assemble(pieces[:1])
+    pieces[0].crc32 ^= 1
+    with pytest.raises(DamagedError, match="checksum"):
+        assemble(pieces)
+
+
+def test_versions_and_seeds_are_new_after_a_restart_that_saved_nothing(tmp_path):
+    versions, seeds = [], []
+    for _ in range(2):
+        with serving(tmp_path / "run") as learner:
+            seeds += [HandActor(learner).join().seed for _ in range(2)]
+            for _ in range(2):
+                learner.weights.publish(linear_policy(1))
+                versions.append(learner.weights.version)
+    assert versions == sorted(set(versions))
+    assert len(set(seeds)) == 4
+
+
+def test_a_repeated_heartbeat_is_counted_once(learner):
+    actor = HandActor(learner).join()
+    episodes = [learner_pb2.Episode(episode_return=x, length=5) for x in (1, 2, 6)]
+    for sent in (2, 2, 3):
+        beat = learner_pb2.HeartbeatRequest(
+            ticket=actor.ticket, episodes=episodes[:sent], episode_count=sent, diverged=1
+        )
+        beat.seconds["physics"] = sent
+        actor.learner.Heartbeat(beat)
+    status = learner.status()
+    assert (status["episodes"], status["episode_return"], status["diverged"]) == (3, 3, 1)
+    assert status["actor_seconds"]["physics"] == 3
+
+
+def test_the_roster_is_bounded(learner, monkeypatch):
+    monkeypatch.setattr(roster, "MAX_ACTORS", 2)
+    actor = HandActor(learner).join().join()
+    assert "its limit" in refusal(actor.join)
+    monkeypatch.setattr(roster, "_LOST_SECONDS", 0)
+    actor.join()
+    assert len(learner.roster.rows()) == 1
+
+
+def test_snippets_older_than_the_cap_are_dropped_and_counted(tmp_path):
+    with serving(tmp_path / "run", *BATCH_OF_4, "algo.max_lag=2", learning=True) as learner:
+        actor = HandActor(learner).join()
+        version = until(actor.weights)[0].version
+        until(lambda: actor.insert(make_snippets(4, version=version - 3)))
+        until(lambda: learner.status()["dropped_snippets"]["stale"] == 4)
+        assert learner.progress.updates == 0
+        until(lambda: actor.insert(make_snippets(4, version=version - 2), first=4))
+        assert until(lambda: actor.weights(have=version))[0].version == version + 1
+        assert (learner.progress.updates, learner.status()["policy_lag"]) == (1, 2)
+
+
+def test_a_learner_that_is_kept_waiting_says_what_for(tmp_path, caplog):
+    caplog.set_level("INFO", "onstage")
+    with serving(tmp_path / "run", *BATCH_OF_4, learning=True) as learner:
+        actor = HandActor(learner).join()
+        actor.insert(make_snippets(3, version=until(actor.weights)[0].version))
+        until(lambda: "Waiting for snippets in 'queue': 3 of 4, from 1 actors" in caplog.text)
+
+
+def test_the_http_port_serves_health_status_and_metrics_and_only_reads(learner):
+    name = '"} 1\nonstage_fake{<b>'
+    HandActor(learner).join(name=name).insert(make_snippets(2))
+    address = learner.web_address
+    assert get(address, "/healthz") == "ok\n"
+    assert json.loads(get(address, "/api/status"))["actors"][0]["name"] == name
+    samples = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(get(address, "/metrics"))
+        for sample in family.samples
+    }
+    assert all(key[0].startswith("onstage_") and "fake" not in str(key) for key in samples)
+    assert samples["onstage_actors", "connected"] == 1
+    assert samples["onstage_table_size", "queue"] == 2
+    with pytest.raises(OSError, match="404"):
+        get(address, "/config.yaml")

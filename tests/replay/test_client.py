@@ -1,0 +1,106 @@
+import json
+from concurrent.futures import wait
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import succeed
+from onstage_replay.client import ReverbClient, ReverbError
+from onstage_replay.environment import ensure_python
+from onstage_replay.server import ReverbServer
+from onstage_replay.tables import Table
+
+
+@pytest.fixture
+def server(tmp_path):
+    tables = [
+        Table.queue("ours", 3),
+        Table.queue("theirs", 3),
+        Table("best", 2, remover="min_heap"),
+        Table("ranked", 10, sampler="prioritized"),
+    ]
+    server = ReverbServer(tables, tmp_path / "reverb.log")
+    server.address = server.wait_until_ready()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def client(server):
+    client = ReverbClient(server.address)
+    yield client
+    client.close()
+
+
+def items(*values):
+    return [np.array(values).reshape(-1, 1)]
+
+
+def values(samples):
+    return [int(sample.columns[0][0]) for sample in samples]
+
+
+def test_this_client_and_the_official_one_read_what_the_other_wrote(server, client):
+    obs = np.arange(24, dtype=np.float32).reshape(3, 4, 2)
+    columns = [obs, obs[..., 0] > 5, obs.astype(np.uint8)]
+    client.insert("ours", columns, priority=1.5).result(10)
+    script = Path(__file__).with_name("official_client.py")
+    read = json.loads(succeed(script, server.address, program=[ensure_python(), "-I"]).stdout)
+    assert read == [
+        {"priority": 1.5, "columns": [[c.dtype.name, c[row].tolist()] for c in columns]}
+        for row in range(3)
+    ]
+
+    across_chunks, delta_encoded = client.sample("theirs", 2, timeout=10)
+    assert across_chunks.priority == 2.5
+    assert [c.tolist() for c in across_chunks.columns] == [[1, 2, 3, 4], [2.0, 2.0]]
+    assert [c.dtype.name for c in across_chunks.columns] == ["int32", "float32"]
+    assert delta_encoded.columns[0].tolist() == [[5, -5], [3, -3], [9, -9]]
+
+
+def test_a_full_queue_holds_inserts_back_and_gives_each_item_once_in_order(client):
+    insert = client.insert("ours", items(1, 2, 3, 4, 5))
+    assert not wait([insert], 0.3).done
+    assert client.sizes()["ours"] == 3
+    assert values(client.sample("ours", 2, timeout=10)) == [1, 2]
+    insert.result(10)
+    assert values(client.sample("ours", 9, timeout=0.3)) == [3, 4, 5]
+    assert client.sample("ours", 1, timeout=0.05) == []
+
+
+def test_items_larger_than_a_default_grpc_message_come_back_whole(client):
+    data = np.random.default_rng(0).integers(0, 256, (2, 1, 6 << 20), np.uint8)
+    client.insert("ours", [data]).result(30)
+    np.testing.assert_array_equal([s.columns[0] for s in client.sample("ours", 2, 10)], data)
+
+
+def test_priorities_decide_what_is_kept_and_sampled(client):
+    for rank in (5, 1, 9):
+        client.insert("best", items(rank), priority=rank).result(10)
+    assert set(values(client.sample("best", 60, 10))) == {5, 9}
+
+    client.insert("ranked", items(1, 2, 3)).result(10)
+    keys = {value: s.key for s in client.sample("ranked", 200, 10) for value in values([s])}
+    client.mutate("ranked", {keys[1]: 0.0}, delete=[keys[2]])
+    assert {(*values([s]), s.probability) for s in client.sample("ranked", 30, 10)} == {(3, 1.0)}
+
+
+def test_a_dead_server_fails_every_call_instead_of_hanging(server, client):
+    waiting = client.insert("ours", items(1, 2, 3, 4))
+    server.stop()
+    for call in (
+        lambda: waiting.result(10),
+        lambda: client.insert("ours", items(1)).result(10),
+        lambda: client.sample("ours", 1, 10),
+        client.sizes,
+    ):
+        with pytest.raises(ReverbError):
+            call()
+
+
+def test_a_table_whose_sampler_and_limiter_would_wait_on_each_other_is_refused():
+    with pytest.raises(ValueError, match="could never hold"):
+        Table("t", max_size=10, min_size_to_sample=11)
+    with pytest.raises(ValueError, match="could never hold"):
+        Table("t", max_size=10, min_size_to_sample=5, max_surplus=4)

@@ -1,0 +1,78 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from harness import environment, run, until
+from onstage_protos.errors import InputError, OnstageError
+from onstage_replay.environment import ensure_python
+from onstage_replay.server import ReverbServer
+from onstage_replay.tables import Table
+
+SET_UP = [sys.executable, "-m", "onstage_replay.environment"]
+
+# Runs in a network namespace of its own, and knocks from a second one.
+TWO_HOSTS = """
+import os, pathlib, socket, subprocess, sys
+from onstage_replay.server import ReverbServer
+from onstage_replay.tables import Table
+
+def sh(command):
+    subprocess.run(command, shell=True, check=True)
+
+sh("ip link set lo up")
+other = subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; cat"], stdin=-1, stdout=-1)
+other.stdout.readline()
+there = f"nsenter -t {other.pid} -n"
+sh(f"ip link add name near type veth peer name far netns {other.pid}")
+sh("ip addr add 192.0.2.1/24 dev near && ip link set near up")
+sh(f"{there} ip addr add 192.0.2.2/24 dev far && {there} ip link set far up")
+reverb = ReverbServer([Table.queue("q", 1)], pathlib.Path("reverb.log"))
+control = socket.create_server(("", 0))
+for port in (control.getsockname()[1], reverb.wait_until_ready().port):
+    knock = f"import socket; print(socket.socket().connect_ex(('192.0.2.1', {port})) == 0)"
+    sh(f'{there} {sys.executable} -c "{knock}"')
+"""
+
+
+def test_reverb_cannot_be_reached_from_another_host():
+    ensure_python()
+    tools = all(map(shutil.which, ("ip", "unshare", "nsenter")))
+    if not tools or run("true", program=["unshare", "-rn"]).returncode:
+        pytest.skip("needs iproute2 and network namespaces")
+    done = run(sys.executable, "-c", TWO_HOSTS, program=["unshare", "-rn"])
+    assert done.stdout.split() == ["True", "False"], done.stderr
+
+
+def test_set_up_survives_an_interruption_and_two_first_runs_at_once(tmp_path):
+    if os.environ.get("ONSTAGE_REVERB_PYTHON"):
+        pytest.skip("this machine brings its own Reverb")
+    downloads = run("cache", "dir", program=[sys.executable, "-m", "uv"]).stdout.strip()
+    env = environment(XDG_CACHE_HOME=str(tmp_path), UV_CACHE_DIR=downloads)
+    folder = tmp_path / "onstage" / "reverb-0.14.0"
+
+    first = subprocess.Popen(SET_UP, env=env, stderr=subprocess.DEVNULL)
+    until((folder / "pyvenv.cfg").exists)
+    first.kill()
+    first.wait()
+    assert not (folder / "ready").exists()
+
+    both = [subprocess.Popen(SET_UP, env=env, stderr=subprocess.PIPE, text=True) for _ in range(2)]
+    said = "".join(process.communicate(timeout=600)[1] for process in both)
+    assert [process.returncode for process in both] == [0, 0], said
+    assert said.count("Setting up Reverb") == 1
+    doctor = "from onstage.doctor import _reverb; print(_reverb())"
+    done = run("-c", doctor, program=[sys.executable], XDG_CACHE_HOME=str(tmp_path))
+    assert f"under {folder}" in done.stdout, done.stderr
+    shutil.rmtree(folder)
+
+
+def test_a_named_interpreter_that_will_not_do_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONSTAGE_REVERB_PYTHON", "/no/such/python")
+    with pytest.raises(InputError, match="/no/such/python"):
+        ensure_python()
+    monkeypatch.setenv("ONSTAGE_REVERB_PYTHON", sys.executable)
+    with pytest.raises(OnstageError, match="has no package 'tensorflow'"):
+        ReverbServer([Table.queue("q", 1)], tmp_path / "log").wait_until_ready()

@@ -1,0 +1,165 @@
+"""Things die, hang and get interrupted, and the run survives or says why it can't."""
+
+import contextlib
+import signal
+import socket
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import free_address, latest, record, run, status, succeed, until
+from onstage_learner.checkpoints import read_checkpoint
+from onstage_protos.addresses import Address
+
+ENDLESS = ("run.steps=null", "--run-dir", "run")
+
+
+def running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def children(command, named=""):
+    found = psutil.Process(command.process.pid).children(recursive=True)
+    return [child for child in found if running(child) and named in " ".join(child.cmdline())]
+
+
+def keeps_learning(command):
+    updates = status("run")["updates"]
+    command.until(lambda: status("run")["updates"] > updates + 10)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_saves_and_exits_and_frees_everything(number, start):
+    train = start("train", "cartpole", *ENDLESS)
+    train.until(lambda: latest("run", "updates"))
+    family, began = children(train), time.monotonic()
+    assert train.finish(number) == 0
+    assert time.monotonic() - began < 5
+    assert read_checkpoint(Path("run")).progress.updates == latest("run", "updates") > 0
+    assert "Traceback" not in train.output
+    assert not any(map(running, family))
+    for port in ("listen", "metrics"):
+        socket.create_server(Address.parse(record("run")[port])).close()
+
+
+def test_ctrl_c_interrupts_a_long_update_and_a_stuck_env(start):
+    words = ("env.kwargs={how: hang, once: hung}", "algo.epochs=1e9", "--actors", 2)
+    train = start("train", "toy_envs:Failing", *words, *ENDLESS)
+    train.until(lambda: latest("run", "episodes"))
+    train.until(lambda: status("run")["policy_lag"] is not None)
+    family, began = children(train), time.monotonic()
+    assert train.finish(signal.SIGINT) == 0
+    assert time.monotonic() - began < 5
+    assert not any(map(running, family))
+
+
+def test_no_child_outlives_a_killed_parent(start):
+    train = start("train", "cartpole", "--actors", 2, *ENDLESS)
+    train.until(lambda: latest("run", "updates"))
+    family = children(train)
+    assert len(family) == 3
+    family[-1].suspend()  # As good as hung in native code.
+    train.finish(signal.SIGKILL)
+    until(lambda: not any(map(running, family)), "the children to die")
+
+
+@pytest.mark.parametrize("lockstep", [False, True])
+def test_the_run_goes_on_when_reverb_or_an_actor_is_killed(lockstep, start):
+    train = start("train", "cartpole", f"run.lockstep={lockstep}", "--actors", 1, *ENDLESS)
+    train.until(lambda: latest("run", "updates"))
+    for victim, message in (("reverb_main", "Reverb died"), ("onstage_actors", "Restarting actor")):
+        children(train, victim)[0].kill()
+        train.says(message)
+        keeps_learning(train)
+    assert train.finish(signal.SIGINT) == 0
+
+
+def test_an_actor_waits_for_the_learner_and_follows_its_restart(start):
+    address = free_address()
+    actor = start("actor", address, ONSTAGE_TOKEN="s3cret")
+    actor.says("Waiting for a learner")
+    command = ("learner", "cartpole", "run.checkpoint_seconds=0.5", "--token", "s3cret", *ENDLESS)
+    first = start(*command, "--listen", address)
+    first.until(lambda: latest("run", "updates") > 10 and Path("run/policy.safetensors").exists())
+    (worker,) = children(actor)
+    first.finish(signal.SIGKILL)
+    version = latest("run", "policy_version")
+
+    second = start(*command)  # With no --listen it takes the port that it had.
+    second.says("Add an actor")
+    keeps_learning(second)
+    now = status("run")
+    assert now["policy_version"] > version
+    assert now["policy_lag"] <= 16
+    assert children(actor) == [worker]
+
+    for words, message in [
+        ((), "needs a token"),
+        (("--token", "s3cret", "env.episode_length=9"), "is 9, and the run's is None"),
+    ]:
+        done = run("actor", address, *words)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+        assert message in done.stderr
+    assert actor.finish(signal.SIGINT) == 0
+    assert not running(worker)
+
+
+def test_an_actor_imports_no_code_on_the_learners_word(start):
+    Path("planted.py").write_text("open('imported', 'w').close()")
+    learner = start("learner", "planted:make", *ENDLESS)
+    learner.says("Add an actor")
+    done = run("actor", record("run")["listen"])
+    assert done.returncode == 2
+    assert "Add env.id=planted:make" in done.stderr
+    assert not Path("imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"), [("raise", "gearbox is on fire"), ("hang", "hung"), ("crash", "Aborted")]
+)
+def test_an_env_that_never_works_is_shown_once_and_stops_the_run(how, cause):
+    words = (f"env.kwargs.how={how}", f"actor.step_timeout={1 if how == 'hang' else 60}")
+    done = run("train", "toy_envs:Failing", *words, "--actors", 1, *ENDLESS)
+    assert done.returncode == 1
+    assert done.stderr.count("toy_envs.py") == 1, done.stderr
+    assert done.stderr.count("Restarting actor") == 3
+    assert done.stderr.splitlines()[-1].startswith("error: no actor can work")
+    assert cause in done.stderr.splitlines()[-1]
+
+
+def test_an_env_that_fails_once_or_gives_nan_does_not_stop_the_run():
+    words = ("--steps", 30_000, "--actors", 1)
+    done = succeed("train", "toy_envs:Failing", "env.kwargs.once=failed", *words)
+    assert done.stderr.count("Restarting actor") == 1
+
+    words += ("env.kwargs.odd_at=9", "actor.name=bench", "--run-dir", "run")
+    assert "actor 'bench-0' diverged" in succeed("train", "toy_envs:Counter", *words).stderr
+    assert latest("run", "diverged") == latest("run", "episodes") > 0
+    assert latest("run", "skipped_updates") == latest("run", "dropped_snippets/bad_value") == 0
+    assert read_checkpoint(Path("run")).state["policy.normalizer.mean"] < 9
+
+
+def test_an_unsupported_space_exits_2_with_its_name():
+    done = run("train", "toy_envs:with_text")
+    assert done.returncode == 2
+    assert "Text" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+def test_memory_stays_flat_while_snippets_and_weights_flow(start):
+    words = ("toy_envs:Wide", "algo.epochs=1", "algo.hidden=[16]", "--actors", 1)
+    train = start("train", *words, *ENDLESS)
+
+    def memory_after(updates):
+        train.until(lambda: latest("run", "updates") and status("run")["updates"] >= updates)
+        family = [psutil.Process(train.process.pid), *children(train)]
+        return [process.memory_info().rss for process in family]
+
+    early = memory_after(30)
+    updates = status("run")["updates"]
+    late = memory_after(updates + 100)  # Some 400 MB of snippets later.
+    assert max(b - a for a, b in zip(early, late, strict=True)) < 80e6

@@ -1,0 +1,161 @@
+"""Whole runs, through real processes, gRPC and Reverb."""
+
+import json
+import shutil
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+import onstage
+from harness import free_address, latest, metrics, record, run, status, succeed
+from onstage_learner.checkpoints import read_checkpoint
+
+
+def test_cartpole_is_learned_behind_a_proxy_while_another_run_shares_the_machine(start):
+    proxy = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), f"http://{free_address()}")
+    other = start("train", "cartpole", "--actors", 1, "--steps", 20_000, no_proxy="", **proxy)
+    done = succeed(
+        "train", "cartpole", "--steps", 200_000, "--run-dir", "run", no_proxy="", **proxy
+    )
+    assert other.finish() == 0, other.output
+    assert json.loads(succeed("eval", "run", "--json").stdout)["return_mean"] > 300
+    assert "Actor time: physics" in done.stderr
+    assert "Learner time: update" in done.stderr
+    assert len(list(Path("runs").glob("cartpole-*/policy.safetensors"))) == 1
+
+
+def test_the_run_folder_has_what_the_manual_says(pendulum_run):
+    assert sorted(path.name for path in pendulum_run.iterdir()) == [
+        "checkpoints",
+        "config.yaml",
+        "logs",
+        "metrics.jsonl",
+        "policy.safetensors",
+        "run.json",
+        "tensorboard",
+    ]
+    assert len(list((pendulum_run / "checkpoints").iterdir())) == 3 + 1
+    rows = metrics(pendulum_run)
+    assert (rows[0]["env_steps"], rows[0]["updates"], rows[0]["episode_return"]) == (0, 0, None)
+    assert all(a["time"] <= b["time"] for a, b in pairwise(rows))
+    assert 30_000 <= rows[-1]["env_steps"] < 50_000
+
+
+def test_two_lockstep_runs_from_one_seed_give_the_same_weights(start):
+    common = (
+        "train",
+        "hopper",
+        "run.lockstep=true",
+        "actor.envs=8",
+        "--actors",
+        2,
+        "--steps",
+        9000,
+    )
+    seeds = {"a": 1, "b": 1, "c": 2}
+    runs = [start(*common, "--seed", seed, "--run-dir", name) for name, seed in seeds.items()]
+    assert [command.finish() for command in runs] == [0, 0, 0]
+    a, b, c = (Path(name, "policy.safetensors").read_bytes() for name in seeds)
+    assert a == b != c
+    assert latest("a", "updates") >= 2
+    assert {row["policy_lag"] for row in metrics("a")} <= {0, None}
+
+
+def test_the_same_run_dir_resumes_past_a_damaged_checkpoint_and_a_torn_line(pendulum_run):
+    run_dir = shutil.copytree(pendulum_run, Path("run"))
+    *_, older, newest = sorted((run_dir / "checkpoints").glob("update-*"))
+    newest.write_bytes(newest.read_bytes()[:-100])
+    saved, before = read_checkpoint(older), (run_dir / "metrics.jsonl").read_text()
+    (run_dir / "metrics.jsonl").write_text(before + '{"time": 1')
+
+    done = succeed("train", "Pendulum-v1", "algo.lr=1e-4", "--steps", "5e4", "--run-dir", run_dir)
+    assert f"{newest} is damaged" in done.stderr
+    text = (run_dir / "metrics.jsonl").read_text()
+    assert text.startswith(before)
+    first, *_, last = map(json.loads, text[len(before) :].splitlines()[1:])
+    assert (first["env_steps"], first["updates"]) == (
+        saved.progress.env_steps,
+        saved.progress.updates,
+    )
+    assert first["episode_return"] == saved.episode_return
+    assert first["policy_version"] > json.loads(before.splitlines()[-1])["policy_version"]
+    assert 50_000 <= last["env_steps"] < 70_000
+    assert "lr: 0.0001" in (run_dir / "config.yaml").read_text()
+
+
+def test_a_finished_run_is_left_as_it_is_and_can_start_another(pendulum_run):
+    run_dir = shutil.copytree(pendulum_run, Path("run"))
+    policy = (run_dir / "policy.safetensors").read_bytes()
+    (run_dir / "policy.safetensors").write_bytes(b"damaged")
+    assert "--steps" in succeed("train", "Pendulum-v1", "--run-dir", run_dir).stderr
+    assert (run_dir / "policy.safetensors").read_bytes() == policy
+
+    words = ("algo.lr=1e-12", "--steps", 1, "--checkpoint", run_dir, "--run-dir", "new")
+    succeed("train", "Pendulum-v1", *words)
+    old, new = read_checkpoint(run_dir), read_checkpoint(Path("new"))
+    assert new.progress.updates == 1
+    assert abs(new.policy.tensors["1.weight"] - old.policy.tensors["1.weight"]).max() < 1e-6
+
+
+def test_a_cpu_actor_and_an_mjx_actor_feed_one_run(start):
+    address = free_address()
+    words = ("actor.envs=4", "algo.max_lag=1000", "env.episode_length=40")
+    learner = start("learner", "halfcheetah", *words, "--listen", address, "--run-dir", "run")
+    start("actor", address, "env.backend=mjx", "actor.name=jax")
+
+    def episodes():
+        return {row["backend"]: row["episodes"] for row in status("run")["actors"]}
+
+    learner.until(lambda: latest("run", "env_steps") > 0)  # From the mjx actor alone.
+    cpu = start("actor", address)
+    learner.until(lambda: len(episodes()) == 2 and min(episodes().values()) > 0)
+    assert set(episodes()) == {"cpu", "mjx"}
+    assert sum(status("run")["dropped_snippets"].values()) == 0
+
+    (worker,) = psutil.Process(cpu.process.pid).children()
+    libraries = " ".join(region.path for region in worker.memory_maps())
+    assert "libmujoco" in libraries
+    assert not any(name in libraries for name in ("torch", "jaxlib", "tensorflow"))
+    assert worker.memory_info().rss < 150e6
+    assert worker.environ()["OMP_NUM_THREADS"] == worker.environ()["OPENBLAS_NUM_THREADS"] == "1"
+
+
+def test_one_folder_takes_one_learner(start):
+    first = start("learner", "cartpole", "--run-dir", "run")
+    first.says("Add an actor")
+    second = run("learner", "cartpole", "--run-dir", "run")
+    assert (second.returncode, record("run")["starts"]) == (2, 1)
+    assert "another learner" in second.stderr
+
+
+def test_seconds_ends_a_run_even_when_no_actor_ever_comes():
+    succeed("learner", "cartpole", "--seconds", 1, "--run-dir", "run")
+    assert latest("run", "time") >= 1
+
+
+def test_a_script_with_no_main_guard_trains_its_own_env_in_real_processes():
+    Path("my script.py").write_text(
+        "import os, onstage, toy_envs\n"
+        "def make():\n"
+        "    open(f'made-in-{os.getpid()}', 'w').close()\n"
+        "    return toy_envs.Counter(dies_at=5)\n"
+        "onstage.register_env('mine', make)\n"
+        "run = onstage.train('mine', run_dir='run', steps=5000, actors=2, algo={'epochs': 1})\n"
+        "print(run.env_steps >= 5000, os.path.exists(f'made-in-{os.getpid()}'))\n"
+    )
+    assert succeed("my script.py", program=[sys.executable]).stdout == "True False\n"
+    assert json.loads(succeed("eval", "run", "--json").stdout)["return_mean"] == 5
+
+
+def test_an_env_that_exists_only_in_a_notebook_trains_twice_in_one_process():
+    import toy_envs
+
+    onstage.register_env("in-a-cell", lambda: toy_envs.Counter(dies_at=3))
+    children = set(psutil.Process().children())
+    for steps in (3000, 30_000):
+        trained = onstage.train("in-a-cell", run_dir="run", steps=steps, quiet=True)
+        assert trained.env_steps >= steps
+    assert onstage.evaluate(trained)["return_mean"] == 3
+    assert set(psutil.Process().children()) <= children
