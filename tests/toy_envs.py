@@ -88,7 +88,7 @@ ACTIONS = {
     "tuple": spaces.Tuple([spaces.Discrete(2)]),
 }
 ANSWERS = {
-    "box": ([0.9, -25.0], [0.1, 5.0]),
+    "box": ([0.7, -20.0], [0.3, 0.0]),
     "discrete": (-1, 1),
     "multi_discrete": ([5, 3], [6, 1]),
     "multi_binary": ([[0, 1], [1, 1]], [[1, 0], [0, 1]]),

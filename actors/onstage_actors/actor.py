@@ -6,14 +6,14 @@ import json
 import logging
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from onstage_actors.connection import Connection, Dismissed
 from onstage_actors.episodes import EpisodeTally
 from onstage_actors.membership import Membership
-from onstage_actors.rollout import Collector, NumpyCollector
+from onstage_actors.rollout import Collector, Latest, NumpyCollector
 from onstage_actors.settings import ActorSettings
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env, EnvSettings, JaxEnv
@@ -108,20 +108,15 @@ class Actor:
         dtype = snippet_dtype(env.spec, orders.snippet_length)
         tally = EpisodeTally(env.count)
         self._watchdog.rest()
-        member.wait_for_weights(newer_than=0)
-        made, started = 0, time.monotonic()
-        for rollouts in itertools.count(1):
-            rollout = collector.collect(member.latest, orders.snippet_length, member.clock)
+        started = time.monotonic()
+        for made, latest in enumerate(_turns(member, orders.snippets_per_version // env.count)):
+            rollout = collector.collect(latest, orders.snippet_length, member.clock)
             snippets, episodes = rollout.to_snippets(dtype), tally.add(rollout.steps)
-            if rollouts >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
+            if made >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
                 self._on_working()
             member.clock.switch("waiting")
             self._watchdog.rest()
             member.send(snippets, episodes)
-            made += len(snippets)
-            if orders.snippets_per_version and made >= orders.snippets_per_version:
-                member.wait_for_weights(newer_than=int(rollout.version.max()))
-                made = 0
 
     def _settings(self, orders: learner_pb2.Orders) -> tuple[EnvSettings, ActorSettings]:
         ordered, own = json.loads(orders.env_json), self._overrides.get("env", {})
@@ -154,3 +149,16 @@ class Actor:
         built, self._built = self._built, None
         if built:
             built[1].close()
+
+
+def _turns(member: Membership, per_version: int) -> Iterator[Latest]:
+    """Where each rollout gets its policy. In lockstep, `per_version` in a row get the same one."""
+    version = 0
+    while True:
+        member.wait_for_weights(newer_than=version)
+        if not per_version:
+            yield from itertools.repeat(member.latest)
+        pinned = member.latest()
+        version = pinned[0]
+        for _ in range(per_version):
+            yield lambda pinned=pinned: pinned  # type: ignore[misc]

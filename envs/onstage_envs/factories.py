@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -69,7 +69,9 @@ def find_factory(env_id: str) -> Factory:
     known = known_names()
     if source:
         module = _import(source, env_id)
-        factory = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        factory: Any = module
+        for part in name.split("."):
+            factory = getattr(factory, part, None)
         if callable(factory):
             return factory
         known = [*dir(module), *gymnasium.registry]

@@ -55,7 +55,7 @@ class Trainer:
         """Returns False if the update was undone."""
         figures = self.algorithm.update(feed, env_steps)
         state = self.algorithm.snapshot()
-        if all(np.isfinite(x).all() for x in (*state.values(), list(figures.values()))):
+        if all(np.isfinite(x).all() for x in (*state.values(), np.array([*figures.values()]))):
             self.state, self.figures, self.policy = state, figures, self.algorithm.policy.export()
             self._skips_in_a_row = 0
             return True

@@ -39,7 +39,7 @@ class Config:
             return cls(
                 registry.parse_env(env),
                 ActorSettings.parse("actor", actor),
-                algorithms.settings_class(algo.get("name", "ppo")).parse("algo", algo),
+                algorithms.settings_class(algo.get("name", algorithms.DEFAULT)).parse("algo", algo),
                 RunSettings.parse("run", run),
             )
         except UnknownSettingError as error:
@@ -63,10 +63,9 @@ class Config:
 
 
 def _all_names() -> dict[str, str]:
-    classes = (EnvSettings, ActorSettings, algorithms.settings_class("ppo"), RunSettings)
-    names: dict[str, str] = {}
-    for section, settings in zip(SECTIONS, classes, strict=True):
-        names |= settings.names(section)
+    names = EnvSettings.names("env") | ActorSettings.names("actor") | RunSettings.names("run")
+    for algorithm in algorithms.ALGORITHMS:
+        names |= algorithms.settings_class(algorithm).names("algo")
     return names
 
 

@@ -134,8 +134,8 @@ class ActionMap:
         self.dtype = np.dtype(space.dtype)
         self.rounds = space.kind == "box" and self.dtype.kind != "f"
         exact = np.float64 if self.dtype.itemsize > 4 or self.rounds else np.float32
-        self.low = np.array([-np.inf if x is None else x for x in space.low], exact)
-        self.high = np.array([np.inf if x is None else x for x in space.high], exact)
+        self.low: Array = np.array([-np.inf if x is None else x for x in space.low], exact)
+        self.high: Array = np.array([np.inf if x is None else x for x in space.high], exact)
         # Some envs write "unbounded" as the largest float.
         bounded = (self.low > -1e30) & (self.high < 1e30)
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)

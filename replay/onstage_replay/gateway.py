@@ -111,7 +111,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
 
     def _sender(self, actor: int) -> _Sender:
         """Senders are kept in order of last use, and the longest silent are forgotten."""
-        sender = self._senders[actor] = self._senders.pop(actor, None) or _Sender()
+        sender = self._senders[actor] = self._senders.pop(actor, _Sender())
         if len(self._senders) > 4 * MAX_ACTORS:
             del self._senders[next(iter(self._senders))]
         return sender

@@ -10,6 +10,7 @@ from onstage_protos.settings import SettingError
 ALGORITHMS = {
     "ppo": "onstage_learner.algorithms.ppo_settings:PPOSettings",
 }
+DEFAULT = "ppo"
 
 
 def settings_class(name: Any) -> type[AlgorithmSettings]:

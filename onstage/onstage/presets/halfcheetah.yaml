@@ -2,6 +2,15 @@
 env:
   id: halfcheetah
 actor:
-  envs: 32
+  envs: 64
+algo:
+  lr: 3e-3
+  batch_steps: 4096
+  minibatch_steps: 1024
+  epochs: 3
+  gamma: 0.98
+  gae_lambda: 0.92
+  # With more noise it often flips over early, and then learns to scoot along on its back.
+  initial_std: 0.25
 run:
   steps: 10_000_000
