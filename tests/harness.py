@@ -98,10 +98,10 @@ def status(run_dir):
 
 
 class Command:
-    def __init__(self, arguments, output, **env):
+    def __init__(self, arguments, output, program=ONSTAGE, **env):
         self._output = output
         with output.open("w") as file:
-            command = [*ONSTAGE, *map(str, arguments)]
+            command = [*program, *map(str, arguments)]
             self.process = subprocess.Popen(
                 command, stdout=file, stderr=file, env=environment(**env)
             )
@@ -131,7 +131,7 @@ class Command:
 
 
 def make_plan(*words, what="Pendulum-v1", **fields):
-    config = resolve(what, read_words(words))
+    config = resolve(what, read_words(["algo.snippet_length=32", *words]))
     orders = make_orders(config, 1)
     text = config.to_yaml()
     return Plan(

@@ -18,7 +18,7 @@ def main() -> int:
     arguments = adopt()
     report = arguments["report"]
     os.set_inheritable(report, False)
-    sys.path[:] = arguments["path"]
+    sys.argv, sys.path[:] = arguments["argv"], arguments["path"]
     os.nice(arguments["niceness"])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the env is closed.
     faulthandler.enable(report, all_threads=False)

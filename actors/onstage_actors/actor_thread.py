@@ -1,11 +1,16 @@
 """An actor inside this process, for an env that no other process could import."""
 
+import sys
 import threading
+import time
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
 from onstage_actors.actor import Actor
+from onstage_actors.watchdog import HUNG, Watchdog
 from onstage_protos.addresses import Address
+from onstage_protos.errors import OnstageError
 
 
 class ActorThread:
@@ -14,7 +19,8 @@ class ActorThread:
     def __init__(
         self, address: Address, token: str | None, overrides: Mapping[str, Mapping[str, Any]]
     ) -> None:
-        self._actor = Actor(address, token, overrides)
+        self._watchdog = Watchdog(None)
+        self._actor = Actor(address, token, overrides, watchdog=self._watchdog)
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -28,6 +34,10 @@ class ActorThread:
     def tend(self) -> None:
         if self._failure:
             raise self._failure
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        if frame and time.monotonic() > self._watchdog.deadline:
+            where = "".join(traceback.format_stack(frame, limit=5))
+            raise OnstageError(f"the actor can't work: {HUNG}, at\n{where}")
 
     def stop(self) -> None:
         self._actor.stop()

@@ -62,13 +62,10 @@ class Membership:
     def wait_for_weights(self, newer_than: int) -> None:
         self._wait(lambda: self._latest is not None and self._latest[0] > newer_than)
 
-    def wait_for_room(self) -> None:
-        self._wait(lambda: self._outbox is None)
-
     def send(self, snippets: Snippets, episodes: list[Episode]) -> None:
         """Hands a rollout over, once the one before it has been stored."""
         with self._changed:
-            self.wait_for_room()
+            self._wait(lambda: self._outbox is None)
             self._outbox = snippets
             self._episodes.extend(episodes)
             self._episode_count += len(episodes)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from onstage_actors.backoff import backoff
+from onstage_actors.watchdog import HUNG
 from onstage_protos import processes
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, OnstageError
@@ -59,6 +60,8 @@ class Supervisor:
             "token": token,
             "overrides": overrides,
             "niceness": niceness,
+            # So that the user's code is found, and reads the same arguments, as in this process.
+            "argv": sys.argv,
             "path": [str(entry) for entry in sys.path],
         }
         self._threads = overrides.get("actor", {}).get("threads", 1)
@@ -114,7 +117,7 @@ class Supervisor:
             raise InputError(report)
         cause = report.rpartition("\n")[2] or f"its process ended with status {status}"
         if report.startswith("Timeout ("):  # From the watchdog, which lists the main thread last.
-            cause = "its env hung for longer than actor.step_timeout"
+            cause = HUNG
             report = report.rpartition("\n\n")[2]
         elif report.startswith("Fatal Python error"):
             cause = report.partition("\n")[0]

@@ -18,8 +18,13 @@ def check_video_path(path: Path) -> None:
     require_extra("video", "--video", "imageio_ffmpeg")
     if path.suffix.lower() not in _CODECS:
         raise InputError(f"can't write {path}: a video's name ends in {', '.join(_CODECS)}")
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"can't write {path}: give a file's name in a folder that exists")
+    existed = path.exists()
+    try:
+        path.open("ab").close()
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from None
+    if not existed:
+        path.unlink()
 
 
 class VideoWriter:

@@ -1,32 +1,37 @@
-"""Ends an actor whose env has hung, and shows where."""
+"""Notices an env that has hung, and shows where."""
 
 import faulthandler
+import math
 import time
+
+HUNG = "its env hung for longer than actor.step_timeout"
 
 
 class Watchdog:
     """Writes every thread's traceback to the descriptor `report`, and exits the process.
 
-    It runs in a native thread, so it fires even when the env holds the GIL. With `report` None it
-    does nothing, for an actor that shares its process.
+    It runs in a native thread, so it fires even when the env holds the GIL. With `report` None,
+    for an actor that shares its process, it only keeps `deadline`.
     """
 
     def __init__(self, report: int | None) -> None:
         self.timeout = 60.0
+        self.deadline = math.inf
         self._report = report
         self._feed_after = 0.0
 
     def feed(self, times: int = 1) -> None:
         """Allows at least `times` x `timeout` seconds more."""
         now = time.monotonic()
-        if self._report is not None and now >= self._feed_after:
+        if now >= self._feed_after:
             slack = self.timeout / 10  # Setting the timer starts a thread: too slow for each step.
-            self._feed_after = now + slack
             allowed = times * self.timeout + slack
-            faulthandler.dump_traceback_later(allowed, file=self._report, exit=True)
+            self._feed_after, self.deadline = now + slack, now + allowed
+            if self._report is not None:
+                faulthandler.dump_traceback_later(allowed, file=self._report, exit=True)
 
     def rest(self) -> None:
         """Allows any time, until the next `feed`."""
-        if self._feed_after:
+        self._feed_after, self.deadline = 0.0, math.inf
+        if self._report is not None:
             faulthandler.cancel_dump_traceback_later()
-            self._feed_after = 0.0

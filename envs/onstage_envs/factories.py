@@ -3,28 +3,26 @@
 import importlib
 import importlib.util
 import sys
+import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, field_validator
 
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.registry import BUILT_IN
 from onstage_protos.errors import InputError, suggestion
+from onstage_protos.folders import user_path
 
 Factory = Callable[..., Any]
 
 IN_THIS_PROCESS: dict[str, Factory] = {}
 """Factories that no other process could import, such as a notebook's, by name."""
 
-_loading_script = False
-
-
-class _ScriptWouldTrain(BaseException):
-    pass
+_importing = ""
 
 
 class FactorySettings(EnvSettings):
@@ -35,6 +33,12 @@ class FactorySettings(EnvSettings):
         {}, description="Passed to gymnasium.make, or to the factory."
     )
 
+    @field_validator("id")
+    @classmethod
+    def _holds_from_any_folder(cls, env_id: str) -> str:
+        source, _, name = env_id.rpartition(":")
+        return f"{user_path(source).resolve()}:{name}" if source.endswith(".py") else env_id
+
     def check(self) -> None:
         find_factory(self.id)
 
@@ -44,13 +48,13 @@ class FactorySettings(EnvSettings):
         return GymnasiumBatch(self, find_factory(self.id), count, render)
 
 
-def stop_if_loading_script() -> None:
-    """Ends the loading of a script at the point where it would start training.
-
-    That lets actors take a factory from a script that has no `__main__` guard.
-    """
-    if _loading_script:
-        raise _ScriptWouldTrain
+def refuse_while_importing() -> None:
+    """Keeps a file that is imported for its env from starting a run of its own."""
+    if _importing:
+        raise InputError(
+            f"importing the env '{_importing}' starts training. Put that part of its file under "
+            "`if __name__ == '__main__':`"
+        )
 
 
 def known_names() -> list[str]:
@@ -81,37 +85,40 @@ def find_factory(env_id: str) -> Factory:
 
 
 def _import(source: str, env_id: str) -> ModuleType:
-    if source.endswith(".py"):
-        return _load_script(Path(source).expanduser().absolute(), env_id)
-    if not all(part.isidentifier() for part in source.split(".")):
+    global _importing
+    is_file = source.endswith(".py")
+    if is_file and not Path(source).is_file():
+        raise InputError(f"can't import the env '{env_id}': there is no file {source}")
+    if not is_file and not all(part.isidentifier() for part in source.split(".")):
         raise InputError(f"bad env '{env_id}': '{source}' is not a module's name")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    if (folder := str(Path(source).parent if is_file else Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    _importing = env_id
     try:
-        return importlib.import_module(source)
-    except ModuleNotFoundError as error:
-        raise InputError(f"can't import the env '{env_id}': {error}") from None
+        return _import_file(Path(source)) if is_file else importlib.import_module(source)
+    except InputError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
+        reason = f"{type(error).__name__}: {error}{place}"
+        raise InputError(f"can't import the env '{env_id}': {reason}") from error
+    finally:
+        _importing = ""
 
 
-def _load_script(path: Path, env_id: str) -> ModuleType:
-    global _loading_script
-    name = f"onstage_script_{path.stem}"
+def _import_file(path: Path) -> ModuleType:
+    name = f"onstage_file_{path.stem}"
     for loaded in (sys.modules.get("__main__"), sys.modules.get(name)):
-        if loaded and Path(getattr(loaded, "__file__", None) or "").absolute() == path:
+        if loaded and Path(getattr(loaded, "__file__", None) or "").resolve() == path:
             return loaded
     spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise InputError(f"can't load the env '{env_id}': there is no file {path}")
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
-    _loading_script = True
     try:
         spec.loader.exec_module(module)
-    except _ScriptWouldTrain:
-        pass
     except BaseException:
         del sys.modules[name]
         raise
-    finally:
-        _loading_script = False
     return module

@@ -10,6 +10,7 @@ from onstage_envs.env import Env, Observations, Step
 from onstage_envs.factories import Factory, FactorySettings
 from onstage_envs.gymnasium_spaces import has_groups, to_spec
 from onstage_envs.physics.opengl import choose_opengl
+from onstage_envs.registry import names_code
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.spaces import Array, flatten, pick
 
@@ -28,13 +29,15 @@ def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasiu
         kwargs["max_episode_steps"] = settings.episode_length
     try:
         env = factory(**kwargs)
-    except gymnasium.error.Error as error:
-        raise InputError(f"can't make the env '{settings.id}': {error}") from None
-    except TypeError as error:
-        if "argument" not in str(error):
+    except Exception as error:
+        # Anything else from the user's own code deserves its traceback, and another try.
+        wrong_keyword = isinstance(error, TypeError) and "argument" in str(error)
+        mistake = wrong_keyword or isinstance(error, gymnasium.error.Error | ImportError)
+        if not mistake and (names_code(settings.id) or not by_id):
             raise
-        reason = str(error).partition(" was raised from")[0]
-        raise InputError(f"env.kwargs do not suit the env '{settings.id}': {reason}") from None
+        given = f" with env.kwargs {settings.kwargs}" if settings.kwargs else ""
+        reason = f"{type(error).__name__}: {str(error).partition(' was raised from')[0]}"
+        raise InputError(f"can't make the env '{settings.id}'{given}: {reason}") from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"'{settings.id}' made a {type(env).__name__}, not a gymnasium.Env")
     if settings.episode_length and not by_id:

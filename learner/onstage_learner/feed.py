@@ -53,6 +53,8 @@ class Feed:
         """Snippets dropped for their age."""
         self.lag: float | None = None
         """Mean age of the last batch's steps, in policy versions."""
+        self._used = 0
+        self._warned = False
         self._store = store
         self._dtype = dtype
         self._clock = clock
@@ -62,16 +64,31 @@ class Feed:
     def sample(self, table: str, count: int, max_lag: int) -> Snippets:
         """Waits for `count` snippets that were begun at most `max_lag` versions ago."""
         batch, filled, patience = np.empty(count, self._dtype), 0, Patience()
-        while filled < count:
+
+        def waiting(arrived: int) -> None:
             self.attend()
+            patience.wait_for(partial(self._describe, table, filled + arrived, count))
+
+        while filled < count:
             self._clock.switch("waiting")
-            snippets = self._store.sample(table, count - filled, self._dtype, _POLL_SECONDS)
+            waiting(0)
+            snippets = self._store.sample(
+                table, count - filled, self._dtype, _POLL_SECONDS, waiting
+            )
             self._clock.switch("transport")
             fresh = snippets[snippets["version"].min(axis=1) >= self._version() - max_lag]
             self.stale += len(snippets) - len(fresh)
             batch[filled : filled + len(fresh)] = fresh
             filled += len(fresh)
-            patience.wait_for(partial(self._describe, table, filled, count))
+        self._used += count
+        if self.stale > max(count, self._used / 4) and not self._warned:
+            self._warned = True
+            log.warning(
+                "%d snippets were too old to use, against %d used. Actors make more at a time than "
+                "the learner takes in algo.max_lag updates: use larger batches, or fewer envs.",
+                self.stale,
+                self._used,
+            )
         self.lag = float((self._version() - batch["version"]).mean())
         # In an order that does not depend on which actor was quicker.
         batch = batch[np.lexsort((batch["sequence"], batch["actor"]))]

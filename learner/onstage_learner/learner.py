@@ -22,7 +22,7 @@ from onstage_learner.web import WebServer
 from onstage_learner.weights import WeightsBoard
 from onstage_protos.atomic import write_atomically
 from onstage_protos.channels import make_server
-from onstage_protos.errors import OnstageError
+from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.snippets import snippet_dtype
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
@@ -78,7 +78,9 @@ class Learner:
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
+        if isinstance(error, InputError):
+            self.folder.disown()
         self._cleanup.close()
 
     def _find_origin(self, starts: int) -> None:
@@ -88,6 +90,8 @@ class Learner:
         if resumed:
             resumed.require_architecture(plan.algo.architecture(), self.folder.path)
             log.info("Resuming from %s env steps.", f"{resumed.progress.env_steps:,}")
+            if plan.start_from:
+                log.info("%s is not used: it only starts a run that is new.", plan.start_from)
         elif plan.start_from:
             self._origin = read_checkpoint(plan.start_from)
             self._origin.require_architecture(plan.algo.architecture(), plan.start_from)
@@ -225,7 +229,7 @@ class Learner:
 
     def _save(self) -> bool:
         trainer, spec = self.trainer, self.service.spec
-        if trainer is None or spec is None or self.progress == self._saved:
+        if not (trainer and spec and self.progress.updates) or self.progress == self._saved:
             return True
         checkpoint = Checkpoint(
             spec,

@@ -13,7 +13,3 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Te
     """
     ratio = log_ratio.clamp(max=20).exp()  # Past that, exp soon overflows.
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
-
-
-def standardize(x: Tensor) -> Tensor:
-    return (x - x.mean()) / (x.std() + 1e-8)

@@ -1,4 +1,4 @@
-"""The observation normalizer, which is part of each network."""
+"""Running statistics that bring observations and advantages to unit scale."""
 
 import torch
 from torch import Tensor, nn
@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from onstage_protos.policy import OBSERVATION_CLIP
 
 _OUTLIER_DEVIATIONS = 100.0
+_ADVANTAGE_MOMENTUM = 0.05
 
 
 class Normalizer(nn.Module):
@@ -45,3 +46,25 @@ class Normalizer(nn.Module):
         self.variance += share * (variance - self.variance + (1 - share) * shift**2)
         self.mean += share * shift
         return self(x)
+
+
+class AdvantageScale(nn.Module):
+    """Centres advantages, and divides by their spread in this batch or recent ones, if larger.
+
+    Envs under one time limit keep in step, so a whole batch may come from a quiet stretch of the
+    episode. Scaled by its own tiny spread, its noise would count as much as any real lesson, and
+    undo what was learned about the rest.
+    """
+
+    variance: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("variance", torch.tensor(0.0))
+
+    def forward(self, advantage: Tensor) -> Tensor:
+        variance = advantage.var()
+        # One freak batch may raise the average only so far, or learning would stall for long.
+        seen = variance.minimum(100 * self.variance) if self.variance > 0 else variance
+        self.variance.lerp_(seen, _ADVANTAGE_MOMENTUM)
+        return (advantage - advantage.mean()) / (variance.maximum(self.variance).sqrt() + 1e-8)

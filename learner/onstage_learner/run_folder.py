@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,14 @@ class RunFolder:
     def lay_out(self) -> None:
         for folder in (self.checkpoints, self.tensorboard, self.logs):
             folder.mkdir(exist_ok=True)
+
+    def disown(self) -> None:
+        """Empties a folder that `claim` made, if nothing has been learned in it."""
+        if self.path in self._made and not self.has_results:
+            for file in (self.record, self.config, self.metrics):
+                file.unlink(missing_ok=True)
+            for folder in (self.checkpoints, self.tensorboard, self.logs):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def release(self) -> None:
         """Folders that `claim` made go again if nothing was put in them."""

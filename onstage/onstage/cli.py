@@ -46,12 +46,14 @@ Token = Annotated[str | None, _option("T", "The secret that actors show. Or set 
 
 
 def _train(what: str, words: list[str] | None, flags: list[str | None], **options: Any) -> None:
+    from onstage.signals import stop_on_signals
     from onstage.training import Options, launch, with_flags
     from onstage.yaml_text import read_value, read_words
 
     values = (None if flag is None else read_value(flag) for flag in flags)
     overrides = with_flags(read_words(words or ()), *values)
-    launch(what, overrides, Options(onstage._IMPORTED_AT, **options))
+    with stop_on_signals() as stop:
+        launch(what, overrides, Options(onstage._IMPORTED_AT, **options), stop)
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from onstage_learner import algorithms
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.settings import RunSettings
 from onstage_protos.errors import InputError, suggestion
+from onstage_protos.folders import user_path
 from onstage_protos.settings import SettingError, Settings, UnknownSettingError, merge
 
 Tree = dict[str, Any]
@@ -46,9 +47,6 @@ class Config:
             if error.key.rpartition(".")[2] in (names := _all_names()):  # In another section.
                 raise UnknownSettingError(error.key, names) from None
             raise
-
-    def with_env_id(self, env_id: str) -> Self:
-        return replace(self, env=self.env.model_copy(update={"id": env_id}))
 
     def to_yaml(self) -> str:
         """Every setting, each under its description."""
@@ -139,7 +137,7 @@ def resolve(what: str, overrides: Tree, stored: Path | None = None) -> Config:
         return _resolve(what, overrides, None)
     before = read_config(stored)
     base = {section: getattr(before, section).model_dump(mode="json") for section in SECTIONS}
-    named = _env_id(what, overrides)
+    named = registry.parse_env({"id": env_id(what, overrides)}).id
     if named != before.env.id:
         raise InputError(
             f"{stored.parent} holds a run of '{before.env.id}', not '{named}'. Choose another "
@@ -154,18 +152,22 @@ def _is_file(what: str) -> bool:
     )
 
 
-def _env_id(what: str, overrides: Tree) -> Any:
+def env_id(what: str, overrides: Tree) -> Any:
+    """The id that a command names, unchecked."""
     if _is_file(what):
-        tree = yaml_text.read_file(Path(what).expanduser())[0]
-        tree = merge(read_preset(tree.pop("preset")) if "preset" in tree else {}, sections(tree))
+        tree, lines = yaml_text.read_file(user_path(what))
+        with _locating(Path(what), lines, {}):
+            tree = merge(
+                read_preset(tree.pop("preset")) if "preset" in tree else {}, sections(tree)
+            )
     else:
         tree = read_preset(what) if what in presets() else {"env": {"id": what}}
-    return merge(tree, sections(overrides)).get("env", {}).get("id")
+    return merge(tree, sections({"env": overrides.get("env")})).get("env", {}).get("id")
 
 
 def _resolve(what: str, overrides: Tree, base: Tree | None) -> Config:
     if _is_file(what):
-        return read_config(Path(what).expanduser(), overrides, base)
+        return read_config(user_path(what), overrides, base)
     if not (what in presets() or registry.names_code(what) or what in known_names()):
         hint = suggestion(what, [*presets(), *known_names()])
         raise InputError(f"unknown preset or env '{what}'.{hint or ' See `onstage presets`.'}")

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ class _File(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk is reported where it matters, not once per line of the log."""
 
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
 
 @contextmanager
 def _handling(handler: logging.Handler) -> Iterator[None]:
@@ -42,18 +47,26 @@ def _handling(handler: logging.Handler) -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(before[0])
         log.propagate = before[1]
-        with suppress(OSError):
-            handler.close()
+        handler.close()
 
 
 def logging_to_terminal(quiet: bool = False) -> AbstractContextManager[None]:
     return _handling(_Terminal(logging.WARNING if quiet else logging.INFO))
 
 
-def logging_to_file(path: Path) -> AbstractContextManager[None]:
-    handler = _File(path, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    return _handling(handler)
+@contextmanager
+def logging_to_file() -> Iterator[Callable[[Path], None]]:
+    """Gives a function that names the file. Lines are held until it is called."""
+    held = MemoryHandler(capacity=1)
+    with ExitStack() as stack, _handling(held):
+
+        def open_file(path: Path) -> None:
+            handler = _File(path, encoding="utf-8", errors="backslashreplace")
+            handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+            stack.callback(handler.close)
+            held.setTarget(handler)
+
+        yield open_file
 
 
 def _describe(status: Status) -> str:
@@ -103,6 +116,8 @@ def _progress_bar(stack: ExitStack, run: RunSettings) -> Callable[[Status], None
 
 def log_summary(status: Status) -> None:
     log.info("%s", _describe(status))
+    if not status["updates"]:
+        log.warning("The run ended before its first update, so there is no policy.")
     for role in ("actor", "learner"):
         seconds = status[f"{role}_seconds"]
         if total := sum(seconds.values()):

@@ -1,7 +1,9 @@
 """Giving one's own envs names, and getting the built-in ones as Gymnasium envs."""
 
+import ast
 import inspect
 import sys
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,29 +16,43 @@ from onstage_protos.errors import InputError, suggestion
 if TYPE_CHECKING:
     import gymnasium
 
-_IMPORT_PATHS: dict[str, str] = {}
+_REGISTERED: dict[str, Factory | str] = {}
 
 
 def register_env(name: str, factory: Factory | str) -> None:
     """Lets `name` stand for an env in this process.
 
     Args:
-        factory: makes a Gymnasium env; or `module:factory`. One at the top level of a module or a
-            script runs in actor processes. Any other (a lambda, a notebook's) can't be reached
-            from another process, so it runs on one actor thread in this one, which is slower.
+        factory: makes a Gymnasium env; or `module:factory`. Actor processes import it: from its
+            module, or from the top level of a script that trains under a `__main__` guard. Where
+            they can't (a lambda, a notebook, a script with no guard), one actor runs on a thread
+            of this process instead, which is slower.
     """
     if not name or names_code(name) or name in (*BUILT_IN, *presets()):
         raise InputError(f"'{name}' can't name an env: it is taken, empty, or holds a colon")
     if not (callable(factory) or (isinstance(factory, str) and names_code(factory))):
         raise InputError(f"{factory!r} is neither callable nor of the form 'module:factory'")
-    _IMPORT_PATHS.pop(name, None)
-    IN_THIS_PROCESS.pop(name, None)
-    if isinstance(factory, str):
-        _IMPORT_PATHS[name] = factory
-    elif path := _import_path(factory):
-        _IMPORT_PATHS[name] = path
-    else:
+    _REGISTERED[name] = factory
+
+
+def portable_id(name: str) -> str:
+    """The id under which actors, and later commands, can find the env called `name` here."""
+    factory = _REGISTERED.get(name) or _registered_with_gymnasium_here(name)
+    if factory is None:
+        return name
+    path = factory if isinstance(factory, str) else _import_path(factory)
+    if callable(factory) and not path:
         IN_THIS_PROCESS[name] = factory
+    return path or name
+
+
+def _registered_with_gymnasium_here(name: str) -> Factory | None:
+    gymnasium = sys.modules.get("gymnasium")
+    if gymnasium is None or name not in gymnasium.registry:
+        return None
+    # The registry does not say who added an id. Gymnasium's own are all in this one file.
+    stock = f'"{name}"' in inspect.getsource(gymnasium.envs)
+    return None if stock else partial(gymnasium.make, name)
 
 
 def _import_path(factory: Factory) -> str | None:
@@ -47,21 +63,25 @@ def _import_path(factory: Factory) -> str | None:
         return None
     if module.__name__ != "__main__":
         return f"{module.__name__}:{name}"
-    try:
-        indented = inspect.getsource(factory)[0].isspace()  # Under the `__main__` guard.
-    except (OSError, TypeError):
-        return None
-    return None if indented or not file.endswith(".py") else f"{Path(file).absolute()}:{name}"
+    return f"{file}:{name}" if _is_safe_to_import(Path(file), name) else None
 
 
-def portable_id(name: str) -> str:
-    """The id under which actors, and later commands, can find the env called `name` here."""
-    gymnasium = sys.modules.get("gymnasium")
-    if gymnasium and (spec := gymnasium.registry.get(name)):
-        home = getattr(spec.entry_point, "__module__", spec.entry_point)
-        if not str(home).startswith("gymnasium."):  # Registered by code that only we have run.
-            IN_THIS_PROCESS[name] = partial(gymnasium.make, name)
-    return _IMPORT_PATHS.get(name, name)
+def _is_safe_to_import(script: Path, name: str) -> bool:
+    """Whether the running script defines `name` outside its guard, and is now inside it.
+
+    Importing a script with no guard would repeat all that it does, deleting old runs included.
+    """
+    if script.suffix != ".py" or not script.is_file():
+        return False
+    statements = ast.parse(script.read_bytes()).body
+    lines = [f.lineno or 0 for f in traceback.extract_stack() if f.filename == str(script)]
+    guarded = any(
+        isinstance(statement, ast.If)
+        and ast.unparse(statement.test) == "__name__ == '__main__'"
+        and any(statement.lineno <= line <= (statement.end_lineno or 0) for line in lines)
+        for statement in statements
+    )
+    return guarded and any(getattr(statement, "name", None) == name for statement in statements)
 
 
 def gymnasium_env(

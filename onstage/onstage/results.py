@@ -1,8 +1,6 @@
 """Using what a run has learned: load, evaluate, export."""
 
 import contextlib
-import os
-from pathlib import Path
 from typing import Any
 
 from onstage.config import read_config, sections
@@ -11,21 +9,19 @@ from onstage.yaml_text import read_keywords
 from onstage_actors.evaluation import play, summarize
 from onstage_actors.trained_policy import Policy
 from onstage_actors.video import VideoWriter, check_video_path
-from onstage_envs.factories import stop_if_loading_script
 from onstage_envs.registry import overlay_env
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import InputError, require_extra
+from onstage_protos.folders import PathLike, user_path
 from onstage_protos.policy import PolicyData
-
-PathLike = str | os.PathLike[str]
 
 _MAX_EPISODES = 1_000_000
 
 
 def _read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
     """Takes a run folder, or a policy or checkpoint file."""
-    path = Path(run_dir).expanduser()
+    path = user_path(run_dir)
     if path.is_file():
         home = path.absolute().parent
         return PolicyData.read(path), RunFolder(home.parent if home.name == "checkpoints" else home)
@@ -39,7 +35,6 @@ def _read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
 
 def load_policy(run_dir: PathLike) -> Policy:
     """The latest policy of a run, or the one in a policy or checkpoint file."""
-    stop_if_loading_script()
     return Policy(_read_policy(run_dir)[0])
 
 
@@ -52,7 +47,6 @@ def evaluate(
     **overrides: Any,
 ) -> dict[str, Any]:
     """Does what `onstage eval --json` does. `overrides` are `env` settings."""
-    stop_if_loading_script()
     if not 1 <= episodes <= _MAX_EPISODES:
         raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
     if not 0 <= seed < 2**63:
@@ -61,13 +55,16 @@ def evaluate(
     if isinstance(changes.get("id"), str):
         changes["id"] = portable_id(changes["id"])
     policy, folder = _read_policy(run_dir)
-    if folder.config.exists() or "id" not in changes:
+    if not folder.config.exists() and "id" not in changes:
+        raise InputError(f"there is no {folder.config} to name the env. Give env.id=NAME")
+    if folder.config.exists():
         config = read_config(folder.config)
         base, envs = config.env.model_dump(), config.actor.envs
+        base["id"] = portable_id(base["id"])
     else:
         base, envs = {"id": changes["id"]}, 1
     settings = overlay_env(base, changes)
-    film = Path(video).expanduser() if video else None
+    film = user_path(video) if video else None
     if film:
         check_video_path(film)
 
@@ -82,9 +79,8 @@ def evaluate(
 
 def export(run_dir: PathLike, onnx: PathLike) -> None:
     """Writes the run's policy to the file `onnx`."""
-    stop_if_loading_script()
     policy, _ = _read_policy(run_dir)
-    path = Path(onnx).expanduser()
+    path = user_path(onnx)
     if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
         raise InputError(f"{path} exists and is not an .onnx file, so it is left as it is")
     require_extra("learner", "Exporting", "onnx")

@@ -7,14 +7,25 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def stop_on_signals() -> Iterator[threading.Event]:
-    """Gives an event that either signal sets. Poll it: a handler can't wake `wait` safely."""
-    stop = threading.Event()
+def stop_on_signals(pass_on: bool = False) -> Iterator[threading.Event]:
+    """Gives an event that either signal sets. Poll it: a handler can't wake `wait` safely.
+
+    With `pass_on`, the signal has its usual effect once the block is over.
+    """
+    stop, caught = threading.Event(), []
+
+    def catch(number: int, _frame: object) -> None:
+        caught.append(number)
+        if len(caught) == 1:
+            stop.set()
+
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    before = {number: signal.signal(number, catch) for number in numbers}
     try:
         yield stop
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    if pass_on and caught:
+        signal.raise_signal(caught[0])

@@ -5,6 +5,8 @@ import logging
 import os
 import re
 import secrets
+import shlex
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,16 +14,17 @@ from pathlib import Path
 from typing import Any
 
 from onstage import console
-from onstage.config import Config, Tree, resolve
+from onstage.config import Config, Tree, env_id, resolve
 from onstage.env_names import portable_id
 from onstage.signals import stop_on_signals
 from onstage.yaml_text import read_keywords
 from onstage_actors.supervisor import Supervisor
-from onstage_envs.factories import IN_THIS_PROCESS, stop_if_loading_script
+from onstage_envs.factories import IN_THIS_PROCESS, refuse_while_importing
 from onstage_envs.registry import names_code
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, require_extra
+from onstage_protos.folders import PathLike, user_path
 from onstage_protos.processes import available_cores
 from onstage_protos.settings import merge
 from onstage_protos.tokens import check_token
@@ -29,10 +32,8 @@ from onstage_protos.v1 import learner_pb2
 
 log = logging.getLogger("onstage")
 
-PathLike = str | os.PathLike[str]
-
 _MAX_AUTO_ACTORS = 8
-_ACTOR_NICENESS = 10
+_ACTOR_NICENESS = 4
 """Where they share cores, the learner goes first: data that it can't keep up with only ages."""
 
 
@@ -82,10 +83,14 @@ def train(
 
     Settings go in by section, `algo={"lr": 1e-3}`, or dotted, `**{"algo.lr": 1e-3}`.
     """
-    stop_if_loading_script()
+    refuse_while_importing()
+    if not isinstance(what, str | os.PathLike):
+        raise InputError(f"train takes a name, not {what!r}. onstage.register_env gives it one")
     options = Options(time.monotonic(), run_dir, checkpoint, listen, metrics, token, quiet=quiet)
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed)
-    return launch(os.fspath(what), tree, options)
+    # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
+    with stop_on_signals(pass_on=True) as stop:
+        return launch(os.fspath(what), tree, options, stop)
 
 
 def with_flags(tree: Tree, actors: Any, steps: Any, seconds: Any, seed: Any) -> Tree:
@@ -99,12 +104,14 @@ def with_flags(tree: Tree, actors: Any, steps: Any, seconds: Any, seed: Any) -> 
     return merge(tree, read_keywords({k: v for k, v in flags.items() if v is not None}))
 
 
-def launch(what: str, overrides: Tree, options: Options) -> Run:
+def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) -> Run:
     """Everything that can be refused without starting a process is refused first."""
-    folder = RunFolder(Path(options.run_dir).expanduser()) if options.run_dir else None
+    folder = RunFolder(user_path(options.run_dir)) if options.run_dir else None
     stored = folder.config if folder and folder.has_results and folder.config.exists() else None
-    config = resolve(portable_id(what), overrides, stored)
-    config = config.with_env_id(portable_id(config.env.id))
+    what = portable_id(what)
+    if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
+        overrides = merge(overrides, {"env": {"id": portable_id(named)}})
+    config = resolve(what, overrides, stored)
     listen = Address.parse_loopback(options.listen) if options.listen else None
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
@@ -115,7 +122,7 @@ def launch(what: str, overrides: Tree, options: Options) -> Run:
     elif not names_code(config.env.id):
         config.env.model_copy(update={"backend": "cpu"}).check()
     actors = _count_actors(config)
-    start_from = Path(options.checkpoint).expanduser() if options.checkpoint else None
+    start_from = user_path(options.checkpoint) if options.checkpoint else None
     if start_from and not start_from.exists():
         raise InputError(f"there is no checkpoint or run folder at {start_from}")
 
@@ -140,19 +147,24 @@ def launch(what: str, overrides: Tree, options: Options) -> Run:
     folder = folder or RunFolder(_new_run_dir(what))
     with contextlib.ExitStack() as stack:
         stack.enter_context(console.logging_to_terminal(options.quiet))
-        stop = stack.enter_context(stop_on_signals())
+        open_log = stack.enter_context(console.logging_to_file())
         learner = stack.enter_context(Learner(plan, folder, stop))
-        stack.enter_context(console.logging_to_file(folder.logs / "learner.log"))
+        open_log(folder.logs / "learner.log")
         tend = stack.enter_context(_local_actors(config, local, learner.address, token, folder))
         log.info("Run folder: %s", folder.path)
         log.info("Status: http://%s/api/status", learner.web_address)
-        own_code = f" env.id={config.env.id}" if names_code(config.env.id) else ""
-        log.info("Add an actor with: onstage actor %s%s", learner.address, own_code)
+        log.info("Add an actor with: %s", _attach_command(learner.address, config, token))
         with console.showing_progress(learner.status, config.run, options.quiet):
             learner.run(tend)
         status = learner.status()
         console.log_summary(status)
     return Run(folder.path, status["env_steps"], status["episode_return"])
+
+
+def _attach_command(address: Address, config: Config, token: str | None) -> str:
+    words = ["onstage", "actor", str(address)]
+    words += [f"env.id={config.env.id}"] if names_code(config.env.id) else []
+    return shlex.join(words + (["--token", "TOKEN"] if token else []))
 
 
 def _alone_threads() -> int:
@@ -208,7 +220,7 @@ def _local_actors(
 
         log.info(
             "Other processes can't import '%s', so its actor runs in this one. For more speed, "
-            "put the env in a module and name it as module:factory.",
+            "define the env in a module, or in a script that trains under a __main__ guard.",
             config.env.id,
         )
         actors: Supervisor | ActorThread = ActorThread(address, token, overrides)

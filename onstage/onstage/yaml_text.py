@@ -54,7 +54,7 @@ class _Reader:
             raise self._error(mark.line + 1 if mark else 1, problem) from None
         except RecursionError:
             raise InputError(f"{self._source} is nested too deeply") from None
-        except (yaml.YAMLError, ValueError) as error:
+        except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
             if isinstance(error, InputError):
                 raise
             raise InputError(f"{self._source} is not YAML: {str(error).splitlines()[0]}") from None
@@ -80,6 +80,8 @@ class _Reader:
                 raise self._error(line, f"'{key}' is set twice, here and on line {self.lines[key]}")
             self.lines[key] = line
             value = self._value(value_node, key)
+            if value is None and not path and "." not in key:
+                continue  # A section with nothing under it.
             is_setting = "." not in path  # Deeper keys are an env's own, and may hold dots.
             tree = merge(
                 tree, nest(key_node.value, value) if is_setting else {key_node.value: value}
@@ -143,5 +145,16 @@ def read_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Python's form: `algo={"lr": 1e-3}` or `**{"algo.lr": 1e-3}`."""
     tree: dict[str, Any] = {}
     for key, value in keywords.items():
-        tree = merge(tree, nest(key, value))
+        tree = merge(tree, nest(key, _plain(value)))
     return tree
+
+
+def _plain(value: Any) -> Any:
+    """Tuples, paths and NumPy values, as what a YAML file would give."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value

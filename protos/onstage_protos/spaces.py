@@ -137,8 +137,11 @@ class ActionMap:
         self.low: Array = np.array([-np.inf if x is None else x for x in space.low], exact)
         self.high: Array = np.array([np.inf if x is None else x for x in space.high], exact)
         # Some envs write "unbounded" as the largest float.
-        bounded = (self.low > -1e30) & (self.high < 1e30)
-        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        has_low, has_high = self.low > -1e30, self.high < 1e30
+        # What [-1, 1] maps to: with one bound, the stretch of width 2 nearest to zero within it.
+        low = np.where(has_high, np.minimum(self.high - 2, -1), -1)
+        low = np.where(has_low, np.where(has_high, self.low, np.maximum(self.low, -1)), low)
+        high = np.where(has_low & has_high, self.high, low + 2)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
         self.starts = np.array(space.starts or 0)
 

@@ -3,7 +3,7 @@
 import queue
 import secrets
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from onstage_replay import chunks, reverb_pb2
 
 _SERVICE = "/deepmind.reverb.ReverbService/"
 _CALL_SECONDS = 10.0
+
+Progress = Callable[[int], None]
 
 
 class ReverbError(Exception):
@@ -105,17 +107,26 @@ class ReverbClient:
     def broken(self) -> bool:
         return self._failure is not None
 
-    def sample(self, table: str, count: int, timeout: float) -> list[Sample]:
-        """Up to `count` items: fewer if the rate limiter holds one back for `timeout` seconds."""
+    def sample(
+        self, table: str, count: int, timeout: float, progress: Progress = lambda _: None
+    ) -> list[Sample]:
+        """Up to `count` items: fewer if the rate limiter holds one back for `timeout` seconds.
+
+        Items that trickle in can keep the call going for long, so `progress` is told the count
+        so far as they come. If it raises, the items on their way are lost.
+        """
+        # Only a frozen server can miss this. Cutting a live call short would lose items.
+        deadline = count * timeout + _CALL_SECONDS
         request = reverb_pb2.SampleRequest(table=table, count=count)
         request.rate_limiter_timeout.milliseconds = round(timeout * 1000)
         requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         requests.put(request.SerializeToString())
         samples: list[Sample] = []
         info, parts = None, {}
+        # Reverb drops the replies still to come once the request stream is closed.
+        replies = self._sample(iter(requests.get, None), timeout=deadline)
         try:
-            # Reverb drops the replies still to come once the request stream is closed.
-            for reply in self._sample(iter(requests.get, None), timeout=timeout + _CALL_SECONDS):
+            for reply in replies:
                 for entry in reply.entries:
                     info = info or entry.info
                     parts.update({chunk.key: chunk for chunk in entry.chunks})
@@ -126,6 +137,7 @@ class ReverbClient:
                         info, parts = None, {}
                 if len(samples) == count:
                     break
+                progress(len(samples))
         except grpc.RpcError as error:
             if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise ReverbError(error.details()) from None

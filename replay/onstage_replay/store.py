@@ -11,7 +11,7 @@ import numpy as np
 
 from onstage_protos.errors import OnstageError
 from onstage_protos.snippets import Snippets
-from onstage_replay.client import ReverbClient, ReverbError
+from onstage_replay.client import Progress, ReverbClient, ReverbError
 from onstage_replay.server import ReverbServer
 from onstage_replay.tables import Table
 
@@ -49,10 +49,17 @@ class Store:
     def insert(self, table: str, snippets: Snippets) -> Future[None]:
         return self._client.insert(table, [snippets.view(np.uint8).reshape(len(snippets), 1, -1)])
 
-    def sample(self, table: str, count: int, dtype: np.dtype[Any], timeout: float) -> Snippets:
-        """Up to `count` snippets; none while the server is down."""
+    def sample(
+        self,
+        table: str,
+        count: int,
+        dtype: np.dtype[Any],
+        timeout: float,
+        progress: Progress = lambda _: None,
+    ) -> Snippets:
+        """As the client's `sample`, but gives no snippets while the server is down."""
         try:
-            samples = self._client.sample(table, count, timeout)
+            samples = self._client.sample(table, count, timeout, progress)
         except ReverbError:
             time.sleep(timeout)
             samples = []

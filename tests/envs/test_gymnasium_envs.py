@@ -58,6 +58,13 @@ def test_every_env_has_a_random_stream_of_its_own():
     np.testing.assert_array_equal(first, again)
 
 
+def test_a_file_is_found_from_any_folder_and_its_errors_are_located(tmp_path):
+    (tmp_path / "broken.py").write_text("\n1 / 0")
+    assert parse_env({"id": "broken.py:make"}).id == f"{tmp_path}/broken.py:make"
+    with pytest.raises(InputError, match=r"ZeroDivisionError.*broken\.py:2"):
+        build("broken.py:make")
+
+
 def test_an_id_may_name_the_module_that_registers_it(tmp_path):
     (tmp_path / "my_registering_pkg.py").write_text(
         "import gymnasium\ngymnasium.register('Mine-v0', 'toy_envs:Counter', max_episode_steps=7)"
@@ -76,6 +83,7 @@ def test_an_id_may_name_the_module_that_registers_it(tmp_path):
         ("no_such_module:make", {}, "No module named 'no_such_module'"),
         ("nowhere.py:make", {}, "no file"),
         ("CartPole-v1", {"colour": 1}, "colour"),
+        ("FrozenLake-v1", {"map_name": "9x9"}, "map_name.*KeyError"),
     ],
 )
 def test_an_env_that_cannot_be_used_is_named(name, kwargs, message):

@@ -10,7 +10,7 @@ from onstage_actors.inference import Network
 from onstage_learner.distributions import Choices, Gaussian
 from onstage_learner.mlp import MLP
 from onstage_learner.networks import Critic, PolicyNetwork
-from onstage_learner.normalizer import Normalizer
+from onstage_learner.normalizer import AdvantageScale, Normalizer
 from onstage_learner.optimizer import Adam
 from onstage_protos.spaces import Space
 
@@ -104,6 +104,16 @@ def test_one_huge_observation_does_not_poison_the_normalizer(spoiled, generator)
     for batch in batches:
         normalizer.update_and_apply(batch)
     assert normalizer.variance.item() == pytest.approx(1, abs=0.15)
+
+
+def test_a_quiet_batch_is_not_blown_up_to_count_like_the_others():
+    scale, advantages = AdvantageScale(), torch.tensor([1.0, 3, 5])
+    assert scale(advantages).tolist() == [-1, 0, 1]
+    for _ in range(200):
+        scale(advantages)
+    assert scale(advantages / 100).tolist() == pytest.approx([-0.01, 0, 0.01], abs=1e-3)
+    assert scale(advantages * 1e6).tolist() == [-1, 0, 1]
+    assert scale(advantages)[2] > 0.4
 
 
 def test_new_units_for_returns_leave_the_critics_values_as_they_were(generator):

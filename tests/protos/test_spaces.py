@@ -20,7 +20,7 @@ def test_a_discrete_observation_outside_its_space_is_refused():
 def test_box_actions_are_scaled_to_their_bounds_and_never_leave_them():
     space = Space(kind="box", shape=(4,), low=(0, None, 1, -3e38), high=(10, None, None, 3e38))
     actions = np.array([[0.5, 7, 3, 2], [-9, -7, -3, -2]], np.float32)
-    assert ActionMap(space)(np, actions).tolist() == [[7.5, 7, 3, 2], [0, -7, 1, -2]]
+    assert ActionMap(space)(np, actions).tolist() == [[7.5, 7, 5, 2], [0, -7, 1, -2]]
 
 
 def test_uneven_choices_are_padded_with_impossible_logits():

@@ -1,4 +1,5 @@
 import json
+import time
 from concurrent.futures import wait
 from pathlib import Path
 
@@ -67,6 +68,20 @@ def test_a_full_queue_holds_inserts_back_and_gives_each_item_once_in_order(clien
     insert.result(10)
     assert values(client.sample("ours", 9, timeout=0.3)) == [3, 4, 5]
     assert client.sample("ours", 1, timeout=0.05) == []
+
+
+def test_items_that_trickle_in_are_all_sampled_while_the_caller_is_kept_told(client, monkeypatch):
+    monkeypatch.setattr("onstage_replay.client._CALL_SECONDS", 0.01)
+    counts = []
+
+    def send_the_next(count):
+        counts.append(count)
+        time.sleep(0.25)
+        client.insert("ours", items(count))
+
+    client.insert("ours", items(0))
+    assert values(client.sample("ours", 12, 2, send_the_next)) == list(range(12))
+    assert counts == list(range(1, 12))
 
 
 def test_items_larger_than_a_default_grpc_message_come_back_whole(client):

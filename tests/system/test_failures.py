@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -148,6 +149,18 @@ def test_an_unsupported_space_exits_2_with_its_name():
     assert done.returncode == 2
     assert "Text" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
+    assert not list(Path().iterdir())
+
+
+def test_ctrl_c_in_python_saves_and_then_interrupts_the_caller(start):
+    code = (
+        "import onstage\nfor _ in range(2): onstage.train('cartpole', run_dir='run', seconds=999)"
+    )
+    script = start("-c", code, program=[sys.executable])
+    script.until(lambda: latest("run", "updates"))
+    assert script.finish(signal.SIGINT) == -signal.SIGINT
+    assert "KeyboardInterrupt" in script.output
+    assert read_checkpoint(Path("run")).progress.updates > 0
 
 
 def test_memory_stays_flat_while_snippets_and_weights_flow(start):

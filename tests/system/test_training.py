@@ -2,13 +2,17 @@
 
 import json
 import shutil
+import statistics
 import sys
 from itertools import pairwise
 from pathlib import Path
 
+import gymnasium
 import psutil
+import pytest
 
 import onstage
+import toy_envs
 from harness import free_address, latest, metrics, record, run, status, succeed
 from onstage_learner.checkpoints import read_checkpoint
 
@@ -39,7 +43,7 @@ def test_the_run_folder_has_what_the_manual_says(pendulum_run):
     assert len(list((pendulum_run / "checkpoints").iterdir())) == 3 + 1
     rows = metrics(pendulum_run)
     assert (rows[0]["env_steps"], rows[0]["updates"], rows[0]["episode_return"]) == (0, 0, None)
-    assert all(a["time"] <= b["time"] for a, b in pairwise(rows))
+    assert 0 < statistics.median(b["time"] - a["time"] for a, b in pairwise(rows)) < 2
     assert 30_000 <= rows[-1]["env_steps"] < 50_000
 
 
@@ -72,6 +76,7 @@ def test_the_same_run_dir_resumes_past_a_damaged_checkpoint_and_a_torn_line(pend
 
     done = succeed("train", "Pendulum-v1", "algo.lr=1e-4", "--steps", "5e4", "--run-dir", run_dir)
     assert f"{newest} is damaged" in done.stderr
+    assert f"{newest} is damaged" in (run_dir / "logs" / "learner.log").read_text()
     text = (run_dir / "metrics.jsonl").read_text()
     assert text.startswith(before)
     first, *_, last = map(json.loads, text[len(before) :].splitlines()[1:])
@@ -133,25 +138,67 @@ def test_one_folder_takes_one_learner(start):
 def test_seconds_ends_a_run_even_when_no_actor_ever_comes():
     succeed("learner", "cartpole", "--seconds", 1, "--run-dir", "run")
     assert latest("run", "time") >= 1
+    assert not Path("run/policy.safetensors").exists()
 
 
-def test_a_script_with_no_main_guard_trains_its_own_env_in_real_processes():
-    Path("my script.py").write_text(
-        "import os, onstage, toy_envs\n"
-        "def make():\n"
-        "    open(f'made-in-{os.getpid()}', 'w').close()\n"
-        "    return toy_envs.Counter(dies_at=5)\n"
-        "onstage.register_env('mine', make)\n"
-        "run = onstage.train('mine', run_dir='run', steps=5000, actors=2, algo={'epochs': 1})\n"
-        "print(run.env_steps >= 5000, os.path.exists(f'made-in-{os.getpid()}'))\n"
-    )
-    assert succeed("my script.py", program=[sys.executable]).stdout == "True False\n"
-    assert json.loads(succeed("eval", "run", "--json").stdout)["return_mean"] == 5
+SCRIPT = """
+import os, sys, onstage, toy_envs
+open(f"ran-in-{os.getpid()}", "w").close()
+
+def make():
+    return toy_envs.Counter(dies_at=int(sys.argv[1]) if sys.argv[1].isdigit() else 7)
+
+def main():
+    onstage.register_env("mine", make)
+    run = onstage.train("mine", run_dir="run", steps=20_000, actors=2, algo={"epochs": 1})
+    print(run.episode_return, onstage.evaluate(run)["return_mean"])
+
+"""
+
+
+def test_a_guarded_scripts_env_runs_in_actor_processes_and_in_later_commands():
+    Path("my script.py").write_text(SCRIPT + "if __name__ == '__main__':\n    main()")
+    assert succeed("my script.py", 5, program=[sys.executable]).stdout == "5.0 5.0\n"
+    assert len(list(Path().glob("ran-in-*"))) == 3
+    assert json.loads(succeed("eval", "run", "--json").stdout)["return_mean"] == 7
+
+
+def test_a_script_with_no_guard_trains_and_is_never_run_again():
+    Path("script.py").write_text(SCRIPT + "main()")
+    assert succeed("script.py", 5, program=[sys.executable]).stdout == "5.0 5.0\n"
+    assert len(list(Path().glob("ran-in-*"))) == 1
+    done = run("train", "script.py:make")
+    assert done.returncode == 2
+    assert "starts training" in done.stderr
+
+
+def test_a_script_with_no_guard_trains_a_preset_in_actor_processes():
+    Path("script.py").write_text("import onstage\nonstage.train('hopper', steps=1, run_dir='run')")
+    succeed("script.py", program=[sys.executable])
+    assert Path("run/logs/actor-0.log").exists()
+    assert record("run")["starts"] == 1
+
+
+def test_an_id_registered_with_gymnasium_in_this_process_trains():
+    pole = "gymnasium.envs.classic_control:CartPoleEnv"
+    gymnasium.register("ShortPole-v0", pole, max_episode_steps=4)
+    trained = onstage.train("ShortPole-v0", steps=1, quiet=True, algo={"hidden": (8, 8)})
+    assert onstage.evaluate(trained)["length_mean"] == 4
+
+
+def test_a_hung_env_in_this_process_stops_the_run_and_is_shown():
+    onstage.register_env("stuck", lambda: toy_envs.Failing("hang"))
+    with pytest.raises(onstage.OnstageError, match=r"(?s)hung.*toy_envs\.py"):
+        onstage.train("stuck", actor={"step_timeout": 0.5}, quiet=True)
+
+
+def test_a_run_that_wastes_its_data_says_so():
+    small = ("algo.batch_steps=64", "algo.minibatch_steps=64", "algo.epochs=1", "algo.max_lag=2")
+    done = succeed("train", "cartpole", *small, "--actors", 1, "--steps", 10_000)
+    assert "too old to use" in done.stderr
 
 
 def test_an_env_that_exists_only_in_a_notebook_trains_twice_in_one_process():
-    import toy_envs
-
     onstage.register_env("in-a-cell", lambda: toy_envs.Counter(dies_at=3))
     children = set(psutil.Process().children())
     for steps in (3000, 30_000):

@@ -10,8 +10,9 @@ import torch
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo_settings import QUEUE, PPOSettings
 from onstage_learner.feed import Feed
-from onstage_learner.losses import clipped_policy_loss, standardize
+from onstage_learner.losses import clipped_policy_loss
 from onstage_learner.networks import Critic, PolicyNetwork
+from onstage_learner.normalizer import AdvantageScale
 from onstage_learner.optimizer import Adam
 from onstage_learner.returns import vtrace
 from onstage_protos.specs import EnvSpec
@@ -26,8 +27,10 @@ class PPO(Algorithm):
     ) -> None:
         super().__init__(generator, device)
         self.settings = s = settings
-        self.policy = PolicyNetwork(spec, s.hidden, s.activation, s.initial_std, generator)
+        std = s.initial_std or spec.action.elements**-0.5
+        self.policy = PolicyNetwork(spec, s.hidden, s.activation, std, generator)
         self.critic = Critic(spec, s.hidden, s.activation, generator)
+        self.advantage_scale = AdvantageScale()
         self.optimizer = Adam(self.to(device).parameters())
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
@@ -57,7 +60,9 @@ class PPO(Algorithm):
             target, log_rho = target[valid], log_rho[valid]
             unexplained = (target - values[:, :-1][valid]).var() / (target.var() + 1e-12)
             target = critic.rescale_to(target)
-            advantage = standardize(advantage[valid]) * log_rho.exp().clamp(max=_MAX_WEIGHT)
+            advantage = self.advantage_scale(advantage[valid]) * log_rho.exp().clamp(
+                max=_MAX_WEIGHT
+            )
 
         lr = s.lr / (1 + env_steps / s.lr_decay_steps) if s.lr_decay_steps else s.lr
         rows = (obs, critic_obs[:, :-1][valid], action, start_log_prob, advantage, target)

@@ -68,9 +68,9 @@ class PPOSettings(AlgorithmSettings):
         0.5, description="Weight of the critic's loss.", json_schema_extra=elsewhere("vf_coef")
     )
     max_grad_norm: PositiveFloat = Field(1.0, description="Longer gradients are scaled to this.")
-    initial_std: PositiveFloat = Field(
-        0.5,
-        description="Exploration noise at the start, for Box actions, whose range is 2 wide.",
+    initial_std: PositiveFloat | None = Field(
+        None,
+        description="First noise on Box actions, whose range is 2 wide. null: 1 / sqrt(actions).",
         json_schema_extra=elsewhere("log_std_init"),
     )
     max_lag: NonNegativeInt = Field(

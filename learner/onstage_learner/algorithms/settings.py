@@ -34,7 +34,7 @@ class AlgorithmSettings(Settings):
     )
     activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
     snippet_length: int = Field(
-        32,
+        64,
         ge=2,
         le=10_000,
         description="Steps in a snippet.",

@@ -1,0 +1,30 @@
+"""What the benchmarks share: the machine in words, and reading and summing up results."""
+
+import json
+import platform
+import re
+import statistics
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from onstage_protos.processes import available_cores
+
+ONSTAGE = [sys.executable, "-m", "onstage"]
+
+
+def describe() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{available_cores()} cores of {model[1] if model else platform.machine()}"
+
+
+def read_curve(path: Path) -> list[dict]:
+    """The whole lines so far of a JSON Lines file that may still be growing."""
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def spread(values: Iterable[float], form: str = ",.0f") -> str:
+    """`median (least to most)`."""
+    values = list(values)
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"

@@ -1,0 +1,37 @@
+"""Draws docs/halfcheetah.png from what compare.py stored, and prints its table again."""
+
+import json
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from compare import HERE, TARGET, table
+
+COLOURS = ("#d1495b", "#00798c", "#8d96a3", "#2e4057", "#edae49")
+
+
+def main() -> None:
+    results = json.loads((HERE / "results" / "halfcheetah.json").read_text())
+    figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
+    for (name, curves), colour in zip(results["curves"].items(), COLOURS, strict=True):
+        known = [np.array([row for row in curve if row[2] is not None]) for curve in curves]
+        for rows in known:
+            axes.plot(rows[:, 0], rows[:, 2], color=colour, linewidth=0.7, alpha=0.45)
+        times = np.arange(max(rows[0, 0] for rows in known), min(rows[-1, 0] for rows in known))
+        median = np.median([np.interp(times, rows[:, 0], rows[:, 2]) for rows in known], axis=0)
+        axes.plot(times, median, color=colour, linewidth=2.4, label=name)
+    axes.axhline(TARGET, color="black", linewidth=0.6, linestyle=":")
+    axes.set(
+        title=f"HalfCheetah PPO on {results['machine']}: each seed, and the median",
+        xlabel="seconds since the command started",
+        ylabel="return, last 100 training episodes",
+        xlim=(0, results["limit"]),
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper right")
+    figure.savefig(HERE.parent / "docs" / "halfcheetah.png", dpi=120)
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()

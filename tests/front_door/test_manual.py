@@ -1,0 +1,54 @@
+"""The manual lists what there is, and what earlier releases stored still opens."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import onstage
+from harness import ROOT, latest, metrics, serving, succeed
+from onstage.cli import app
+from onstage.config import resolve
+from onstage_learner.prometheus import METRICS
+
+INTERFACE = (ROOT / "docs" / "interface.md").read_text()
+
+
+def test_the_settings_page_is_current():
+    assert resolve("Pendulum-v1", {}).to_yaml() in (ROOT / "docs" / "settings.md").read_text()
+
+
+def test_every_command_flag_and_python_name_is_listed():
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"onstage {name}" in INTERFACE
+        flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]
+        assert [flag for flag in flags if flag not in INTERFACE] == []
+    for name in onstage.__all__:
+        assert getattr(onstage, name).__name__ == name
+        assert f"`{name}" in INTERFACE
+
+
+def test_every_metric_is_listed(tmp_path):
+    with serving(tmp_path / "run") as learner:
+        assert [key for key in learner.status() if f"`{key}`" not in INTERFACE] == []
+    assert [key for key, *_ in METRICS if f"`onstage_{key}" not in INTERFACE] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_a_run_of_format_1_is_evaluated_exported_and_resumed():
+    run_dir = shutil.copytree(ROOT / "tests" / "samples" / "run-1", Path("run"))
+    before = metrics(run_dir)[-1]
+    assert onstage.load_policy(run_dir)([1.0, 0.0, 0.5]).item() == pytest.approx(0.10157, abs=1e-5)
+    onstage.export(run_dir, "policy.onnx")
+    assert onstage.evaluate(run_dir, episodes=1)["length_mean"] == 200
+    succeed("train", "Pendulum-v1", "--run-dir", run_dir, "--steps", before["env_steps"] + 1)
+    assert latest(run_dir, "updates") == before["updates"] + 1

@@ -1,0 +1,25 @@
+import re
+import sys
+
+from harness import ROOT, succeed
+
+EXAMPLES = ROOT / "examples"
+
+
+def number_printed_by(example, *arguments):
+    output = succeed(EXAMPLES / example, *arguments, program=[sys.executable]).stdout
+    return int(re.search(r"-?\d+", output)[0])
+
+
+def test_train_and_play():
+    assert number_printed_by("train_and_play.py") > 100  # A random policy lasts about 20.
+
+
+def test_own_env():
+    assert number_printed_by("own_env.py") > 80
+
+
+def test_a_yaml_file_trains_a_policy_that_runs_in_onnxruntime():
+    succeed("train", EXAMPLES / "pendulum.yaml", "run.lockstep=true", "--run-dir", "run")
+    succeed("export", "run", "--onnx", "pendulum.onnx")
+    assert number_printed_by("run_onnx.py", "pendulum.onnx") > 90
