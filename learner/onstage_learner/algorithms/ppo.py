@@ -31,7 +31,7 @@ class PPO(Algorithm):
         self.policy = PolicyNetwork(spec, s.hidden, s.activation, std, generator)
         self.critic = Critic(spec, s.hidden, s.activation, generator)
         self.advantage_scale = AdvantageScale()
-        self.optimizer = Adam(self.to(device).parameters())
+        self.optimizer = Adam(self.to(device).parameters(), s.momentum)
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy, critic = self.settings, self.policy, self.critic

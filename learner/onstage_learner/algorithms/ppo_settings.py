@@ -30,6 +30,12 @@ class PPOSettings(AlgorithmSettings):
         1_000_000,
         description="The rate is lr / (1 + env steps / this). null keeps it constant.",
     )
+    momentum: float = Field(
+        0.5,
+        ge=0,
+        lt=1,
+        description="Adam's beta1. Under lag, the usual 0.9 can carry a policy far past the clip.",
+    )
     batch_steps: PositiveInt = Field(
         2048,
         le=1 << 24,

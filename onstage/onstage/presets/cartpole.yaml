@@ -1,7 +1,9 @@
 # Balance a pole on a cart (CartPole-v1), in seconds.
 env:
   id: CartPole-v1
-actor:
-  envs: 32
+algo:
+  minibatch_steps: 256
+  epochs: 3
+  clip: 0.15
 run:
   steps: 300_000

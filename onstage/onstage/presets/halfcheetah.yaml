@@ -5,6 +5,7 @@ actor:
   envs: 64
 algo:
   lr: 3e-3
+  momentum: 0.9
   snippet_length: 32
   batch_steps: 4096
   minibatch_steps: 1024
