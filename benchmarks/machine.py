@@ -25,6 +25,7 @@ def read_curve(path: Path) -> list[dict]:
 
 
 def spread(values: Iterable[float], form: str = ",.0f") -> str:
-    """`median (least to most)`."""
+    """`median (least to most)`, or one figure where they are all alike."""
     values = list(values)
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+    median, least, most = (f"{pick(values):{form}}" for pick in (statistics.median, min, max))
+    return median if least == most else f"{median} ({least} to {most})"

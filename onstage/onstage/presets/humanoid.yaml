@@ -3,5 +3,13 @@ env:
   id: humanoid
 actor:
   envs: 32
+algo:
+  lr: 3e-4
+  momentum: 0.9
+  hidden: [128, 128]
+  snippet_length: 32
+  batch_steps: 4096
+  gae_lambda: 0.9
+  initial_std: 0.5
 run:
   steps: 10_000_000
