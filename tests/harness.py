@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from onstage.config import resolve
-from onstage.training import make_orders
+from onstage.sizing import make_orders
 from onstage.yaml_text import read_words
 from onstage_learner.learner import Learner
 from onstage_learner.plan import Plan

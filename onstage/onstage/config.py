@@ -147,6 +147,8 @@ def resolve(what: str, overrides: Tree, stored: Path | None = None) -> Config:
 
 
 def _is_file(what: str) -> bool:
+    if what.endswith(".py"):
+        raise InputError(f"name the env's class or function too: {what}:NAME")
     return what.lower().endswith((".yaml", ".yml")) or (
         what not in presets() and Path(what).is_file()
     )

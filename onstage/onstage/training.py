@@ -8,7 +8,6 @@ import secrets
 import shlex
 import threading
 import time
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,25 +15,20 @@ from typing import Any
 from onstage import console
 from onstage.config import Config, Tree, env_id, resolve
 from onstage.env_names import portable_id
+from onstage.local_actors import running_actors
 from onstage.signals import stop_on_signals
+from onstage.sizing import count_actors, count_threads, make_orders
 from onstage.yaml_text import read_keywords
-from onstage_actors.supervisor import Supervisor
-from onstage_envs.factories import IN_THIS_PROCESS, refuse_while_importing
+from onstage_envs.factories import refuse_while_importing
 from onstage_envs.registry import names_code
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.folders import PathLike, user_path
-from onstage_protos.processes import available_cores
 from onstage_protos.settings import merge
 from onstage_protos.tokens import check_token
-from onstage_protos.v1 import learner_pb2
 
 log = logging.getLogger("onstage")
-
-_MAX_AUTO_ACTORS = 8
-_ACTOR_NICENESS = 4
-"""Where they share cores, the learner goes first: data that it can't keep up with only ages."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +115,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         config.env.check()
     elif not names_code(config.env.id):
         config.env.model_copy(update={"backend": "cpu"}).check()
-    actors = _count_actors(config)
+    actors = count_actors(config)
     start_from = user_path(options.checkpoint) if options.checkpoint else None
     if start_from and not start_from.exists():
         raise InputError(f"there is no checkpoint or run folder at {start_from}")
@@ -130,14 +124,13 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     from onstage_learner.plan import Plan
 
     local = actors if options.local_actors else 0
-    spare_cores = available_cores() - local * config.actor.threads
     plan = Plan(
         run=config.run,
         algo=config.algo,
         orders=make_orders(config, actors),
         local_env_keys=config.env.LOCAL,
         config_text=config.to_yaml(),
-        threads=config.run.threads or (min(4, max(1, spare_cores)) if local else _alone_threads()),
+        threads=count_threads(config, local),
         started_at=options.started_at,
         listen=listen,
         metrics=metrics,
@@ -150,7 +143,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         open_log = stack.enter_context(console.logging_to_file())
         learner = stack.enter_context(Learner(plan, folder, stop))
         open_log(folder.logs / "learner.log")
-        tend = stack.enter_context(_local_actors(config, local, learner.address, token, folder))
+        tend = stack.enter_context(running_actors(config, local, learner.address, token, folder))
         log.info("Run folder: %s", folder.path)
         log.info("Status: http://%s/api/status", learner.web_address)
         log.info("Add an actor with: %s", _attach_command(learner.address, config, token))
@@ -167,67 +160,7 @@ def _attach_command(address: Address, config: Config, token: str | None) -> str:
     return shlex.join(words + (["--token", "TOKEN"] if token else []))
 
 
-def _alone_threads() -> int:
-    """Actors may well be started on this machine too, so leave them half of it."""
-    return min(4, max(1, available_cores() // 2))
-
-
-def _count_actors(config: Config) -> int:
-    if config.env.id in IN_THIS_PROCESS:
-        return 1
-    if config.actor.processes is not None:
-        return config.actor.processes
-    if config.run.lockstep or config.env.backend == "mjx":
-        return 1
-    cores = available_cores()
-    shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
-    return min(_MAX_AUTO_ACTORS, max(1, shared // config.actor.threads))
-
-
-def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
-    quota = 0
-    if config.run.lockstep:
-        snippets, envs = config.algo.snippets_per_update(), actors * config.actor.envs
-        if envs == 0 or snippets % envs:
-            raise InputError(
-                f"in lockstep every env fills the same share of a batch, but {actors} actors x "
-                f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"
-            )
-        quota = snippets // actors
-    return learner_pb2.Orders(
-        env_json=config.env.model_dump_json(),
-        actor_json=config.actor.model_dump_json(exclude={"processes"}),
-        snippet_length=config.algo.snippet_length,
-        table=config.algo.tables()[0].name,
-        snippets_per_version=quota,
-    )
-
-
 def _new_run_dir(what: str) -> Path:
     name = re.sub(r"[^\w-]+", "-", Path(what.rpartition(":")[2]).stem)[:60].strip("-")
     # The random part tells apart runs that start in the same second.
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-
-
-@contextlib.contextmanager
-def _local_actors(
-    config: Config, count: int, address: Address, token: str | None, folder: RunFolder
-) -> Iterator[Callable[[], None]]:
-    """Gives a function that keeps the actors going, and raises when they can't."""
-    overrides: Tree = {"env": {"id": config.env.id}, "actor": {"threads": config.actor.threads}}
-    if count and config.env.id in IN_THIS_PROCESS:
-        from onstage_actors.actor_thread import ActorThread
-
-        log.info(
-            "Other processes can't import '%s', so its actor runs in this one. For more speed, "
-            "define the env in a module, or in a script that trains under a __main__ guard.",
-            config.env.id,
-        )
-        actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
-    else:
-        actors = Supervisor(address, token, overrides, count, folder.logs, _ACTOR_NICENESS)
-    try:
-        actors.tend()
-        yield actors.tend
-    finally:
-        actors.stop()

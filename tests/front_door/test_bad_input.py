@@ -16,6 +16,7 @@ MISTAKES = [
     ("train cartpole env.id=Nope-v0", "'Nope-v0'"),
     ("learner cartpole env.id=Nope-v0", "'Nope-v0'"),
     ("train no_such_module:make", "'no_such_module'"),
+    ("train my_env.py", "my_env.py:NAME"),
     ("train missing.yaml", "missing.yaml"),
     ("train cartpole algo.learning_rate=1", "Did you mean 'algo.lr'"),
     ("train cartpole algo.gama=1", "Did you mean 'algo.gamma'"),

@@ -1,0 +1,40 @@
+"""The actors that `train` runs beside its learner."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+
+from onstage.config import Config, Tree
+from onstage_actors.supervisor import Supervisor
+from onstage_envs.factories import IN_THIS_PROCESS
+from onstage_learner.run_folder import RunFolder
+from onstage_protos.addresses import Address
+
+log = logging.getLogger("onstage")
+
+_ACTOR_NICENESS = 4
+"""Where they share cores, the learner goes first: data that it can't keep up with only ages."""
+
+
+@contextlib.contextmanager
+def running_actors(
+    config: Config, count: int, address: Address, token: str | None, folder: RunFolder
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that keeps the actors going, and raises when they can't."""
+    overrides: Tree = {"env": {"id": config.env.id}, "actor": {"threads": config.actor.threads}}
+    if count and config.env.id in IN_THIS_PROCESS:
+        from onstage_actors.actor_thread import ActorThread
+
+        log.info(
+            "Other processes can't import '%s', so its actor runs in this one. For more speed, "
+            "define the env in a module, or in a script that trains under a __main__ guard.",
+            config.env.id,
+        )
+        actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
+    else:
+        actors = Supervisor(address, token, overrides, count, folder.logs, _ACTOR_NICENESS)
+    try:
+        actors.tend()
+        yield actors.tend
+    finally:
+        actors.stop()

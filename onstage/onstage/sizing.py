@@ -1,0 +1,48 @@
+"""Sharing the cores, and each batch, among the learner and the actors."""
+
+from onstage.config import Config
+from onstage_envs.factories import IN_THIS_PROCESS
+from onstage_protos.errors import InputError
+from onstage_protos.processes import available_cores
+from onstage_protos.v1 import learner_pb2
+
+_MAX_AUTO_ACTORS = 8
+_MAX_AUTO_THREADS = 4
+
+
+def count_actors(config: Config) -> int:
+    if config.env.id in IN_THIS_PROCESS:
+        return 1
+    if config.actor.processes is not None:
+        return config.actor.processes
+    if config.run.lockstep or config.env.backend == "mjx":
+        return 1
+    cores = available_cores()
+    shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
+    return min(_MAX_AUTO_ACTORS, max(1, shared // config.actor.threads))
+
+
+def count_threads(config: Config, local_actors: int) -> int:
+    """For torch. A learner on its own leaves half the machine to actors started beside it."""
+    cores = available_cores()
+    spare = cores - local_actors * config.actor.threads if local_actors else cores // 2
+    return config.run.threads or min(_MAX_AUTO_THREADS, max(1, spare))
+
+
+def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
+    quota = 0
+    if config.run.lockstep:
+        snippets, envs = config.algo.snippets_per_update(), actors * config.actor.envs
+        if envs == 0 or snippets % envs:
+            raise InputError(
+                f"in lockstep every env fills the same share of a batch, but {actors} actors x "
+                f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"
+            )
+        quota = snippets // actors
+    return learner_pb2.Orders(
+        env_json=config.env.model_dump_json(),
+        actor_json=config.actor.model_dump_json(exclude={"processes"}),
+        snippet_length=config.algo.snippet_length,
+        table=config.algo.tables()[0].name,
+        snippets_per_version=quota,
+    )
