@@ -4,7 +4,7 @@ import gymnasium
 
 import onstage
 
-run = onstage.train("CartPole-v1", steps=100_000, algo={"lr": 2e-3})
+run = onstage.train("CartPole-v1", steps=150_000, algo={"clip": 0.1})
 policy = onstage.load_policy(run)
 
 env = gymnasium.make("CartPole-v1")

@@ -96,7 +96,7 @@ class Supervisor:
                     path = self._logs / f"actor-{slot.index}.log"
                     output = stack.enter_context(path.open("ab"))
             slot.process = processes.spawn(
-                [sys.executable, "-P", "-m", "onstage_actors"],
+                [sys.executable, "-u", "-P", "-m", "onstage_actors"],
                 {**self._arguments, "index": slot.index, "report": childs_end},
                 processes.thread_limits(self._threads),
                 pass_fds=[childs_end],

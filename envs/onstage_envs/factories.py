@@ -84,6 +84,15 @@ def find_factory(env_id: str) -> Factory:
     return partial(gymnasium.make, name, disable_env_checker=True)
 
 
+def in_one_line(error: BaseException) -> str:
+    """An exception from the user's code, and where it was first raised."""
+    if isinstance(error, TypeError) and error.__context__:  # gymnasium.make raises these anew.
+        error = error.__context__
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
+    return f"{type(error).__name__}: {error}{place}"
+
+
 def _import(source: str, env_id: str) -> ModuleType:
     global _importing
     is_file = source.endswith(".py")
@@ -99,10 +108,7 @@ def _import(source: str, env_id: str) -> ModuleType:
     except InputError:
         raise
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
-        reason = f"{type(error).__name__}: {error}{place}"
-        raise InputError(f"can't import the env '{env_id}': {reason}") from error
+        raise InputError(f"can't import the env '{env_id}': {in_one_line(error)}") from error
     finally:
         _importing = ""
 

@@ -1,13 +1,14 @@
 """Any Gymnasium env, behind the batched contract."""
 
 import inspect
+import re
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from onstage_envs.env import Env, Observations, Step
-from onstage_envs.factories import Factory, FactorySettings
+from onstage_envs.factories import Factory, FactorySettings, in_one_line
 from onstage_envs.gymnasium_spaces import has_groups, to_spec
 from onstage_envs.physics.opengl import choose_opengl
 from onstage_envs.registry import names_code
@@ -15,6 +16,7 @@ from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.spaces import Array, flatten, pick
 
 _MAX_FAULTS_IN_A_ROW = 100
+_SIGNATURE_ERROR = re.compile("unexpected keyword argument|missing .* required|takes no arguments")
 
 
 def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasium.Env[Any, Any]:
@@ -31,12 +33,12 @@ def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasiu
         env = factory(**kwargs)
     except Exception as error:
         # Anything else from the user's own code deserves its traceback, and another try.
-        wrong_keyword = isinstance(error, TypeError) and "argument" in str(error)
+        wrong_keyword = isinstance(error, TypeError) and _SIGNATURE_ERROR.search(str(error))
         mistake = wrong_keyword or isinstance(error, gymnasium.error.Error | ImportError)
         if not mistake and (names_code(settings.id) or not by_id):
             raise
         given = f" with env.kwargs {settings.kwargs}" if settings.kwargs else ""
-        reason = f"{type(error).__name__}: {str(error).partition(' was raised from')[0]}"
+        reason = in_one_line(error)
         raise InputError(f"can't make the env '{settings.id}'{given}: {reason}") from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"'{settings.id}' made a {type(env).__name__}, not a gymnasium.Env")

@@ -28,8 +28,9 @@ def parse_env(values: Mapping[str, Any]) -> EnvSettings:
 
 
 def overlay_env(base: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSettings:
-    """`base` with `changes`. Where those name another env, the keys that it lacks are left out."""
-    known = settings_class(changes.get("id", base["id"])).model_fields
+    """`base` with `changes`. Where those name another kind of env, only what all share is kept."""
+    alike = settings_class(changes.get("id", base["id"])) is settings_class(base["id"])
+    known = base.keys() if alike else EnvSettings.model_fields.keys() - EnvSettings.LOCAL
     return parse_env(merge({key: value for key, value in base.items() if key in known}, changes))
 
 

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that all of them start quickly."""
 
 import contextlib
+import io
 import json
 import os
 import sys
@@ -183,6 +184,8 @@ def main() -> None:
     # Before NumPy loads. Torch and the actors are given their own counts.
     for variable, value in thread_limits(1).items():
         os.environ.setdefault(variable, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' text, in an ASCII locale.
     try:
         status = app(prog_name="onstage", standalone_mode=False)
     except typer.TyperException as error:

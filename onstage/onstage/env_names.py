@@ -63,7 +63,8 @@ def _import_path(factory: Factory) -> str | None:
         return None
     if module.__name__ != "__main__":
         return f"{module.__name__}:{name}"
-    return f"{file}:{name}" if _is_safe_to_import(Path(file), name) else None
+    source = module.__spec__.name if module.__spec__ else file  # It has a name under `python -m`.
+    return f"{source}:{name}" if _is_safe_to_import(Path(file), name) else None
 
 
 def _is_safe_to_import(script: Path, name: str) -> bool:

@@ -27,7 +27,7 @@ def running_actors(
 
         log.info(
             "Other processes can't import '%s', so its actor runs in this one. For more speed, "
-            "define the env in a module, or in a script that trains under a __main__ guard.",
+            "name it as module:Id-v0 or module:factory, or train under a __main__ guard.",
             config.env.id,
         )
         actors: Supervisor | ActorThread = ActorThread(address, token, overrides)

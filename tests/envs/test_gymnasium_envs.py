@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onstage_envs.registry import parse_env
+from onstage_envs.registry import overlay_env, parse_env
 from onstage_protos.errors import InputError, OnstageError
 
 
@@ -89,3 +89,10 @@ def test_an_id_may_name_the_module_that_registers_it(tmp_path):
 def test_an_env_that_cannot_be_used_is_named(name, kwargs, message):
     with pytest.raises(InputError, match=message):
         build(name, **kwargs).reset(0)
+
+
+def test_another_kind_of_env_keeps_only_the_settings_that_all_envs_share():
+    base = parse_env({"id": "hopper", "backend": "mjx", "episode_length": 9}).model_dump()
+    assert overlay_env(base, {"episode_length": 5}).backend == "mjx"
+    theirs = overlay_env(base, {"id": "Hopper-v5"})
+    assert (theirs.backend, theirs.episode_length) == ("auto", 9)

@@ -101,6 +101,8 @@ def test_a_trained_hopper_scores_the_same_in_gymnasium_and_in_onnxruntime():
     succeed("export", "run", "--onnx", "hopper.onnx")
     session, env = onnxruntime.InferenceSession("hopper.onnx"), gymnasium.make("Hopper-v5")
 
+    policy = onstage.load_policy("run")
+
     def score(act, seed):
         obs, total, over = env.reset(seed=seed)[0], 0.0, False
         while not over:
@@ -109,13 +111,16 @@ def test_a_trained_hopper_scores_the_same_in_gymnasium_and_in_onnxruntime():
         return total
 
     def through_onnx(obs):
-        return session.run(None, {"observation": obs[None].astype(np.float32)})[0][0]
+        action = session.run(None, {"observation": obs[None].astype(np.float32)})[0][0]
+        np.testing.assert_allclose(action, policy(obs), atol=1e-4)
+        return action
 
     for seed in range(3):
         ours = onstage.evaluate("run", episodes=1, seed=seed)["return_mean"]
         assert ours > 150  # A random policy scores under 30.
-        assert score(onstage.load_policy("run"), seed) == pytest.approx(ours, rel=1e-5)
-        assert score(through_onnx, seed) == pytest.approx(ours, rel=0.02)
+        assert score(policy, seed) == pytest.approx(ours, rel=1e-5)
+        # Rounding differs in the last bit, and contacts magnify that.
+        assert score(through_onnx, seed) == pytest.approx(ours, rel=0.1)
 
 
 def test_tensorboard_reads_the_curves(pendulum_run):

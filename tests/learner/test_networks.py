@@ -12,6 +12,8 @@ from onstage_learner.mlp import MLP
 from onstage_learner.networks import Critic, PolicyNetwork
 from onstage_learner.normalizer import AdvantageScale, Normalizer
 from onstage_learner.optimizer import Adam
+from onstage_learner.trainer import choose_device
+from onstage_protos.errors import InputError
 from onstage_protos.spaces import Space
 
 ACTIVATIONS = ["tanh", "relu", "elu"]
@@ -124,3 +126,17 @@ def test_new_units_for_returns_leave_the_critics_values_as_they_were(generator):
     critic.rescale_to(-500 + torch.randn(999))
     assert critic.return_mean < 0
     assert_close(critic.value(obs), before, rtol=1e-4, atol=1e-3)
+
+
+def test_a_network_past_the_size_limit_is_refused_before_it_is_made(generator):
+    with pytest.raises(InputError, match="limit is 512 MiB"):
+        MLP([3, 16384, 16384, 1], "tanh", 1.0, generator)
+
+
+def test_cuda_is_taken_when_there_is_one_and_a_missing_one_is_named(monkeypatch):
+    for gpus, chosen in ((0, "cpu"), (1, "cuda")):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda gpus=gpus: gpus > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda gpus=gpus: gpus)
+        assert choose_device("auto").type == chosen
+        with pytest.raises(InputError, match=f"cuda:{gpus}"):
+            choose_device(f"cuda:{gpus}")

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -53,6 +54,16 @@ def test_an_actor_that_does_not_fit_is_shown_both_sides_and_the_run_goes_on(lear
         assert refusal(lambda junk=junk: actor.join(**junk)).startswith("INVALID_ARGUMENT")
     actor.join(env_json=json.dumps({**env, "backend": "cpu"}))
     assert len(learner.roster.rows()) == 2
+
+
+def test_an_env_whose_batches_would_not_fit_in_memory_is_refused(learner):
+    huge = SPEC.model_copy(update={"observations": {"policy": Space(kind="box", shape=(10**6,))}})
+    assert "limit is 32 MiB" in refusal(lambda: HandActor(learner).join(huge))
+    with serving(Path("other"), "algo.batch_steps=1048576") as other:
+        wide = huge.model_copy(
+            update={"observations": {"policy": Space(kind="box", shape=(2000,))}}
+        )
+        assert "limit is 4096 MiB" in refusal(lambda: HandActor(other).join(wide))
 
 
 def test_with_a_token_every_call_needs_it(tmp_path):

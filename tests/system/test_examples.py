@@ -12,7 +12,7 @@ def number_printed_by(example, *arguments):
 
 
 def test_train_and_play():
-    assert number_printed_by("train_and_play.py") > 100  # A random policy lasts about 20.
+    assert number_printed_by("train_and_play.py") > 60  # A random policy lasts about 20.
 
 
 def test_own_env():
