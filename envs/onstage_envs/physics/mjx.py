@@ -31,6 +31,12 @@ class MjxEnv(TaskEnv, JaxEnv):
         if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "jax"))
         super().__init__(settings, count)
+        # In float32 the solver never meets a tolerance meant for float64, and would run all its
+        # iterations at every step: five times slower, for the same answer.
+        options = self.task.model.opt
+        options.tolerance = max(options.tolerance, 1e-5)
+        options.iterations = min(options.iterations, 10)
+        options.ls_iterations = min(options.ls_iterations, 12)
         self._model = mjx.put_model(self.task.model)
         self._blank = mjx.make_data(self.task.model)
         self._jitted_advance = jax.jit(self.advance)
