@@ -27,7 +27,7 @@ def main() -> None:
                 subprocess.run([*ONSTAGE, "train", what, *flags], check=True, capture_output=True)
                 steps.append(read_curve(run_dir / "metrics.jsonl")[-1]["env_steps"])
                 returns.append(onstage.evaluate(run_dir)["return_mean"])
-            each = ", ".join(f"{value:,.0f}" for value in returns)
+            each = "; ".join(f"{value:,.0f}" for value in returns)
             print(f"| `{what}` | {spread(steps)} | {each} |", flush=True)
 
 
