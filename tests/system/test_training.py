@@ -107,7 +107,7 @@ def test_a_finished_run_is_left_as_it_is_and_can_start_another(pendulum_run):
 
 def test_a_cpu_actor_and_an_mjx_actor_feed_one_run(start):
     address = free_address()
-    words = ("actor.envs=4", "algo.max_lag=1000", "algo.batch_steps=512", "env.episode_length=40")
+    words = ("actor.envs=4", "algo.max_lag=1000", "algo.batch_steps=1024", "env.episode_length=40")
     learner = start("learner", "halfcheetah", *words, "--listen", address, "--run-dir", "run")
     start("actor", address, "env.backend=mjx", "actor.name=jax")
 
