@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,16 @@ import numpy as np
 
 from onstage_protos.errors import OnstageError
 from onstage_protos.snippets import Snippets
-from onstage_replay.client import Progress, ReverbClient, ReverbError
+from onstage_replay.client import ReverbClient, ReverbError, Sample
 from onstage_replay.server import ReverbServer
 from onstage_replay.tables import Table
 
 log = logging.getLogger("onstage.replay")
 
 _MAX_RESTARTS_PER_MINUTE = 5
+_POLL_SECONDS = 0.01
+_NEVER_SECONDS = 2.0
+"""The rate limiter's timeout, for items that are there already."""
 
 
 class Store:
@@ -55,14 +58,25 @@ class Store:
         count: int,
         dtype: np.dtype[Any],
         timeout: float,
-        progress: Progress = lambda _: None,
+        progress: Callable[[int], None] = lambda _: None,
     ) -> Snippets:
-        """As the client's `sample`, but gives no snippets while the server is down."""
-        try:
-            samples = self._client.sample(table, count, timeout, progress)
-        except ReverbError:
-            time.sleep(timeout)
-            samples = []
+        """Up to `count` snippets: fewer once the table has been empty for `timeout` seconds.
+
+        It asks only for what the table holds. A call that Reverb times out can take items with it
+        that were never delivered, which would leave a lockstep batch short for ever.
+        """
+        samples: list[Sample] = []
+        while missing := count - len(samples):
+            give_up = time.monotonic() + timeout
+            while (held := self.sizes().get(table, 0)) < missing and time.monotonic() < give_up:
+                progress(len(samples) + held)
+                time.sleep(_POLL_SECONDS)
+            if not held:
+                break
+            try:
+                samples += self._client.sample(table, min(held, missing), _NEVER_SECONDS)
+            except ReverbError:
+                break
         return np.frombuffer(bytearray().join(s.columns[0].data for s in samples), dtype)
 
     def sizes(self) -> dict[str, int]:
