@@ -11,17 +11,20 @@ from functools import partial
 from typing import Any
 
 from onstage_actors.connection import Connection, Dismissed
+from onstage_actors.cutting import Cutter, make_cutter
 from onstage_actors.episodes import EpisodeTally
 from onstage_actors.membership import Membership
+from onstage_actors.real_time import RealTimeCollector, keeping_time
 from onstage_actors.rollout import Collector, Latest, NumpyCollector
 from onstage_actors.settings import ActorSettings
+from onstage_actors.trials import Trials
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env, EnvSettings, JaxEnv
+from onstage_envs.real_time import Devices
 from onstage_envs.registry import names_code, overlay_env
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError
-from onstage_protos.snippets import snippet_dtype
 from onstage_protos.v1 import learner_pb2
 
 log = logging.getLogger("onstage.actor")
@@ -54,7 +57,7 @@ class Actor:
         self._index = index
         self._watchdog = watchdog or Watchdog(None)
         self._on_working = on_working
-        self._built: tuple[Any, Env, Collector] | None = None
+        self._built: tuple[Any, Env | Devices, Collector] | None = None
 
     def run(self) -> None:
         """Returns after `stop`. Raises InputError if refused, and whatever the env raises."""
@@ -95,28 +98,46 @@ class Actor:
         log.info(
             "%s joined with %d envs of %s on %s.", name, env.count, env_settings.id, env.backend
         )
-        member = Membership(self._connection, joined.ticket, orders.table)
-        try:
-            collector.reset(joined.seed)
-            self._act(env, collector, member, orders)
-        finally:
-            member.leave()
+        collector.reset(joined.seed, orders.sticky)
+        live = collector if isinstance(collector, RealTimeCollector) else None
+        with contextlib.ExitStack() as stack:
+            member = Membership(self._connection, joined.ticket, live.counts if live else None)
+            stack.callback(member.leave)
+            trials = None
+            if live:
+                live.report_trial = member.report_trial if orders.attempts.trials else None
+                stack.enter_context(keeping_time())
+            elif orders.attempts.trials:
+                trial_env = env_settings.for_evaluation().build(1, settings.threads)
+                stack.callback(trial_env.close)
+                trials = Trials(trial_env, self._watchdog, joined.seed)
+            cutter = make_cutter(env.spec, env.count, orders, joined.seed)
+            self._act(env.count, collector, cutter, trials, member, orders)
 
     def _act(
-        self, env: Env, collector: Collector, member: Membership, orders: learner_pb2.Orders
+        self,
+        envs: int,
+        collector: Collector,
+        cutter: Cutter,
+        trials: Trials | None,
+        member: Membership,
+        orders: learner_pb2.Orders,
     ) -> None:
-        dtype = snippet_dtype(env.spec, orders.snippet_length)
-        tally = EpisodeTally(env.count)
+        tally = EpisodeTally(envs)
         self._watchdog.rest()
         started = time.monotonic()
-        for made, latest in enumerate(_turns(member, orders.snippets_per_version // env.count)):
+        for made, latest in enumerate(_turns(member, orders.snippets_per_version // envs)):
             rollout = collector.collect(latest, orders.snippet_length, member.clock)
-            snippets, episodes = rollout.to_snippets(dtype), tally.add(rollout.steps)
+            parcels = cutter.cut(rollout, latest().guidance)
+            episodes = tally.add(rollout.steps, rollout.envs)
             if made >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
                 self._on_working()
             member.clock.switch("waiting")
             self._watchdog.rest()
-            member.send(snippets, episodes)
+            member.send(parcels, episodes)
+            if trials:
+                member.clock.switch("physics")
+                trials.play_if_due(latest(), member.report_trial)
 
     def _settings(self, orders: learner_pb2.Orders) -> tuple[EnvSettings, ActorSettings]:
         ordered, own = json.loads(orders.env_json), self._overrides.get("env", {})
@@ -130,25 +151,36 @@ class Actor:
         actor = {k: v for k, v in json.loads(orders.actor_json).items() if k in known}
         return env, ActorSettings.parse("actor", {**actor, **self._overrides.get("actor", {})})
 
-    def _build(self, env_settings: EnvSettings, settings: ActorSettings) -> tuple[Env, Collector]:
+    def _build(
+        self, env_settings: EnvSettings, settings: ActorSettings
+    ) -> tuple[Env | Devices, Collector]:
         """Keeps the env that it has if the orders allow: building one may take a long time."""
         recipe = (env_settings, settings.envs, settings.threads)
         if self._built is None or self._built[0] != recipe:
             self._close_env()
             self._watchdog.feed(times=10)
-            env = env_settings.build(settings.envs, settings.threads)
-            collector: Collector = NumpyCollector(env, self._watchdog)
-            if isinstance(env, JaxEnv):
-                from onstage_actors.jax_rollout import JaxCollector
-
-                collector = JaxCollector(env, self._watchdog)
-            self._built = (recipe, env, collector)
+            env: Env | Devices
+            if env_settings.real_time:
+                env = env_settings.connect(settings.envs)
+            else:
+                env = env_settings.build(settings.envs, settings.threads)
+            self._built = (recipe, env, _collector_for(env, self._watchdog))
         return self._built[1:]
 
     def _close_env(self) -> None:
         built, self._built = self._built, None
         if built:
             built[1].close()
+
+
+def _collector_for(env: Env | Devices, watchdog: Watchdog) -> Collector:
+    if isinstance(env, Devices):
+        return RealTimeCollector(env, watchdog)
+    if isinstance(env, JaxEnv):
+        from onstage_actors.jax_rollout import JaxCollector
+
+        return JaxCollector(env, watchdog)
+    return NumpyCollector(env, watchdog)
 
 
 def _turns(member: Membership, per_version: int) -> Iterator[Latest]:
@@ -159,6 +191,6 @@ def _turns(member: Membership, per_version: int) -> Iterator[Latest]:
         if not per_version:
             yield from itertools.repeat(member.latest)
         pinned = member.latest()
-        version = pinned[0]
+        version = pinned.version
         for _ in range(per_version):
             yield lambda pinned=pinned: pinned  # type: ignore[misc]

@@ -1,20 +1,35 @@
 """Playing whole episodes with a policy's likeliest actions."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from onstage_actors.episodes import Episode, EpisodeTally
+from onstage_actors.episodes import ENDLESS_STEPS, Episode, EpisodeTally
 from onstage_actors.inference import Network
-from onstage_actors.rollout import stack
+from onstage_actors.real_time import RealTimeCollector
+from onstage_actors.rollout import Published, stack
 from onstage_actors.video import VideoWriter
+from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env
+from onstage_envs.real_time import Devices
 from onstage_protos.errors import InputError
 from onstage_protos.figures import mean_figures
 from onstage_protos.policy import PolicyData
+from onstage_protos.specs import EnvSpec
+from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance
 
-ENDLESS_STEPS = 100_000
-"""An episode of an env with no time limit may not go on past this."""
+
+def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
+    theirs = (str(spec.observations["policy"]), str(spec.action))
+    ours = (str(policy.observation), str(policy.action))
+    if ours != theirs:
+        raise InputError(
+            "the policy takes {} and gives {}, but the env gives {} and takes {}".format(
+                *ours, *theirs
+            )
+        )
 
 
 def play(
@@ -29,14 +44,7 @@ def play(
     Args:
         video: films the first episode.
     """
-    theirs = (str(env.spec.observations["policy"]), str(env.spec.action))
-    ours = (str(policy.observation), str(policy.action))
-    if ours != theirs:
-        raise InputError(
-            "the policy takes {} and gives {}, but the env gives {} and takes {}".format(
-                *ours, *theirs
-            )
-        )
+    require_fit(policy, env.spec)
     network, tally = Network(policy), EpisodeTally(env.count)
     owed = np.bincount(np.arange(episodes) % env.count, minlength=env.count)
     age = np.zeros(env.count, int)
@@ -48,7 +56,7 @@ def play(
         step = env.step(network.to_env(np, network.mode(np, policy.tensors, obs["policy"])))
         obs = step.obs
         age += 1
-        for episode in tally.add(stack([step])):
+        for episode in tally.add(stack([step]), np.arange(env.count)):
             age[episode.env] = 0
             video = None if episode.env == 0 else video
             if owed[episode.env]:
@@ -59,6 +67,23 @@ def play(
                 f"an episode has not ended in {ENDLESS_STEPS:,} steps. Give env.episode_length=N"
             )
     return played
+
+
+def play_live(devices: Devices, policy: PolicyData, episodes: int) -> tuple[list[Episode], float]:
+    """As `play`, in real time. Also returns the share of ticks that were late."""
+    require_fit(policy, devices.spec)
+    collector, tally = RealTimeCollector(devices, Watchdog(None)), EpisodeTally(devices.count)
+    published, clock = Published(0, policy, Guidance(frontier=math.inf)), Stopwatch(ACTOR_PHASES)
+    owed = np.bincount(np.arange(episodes) % devices.count, minlength=devices.count)
+    played: list[Episode] = []
+    collector.reset(0)
+    while owed.any():
+        rollout = collector.collect(lambda: published, 1, clock)
+        for episode in tally.add(rollout.steps, rollout.envs):
+            if owed[episode.env]:
+                owed[episode.env] -= 1
+                played.append(episode)
+    return played, collector.late_ticks / collector.ticks
 
 
 def summarize(episodes: list[Episode]) -> dict[str, Any]:

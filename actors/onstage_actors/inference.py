@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from onstage_envs.physics.task import Random
 from onstage_protos.policy import OBSERVATION_CLIP, PolicyData
 from onstage_protos.spaces import ActionMap, Array, choice_table
@@ -40,19 +42,38 @@ class Network:
 
     def mode(self, xp: Any, weights: Weights, obs: Array) -> Array:
         """The likeliest action, [B, actions]."""
-        out = self.forward(xp, weights, obs)
+        return self.likeliest(self.forward(xp, weights, obs))
+
+    def likeliest(self, out: Array) -> Array:
         return out if self._choices is None else out.argmax(axis=-1)
 
     def sample(self, xp: Any, weights: Weights, obs: Array, random: Random) -> tuple[Array, Array]:
         """A sampled action, [B, actions], and its log-probability, [B]."""
-        out = self.forward(xp, weights, obs)
+        return self.draw(xp, weights, self.forward(xp, weights, obs), random)
+
+    def draw(self, xp: Any, weights: Weights, out: Array, random: Random) -> tuple[Array, Array]:
+        """As `sample`, from what `forward` gave."""
         if self._choices is None:
             noise, log_std = random.standard_normal(out.shape), weights["log_std"]
-            constant = log_std.sum() + 0.5 * math.log(2 * math.pi) * out.shape[1]
-            return out + xp.exp(log_std) * noise, -0.5 * (noise * noise).sum(axis=1) - constant
-        logits = out - out.max(axis=-1, keepdims=True)
-        log_probs = logits - xp.log(xp.exp(logits).sum(axis=-1, keepdims=True))
+            return out + xp.exp(log_std) * noise, _normal_log_prob(noise, log_std)
         gumbel = -xp.log(-xp.log(random.uniform(1e-30, 1.0, out.shape)))
-        action = (log_probs + gumbel).argmax(axis=-1)
-        chosen = xp.take_along_axis(log_probs, action[..., None], axis=-1)
-        return action, chosen.sum(axis=(1, 2))
+        action = (out + gumbel).argmax(axis=-1)
+        return action, _choice_log_prob(xp, out, action)
+
+    def log_prob(self, weights: Weights, out: Array, action: Array) -> Array:
+        """[B], of any action, from what `forward` gave in NumPy."""
+        if self._choices is None:
+            log_std = weights["log_std"]
+            return _normal_log_prob((action - out) / np.exp(log_std), log_std)
+        return _choice_log_prob(np, out, action)
+
+
+def _normal_log_prob(noise: Array, log_std: Array) -> Array:
+    constant = log_std.sum() + 0.5 * math.log(2 * math.pi) * noise.shape[1]
+    return -0.5 * (noise * noise).sum(axis=1) - constant
+
+
+def _choice_log_prob(xp: Any, out: Array, action: Array) -> Array:
+    logits = out - out.max(axis=-1, keepdims=True)
+    log_probs = logits - xp.log(xp.exp(logits).sum(axis=-1, keepdims=True))
+    return xp.take_along_axis(log_probs, action[..., None], axis=-1).sum(axis=(1, 2))

@@ -23,13 +23,13 @@ class JaxCollector:
         self._watchdog = watchdog
         self._compiled: dict[Any, Any] = {}
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, sticky: float = 0.0) -> None:
         self._watchdog.rest()
         key, reset_key = jax.random.split(key_from(seed))
         self._carry = (*jax.jit(self._env.initial)(reset_key), key)
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        version, policy = latest()
+        version, policy, _ = latest()
         shapes = tuple(sorted((name, tensor.shape) for name, tensor in policy.tensors.items()))
         structure = (length, policy.layers, shapes)
         if structure not in self._compiled:
@@ -37,14 +37,15 @@ class JaxCollector:
             self._watchdog.rest()
             unroll = jax.jit(partial(self._unroll, Network(policy), length))
             self._compiled = {structure: unroll.lower(policy.tensors, self._carry).compile()}
-            version, policy = latest()  # Compiling took a while.
+            version, policy, _ = latest()  # Compiling took a while.
         clock.switch("physics")
         self._watchdog.feed()
         first_obs = self._carry[1]
         self._carry, columns = self._compiled[structure](policy.tensors, self._carry)
         first_obs, (action, log_prob, steps) = jax.device_get((first_obs, columns))
         clock.switch("transport")
-        return Rollout(first_obs, np.full((length, 1), version), action, log_prob, steps)
+        versions, envs = np.full((length, 1), version), np.arange(self._env.count)
+        return Rollout(first_obs, versions, action, log_prob, steps, envs)
 
     def _unroll(self, network: Network, length: int, weights: Weights, carry: Any) -> Any:
         def one_step(carry: Any, _: None) -> Any:

@@ -4,27 +4,33 @@ import logging
 import threading
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Generic, TypeVar
 
 from onstage_actors.connection import Connection, Dismissed
 from onstage_actors.episodes import Episode
+from onstage_actors.rollout import Published
 from onstage_protos.errors import InputError
 from onstage_protos.policy import MAX_POLICY_BYTES, PolicyData
-from onstage_protos.snippets import MAX_REQUEST_BYTES, Snippets, encode
+from onstage_protos.snippets import MAX_REQUEST_BYTES, Parcel, encode
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.tensor_file import DamagedError
 from onstage_protos.v1 import learner_pb2, replay_pb2
 
+T = TypeVar("T")
+
 log = logging.getLogger("onstage.actor")
 
 _EPISODES_PER_HEARTBEAT = 100
+_BACKLOG_BYTES = 64 << 20
 
 
-def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> tuple[int, PolicyData] | None:
-    """The version and policy in a stream of pieces, or None for an empty stream."""
-    data, version = bytearray(), 0
+def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> Published | None:
+    """What a stream of pieces holds, or None for an empty stream."""
+    data, version, guidance = bytearray(), 0, learner_pb2.Guidance()
     for piece in pieces:
+        guidance.MergeFrom(piece.guidance)
         version, content = piece.version, piece.data
         if len(data) + len(content) > min(piece.total_bytes, MAX_POLICY_BYTES):
             raise DamagedError(f"policy version {version} is larger than it may be")
@@ -33,44 +39,78 @@ def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> tuple[int, PolicyDat
         data += content
     if not version:
         return None
-    return version, PolicyData.from_bytes(bytes(data), f"policy version {version}")
+    policy = PolicyData.from_bytes(bytes(data), f"policy version {version}")
+    return Published(version, policy, guidance)
+
+
+class _Reports(Generic[T]):
+    """The latest of something that heartbeats tell of, and how many there have been."""
+
+    def __init__(self) -> None:
+        self.count = self.acknowledged = 0
+        self._latest: deque[T] = deque(maxlen=_EPISODES_PER_HEARTBEAT)
+
+    def add(self, new: Sequence[T]) -> None:
+        self._latest.extend(new)
+        self.count += len(new)
+
+    def news(self) -> list[T]:
+        return list(self._latest)[max(0, len(self._latest) - (self.count - self.acknowledged)) :]
 
 
 class Membership:
-    """The acting thread never touches the network. It waits only for room, or for weights."""
+    """The acting thread never touches the network. It waits only for room, or for weights.
 
-    def __init__(self, connection: Connection, ticket: learner_pb2.Ticket, table: str) -> None:
+    Args:
+        real_time: gives a real-time actor's counts. Such an actor does not wait for room: past a
+            limit, its oldest snippets are dropped.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        ticket: learner_pb2.Ticket,
+        real_time: Callable[[], dict[str, int]] | None = None,
+    ) -> None:
         self.clock = Stopwatch(ACTOR_PHASES)
+        self._real_time = real_time
         self._connection = connection
         self._ticket = ticket
-        self._table = table
         self._over = threading.Event()
         self._changed = threading.Condition()
         self._failure: BaseException = Dismissed()
-        self._latest: tuple[int, PolicyData] | None = None
-        self._outbox: Snippets | None = None
-        self._sequence = 0
-        self._episodes: deque[Episode] = deque(maxlen=_EPISODES_PER_HEARTBEAT)
-        self._episode_count = self._episodes_reported = self._diverged = 0
+        self._latest: Published | None = None
+        self._outbox: deque[Parcel] = deque()
+        self._undelivered_bytes = self._unsent = self._sequence = self._diverged = 0
+        self._episodes: _Reports[Episode] = _Reports()
+        self._trials: _Reports[learner_pb2.Trial] = _Reports()
         for job in (self._fetch_weights, self._deliver, self._heartbeat):
             threading.Thread(target=self._repeat, args=(job,), daemon=True).start()
 
-    def latest(self) -> tuple[int, PolicyData]:
+    def latest(self) -> Published:
         assert self._latest is not None
         return self._latest
 
     def wait_for_weights(self, newer_than: int) -> None:
-        self._wait(lambda: self._latest is not None and self._latest[0] > newer_than)
+        self._wait(lambda: self._latest is not None and self._latest.version > newer_than)
 
-    def send(self, snippets: Snippets, episodes: list[Episode]) -> None:
-        """Hands a rollout over, once the one before it has been stored."""
+    def send(self, parcels: list[Parcel], episodes: list[Episode]) -> None:
+        """Hands a rollout over: once the one before it has been stored, or in real time at once."""
         with self._changed:
-            self._wait(lambda: self._outbox is None)
-            self._outbox = snippets
-            self._episodes.extend(episodes)
-            self._episode_count += len(episodes)
+            self._wait(lambda: bool(self._real_time) or not self._undelivered_bytes)
+            while self._outbox and self._undelivered_bytes > _BACKLOG_BYTES:
+                dropped = self._outbox.popleft().snippets
+                self._undelivered_bytes -= dropped.nbytes
+                self._unsent += len(dropped)
+            self._outbox.extend(parcels)
+            self._undelivered_bytes += sum(parcel.snippets.nbytes for parcel in parcels)
+            self._episodes.add(episodes)
             self._diverged += sum(episode.diverged for episode in episodes)
             self._changed.notify_all()
+
+    def report_trial(self, trial: learner_pb2.Trial) -> None:
+        with self._changed:
+            self._trials.add([trial])
 
     def leave(self) -> None:
         with self._changed:
@@ -94,7 +134,7 @@ class Membership:
         self.leave()
 
     def _fetch_weights(self) -> None:
-        have = self._latest[0] if self._latest else 0
+        have = self._latest.version if self._latest else 0
         request = learner_pb2.WeightsRequest(ticket=self._ticket, have_version=have)
         options = {**self._connection.options, "timeout": 600.0}
         try:
@@ -109,15 +149,15 @@ class Membership:
                 self._changed.notify_all()
 
     def _deliver(self) -> None:
-        self._wait(lambda: self._outbox is not None)
-        snippets = self._outbox
-        assert snippets is not None
+        with self._changed:
+            self._wait(lambda: bool(self._outbox))
+            table, snippets = self._outbox.popleft()
         per_request = max(1, MAX_REQUEST_BYTES // snippets.itemsize)
         for start in range(0, len(snippets), per_request):
             request = replay_pb2.InsertRequest(
                 ticket=self._ticket,
                 first_sequence=self._sequence + start,
-                table=self._table,
+                table=table,
                 columns=encode(snippets[start : start + per_request]),
             )
             insert = partial(self._connection.replay.Insert, request, **self._connection.options)
@@ -125,26 +165,29 @@ class Membership:
                 pass  # The gateway has waited a while already.
         with self._changed:
             self._sequence += len(snippets)
-            self._outbox = None
+            self._undelivered_bytes -= snippets.nbytes
             self._changed.notify_all()
 
     def _heartbeat(self) -> None:
         with self._changed:
-            count = self._episode_count
-            episodes = list(self._episodes)
-            diverged = self._diverged
-        request = learner_pb2.HeartbeatRequest(
-            ticket=self._ticket,
-            episode_count=count,
-            diverged=diverged,
-            seconds=self.clock.seconds(),
-        )
-        for episode in episodes[max(0, len(episodes) - (count - self._episodes_reported)) :]:
+            episodes = self._episodes.news()
+            request = learner_pb2.HeartbeatRequest(
+                ticket=self._ticket,
+                episode_count=self._episodes.count,
+                diverged=self._diverged,
+                seconds=self.clock.seconds(),
+                trials=self._trials.news(),
+                trial_count=self._trials.count,
+            )
+        if self._real_time:
+            request.real_time.update(self._real_time(), unsent_snippets=self._unsent)
+        for episode in episodes:
             request.episodes.add(
                 episode_return=episode.episode_return,
                 length=episode.length,
                 figures=episode.figures,
             )
         reply = self._connection.learner.Heartbeat(request, **self._connection.options)
-        self._episodes_reported = count
+        self._episodes.acknowledged = request.episode_count
+        self._trials.acknowledged = request.trial_count
         self._over.wait(reply.interval_seconds)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from onstage_actors.exploration import Explorer
 from onstage_actors.inference import Network
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env, Observations, Step
@@ -12,36 +13,57 @@ from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance
 
-Latest = Callable[[], tuple[int, PolicyData]]
-"""Gives the newest policy and its version, without waiting."""
+
+class Published(NamedTuple):
+    version: int
+    policy: PolicyData
+    guidance: Guidance
+
+
+Latest = Callable[[], Published]
+"""Gives the newest, without waiting."""
 
 
 class Rollout(NamedTuple):
-    """Arrays are [time, envs, ...], but for `first_obs`."""
+    """Arrays are [time, envs, ...], but for `first_obs` and `envs`."""
 
     first_obs: Observations
     version: Array
     action: Array
     log_prob: Array
     steps: Step
+    envs: Array
+    """Which of the actor's envs these are."""
+    greedy: Array = False
+    taught: Array | None = None
+    """What the env's teacher would have done, if it was asked."""
+
+    def columns(self) -> dict[str, Array]:
+        """By their names in a snippet. The observations are those that the steps led to."""
+        steps = self.steps
+        return {
+            **{f"obs.{group}": obs for group, obs in steps.obs.items()},
+            **{name: getattr(self, name) for name in ("version", "action", "log_prob")},
+            **{
+                name: getattr(steps, name)
+                for name in ("reward", "terminated", "truncated", "valid")
+            },
+        }
 
     def to_snippets(self, dtype: np.dtype[Any]) -> Snippets:
         """One snippet per env."""
-        steps = self.steps
-        snippets = np.zeros(steps.reward.shape[1], dtype)
-        for group, obs in steps.obs.items():
-            snippets[f"obs.{group}"][:, 0] = self.first_obs[group]
-            snippets[f"obs.{group}"][:, 1:] = obs.swapaxes(0, 1)
-        for name in ("version", "action", "log_prob"):
-            snippets[name] = getattr(self, name).swapaxes(0, 1)
-        for name in ("reward", "terminated", "truncated", "valid"):
-            snippets[name] = getattr(steps, name).T
+        snippets = np.zeros(len(self.envs), dtype)
+        for group, obs in self.first_obs.items():
+            snippets[f"obs.{group}"][:, 0] = obs
+        for name, column in self.columns().items():
+            snippets[name][:, -len(column) :] = column.swapaxes(0, 1)
         return snippets
 
 
 class Collector(Protocol):
-    def reset(self, seed: int) -> None: ...
+    def reset(self, seed: int, sticky: float = 0.0) -> None: ...
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout: ...
 
@@ -62,25 +84,35 @@ class NumpyCollector:
         self._env = env
         self._watchdog = watchdog
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, sticky: float = 0.0) -> None:
         self._watchdog.feed()
         self._obs = self._env.reset(seed)
+        self._progress = np.zeros(self._env.count)
+        self._fresh = np.ones(self._env.count, bool)
         self._random = np.random.default_rng([seed, 1])
-        self._network: Network | None = None
+        self._sticky = sticky
+        self._explorer: Explorer | None = None
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        network = self._network = self._network or Network(latest()[1])
-        first_obs, decisions, steps = self._obs, [], []
+        env, (_, policy, guidance) = self._env, latest()
+        explorer = self._explorer or Explorer(Network(policy), self._random, self._sticky)
+        self._explorer, teach = explorer, guidance.teach
+        first_obs, decisions, steps, taught = self._obs, [], [], []
         for _ in range(length):
             clock.switch("inference")
-            version, policy = latest()
-            action, log_prob = network.sample(np, policy.tensors, self._obs["policy"], self._random)
-            decisions.append(([version], action, log_prob))
-            env_action = network.to_env(np, action)
+            version, policy, guidance = latest()
+            greedy = self._progress < guidance.frontier
+            decision = explorer.decide(policy.tensors, self._obs["policy"], greedy, self._fresh)
+            decisions.append(([version], decision.action, decision.log_prob, greedy))
+            env_action = explorer.network.to_env(np, decision.action)
             clock.switch("physics")
             self._watchdog.feed()
-            steps.append(self._env.step(env_action))
-            self._obs = steps[-1].obs
+            if teach:
+                taught.append(env.teach())
+            steps.append(step := env.step(env_action))
+            self._obs, self._fresh = step.obs, ~step.valid
+            self._progress = step.figures.get("progress", self._progress)
         clock.switch("transport")
-        versions, actions, log_probs = map(np.array, zip(*decisions, strict=True))
-        return Rollout(first_obs, versions, actions, log_probs, stack(steps))
+        versions, actions, log_probs, greedy = map(np.array, zip(*decisions, strict=True))
+        columns = (versions, actions, log_probs, stack(steps), np.arange(env.count), greedy)
+        return Rollout(first_obs, *columns, np.array(taught) if teach else None)

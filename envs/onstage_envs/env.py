@@ -1,10 +1,14 @@
 """The env contract."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from onstage_envs.real_time import Devices, Reading
+from onstage_protos.errors import InputError
 from onstage_protos.settings import Settings, elsewhere
 from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
@@ -28,7 +32,11 @@ class Step(NamedTuple):
     diverged: Array
     """The step gave numbers that can't be used. It is terminal, pays 0 and repeats the last obs."""
     figures: dict[str, Array]
-    """The task's own measures of an episode, such as `success`, read at its end. NaN for none."""
+    """The task's own measures of an episode, such as `success`, read at its end. NaN for none.
+
+    `progress`, from 0 to 1, is read at every step. An episode with `practice` did not begin at the
+    start, so it is learned from but not scored.
+    """
 
 
 class Env(ABC):
@@ -49,6 +57,10 @@ class Env(ABC):
     @abstractmethod
     def step(self, action: Array) -> Step:
         """Takes [count, *shape] actions of the env's own space."""
+
+    def teach(self) -> Array:
+        """[count, elements]: an expert's choices for the next step, or -1 where it has none."""
+        raise InputError("algo.dagger needs an env with a teacher, as dash has, and this has none")
 
     @abstractmethod
     def render(self) -> Array:
@@ -95,3 +107,19 @@ class EnvSettings(Settings):
 
     @abstractmethod
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env: ...
+
+    @property
+    def real_time(self) -> bool:
+        """Whether to `connect` to it, in place of building it."""
+        return False
+
+    def connect(self, count: int) -> Devices:
+        raise NotImplementedError
+
+    def for_evaluation(self, given: Sequence[str] = ()) -> Self:
+        """Without what only serves training. `given` are the keys that the user has just set."""
+        return self
+
+    def read_demonstrations(self, files: Sequence[Path]) -> tuple[EnvSpec, Iterator[list[Reading]]]:
+        """The env's spaces, and the stretches of play in recordings that are worth imitating."""
+        raise InputError(f"algo.demos can't be used: the env '{self.id}' has no recordings")

@@ -32,6 +32,9 @@ class FactorySettings(EnvSettings):
     kwargs: dict[str, JsonValue] = Field(
         {}, description="Passed to gymnasium.make, or to the factory."
     )
+    action_repeat: int = Field(
+        1, ge=1, le=1000, description="The env's own steps in each of Onstage's, with one action."
+    )
 
     @field_validator("id")
     @classmethod

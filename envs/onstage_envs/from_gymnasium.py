@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -28,7 +29,7 @@ def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasiu
         if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in takes):
             kwargs["render_mode"] = "rgb_array"
     if by_id and settings.episode_length:
-        kwargs["max_episode_steps"] = settings.episode_length
+        kwargs["max_episode_steps"] = settings.episode_length * settings.action_repeat
     try:
         env = factory(**kwargs)
     except Exception as error:
@@ -43,7 +44,7 @@ def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasiu
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"'{settings.id}' made a {type(env).__name__}, not a gymnasium.Env")
     if settings.episode_length and not by_id:
-        env = gymnasium.wrappers.TimeLimit(env, settings.episode_length)
+        env = gymnasium.wrappers.TimeLimit(env, settings.episode_length * settings.action_repeat)
     return env
 
 
@@ -57,7 +58,8 @@ class GymnasiumBatch(Env):
         self.episode_length = settings.episode_length or getattr(
             first.spec, "max_episode_steps", None
         )
-        self.steps_per_second = first.metadata.get("render_fps") or self.steps_per_second
+        frames_per_second = first.metadata.get("render_fps") or self.steps_per_second
+        self.steps_per_second = frames_per_second / settings.action_repeat
         self._settings = settings
         self._envs = [first, *(_make(settings, factory, False) for _ in range(count - 1))]
         if len({id(env.unwrapped) for env in self._envs}) < count:
@@ -90,16 +92,20 @@ class GymnasiumBatch(Env):
     def step(self, action: Array) -> Step:
         reward = np.zeros(self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
-        success = np.full(self.count, np.nan)
+        success, progress = np.full((2, self.count), np.nan)
         actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
         for i, (env, ended) in enumerate(zip(self._envs, self._ended.tolist(), strict=True)):
             if ended:
-                obs, _ = env.reset()
+                obs, info = env.reset()
             else:
-                obs, pay, terminated[i], truncated[i], info = env.step(actions[i])
-                reward[i] = pay.item() if hasattr(pay, "item") else pay
-                if terminated[i] or truncated[i]:
-                    success[i] = info.get("is_success", info.get("success", np.nan))
+                for _ in range(self._settings.action_repeat):
+                    obs, pay, terminated[i], truncated[i], info = env.step(actions[i])
+                    reward[i] += pay.item() if hasattr(pay, "item") else pay
+                    if terminated[i] or truncated[i]:
+                        success[i] = info.get("is_success", info.get("success", np.nan))
+                        break
+            if info and isinstance(info.get("progress"), Real):
+                progress[i] = info["progress"]
             self._receive(i, obs)
 
         valid = ~self._ended
@@ -109,7 +115,7 @@ class GymnasiumBatch(Env):
         terminated |= diverged
         self._ended = terminated | truncated | bad
         reward = np.where(bad, 0, reward).astype(np.float32)
-        figures = {"success": success}
+        figures = {"success": success, "progress": progress}
         return Step(self._obs, reward, terminated, truncated, valid, diverged, figures)
 
     def _receive(self, index: int, obs: Any) -> None:

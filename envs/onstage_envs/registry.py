@@ -13,6 +13,8 @@ BUILT_IN = {
     "walker2d": "onstage_envs.locomotion:Walker2dSettings",
     "ant": "onstage_envs.locomotion:AntSettings",
     "humanoid": "onstage_envs.locomotion:HumanoidSettings",
+    "dash": "onstage_envs.dash.settings:DashSettings",
+    "dash-live": "onstage_envs.dash.settings:DashSettings",
 }
 
 

@@ -14,8 +14,12 @@ class SingleEnv(gymnasium.Env[Any, Any]):
         self._env = settings.build(1, render=render_mode is not None)
         self.render_mode = render_mode
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.steps_per_second}
-        bounds = ActionMap(self._env.spec.action)
-        self.action_space = gymnasium.spaces.Box(bounds.low, bounds.high)
+        action = self._env.spec.action
+        if action.kind == "box":
+            bounds = ActionMap(action)
+            self.action_space = gymnasium.spaces.Box(bounds.low, bounds.high)
+        else:
+            self.action_space = gymnasium.spaces.Discrete(action.counts[0])
         groups: dict[str, gymnasium.Space[Any]] = {
             name: gymnasium.spaces.Box(-settings.value_limit, settings.value_limit, space.shape)
             for name, space in self._env.spec.observations.items()
@@ -34,7 +38,9 @@ class SingleEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self._env.step(np.asarray(action)[None])
         ended = bool(step.terminated[0]), bool(step.truncated[0])
-        return _only(step.obs), float(step.reward[0]), *ended, {"diverged": bool(step.diverged[0])}
+        info = {name: float(values[0]) for name, values in step.figures.items()}
+        info["diverged"] = bool(step.diverged[0])
+        return _only(step.obs), float(step.reward[0]), *ended, info
 
     def render(self) -> Array:
         return self._env.render() if self.render_mode == "rgb_array" else None

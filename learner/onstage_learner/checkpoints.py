@@ -2,10 +2,11 @@
 
 import dataclasses
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import cramjam
 import numpy as np
 
 from onstage_learner.run_folder import RunFolder
@@ -13,6 +14,7 @@ from onstage_protos import tensor_file
 from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import InputError
 from onstage_protos.policy import CHECKPOINT_FORMAT, PolicyData
+from onstage_protos.snippets import Snippets
 from onstage_protos.specs import EnvSpec
 from onstage_protos.tensor_file import DamagedError, Tensors
 
@@ -40,6 +42,12 @@ class Checkpoint:
     policy: PolicyData
     episodes: dict[str, Any]
     episode_return: float | None
+    task: str = ""
+    """The env to which the next two belong."""
+    cleared: bool = False
+    """Whether `policy` is one that cleared a trial, and so may be older than `state`."""
+    tables: dict[str, Snippets] = field(default_factory=dict)
+    """What the ranked tables hold."""
 
     def to_bytes(self) -> bytes:
         description = {
@@ -48,15 +56,27 @@ class Checkpoint:
             "progress": dataclasses.asdict(self.progress),
             "episodes": self.episodes,
             "episode_return": self.episode_return,
+            "task": self.task,
+            "cleared": self.cleared,
+            "tables": {name: _describe(table.dtype) for name, table in self.tables.items()},
         }
         tensors = {f"state.{name}": tensor for name, tensor in self.state.items()}
         tensors["policy_file"] = np.frombuffer(self.policy.to_bytes(), np.uint8)
+        for name, table in self.tables.items():
+            packed = cramjam.snappy.compress(table.view(np.uint8))
+            tensors[f"table.{name}"] = np.frombuffer(packed, np.uint8)
         return tensor_file.dumps("checkpoint", CHECKPOINT_FORMAT, description, tensors)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         saved, tensors = tensor_file.read(path, {"checkpoint": CHECKPOINT_FORMAT})
         policy = PolicyData.from_bytes(tensors.pop("policy_file").tobytes(), str(path))
+        tables = {
+            name: np.frombuffer(
+                cramjam.snappy.decompress(tensors.pop(f"table.{name}").tobytes()), _dtype(columns)
+            )
+            for name, columns in saved.get("tables", {}).items()
+        }
         return cls(
             EnvSpec.model_validate(saved["spec"]),
             saved["architecture"],
@@ -65,6 +85,9 @@ class Checkpoint:
             policy,
             saved["episodes"],
             saved["episode_return"],
+            saved.get("task", ""),
+            saved.get("cleared", False),
+            tables,
         )
 
     def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
@@ -74,6 +97,14 @@ class Checkpoint:
                     f"{source} was trained with algo.{key}={self.architecture.get(key)}, "
                     f"and can't go on with algo.{key}={value}"
                 )
+
+
+def _describe(dtype: np.dtype[Any]) -> list[Any]:
+    return [(name, dtype[name].base.str, dtype[name].shape) for name in dtype.names or ()]
+
+
+def _dtype(columns: list[Any]) -> np.dtype[Any]:
+    return np.dtype([(name, kind, tuple(shape)) for name, kind, shape in columns], align=True)
 
 
 class Checkpoints:

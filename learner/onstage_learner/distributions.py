@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +29,12 @@ class Gaussian(nn.Module):
     def entropy(self, out: Tensor) -> Tensor:
         """The mean over the batch."""
         return self.log_std.sum() + self.size * (0.5 + _HALF_LOG_TAU)
+
+    def kl(self, out: Tensor, other: Any, others_out: Tensor) -> Tensor:
+        """The mean divergence from this distribution to another Gaussian's."""
+        shift = self.log_std - other.log_std
+        squares = (out - others_out).square().mean(dim=0) * (-2 * other.log_std).exp()
+        return (0.5 * ((2 * shift).exp() + squares - 1) - shift).sum()
 
     def constrain(self) -> None:
         self.log_std.data.clamp_(*_LOG_STD_RANGE)
@@ -60,6 +67,11 @@ class Choices(nn.Module):
         """The mean over the batch."""
         log_probs = self._log_probs(out)
         return -(log_probs.exp() * log_probs).sum() / len(out)
+
+    def kl(self, out: Tensor, other: Any, others_out: Tensor) -> Tensor:
+        """The mean divergence from this distribution to another one's."""
+        ours = self._log_probs(out)
+        return (ours.exp() * (ours - self._log_probs(others_out))).sum() / len(out)
 
     def constrain(self) -> None:
         """Any logits will do."""

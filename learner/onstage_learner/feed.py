@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onstage_learner.roster import Roster
 from onstage_protos.snippets import Snippets
 from onstage_protos.stopwatch import Stopwatch
 from onstage_replay.store import Store
@@ -46,7 +47,7 @@ class Feed:
         clock: Stopwatch,
         attend: Callable[[], None],
         version: Callable[[], int],
-        actors: Callable[[], int],
+        roster: Roster,
     ) -> None:
         self.attend = attend
         self.stale = 0
@@ -59,7 +60,7 @@ class Feed:
         self._dtype = dtype
         self._clock = clock
         self._version = version
-        self._actors = actors
+        self._roster = roster
 
     def sample(self, table: str, count: int, max_lag: int) -> Snippets:
         """Waits for `count` snippets that were begun at most `max_lag` versions ago."""
@@ -89,12 +90,64 @@ class Feed:
                 self.stale,
                 self._used,
             )
-        self.lag = float((self._version() - batch["version"]).mean())
+        self.note_lag(batch)
         # In an order that does not depend on which actor was quicker.
         batch = batch[np.lexsort((batch["sequence"], batch["actor"]))]
         self._clock.switch("update")
         return batch
 
+    def note_lag(self, batch: Snippets) -> None:
+        self.lag = float((self._version() - batch["version"]).mean())
+
+    def await_new(self, count: int) -> None:
+        """Waits until `count` more snippets have come to the tables that have a backlog."""
+        backlog, patience = self._store.backlog, Patience()
+        self._clock.switch("waiting")
+        self.attend()
+        while not backlog.take(count, _POLL_SECONDS / 5):
+            self.attend()
+            patience.wait_for(
+                lambda: (
+                    f"new snippets: {backlog.size} of {count}, "
+                    f"from {self._roster.connected()} actors"
+                )
+            )
+        self._clock.switch("update")
+
+    def expire(self, table: str, max_age: int) -> int:
+        """Deletes snippets begun over `max_age` versions ago. Returns how many are left."""
+        with self._clock.phase("transport"):
+            return self._store.expire(table, self._version() - max_age)
+
+    def draw(self, table: str, count: int, max_age: int | None = None) -> Snippets:
+        """`count` snippets, with replacement, or fewer if the table has none that are young enough.
+
+        It does not wait for actors.
+        """
+        with self._clock.phase("transport"):
+            snippets = self._store.draw(table, count, self._dtype)
+        if max_age is None:
+            return snippets
+        young = snippets["version"].min(axis=1) >= self._version() - max_age
+        if young.all():
+            return snippets
+        # These came in after the table was last expired.
+        self.stale += int((~young).sum())
+        self.attend()
+        more = self.draw(table, int((~young).sum()) * bool(self.expire(table, max_age)), max_age)
+        return np.concatenate([snippets[young], more], dtype=self._dtype)
+
+    def ranks(self, table: str) -> list[float]:
+        return [entry.rank for entry in self._store.ranked()[table]]
+
+    def bars(self, table: str) -> list[float]:
+        """For each stretch of the level, the rank that a ranked table asks a newcomer to beat."""
+        return self._store.bars(table)
+
+    def episodes(self) -> list[dict[str, float]]:
+        """The figures of the episodes reported since the last call."""
+        return self._roster.take_news()
+
     def _describe(self, table: str, have: int, count: int) -> str:
         stale = f"; {self.stale} dropped so far as older than algo.max_lag" if self.stale else ""
-        return f"snippets in '{table}': {have} of {count}, from {self._actors()} actors{stale}"
+        return f"snippets in '{table}': {have} of {count}, from {self._roster.connected()} actors{stale}"

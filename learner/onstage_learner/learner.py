@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
 from onstage_learner.feed import Feed, Patience
 from onstage_learner.metrics_log import MetricsLog
@@ -18,12 +20,14 @@ from onstage_learner.ports import bind, bind_grpc
 from onstage_learner.roster import Roster
 from onstage_learner.run_folder import RunFolder
 from onstage_learner.service import LearnerService
+from onstage_learner.trials import TrialRecord
 from onstage_learner.web import WebServer
 from onstage_learner.weights import WeightsBoard
 from onstage_protos.atomic import write_atomically
+from onstage_protos.attempts import DEMOS
 from onstage_protos.channels import make_server
 from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.snippets import snippet_dtype
+from onstage_protos.policy import PolicyData
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
 from onstage_replay.gateway import Gateway
@@ -65,6 +69,7 @@ class Learner:
         self._feed: Feed | None = None
         self._pace: deque[tuple[float, int]] = deque(maxlen=5)
         self._saved: Progress | None = None
+        self._saved_cleared: PolicyData | None = None
         self._chores_at = self._save_at = 0.0
         self._watch: Callable[[], None] = lambda: None
 
@@ -103,8 +108,14 @@ class Learner:
         self._start = max(starts, self.progress.version // PER_START) + 1
         self.weights = WeightsBoard(self._start * PER_START)
         self.roster = Roster(self._start * PER_START)
+        self.trials = TrialRecord(None)
+        self._ranked_before = {}
         if resumed:
             self.roster.restore(resumed.episodes)
+        if resumed and resumed.task == plan.task():
+            self._ranked_before = resumed.tables
+            if resumed.cleared and plan.orders.attempts.trials:
+                self.trials.cleared = resumed.policy
 
     def _serve(self, stack: contextlib.ExitStack, record: dict[str, Any]) -> None:
         plan, folder = self.plan, self.folder
@@ -123,7 +134,7 @@ class Learner:
             stack.callback(self.store.close)
             stack.callback(self.weights.close)
             spec = self._resumed.spec if self._resumed else None
-            self.service = LearnerService(plan, self.roster, self.weights, spec)
+            self.service = LearnerService(plan, self.roster, self.weights, self.trials, spec)
             self.gateway = Gateway(self.store, self.service.admit)
             learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
             replay_pb2_grpc.add_ReplayServicer_to_server(self.gateway, server)
@@ -187,14 +198,14 @@ class Learner:
             trainer.load(self._origin)
         self.trainer, self._origin = trainer, None
         self._save_at = time.monotonic() + plan.run.checkpoint_seconds
-        dtype = snippet_dtype(spec, plan.algo.snippet_length)
+        self._fill_tables()
         self._feed = feed = Feed(
             self.store,
-            dtype,
+            self.service.dtype,
             self._clock,
             self._attend,
             lambda: self.weights.version,
-            self.roster.connected,
+            self.roster,
         )
         log.info("Learning on %s.", device)
         if plan.run.steps and self.progress.env_steps >= plan.run.steps:
@@ -202,7 +213,7 @@ class Learner:
 
         while not plan.run.steps or self.progress.env_steps < plan.run.steps:
             self._clock.switch("transport")
-            self.weights.publish(trainer.policy)
+            self._publish(trainer, feed)
             counted = trainer.update(feed, self.progress.env_steps)
             # Read before the next publish, when in lockstep no actor can be adding to it.
             self.progress = Progress(
@@ -210,6 +221,21 @@ class Learner:
                 self.progress.updates + counted,
                 self.weights.version,
             )
+
+    def _fill_tables(self) -> None:
+        for table, snippets in self._ranked_before.items():
+            if snippets.dtype == self.service.dtype:
+                self.store.insert(table, snippets)
+            else:
+                log.info("Snippets have another length now, so '%s' starts empty.", table)
+        self._ranked_before = {}
+        if self.plan.demos is not None:
+            self.store.preload(DEMOS, self.plan.demos)
+
+    def _publish(self, trainer: "Trainer", feed: Feed) -> None:
+        if self.plan.orders.attempts.trials:
+            self.trials.remember(self.weights.version + 1, trainer.policy)
+        self.weights.publish(trainer.policy, trainer.algorithm.guidance(feed))
 
     def _attend(self) -> None:
         now = time.monotonic()
@@ -220,25 +246,35 @@ class Learner:
         if self._stop.is_set() or (seconds and now - self.plan.started_at >= seconds):
             raise _RunOver
         self._watch()
-        if self.store.revive() and self.trainer:
+        if self.store.revive() and self.trainer and self._feed:
             # Actors in lockstep would otherwise never make up for what was lost.
-            self.weights.publish(self.trainer.policy)
+            self._publish(self.trainer, self._feed)
         if now >= self._save_at:
             self._save_at = now + self.plan.run.checkpoint_seconds
             self._save()
 
     def _save(self) -> bool:
         trainer, spec = self.trainer, self.service.spec
-        if not (trainer and spec and self.progress.updates) or self.progress == self._saved:
+        cleared = self.trials.cleared
+        unchanged = self.progress == self._saved and cleared is self._saved_cleared
+        if not (trainer and spec and self.progress.updates) or unchanged:
             return True
+        tables = {
+            table: np.concatenate([entry.snippet for entry in entries], dtype=self.service.dtype)
+            for table, entries in self.store.ranked().items()
+            if entries
+        }
         checkpoint = Checkpoint(
             spec,
             self.plan.algo.architecture(),
             self.progress,
             trainer.state,
-            trainer.policy,
+            cleared or trainer.policy,
             self.roster.episode_state(),
             self.roster.episode_summary()["episode_return"],
+            self.plan.task(),
+            cleared is not None,
+            tables,
         )
         with self._clock.phase("checkpoint"):
             try:
@@ -249,7 +285,7 @@ class Learner:
             except OSError as error:
                 log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
                 return False
-        self._saved = self.progress
+        self._saved, self._saved_cleared = self.progress, cleared
         return True
 
     def _report(self, metrics: MetricsLog, over: threading.Event) -> None:
@@ -275,6 +311,8 @@ class Learner:
             "dropped_snippets": {**self.gateway.dropped, "stale": feed.stale if feed else 0},
             "table_size": self.store.sizes(),
             "algo": trainer.figures if trainer else {},
+            "trials": self.trials.summary(),
+            "real_time": self.roster.real_time(),
             "actor_seconds": _rounded(self.roster.seconds()),
             "learner_seconds": _rounded(self._clock.seconds()),
             "actors": self.roster.rows(),

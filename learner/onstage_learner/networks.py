@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from onstage_learner.distributions import Choices, Gaussian
 from onstage_learner.mlp import MLP
-from onstage_learner.normalizer import Normalizer
+from onstage_learner.normalizer import Normalizer, Unscaled
 from onstage_protos.policy import PolicyData
 from onstage_protos.specs import EnvSpec
 
@@ -24,11 +24,12 @@ class PolicyNetwork(nn.Module):
         activation: str,
         initial_std: float,
         generator: torch.Generator,
+        normalize: bool = True,
     ) -> None:
         super().__init__()
         self._spec = spec
         inputs, action = spec.observations["policy"].size, spec.action
-        self.normalizer = Normalizer(inputs)
+        self.normalizer = Normalizer(inputs) if normalize else Unscaled()
         self.head: Choices | Gaussian = (
             Choices(action.choices) if action.choices else Gaussian(action.elements, initial_std)
         )
@@ -36,8 +37,10 @@ class PolicyNetwork(nn.Module):
 
     def export(self) -> PolicyData:
         """A copy in the format that actors run."""
-        layers = ["normalize"]
-        tensors = dict(zip(("0.mean", "0.scale"), self.normalizer.mean_and_scale(), strict=True))
+        layers, tensors = [], {}
+        if isinstance(self.normalizer, Normalizer):
+            layers.append("normalize")
+            tensors["0.mean"], tensors["0.scale"] = self.normalizer.mean_and_scale()
         for weight, bias in self.body.layers():
             tensors |= {f"{len(layers)}.weight": weight.T, f"{len(layers)}.bias": bias}
             layers += ["linear", self.body.activation]
@@ -59,19 +62,25 @@ class Critic(nn.Module):
     batches: Tensor
 
     def __init__(
-        self, spec: EnvSpec, hidden: Sequence[int], activation: str, generator: torch.Generator
+        self,
+        spec: EnvSpec,
+        hidden: Sequence[int],
+        activation: str,
+        generator: torch.Generator,
+        normalize: bool = True,
     ) -> None:
         super().__init__()
-        self._columns = [f"obs.{group}" for group in sorted(spec.observations)]
+        self.columns = [f"obs.{group}" for group in sorted(spec.observations)]
         inputs = sum(space.size for space in spec.observations.values())
-        self.normalizer = Normalizer(inputs)
+        self.normalizer = Normalizer(inputs) if normalize else Unscaled()
         self.body = MLP([inputs, *hidden, 1], activation, 0.01, generator)
         self.register_buffer("return_mean", torch.tensor(0.0))
         self.register_buffer("return_std", torch.tensor(1.0))
         self.register_buffer("batches", torch.tensor(0))
 
     def inputs(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([batch[column] for column in self._columns], dim=-1)
+        groups = [batch[column] for column in self.columns]
+        return torch.cat(groups, dim=-1) if len(groups) > 1 else groups[0]
 
     def value(self, normalized: Tensor) -> Tensor:
         """[..., inputs] to [...], in the env's own units."""

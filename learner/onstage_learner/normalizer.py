@@ -48,6 +48,16 @@ class Normalizer(nn.Module):
         return self(x)
 
 
+class Unscaled(nn.Module):
+    """Stands in for a Normalizer, for observations that are best left as they are."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def update_and_apply(self, x: Tensor) -> Tensor:
+        return x
+
+
 class AdvantageScale(nn.Module):
     """Centres advantages, and divides by their spread in this batch or recent ones, if larger.
 

@@ -1,11 +1,14 @@
 """Everything that a learner is told at its start."""
 
+import json
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.settings import RunSettings
 from onstage_protos.addresses import Address
+from onstage_protos.snippets import Snippets
 from onstage_protos.v1 import learner_pb2
 
 
@@ -27,3 +30,10 @@ class Plan:
     token: str | None = field(default=None, repr=False)
     start_from: Path | None = None
     """Another run's checkpoint or folder, for a run that has no checkpoint of its own."""
+    demos: Snippets | None = None
+
+    def task(self) -> str:
+        """Differs when the env does, in a way that would void what was ranked or cleared."""
+        env = json.loads(self.orders.env_json)
+        shared = {key: value for key, value in env.items() if key not in self.local_env_keys}
+        return f"{zlib.crc32(json.dumps(shared, sort_keys=True).encode()):08x}"

@@ -18,6 +18,7 @@ METRICS = (
     ("episodes", _COUNTER, "", "Training episodes finished."),
     ("diverged", _COUNTER, "", "Episodes ended by the divergence guard."),
     ("dropped_snippets", _COUNTER, "cause", "Snippets that were not trained on."),
+    ("real_time", _COUNTER, "count", "Ticks, late ticks and faults of real-time actors."),
     ("actor_seconds", _COUNTER, "phase", "Wall time of all actors."),
     ("learner_seconds", _COUNTER, "phase", "Wall time of the learner's loop."),
     ("episode_return", _GAUGE, "", "Mean return of the last 100 training episodes."),
@@ -27,6 +28,7 @@ METRICS = (
     ("policy_lag", _GAUGE, "", "Mean age of the last batch, in versions."),
     ("table_size", _GAUGE, "table", "Snippets in each table."),
     ("algo", _GAUGE, "figure", "The algorithm's own figures from its last update."),
+    ("trials", _GAUGE, "figure", "Attempts played with a policy's likeliest actions."),
     ("actors", _GAUGE, "state", "Actors that are connected or lost."),
 )
 

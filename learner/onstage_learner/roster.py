@@ -12,7 +12,7 @@ from typing import Any
 
 from onstage_protos.channels import MAX_ACTORS
 from onstage_protos.figures import mean_figures
-from onstage_protos.stopwatch import ACTOR_PHASES
+from onstage_protos.stopwatch import ACTOR_PHASES, DEVICE_FAULTS, REAL_TIME_COUNTS
 from onstage_protos.v1 import learner_pb2
 
 log = logging.getLogger("onstage.learner")
@@ -35,7 +35,9 @@ class Member:
     heard_at: float = field(default_factory=time.monotonic)
     episodes: int = 0
     diverged: int = 0
+    trials: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
+    real_time: dict[str, int] = field(default_factory=dict)
 
     @property
     def silence(self) -> float:
@@ -50,7 +52,9 @@ class Roster:
         self._next_id = first_id
         self._members: dict[int, Member] = {}
         self._recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
+        self._news: deque[dict[str, float]] = deque(maxlen=10 * RECENT_EPISODES)
         self._seconds = dict.fromkeys(ACTOR_PHASES, 0.0)
+        self._real_time = dict.fromkeys(REAL_TIME_COUNTS, 0)
         self._episodes = self._diverged = 0
 
     def add(self, member: Member) -> int | None:
@@ -75,7 +79,8 @@ class Roster:
         """Keeps heartbeats to about 200 a second in all."""
         return max(0.25, len(self._members) / 200)
 
-    def hear(self, member: Member, beat: learner_pb2.HeartbeatRequest) -> None:
+    def hear(self, member: Member, beat: learner_pb2.HeartbeatRequest) -> list[learner_pb2.Trial]:
+        """Returns the trials that it had not heard of."""
         with self._lock:
             member.heard_at = time.monotonic()
             new = max(0, beat.episode_count - member.episodes)
@@ -89,6 +94,15 @@ class Roster:
                         if _FIGURE_NAME.fullmatch(name) and math.isfinite(value)
                     }
                     self._recent.append((episode.episode_return, episode.length, figures))
+                    self._news.append(figures)
+            trials = beat.trials[max(0, len(beat.trials) - (beat.trial_count - member.trials)) :]
+            member.trials = max(member.trials, beat.trial_count)
+            risen = []
+            for name in REAL_TIME_COUNTS:
+                if (more := beat.real_time.get(name, 0) - member.real_time.get(name, 0)) > 0:
+                    self._real_time[name] += more
+                    member.real_time[name] = beat.real_time[name]
+                    risen.append(name)
             for phase in ACTOR_PHASES:
                 spent = beat.seconds.get(phase, 0.0) - member.seconds.get(phase, 0.0)
                 if 0 < spent < math.inf:
@@ -103,6 +117,21 @@ class Roster:
                 "episodes are ended there, and counted as `diverged`.",
                 member.name,
             )
+        for fault in set(risen) & set(DEVICE_FAULTS):
+            if member.real_time[fault].bit_count() == 1:  # Ever less often.
+                log.warning(
+                    "A device of actor %r %s. Its log names it.", member.name, DEVICE_FAULTS[fault]
+                )
+        return trials
+
+    def take_news(self) -> list[dict[str, float]]:
+        """The figures of the episodes heard of since the last call."""
+        with self._lock:
+            return [self._news.popleft() for _ in range(len(self._news))]
+
+    def real_time(self) -> dict[str, int]:
+        with self._lock:
+            return dict(self._real_time)
 
     def episode_state(self) -> dict[str, Any]:
         """What a checkpoint keeps, so that a resumed curve goes on from where it was."""

@@ -5,6 +5,7 @@ import logging
 import secrets
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NoReturn
 
 import grpc
@@ -13,6 +14,7 @@ from pydantic import ValidationError
 
 from onstage_learner.plan import Plan
 from onstage_learner.roster import Member, Roster
+from onstage_learner.trials import TrialRecord
 from onstage_learner.weights import WeightsBoard
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.channels import MAX_ACTORS
@@ -31,12 +33,18 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     """`spec` is the run's spaces, if a checkpoint has fixed them. If not, the first actor does."""
 
     def __init__(
-        self, plan: Plan, roster: Roster, weights: WeightsBoard, spec: EnvSpec | None
+        self,
+        plan: Plan,
+        roster: Roster,
+        weights: WeightsBoard,
+        trials: TrialRecord,
+        spec: EnvSpec | None,
     ) -> None:
         self.spec = spec
         self._plan = plan
         self._roster = roster
         self._weights = weights
+        self._trials = trials
         self._env = json.loads(plan.orders.env_json)
         self._identity = secrets.randbits(64)
         self._lock = threading.Lock()
@@ -55,7 +63,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         try:
             spec = EnvSpec.model_validate_json(request.spec_json)
             env = dict(json.loads(request.env_json))
-            dtype = snippet_dtype(spec, self._plan.orders.snippet_length)
+            dtype = snippet_dtype(spec, self._plan.orders)
         except ValidationError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"bad spec: {error.errors()[0]['msg']}")
         except (ValueError, TypeError, RecursionError) as error:
@@ -101,7 +109,8 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     def Heartbeat(
         self, request: learner_pb2.HeartbeatRequest, context: grpc.ServicerContext
     ) -> learner_pb2.HeartbeatReply:
-        self._roster.hear(self._require_member(request.ticket, context), request)
+        member = self._require_member(request.ticket, context)
+        self._trials.hear(self._roster.hear(member, request))
         return learner_pb2.HeartbeatReply(interval_seconds=self._roster.heartbeat_interval())
 
     def admit(self, ticket: learner_pb2.Ticket) -> Admission | None:
@@ -109,8 +118,13 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         member = self._member(ticket)
         if member is None or self.spec is None:
             return None
-        dtype = snippet_dtype(self.spec, self._plan.orders.snippet_length)
-        return Admission(member.name, self.spec, dtype, self._env["value_limit"])
+        return Admission(member.name, self.spec, self.dtype, self._env["value_limit"])
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """Of the run's snippets, once it has a spec."""
+        assert self.spec is not None
+        return snippet_dtype(self.spec, self._plan.orders)
 
     def _member(self, ticket: learner_pb2.Ticket) -> Member | None:
         return self._roster.get(ticket.actor) if ticket.learner == self._identity else None

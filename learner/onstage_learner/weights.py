@@ -18,7 +18,7 @@ class WeightsBoard:
         self._changed = threading.Condition()
         self._closed = False
 
-    def publish(self, policy: PolicyData) -> None:
+    def publish(self, policy: PolicyData, guidance: learner_pb2.Guidance | None = None) -> None:
         file, version = policy.to_bytes(), self.version + 1
         slices = (file[start : start + PIECE_BYTES] for start in range(0, len(file), PIECE_BYTES))
         pieces = [
@@ -27,6 +27,8 @@ class WeightsBoard:
             )
             for data in slices
         ]
+        if guidance is not None:
+            pieces[0].guidance.CopyFrom(guidance)
         with self._changed:
             self.version, self._pieces = version, pieces
             self._changed.notify_all()

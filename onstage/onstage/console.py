@@ -1,6 +1,7 @@
 """What a run shows while it goes: a bar on a terminal, and plain lines anywhere else."""
 
 import logging
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -70,11 +71,12 @@ def logging_to_file() -> Iterator[Callable[[Path], None]]:
 
 
 def _describe(status: Status) -> str:
-    score = status["episode_return"]
+    score, trial = status["episode_return"], status["trials"]["progress"]
     return (
         f"{status['time']:4.0f} s  {status['env_steps']:>11,} steps  "
         f"{status['steps_per_second']:>7,.0f} steps/s  "
         f"return {'-' if score is None else format(score, ',.1f' if abs(score) >= 10 else '.3g')}"
+        + ("" if trial is None else f"  last trial {math.floor(100 * trial)}%")
     )
 
 
@@ -123,5 +125,11 @@ def log_summary(status: Status) -> None:
         if total := sum(seconds.values()):
             shares = ", ".join(f"{phase} {spent / total:.0%}" for phase, spent in seconds.items())
             log.info("%s time: %s", role.title(), shares)
+    if ticks := status["real_time"]["ticks"]:
+        log.info(
+            "Late ticks: %.2f%% of %s",
+            100 * status["real_time"]["late_ticks"] / ticks,
+            f"{ticks:,}",
+        )
     if dropped := [f"{n:,} {cause}" for cause, n in status["dropped_snippets"].items() if n]:
         log.info("Snippets dropped: %s", ", ".join(dropped))

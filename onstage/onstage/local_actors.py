@@ -32,7 +32,8 @@ def running_actors(
         )
         actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
     else:
-        actors = Supervisor(address, token, overrides, count, folder.logs, _ACTOR_NICENESS)
+        niceness = 0 if config.env.real_time else _ACTOR_NICENESS
+        actors = Supervisor(address, token, overrides, count, folder.logs, niceness)
     try:
         actors.tend()
         yield actors.tend

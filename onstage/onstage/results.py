@@ -6,7 +6,7 @@ from typing import Any
 from onstage.config import read_config, sections
 from onstage.env_names import portable_id
 from onstage.yaml_text import read_keywords
-from onstage_actors.evaluation import play, summarize
+from onstage_actors.evaluation import play, play_live, summarize
 from onstage_actors.trained_policy import Policy
 from onstage_actors.video import VideoWriter, check_video_path
 from onstage_envs.registry import overlay_env
@@ -63,12 +63,19 @@ def evaluate(
         base["id"] = portable_id(base["id"])
     else:
         base, envs = {"id": changes["id"]}, 1
-    settings = overlay_env(base, changes)
+    settings = overlay_env(base, changes).for_evaluation(list(changes))
     film = user_path(video) if video else None
     if film:
         check_video_path(film)
 
     with contextlib.ExitStack() as stack:
+        if settings.real_time:
+            if film:
+                raise InputError("--video films the simulator, not a live env. Set env.backend=cpu")
+            devices = settings.connect(min(episodes, envs))
+            stack.callback(devices.close)
+            played, late_share = play_live(devices, policy, episodes)
+            return summarize(played) | {"late_share": late_share}
         env = settings.build(min(episodes, envs), render=film is not None)
         stack.callback(env.close)
         writer = VideoWriter(film, env.steps_per_second) if film else None

@@ -15,7 +15,7 @@ def count_actors(config: Config) -> int:
         return 1
     if config.actor.processes is not None:
         return config.actor.processes
-    if config.run.lockstep or config.env.backend == "mjx":
+    if config.run.lockstep or config.env.backend == "mjx" or config.env.real_time:
         return 1
     cores = available_cores()
     shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
@@ -30,8 +30,15 @@ def count_threads(config: Config, local_actors: int) -> int:
 
 
 def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
-    quota = 0
+    orders, quota = config.algo.orders(), 0
     if config.run.lockstep:
+        if config.env.real_time:
+            raise InputError("run.lockstep can't be kept with an env that runs in real time")
+        if orders.HasField("attempts"):
+            raise InputError(
+                f"run.lockstep can't be kept with {config.algo.name}: Reverb draws its batches "
+                "at random, and takes no seed"
+            )
         snippets, envs = config.algo.snippets_per_update(), actors * config.actor.envs
         if envs == 0 or snippets % envs:
             raise InputError(
@@ -39,10 +46,7 @@ def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
                 f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"
             )
         quota = snippets // actors
-    return learner_pb2.Orders(
-        env_json=config.env.model_dump_json(),
-        actor_json=config.actor.model_dump_json(exclude={"processes"}),
-        snippet_length=config.algo.snippet_length,
-        table=config.algo.tables()[0].name,
-        snippets_per_version=quota,
-    )
+    orders.env_json = config.env.model_dump_json()
+    orders.actor_json = config.actor.model_dump_json(exclude={"processes"})
+    orders.snippets_per_version = quota
+    return orders

@@ -14,6 +14,7 @@ from typing import Any
 
 from onstage import console
 from onstage.config import Config, Tree, env_id, resolve
+from onstage.demos import load_demos
 from onstage.env_names import portable_id
 from onstage.local_actors import running_actors
 from onstage.signals import stop_on_signals
@@ -120,6 +121,9 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     if start_from and not start_from.exists():
         raise InputError(f"there is no checkpoint or run folder at {start_from}")
 
+    orders = make_orders(config, actors)
+    demos = load_demos(config, orders)
+
     from onstage_learner.learner import Learner
     from onstage_learner.plan import Plan
 
@@ -127,7 +131,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     plan = Plan(
         run=config.run,
         algo=config.algo,
-        orders=make_orders(config, actors),
+        orders=orders,
         local_env_keys=config.env.LOCAL,
         config_text=config.to_yaml(),
         threads=count_threads(config, local),
@@ -136,6 +140,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         metrics=metrics,
         token=token,
         start_from=start_from,
+        demos=demos,
     )
     folder = folder or RunFolder(_new_run_dir(what))
     with contextlib.ExitStack() as stack:

@@ -7,13 +7,14 @@ an episode ends, the next step is the reset, which is marked not `valid`.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onstage_protos.attempts import attempt_columns
 from onstage_protos.specs import EnvSpec
-from onstage_protos.v1 import replay_pb2
+from onstage_protos.v1 import learner_pb2, replay_pb2
 
 Snippets = NDArray[Any]
 
@@ -27,8 +28,14 @@ class MalformedError(ValueError):
     """Columns that are not what the run's spec calls for."""
 
 
-def snippet_dtype(spec: EnvSpec, length: int) -> np.dtype[Any]:
-    """The columns of a snippet of `length` steps."""
+class Parcel(NamedTuple):
+    table: str
+    snippets: Snippets
+
+
+def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
+    """The columns of the snippets that `orders` call for."""
+    length = orders.snippet_length
     action = "<f4" if spec.action.kind == "box" else "<i4"
     groups = sorted(spec.observations.items())
     columns: list[tuple[str, str, tuple[int, ...]]] = [
@@ -42,6 +49,7 @@ def snippet_dtype(spec: EnvSpec, length: int) -> np.dtype[Any]:
         ("terminated", "?", (length,)),
         ("truncated", "?", (length,)),
         ("valid", "?", (length,)),
+        *(attempt_columns(length) if orders.HasField("attempts") else ()),
     ]
     size = sum(np.dtype(kind).itemsize * math.prod(shape) for _, kind, shape in columns)
     if size > MAX_REQUEST_BYTES:

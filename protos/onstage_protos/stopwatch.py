@@ -1,4 +1,4 @@
-"""Where a loop's time goes."""
+"""Where a loop's time goes, and the names under which actors report on it."""
 
 import time
 from collections.abc import Iterator
@@ -6,6 +6,14 @@ from contextlib import contextmanager
 
 ACTOR_PHASES = ("physics", "inference", "transport", "waiting")
 LEARNER_PHASES = ("update", "transport", "checkpoint", "waiting")
+
+DEVICE_FAULTS = {
+    "frozen": "froze",
+    "died": "died",
+    "restarted": "restarted",
+    "overrun": "overran its buffer",
+}
+REAL_TIME_COUNTS = ("ticks", "late_ticks", "unsent_snippets", *DEVICE_FAULTS)
 
 
 class Stopwatch:

@@ -5,7 +5,7 @@ from typing import Any
 
 import cramjam
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from onstage_replay import reverb_pb2
 
@@ -28,7 +28,7 @@ _CODES = {np.dtype(name): code for code, name in _DTYPES.items()}
 
 
 def insert_request(
-    table: str, first_key: int, columns: Sequence[NDArray[Any]], priority: float
+    table: str, first_key: int, columns: Sequence[NDArray[Any]], priority: ArrayLike
 ) -> reverb_pb2.InsertRequest:
     """One item per row of `columns`, which are [items, time, ...], each with a chunk of its own."""
     steps = columns[0].shape[1]
@@ -36,7 +36,7 @@ def insert_request(
     # building one.
     chunk = reverb_pb2.Chunk(tensor_count=len(columns))
     chunk.range.end = steps - 1
-    item = reverb_pb2.Item(table=table, priority=priority)
+    item = reverb_pb2.Item(table=table)
     for index, column in enumerate(columns):
         tensor = chunk.data.tensors.add(dtype=_CODES[column.dtype])
         for size in column.shape[1:]:
@@ -46,8 +46,10 @@ def insert_request(
 
     count = len(columns[0])
     request = reverb_pb2.InsertRequest(chunks=[chunk] * count, items=[item] * count)
+    priorities = np.broadcast_to(priority, count).tolist()
     for row, (chunk, item) in enumerate(zip(request.chunks, request.items, strict=True)):
         chunk.key = chunk.range.episode_id = item.key = key = first_key + row
+        item.priority = priorities[row]
         tensors, slices = chunk.data.tensors, item.trajectory.columns
         for index, column in enumerate(columns):
             tensors[index].content = bytes(cramjam.snappy.compress_raw(column[row].tobytes()))

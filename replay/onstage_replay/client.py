@@ -3,13 +3,13 @@
 import queue
 import secrets
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import grpc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from onstage_protos.addresses import Address
 from onstage_protos.channels import open_channel
@@ -17,8 +17,6 @@ from onstage_replay import chunks, reverb_pb2
 
 _SERVICE = "/deepmind.reverb.ReverbService/"
 _CALL_SECONDS = 10.0
-
-Progress = Callable[[int], None]
 
 
 class ReverbError(Exception):
@@ -34,8 +32,9 @@ class Sample(NamedTuple):
 
 @dataclass
 class _Insert:
+    keys: range
     unconfirmed: int
-    done: Future[None]
+    done: Future[range]
 
 
 class ReverbClient:
@@ -64,24 +63,24 @@ class ReverbClient:
             raise ReverbError(error.details()) from None
 
     def insert(
-        self, table: str, columns: Sequence[NDArray[Any]], priority: float = 1.0
-    ) -> Future[None]:
+        self, table: str, columns: Sequence[NDArray[Any]], priority: ArrayLike = 1.0
+    ) -> Future[range]:
         """Adds one item per row of `columns`, each [items, time, ...].
 
-        Returns at once. The future is done when the table's rate limiter has let them all in, so
-        callers bound their memory by waiting for it.
+        Returns at once. The future gives the items' keys once the table's rate limiter has let them
+        all in, so callers bound their memory by waiting for it.
         """
         count = len(columns[0])
         with self._lock:
             first_key = self._next_key
             self._next_key += count
         request = chunks.insert_request(table, first_key, columns, priority).SerializeToString()
-        insert = _Insert(count, Future())
+        insert = _Insert(range(first_key, first_key + count), count, Future())
         with self._lock:
             if self._failure:
                 insert.done.set_exception(self._failure)
             else:
-                self._inserts.update(dict.fromkeys(range(first_key, first_key + count), insert))
+                self._inserts.update(dict.fromkeys(insert.keys, insert))
                 self._requests.put(request)
         return insert.done
 
@@ -93,7 +92,7 @@ class ReverbClient:
                     insert = self._inserts.pop(key)
                     insert.unconfirmed -= 1
                     if not insert.unconfirmed:
-                        insert.done.set_result(None)
+                        insert.done.set_result(insert.keys)
         except grpc.RpcError as error:
             reason = error.details() or reason
         with self._lock:
@@ -107,14 +106,8 @@ class ReverbClient:
     def broken(self) -> bool:
         return self._failure is not None
 
-    def sample(
-        self, table: str, count: int, timeout: float, progress: Progress = lambda _: None
-    ) -> list[Sample]:
-        """Up to `count` items: fewer if the rate limiter holds one back for `timeout` seconds.
-
-        Items that trickle in can keep the call going for long, so `progress` is told the count
-        so far as they come. If it raises, the items on their way are lost.
-        """
+    def sample(self, table: str, count: int, timeout: float) -> list[Sample]:
+        """Up to `count` items: fewer if the rate limiter holds one back for `timeout` seconds."""
         # Only a frozen server can miss this. Cutting a live call short would lose items.
         deadline = count * timeout + _CALL_SECONDS
         request = reverb_pb2.SampleRequest(table=table, count=count)
@@ -137,7 +130,6 @@ class ReverbClient:
                         info, parts = None, {}
                 if len(samples) == count:
                     break
-                progress(len(samples))
         except grpc.RpcError as error:
             if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise ReverbError(error.details()) from None
@@ -145,13 +137,9 @@ class ReverbClient:
             requests.put(None)
         return samples
 
-    def mutate(
-        self, table: str, priorities: Mapping[int, float], delete: Sequence[int] = ()
-    ) -> None:
-        """Sets priorities and deletes items, by key."""
-        request = reverb_pb2.MutateRequest(table=table, delete_keys=delete)
-        for key, priority in priorities.items():
-            request.updates.add(key=key, priority=priority)
+    def delete(self, table: str, keys: Sequence[int]) -> None:
+        """Passes over keys that the table does not hold."""
+        request = reverb_pb2.MutateRequest(table=table, delete_keys=keys)
         self._call("MutatePriorities", request.SerializeToString())
 
     def sizes(self) -> dict[str, int]:

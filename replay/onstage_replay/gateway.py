@@ -39,7 +39,7 @@ class Admission:
 @dataclass
 class _Sender:
     next_sequence: int = 0
-    storing: Future[None] | None = None
+    storing: Future[range] | None = None
     told_to_wait: bool = False
     warned: bool = False
 
@@ -52,6 +52,8 @@ def sound(snippets: Snippets, spec: EnvSpec, limit: float) -> NDArray[np.bool_]:
         if column.dtype.kind == "f":
             bound = limit if name.startswith(("obs.", "reward")) else max(limit, 1e9)
             ok &= (np.abs(column) <= bound).reshape(len(snippets), -1).all(axis=1)
+    if "ends_at" in (snippets.dtype.names or ()):
+        ok &= snippets["valid"].any(axis=1) & (snippets["ends_at"] >= snippets["died"] - 1)
     if choices := spec.action.choices:
         ok &= ((snippets["action"] >= 0) & (snippets["action"] < choices)).all(axis=(1, 2))
     return ok
@@ -82,7 +84,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         if admission is None:
             context.abort(grpc.StatusCode.NOT_FOUND, "this actor has not joined this learner")
         try:
-            if request.table not in (table.name for table in self._store.tables):
+            if request.table not in self._store.tables:
                 raise MalformedError(f"the run has no table '{request.table:.100}'")
             snippets = decode(request.columns, admission.dtype)
             if request.first_sequence >> 63:
@@ -106,6 +108,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
             storing = sender.storing
 
         stored = (storing is None or bool(wait([storing], _WAIT_SECONDS).done)) and accepted
+        stored = stored and self._store.backlog.wait_for_room(_WAIT_SECONDS)
         sender.told_to_wait = not stored
         return replay_pb2.InsertReply(stored=stored)
 
@@ -128,11 +131,12 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
                     rules.actor_name,
                 )
         if len(snippets):
-            self.steps += int(snippets["valid"].sum())
+            if self._store.tables[table].fresh:
+                self.steps += int(snippets["valid"].sum())
             sender.storing = self._store.insert(table, snippets)
             sender.storing.add_done_callback(partial(self._count_if_lost, len(snippets)))
 
-    def _count_if_lost(self, count: int, storing: Future[None]) -> None:
+    def _count_if_lost(self, count: int, storing: Future[range]) -> None:
         if storing.exception():
             self._drop("replay_lost", count)
 

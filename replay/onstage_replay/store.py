@@ -1,17 +1,23 @@
 """Snippets in a Reverb server that is started again when it dies."""
 
+import contextlib
 import logging
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onstage_protos.errors import OnstageError
-from onstage_protos.snippets import Snippets
+from onstage_protos.snippets import MAX_REQUEST_BYTES, Snippets
+from onstage_replay.backlog import Backlog
 from onstage_replay.client import ReverbClient, ReverbError, Sample
+from onstage_replay.ranking import Entry, Ranking
 from onstage_replay.server import ReverbServer
 from onstage_replay.tables import Table
 
@@ -27,17 +33,28 @@ class Store:
     """An item is one snippet, as a single column of bytes: Reverb's cost is per tensor."""
 
     def __init__(self, tables: Sequence[Table], log_file: Path) -> None:
-        self.tables = tables
+        self.tables = {table.name: table for table in tables}
+        self.backlog = Backlog(max(table.backlog for table in tables))
         self._log_file = log_file
         self._restarts: list[float] = []
+        self._lock = threading.Lock()
+        self._rankings = {t.name: Ranking(t.max_size, t.strata) for t in tables if t.strata}
+        self._preloaded: dict[str, Snippets] = {}
         self._start()
 
     def _start(self) -> None:
-        self.server = ReverbServer(self.tables, self._log_file)
+        tables = list(self.tables.values())
+        self.server = ReverbServer(tables, self._log_file)
         self._client = ReverbClient(self.server.wait_until_ready())
+        # The key and oldest version of each item in a table with a backlog, in order of arrival.
+        self._ages: dict[str, deque[tuple[int, int]]] = {t.name: deque() for t in tables}
+        self._ages_lock = threading.Lock()
 
     def revive(self) -> bool:
-        """Restarts the server, empty, if it has failed. Returns whether it did."""
+        """Restarts the server if it has failed. Returns whether it did.
+
+        What was ranked or preloaded is put back, and the rest is lost.
+        """
         if self.server.alive and not self._client.broken:
             return False
         now = time.monotonic()
@@ -46,11 +63,92 @@ class Store:
             raise OnstageError(f"Reverb keeps dying; see {self._log_file}")
         log.warning("Reverb died, and the snippets in it are lost. Starting it again.")
         self.close()
-        self._start()
+        with self._lock:
+            self._start()
+            for table, ranking in self._rankings.items():
+                self._put_ranked(table, ranking.entries())
+        for table, snippets in self._preloaded.items():
+            self.preload(table, snippets)
         return True
 
-    def insert(self, table: str, snippets: Snippets) -> Future[None]:
-        return self._client.insert(table, [snippets.view(np.uint8).reshape(len(snippets), 1, -1)])
+    def insert(self, table: str, snippets: Snippets) -> Future[range]:
+        """The future gives the new items' keys."""
+        if table in self._rankings:
+            return self._offer(table, snippets)
+        stored = self._put(table, snippets)
+        if not self.tables[table].backlog:
+            return stored
+        noted: Future[range] = Future()
+        versions = snippets["version"].min(axis=1).tolist()
+        stored.add_done_callback(partial(self._note_arrival, table, versions, noted))
+        return noted
+
+    def preload(self, table: str, snippets: Snippets) -> None:
+        """For a table with no rate limit. Returns once they are in."""
+        self._preloaded[table] = snippets
+        for part in _in_requests(snippets):
+            wait([self._put(table, snippets[part])], _NEVER_SECONDS)
+
+    def _put(self, table: str, snippets: Snippets, ranks: Any = 1.0) -> Future[range]:
+        column = snippets.view(np.uint8).reshape(len(snippets), 1, -1)
+        return self._client.insert(table, [column], ranks)
+
+    def _note_arrival(
+        self, table: str, versions: list[int], noted: Future[range], stored: Future[range]
+    ) -> None:
+        if error := stored.exception():
+            noted.set_exception(error)
+            return
+        with self._ages_lock:
+            ages = self._ages[table]
+            ages.extend(zip(stored.result(), versions, strict=True))
+            while len(ages) > self.tables[table].max_size:  # As Reverb's remover has done.
+                ages.popleft()
+        self.backlog.add(len(versions))
+        noted.set_result(stored.result())
+
+    def expire(self, table: str, oldest: int) -> int:
+        """Deletes what was begun before version `oldest`. Returns how many snippets are left."""
+        with self._ages_lock:
+            ages = self._ages[table]
+            stale = [key for key, version in ages if version < oldest]
+            ages = self._ages[table] = deque(age for age in ages if age[1] >= oldest)
+        self._delete(table, stale)
+        return len(ages)
+
+    def _delete(self, table: str, keys: list[int]) -> None:
+        if keys:
+            with contextlib.suppress(ReverbError, ValueError):  # It is down, so they are gone.
+                self._client.delete(table, keys)
+
+    def _offer(self, table: str, snippets: Snippets) -> Future[range]:
+        ranking = self._rankings[table]
+        with self._lock:
+            displaced = ranking.offer(snippets)
+            self._delete(table, [entry.key for entry in displaced if entry.key is not None])
+            self._put_ranked(table, [entry for entry in ranking.entries() if entry.key is None])
+        done: Future[range] = Future()
+        done.set_result(range(0))
+        return done
+
+    def _put_ranked(self, table: str, entries: list[Entry]) -> None:
+        """Waits, since an item can't be deleted while it is on its way in."""
+        if entries:
+            snippets = np.concatenate([e.snippet for e in entries], dtype=entries[0].snippet.dtype)
+            for part in _in_requests(snippets):
+                stored = self._put(table, snippets[part], snippets["rank"][part])
+                with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
+                    for entry, key in zip(entries[part], stored.result(10), strict=True):
+                        entry.key = key
+
+    def ranked(self) -> dict[str, list[Entry]]:
+        """What each ranked table holds."""
+        with self._lock:
+            return {table: ranking.entries() for table, ranking in self._rankings.items()}
+
+    def bars(self, table: str) -> list[float]:
+        with self._lock:
+            return self._rankings[table].bars()
 
     def sample(
         self,
@@ -60,7 +158,7 @@ class Store:
         timeout: float,
         progress: Callable[[int], None] = lambda _: None,
     ) -> Snippets:
-        """Up to `count` snippets: fewer once the table has been empty for `timeout` seconds.
+        """Up to `count` snippets of a queue: fewer once it has been empty for `timeout` seconds.
 
         It asks only for what the table holds. A call that Reverb times out can take items with it
         that were never delivered, which would leave a lockstep batch short for ever.
@@ -77,7 +175,15 @@ class Store:
                 samples += self._client.sample(table, min(held, missing), _NEVER_SECONDS)
             except ReverbError:
                 break
-        return np.frombuffer(bytearray().join(s.columns[0].data for s in samples), dtype)
+        return _to_snippets(samples, dtype)
+
+    def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Snippets:
+        """`count` snippets, with replacement, or none from a table that is empty or down."""
+        samples = []
+        if count and self.sizes().get(table):
+            with contextlib.suppress(ReverbError):
+                samples = self._client.sample(table, count, _NEVER_SECONDS)
+        return _to_snippets(samples, dtype)
 
     def sizes(self) -> dict[str, int]:
         """Snippets in each table; nothing while the server is down."""
@@ -89,3 +195,12 @@ class Store:
     def close(self) -> None:
         self._client.close()
         self.server.stop()
+
+
+def _in_requests(snippets: Snippets) -> list[slice]:
+    size = max(1, MAX_REQUEST_BYTES // snippets.itemsize)
+    return [slice(start, start + size) for start in range(0, len(snippets), size)]
+
+
+def _to_snippets(samples: list[Sample], dtype: np.dtype[Any]) -> Snippets:
+    return np.frombuffer(bytearray().join(sample.columns[0].data for sample in samples), dtype)

@@ -9,7 +9,7 @@ Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 
 @dataclass(frozen=True)
 class Table:
-    """Sizes count snippets. The last four fields are Reverb's rate limiter."""
+    """Sizes count snippets. The four fields from `min_size_to_sample` are Reverb's rate limiter."""
 
     name: str
     max_size: int
@@ -23,6 +23,13 @@ class Table:
     """Samples wait rather than let inserts x samples_per_insert - samples fall below this."""
     max_surplus: float = sys.float_info.max
     """Inserts wait rather than let it rise above this."""
+    fresh: bool = True
+    """Whether its snippets are new env steps, as opposed to copies or demonstrations."""
+    backlog: int = 0
+    """If set, actors wait while this many are new to the learner, in all such tables together, and
+    the learner can expire items by age."""
+    strata: int = 0
+    """If set, the table keeps the top items by `rank`, in this many stretches of the level."""
 
     def __post_init__(self) -> None:
         first_sample_needs = self.min_size_to_sample * self.samples_per_insert
@@ -31,6 +38,10 @@ class Table:
                 f"table '{self.name}' could never hold the {self.min_size_to_sample} snippets "
                 "that it needs before the first sample"
             )
+
+    @classmethod
+    def ranked(cls, name: str, size: int, strata: int) -> Self:
+        return cls(name, size, remover="min_heap", fresh=False, strata=strata)
 
     @classmethod
     def queue(cls, name: str, size: int) -> Self:

@@ -9,12 +9,13 @@ from onstage_protos.settings import SettingError
 
 ALGORITHMS = {
     "ppo": "onstage_learner.algorithms.ppo_settings:PPOSettings",
+    "snippet-ppo": "onstage_learner.algorithms.snippet_ppo.settings:SnippetPPOSettings",
 }
 DEFAULT = "ppo"
 
 
 def settings_class(name: Any) -> type[AlgorithmSettings]:
     if not isinstance(name, str) or name not in ALGORITHMS:
-        hint = suggestion(str(name), ALGORITHMS) or f" There is: {', '.join(ALGORITHMS)}."
+        hint = suggestion(str(name), ALGORITHMS) or f" There are: {', '.join(ALGORITHMS)}."
         raise SettingError("algo.name", f"bad value {name!r} for 'algo.name'.{hint}")
     return pkgutil.resolve_name(ALGORITHMS[name])

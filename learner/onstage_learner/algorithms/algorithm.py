@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from onstage_learner.feed import Feed
 from onstage_learner.networks import PolicyNetwork
 from onstage_protos.snippets import Snippets
+from onstage_protos.spaces import Array
 from onstage_protos.tensor_file import Tensors
+from onstage_protos.v1.learner_pb2 import Guidance
 
 
 class Algorithm(nn.Module, ABC):
@@ -31,10 +33,20 @@ class Algorithm(nn.Module, ABC):
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         """Samples from `feed` and learns. Returns figures for the metrics."""
 
+    def guidance(self, feed: Feed) -> Guidance:
+        """What actors are told along with `policy`."""
+        return Guidance()
+
+    def tensor(self, array: Array) -> Tensor:
+        """On the device. It shares the array's memory where it can."""
+        # NumPy takes any single row for contiguous, whatever its stride, and torch does not.
+        whole = array.flags.c_contiguous and array.flags.writeable and len(array) > 1
+        return torch.from_numpy(array if whole else array.copy()).to(self.device)
+
     def columns(self, snippets: Snippets) -> dict[str, Tensor]:
         """The columns that have a time axis, each [B, time, ...], on the device."""
         names = [name for name in snippets.dtype.names or () if snippets[name].ndim > 1]
-        return {name: torch.from_numpy(snippets[name].copy()).to(self.device) for name in names}
+        return {name: self.tensor(snippets[name]) for name in names}
 
     def minibatches(self, columns: Sequence[Tensor], size: int) -> Iterator[tuple[Tensor, ...]]:
         """One shuffled pass over the rows of `columns`, in even parts of about `size`."""

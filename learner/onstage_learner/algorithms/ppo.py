@@ -10,15 +10,12 @@ import torch
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo_settings import QUEUE, PPOSettings
 from onstage_learner.feed import Feed
-from onstage_learner.losses import clipped_policy_loss
+from onstage_learner.losses import MAX_WEIGHT, clipped_policy_loss
 from onstage_learner.networks import Critic, PolicyNetwork
 from onstage_learner.normalizer import AdvantageScale
 from onstage_learner.optimizer import Adam
 from onstage_learner.returns import vtrace
 from onstage_protos.specs import EnvSpec
-
-_MAX_WEIGHT = 2.0
-"""Caps a step's importance weight, so that one unlikely action can't steer an update."""
 
 
 class PPO(Algorithm):
@@ -60,9 +57,7 @@ class PPO(Algorithm):
             target, log_rho = target[valid], log_rho[valid]
             unexplained = (target - values[:, :-1][valid]).var() / (target.var() + 1e-12)
             target = critic.rescale_to(target)
-            advantage = self.advantage_scale(advantage[valid]) * log_rho.exp().clamp(
-                max=_MAX_WEIGHT
-            )
+            advantage = self.advantage_scale(advantage[valid]) * log_rho.exp().clamp(max=MAX_WEIGHT)
 
         lr = s.lr / (1 + env_steps / s.lr_decay_steps) if s.lr_decay_steps else s.lr
         rows = (obs, critic_obs[:, :-1][valid], action, start_log_prob, advantage, target)

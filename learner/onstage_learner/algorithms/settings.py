@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat
 
 from onstage_protos.settings import Settings, elsewhere
 from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import learner_pb2
 from onstage_replay.tables import Table
 
 if TYPE_CHECKING:
@@ -45,9 +46,16 @@ class AlgorithmSettings(Settings):
         """The settings that a checkpoint's weights are tied to."""
         return self.model_dump(mode="json", include={"name", "hidden", "activation"})
 
+    def orders(self) -> learner_pb2.Orders:
+        """How actors are to explore and cut snippets. By default, plainly into the first table."""
+        return learner_pb2.Orders(snippet_length=self.snippet_length, table=self.tables()[0].name)
+
+    def demonstrations(self) -> tuple[str, ...]:
+        """The recordings to load into the table `demos`."""
+        return ()
+
     @abstractmethod
-    def tables(self) -> list[Table]:
-        """Actors send to the first."""
+    def tables(self) -> list[Table]: ...
 
     @abstractmethod
     def snippets_per_update(self) -> int:

@@ -21,18 +21,44 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "sticky")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     SNIPPETS_PER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    STICKY_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
     snippet_length: int
     table: str
     snippets_per_version: int
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ...) -> None: ...
+    attempts: Attempts
+    sticky: float
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., sticky: _Optional[float] = ...) -> None: ...
+
+class Attempts(_message.Message):
+    __slots__ = ("look_ahead", "offers_per_attempt", "trials")
+    LOOK_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    OFFERS_PER_ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    look_ahead: int
+    offers_per_attempt: int
+    trials: bool
+    def __init__(self, look_ahead: _Optional[int] = ..., offers_per_attempt: _Optional[int] = ..., trials: _Optional[bool] = ...) -> None: ...
+
+class Guidance(_message.Message):
+    __slots__ = ("frontier", "best_above", "recent_from", "teach")
+    FRONTIER_FIELD_NUMBER: _ClassVar[int]
+    BEST_ABOVE_FIELD_NUMBER: _ClassVar[int]
+    RECENT_FROM_FIELD_NUMBER: _ClassVar[int]
+    TEACH_FIELD_NUMBER: _ClassVar[int]
+    frontier: float
+    best_above: _containers.RepeatedScalarFieldContainer[float]
+    recent_from: float
+    teach: bool
+    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs")
@@ -67,16 +93,18 @@ class WeightsRequest(_message.Message):
     def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., have_version: _Optional[int] = ...) -> None: ...
 
 class WeightsPiece(_message.Message):
-    __slots__ = ("version", "total_bytes", "data", "crc32")
+    __slots__ = ("version", "total_bytes", "data", "crc32", "guidance")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     CRC32_FIELD_NUMBER: _ClassVar[int]
+    GUIDANCE_FIELD_NUMBER: _ClassVar[int]
     version: int
     total_bytes: int
     data: bytes
     crc32: int
-    def __init__(self, version: _Optional[int] = ..., total_bytes: _Optional[int] = ..., data: _Optional[bytes] = ..., crc32: _Optional[int] = ...) -> None: ...
+    guidance: Guidance
+    def __init__(self, version: _Optional[int] = ..., total_bytes: _Optional[int] = ..., data: _Optional[bytes] = ..., crc32: _Optional[int] = ..., guidance: _Optional[_Union[Guidance, _Mapping]] = ...) -> None: ...
 
 class Episode(_message.Message):
     __slots__ = ("episode_return", "length", "figures")
@@ -95,8 +123,18 @@ class Episode(_message.Message):
     figures: _containers.ScalarMap[str, float]
     def __init__(self, episode_return: _Optional[float] = ..., length: _Optional[int] = ..., figures: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
+class Trial(_message.Message):
+    __slots__ = ("version", "cleared", "progress")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CLEARED_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    cleared: bool
+    progress: float
+    def __init__(self, version: _Optional[int] = ..., cleared: _Optional[bool] = ..., progress: _Optional[float] = ...) -> None: ...
+
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds")
+    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -104,17 +142,30 @@ class HeartbeatRequest(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class RealTimeEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     TICKET_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     EPISODE_COUNT_FIELD_NUMBER: _ClassVar[int]
     DIVERGED_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_COUNT_FIELD_NUMBER: _ClassVar[int]
+    REAL_TIME_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     episodes: _containers.RepeatedCompositeFieldContainer[Episode]
     episode_count: int
     diverged: int
     seconds: _containers.ScalarMap[str, float]
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    trials: _containers.RepeatedCompositeFieldContainer[Trial]
+    trial_count: int
+    real_time: _containers.ScalarMap[str, int]
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("interval_seconds",)

@@ -1,0 +1,1 @@
+"""`dash`: a one-button runner, simulated in batches or played live through shared memory."""

@@ -1,0 +1,73 @@
+"""The contract for what runs at its own pace and never waits: a live game, or hardware."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onstage_protos.spaces import Array
+from onstage_protos.specs import EnvSpec
+
+
+class Reading(NamedTuple):
+    """The end of one step of one device, as in `Step`. It calls for the next action."""
+
+    obs: dict[str, Array]
+    reward: float
+    terminated: bool
+    truncated: bool
+    valid: bool
+    """False on an episode's first reading."""
+    figures: dict[str, float]
+    applied: Array | None = None
+    """The action that really took effect, as a network would give it. None if none did."""
+
+
+class Device(ABC):
+    """No method but `close` may block."""
+
+    delay = 0
+    """`Reading.applied` is that of the step this many before the one that the reading ends."""
+
+    def __init__(self) -> None:
+        self.ticks = 0
+        """Of the device's own clock, as far as `poll` has followed it."""
+        self.faults: Counter[str] = Counter()
+        """By kind, from DEVICE_FAULTS."""
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Forgets what has not been polled, and asks for a new episode."""
+
+    @abstractmethod
+    def poll(self) -> list[Reading]:
+        """What has come since the last call, oldest first."""
+
+    @abstractmethod
+    def write(self, action: Array | None) -> bool:
+        """Answers the newest tick: with a new action, or with None by keeping the last.
+
+        Returns whether that was in time for the next tick.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Devices:
+    """An actor's real-time envs."""
+
+    spec: EnvSpec
+    each: Sequence[Device]
+    poll_seconds: float
+    backend = "live"
+
+    @property
+    def count(self) -> int:
+        return len(self.each)
+
+    def close(self) -> None:
+        for device in self.each:
+            device.close()

@@ -1,0 +1,1 @@
+"""Snippet-PPO, for tasks where one mistake ends the attempt, and its cause is just before it."""

@@ -1,0 +1,222 @@
+"""Snippet-PPO, from the notes of CornellDataScience/geometry-dash-rl, with its proposed remedies.
+
+A run clones its demonstrations if it has any, then warms the value up, and then alternates PPO on
+graded windows with self-imitation (Oh et al., 2018) of the attempts that got furthest.
+"""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onstage_learner.algorithms.algorithm import Algorithm
+from onstage_learner.algorithms.snippet_ppo import grades
+from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
+from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
+from onstage_learner.algorithms.snippet_ppo.settings import SnippetPPOSettings
+from onstage_learner.feed import Feed
+from onstage_learner.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
+from onstage_learner.networks import Critic, PolicyNetwork
+from onstage_learner.normalizer import AdvantageScale
+from onstage_learner.optimizer import Adam
+from onstage_protos.attempts import BEST, DEMOS, RECENT
+from onstage_protos.snippets import Snippets
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1.learner_pb2 import Guidance
+
+Figures = dict[str, float]
+
+
+class Steps(NamedTuple):
+    """The valid steps of some windows, a row each. Observations are not normalized yet."""
+
+    obs: Tensor
+    critic_obs: Tensor
+    action: Tensor
+    log_prob: Tensor
+    returns: Tensor
+
+
+class SnippetPPO(Algorithm):
+    clone_updates: Tensor
+    ppo_updates: Tensor
+
+    def __init__(
+        self,
+        settings: SnippetPPOSettings,
+        spec: EnvSpec,
+        generator: torch.Generator,
+        device: torch.device,
+    ) -> None:
+        super().__init__(generator, device)
+        self.settings = s = settings
+        std, scaled = spec.action.elements**-0.5, s.normalize_observations
+        self.policy = PolicyNetwork(spec, s.hidden, s.activation, std, generator, scaled)
+        self.critic = Critic(spec, s.hidden, s.activation, generator, scaled)
+        self.cloned = copy.deepcopy(self.policy).requires_grad_(False)
+        self.advantage_scale = AdvantageScale()
+        self.register_buffer("clone_updates", torch.tensor(0))
+        self.register_buffer("ppo_updates", torch.tensor(0))
+        self.to(device)
+        # One each, or momentum would move the policy while only the value is being fitted.
+        self.policy_optimizer = Adam(self.policy.parameters(), s.momentum)
+        self.critic_optimizer = Adam(self.critic.parameters(), s.momentum)
+        self.frontier = Frontier(s)
+
+    @property
+    def cloning(self) -> bool:
+        return self.settings.clones and int(self.clone_updates) < self.settings.clone_updates
+
+    def guidance(self, feed: Feed) -> Guidance:
+        s = self.settings
+        return Guidance(
+            frontier=self.frontier.position,
+            best_above=feed.bars(BEST),
+            recent_from=self.frontier.typical if s.recent_share else None,
+            teach=s.dagger and self.cloning,
+        )
+
+    def update(self, feed: Feed, env_steps: int) -> Figures:
+        s = self.settings
+        if self.cloning:
+            return self.clone(feed)
+        windows = draw_batch(feed, s.new_windows, s.batch_windows, s.death_floor, s.max_age)
+        self.frontier.follow([episode.get("progress", 0.0) for episode in feed.episodes()])
+        warm = int(self.ppo_updates) >= s.warm_up_updates
+        figures = self.improve(feed, self.steps(windows), env_steps, warm)
+        if warm and s.imitation_weight:
+            recent = feed.draw(RECENT, round(s.recent_share * s.imitation_windows))
+            best = feed.draw(BEST, s.imitation_windows - len(recent))
+            figures |= self.imitate(np.concatenate([best, recent], dtype=best.dtype))
+        self.ppo_updates += 1
+        ranks = feed.ranks(BEST)
+        return figures | {
+            "death_share": float(windows["died"].mean()),
+            "frontier": self.frontier.position,
+            "furthest": self.frontier.furthest,
+            "greedy_share": float(windows["greedy"][windows["valid"]].mean()),
+            "best_size": len(ranks),
+            "best_lowest": min(ranks, default=0.0),
+            "best_highest": max(ranks, default=0.0),
+        }
+
+    @torch.no_grad()
+    def returns(self, windows: Snippets) -> Tensor:
+        """[B, T]. Unless `bootstrap` is on, the critic has no part in them."""
+        s, length = self.settings, self.settings.snippet_length
+        ends_at, died = self.tensor(windows["ends_at"]), self.tensor(windows["died"])
+        if s.look_ahead:
+            rewards = (s.survival_reward, s.death_penalty, s.finish_bonus)
+            returns = grades.look_ahead_returns(
+                ends_at, died, length, s.look_ahead, s.gamma, rewards
+            )
+        else:
+            at_end = torch.where(died, -s.death_penalty, s.survival_reward + s.finish_bonus)
+            at_edge = torch.full_like(at_end, s.survival_reward)
+            if s.bootstrap:
+                last = {name: self.tensor(windows[name][:, -1]) for name in self.critic.columns}
+                after = self.critic.value(self.critic.normalizer(self.critic.inputs(last)))
+                at_edge += s.gamma * after
+            returns = grades.window_returns(ends_at, at_end, at_edge, length, s.gamma)
+        if s.progress_reward:
+            gains = self.tensor(np.diff(windows["progress"]) * windows["valid"])
+            returns += s.progress_reward * grades.discounted_sums(gains, s.gamma)
+        return returns
+
+    def steps(self, windows: Snippets) -> Steps:
+        valid = np.nonzero(windows["valid"])
+        names = (*self.critic.columns, "action", "log_prob")
+        rows = {name: self.tensor(windows[name][valid]) for name in names}
+        returns = self.returns(windows)[self.tensor(windows["valid"])]
+        critic_obs = self.critic.inputs(rows)
+        return Steps(rows["obs.policy"], critic_obs, rows["action"], rows["log_prob"], returns)
+
+    def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Figures:
+        """PPO's epochs, and then the value's own. Until `warm`, all are the value's."""
+        s, policy, critic = self.settings, self.policy, self.critic
+        figures: dict[str, Tensor | float] = {}
+        with torch.no_grad():
+            critic_obs = critic.normalizer.update_and_apply(steps.critic_obs)
+            advantage = steps.returns - critic.value(critic_obs)
+            spread = steps.returns.var(correction=0) + 1e-6
+            figures["explained_variance"] = 1 - advantage.var(correction=0) / spread
+
+        if warm:
+            with torch.no_grad():
+                obs, anchor = policy.normalizer.update_and_apply(steps.obs), steps.log_prob
+                if s.normalize_advantages and len(advantage) > 1:
+                    advantage = self.advantage_scale(advantage)
+                if s.clip_around == "start":
+                    anchor = policy.head.log_prob(policy.body(obs), steps.action)
+                    advantage = advantage * (anchor - steps.log_prob).exp().clamp(max=MAX_WEIGHT)
+                kl_weight, cloned = 0.0, advantage[:, None]
+                if self.clone_updates:
+                    kl_weight = float(np.interp(env_steps, (0, s.kl_steps), s.kl_weight))
+                    cloned = self.cloned.body(self.cloned.normalizer(steps.obs))
+            rows = (obs, steps.action, anchor, advantage, cloned)
+            for _ in range(s.epochs):
+                for x, a, log_prob, adv, theirs in self.minibatches(rows, s.minibatch_steps):
+                    feed.attend()
+                    out = policy.body(x)
+                    log_ratio = policy.head.log_prob(out, a) - log_prob
+                    policy_loss = clipped_policy_loss(log_ratio, adv, s.clip)
+                    entropy = policy.head.entropy(out)
+                    loss = policy_loss - s.entropy_weight * entropy
+                    if kl_weight:
+                        loss = loss + kl_weight * policy.head.kl(out, self.cloned.head, theirs)
+                    self.policy_optimizer.minimize(loss, s.lr, s.max_grad_norm)
+            policy.head.constrain()
+            figures |= {"policy_loss": policy_loss, "entropy": entropy, "kl_weight": kl_weight}
+            figures["kl"] = (log_ratio.expm1() - log_ratio).mean()
+
+        for _ in range(s.epochs + s.value_epochs):
+            for x, y in self.minibatches((critic_obs, steps.returns), s.minibatch_steps):
+                feed.attend()
+                value_loss = torch.nn.functional.mse_loss(critic.value(x), y)
+                self.critic_optimizer.minimize(s.value_weight * value_loss, s.lr, s.max_grad_norm)
+        figures["value_loss"] = value_loss
+        return {name: torch.as_tensor(value).item() for name, value in figures.items()}
+
+    def imitate(self, windows: Snippets) -> Figures:
+        """Does again, and expects, whatever in `windows` went better than the critic expects."""
+        if not len(windows):
+            return {}
+        s, policy, critic, steps = self.settings, self.policy, self.critic, self.steps(windows)
+        obs, critic_obs = policy.normalizer(steps.obs), critic.normalizer(steps.critic_obs)
+        shares = []
+        for _ in range(s.imitation_epochs):
+            advantage = steps.returns - critic.value(critic_obs)
+            shares.append((advantage > 0).float().mean().item())
+            if not shares[-1]:
+                break  # Even with no gradient, Adam's momentum would move the weights.
+            log_prob = policy.head.log_prob(policy.body(obs), steps.action)
+            policy_loss, value_loss = self_imitation_losses(log_prob, advantage)
+            weight = s.imitation_weight
+            self.policy_optimizer.minimize(weight * policy_loss, s.lr, s.max_grad_norm)
+            self.critic_optimizer.minimize(
+                weight * s.value_weight * value_loss, s.lr, s.max_grad_norm
+            )
+        policy.head.constrain()
+        return {"positive_share": shares[0]}
+
+    def clone(self, feed: Feed) -> Figures:
+        """Behaviour cloning. With DAgger (Ross et al., 2011), `demos` grows as the policy plays."""
+        s, policy = self.settings, self.policy
+        if s.dagger:
+            feed.await_new(s.new_windows)
+        while not len(windows := feed.draw(DEMOS, s.batch_windows)):
+            feed.await_new(s.new_windows)
+        steps = self.steps(windows)
+        obs = policy.normalizer.update_and_apply(steps.obs)
+        for _ in range(s.epochs):
+            for x, a in self.minibatches((obs, steps.action), s.minibatch_steps):
+                feed.attend()
+                loss = -policy.head.log_prob(policy.body(x), a).mean()
+                self.policy_optimizer.minimize(loss, s.clone_lr, s.max_grad_norm)
+        policy.head.constrain()
+        self.cloned.load_state_dict(policy.state_dict())
+        self.clone_updates += 1
+        self.ppo_updates.zero_()  # The value has a new policy to warm up to.
+        return {"clone_loss": loss.item()}

@@ -1,0 +1,46 @@
+"""How far into the level actors take their likeliest action, so as to explore only beyond it."""
+
+from collections import deque
+from collections.abc import Sequence
+from statistics import median
+
+from onstage_learner.algorithms.snippet_ppo.settings import SnippetPPOSettings
+
+_TYPICAL_ATTEMPTS = 32
+
+
+class Frontier:
+    """Positions are progress, from 0 to 1."""
+
+    def __init__(self, settings: SnippetPPOSettings) -> None:
+        self._settings = settings
+        self._furthest: deque[float] = deque(maxlen=settings.frontier_memory)
+        self._latest: deque[float] = deque(maxlen=_TYPICAL_ATTEMPTS)
+        self._updates = 0
+
+    def follow(self, reached: Sequence[float]) -> None:
+        """Takes, once an update, how far the attempts since the last one got."""
+        self._updates += 1
+        if reached:
+            self._furthest.append(max(reached))
+            self._latest.extend(reached)
+
+    @property
+    def furthest(self) -> float:
+        return max(self._furthest, default=0.0)
+
+    @property
+    def typical(self) -> float:
+        return median(self._latest or [0.0])
+
+    @property
+    def position(self) -> float:
+        s = self._settings
+        if self._updates < s.frontier_after:
+            return 0.0
+        position = s.frontier_share * self.furthest
+        # Greedy attempts that die short of it would go on dying the same way, with nothing to
+        # learn from. Drawing back behind that spot lets them try something else there.
+        if s.adaptive_frontier and self.typical < position:
+            return s.frontier_share * self.typical
+        return position

@@ -1,0 +1,56 @@
+"""Returns that bootstrap from nothing, so that one lucky run can't inflate earlier states' values.
+
+Throughout, `ends_at` is [B]: the step on which each window's attempt ends, counted from the
+window's first, or -1 if it is not known to. Results are [B, length], and mean nothing past an end.
+"""
+
+import torch
+from torch import Tensor
+
+
+def _steps_to_the_end(ends_at: Tensor, length: int) -> Tensor:
+    return (ends_at[:, None] - torch.arange(length, device=ends_at.device)).clamp(min=0)
+
+
+def window_returns(
+    ends_at: Tensor, end_reward: Tensor, edge_reward: Tensor, length: int, gamma: float
+) -> Tensor:
+    """Each window is graded on its own outcome alone, discounted back from where it falls.
+
+    Args:
+        end_reward: [B], paid on the attempt's last step.
+        edge_reward: [B], paid on the window's last step if the attempt goes on.
+    """
+    goes_on = ends_at < 0
+    last = torch.where(goes_on, length - 1, ends_at)
+    reward = torch.where(goes_on, edge_reward, end_reward)
+    return reward[:, None] * gamma ** _steps_to_the_end(last, length)
+
+
+def look_ahead_returns(
+    ends_at: Tensor,
+    died: Tensor,
+    length: int,
+    horizon: int,
+    gamma: float,
+    rewards: tuple[float, float, float],
+) -> Tensor:
+    """Each step is graded on the `horizon` steps from it on, wherever the window's edge falls.
+
+    Args:
+        died: [B], whether the end is a death.
+        rewards: for living through them, the penalty for a death, and the bonus for a finish.
+    """
+    survival, penalty, bonus = rewards
+    distance = _steps_to_the_end(ends_at, length)
+    in_sight = (ends_at >= 0)[:, None] & (distance < horizon)
+    discount = gamma**distance
+    ending = torch.where(died[:, None], -penalty * discount, survival + bonus * discount)
+    return torch.where(in_sight, ending, survival)
+
+
+def discounted_sums(rewards: Tensor, gamma: float) -> Tensor:
+    """[B, length]: each step's reward and those after it in its window."""
+    steps = torch.arange(rewards.shape[1], device=rewards.device)
+    later = steps[:, None] - steps
+    return rewards @ (gamma ** later.clamp(min=0) * (later >= 0))

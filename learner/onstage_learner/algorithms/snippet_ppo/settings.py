@@ -1,0 +1,188 @@
+"""Snippet-PPO's settings, tables and orders."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_protos.attempts import ALIVE, BEST, DEATH, DEMOS, RECENT
+from onstage_protos.folders import user_path
+from onstage_protos.settings import elsewhere
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import learner_pb2
+from onstage_replay.tables import Table
+
+if TYPE_CHECKING:
+    import torch
+
+    from onstage_learner.algorithms.algorithm import Algorithm
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Windows = Annotated[int, Field(gt=0, le=1_000_000)]
+
+
+class SnippetPPOSettings(AlgorithmSettings):
+    """Lengths and the discount count steps, each of which is `env.action_repeat` ticks."""
+
+    name: str = Field("snippet-ppo", description="The algorithm.")
+    activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
+    snippet_length: int = Field(32, ge=2, le=10_000, description="Steps in a window.")
+    normalize_observations: bool = Field(
+        True, description="Scale each by its running mean and deviation. Bad for sparse ones."
+    )
+
+    look_ahead: int = Field(
+        40,
+        ge=0,
+        le=10_000,
+        description="Grade each step on this many from it on. 0 grades it on its window's outcome.",
+    )
+    gamma: Share = Field(0.97, description="Discount.", json_schema_extra=elsewhere("discount"))
+    survival_reward: NonNegativeFloat = Field(1.0, description="The grade for surviving.")
+    death_penalty: NonNegativeFloat = Field(1.0, description="Less this, discounted, for a death.")
+    finish_bonus: NonNegativeFloat = Field(0.0, description="Added, discounted, for a finish.")
+    progress_reward: NonNegativeFloat = Field(
+        0.0, description="Added for progress within the window, at this much for a whole level."
+    )
+    bootstrap: bool = Field(
+        False, description="Add the value at a survived window's end. Needs look_ahead 0."
+    )
+
+    buffer_windows: Windows = Field(512, description="What `alive` and `death` each hold.")
+    max_age: NonNegativeInt = Field(
+        32, description="Windows begun more than this many updates ago are dropped."
+    )
+    new_windows: Windows = Field(128, description="Windows that must arrive for each update.")
+    batch_windows: Windows = Field(
+        128, description="Windows drawn for each update.", json_schema_extra=elsewhere("batch_size")
+    )
+    death_floor: Share = Field(
+        0.3, description="The least share of deaths in a batch, where there are that many."
+    )
+
+    minibatch_steps: PositiveInt = Field(512, description="Steps in each gradient step.")
+    epochs: PositiveInt = Field(2, description="Passes over each batch.")
+    value_epochs: NonNegativeInt = Field(0, description="Further passes, for the value alone.")
+    warm_up_updates: NonNegativeInt = Field(3, description="The first updates fit only the value.")
+    clip: PositiveFloat = Field(
+        0.2, description="How far an update may move an action's probability, as a ratio less one."
+    )
+    clip_around: Literal["start", "actor"] = Field(
+        "start", description="The policy at the update's start, or the one that acted."
+    )
+    entropy_weight: NonNegativeFloat = Field(0.01, description="Bonus for the policy's entropy.")
+    value_weight: PositiveFloat = Field(0.5, description="Weight of the critic's loss.")
+    normalize_advantages: bool = Field(False, description="Divide them by their recent spread.")
+    momentum: float = Field(0.5, ge=0, lt=1, description="Adam's beta1.")
+    max_grad_norm: PositiveFloat = Field(0.5, description="Longer gradients are scaled to this.")
+
+    frontier_share: float = Field(
+        0.8,
+        ge=0,
+        lt=1,
+        description="Actors are greedy up to this share of the furthest progress. 0: never.",
+    )
+    frontier_after: NonNegativeInt = Field(5, description="Updates before there is a frontier.")
+    frontier_memory: Windows = Field(20, description="Updates over which the furthest is taken.")
+    adaptive_frontier: bool = Field(
+        True, description="Draw the frontier back when the median attempt falls short of it."
+    )
+    sticky_actions: float = Field(
+        0.0, ge=0, lt=1, description="The chance of keeping the last action in place of a sample."
+    )
+
+    imitation_weight: NonNegativeFloat = Field(0.1, description="Of self-imitation. 0: none.")
+    imitation_epochs: PositiveInt = Field(1, description="Its gradient steps in each update.")
+    imitation_windows: Windows = Field(16, description="Windows drawn for them.")
+    best_windows: Windows = Field(256, description="What `best` holds, furthest attempts first.")
+    best_strata: int = Field(
+        8, ge=1, le=256, description="Equal stretches of the level, among which `best` is shared."
+    )
+    best_per_attempt: Windows = Field(16, description="The most that one attempt may offer to it.")
+    recent_share: Share = Field(
+        0.25, description="Share of those windows from recent attempts that beat the median."
+    )
+
+    demos: tuple[str, ...] = Field(
+        (), description="Recordings to clone first: .npz files, or folders of them."
+    )
+    dagger: bool = Field(
+        False, description="While cloning, add the env's teacher's answers to the policy's play."
+    )
+    demo_windows: Windows = Field(8192, description="What `demos` holds.")
+    clone_updates: PositiveInt = Field(200, description="Updates spent cloning, if there are any.")
+    clone_lr: PositiveFloat = Field(1e-3, description="The learning rate for them.")
+    kl_weight: tuple[NonNegativeFloat, NonNegativeFloat] = Field(
+        (0.3, 0.05), description="Of the KL term that keeps to the cloned policy: first and last."
+    )
+    kl_steps: PositiveInt = Field(200_000, description="Env steps over which it falls.")
+
+    trials: bool = Field(
+        True,
+        description="Actors try policies out with no sampling. Once one clears, the run's policy is "
+        "the newest that has.",
+    )
+
+    @field_validator("demos", mode="before")
+    @classmethod
+    def _hold_from_any_folder(cls, paths: Any) -> Any:
+        paths = paths if isinstance(paths, list | tuple) else [] if paths is None else [paths]
+        return [str(user_path(str(path)).absolute()) for path in paths]
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.bootstrap and self.look_ahead:
+            raise ValueError("algo.bootstrap needs algo.look_ahead=0: a look-ahead has no edge")
+        if self.best_strata > self.best_windows:
+            raise ValueError(
+                f"algo.best_strata ({self.best_strata}) can't be more than algo.best_windows "
+                f"({self.best_windows})"
+            )
+        return self
+
+    @property
+    def clones(self) -> bool:
+        return bool(self.demos) or self.dagger
+
+    def architecture(self) -> dict[str, object]:
+        return super().architecture() | {"normalize_observations": self.normalize_observations}
+
+    def snippets_per_update(self) -> int:
+        return self.batch_windows
+
+    def tables(self) -> list[Table]:
+        return [
+            Table(ALIVE, self.buffer_windows, backlog=self.new_windows),
+            Table(DEATH, self.buffer_windows, backlog=self.new_windows),
+            Table.ranked(BEST, self.best_windows, self.best_strata),
+            Table(RECENT, self.best_windows, fresh=False),
+            Table(DEMOS, self.demo_windows, fresh=False),
+        ]
+
+    def orders(self) -> learner_pb2.Orders:
+        attempts = learner_pb2.Attempts(
+            look_ahead=self.look_ahead,
+            offers_per_attempt=self.best_per_attempt if self.imitation_weight else 0,
+            trials=self.trials,
+        )
+        return learner_pb2.Orders(
+            snippet_length=self.snippet_length, attempts=attempts, sticky=self.sticky_actions
+        )
+
+    def demonstrations(self) -> tuple[str, ...]:
+        return self.demos
+
+    def build(
+        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
+    ) -> "Algorithm":
+        from onstage_learner.algorithms.snippet_ppo.algorithm import SnippetPPO
+
+        return SnippetPPO(self, spec, generator, device)
