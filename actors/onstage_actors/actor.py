@@ -4,17 +4,20 @@ import contextlib
 import itertools
 import json
 import logging
+import secrets
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from onstage_actors.chores import Chore
 from onstage_actors.connection import Connection, Dismissed
 from onstage_actors.cutting import Cutter, make_cutter
 from onstage_actors.episodes import EpisodeTally
 from onstage_actors.membership import Membership
 from onstage_actors.real_time import RealTimeCollector, keeping_time
+from onstage_actors.replays import Replays
 from onstage_actors.rollout import Collector, Latest, NumpyCollector
 from onstage_actors.settings import ActorSettings
 from onstage_actors.trials import Trials
@@ -98,28 +101,31 @@ class Actor:
         log.info(
             "%s joined with %d envs of %s on %s.", name, env.count, env_settings.id, env.backend
         )
-        collector.reset(joined.seed, orders.sticky)
+        collector.reset(joined.seed, orders.noise)
         live = collector if isinstance(collector, RealTimeCollector) else None
         with contextlib.ExitStack() as stack:
             member = Membership(self._connection, joined.ticket, live.counts if live else None)
             stack.callback(member.leave)
-            trials = None
+            chores: list[Chore] = []
             if live:
                 live.report_trial = member.report_trial if orders.attempts.trials else None
                 stack.enter_context(keeping_time())
-            elif orders.attempts.trials:
-                trial_env = env_settings.for_evaluation().build(1, settings.threads)
-                stack.callback(trial_env.close)
-                trials = Trials(trial_env, self._watchdog, joined.seed)
-            cutter = make_cutter(env.spec, env.count, orders, joined.seed)
-            self._act(env.count, collector, cutter, trials, member, orders)
+            elif isinstance(env, Env) and (orders.attempts.trials or orders.attempts.route):
+                spare = env_settings.for_evaluation().build(1, settings.threads)
+                stack.callback(spare.close)
+                if orders.attempts.trials:
+                    chores.append(Trials(spare, self._watchdog, joined.seed, member.report_trial))
+                if orders.attempts.route:
+                    chores.append(Replays(env, spare, orders, lambda p: member.send(p, [])))
+            cutter = make_cutter(env, orders, joined.seed)
+            self._act(env.count, collector, cutter, chores, member, orders)
 
     def _act(
         self,
         envs: int,
         collector: Collector,
         cutter: Cutter,
-        trials: Trials | None,
+        chores: list[Chore],
         member: Membership,
         orders: learner_pb2.Orders,
     ) -> None:
@@ -135,9 +141,9 @@ class Actor:
             member.clock.switch("waiting")
             self._watchdog.rest()
             member.send(parcels, episodes)
-            if trials:
-                member.clock.switch("physics")
-                trials.play_if_due(latest(), member.report_trial)
+            member.clock.switch("physics")
+            for chore in chores:
+                chore.do_if_due(latest())
 
     def _settings(self, orders: learner_pb2.Orders) -> tuple[EnvSettings, ActorSettings]:
         ordered, own = json.loads(orders.env_json), self._overrides.get("env", {})
@@ -161,7 +167,7 @@ class Actor:
             self._watchdog.feed(times=10)
             env: Env | Devices
             if env_settings.real_time:
-                env = env_settings.connect(settings.envs)
+                env = env_settings.connect(settings.envs, secrets.randbits(62))
             else:
                 env = env_settings.build(settings.envs, settings.threads)
             self._built = (recipe, env, _collector_for(env, self._watchdog))

@@ -1,27 +1,34 @@
 """From rollouts to snippets, and the table that each is for."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from onstage_actors.offers import Offers
+from onstage_actors.offers import BestOffers, Offers, RouteOffers
 from onstage_actors.rollout import Rollout
+from onstage_envs.env import Env
+from onstage_envs.real_time import Devices
 from onstage_protos.attempts import ALIVE, DEATH, DEMOS
 from onstage_protos.errors import InputError
 from onstage_protos.snippets import Parcel, Snippets, snippet_dtype
-from onstage_protos.specs import EnvSpec
-from onstage_protos.v1.learner_pb2 import Attempts, Guidance, Orders
+from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 
 class Cutter(Protocol):
     def cut(self, rollout: Rollout, guidance: Guidance) -> list[Parcel]: ...
 
 
-def make_cutter(spec: EnvSpec, envs: int, orders: Orders, seed: int) -> Cutter:
-    dtype = snippet_dtype(spec, orders)
-    if orders.HasField("attempts"):
-        return AttemptCutter(dtype, envs, orders.attempts, seed)
-    return RolloutCutter(dtype, orders.table)
+def make_cutter(env: Env | Devices, orders: Orders, seed: int) -> Cutter:
+    dtype, attempts = snippet_dtype(env.spec, orders), orders.attempts
+    if not orders.HasField("attempts"):
+        return RolloutCutter(dtype, orders.table)
+    offers: list[Offers] = []
+    if attempts.offers_per_attempt:
+        offers.append(BestOffers(env.count, attempts.offers_per_attempt, seed))
+    if attempts.route and isinstance(env, Devices) and env.repeatable:
+        offers.append(RouteOffers(env.count))  # A simulator's route is replayed instead.
+    return AttemptCutter(dtype, env.count, attempts.look_ahead, offers)
 
 
 class RolloutCutter:
@@ -49,11 +56,13 @@ class AttemptCutter:
     short, the windows that could not be graded yet are dropped.
     """
 
-    def __init__(self, dtype: np.dtype[Any], envs: int, orders: Attempts, seed: int) -> None:
+    def __init__(
+        self, dtype: np.dtype[Any], envs: int, look_ahead: int, offers: Sequence[Offers] = ()
+    ) -> None:
         self._dtype = dtype
         self._length = dtype["valid"].shape[0]
-        self._wait = self._length + max(0, orders.look_ahead - 1)
-        self._offers = Offers(envs, orders.offers_per_attempt, seed)
+        self._wait = self._length + max(0, look_ahead - 1)
+        self._offers = offers
         # A ring of each env's latest steps. Row i has step i, and the observation it led to.
         self._size = self._wait + self._length + 1
         self._ring: dict[str, Any] = {}
@@ -87,8 +96,9 @@ class AttemptCutter:
         parcels = [
             Parcel(DEATH, snippets[snippets["died"]]),
             Parcel(ALIVE, snippets[~snippets["died"]]),
-            *self._offers.take(snippets, [window.env for window in windows], ends, guidance),
         ]
+        for offers in self._offers:
+            parcels += offers.take(snippets, [window.env for window in windows], ends, guidance)
         if rollout.taught is not None:
             lessons = rollout._replace(action=rollout.taught.clip(0)).to_snippets(self._dtype)
             lessons["valid"] &= (rollout.taught >= 0).all(axis=2).T
@@ -106,7 +116,8 @@ class AttemptCutter:
                 f"info['progress'], and this one gave {'none' if np.isnan(found) else found}"
             )
         progress = np.nan_to_num(progress)
-        columns = {**rollout.columns(), "progress": progress, "greedy": rollout.greedy}
+        how = {"greedy": rollout.greedy, "forced": rollout.forced}
+        columns = {**rollout.columns(), "progress": progress, **how}
         rows = (self._count[envs] + np.arange(len(progress))[:, None]) % self._size
         if not self._ring:
             for name in columns:

@@ -1,25 +1,34 @@
-"""Offering an attempt's windows for self-imitation, once it has ended and has a rank."""
+"""Offering an attempt's windows for imitation, once it has ended and has a rank."""
 
 import random
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from onstage_protos.attempts import BEST, RECENT, stratum
+from onstage_protos.attempts import BEST, MAX_ROUTE_WINDOWS, RECENT, ROUTE, stratum
 from onstage_protos.snippets import Parcel, Snippets
 from onstage_protos.v1.learner_pb2 import Guidance
 
 _RECENT_PER_ATTEMPT = 4
 
 
-class Offers:
+class Offers(ABC):
     """Keeps up to `limit` windows of each env's attempt: all, or else a uniform sample of them."""
 
-    def __init__(self, envs: int, limit: int, seed: int) -> None:
+    def __init__(self, envs: int, limit: int, seed: int = 0) -> None:
         self._limit = limit
         self._random = random.Random(seed)
         self._kept: list[list[bytes]] = [[] for _ in range(envs)]
         self._seen = [0] * envs
+
+    @abstractmethod
+    def choose(
+        self, rank: np.float32, attempt: Callable[[], Snippets], guidance: Guidance
+    ) -> Iterator[Parcel]:
+        """What the learner has asked for, of an attempt. Most are not worth putting together."""
 
     def take(
         self,
@@ -28,36 +37,26 @@ class Offers:
         ends: Sequence[tuple[int, int, float]],
         guidance: Guidance,
     ) -> list[Parcel]:
-        """Returns what the learner has asked for, of the attempts that end.
+        """Returns a parcel for each table that has offers, from the attempts that end.
 
         Args:
             envs: whose each window is.
             ends: how many of the windows came before each end, its env, and its rank.
         """
-        if not self._limit:
-            return []
-        offers: dict[str, list[bytes]] = {BEST: [], RECENT: []}
-        bars, taken = np.array(guidance.best_above, np.float32), 0
-        for before, env, rank in [*ends, (len(windows), -1, 0.0)]:
+        offers: dict[str, list[Snippets]] = {}
+        taken = 0
+        for before, env, rank in ends:
             for i in range(taken, before):
                 self._keep(envs[i], windows[i : i + 1])
             taken = before
-            if env < 0:
-                break
             kept, self._kept[env], self._seen[env] = self._kept[env], [], 0
-            best = len(bars) and rank > bars.min()
-            recent = guidance.HasField("recent_from") and rank >= guidance.recent_from
-            if kept and (best or recent):
-                attempt = np.frombuffer(bytearray().join(kept), windows.dtype)
-                attempt["rank"] = rank
-                if best:
-                    above = attempt["rank"] > bars[stratum(attempt, len(bars))]
-                    offers[BEST].append(attempt[above].tobytes())
-                if recent:
-                    few = self._random.sample(range(len(kept)), min(len(kept), _RECENT_PER_ATTEMPT))
-                    offers[RECENT].append(attempt[few].tobytes())
+            attempt = cache(partial(_join, kept, windows.dtype, rank))
+            for table, snippets in self.choose(np.float32(rank), attempt, guidance) if kept else ():
+                offers.setdefault(table, []).append(snippets)
+        for i in range(taken, len(windows)):
+            self._keep(envs[i], windows[i : i + 1])
         return [
-            Parcel(table, np.frombuffer(b"".join(parts), windows.dtype))
+            Parcel(table, np.concatenate(parts, dtype=windows.dtype))
             for table, parts in offers.items()
         ]
 
@@ -68,3 +67,35 @@ class Offers:
             kept.append(window.tobytes())
         elif (place := self._random.randrange(self._seen[env])) < self._limit:
             kept[place] = window.tobytes()
+
+
+def _join(windows: list[bytes], dtype: np.dtype[Any], rank: float) -> Snippets:
+    attempt = np.frombuffer(bytearray().join(windows), dtype)
+    attempt["rank"] = rank
+    return attempt
+
+
+class BestOffers(Offers):
+    def choose(
+        self, rank: np.float32, attempt: Callable[[], Snippets], guidance: Guidance
+    ) -> Iterator[Parcel]:
+        bars = np.array(guidance.best_above, np.float32)
+        if (rank > bars).any():
+            yield Parcel(BEST, attempt()[rank > bars[stratum(attempt(), len(bars))]])
+        if guidance.HasField("recent_from") and rank >= np.float32(guidance.recent_from):
+            count = len(attempt())
+            few = self._random.sample(range(count), min(count, _RECENT_PER_ATTEMPT))
+            yield Parcel(RECENT, attempt()[few])
+
+
+class RouteOffers(Offers):
+    def __init__(self, envs: int) -> None:
+        super().__init__(envs, MAX_ROUTE_WINDOWS)
+        self._offered = np.float32(0)
+
+    def choose(
+        self, rank: np.float32, attempt: Callable[[], Snippets], guidance: Guidance
+    ) -> Iterator[Parcel]:
+        if rank > max(self._offered, np.float32(guidance.route_above)):
+            self._offered = rank
+            yield Parcel(ROUTE, attempt())

@@ -19,7 +19,7 @@ from onstage_envs.env import Step
 from onstage_envs.real_time import Device, Devices, Reading
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import DEVICE_FAULTS, Stopwatch
-from onstage_protos.v1.learner_pb2 import Trial
+from onstage_protos.v1.learner_pb2 import Noise, Trial
 
 _ATTEMPTS_PER_TRIAL = 8
 _SWITCH_SECONDS = 0.0002
@@ -78,10 +78,10 @@ class RealTimeCollector:
         self._devices = devices
         self._watchdog = watchdog
 
-    def reset(self, seed: int, sticky: float = 0.0) -> None:
+    def reset(self, seed: int, noise: Noise | None = None) -> None:
         self.ticks = self.late_ticks = 0
         self._random = np.random.default_rng([seed, 1])
-        self._sticky = sticky
+        self._noise = noise or Noise()
         self._lanes: list[_Lane] = []
         for device in self._devices.each:
             device.faults.clear()
@@ -121,7 +121,7 @@ class RealTimeCollector:
             self.late_ticks += max(0, ticks - in_time)
 
     def _answer(self, lane: _Lane, reading: Reading, published: Published) -> Array:
-        explorer = lane.explorer or Explorer(Network(published.policy), self._random, self._sticky)
+        explorer = lane.explorer or Explorer(Network(published.policy), self._random, self._noise)
         lane.explorer = explorer
         if reading.applied is not None:
             self._correct(lane, explorer.network, reading.applied)
@@ -150,14 +150,15 @@ class RealTimeCollector:
         if (decision.action[0] != applied).any():
             action = applied[None]
             log_prob = network.log_prob(published.policy.tensors, decision.out, action)
-            lane.decisions[index] = published, decision._replace(action=action, log_prob=log_prob)
+            real = Decision(action, log_prob, np.array([False]), np.array([True]), decision.out)
+            lane.decisions[index] = published, real
             lane.on_trial = None  # It would no longer show what the policy does.
 
     def _harvest(self, lane: _Lane, length: int) -> Rollout:
         first, *readings = lane.readings[: length + 1]
         published, decisions = zip(*lane.decisions[:length], strict=True)
         del lane.readings[:length], lane.decisions[:length]
-        action, log_prob, greedy, _ = zip(*decisions, strict=True)
+        action, log_prob, greedy, forced, _ = zip(*decisions, strict=True)
         return Rollout(
             {group: obs[None] for group, obs in first.obs.items()},
             np.array([[each.version] for each in published]),
@@ -166,4 +167,5 @@ class RealTimeCollector:
             _to_step(readings),
             np.array([lane.index]),
             np.array(greedy),
+            np.array(forced),
         )

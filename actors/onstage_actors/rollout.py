@@ -13,7 +13,7 @@ from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import Stopwatch
-from onstage_protos.v1.learner_pb2 import Guidance
+from onstage_protos.v1.learner_pb2 import Guidance, Noise
 
 
 class Published(NamedTuple):
@@ -37,6 +37,7 @@ class Rollout(NamedTuple):
     envs: Array
     """Which of the actor's envs these are."""
     greedy: Array = False
+    forced: Array = False
     taught: Array | None = None
     """What the env's teacher would have done, if it was asked."""
 
@@ -63,7 +64,7 @@ class Rollout(NamedTuple):
 
 
 class Collector(Protocol):
-    def reset(self, seed: int, sticky: float = 0.0) -> None: ...
+    def reset(self, seed: int, noise: Noise | None = None) -> None: ...
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout: ...
 
@@ -84,18 +85,18 @@ class NumpyCollector:
         self._env = env
         self._watchdog = watchdog
 
-    def reset(self, seed: int, sticky: float = 0.0) -> None:
+    def reset(self, seed: int, noise: Noise | None = None) -> None:
         self._watchdog.feed()
         self._obs = self._env.reset(seed)
         self._progress = np.zeros(self._env.count)
         self._fresh = np.ones(self._env.count, bool)
         self._random = np.random.default_rng([seed, 1])
-        self._sticky = sticky
+        self._noise = noise or Noise()
         self._explorer: Explorer | None = None
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
         env, (_, policy, guidance) = self._env, latest()
-        explorer = self._explorer or Explorer(Network(policy), self._random, self._sticky)
+        explorer = self._explorer or Explorer(Network(policy), self._random, self._noise)
         self._explorer, teach = explorer, guidance.teach
         first_obs, decisions, steps, taught = self._obs, [], [], []
         for _ in range(length):
@@ -103,7 +104,9 @@ class NumpyCollector:
             version, policy, guidance = latest()
             greedy = self._progress < guidance.frontier
             decision = explorer.decide(policy.tensors, self._obs["policy"], greedy, self._fresh)
-            decisions.append(([version], decision.action, decision.log_prob, greedy))
+            decisions.append(
+                ([version], decision.action, decision.log_prob, greedy, decision.forced)
+            )
             env_action = explorer.network.to_env(np, decision.action)
             clock.switch("physics")
             self._watchdog.feed()
@@ -111,8 +114,9 @@ class NumpyCollector:
                 taught.append(env.teach())
             steps.append(step := env.step(env_action))
             self._obs, self._fresh = step.obs, ~step.valid
-            self._progress = step.figures.get("progress", self._progress)
+            if guidance.frontier:  # Practice is for exploring, wherever it is.
+                self._progress = step.figures["progress"] + step.figures.get("practice", 0)
         clock.switch("transport")
-        versions, actions, log_probs, greedy = map(np.array, zip(*decisions, strict=True))
-        columns = (versions, actions, log_probs, stack(steps), np.arange(env.count), greedy)
-        return Rollout(first_obs, *columns, np.array(taught) if teach else None)
+        versions, actions, log_probs, *how = map(np.array, zip(*decisions, strict=True))
+        columns = (versions, actions, log_probs, stack(steps), np.arange(env.count), *how)
+        return Rollout(first_obs, *columns)._replace(taught=np.array(taught) if teach else None)

@@ -58,6 +58,13 @@ class Env(ABC):
     def step(self, action: Array) -> Step:
         """Takes [count, *shape] actions of the env's own space."""
 
+    def furthest_attempt(self) -> tuple[float, Array] | None:
+        """Its progress, and the [steps, elements] choices that make it from the start in one go.
+
+        Only an env in which the same actions always give the same attempt has one.
+        """
+        return None
+
     def teach(self) -> Array:
         """[count, elements]: an expert's choices for the next step, or -1 where it has none."""
         raise InputError("algo.dagger needs an env with a teacher, as dash has, and this has none")
@@ -113,7 +120,7 @@ class EnvSettings(Settings):
         """Whether to `connect` to it, in place of building it."""
         return False
 
-    def connect(self, count: int) -> Devices:
+    def connect(self, count: int, seed: int) -> Devices:
         raise NotImplementedError
 
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:

@@ -62,6 +62,8 @@ class Devices:
     spec: EnvSpec
     each: Sequence[Device]
     poll_seconds: float
+    repeatable: bool = False
+    """Whether the same actions, if none is late, always give the same attempt."""
     backend = "live"
 
     @property

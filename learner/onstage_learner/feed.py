@@ -150,4 +150,5 @@ class Feed:
 
     def _describe(self, table: str, have: int, count: int) -> str:
         stale = f"; {self.stale} dropped so far as older than algo.max_lag" if self.stale else ""
-        return f"snippets in '{table}': {have} of {count}, from {self._roster.connected()} actors{stale}"
+        actors = self._roster.connected()
+        return f"snippets in '{table}': {have} of {count}, from {actors} actors{stale}"

@@ -187,6 +187,8 @@ class Learner:
         plan = self.plan
         device = choose_device(plan.run.device)
         torch.set_num_threads(plan.threads)
+        # Adam's moments for inputs that are mostly zero decay into denormals, which are very slow.
+        torch.set_flush_denormal(True)
         patience = Patience()
         while (spec := self.service.spec) is None:
             self._attend()

@@ -3,12 +3,13 @@
 import contextlib
 from typing import Any
 
-from onstage.config import read_config, sections
+from onstage.config import Tree, read_config, sections
 from onstage.env_names import portable_id
 from onstage.yaml_text import read_keywords
 from onstage_actors.evaluation import play, play_live, summarize
 from onstage_actors.trained_policy import Policy
 from onstage_actors.video import VideoWriter, check_video_path
+from onstage_envs.env import EnvSettings
 from onstage_envs.registry import overlay_env
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.atomic import write_atomically
@@ -33,6 +34,20 @@ def _read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
     return PolicyData.read(folder.policy), folder
 
 
+def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSettings, int]:
+    """A run's policy, its env with `changes` as it is evaluated, and its envs per actor."""
+    policy, folder = _read_policy(run_dir)
+    if folder.config.exists():
+        config = read_config(folder.config)
+        base, envs = config.env.model_dump(), config.actor.envs
+        base["id"] = portable_id(base["id"])
+    elif "id" in changes:
+        base, envs = {"id": changes["id"]}, 1
+    else:
+        raise InputError(f"there is no {folder.config} to name the env. Give env.id=NAME")
+    return policy, overlay_env(base, changes).for_evaluation(list(changes)), envs
+
+
 def load_policy(run_dir: PathLike) -> Policy:
     """The latest policy of a run, or the one in a policy or checkpoint file."""
     return Policy(_read_policy(run_dir)[0])
@@ -54,16 +69,7 @@ def evaluate(
     changes = sections(read_keywords(overrides), allowed=("env",)).get("env", {})
     if isinstance(changes.get("id"), str):
         changes["id"] = portable_id(changes["id"])
-    policy, folder = _read_policy(run_dir)
-    if not folder.config.exists() and "id" not in changes:
-        raise InputError(f"there is no {folder.config} to name the env. Give env.id=NAME")
-    if folder.config.exists():
-        config = read_config(folder.config)
-        base, envs = config.env.model_dump(), config.actor.envs
-        base["id"] = portable_id(base["id"])
-    else:
-        base, envs = {"id": changes["id"]}, 1
-    settings = overlay_env(base, changes).for_evaluation(list(changes))
+    policy, settings, envs = policy_and_env(run_dir, changes)
     film = user_path(video) if video else None
     if film:
         check_video_path(film)
@@ -72,7 +78,7 @@ def evaluate(
         if settings.real_time:
             if film:
                 raise InputError("--video films the simulator, not a live env. Set env.backend=cpu")
-            devices = settings.connect(min(episodes, envs))
+            devices = settings.connect(min(episodes, envs), seed)
             stack.callback(devices.close)
             played, late_share = play_live(devices, policy, episodes)
             return summarize(played) | {"late_share": late_share}

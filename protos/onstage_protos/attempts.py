@@ -12,6 +12,9 @@ ALIVE, DEATH = "alive", "death"
 """Every window goes to one of these: to `death` if any of its steps is graded as fatal."""
 BEST, RECENT = "best", "recent"
 """Windows are offered to these again once their attempt has ended, and so has a rank."""
+ROUTE = "route"
+"""The one furthest attempt, whole, in an env where the same actions give the same attempt."""
+MAX_ROUTE_WINDOWS = 4096
 DEMOS = "demos"
 
 
@@ -20,9 +23,10 @@ def attempt_columns(length: int) -> list[tuple[str, str, tuple[int, ...]]]:
     return [
         ("progress", "<f4", (length + 1,)),
         ("greedy", "?", (length,)),  # The likeliest action was taken, behind the frontier.
+        ("forced", "?", (length,)),  # The action was kept from the last step, or drawn at random.
         ("ends_at", "<i4", ()),  # The attempt's last step, if within the look-ahead. Else -1.
         ("died", "?", ()),  # Whether that step was a death.
-        ("rank", "<f4", ()),  # The progress at which the attempt ended, in `best` and `recent`.
+        ("rank", "<f4", ()),  # The progress at which the attempt ended, once it is offered.
     ]
 
 

@@ -50,3 +50,34 @@ class Ranking:
         """For each stretch, the rank to beat."""
         pairs = zip(self._heaps, self._room, strict=True)
         return [heap[0].rank if len(heap) == room else -math.inf for heap, room in pairs]
+
+
+class Leader:
+    """The snippets of the top-ranked attempt: those of its rank that one actor sent in a row."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: list[Entry] = []
+        self._next = (0, 0)
+
+    def offer(self, snippets: Snippets) -> list[Entry]:
+        """Returns the entries displaced."""
+        displaced = []
+        for i, (rank, actor, sequence) in enumerate(
+            snippets[["rank", "actor", "sequence"]].tolist()
+        ):
+            if rank > self.bars()[0]:
+                displaced += self._entries
+                self._entries = []
+            elif rank < self.bars()[0] or (actor, sequence) != self._next:
+                continue
+            self._next = (actor, sequence + 1)
+            if len(self._entries) < self._capacity:
+                self._entries.append(Entry(rank, 0, snippets[i : i + 1].copy()))
+        return displaced
+
+    def entries(self) -> list[Entry]:
+        return list(self._entries)
+
+    def bars(self) -> list[float]:
+        return [self._entries[0].rank if self._entries else -math.inf]

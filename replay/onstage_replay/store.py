@@ -17,9 +17,9 @@ from onstage_protos.errors import OnstageError
 from onstage_protos.snippets import MAX_REQUEST_BYTES, Snippets
 from onstage_replay.backlog import Backlog
 from onstage_replay.client import ReverbClient, ReverbError, Sample
-from onstage_replay.ranking import Entry, Ranking
+from onstage_replay.ranking import Entry, Leader, Ranking
 from onstage_replay.server import ReverbServer
-from onstage_replay.tables import Table
+from onstage_replay.tables import ONE_ATTEMPT, Table
 
 log = logging.getLogger("onstage.replay")
 
@@ -38,7 +38,11 @@ class Store:
         self._log_file = log_file
         self._restarts: list[float] = []
         self._lock = threading.Lock()
-        self._rankings = {t.name: Ranking(t.max_size, t.strata) for t in tables if t.strata}
+        self._rankings: dict[str, Leader | Ranking] = {
+            t.name: Leader(t.max_size) if t.strata == ONE_ATTEMPT else Ranking(t.max_size, t.strata)
+            for t in tables
+            if t.strata
+        }
         self._preloaded: dict[str, Snippets] = {}
         self._start()
 

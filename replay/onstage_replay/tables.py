@@ -6,6 +6,9 @@ from typing import Literal, Self
 
 Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 
+ONE_ATTEMPT = -1
+"""For `Table.strata`: keep the one attempt of the top rank, and nothing else."""
+
 
 @dataclass(frozen=True)
 class Table:

@@ -1,7 +1,6 @@
 """Many games, stepped together."""
 
-import itertools
-from collections.abc import Iterator
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,18 +8,17 @@ import numpy as np
 from onstage_envs.dash import generator
 from onstage_envs.dash.compiled import compiled
 from onstage_envs.dash.frames import FRAME_SIZE, first_decision, write_objects, write_player
-from onstage_envs.dash.level import MAX_COORDINATE, Level
-from onstage_envs.dash.objects import TICKS_PER_SECOND
+from onstage_envs.dash.level import Level
+from onstage_envs.dash.objects import SPEEDS, TICKS_PER_SECOND
 from onstage_envs.dash.observation import (
     SENSE,
     SIGHT,
-    SIZE,
     follow,
     make_spec,
     observe,
     stack_onto,
 )
-from onstage_envs.dash.physics import OBJECT, PLAYER, lay_out, tick
+from onstage_envs.dash.physics import OBJECT, PLAYER, Record, lay_out, tick
 from onstage_envs.dash.solver import Teacher
 from onstage_envs.env import Env, Observations, Step
 from onstage_protos.spaces import Array
@@ -31,12 +29,9 @@ if TYPE_CHECKING:
 PAY = 100.0
 """The rewards of a whole level, so that a return is the percentage covered."""
 
-HELD_OUT = 1 << 62
-"""Evaluation plays generated levels with numbers below this, and training those above."""
-
 _ATTEMPTS_PER_LEVEL = 8
-_MARKS = 8
-"""States kept to rewind to, evenly spread over the last `rewind_seconds`."""
+_LEAST_REWIND = 0.15
+"""As a share of the most."""
 
 _GAME = np.dtype(
     [
@@ -50,45 +45,54 @@ _GAME = np.dtype(
 
 
 @compiled
+def _play(game: Record, objects: Array, press: bool, ticks: int, frame: Array) -> None:
+    p = game.player
+    for _ in range(ticks):
+        if not (p.dead or p.done):
+            tick(p, objects, game.pending)
+            write_player(p, frame)
+            follow(game.sense, frame, game.pending)
+            game.pending = press
+
+
+@compiled
 def _advance(
     games: Array,
-    marks: Array,
+    pressed: Array,
     objects: Array,
     press: Array,
-    ticks: Array,
-    mark_every: int,
+    fresh: Array,
+    timing: tuple[int, int],
+    position: bool,
     obs: Array,
 ) -> None:
-    frame = np.empty(FRAME_SIZE, np.float32)
+    """A `fresh` game is at its level's start, and is played on through its `steps` of `pressed`."""
+    frame, (lead_in, repeat) = np.empty(FRAME_SIZE, np.float32), timing
     for i in range(len(games)):
         game = games[i]
-        p = game.player
-        for _ in range(ticks[i]):
-            if not (p.dead or p.done):
-                tick(p, objects, game.pending)
-                write_player(p, frame)
-                follow(game.sense, frame, game.pending)
-                game.pending = press[i]
-        write_player(p, frame)
-        observe(game.sense, frame, write_objects(p, objects, SIGHT + 1, frame), obs[i])
-        game.steps += ticks[i] > 0
-        if game.steps % mark_every == 0 and not p.dead:
-            marks[i, game.steps // mark_every % _MARKS] = games[i]
+        if not fresh[i]:
+            pressed[i, game.steps] = press[i]
+            game.steps += 1
+        for step in range(-1 if fresh[i] else game.steps - 1, game.steps):
+            ticks = lead_in if step < 0 else repeat
+            _play(game, objects, step >= 0 and pressed[i, step], ticks, frame)
+        filled = write_objects(game.player, objects, SIGHT + 1, frame)
+        observe(game.sense, frame, filled, position, obs[i])
 
 
 class DashBatch(Env):
+    """The game is deterministic, so going back in an attempt is playing its presses over again."""
+
     def __init__(self, settings: "DashSettings", count: int) -> None:
         self.spec = make_spec(settings.frame_stack)
         self.count = count
-        self.episode_length = settings.episode_length or MAX_COORDINATE
         self.steps_per_second = TICKS_PER_SECOND / settings.action_repeat
         self._settings = settings
+        self._timing = first_decision(settings.action_repeat), settings.action_repeat
         self._fixed = settings.fixed_level()
         self._teacher = Teacher(settings.action_repeat)
-        self._mark_every = max(1, round(settings.rewind_seconds * self.steps_per_second / _MARKS))
         self._starts = np.zeros(count, _GAME)
         self._games = np.zeros(count, _GAME)
-        self._marks = np.zeros((count, _MARKS), _GAME)
         self.players = self._games["player"]
         if self._fixed:
             self.levels = [self._fixed] * count
@@ -96,68 +100,71 @@ class DashBatch(Env):
         else:
             self.levels = [Level(())] * count
             self.objects = np.zeros(count * generator.MAX_OBJECTS, OBJECT)
+        longest = self._fixed.length if self._fixed else 2 * generator.LENGTH
+        most_steps = int(longest / SPEEDS[0] * self.steps_per_second) + 2
+        self.episode_length = min(settings.episode_length or most_steps, most_steps)
+        self._pressed = np.zeros((count, self.episode_length), bool)
 
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
-        self._numbers = [self._level_numbers(seed, i) for i in range(self.count)]
+        self._numbers = [
+            iter(self._settings.level_numbers(seed, i, self.count)) for i in range(self.count)
+        ]
         self._attempts_left = np.zeros(self.count, int)
-        self._oldest_mark = np.zeros(self.count, int)
-        self._rewound = np.zeros(self.count, bool)
-        self._began_at = np.zeros(self.count, int)
+        self._furthest = 0.0, self._pressed[0, :0]
+        self._practice = np.zeros(self.count)
         self._ended = np.ones(self.count, bool)
         self._games[:] = self._starts
         self._obs = np.zeros((self.count, self.spec.observations["policy"].size), np.float32)
         return self.step(np.zeros(self.count, int)).obs
 
-    def _level_numbers(self, seed: int, env: int) -> Iterator[int]:
-        if self._settings.held_out:  # So that N episodes are levels 0 to N - 1, from seed 0.
-            return itertools.count(seed * 1_000_000 % (HELD_OUT // 2) + env, self.count)
-        return (HELD_OUT + int(self._random.integers(HELD_OUT)) for _ in itertools.count())
-
     def step(self, action: Array) -> Step:
-        valid, players = ~self._ended, self.players
-        ticks = valid * self._settings.action_repeat
-        for i in np.flatnonzero(self._ended).tolist():
-            ticks[i] = self._begin_attempt(i)
-        press = (action != 0) & valid
-        rewound = ticks == 0
+        fresh, players, position = self._ended, self.players, bool(self._settings.sees_position)
+        for i in np.flatnonzero(fresh).tolist():
+            self._begin_attempt(i)
         before, obs = players["x"].copy(), np.empty_like(self._obs)
-        _advance(self._games, self._marks, self.objects, press, ticks, self._mark_every, obs)
-        if obs.shape[1] > SIZE:
-            stack_onto(obs, self._obs, self._ended | rewound)
+        games = (self._games, self._pressed, self.objects)
+        _advance(*games, action != 0, fresh, self._timing, position, obs)
+        stack_onto(obs, self._obs, fresh)
         self._obs = obs
 
-        x, length = players["x"], players["length"]
-        progress = np.minimum(x / length, 1)
+        valid, length = ~fresh, players["length"]
+        progress = np.minimum(players["x"] / length, 1)
         reward = (PAY * (progress - before / length) * valid).astype(np.float32)
-        terminated = players["dead"] | players["done"]
-        truncated = (self._games["steps"] - self._began_at > self.episode_length) & ~terminated
         # A player who dies before the first decision does so on that step, not on the reset.
-        terminated &= valid
+        terminated = (players["dead"] | players["done"]) & valid
+        truncated = (self._games["steps"] >= self.episode_length) & ~terminated
         self._ended = terminated | truncated
         figures = {"success": players["done"].astype(float), "progress": progress}
-        figures["practice"] = self._rewound.astype(float)
+        if self._settings.rewind_share:
+            figures["practice"] = self._practice.copy()
         diverged = np.zeros(self.count, bool)
         return Step({"policy": obs}, reward, terminated, truncated, valid, diverged, figures)
 
-    def _begin_attempt(self, i: int) -> int:
-        """Returns the ticks to run before the first decision."""
-        settings, died = self._settings, self.players["dead"][i]
+    def _begin_attempt(self, i: int) -> None:
+        settings, player = self._settings, self.players[i]
+        pressed = self._pressed[i, : self._games["steps"][i]]
+        if self._fixed and (progress := min(player["x"] / player["length"], 1)) > self._furthest[0]:
+            self._furthest = progress, pressed.copy()
         self._attempts_left[i] -= 1
-        stays = self._fixed or (died and self._attempts_left[i] > 0)
-        newest = (self._games["steps"][i] - 1) // self._mark_every
-        mark = max(newest - _MARKS + 1, self._oldest_mark[i])
-        self._rewound[i] = stays and died and mark and self._random.random() < settings.rewind_share
-        if self._rewound[i]:
-            self._games[i] = self._marks[i, mark % _MARKS]
-            self._oldest_mark[i], self._began_at[i] = mark, self._games["steps"][i] - 1
-            return 0
+        stays = self._fixed or (player["dead"] and self._attempts_left[i] > 0)
+        steps = 0
         if not stays:
             self._load(i, generator.numbered(next(self._numbers[i]), settings.traits))
             self._attempts_left[i] = 1 if settings.held_out else _ATTEMPTS_PER_LEVEL
+        elif player["dead"] and self._random.random() < settings.rewind_share:
+            # Half go to where the furthest attempt died, so that one's luck serves them all.
+            if 0 < self._furthest[0] < 1 and self._random.random() < 0.5:
+                pressed = self._furthest[1]
+            seconds = settings.rewind_seconds * self._random.uniform(_LEAST_REWIND, 1)
+            steps = max(0, len(pressed) - math.ceil(seconds * self.steps_per_second))
+            self._pressed[i, :steps] = pressed[:steps]
         self._games[i] = self._starts[i]
-        self._oldest_mark[i] = self._began_at[i] = 0
-        return first_decision(settings.action_repeat)
+        self._games["steps"][i], self._practice[i] = steps, steps > 0
+
+    def furthest_attempt(self) -> tuple[float, Array] | None:
+        progress, pressed = self._furthest
+        return (progress, pressed[:, None].astype(int)) if progress else None
 
     def _load(self, i: int, level: Level) -> None:
         begin = i * generator.MAX_OBJECTS

@@ -40,7 +40,7 @@ def write_player(p: Record, frame: Array) -> None:
 
 @compiled
 def write_objects(p: Record, objects: Array, ahead: float, frame: Array) -> int:
-    """Nearest first, up to `ahead`. Returns how much of the frame is filled; the rest is as it was."""
+    """Nearest first, up to `ahead`. Returns how much it has filled, and leaves the rest."""
     right = p.near
     while right < p.end and objects[right].x < p.x:
         right += 1

@@ -1,6 +1,6 @@
 """What the policy sees, made from frames alone, so that one policy plays simulated and live games.
 
-Everything is relative to the player, and turned over under inverted gravity. Trained policies
+The level is seen from the player, and turned over under inverted gravity. Trained policies
 depend on every number here: a change needs a new setting, not an edit.
 """
 
@@ -32,7 +32,12 @@ _DX = np.array(o.SPEEDS) / o.TICKS_PER_SECOND
 _VY_AT = _SLOTS_AT + 4 * _SLOT
 _DX_AT = _VY_AT + len(_VY)
 _FLAGS_AT = _DX_AT + len(_DX)
-SIZE = _FLAGS_AT + 6
+
+# Position is shown on three dials: (marks, units between them). No two places less than 100,000
+# units apart read alike, so on one level a policy can learn the exact moment for each press.
+_DIALS = np.array([(29, 7.79), (31, 23.37), (37, 179.17)])
+_DIALS_AT = _FLAGS_AT + 6
+SIZE = _DIALS_AT + int(_DIALS[:, 0].sum())
 
 _HALF_SIZES = np.zeros((max(o.SHAPES) + 1, 2))
 for _id, _shape in o.SHAPES.items():
@@ -93,7 +98,7 @@ def _spread(out: Array, at: int, knots: Array, value: float) -> None:
 
 
 @compiled
-def observe(sense: Record, frame: Array, filled: int, out: Array) -> None:
+def observe(sense: Record, frame: Array, filled: int, position: bool, out: Array) -> None:
     """Writes [SIZE] numbers to the start of `out`, from `frame[:filled]`."""
     for i in range(SIZE):
         out[i] = 0.0
@@ -101,7 +106,7 @@ def observe(sense: Record, frame: Array, filled: int, out: Array) -> None:
     y, ship = frame[f.Y] - f.Y_OFFSET, frame[f.MODE] == 1
     for side in range(1 + ship):  # The floor and the ceiling look like rows of blocks.
         middle = up * ((o.CEILING + HALF if side else -HALF) - y)
-        _cover(out, np.int64(0), -SIGHT, SIGHT, middle - HALF, middle + HALF)
+        _cover(out, 0, -SIGHT, SIGHT, middle - HALF, middle + HALF)
 
     taken = 0
     for at in range(f.HEADER, filled, f.PER_OBJECT):
@@ -129,14 +134,20 @@ def observe(sense: Record, frame: Array, filled: int, out: Array) -> None:
                 _spread(out, start + len(_SLOT_X), _SLOT_Y, dy)
                 out[start + len(_SLOT_X) + len(_SLOT_Y) + variety] = 1.0
 
-    _spread(out, np.int64(_VY_AT), _VY, up * sense.vy)
-    _spread(out, np.int64(_DX_AT), _DX, np.float64(frame[f.DX]))
+    _spread(out, _VY_AT, _VY, up * sense.vy)
+    _spread(out, _DX_AT, _DX, np.float64(frame[f.DX]))
     out[_FLAGS_AT] = frame[f.GROUNDED]
     out[_FLAGS_AT + 1] = ship
     out[_FLAGS_AT + 2] = not ship
     out[_FLAGS_AT + 3] = sense.inverted
     out[_FLAGS_AT + 4] = sense.held
     out[_FLAGS_AT + 5] = sense.armed
+    at = _DIALS_AT
+    for dial in range(len(_DIALS) * position):
+        marks, turn = int(_DIALS[dial, 0]), max(0.0, frame[f.X]) / _DIALS[dial, 1]
+        out[at + int(turn) % marks] = 2 * (1 - turn % 1)
+        out[at + (int(turn) + 1) % marks] = 2 * (turn % 1)
+        at += marks
 
 
 def stack_onto(obs: Array, before: Array, fresh: Array) -> None:

@@ -180,6 +180,6 @@ def tick(p: Record, objects: Array, held: bool) -> None:
                     _set_off(p, thing)
 
         p.armed = p.armed and not took_off
-        p.dead = p.dead or (p.up < 0 and p.y > p.sky)
-        p.done = p.x >= p.length and not p.dead
+        p.done = p.x >= p.length
+        p.dead = (p.dead or (p.up < 0 and p.y > p.sky)) and not p.done
     p.dx = p.x - x

@@ -1,5 +1,6 @@
 """The `env` section for `dash`, and what `env.level` may name."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ GENERATED = "generated"
 MAX_INSTANCES = 64
 MAX_GAME_SPEED = 16
 
+_HELD_OUT = 10**17
+"""Training plays only generated levels with numbers over twice this."""
 _LEVELS = Path(__file__).with_name("levels")
 _NUMBERED = re.compile(rf"{GENERATED}:(\d{{1,18}})")
 _COPY = re.compile(r"[^/]*#(H4sI[\w=-]+)")
@@ -46,7 +49,7 @@ class DashSettings(EnvSettings):
     level: str = Field(
         GENERATED,
         coerce_numbers_to_str=True,
-        description="A file (stored here as NAME#COPY), a built-in level, generated:N, or generated.",
+        description="A file (kept here as NAME#COPY), a built-in level, generated:N or generated.",
     )
     traits: Annotated[tuple[Share, ...], Field(min_length=8, max_length=8)] | None = Field(
         None,
@@ -61,10 +64,14 @@ class DashSettings(EnvSettings):
         json_schema_extra=elsewhere("frame_skip", "repeat"),
     )
     frame_stack: int = Field(1, ge=1, le=16, description="Steps that the policy sees at once.")
-    rewind_share: Share = Field(
-        0.0, description="Share of deaths after which the simulator goes back a little, not to 0."
+    sees_position: bool | None = Field(
+        None,
+        description="Show the policy where in the level it is. null: unless levels are generated.",
     )
-    rewind_seconds: PositiveFloat = Field(3.0, le=600, description="How far it goes back.")
+    rewind_share: Share = Field(
+        0.0, description="Share of simulated attempts that begin shortly before a death."
+    )
+    rewind_seconds: PositiveFloat = Field(3.0, le=600, description="How long before it, at most.")
     attach: tuple[str, ...] = Field(
         (),
         max_length=MAX_INSTANCES,
@@ -84,9 +91,12 @@ class DashSettings(EnvSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _dash_live_is_a_backend(cls, values: Any) -> Any:
+    def _fill_in(cls, values: Any) -> Any:
         if values.get("id") == "dash-live":
-            return {**values, "id": "dash", "backend": "live"}
+            values = {**values, "id": "dash", "backend": "live"}
+        if values.get("sees_position") is None:  # Settled now, since a policy is tied to it.
+            one_level = values.get("level", GENERATED) != GENERATED or bool(values.get("attach"))
+            values = {**values, "sees_position": one_level}
         return values
 
     @field_validator("attach", mode="before")
@@ -129,6 +139,22 @@ class DashSettings(EnvSettings):
             return numbered(int(number[1]), self.traits)
         return read_level(_LEVELS / f"{self.level}.txt")
 
+    def level_numbers(self, seed: int, env: int, envs: int) -> range:
+        """The generated levels for one of several envs. Evaluation's from seed 0 are 0, 1, 2..."""
+        first = seed * 1_000_000 % _HELD_OUT + (0 if self._held_out else 2 * _HELD_OUT)
+        return range(first + env, first + _HELD_OUT, envs)
+
+    def levels(self, numbers: range) -> Iterator[Level]:
+        """One for each attempt."""
+        from onstage_envs.dash.generator import numbered
+
+        fixed = self.fixed_level()
+        return itertools.repeat(fixed) if fixed else (numbered(n, self.traits) for n in numbers)
+
+    @property
+    def one_level(self) -> bool:
+        return self.level != GENERATED or bool(self.attach)
+
     @property
     def held_out(self) -> bool:
         """Whether generated levels are the ones that training never plays, one attempt on each."""
@@ -156,11 +182,11 @@ class DashSettings(EnvSettings):
 
         return DashBatch(self, count)
 
-    def connect(self, count: int) -> Devices:
+    def connect(self, count: int, seed: int) -> Devices:
         self.check()
         from onstage_envs.dash.live import connect
 
-        return connect(self, count)
+        return connect(self, count, seed)
 
     def read_demonstrations(self, files: Sequence[Path]) -> tuple[EnvSpec, Iterator[list[Reading]]]:
         self.check()

@@ -1,11 +1,17 @@
 # A one-button runner, with snippet-PPO: on env.level=FILE, or on ever new generated levels.
 env:
   id: dash
-  rewind_share: 0.75
+  rewind_share: 0.95
 actor:
-  envs: 64
+  envs: 32
 algo:
   name: snippet-ppo
   normalize_observations: false
+  lr: 2e-3
+  buffer_windows: 128
+  look_ahead: 32
+  gamma: 0.96
+  sticky_actions: 0.2
+  random_actions: 0.02
 run:
   steps: 10_000_000

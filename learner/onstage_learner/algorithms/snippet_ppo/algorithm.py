@@ -5,6 +5,7 @@ graded windows with self-imitation (Oh et al., 2018) of the attempts that got fu
 """
 
 import copy
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from onstage_learner.losses import MAX_WEIGHT, clipped_policy_loss, self_imitati
 from onstage_learner.networks import Critic, PolicyNetwork
 from onstage_learner.normalizer import AdvantageScale
 from onstage_learner.optimizer import Adam
-from onstage_protos.attempts import BEST, DEMOS, RECENT
+from onstage_protos.attempts import BEST, DEMOS, RECENT, ROUTE
 from onstage_protos.snippets import Snippets
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
@@ -36,6 +37,7 @@ class Steps(NamedTuple):
     critic_obs: Tensor
     action: Tensor
     log_prob: Tensor
+    forced: Tensor
     returns: Tensor
 
 
@@ -74,6 +76,7 @@ class SnippetPPO(Algorithm):
         return Guidance(
             frontier=self.frontier.position,
             best_above=feed.bars(BEST),
+            route_above=feed.bars(ROUTE)[0],
             recent_from=self.frontier.typical if s.recent_share else None,
             teach=s.dagger and self.cloning,
         )
@@ -90,6 +93,8 @@ class SnippetPPO(Algorithm):
             recent = feed.draw(RECENT, round(s.recent_share * s.imitation_windows))
             best = feed.draw(BEST, s.imitation_windows - len(recent))
             figures |= self.imitate(np.concatenate([best, recent], dtype=best.dtype))
+        if warm and s.route_steps:
+            figures |= self.rehearse(feed.draw(ROUTE, s.route_windows))
         self.ppo_updates += 1
         ranks = feed.ranks(BEST)
         return figures | {
@@ -97,6 +102,7 @@ class SnippetPPO(Algorithm):
             "frontier": self.frontier.position,
             "furthest": self.frontier.furthest,
             "greedy_share": float(windows["greedy"][windows["valid"]].mean()),
+            "route": max(feed.ranks(ROUTE), default=0.0),
             "best_size": len(ranks),
             "best_lowest": min(ranks, default=0.0),
             "best_highest": max(ranks, default=0.0),
@@ -127,11 +133,11 @@ class SnippetPPO(Algorithm):
 
     def steps(self, windows: Snippets) -> Steps:
         valid = np.nonzero(windows["valid"])
-        names = (*self.critic.columns, "action", "log_prob")
+        names = (*self.critic.columns, "action", "log_prob", "forced")
         rows = {name: self.tensor(windows[name][valid]) for name in names}
         returns = self.returns(windows)[self.tensor(windows["valid"])]
-        critic_obs = self.critic.inputs(rows)
-        return Steps(rows["obs.policy"], critic_obs, rows["action"], rows["log_prob"], returns)
+        taken = (rows["action"], rows["log_prob"], rows["forced"])
+        return Steps(rows["obs.policy"], self.critic.inputs(rows), *taken, returns)
 
     def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Figures:
         """PPO's epochs, and then the value's own. Until `warm`, all are the value's."""
@@ -143,19 +149,21 @@ class SnippetPPO(Algorithm):
             spread = steps.returns.var(correction=0) + 1e-6
             figures["explained_variance"] = 1 - advantage.var(correction=0) / spread
 
-        if warm:
+        chosen = ~steps.forced  # The others say nothing of the policy's choices.
+        if warm and chosen.any():
             with torch.no_grad():
-                obs, anchor = policy.normalizer.update_and_apply(steps.obs), steps.log_prob
+                seen, action, advantage = steps.obs[chosen], steps.action[chosen], advantage[chosen]
+                obs, anchor = policy.normalizer.update_and_apply(seen), steps.log_prob[chosen]
                 if s.normalize_advantages and len(advantage) > 1:
                     advantage = self.advantage_scale(advantage)
                 if s.clip_around == "start":
-                    anchor = policy.head.log_prob(policy.body(obs), steps.action)
-                    advantage = advantage * (anchor - steps.log_prob).exp().clamp(max=MAX_WEIGHT)
+                    anchor, acted = policy.head.log_prob(policy.body(obs), action), anchor
+                    advantage = advantage * (anchor - acted).exp().clamp(max=MAX_WEIGHT)
                 kl_weight, cloned = 0.0, advantage[:, None]
                 if self.clone_updates:
                     kl_weight = float(np.interp(env_steps, (0, s.kl_steps), s.kl_weight))
-                    cloned = self.cloned.body(self.cloned.normalizer(steps.obs))
-            rows = (obs, steps.action, anchor, advantage, cloned)
+                    cloned = self.cloned.body(self.cloned.normalizer(seen))
+            rows = (obs, action, anchor, advantage, cloned)
             for _ in range(s.epochs):
                 for x, a, log_prob, adv, theirs in self.minibatches(rows, s.minibatch_steps):
                     feed.attend()
@@ -200,6 +208,27 @@ class SnippetPPO(Algorithm):
             )
         policy.head.constrain()
         return {"positive_share": shares[0]}
+
+    def rehearse(self, windows: Snippets) -> Figures:
+        """Copies the furthest attempt, short of the steps that led to its death.
+
+        Self-imitation lets go of a step once the critic expects it to go well. A whole level takes
+        hundreds of right choices in a row, and PPO's noise then keeps undoing one or another.
+        """
+        s, policy = self.settings, self.policy
+        to_the_end = windows["ends_at"][:, None] - np.arange(s.snippet_length)
+        fatal = windows["died"][:, None] & (to_the_end < (s.look_ahead or s.snippet_length))
+        sound = np.nonzero(windows["valid"] & ~fatal)
+        if not len(sound[0]):
+            return {}
+        obs = policy.normalizer(self.tensor(windows["obs.policy"][sound]))
+        rows = (obs, self.tensor(windows["action"][sound]))
+        passes = (self.minibatches(rows, s.minibatch_steps // 2 or 1) for _ in itertools.count())
+        for x, a in itertools.islice(itertools.chain.from_iterable(passes), s.route_steps):
+            loss = -policy.head.log_prob(policy.body(x), a).mean()
+            self.policy_optimizer.minimize(loss, s.lr, s.max_grad_norm)
+        policy.head.constrain()
+        return {"route_loss": loss.item()}
 
     def clone(self, feed: Feed) -> Figures:
         """Behaviour cloning. With DAgger (Ross et al., 2011), `demos` grows as the policy plays."""

@@ -13,12 +13,12 @@ from pydantic import (
 )
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_protos.attempts import ALIVE, BEST, DEATH, DEMOS, RECENT
+from onstage_protos.attempts import ALIVE, BEST, DEATH, DEMOS, MAX_ROUTE_WINDOWS, RECENT, ROUTE
 from onstage_protos.folders import user_path
 from onstage_protos.settings import elsewhere
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2
-from onstage_replay.tables import Table
+from onstage_replay.tables import ONE_ATTEMPT, Table
 
 if TYPE_CHECKING:
     import torch
@@ -98,6 +98,13 @@ class SnippetPPOSettings(AlgorithmSettings):
     sticky_actions: float = Field(
         0.0, ge=0, lt=1, description="The chance of keeping the last action in place of a sample."
     )
+    random_actions: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="The chance of a random action, in the wildest attempts. Each draws its own, "
+        "down to a fiftieth of this.",
+    )
 
     imitation_weight: NonNegativeFloat = Field(0.1, description="Of self-imitation. 0: none.")
     imitation_epochs: PositiveInt = Field(1, description="Its gradient steps in each update.")
@@ -110,6 +117,13 @@ class SnippetPPOSettings(AlgorithmSettings):
     recent_share: Share = Field(
         0.25, description="Share of those windows from recent attempts that beat the median."
     )
+
+    route_steps: NonNegativeInt = Field(
+        8,
+        description="Gradient steps in each update that copy the furthest attempt outright, in an "
+        "env where the same actions always give the same attempt. 0: none.",
+    )
+    route_windows: Windows = Field(32, description="Windows of it drawn for them.")
 
     demos: tuple[str, ...] = Field(
         (), description="Recordings to clone first: .npz files, or folders of them."
@@ -127,7 +141,7 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     trials: bool = Field(
         True,
-        description="Actors try policies out with no sampling. Once one clears, the run's policy is "
+        description="Actors try policies with no sampling. Once one clears, the run's policy is "
         "the newest that has.",
     )
 
@@ -163,6 +177,7 @@ class SnippetPPOSettings(AlgorithmSettings):
             Table(ALIVE, self.buffer_windows, backlog=self.new_windows),
             Table(DEATH, self.buffer_windows, backlog=self.new_windows),
             Table.ranked(BEST, self.best_windows, self.best_strata),
+            Table.ranked(ROUTE, MAX_ROUTE_WINDOWS, strata=ONE_ATTEMPT),
             Table(RECENT, self.best_windows, fresh=False),
             Table(DEMOS, self.demo_windows, fresh=False),
         ]
@@ -171,10 +186,12 @@ class SnippetPPOSettings(AlgorithmSettings):
         attempts = learner_pb2.Attempts(
             look_ahead=self.look_ahead,
             offers_per_attempt=self.best_per_attempt if self.imitation_weight else 0,
+            route=self.route_steps > 0,
             trials=self.trials,
         )
+        noise = learner_pb2.Noise(sticky=self.sticky_actions, random=self.random_actions)
         return learner_pb2.Orders(
-            snippet_length=self.snippet_length, attempts=attempts, sticky=self.sticky_actions
+            snippet_length=self.snippet_length, attempts=attempts, noise=noise
         )
 
     def demonstrations(self) -> tuple[str, ...]:

@@ -1,0 +1,92 @@
+"""From a game's ticks, live or recorded, to the steps that the simulator would have given."""
+
+import numpy as np
+
+from onstage_envs.dash import frames as f
+from onstage_envs.dash.batch import PAY
+from onstage_envs.dash.generator import LENGTH
+from onstage_envs.dash.observation import SENSE, SIZE, follow, observe, stack_onto
+from onstage_envs.dash.settings import DashSettings
+from onstage_envs.real_time import Reading
+from onstage_protos.spaces import Array
+
+_START_ZONE = 30.0
+"""An attempt that is first seen further on than this has been missed."""
+
+
+class TickStream:
+    """Takes the ticks in order, and passes over those that are part of no attempt.
+
+    Args:
+        midway: whether to take up an attempt whose start was missed.
+    """
+
+    def __init__(self, settings: DashSettings, midway: bool = False) -> None:
+        self.playing = False
+        self.delay = int(settings.action_repeat <= f.INPUT_DELAY)
+        """A step of one tick is over before its input shows."""
+        level = settings.fixed_level()
+        unknown = settings.attached_length if settings.attach else LENGTH
+        self._length = level.length if level else unknown
+        self._repeat = settings.action_repeat
+        self._limit = settings.episode_length
+        self._position = bool(settings.sees_position)
+        self._midway = midway
+        self._obs = np.zeros((1, settings.frame_stack * SIZE), np.float32)
+        self._x = self._progress = 0.0
+        self._was_done = True
+
+    def take(self, frame: Array, held: bool, dead: bool, level_done: bool) -> list[Reading]:
+        x, readings = float(frame[f.X]), []
+        # The flag stays up in a game that restarts a finished level without loading it again.
+        finished = level_done and (not self._was_done or x >= self._length or x == self._x > 0)
+        self._was_done = level_done
+        if self.playing and x < self._x:
+            readings += self.cut_short()
+        if not (self.playing or dead or finished) and (self._midway or x < _START_ZONE):
+            self.playing, self._sense = True, np.zeros(1, SENSE)[0]
+            self._steps, self._ticks_left, self._pressed = -1, f.first_decision(self._repeat), False
+        self._x = x
+        if not self.playing:
+            return readings
+
+        follow(self._sense, frame, held)
+        self._ticks_left -= 1
+        # The first tick of a step still has the last step's input.
+        felt = self.delay or self._repeat - self._ticks_left > f.INPUT_DELAY
+        self._pressed |= bool(held and felt)
+        if dead or finished:
+            self.playing = False
+            if finished and not dead:
+                self._length = min(self._length, x) if x > _START_ZONE else self._length
+            if self._steps >= 0:
+                readings.append(self._read(frame, bool(felt), dead=dead, finished=not dead))
+        elif not self._ticks_left:
+            readings.append(self._read(frame, self._steps >= self.delay))
+            self.playing = not readings[-1].truncated
+        return readings
+
+    def cut_short(self) -> list[Reading]:
+        """Ends the attempt under way, if there is one, as neither a death nor a finish."""
+        was_playing, self.playing = self.playing, False
+        if not was_playing or self._steps < 0:
+            return []
+        figures = {"success": 0.0, "progress": self._progress}
+        return [Reading({"policy": self._obs[0]}, 0.0, False, True, True, figures)]
+
+    def _read(
+        self, frame: Array, felt: bool, dead: bool = False, finished: bool = False
+    ) -> Reading:
+        self._steps += 1
+        valid, obs = self._steps > 0, np.empty_like(self._obs)
+        observe(self._sense, frame, f.FRAME_SIZE, self._position, obs[0])
+        stack_onto(obs, self._obs, np.array([not valid]))
+        progress = 1.0 if finished else min(max(self._x / self._length, 0.0), 1 - 1e-6)
+        reward = PAY * (progress - self._progress) * valid
+        applied = np.array([int(self._pressed)]) if felt and self._steps > self.delay else None
+        self._obs, self._progress = obs, progress
+        self._ticks_left, self._pressed = self._repeat, False
+        ended = dead or finished
+        truncated = not ended and self._steps == self._limit
+        figures = {"success": float(finished), "progress": progress}
+        return Reading({"policy": obs[0]}, reward, ended, truncated, valid, figures, applied)
