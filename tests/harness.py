@@ -21,6 +21,7 @@ from onstage_learner.plan import Plan
 from onstage_learner.run_folder import RunFolder
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.channels import open_channel
+from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import encode, snippet_dtype
 from onstage_protos.spaces import Space
 from onstage_protos.specs import EnvSpec
@@ -155,12 +156,20 @@ def serving(folder, *words, learning=False, **fields):
 
 def make_snippets(count, length=32, spec=SPEC, version=0, seed=0):
     rng = np.random.default_rng(seed)
-    snippets = np.zeros(count, snippet_dtype(spec, length))
+    snippets = np.zeros(count, snippet_dtype(spec, learner_pb2.Orders(snippet_length=length)))
     for name in snippets.dtype.names:
         if snippets[name].dtype.kind == "f":
             snippets[name] = rng.uniform(-1, 1, snippets[name].shape)
     snippets["valid"], snippets["version"] = True, version
     return snippets
+
+
+def constant_policy(spec, outputs):
+    observation = spec.observations["policy"]
+    tensors = {"0.weight": np.zeros((observation.size, len(outputs))), "0.bias": np.array(outputs)}
+    if spec.action.kind == "box":
+        tensors["log_std"] = np.zeros(len(outputs))
+    return PolicyData(observation, spec.action, ("linear",), tensors)
 
 
 class HandActor:

@@ -101,7 +101,7 @@ class Actor:
         log.info(
             "%s joined with %d envs of %s on %s.", name, env.count, env_settings.id, env.backend
         )
-        collector.reset(joined.seed, orders.noise)
+        collector.reset(joined.seed)
         live = collector if isinstance(collector, RealTimeCollector) else None
         with contextlib.ExitStack() as stack:
             member = Membership(self._connection, joined.ticket, live.counts if live else None)

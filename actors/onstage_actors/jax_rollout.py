@@ -13,7 +13,6 @@ from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import JaxEnv
 from onstage_envs.jax_random import JaxRandom, key_from
 from onstage_protos.stopwatch import Stopwatch
-from onstage_protos.v1.learner_pb2 import Noise
 
 
 class JaxCollector:
@@ -24,7 +23,7 @@ class JaxCollector:
         self._watchdog = watchdog
         self._compiled: dict[Any, Any] = {}
 
-    def reset(self, seed: int, noise: Noise | None = None) -> None:
+    def reset(self, seed: int) -> None:
         self._watchdog.rest()
         key, reset_key = jax.random.split(key_from(seed))
         self._carry = (*jax.jit(self._env.initial)(reset_key), key)

@@ -19,7 +19,7 @@ from onstage_envs.env import Step
 from onstage_envs.real_time import Device, Devices, Reading
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import DEVICE_FAULTS, Stopwatch
-from onstage_protos.v1.learner_pb2 import Noise, Trial
+from onstage_protos.v1.learner_pb2 import Trial
 
 _ATTEMPTS_PER_TRIAL = 8
 _SWITCH_SECONDS = 0.0002
@@ -78,10 +78,9 @@ class RealTimeCollector:
         self._devices = devices
         self._watchdog = watchdog
 
-    def reset(self, seed: int, noise: Noise | None = None) -> None:
+    def reset(self, seed: int) -> None:
         self.ticks = self.late_ticks = 0
         self._random = np.random.default_rng([seed, 1])
-        self._noise = noise or Noise()
         self._lanes: list[_Lane] = []
         for device in self._devices.each:
             device.faults.clear()
@@ -121,7 +120,7 @@ class RealTimeCollector:
             self.late_ticks += max(0, ticks - in_time)
 
     def _answer(self, lane: _Lane, reading: Reading, published: Published) -> Array:
-        explorer = lane.explorer or Explorer(Network(published.policy), self._random, self._noise)
+        explorer = lane.explorer or Explorer(Network(published.policy), self._random)
         lane.explorer = explorer
         if reading.applied is not None:
             self._correct(lane, explorer.network, reading.applied)
@@ -135,6 +134,7 @@ class RealTimeCollector:
         behind = reading.figures.get("progress", 0.0) < published.guidance.frontier
         decision = explorer.decide(
             published.policy.tensors,
+            published.guidance,
             reading.obs["policy"][None],
             greedy=np.array([behind or lane.on_trial is not None]),
             fresh=np.array([not reading.valid]),

@@ -13,7 +13,7 @@ from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import Stopwatch
-from onstage_protos.v1.learner_pb2 import Guidance, Noise
+from onstage_protos.v1.learner_pb2 import Guidance
 
 
 class Published(NamedTuple):
@@ -64,7 +64,7 @@ class Rollout(NamedTuple):
 
 
 class Collector(Protocol):
-    def reset(self, seed: int, noise: Noise | None = None) -> None: ...
+    def reset(self, seed: int) -> None: ...
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout: ...
 
@@ -85,25 +85,26 @@ class NumpyCollector:
         self._env = env
         self._watchdog = watchdog
 
-    def reset(self, seed: int, noise: Noise | None = None) -> None:
+    def reset(self, seed: int) -> None:
         self._watchdog.feed()
         self._obs = self._env.reset(seed)
         self._progress = np.zeros(self._env.count)
         self._fresh = np.ones(self._env.count, bool)
         self._random = np.random.default_rng([seed, 1])
-        self._noise = noise or Noise()
         self._explorer: Explorer | None = None
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
         env, (_, policy, guidance) = self._env, latest()
-        explorer = self._explorer or Explorer(Network(policy), self._random, self._noise)
+        explorer = self._explorer or Explorer(Network(policy), self._random)
         self._explorer, teach = explorer, guidance.teach
         first_obs, decisions, steps, taught = self._obs, [], [], []
         for _ in range(length):
             clock.switch("inference")
             version, policy, guidance = latest()
             greedy = self._progress < guidance.frontier
-            decision = explorer.decide(policy.tensors, self._obs["policy"], greedy, self._fresh)
+            decision = explorer.decide(
+                policy.tensors, guidance, self._obs["policy"], greedy, self._fresh
+            )
             decisions.append(
                 ([version], decision.action, decision.log_prob, greedy, decision.forced)
             )
@@ -115,7 +116,7 @@ class NumpyCollector:
             steps.append(step := env.step(env_action))
             self._obs, self._fresh = step.obs, ~step.valid
             if guidance.frontier:  # Practice is for exploring, wherever it is.
-                self._progress = step.figures["progress"] + step.figures.get("practice", 0)
+                self._progress = step.figures.get("progress", 0) + step.figures.get("practice", 0)
         clock.switch("transport")
         versions, actions, log_probs, *how = map(np.array, zip(*decisions, strict=True))
         columns = (versions, actions, log_probs, stack(steps), np.arange(env.count), *how)

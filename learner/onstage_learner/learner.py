@@ -314,6 +314,7 @@ class Learner:
             "table_size": self.store.sizes(),
             "algo": trainer.figures if trainer else {},
             "trials": self.trials.summary(),
+            "deaths": self.roster.deaths(),
             "real_time": self.roster.real_time(),
             "actor_seconds": _rounded(self.roster.seconds()),
             "learner_seconds": _rounded(self._clock.seconds()),

@@ -53,6 +53,7 @@ class Roster:
         self._members: dict[int, Member] = {}
         self._recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
         self._news: deque[dict[str, float]] = deque(maxlen=10 * RECENT_EPISODES)
+        self._deaths = [0] * 100
         self._seconds = dict.fromkeys(ACTOR_PHASES, 0.0)
         self._real_time = dict.fromkeys(REAL_TIME_COUNTS, 0)
         self._episodes = self._diverged = 0
@@ -95,6 +96,8 @@ class Roster:
                     }
                     self._recent.append((episode.episode_return, episode.length, figures))
                     self._news.append(figures)
+                    if 0 <= figures.get("progress", 1) < 1 and not figures.get("success"):
+                        self._deaths[int(figures["progress"] * len(self._deaths))] += 1
             trials = beat.trials[max(0, len(beat.trials) - (beat.trial_count - member.trials)) :]
             member.trials = max(member.trials, beat.trial_count)
             risen = []
@@ -128,6 +131,11 @@ class Roster:
         """The figures of the episodes heard of since the last call."""
         with self._lock:
             return [self._news.popleft() for _ in range(len(self._news))]
+
+    def deaths(self) -> list[int]:
+        """Episodes that have ended in each hundredth of the env's progress, short of success."""
+        with self._lock:
+            return list(self._deaths)
 
     def real_time(self) -> dict[str, int]:
         with self._lock:

@@ -1,27 +1,19 @@
 import numpy as np
 import pytest
 
-from harness import SPEC
+from harness import SPEC, constant_policy
 from onstage_actors.episodes import EpisodeTally
 from onstage_actors.evaluation import play
 from onstage_actors.inference import Network
-from onstage_actors.rollout import NumpyCollector
+from onstage_actors.rollout import NumpyCollector, Published
 from onstage_actors.trained_policy import Policy
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.registry import parse_env
 from onstage_protos.errors import InputError
-from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import snippet_dtype
 from onstage_protos.spaces import Space
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
-
-
-def constant_policy(spec, outputs):
-    observation = spec.observations["policy"]
-    tensors = {"0.weight": np.zeros((observation.size, len(outputs))), "0.bias": np.array(outputs)}
-    if spec.action.kind == "box":
-        tensors["log_std"] = np.zeros(len(outputs))
-    return PolicyData(observation, spec.action, ("linear",), tensors)
+from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 
 def test_snippets_follow_on_and_hold_each_steps_version_and_unclipped_action():
@@ -30,17 +22,24 @@ def test_snippets_follow_on_and_hold_each_steps_version_and_unclipped_action():
     collector.reset(0)
     policy, versions = constant_policy(env.spec, [50.0]), iter(range(100))
     rollouts = [
-        collector.collect(lambda: (next(versions), policy), 5, Stopwatch(ACTOR_PHASES))
+        collector.collect(
+            lambda: Published(next(versions), policy, Guidance()), 5, Stopwatch(ACTOR_PHASES)
+        )
         for _ in range(2)
     ]
-    first, second = (rollout.to_snippets(snippet_dtype(env.spec, 5))[1] for rollout in rollouts)
+    first, second = (
+        rollout.to_snippets(snippet_dtype(env.spec, Orders(snippet_length=5)))[1]
+        for rollout in rollouts
+    )
     assert first["obs.policy"].ravel().tolist() == [0, 1, 2, 3, 0, 1]
     assert second["obs.policy"].ravel().tolist() == [1, 2, 3, 0, 1, 2]
     assert first["truncated"].tolist() == [False, False, True, False, False]
     assert first["valid"].tolist() == [True, True, True, False, True]
     assert np.diff(first["version"]).tolist() == [1] * 4
     assert first["action"].min() > 40  # The env itself checks that it got at most 1.
-    episodes = [episode[:3] for rollout in rollouts for episode in tally.add(rollout.steps)]
+    episodes = [
+        episode[:3] for rollout in rollouts for episode in tally.add(rollout.steps, rollout.envs)
+    ]
     assert episodes == [(0, 3, 3), (1, 3, 3)] * 2
 
 

@@ -20,8 +20,18 @@ def test_the_settings_page_is_current():
     assert resolve("Pendulum-v1", {}).to_yaml() in (ROOT / "docs" / "settings.md").read_text()
 
 
+def test_the_pages_on_the_game_and_on_snippet_ppo_list_their_settings():
+    config = resolve("dash", {})
+    for page, settings in (("dash.md", config.env), ("snippet-ppo.md", config.algo)):
+        text, shared = (ROOT / "docs" / page).read_text(), type(settings).__base__.model_fields
+        keys = type(settings).model_fields.keys() - shared.keys()
+        assert [key for key in keys if not re.search(rf"[`.]{key}[`=]", text)] == []
+
+
 def test_every_command_flag_and_python_name_is_listed():
-    for name, command in typer.main.get_command(app).commands.items():
+    commands = dict(typer.main.get_command(app).commands)
+    commands |= {f"dash {name}": command for name, command in commands["dash"].commands.items()}
+    for name, command in commands.items():
         assert f"onstage {name}" in INTERFACE
         flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]
         assert [flag for flag in flags if flag not in INTERFACE] == []

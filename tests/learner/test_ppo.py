@@ -10,12 +10,13 @@ from harness import SPEC, make_plan, make_snippets
 from onstage.config import resolve
 from onstage.yaml_text import read_words
 from onstage_actors.evaluation import play, summarize
-from onstage_actors.rollout import NumpyCollector
+from onstage_actors.rollout import NumpyCollector, Published
 from onstage_actors.watchdog import Watchdog
 from onstage_learner.trainer import Trainer
 from onstage_protos.errors import OnstageError
 from onstage_protos.snippets import snippet_dtype
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 CPU = torch.device("cpu")
 SMALL = ("algo.snippet_length=32", "algo.batch_steps=512", "algo.minibatch_steps=128")
@@ -35,9 +36,9 @@ def learn(what, *words, updates, lag=0):
     collector.reset(0)
 
     def next_batch():
-        history.append((0, trainer.policy))
+        history.append(Published(0, trainer.policy, Guidance()))
         rollout = collector.collect(lambda: history[0], 32, Stopwatch(ACTOR_PHASES))
-        return rollout.to_snippets(snippet_dtype(env.spec, 32))
+        return rollout.to_snippets(snippet_dtype(env.spec, Orders(snippet_length=32)))
 
     for _ in range(updates):
         assert trainer.update(Batches(next_batch), 0)

@@ -88,7 +88,7 @@ def test_100_mb_of_weights_arrive_whole_and_the_newest_wins(learner):
     learner.weights.publish(linear_policy(1))
     learner.weights.publish(policy)
     pieces = actor.weights()
-    version, received = assemble(pieces)
+    version, received, _ = assemble(pieces)
     assert pieces[0].total_bytes > 100 << 20
     assert version == learner.weights.version
     np.testing.assert_equal(received.tensors, policy.tensors)

@@ -3,6 +3,7 @@ import pytest
 
 from harness import SPEC, make_snippets
 from onstage_protos.snippets import MalformedError, decode, encode, snippet_dtype
+from onstage_protos.v1.learner_pb2 import Orders
 
 
 def test_snippets_cross_the_wire_unchanged():
@@ -39,4 +40,4 @@ def test_any_nonzero_byte_is_a_plain_true():
 
 def test_a_snippet_past_the_size_limit_is_refused():
     with pytest.raises(MalformedError, match="limit is 32 MiB"):
-        snippet_dtype(SPEC, 2_000_000)
+        snippet_dtype(SPEC, Orders(snippet_length=2_000_000))

@@ -1,5 +1,4 @@
 import json
-import time
 from concurrent.futures import wait
 from pathlib import Path
 
@@ -70,20 +69,6 @@ def test_a_full_queue_holds_inserts_back_and_gives_each_item_once_in_order(clien
     assert client.sample("ours", 1, timeout=0.05) == []
 
 
-def test_items_that_trickle_in_are_all_sampled_while_the_caller_is_kept_told(client, monkeypatch):
-    monkeypatch.setattr("onstage_replay.client._CALL_SECONDS", 0.01)
-    counts = []
-
-    def send_the_next(count):
-        counts.append(count)
-        time.sleep(0.25)
-        client.insert("ours", items(count))
-
-    client.insert("ours", items(0))
-    assert values(client.sample("ours", 12, 2, send_the_next)) == list(range(12))
-    assert counts == list(range(1, 12))
-
-
 def test_items_larger_than_a_default_grpc_message_come_back_whole(client):
     data = np.random.default_rng(0).integers(0, 256, (2, 1, 6 << 20), np.uint8)
     client.insert("ours", [data]).result(30)
@@ -95,9 +80,8 @@ def test_priorities_decide_what_is_kept_and_sampled(client):
         client.insert("best", items(rank), priority=rank).result(10)
     assert set(values(client.sample("best", 60, 10))) == {5, 9}
 
-    client.insert("ranked", items(1, 2, 3)).result(10)
-    keys = {value: s.key for s in client.sample("ranked", 200, 10) for value in values([s])}
-    client.mutate("ranked", {keys[1]: 0.0}, delete=[keys[2]])
+    keys = client.insert("ranked", items(1, 2, 3), priority=[0, 1, 1]).result(10)
+    client.delete("ranked", [keys[1], 12345])
     assert {(*values([s]), s.probability) for s in client.sample("ranked", 30, 10)} == {(3, 1.0)}
 
 

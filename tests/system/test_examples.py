@@ -19,6 +19,10 @@ def test_own_env():
     assert number_printed_by("own_env.py") > 80
 
 
+def test_snippet_ppo_on_an_env_that_is_not_the_game():
+    assert number_printed_by("river_crossing.py") > 80  # A random policy never gets across.
+
+
 def test_a_yaml_file_trains_a_policy_that_runs_in_onnxruntime():
     succeed("train", EXAMPLES / "pendulum.yaml", "run.lockstep=true", "--run-dir", "run")
     succeed("export", "run", "--onnx", "pendulum.onnx")

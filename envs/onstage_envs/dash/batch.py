@@ -8,6 +8,7 @@ import numpy as np
 from onstage_envs.dash import generator
 from onstage_envs.dash.compiled import compiled
 from onstage_envs.dash.frames import FRAME_SIZE, first_decision, write_objects, write_player
+from onstage_envs.dash.leads import Leads
 from onstage_envs.dash.level import Level
 from onstage_envs.dash.objects import SPEEDS, TICKS_PER_SECOND
 from onstage_envs.dash.observation import (
@@ -18,7 +19,7 @@ from onstage_envs.dash.observation import (
     observe,
     stack_onto,
 )
-from onstage_envs.dash.physics import OBJECT, PLAYER, Record, lay_out, tick
+from onstage_envs.dash.physics import OBJECT, PLAYER, Record, is_novel, lay_out, tick
 from onstage_envs.dash.solver import Teacher
 from onstage_envs.env import Env, Observations, Step
 from onstage_protos.spaces import Array
@@ -32,6 +33,9 @@ PAY = 100.0
 _ATTEMPTS_PER_LEVEL = 8
 _LEAST_REWIND = 0.15
 """As a share of the most."""
+
+_CUBE_GRAIN, _SHIP_GRAIN = 4.0, 8.0
+_LEADS_SHARE = 0.8
 
 _GAME = np.dtype(
     [
@@ -80,6 +84,17 @@ def _advance(
         observe(game.sense, frame, filled, position, obs[i])
 
 
+@compiled
+def _mark_novel(games: Array, fresh: Array, seen: Array, novel: Array) -> None:
+    for i in range(len(games)):
+        if not fresh[i]:
+            p = games[i].player
+            grain = _SHIP_GRAIN if p.ship else _CUBE_GRAIN
+            novel[i, games[i].steps - 1] = is_novel(
+                p, int(games[i].pending and p.grounded), grain, seen
+            )
+
+
 class DashBatch(Env):
     """The game is deterministic, so going back in an attempt is playing its presses over again."""
 
@@ -112,6 +127,12 @@ class DashBatch(Env):
         ]
         self._attempts_left = np.zeros(self.count, int)
         self._furthest = 0.0, self._pressed[0, :0]
+        self._practising = math.ceil(self._settings.rewind_share * self.count)
+        self._leads: Leads | None = None
+        if self._fixed and self._practising:
+            spread = self._settings.rewind_seconds * self.steps_per_second / 3
+            self._leads = Leads(spread, self._random)
+            self._seen, self._novel = np.zeros(1 << 20, np.int64), np.zeros_like(self._pressed)
         self._practice = np.zeros(self.count)
         self._ended = np.ones(self.count, bool)
         self._games[:] = self._starts
@@ -125,6 +146,8 @@ class DashBatch(Env):
         before, obs = players["x"].copy(), np.empty_like(self._obs)
         games = (self._games, self._pressed, self.objects)
         _advance(*games, action != 0, fresh, self._timing, position, obs)
+        if self._leads is not None:
+            _mark_novel(self._games, fresh, self._seen, self._novel)
         stack_onto(obs, self._obs, fresh)
         self._obs = obs
 
@@ -146,19 +169,25 @@ class DashBatch(Env):
         pressed = self._pressed[i, : self._games["steps"][i]]
         if self._fixed and (progress := min(player["x"] / player["length"], 1)) > self._furthest[0]:
             self._furthest = progress, pressed.copy()
+        if player["done"]:
+            self._leads = None
+        if self._leads is not None:
+            self._leads.add(pressed, self._novel[i, : len(pressed)])
+            self._novel[i] = False
         self._attempts_left[i] -= 1
         stays = self._fixed or (player["dead"] and self._attempts_left[i] > 0)
         steps = 0
         if not stays:
             self._load(i, generator.numbered(next(self._numbers[i]), settings.traits))
             self._attempts_left[i] = 1 if settings.held_out else _ATTEMPTS_PER_LEVEL
-        elif player["dead"] and self._random.random() < settings.rewind_share:
-            # Half go to where the furthest attempt died, so that one's luck serves them all.
-            if 0 < self._furthest[0] < 1 and self._random.random() < 0.5:
-                pressed = self._furthest[1]
-            seconds = settings.rewind_seconds * self._random.uniform(_LEAST_REWIND, 1)
-            steps = max(0, len(pressed) - math.ceil(seconds * self.steps_per_second))
-            self._pressed[i, :steps] = pressed[:steps]
+        elif player["dead"] and i < self._practising:
+            if self._leads and self._random.random() < _LEADS_SHARE:
+                pressed = self._leads.take()
+                steps = len(pressed)
+                self._pressed[i, :steps] = pressed
+            else:
+                seconds = settings.rewind_seconds * self._random.uniform(_LEAST_REWIND, 1)
+                steps = max(0, len(pressed) - math.ceil(seconds * self.steps_per_second))
         self._games[i] = self._starts[i]
         self._games["steps"][i], self._practice[i] = steps, steps > 0
 

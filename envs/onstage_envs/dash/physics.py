@@ -183,3 +183,15 @@ def tick(p: Record, objects: Array, held: bool) -> None:
         p.done = p.x >= p.length
         p.dead = (p.dead or (p.up < 0 and p.y > p.sky)) and not p.done
     p.dx = p.x - x
+
+
+@compiled
+def is_novel(p: Record, button: int, grain: float, seen: Array) -> bool:
+    """Whether the hash table `seen` lacked a state within about `grain` units. It has one now."""
+    key, flags = 0, p.ship + 2 * p.grounded + 4 * (p.up < 0) + 8 * button
+    for part in (int(p.x), int(p.y / grain), int(p.vy / grain / 8), int(p.speed), flags, p.spent):
+        key = (key ^ part) * 0x2545F4914F6CDD1D
+        key ^= key >> 29
+    novel = seen[key % len(seen)] != key
+    seen[key % len(seen)] = key
+    return novel

@@ -69,9 +69,10 @@ class DashSettings(EnvSettings):
         description="Show the policy where in the level it is. null: unless levels are generated.",
     )
     rewind_share: Share = Field(
-        0.0, description="Share of simulated attempts that begin shortly before a death."
+        0.0,
+        description="Share of simulated envs that practise: after a death they go back a little.",
     )
-    rewind_seconds: PositiveFloat = Field(3.0, le=600, description="How long before it, at most.")
+    rewind_seconds: PositiveFloat = Field(3.0, le=600, description="How far back, at most.")
     attach: tuple[str, ...] = Field(
         (),
         max_length=MAX_INSTANCES,

@@ -5,7 +5,7 @@ import numpy as np
 from onstage_envs.dash.compiled import compiled
 from onstage_envs.dash.level import Level
 from onstage_envs.dash.objects import SPEEDS, TICKS_PER_SECOND
-from onstage_envs.dash.physics import PLAYER, Record, lay_out, tick
+from onstage_envs.dash.physics import PLAYER, Record, is_novel, lay_out, tick
 from onstage_protos.errors import OnstageError
 from onstage_protos.spaces import Array
 
@@ -13,17 +13,6 @@ _MAX_STATES = 50_000_000
 _TEACHER_SIGHT_TICKS = 240
 _TEACHER_MARGIN_TICKS = 9
 _TEACHER_STATES = 20_000
-
-
-@compiled
-def _fingerprint(p: Record, depth: int) -> int:
-    """Equal for states too alike to be both worth trying."""
-    flags = p.ship + 2 * p.grounded + 4 * p.held + 8 * p.armed + 16 * (p.up < 0)
-    key = depth
-    for part in (int(p.x), int(p.y), int(p.vy / 8), int(p.speed), flags, p.spent):
-        key = (key ^ part) * 0x2545F4914F6CDD1D
-        key ^= key >> 29
-    return key
 
 
 @compiled
@@ -58,9 +47,7 @@ def _search(
             continue
         if p.done or depth + 1 == len(presses):
             return depth + 1, furthest
-        key = _fingerprint(p, depth)
-        if seen[key % len(seen)] != key:
-            seen[key % len(seen)] = key
+        if is_novel(p, p.held + 2 * p.armed, 1.0, seen):
             depth += 1
             presses[depth] = -1
     return -2, furthest

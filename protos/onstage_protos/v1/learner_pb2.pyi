@@ -21,30 +21,20 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "noise")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     SNIPPETS_PER_VERSION_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
-    NOISE_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
     snippet_length: int
     table: str
     snippets_per_version: int
     attempts: Attempts
-    noise: Noise
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., noise: _Optional[_Union[Noise, _Mapping]] = ...) -> None: ...
-
-class Noise(_message.Message):
-    __slots__ = ("sticky", "random")
-    STICKY_FIELD_NUMBER: _ClassVar[int]
-    RANDOM_FIELD_NUMBER: _ClassVar[int]
-    sticky: float
-    random: float
-    def __init__(self, sticky: _Optional[float] = ..., random: _Optional[float] = ...) -> None: ...
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ...) -> None: ...
 
 class Attempts(_message.Message):
     __slots__ = ("look_ahead", "offers_per_attempt", "trials", "route")
@@ -59,18 +49,22 @@ class Attempts(_message.Message):
     def __init__(self, look_ahead: _Optional[int] = ..., offers_per_attempt: _Optional[int] = ..., trials: _Optional[bool] = ..., route: _Optional[bool] = ...) -> None: ...
 
 class Guidance(_message.Message):
-    __slots__ = ("frontier", "best_above", "recent_from", "teach", "route_above")
+    __slots__ = ("frontier", "best_above", "recent_from", "teach", "route_above", "sticky", "random")
     FRONTIER_FIELD_NUMBER: _ClassVar[int]
     BEST_ABOVE_FIELD_NUMBER: _ClassVar[int]
     RECENT_FROM_FIELD_NUMBER: _ClassVar[int]
     TEACH_FIELD_NUMBER: _ClassVar[int]
     ROUTE_ABOVE_FIELD_NUMBER: _ClassVar[int]
+    STICKY_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_FIELD_NUMBER: _ClassVar[int]
     frontier: float
     best_above: _containers.RepeatedScalarFieldContainer[float]
     recent_from: float
     teach: bool
     route_above: float
-    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ...) -> None: ...
+    sticky: float
+    random: float
+    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs")

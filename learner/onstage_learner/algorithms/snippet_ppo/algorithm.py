@@ -72,11 +72,13 @@ class SnippetPPO(Algorithm):
         return self.settings.clones and int(self.clone_updates) < self.settings.clone_updates
 
     def guidance(self, feed: Feed) -> Guidance:
-        s = self.settings
+        s, route = self.settings, feed.bars(ROUTE)[0]
         return Guidance(
             frontier=self.frontier.position,
             best_above=feed.bars(BEST),
-            route_above=feed.bars(ROUTE)[0],
+            route_above=route,
+            sticky=s.sticky_actions,
+            random=s.random_actions if 0 < route < 1 else 0.0,
             recent_from=self.frontier.typical if s.recent_share else None,
             teach=s.dagger and self.cloning,
         )
@@ -163,6 +165,7 @@ class SnippetPPO(Algorithm):
                 if self.clone_updates:
                     kl_weight = float(np.interp(env_steps, (0, s.kl_steps), s.kl_weight))
                     cloned = self.cloned.body(self.cloned.normalizer(seen))
+            lr = s.lr * (s.settled_lr_share if feed.bars(ROUTE)[0] == 1 else 1)
             rows = (obs, action, anchor, advantage, cloned)
             for _ in range(s.epochs):
                 for x, a, log_prob, adv, theirs in self.minibatches(rows, s.minibatch_steps):
@@ -174,7 +177,7 @@ class SnippetPPO(Algorithm):
                     loss = policy_loss - s.entropy_weight * entropy
                     if kl_weight:
                         loss = loss + kl_weight * policy.head.kl(out, self.cloned.head, theirs)
-                    self.policy_optimizer.minimize(loss, s.lr, s.max_grad_norm)
+                    self.policy_optimizer.minimize(loss, lr, s.max_grad_norm)
             policy.head.constrain()
             figures |= {"policy_loss": policy_loss, "entropy": entropy, "kl_weight": kl_weight}
             figures["kl"] = (log_ratio.expm1() - log_ratio).mean()

@@ -102,8 +102,8 @@ class SnippetPPOSettings(AlgorithmSettings):
         0.0,
         ge=0,
         le=1,
-        description="The chance of a random action, in the wildest attempts. Each draws its own, "
-        "down to a fiftieth of this.",
+        description="The chance of a random action, while there is a route that does not clear. "
+        "Each attempt draws its own, down to a fiftieth of this.",
     )
 
     imitation_weight: NonNegativeFloat = Field(0.1, description="Of self-imitation. 0: none.")
@@ -124,6 +124,9 @@ class SnippetPPOSettings(AlgorithmSettings):
         "env where the same actions always give the same attempt. 0: none.",
     )
     route_windows: Windows = Field(32, description="Windows of it drawn for them.")
+    settled_lr_share: Share = Field(
+        0.1, description="Once the route clears, PPO moves the policy at this share of lr."
+    )
 
     demos: tuple[str, ...] = Field(
         (), description="Recordings to clone first: .npz files, or folders of them."
@@ -189,10 +192,7 @@ class SnippetPPOSettings(AlgorithmSettings):
             route=self.route_steps > 0,
             trials=self.trials,
         )
-        noise = learner_pb2.Noise(sticky=self.sticky_actions, random=self.random_actions)
-        return learner_pb2.Orders(
-            snippet_length=self.snippet_length, attempts=attempts, noise=noise
-        )
+        return learner_pb2.Orders(snippet_length=self.snippet_length, attempts=attempts)
 
     def demonstrations(self) -> tuple[str, ...]:
         return self.demos

@@ -1,0 +1,33 @@
+# dash with the recipe as geometry-dash-rl published it. It starts by cloning algo.demos, if given.
+env:
+  id: dash
+  action_repeat: 1
+  frame_stack: 4
+  sees_position: false
+actor:
+  envs: 4
+algo:
+  name: snippet-ppo
+  normalize_observations: false
+  snippet_length: 60
+  look_ahead: 0
+  gamma: 0.99
+  buffer_windows: 256
+  max_age: 4
+  new_windows: 32
+  batch_windows: 32
+  death_floor: 0.3
+  lr: 5e-5
+  momentum: 0.9
+  clip: 0.1
+  clip_around: actor
+  normalize_advantages: true
+  epochs: 4
+  value_epochs: 1
+  adaptive_frontier: false
+  best_strata: 1
+  best_per_attempt: 256
+  recent_share: 0
+  route_steps: 0
+run:
+  steps: 2_000_000

@@ -1,0 +1,76 @@
+"""The real-time loop, on a device whose clock the test winds."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from attempt_parts import SPEC
+from harness import constant_policy, free_address, make_snippets
+from onstage_actors import membership
+from onstage_actors.connection import Connection
+from onstage_actors.membership import Membership
+from onstage_actors.real_time import RealTimeCollector
+from onstage_actors.rollout import Published
+from onstage_actors.watchdog import Watchdog
+from onstage_envs.real_time import Device, Devices, Reading
+from onstage_protos.addresses import Address
+from onstage_protos.snippets import Parcel
+from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance, Ticket
+
+
+class Scripted(Device):
+    """Each poll finds the next number of `ticks`, a step each. The button sticks on step 2."""
+
+    def __init__(self, ticks, slow_at, delay):
+        super().__init__()
+        self._script, self._slow_at, self.delay = iter(ticks), slow_at, delay
+
+    def restart(self):
+        pass
+
+    close = restart
+
+    def poll(self):
+        first, self.ticks = self.ticks, self.ticks + next(self._script)
+        return [self._reading(t) for t in range(first, self.ticks)]
+
+    def _reading(self, t):
+        step = t - 1 - self.delay
+        applied = np.array([int(step == 2)]) if step >= 0 else None
+        return Reading({"policy": np.array([t])}, 1.0, False, False, t > 0, {}, applied)
+
+    def write(self, action):
+        return self.ticks != self._slow_at
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_it_counts_late_ticks_and_stores_the_action_that_was_applied(delay):
+    device = Scripted([1, 0, 1, 3, 1, 1, 1], slow_at=6, delay=delay)
+    collector = RealTimeCollector(Devices(SPEC, [device], 0.0), Watchdog(None))
+    published = Published(7, constant_policy(SPEC, [12.0, 0.0]), Guidance())
+    collector.reset(0)
+    rollout = collector.collect(lambda: published, 6, Stopwatch(ACTOR_PHASES))
+    assert (collector.ticks, collector.late_ticks) == (7 + delay, 3)
+    assert rollout.steps.obs["policy"].ravel().tolist() == [1, 2, 3, 4, 5, 6]
+    assert rollout.action.ravel().tolist() == rollout.forced.ravel().tolist() == [0, 0, 1, 0, 0, 0]
+    assert rollout.log_prob.ravel() == pytest.approx([0, 0, -12, 0, 0, 0], abs=1e-4)
+
+
+def test_with_the_learner_away_it_never_waits_and_drops_its_oldest_snippets(monkeypatch):
+    snippets = make_snippets(2)
+    monkeypatch.setattr(membership, "_BACKLOG_BYTES", 10 * snippets.nbytes)
+    connection = Connection(Address.parse(free_address()), None)
+    member = Membership(connection, Ticket(), real_time=dict)
+
+    def send_many():
+        for _ in range(100):
+            member.send([Parcel("queue", snippets)], [])
+
+    sender = threading.Thread(target=send_many, daemon=True)
+    sender.start()
+    sender.join(60)
+    connection.close()
+    assert not sender.is_alive()
+    assert member._unsent == 2 * (100 - 11)

@@ -1,0 +1,53 @@
+"""Made-up attempts, cut by the actors' own code. Step t's observation is t."""
+
+import numpy as np
+
+from onstage.config import resolve
+from onstage.yaml_text import read_words
+from onstage_actors.cutting import AttemptCutter
+from onstage_actors.offers import BestOffers
+from onstage_actors.rollout import Rollout
+from onstage_envs.env import Step
+from onstage_protos.snippets import snippet_dtype
+from onstage_protos.spaces import Space
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1.learner_pb2 import Guidance
+
+SPEC = EnvSpec(
+    observations={"policy": Space(kind="box", shape=(1,))},
+    action=Space(kind="discrete", counts=(2,), starts=(0,)),
+)
+
+
+def algo_settings(**changes):
+    words = [f"algo.{key}={value}" for key, value in {"snippet_length": 4, **changes}.items()]
+    return resolve("CartPole-v1", read_words(["algo.name=snippet-ppo", *words])).algo
+
+
+def rollouts(story, length):
+    """One env's steps, a letter each: `.` lives, D dies, F finishes, T is cut short, r resets."""
+    letters, age = np.array(list(story))[:, None], np.zeros((len(story) + 1, 1))
+    for t, letter in enumerate(story):
+        age[t + 1] = 0 if letter == "r" else age[t] + 1
+    for start in range(0, len(story), length):
+        part, ages = letters[start : start + length], age[start : start + length + 1]
+        figures = {"progress": ages[1:] / 100, "success": (part == "F") * 1.0}
+        ends = (np.isin(part, ["D", "F"]), part == "T", part != "r", part == "never")
+        steps = Step({"policy": ages[1:, :, None]}, 0 * ages[1:], *ends, figures)
+        action, log_prob = ages[1:, :, None] % 2, np.full(part.shape, np.log(0.5))
+        yield Rollout({"policy": ages[:1]}, 0 * ages[1:], action, log_prob, steps, np.arange(1))
+
+
+def cut(story, settings, guidance=None, pace=None):
+    """The parcels that each rollout gives, by table."""
+    dtype = snippet_dtype(SPEC, settings.orders())
+    offers = [BestOffers(1, settings.best_per_attempt)]
+    cutter = AttemptCutter(dtype, 1, settings.look_ahead, offers)
+    parts = rollouts(story, pace or settings.snippet_length)
+    return [dict(cutter.cut(rollout, guidance or Guidance())) for rollout in parts]
+
+
+def windows_of(story, settings, tables=("alive", "death"), **options):
+    parts = [sent[t] for sent in cut(story, settings, **options) for t in tables if t in sent]
+    dtype = snippet_dtype(SPEC, settings.orders())
+    return np.concatenate([np.zeros(0, dtype), *parts], dtype=dtype)

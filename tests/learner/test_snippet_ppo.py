@@ -1,0 +1,212 @@
+"""The algorithm, on windows that the actors' own code has cut, and on real Reverb tables."""
+
+import numpy as np
+import pytest
+import torch
+
+from attempt_parts import SPEC, algo_settings, windows_of
+from harness import constant_policy
+from onstage_learner.algorithms.snippet_ppo.batches import count_deaths, draw_batch
+from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
+from onstage_learner.distributions import Choices, Gaussian
+from onstage_learner.feed import Feed
+from onstage_learner.losses import self_imitation_losses
+from onstage_learner.roster import Roster
+from onstage_learner.trials import TrialRecord
+from onstage_protos.snippets import snippet_dtype
+from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import Trial
+from onstage_replay.store import Store
+
+
+def build(**changes):
+    settings = algo_settings(**{"gamma": 0.5, "hidden": [16], **changes})
+    return settings.build(SPEC, torch.Generator().manual_seed(0), torch.device("cpu"))
+
+
+def expect(algorithm, value):
+    weight, bias = algorithm.critic.body.layers()[-1]
+    weight.data.zero_(), bias.data.fill_(value)
+    return algorithm
+
+
+def returns(algorithm, story):
+    windows = windows_of(story, algorithm.settings)
+    return algorithm.steps(windows[np.argsort(windows["obs.policy"][:, 0, 0])]).returns.tolist()
+
+
+def test_window_returns_match_the_closed_forms():
+    survived, died = [0.125, 0.25, 0.5, 1], [-0.25, -0.5, -1]
+    assert returns(build(look_ahead=0), "......D") == survived + died
+
+
+@pytest.mark.parametrize(
+    ("changes", "story", "expected"),
+    [
+        ({"survival_reward": 2, "death_penalty": 8}, ".....D", [0.25, 0.5, 1, 2, -4, -8]),
+        ({"finish_bonus": 3}, ".F", [2, 4]),
+        ({"progress_reward": 100}, ".D", [-0.5 + 1.5, -1 + 1]),
+        ({"bootstrap": True}, "....D", [0.75, 1.5, 3, 6, -1]),
+        ({"look_ahead": 2, "finish_bonus": 4}, "..F", [1, 3, 5]),
+    ],
+)
+def test_the_variants_match_theirs(changes, story, expected):
+    algorithm = expect(build(**{"look_ahead": 0, **changes}), 10)
+    assert returns(algorithm, story) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("look_ahead", [0, 6])
+def test_where_an_attempt_dies_later_changes_no_early_return_whatever_the_value(look_ahead):
+    soon = returns(expect(build(look_ahead=look_ahead), -50), "." * 14 + "D")
+    late = returns(expect(build(look_ahead=look_ahead), 99), "." * 40 + "D")
+    assert soon[:8] == late[:8]
+    assert soon[14] == -1 != late[14]
+
+
+def test_a_fatal_jump_at_a_windows_edge_is_graded_as_fatal():
+    assert returns(build(look_ahead=0), "....D")[3] == 1  # The fault that look-ahead mends.
+    assert returns(build(look_ahead=3), "....D") == [1, 1, -0.25, -0.5, -1]
+
+
+@pytest.mark.parametrize(
+    ("alive", "dead", "deaths"),
+    [(240, 16, 10), (250, 3, 3), (256, 0, 0), (0, 5, 32), (1, 255, 32), (100, 100, 16), (1, 1, 16)],
+)
+def test_a_batch_keeps_the_death_floor_where_there_are_that_many(alive, dead, deaths):
+    assert count_deaths(32, 0.3, alive, dead) == deaths
+
+
+@pytest.fixture
+def tables(tmp_path):
+    """Gives a feed on Reverb at policy version 100, and a function that fills its tables."""
+    stores = []
+
+    def tables(settings):
+        stores.append(store := Store(settings.tables(), tmp_path / "reverb.log"))
+        dtype, clock = snippet_dtype(SPEC, settings.orders()), Stopwatch(LEARNER_PHASES)
+
+        def put(story, version=100, also=None):
+            windows = windows_of(story, settings)
+            windows["version"], windows["sequence"] = version, np.arange(len(windows))
+            for table, died in (("alive", False), ("death", True)):
+                if (chosen := windows["died"] == died).any():
+                    store.insert(table, windows[chosen]).result(10)
+            if also:
+                store.insert(also, windows).result(10)
+
+        return Feed(store, dtype, clock, lambda: None, lambda: 100, Roster(1)), put
+
+    yield tables
+    for store in stores:
+        store.close()
+
+
+def test_batches_from_reverb_keep_the_floor_and_fill_when_either_kind_is_scarce(tables):
+    feed, put = tables(algo_settings(look_ahead=0))
+    put(".Dr.Dr")
+    assert draw_batch(feed, 1, 32, 0.3, 4)["died"].tolist() == [True] * 32
+    put(("." * 80 + "Tr") * 10)
+    assert draw_batch(feed, 1, 32, 0.3, 4)["died"].tolist() == [True] * 2 + [False] * 30
+    put(".Dr" * 15)
+    assert draw_batch(feed, 1, 32, 0.3, 4)["died"].tolist() == [True] * 10 + [False] * 22
+
+
+def test_nothing_older_than_the_cap_is_drawn(tables):
+    feed, put = tables(algo_settings(look_ahead=0))
+    for version in (95, 96, 90, 100):
+        put("........D", version)
+    assert set(draw_batch(feed, 1, 200, 0.3, 4)["version"].ravel()) == {96, 100}
+    assert feed._store.sizes()["alive"] == 4
+    put("." * 80, 10)  # As if it came between the expiry and the draw.
+    assert set(feed.draw("alive", 50, 4)["version"].ravel()) == {96, 100}
+
+
+def weights(network):
+    return [tensor.numpy().tobytes() for tensor in network.state_dict().values()]
+
+
+def test_warm_up_after_cloning_leaves_the_action_head_untouched(tables):
+    algorithm = build(demos="a.npz", clone_updates=20, clone_lr=0.01, new_windows=1)
+    feed, put = tables(algorithm.settings)
+    put("." * 50 + "D", also="demos")
+    put("." * 50 + "D", also="best")
+    put("." * 50 + "D", also="route")
+    losses = [algorithm.update(feed, 0)["clone_loss"] for _ in range(20)]
+    assert losses[-1] < losses[0]
+    policy, critic = weights(algorithm.policy), weights(algorithm.critic)
+    for _ in range(3):
+        algorithm.update(feed, 0)
+        assert weights(algorithm.policy) == policy
+    assert weights(algorithm.critic) != critic
+    kl_weights = [algorithm.update(feed, steps)["kl_weight"] for steps in (0, 100_000, 10**6)]
+    assert kl_weights == pytest.approx([0.3, 0.175, 0.05])
+    assert weights(algorithm.policy) != policy == weights(algorithm.cloned)
+
+
+def test_the_kl_terms_match_torchs():
+    kl, (ours, theirs) = torch.distributions.kl_divergence, torch.randn(2, 5, 3)
+    choices, normals = torch.distributions.Categorical, torch.distributions.Normal
+    expected = kl(choices(logits=ours), choices(logits=theirs)).mean()
+    assert Choices([3]).kl(ours, Choices([3]), theirs).item() == pytest.approx(expected.item())
+    expected = kl(normals(ours, 0.5), normals(theirs, 2.0)).sum(dim=1).mean()
+    assert Gaussian(3, 0.5).kl(ours, Gaussian(3, 2), theirs).item() == pytest.approx(
+        expected.item()
+    )
+
+
+def test_self_imitation_has_the_published_losses():
+    log_prob = torch.tensor([-1.0, -2.0], requires_grad=True)
+    advantage = torch.tensor([3.0, -5.0], requires_grad=True)
+    policy_loss, value_loss = self_imitation_losses(log_prob, advantage)
+    (policy_loss + value_loss).backward()
+    assert (policy_loss.item(), value_loss.item()) == (1.5, 2.25)
+    assert (log_prob.grad.tolist(), advantage.grad.tolist()) == ([-1.5, 0], [1.5, 0])
+
+
+def test_self_imitation_with_no_positive_advantage_moves_nothing():
+    algorithm = build(look_ahead=0)
+    windows, before = windows_of("......D", algorithm.settings), weights(algorithm.policy)
+    assert expect(algorithm, 0).imitate(windows)["positive_share"] == pytest.approx(4 / 7)
+    assert weights(algorithm.policy) != before  # And so Adam has momentum.
+    before = weights(expect(algorithm, 1))
+    assert algorithm.imitate(windows)["positive_share"] == 0
+    assert weights(algorithm) == before
+
+
+def test_rehearsal_copies_the_route_but_not_the_steps_that_killed_it():
+    algorithm = build(look_ahead=4, route_steps=100, lr=0.02, normalize_observations=False)
+    windows = windows_of(".......D", algorithm.settings)
+    windows["action"] = windows["obs.policy"][:, :-1] < 4
+    algorithm.rehearse(windows)
+    assert algorithm.policy.body(torch.arange(8.0)[:, None]).argmax(dim=1).tolist() == [1] * 8
+
+
+def attempts_under(frontier, rng):
+    """A policy whose likeliest action dies at 0.3, where one sample in five would get through."""
+    return [0.3 if frontier > 0.3 or rng.random() > 0.2 else 0.5 for _ in range(8)]
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_only_the_adaptive_frontier_gets_out_of_a_lock_in(adaptive):
+    frontier, rng = Frontier(algo_settings(adaptive_frontier=adaptive)), np.random.default_rng(0)
+    for _ in range(4):
+        frontier.follow([0.3] * 8)
+        assert frontier.position == 0
+    frontier.follow([0.3] * 7 + [0.9])  # One lucky run.
+    passes = 0
+    for _ in range(15):
+        frontier.follow(reached := attempts_under(frontier.position, rng))
+        passes += reached.count(0.5)
+    assert frontier.position == pytest.approx(0.24 if adaptive else 0.72)
+    assert passes > 10 if adaptive else passes == 0
+
+
+def test_the_newest_policy_that_cleared_is_kept_through_relapses():
+    record, policies = TrialRecord(None), [constant_policy(SPEC, [i, 0.0]) for i in range(5)]
+    for version, policy in enumerate(policies):
+        record.remember(version, policy)
+    record.hear([Trial(version=1, progress=0.5)])
+    assert record.cleared is None
+    record.hear(Trial(version=v, cleared=v != 4, progress=0.25) for v in (3, 2, 4))
+    assert record.cleared is policies[3]
+    assert record.summary() == {"played": 4, "cleared": 2, "relapses": 1, "progress": 0.25}
