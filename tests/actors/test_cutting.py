@@ -112,7 +112,7 @@ def test_sticky_and_random_actions_are_marked_as_not_the_policys():
 
 
 def test_the_teachers_answers_go_to_demos_in_place_of_the_policys_actions():
-    env, rollout = collect("dash", Guidance(teach=True), 70, (9.0, 0.0), level="three-spikes")
+    env, rollout = collect("dash", Guidance(teach=True), 70, (50.0, 0.0), level="three-spikes")
     orders = algo_settings(snippet_length=70).orders()
     lesson = dict(AttemptCutter(snippet_dtype(env.spec, orders), 16, 0).cut(rollout, Guidance()))
     action, valid = lesson["demos"]["action"][0, :, 0], lesson["demos"]["valid"][0]

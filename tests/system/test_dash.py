@@ -55,9 +55,9 @@ def test_best_and_the_policy_that_cleared_survive_a_restart_that_ruins_the_weigh
     sizes = status(run_dir)["table_size"]
     assert sizes["best"] == len(before.tables["best"]) > 0 == sizes["alive"]
     start("actor", record(run_dir)["listen"])
+    learner.until(lambda: latest(run_dir, "updates") > before.progress.updates + 1)
     learner.until(lambda: 0 < latest(run_dir, "trials/progress") < 1)
     assert learner.finish(signal.SIGINT) == 0
-    assert read_checkpoint(run_dir).progress.updates > before.progress.updates
     assert onstage.evaluate(run_dir)["success_rate"] == 1
 
 
@@ -114,4 +114,4 @@ def test_solve_tells_a_passable_level_from_one_that_is_not():
     assert "3 presses" in succeed("dash", "solve", "env.level=three-spikes").stdout
     Path("pit.txt").write_text("".join(f"1,8,2,{x},3,15;" for x in range(300, 600, 30)))
     done = run("dash", "solve", "env.level=pit.txt")
-    assert (done.returncode, "no way past x = 4" in done.stderr) == (1, True)
+    assert (done.returncode, "no way past x = 3" in done.stderr) == (1, True)

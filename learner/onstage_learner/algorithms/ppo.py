@@ -59,7 +59,7 @@ class PPO(Algorithm):
             target = critic.rescale_to(target)
             advantage = self.advantage_scale(advantage[valid]) * log_rho.exp().clamp(max=MAX_WEIGHT)
 
-        lr = s.lr / (1 + env_steps / s.lr_decay_steps) if s.lr_decay_steps else s.lr
+        lr = s.lr_at(env_steps)
         rows = (obs, critic_obs[:, :-1][valid], action, start_log_prob, advantage, target)
         for _ in range(s.epochs):
             for x, critic_x, a, log_prob, adv, y in self.minibatches(rows, s.minibatch_steps):

@@ -26,10 +26,6 @@ QUEUE = "queue"
 
 class PPOSettings(AlgorithmSettings):
     name: str = Field("ppo", description="The algorithm.")
-    lr_decay_steps: PositiveInt | None = Field(
-        1_000_000,
-        description="The rate is lr / (1 + env steps / this). null keeps it constant.",
-    )
     momentum: float = Field(
         0.5,
         ge=0,

@@ -7,7 +7,7 @@ and the actors start while torch loads.
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from onstage_protos.settings import Settings, elsewhere
 from onstage_protos.specs import EnvSpec
@@ -27,6 +27,10 @@ class AlgorithmSettings(Settings):
     lr: PositiveFloat = Field(
         1e-3, description="Adam's learning rate.", json_schema_extra=elsewhere("learning_rate")
     )
+    lr_decay_steps: PositiveInt | None = Field(
+        1_000_000,
+        description="The rate is lr / (1 + env steps / this). null keeps it constant.",
+    )
     hidden: tuple[Annotated[int, Field(gt=0, le=16384)], ...] = Field(
         (64, 64),
         max_length=16,
@@ -41,6 +45,9 @@ class AlgorithmSettings(Settings):
         description="Steps in a snippet.",
         json_schema_extra=elsewhere("n_steps", "horizon_length", "rollout"),
     )
+
+    def lr_at(self, env_steps: int) -> float:
+        return self.lr / (1 + env_steps / self.lr_decay_steps) if self.lr_decay_steps else self.lr
 
     def architecture(self) -> dict[str, object]:
         """The settings that a checkpoint's weights are tied to."""

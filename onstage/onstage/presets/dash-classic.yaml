@@ -18,13 +18,15 @@ algo:
   batch_windows: 32
   death_floor: 0.3
   lr: 5e-5
+  lr_decay_steps: null
   momentum: 0.9
   clip: 0.1
   clip_around: actor
-  normalize_advantages: true
+  entropy_weight: 0.01
   epochs: 4
   value_epochs: 1
   adaptive_frontier: false
+  imitation_windows: 16
   best_strata: 1
   best_per_attempt: 256
   recent_share: 0

@@ -7,13 +7,12 @@ actor:
 algo:
   name: snippet-ppo
   normalize_observations: false
-  lr: 1.5e-3
+  lr: 1.2e-3
   new_windows: 8
   batch_windows: 32
   buffer_windows: 64
   minibatch_steps: 256
-  look_ahead: 32
-  gamma: 0.96
+  idle_weight: 0.05
   frontier_share: 0.85
   frontier_memory: 100
   sticky_actions: 0.1

@@ -3,15 +3,13 @@ env:
   id: dash
   rewind_share: 0.875
 actor:
-  envs: 32
+  processes: 1  # One keeps the learner busy.
+  envs: 96
 algo:
   name: snippet-ppo
   normalize_observations: false
-  lr: 1.5e-3
-  buffer_windows: 128
-  look_ahead: 32
-  gamma: 0.96
-  sticky_actions: 0.15
+  lr: 1.2e-3
+  idle_weight: 0.05
   random_actions: 1.0
 run:
   steps: 10_000_000

@@ -83,7 +83,7 @@ def test_the_same_inputs_give_the_same_attempt_live_as_in_the_batch(
     changes = {"level": level, "action_repeat": repeat, "frame_stack": stack}
     env, presses = dash(**changes).build(1), np.random.default_rng(0).random(3000) < 0.02
     if solved:
-        presses = np.append(solve(env.levels[0], repeat)[repeat::repeat], False)
+        presses = np.append(solve(env.levels[0], repeat)[repeat::repeat], [False] * 2)
     with attached(name, **changes) as (instance, device):
         first, *readings = serve(instance, device, 5000, iter(presses).__next__)
     np.testing.assert_array_equal(first.obs["policy"], env.reset(0)["policy"][0])

@@ -66,6 +66,7 @@ class SnippetPPO(Algorithm):
         self.policy_optimizer = Adam(self.policy.parameters(), s.momentum)
         self.critic_optimizer = Adam(self.critic.parameters(), s.momentum)
         self.frontier = Frontier(s)
+        self.lr = s.lr
 
     @property
     def cloning(self) -> bool:
@@ -84,7 +85,7 @@ class SnippetPPO(Algorithm):
         )
 
     def update(self, feed: Feed, env_steps: int) -> Figures:
-        s = self.settings
+        s, self.lr = self.settings, self.settings.lr_at(env_steps)
         if self.cloning:
             return self.clone(feed)
         windows = draw_batch(feed, s.new_windows, s.batch_windows, s.death_floor, s.max_age)
@@ -100,6 +101,7 @@ class SnippetPPO(Algorithm):
         self.ppo_updates += 1
         ranks = feed.ranks(BEST)
         return figures | {
+            "lr": self.lr,
             "death_share": float(windows["died"].mean()),
             "frontier": self.frontier.position,
             "furthest": self.frontier.furthest,
@@ -165,7 +167,7 @@ class SnippetPPO(Algorithm):
                 if self.clone_updates:
                     kl_weight = float(np.interp(env_steps, (0, s.kl_steps), s.kl_weight))
                     cloned = self.cloned.body(self.cloned.normalizer(seen))
-            lr = s.lr * (s.settled_lr_share if feed.bars(ROUTE)[0] == 1 else 1)
+            lr = self.lr * (s.settled_lr_share if feed.bars(ROUTE)[0] == 1 else 1)
             rows = (obs, action, anchor, advantage, cloned)
             for _ in range(s.epochs):
                 for x, a, log_prob, adv, theirs in self.minibatches(rows, s.minibatch_steps):
@@ -175,6 +177,9 @@ class SnippetPPO(Algorithm):
                     policy_loss = clipped_policy_loss(log_ratio, adv, s.clip)
                     entropy = policy.head.entropy(out)
                     loss = policy_loss - s.entropy_weight * entropy
+                    if s.idle_weight:
+                        idle = policy.head.log_prob(out, torch.zeros_like(a)).exp().mean()
+                        loss = loss - s.idle_weight * idle
                     if kl_weight:
                         loss = loss + kl_weight * policy.head.kl(out, self.cloned.head, theirs)
                     self.policy_optimizer.minimize(loss, lr, s.max_grad_norm)
@@ -186,7 +191,9 @@ class SnippetPPO(Algorithm):
             for x, y in self.minibatches((critic_obs, steps.returns), s.minibatch_steps):
                 feed.attend()
                 value_loss = torch.nn.functional.mse_loss(critic.value(x), y)
-                self.critic_optimizer.minimize(s.value_weight * value_loss, s.lr, s.max_grad_norm)
+                self.critic_optimizer.minimize(
+                    s.value_weight * value_loss, self.lr, s.max_grad_norm
+                )
         figures["value_loss"] = value_loss
         return {name: torch.as_tensor(value).item() for name, value in figures.items()}
 
@@ -205,9 +212,9 @@ class SnippetPPO(Algorithm):
             log_prob = policy.head.log_prob(policy.body(obs), steps.action)
             policy_loss, value_loss = self_imitation_losses(log_prob, advantage)
             weight = s.imitation_weight
-            self.policy_optimizer.minimize(weight * policy_loss, s.lr, s.max_grad_norm)
+            self.policy_optimizer.minimize(weight * policy_loss, self.lr, s.max_grad_norm)
             self.critic_optimizer.minimize(
-                weight * s.value_weight * value_loss, s.lr, s.max_grad_norm
+                weight * s.value_weight * value_loss, self.lr, s.max_grad_norm
             )
         policy.head.constrain()
         return {"positive_share": shares[0]}
@@ -229,7 +236,7 @@ class SnippetPPO(Algorithm):
         passes = (self.minibatches(rows, s.minibatch_steps // 2 or 1) for _ in itertools.count())
         for x, a in itertools.islice(itertools.chain.from_iterable(passes), s.route_steps):
             loss = -policy.head.log_prob(policy.body(x), a).mean()
-            self.policy_optimizer.minimize(loss, s.lr, s.max_grad_norm)
+            self.policy_optimizer.minimize(loss, self.lr, s.max_grad_norm)
         policy.head.constrain()
         return {"route_loss": loss.item()}
 

@@ -40,12 +40,12 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
 
     look_ahead: int = Field(
-        40,
+        36,
         ge=0,
         le=10_000,
         description="Grade each step on this many from it on. 0 grades it on its window's outcome.",
     )
-    gamma: Share = Field(0.97, description="Discount.", json_schema_extra=elsewhere("discount"))
+    gamma: Share = Field(0.965, description="Discount.", json_schema_extra=elsewhere("discount"))
     survival_reward: NonNegativeFloat = Field(1.0, description="The grade for surviving.")
     death_penalty: NonNegativeFloat = Field(1.0, description="Less this, discounted, for a death.")
     finish_bonus: NonNegativeFloat = Field(0.0, description="Added, discounted, for a finish.")
@@ -56,7 +56,7 @@ class SnippetPPOSettings(AlgorithmSettings):
         False, description="Add the value at a survived window's end. Needs look_ahead 0."
     )
 
-    buffer_windows: Windows = Field(512, description="What `alive` and `death` each hold.")
+    buffer_windows: Windows = Field(128, description="What `alive` and `death` each hold.")
     max_age: NonNegativeInt = Field(
         32, description="Windows begun more than this many updates ago are dropped."
     )
@@ -78,10 +78,13 @@ class SnippetPPOSettings(AlgorithmSettings):
     clip_around: Literal["start", "actor"] = Field(
         "start", description="The policy at the update's start, or the one that acted."
     )
-    entropy_weight: NonNegativeFloat = Field(0.01, description="Bonus for the policy's entropy.")
+    entropy_weight: NonNegativeFloat = Field(0.02, description="Bonus for the policy's entropy.")
+    idle_weight: NonNegativeFloat = Field(
+        0.0, description="Bonus for the chance of action 0, so that it acts only for a reason."
+    )
     value_weight: PositiveFloat = Field(0.5, description="Weight of the critic's loss.")
-    normalize_advantages: bool = Field(False, description="Divide them by their recent spread.")
-    momentum: float = Field(0.5, ge=0, lt=1, description="Adam's beta1.")
+    normalize_advantages: bool = Field(True, description="Divide them by their recent spread.")
+    momentum: float = Field(0.8, ge=0, lt=1, description="Adam's beta1.")
     max_grad_norm: PositiveFloat = Field(0.5, description="Longer gradients are scaled to this.")
 
     frontier_share: float = Field(
@@ -108,7 +111,7 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     imitation_weight: NonNegativeFloat = Field(0.1, description="Of self-imitation. 0: none.")
     imitation_epochs: PositiveInt = Field(1, description="Its gradient steps in each update.")
-    imitation_windows: Windows = Field(16, description="Windows drawn for them.")
+    imitation_windows: Windows = Field(8, description="Windows drawn for them.")
     best_windows: Windows = Field(256, description="What `best` holds, furthest attempts first.")
     best_strata: int = Field(
         8, ge=1, le=256, description="Equal stretches of the level, among which `best` is shared."
