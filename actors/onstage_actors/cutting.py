@@ -8,7 +8,7 @@ import numpy as np
 from onstage_actors.offers import BestOffers, Offers, RouteOffers
 from onstage_actors.rollout import Rollout
 from onstage_envs.env import Env
-from onstage_envs.real_time import Devices
+from onstage_envs.real_time import OFF_BEAT, Devices
 from onstage_protos.attempts import ALIVE, DEATH, DEMOS
 from onstage_protos.errors import InputError
 from onstage_protos.snippets import Parcel, Snippets, snippet_dtype
@@ -74,6 +74,8 @@ class AttemptCutter:
         steps, envs = rollout.steps, rollout.envs
         progress = self._remember(rollout)
         success = steps.figures.get("success", np.zeros_like(progress)) > 0
+        # An attempt that can't be repeated exactly gives way to an equal one that can.
+        rank = np.where(success, 1, progress) * (1 - 1e-3 * (steps.figures.get(OFF_BEAT, 0) == 1))
         ended = steps.terminated & ~steps.diverged
         windows: list[_Window] = []
         ends: list[tuple[int, int, float]] = []  # Windows so far, the env, the attempt's rank.
@@ -86,7 +88,7 @@ class AttemptCutter:
             elif steps.valid[t, column]:
                 windows += self._graded(env, step + 1)
             if steps.valid[t, column]:
-                ends.append((len(windows), env, 1.0 if success[t, column] else progress[t, column]))
+                ends.append((len(windows), env, rank[t, column]))
             self._uncut[env] = step + 1
         self._count[envs] += len(progress)
         for env in envs.tolist():

@@ -13,11 +13,11 @@ from onstage_actors.video import VideoWriter
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env
 from onstage_envs.real_time import Devices
-from onstage_protos.errors import InputError
+from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.figures import mean_figures
 from onstage_protos.policy import PolicyData
 from onstage_protos.specs import EnvSpec
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.stopwatch import ACTOR_PHASES, DEVICE_FAULTS, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance
 
 
@@ -79,6 +79,9 @@ def play_live(devices: Devices, policy: PolicyData, episodes: int) -> tuple[list
     collector.reset(0)
     while owed.any():
         rollout = collector.collect(lambda: published, 1, clock)
+        for fault, happened in DEVICE_FAULTS.items():
+            if collector.counts()[fault]:
+                raise OnstageError(f"a device {happened} during the evaluation, so it has no score")
         for episode in tally.add(rollout.steps, rollout.envs):
             if owed[episode.env]:
                 owed[episode.env] -= 1

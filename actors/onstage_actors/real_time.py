@@ -16,12 +16,12 @@ from onstage_actors.rollout import Latest, Published, Rollout
 from onstage_actors.trials import judge
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Step
-from onstage_envs.real_time import Device, Devices, Reading
+from onstage_envs.real_time import OFF_BEAT, Device, Devices, Reading
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import DEVICE_FAULTS, Stopwatch
 from onstage_protos.v1.learner_pb2 import Trial
 
-_ATTEMPTS_PER_TRIAL = 8
+_ATTEMPTS_PER_TRIAL = 6
 _SWITCH_SECONDS = 0.0002
 
 
@@ -128,6 +128,8 @@ class RealTimeCollector:
             lane.attempts += 1
             due = self.report_trial and lane.attempts % _ATTEMPTS_PER_TRIAL == 0
             lane.on_trial = published if due else None
+        elif reading.figures.get(OFF_BEAT):
+            lane.on_trial = None
         elif reading.terminated and lane.on_trial and self.report_trial:
             self.report_trial(judge(lane.on_trial.version, reading.figures))
         published = lane.on_trial or published

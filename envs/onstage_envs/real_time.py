@@ -9,6 +9,9 @@ from typing import NamedTuple
 from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
 
+OFF_BEAT = "off_beat"
+"""A figure: an action of this episode took effect partway through a step, as in no replay."""
+
 
 class Reading(NamedTuple):
     """The end of one step of one device, as in `Step`. It calls for the next action."""

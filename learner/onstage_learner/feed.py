@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -114,10 +115,10 @@ class Feed:
             )
         self._clock.switch("update")
 
-    def expire(self, table: str, max_age: int) -> int:
-        """Deletes snippets begun over `max_age` versions ago. Returns how many are left."""
+    def expire(self, max_age: int) -> Counter[str]:
+        """Deletes snippets begun over `max_age` versions ago. Returns how many each table has."""
         with self._clock.phase("transport"):
-            return self._store.expire(table, self._version() - max_age)
+            return self._store.expire(self._version() - max_age)
 
     def draw(self, table: str, count: int, max_age: int | None = None) -> Snippets:
         """`count` snippets, with replacement, or fewer if the table has none that are young enough.
@@ -134,7 +135,7 @@ class Feed:
         # These came in after the table was last expired.
         self.stale += int((~young).sum())
         self.attend()
-        more = self.draw(table, int((~young).sum()) * bool(self.expire(table, max_age)), max_age)
+        more = self.draw(table, int((~young).sum()) * bool(self.expire(max_age)[table]), max_age)
         return np.concatenate([snippets[young], more], dtype=self._dtype)
 
     def ranks(self, table: str) -> list[float]:

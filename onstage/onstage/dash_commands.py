@@ -130,11 +130,11 @@ def record_attempts(
 
 
 def _first_attempts(ticks: Iterable[Array], count: int) -> Iterator[Array]:
-    was_over = True
+    before = np.ones(2, bool)
     for slot in ticks:
         yield slot
-        over = bool(slot["dead"] or slot["level_done"])
-        count -= over and not was_over
-        was_over = over
+        flags = np.array([slot["dead"], slot["level_done"]], bool)
+        count -= bool((flags & ~before).any())
+        before = flags
         if not count:
             return

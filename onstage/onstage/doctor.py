@@ -87,6 +87,12 @@ def _mjx() -> str:
     return f"JAX {version('jax')} on {_in_a_child('import jax; print(jax.default_backend())')}"
 
 
+def _dash() -> str:
+    _optional("dash", "The game", "numba")
+    _in_a_child("import onstage; onstage.gymnasium_env('dash', level='three-spikes').reset()")
+    return f"numba {version('numba')} compiles the game"
+
+
 def _video() -> str:
     _optional("video", "--video", "imageio_ffmpeg")
     _in_a_child(
@@ -102,6 +108,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "learner": _learner,
     "reverb": _reverb,
     "mjx": _mjx,
+    "dash": _dash,
     "video": _video,
 }
 

@@ -31,6 +31,8 @@ def count_threads(config: Config, local_actors: int) -> int:
 
 def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
     orders, quota = config.algo.orders(), 0
+    if config.algo.needs_teacher() and config.env.real_time:
+        raise InputError("algo.dagger needs the simulator: a live env has no teacher")
     if config.run.lockstep:
         if config.env.real_time:
             raise InputError("run.lockstep can't be kept with an env that runs in real time")

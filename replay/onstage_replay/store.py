@@ -1,10 +1,11 @@
 """Snippets in a Reverb server that is started again when it dies."""
 
 import contextlib
+import itertools
 import logging
 import threading
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
@@ -50,8 +51,8 @@ class Store:
         tables = list(self.tables.values())
         self.server = ReverbServer(tables, self._log_file)
         self._client = ReverbClient(self.server.wait_until_ready())
-        # The key and oldest version of each item in a table with a backlog, in order of arrival.
-        self._ages: dict[str, deque[tuple[int, int]]] = {t.name: deque() for t in tables}
+        # The table, key and oldest version of each item that came through the backlog, in order.
+        self._ages: list[tuple[str, int, int]] = []
         self._ages_lock = threading.Lock()
 
     def revive(self) -> bool:
@@ -104,21 +105,24 @@ class Store:
             noted.set_exception(error)
             return
         with self._ages_lock:
-            ages = self._ages[table]
-            ages.extend(zip(stored.result(), versions, strict=True))
-            while len(ages) > self.tables[table].max_size:  # As Reverb's remover has done.
-                ages.popleft()
+            self._ages += zip(itertools.repeat(table), stored.result(), versions)
         self.backlog.add(len(versions))
         noted.set_result(stored.result())
 
-    def expire(self, table: str, oldest: int) -> int:
-        """Deletes what was begun before version `oldest`. Returns how many snippets are left."""
+    def expire(self, oldest: int) -> Counter[str]:
+        """Makes one first-in, first-out buffer of the tables with a backlog, the size of each.
+
+        Deletes what is past that size, or was begun before version `oldest`. Returns what is left.
+        """
+        shared = [table for table in self.tables.values() if table.backlog]
         with self._ages_lock:
-            ages = self._ages[table]
-            stale = [key for key, version in ages if version < oldest]
-            ages = self._ages[table] = deque(age for age in ages if age[1] >= oldest)
-        self._delete(table, stale)
-        return len(ages)
+            ages = self._ages
+            kept = [age for age in ages[-shared[0].max_size :] if age[2] >= oldest]
+            self._ages = list(kept)
+        gone = set(ages).difference(kept)
+        for table in shared:
+            self._delete(table.name, [key for name, key, _ in gone if name == table.name])
+        return Counter(name for name, _, _ in kept)
 
     def _delete(self, table: str, keys: list[int]) -> None:
         if keys:

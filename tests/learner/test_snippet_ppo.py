@@ -111,6 +111,14 @@ def test_batches_from_reverb_keep_the_floor_and_fill_when_either_kind_is_scarce(
     assert draw_batch(feed, 1, 32, 0.3, 4)["died"].tolist() == [True] * 10 + [False] * 22
 
 
+def test_the_two_tables_are_one_buffer_so_deaths_keep_their_share(tables):
+    feed, put = tables(algo_settings(look_ahead=0, buffer_windows=20))
+    for _ in range(30):
+        put("." * 39 + "D")
+    assert [draw_batch(feed, 1, 50, floor, 4)["died"].sum() for floor in (0, 0.3)] == [5, 5]
+    assert [feed._store.sizes()[table] for table in ("alive", "death")] == [18, 2]
+
+
 def test_nothing_older_than_the_cap_is_drawn(tables):
     feed, put = tables(algo_settings(look_ahead=0))
     for version in (95, 96, 90, 100):

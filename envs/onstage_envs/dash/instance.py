@@ -1,5 +1,6 @@
 """A live instance: the game at its own pace, published in shared memory. It waits for no one."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -71,6 +72,7 @@ class Instance:
         self.pressed = False
         """By a person. The button is held if they or an actor hold it."""
         self._action = False
+        Game(itertools.repeat(game.level)).advance(False)  # Compiling would look like a freeze.
         self._segment = Segment.create(name)
         self._fields = self._segment.fields
 
@@ -94,7 +96,6 @@ class Instance:
     ) -> None:
         """A tick that it has no time for is counted as `dropped`, and not made up for."""
         period = 1 / (TICKS_PER_SECOND * speed)
-        self.tick()  # The first may compile.
         due = time.monotonic() + period
         while not stop.is_set():
             between()

@@ -1,6 +1,8 @@
 """A level, and its plain text: a header and then objects, each a list of `key,value`."""
 
+import logging
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +10,8 @@ from typing import NamedTuple, Self
 
 from onstage_envs.dash.objects import SHAPES, SPEEDS
 from onstage_protos.errors import InputError
+
+log = logging.getLogger("onstage.env")
 
 MAX_OBJECTS = 100_000
 """That take part in play. Decoration is bounded only by the size of the file."""
@@ -17,6 +21,7 @@ _RUN_OUT = 300.0
 _HEADER_SPEEDS = (SPEEDS[1], SPEEDS[0], SPEEDS[2], SPEEDS[3])
 _MODES = ("cube", "ship", "ball", "ufo", "wave", "robot", "spider", "swing")
 _UNBUILT_PORTALS = dict(zip((47, 111, 660, 745, 1331, 1933), _MODES[2:], strict=True))
+_HEADER = re.compile(r"^k|,k[AS]\d+,")
 _BUILT = "and only cube and ship are built"
 
 
@@ -61,7 +66,7 @@ class Level:
         records = [record for record in "".join(text.split()).split(";") if record]
         if not records:
             raise InputError("it is empty")
-        header = _pairs(records.pop(0), "the header") if records[0].startswith("k") else {}
+        header = _pairs(records.pop(0), "the header") if _HEADER.search(records[0]) else {}
         mode, speed = (_number(header, key, "the header", 0) for key in ("kA2", "kA4"))
         if mode not in (0, 1):
             name = _MODES[int(mode)] if mode in range(len(_MODES)) else f"number {mode:g}"
@@ -73,6 +78,8 @@ class Level:
         # Only the last object can have lost its end, and then it has lost its `;` too.
         whole = len(records) - (not text.rstrip().endswith(";"))
         objects = tuple(_place(record, i, i <= whole) for i, record in enumerate(records, 1))
+        if whole < len(objects):
+            _check_the_end(records[-1], records[:-1])
         level = cls(objects, bool(mode), _HEADER_SPEEDS[int(speed)])
         if len(level.in_play) > MAX_OBJECTS:
             raise InputError(
@@ -98,6 +105,17 @@ def _number(pairs: dict[str, str], key: str, where: str, default: float | None =
     if not math.isfinite(number):
         raise InputError(f"{where} has {pairs[key]!r:.40} for key {key}, which is not a number")
     return number
+
+
+def _check_the_end(last: str, others: list[str]) -> None:
+    """With no `;` after it, the last number may have lost digits. The other objects can tell."""
+    key, value = last.rstrip(",").split(",")[-2:]
+    seen = {_pairs(record, "an object").get(key, "") for record in others}
+    if value not in seen and any(other.startswith(value) for other in seen):
+        raise InputError(
+            f"it seems cut short: it ends in {last!r:.60}. If that is whole, put a `;` after it"
+        )
+    log.warning("The level does not end with `;`. Check that it has not been cut short.")
 
 
 def _place(record: str, index: int, whole: bool) -> Placed:

@@ -47,6 +47,8 @@ LAYOUT = np.dtype(
 OWN_PREFIX = "/onstage-dash-"
 """Begins the names of the games that an actor starts."""
 
+_MARK = b"onstage\0"
+"""In the reserved bytes of a segment that one of Onstage's games has made."""
 _WRAP = 1 << 32
 
 
@@ -65,6 +67,11 @@ class Segment:
         with contextlib.ExitStack() as failing:
             descriptor = _open(name, os.O_CREAT)
             failing.callback(os.close, descriptor)
+            if os.fstat(descriptor).st_size and not _is_marked(descriptor):
+                raise InputError(
+                    f"{name} is another program's shared memory. Choose another --name, or if "
+                    f"that program has gone, delete /dev/shm{name}"
+                )
             if not _lock(fcntl.lockf, descriptor):  # Held until it closes the segment anywhere.
                 raise InputError(f"another game is publishing on {name}. Choose another --name")
             try:
@@ -78,6 +85,7 @@ class Segment:
             failing.pop_all()
         for field in ("version", "write_index", "dropped", "action", "control"):
             segment.fields[field] = 0
+        segment.fields["reserved"] = np.frombuffer(_MARK, np.uint8)
         segment.fields["capacity"] = CAPACITY
         segment.fields["version"] = VERSION
         return segment
@@ -193,6 +201,13 @@ def _open(name: str, flags: int = 0) -> int:
         return _posixshmem.shm_open(name, os.O_RDWR | flags, 0o600)
     except PermissionError:
         raise InputError(f"the shared memory {name} is another user's") from None
+
+
+def _is_marked(descriptor: int) -> bool:
+    if os.fstat(descriptor).st_size < LAYOUT.itemsize:
+        return False
+    with mmap.mmap(descriptor, LAYOUT.itemsize) as memory:
+        return np.frombuffer(memory[:], LAYOUT)["reserved"].tobytes() == _MARK
 
 
 def _is_published(descriptor: int) -> bool:

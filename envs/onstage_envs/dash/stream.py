@@ -7,11 +7,13 @@ from onstage_envs.dash.batch import PAY
 from onstage_envs.dash.generator import LENGTH
 from onstage_envs.dash.observation import SENSE, SIZE, follow, observe, stack_onto
 from onstage_envs.dash.settings import DashSettings
-from onstage_envs.real_time import Reading
+from onstage_envs.real_time import OFF_BEAT, Reading
+from onstage_protos.errors import InputError
 from onstage_protos.spaces import Array
 
 _START_ZONE = 30.0
 """An attempt that is first seen further on than this has been missed."""
+_LENGTH_SLACK = 600.0
 
 
 class TickStream:
@@ -28,6 +30,7 @@ class TickStream:
         level = settings.fixed_level()
         unknown = settings.attached_length if settings.attach else LENGTH
         self._length = level.length if level else unknown
+        self._must_match = level is not None and not (midway or settings.held_out)
         self._repeat = settings.action_repeat
         self._limit = settings.episode_length
         self._position = bool(settings.sees_position)
@@ -41,17 +44,23 @@ class TickStream:
         # The flag stays up in a game that restarts a finished level without loading it again.
         finished = level_done and (not self._was_done or x >= self._length or x == self._x > 0)
         self._was_done = level_done
+        if self._must_match and self.playing:
+            self._check_the_level(x, finished)
         if self.playing and x < self._x:
             readings += self.cut_short()
         if not (self.playing or dead or finished) and (self._midway or x < _START_ZONE):
+            self._off_beat = False
             self.playing, self._sense = True, np.zeros(1, SENSE)[0]
             self._steps, self._ticks_left, self._pressed = -1, f.first_decision(self._repeat), False
         self._x = x
         if not self.playing:
             return readings
 
+        changed = held != self._sense["held"]
         follow(self._sense, frame, held)
         self._ticks_left -= 1
+        on_beat = self._steps >= 0 and self._repeat - self._ticks_left == f.INPUT_DELAY + 1
+        self._off_beat |= bool(changed and not (on_beat or self.delay))
         # The first tick of a step still has the last step's input.
         felt = self.delay or self._repeat - self._ticks_left > f.INPUT_DELAY
         self._pressed |= bool(held and felt)
@@ -65,6 +74,14 @@ class TickStream:
             readings.append(self._read(frame, self._steps >= self.delay))
             self.playing = not readings[-1].truncated
         return readings
+
+    def _check_the_level(self, x: float, finished: bool) -> None:
+        """A finish of another level would pass for a clear of this one."""
+        if x > self._length + _LENGTH_SLACK or (finished and x < self._length - _LENGTH_SLACK):
+            raise InputError(
+                f"the game is not playing the run's env.level, which is {self._length:,.0f} units "
+                f"long: it {'finished at' if finished else 'went on to'} x = {x:,.0f}"
+            )
 
     def cut_short(self) -> list[Reading]:
         """Ends the attempt under way, if there is one, as neither a death nor a finish."""
@@ -88,5 +105,9 @@ class TickStream:
         self._ticks_left, self._pressed = self._repeat, False
         ended = dead or finished
         truncated = not ended and self._steps == self._limit
-        figures = {"success": float(finished), "progress": progress}
+        figures = {
+            "success": float(finished),
+            "progress": progress,
+            OFF_BEAT: float(self._off_beat),
+        }
         return Reading({"policy": obs[0]}, reward, ended, truncated, valid, figures, applied)

@@ -9,6 +9,7 @@ algo:
   name: snippet-ppo
   normalize_observations: false
   lr: 1.2e-3
+  death_floor: 0.5
   idle_weight: 0.05
   random_actions: 1.0
 run:

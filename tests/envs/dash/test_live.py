@@ -107,6 +107,30 @@ def test_a_step_has_the_input_that_the_game_really_had(name):
         assert not device.write(np.array(1))  # That tick has gone by.
 
 
+def test_a_press_that_lands_between_decisions_marks_the_attempt(name):
+    with attached(name) as (instance, device):
+        assert not serve(instance, device, 14, lambda: 1)[-1].figures["off_beat"]
+        instance.tick()
+        instance.tick()  # With no answer in between, so the button comes up.
+        assert serve(instance, device, 3)[-1].figures["off_beat"]
+
+
+def test_a_game_on_another_level_than_the_runs_is_refused(name):
+    with attached(name, level="meadow") as (instance, device):
+        instance.game = game_on(dash(level="three-spikes"))
+        presses = iter(np.append(solve(instance.game.level, 3)[3::3], [False] * 2))
+        with pytest.raises(InputError, match="5,697 units long: it finished at x = 1,75"):
+            serve(instance, device, 999, presses.__next__)
+
+
+def test_a_game_leaves_another_programs_shared_memory_alone(name):
+    path = Path("/dev/shm", name[1:])
+    path.write_bytes(theirs := b"\x03" + bytes(segment.LAYOUT.itemsize - 1))
+    with pytest.raises(InputError, match="another program's"):
+        Instance(game_on(dash(level="meadow")), name)
+    assert path.read_bytes() == theirs
+
+
 def test_a_slot_that_the_game_overwrites_while_it_is_being_copied_is_not_returned(name):
     with attached(name) as (instance, _):
         reader = RingReader(Segment.attach(name, drive=False))
@@ -175,8 +199,8 @@ def test_a_finish_flag_that_stays_up_does_not_end_later_attempts(name):
         for index in range(300):
             instance.tick()
             ring["level_done"][index] = 1
-        ends = [reading.figures for reading in device.poll() if reading.terminated]
-    assert ends == [{"success": 0, "progress": pytest.approx(0.289, abs=1e-3)}]
+        ends = [reading.figures["progress"] for reading in device.poll() if reading.terminated]
+    assert ends == pytest.approx([0.289], abs=1e-3)
 
 
 @pytest.mark.parametrize(

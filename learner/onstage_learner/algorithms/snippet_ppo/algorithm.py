@@ -245,6 +245,7 @@ class SnippetPPO(Algorithm):
         s, policy = self.settings, self.policy
         if s.dagger:
             feed.await_new(s.new_windows)
+            feed.expire(s.max_age)
         while not len(windows := feed.draw(DEMOS, s.batch_windows)):
             feed.await_new(s.new_windows)
         steps = self.steps(windows)

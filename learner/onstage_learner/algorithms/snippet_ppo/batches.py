@@ -22,9 +22,8 @@ def draw_batch(feed: Feed, new: int, batch: int, floor: float, max_age: int) -> 
     """Waits for `new` more windows, and draws `batch` that are at most `max_age` versions old."""
     while True:
         feed.await_new(new)
-        alive, dead = (feed.expire(table, max_age) for table in (ALIVE, DEATH))
-        if alive or dead:
-            deaths = count_deaths(batch, floor, alive, dead)
+        if held := feed.expire(max_age):
+            deaths = count_deaths(batch, floor, held[ALIVE], held[DEATH])
             parts = [feed.draw(DEATH, deaths, max_age), feed.draw(ALIVE, batch - deaths, max_age)]
             if sum(map(len, parts)) == batch:
                 windows = np.concatenate(parts, dtype=parts[0].dtype)

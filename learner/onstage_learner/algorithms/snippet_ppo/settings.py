@@ -56,7 +56,7 @@ class SnippetPPOSettings(AlgorithmSettings):
         False, description="Add the value at a survived window's end. Needs look_ahead 0."
     )
 
-    buffer_windows: Windows = Field(128, description="What `alive` and `death` each hold.")
+    buffer_windows: Windows = Field(256, description="What `alive` and `death` hold together.")
     max_age: NonNegativeInt = Field(
         32, description="Windows begun more than this many updates ago are dropped."
     )
@@ -82,7 +82,9 @@ class SnippetPPOSettings(AlgorithmSettings):
     idle_weight: NonNegativeFloat = Field(
         0.0, description="Bonus for the chance of action 0, so that it acts only for a reason."
     )
-    value_weight: PositiveFloat = Field(0.5, description="Weight of the critic's loss.")
+    value_weight: PositiveFloat = Field(
+        0.5, description="Weight of the critic's loss, before clipping."
+    )
     normalize_advantages: bool = Field(True, description="Divide them by their recent spread.")
     momentum: float = Field(0.8, ge=0, lt=1, description="Adam's beta1.")
     max_grad_norm: PositiveFloat = Field(0.5, description="Longer gradients are scaled to this.")
@@ -196,6 +198,9 @@ class SnippetPPOSettings(AlgorithmSettings):
             trials=self.trials,
         )
         return learner_pb2.Orders(snippet_length=self.snippet_length, attempts=attempts)
+
+    def needs_teacher(self) -> bool:
+        return self.dagger
 
     def demonstrations(self) -> tuple[str, ...]:
         return self.demos
