@@ -118,6 +118,8 @@ class NumpyCollector:
             if guidance.frontier:  # Practice is for exploring, wherever it is.
                 self._progress = step.figures.get("progress", 0) + step.figures.get("practice", 0)
         clock.switch("transport")
-        versions, actions, log_probs, *how = map(np.array, zip(*decisions, strict=True))
-        columns = (versions, actions, log_probs, stack(steps), np.arange(env.count), *how)
-        return Rollout(first_obs, *columns)._replace(taught=np.array(taught) if teach else None)
+        versions, action, log_prob, greedy, forced = map(np.array, zip(*decisions, strict=True))
+        envs, answers = np.arange(env.count), np.array(taught) if teach else None
+        return Rollout(
+            first_obs, versions, action, log_prob, stack(steps), envs, greedy, forced, answers
+        )

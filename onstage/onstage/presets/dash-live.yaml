@@ -12,7 +12,8 @@ algo:
   batch_windows: 32
   buffer_windows: 64
   minibatch_steps: 256
-  idle_weight: 0.05
+  entropy_weight: 0.08
+  idle_weight: 0.1
   frontier_share: 0.85
   frontier_memory: 100
   sticky_actions: 0.1

@@ -10,7 +10,8 @@ algo:
   normalize_observations: false
   lr: 1.2e-3
   death_floor: 0.5
-  idle_weight: 0.05
+  entropy_weight: 0.08
+  idle_weight: 0.1
   random_actions: 1.0
 run:
   steps: 10_000_000
