@@ -75,5 +75,5 @@ def _normal_log_prob(noise: Array, log_std: Array) -> Array:
 
 def _choice_log_prob(xp: Any, out: Array, action: Array) -> Array:
     logits = out - out.max(axis=-1, keepdims=True)
-    log_probs = logits - xp.log(xp.exp(logits).sum(axis=-1, keepdims=True))
-    return xp.take_along_axis(log_probs, action[..., None], axis=-1).sum(axis=(1, 2))
+    chosen = (logits * (xp.arange(out.shape[-1]) == action[..., None])).sum(axis=-1)
+    return (chosen - xp.log(xp.exp(logits).sum(axis=-1))).sum(axis=1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import logging
 import math
 import sys
 import time
@@ -17,9 +18,12 @@ from onstage_actors.trials import judge
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Step
 from onstage_envs.real_time import OFF_BEAT, Device, Devices, Reading
+from onstage_protos.processes import real_time_priority
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import DEVICE_FAULTS, Stopwatch
 from onstage_protos.v1.learner_pb2 import Trial
+
+log = logging.getLogger("onstage.actor")
 
 _ATTEMPTS_PER_TRIAL = 6
 _SWITCH_SECONDS = 0.0002
@@ -40,12 +44,17 @@ class _Lane:
 
 @contextlib.contextmanager
 def keeping_time() -> Iterator[None]:
-    """Keeps the interpreter from holding the loop up for a large part of a tick."""
+    """Keeps other processes, and the interpreter, from holding the loop up for much of a tick."""
     interval = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)  # How long another thread may keep the GIL from it.
     gc.freeze()  # A full collection would walk every imported module.
     try:
-        yield
+        with real_time_priority() as allowed:
+            if not allowed:
+                log.info(
+                    "Without real-time priority (`ulimit -r`), a busy machine means late ticks."
+                )
+            yield
     finally:
         gc.unfreeze()
         sys.setswitchinterval(interval)

@@ -7,6 +7,7 @@ from onstage.config import Tree, read_config, sections
 from onstage.env_names import portable_id
 from onstage.yaml_text import read_keywords
 from onstage_actors.evaluation import play, play_live, summarize
+from onstage_actors.real_time import keeping_time
 from onstage_actors.trained_policy import Policy
 from onstage_actors.video import VideoWriter, check_video_path
 from onstage_envs.env import EnvSettings
@@ -80,6 +81,7 @@ def evaluate(
                 raise InputError("--video films the simulator, not a live env. Set env.backend=cpu")
             devices = settings.connect(min(episodes, envs), seed)
             stack.callback(devices.close)
+            stack.enter_context(keeping_time())
             played, late_share = play_live(devices, policy, episodes)
             return summarize(played) | {"late_share": late_share}
         env = settings.build(min(episodes, envs), render=film is not None)

@@ -15,7 +15,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,26 @@ def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 def thread_limits(threads: int) -> dict[str, str]:
     """Environment variables that stop numerical libraries from starting a thread per core."""
     return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+@contextlib.contextmanager
+def real_time_priority() -> Iterator[bool]:
+    """Has this process's present threads run ahead of all ordinary ones, if it is allowed to.
+
+    That takes Linux, and root or a `ulimit -r` above zero. Gives whether it was.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            policy = os.SCHED_RR | os.SCHED_RESET_ON_FORK
+            for thread in threading.enumerate():
+                with contextlib.suppress(ProcessLookupError):  # It has just ended.
+                    os.sched_setscheduler(thread.native_id or 0, policy, os.sched_param(1))
+            ordinary = os.SCHED_OTHER | os.SCHED_RESET_ON_FORK
+            stack.callback(os.sched_setscheduler, 0, ordinary, os.sched_param(0))
+            allowed = True
+        except (AttributeError, OSError):
+            allowed = False
+        yield allowed
 
 
 def spawn(

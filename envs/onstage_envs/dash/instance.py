@@ -1,5 +1,6 @@
 """A live instance: the game at its own pace, published in shared memory. It waits for no one."""
 
+import contextlib
 import itertools
 import threading
 import time
@@ -12,6 +13,7 @@ from onstage_envs.dash.level import Level
 from onstage_envs.dash.objects import TICKS_PER_SECOND
 from onstage_envs.dash.physics import Record, lay_out, tick
 from onstage_envs.dash.segment import CAPACITY, RESET, SLOT, Segment, unlink
+from onstage_protos.processes import real_time_priority
 from onstage_protos.spaces import Array
 
 _PAUSE_TICKS = 60
@@ -96,15 +98,17 @@ class Instance:
     ) -> None:
         """A tick that it has no time for is counted as `dropped`, and not made up for."""
         period = 1 / (TICKS_PER_SECOND * speed)
-        due = time.monotonic() + period
-        while not stop.is_set():
-            between()
-            time.sleep(max(0.0, due - time.monotonic()))
-            self.tick()
-            now = time.monotonic()
-            if missed := int((now - due) / period):
-                self._fields["dropped"] = (int(self._fields["dropped"]) + missed) % (1 << 32)
-            due = max(due + period, now + period / 2)
+        # Many games that are sped up could leave no time for anything else.
+        with real_time_priority() if speed <= 1 else contextlib.nullcontext():
+            due = time.monotonic() + period
+            while not stop.is_set():
+                between()
+                time.sleep(max(0.0, due - time.monotonic()))
+                self.tick()
+                now = time.monotonic()
+                if missed := int((now - due) / period):
+                    self._fields["dropped"] = (int(self._fields["dropped"]) + missed) % (1 << 32)
+                due = max(due + period, now + period / 2)
 
     def close(self) -> None:
         if self._segment.is_current():

@@ -3,7 +3,7 @@ env:
   id: dash
   backend: live
 actor:
-  envs: 16
+  envs: 12
 algo:
   name: snippet-ppo
   normalize_observations: false
