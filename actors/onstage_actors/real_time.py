@@ -140,7 +140,9 @@ class RealTimeCollector:
         elif reading.figures.get(OFF_BEAT):
             lane.on_trial = None
         elif reading.terminated and lane.on_trial and self.report_trial:
-            self.report_trial(judge(lane.on_trial.version, reading.figures))
+            self.report_trial(
+                judge(lane.on_trial.version, reading.figures, self._devices.repeatable)
+            )
         published = lane.on_trial or published
         behind = reading.figures.get("progress", 0.0) < published.guidance.frontier
         decision = explorer.decide(

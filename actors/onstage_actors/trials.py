@@ -13,9 +13,10 @@ from onstage_envs.env import Env
 from onstage_protos.v1.learner_pb2 import Trial
 
 
-def judge(version: int, figures: dict[str, float]) -> Trial:
+def judge(version: int, figures: dict[str, float], repeatable: bool) -> Trial:
     progress = float(np.nan_to_num(figures.get("progress", 0.0)))
-    return Trial(version=version, cleared=figures.get("success", 0.0) > 0, progress=progress)
+    cleared = figures.get("success", 0.0) > 0
+    return Trial(version=version, cleared=cleared, progress=progress, repeatable=repeatable)
 
 
 class Trials(Chore):
@@ -45,4 +46,5 @@ class Trials(Chore):
             if step.terminated[0] or step.truncated[0]:
                 break
         self._watchdog.rest()
-        self._report(judge(latest.version, {name: float(x[0]) for name, x in step.figures.items()}))
+        figures = {name: float(values[0]) for name, values in step.figures.items()}
+        self._report(judge(latest.version, figures, env.repeatable))

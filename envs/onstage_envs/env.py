@@ -47,6 +47,8 @@ class Env(ABC):
     backend = "cpu"
     episode_length: int | None = None
     """The time limit in steps, if there is one."""
+    repeatable = False
+    """Whether the same actions always give the same episode."""
     steps_per_second = 30.0
     """How fast a video should play."""
 
@@ -61,7 +63,7 @@ class Env(ABC):
     def furthest_attempt(self) -> tuple[float, Array] | None:
         """Its progress, and the [steps, elements] choices that make it from the start in one go.
 
-        Only an env in which the same actions always give the same attempt has one.
+        Only a `repeatable` env has one.
         """
         return None
 

@@ -271,7 +271,7 @@ class Learner:
             self.plan.algo.architecture(),
             self.progress,
             trainer.state,
-            cleared or trainer.policy,
+            cleared or trainer.result,
             self.roster.episode_state(),
             self.roster.episode_summary()["episode_return"],
             self.plan.task(),

@@ -26,7 +26,7 @@ def choose_device(name: str) -> torch.device:
 
 
 class Trainer:
-    """`state` and `policy` are copies from the last good update, safe to save at any time."""
+    """`state`, `policy` and `result` are copies from the last good update, always safe to save."""
 
     def __init__(self, plan: Plan, spec: EnvSpec, device: torch.device, start: int) -> None:
         seed = np.random.SeedSequence([plan.run.seed, start]).generate_state(1)[0]
@@ -36,7 +36,12 @@ class Trainer:
         self._skips_in_a_row = 0
         self._spec = spec
         self.state = self.algorithm.snapshot()
-        self.policy = self.algorithm.policy.export()
+        self._export()
+
+    def _export(self) -> None:
+        acting, result = self.algorithm.policy, self.algorithm.result()
+        self.policy = acting.export()
+        self.result = self.policy if result is acting else result.export()
 
     def load(self, checkpoint: Checkpoint) -> None:
         """Takes everything, or the policy alone where the critic now sees other observations."""
@@ -49,14 +54,15 @@ class Trainer:
         else:
             raise InputError(f"the checkpoint has {theirs}, but the env has {ours}")
         self.algorithm.restore(self.state)
-        self.policy = self.algorithm.policy.export()
+        self._export()
 
     def update(self, feed: Feed, env_steps: int) -> bool:
         """Returns False if the update was undone."""
         figures = self.algorithm.update(feed, env_steps)
         state = self.algorithm.snapshot()
         if all(np.isfinite(x).all() for x in (*state.values(), np.array([*figures.values()]))):
-            self.state, self.figures, self.policy = state, figures, self.algorithm.policy.export()
+            self.state, self.figures = state, figures
+            self._export()
             self._skips_in_a_row = 0
             return True
         self.algorithm.restore(self.state)

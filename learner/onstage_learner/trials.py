@@ -18,7 +18,7 @@ class TrialRecord:
     """Remembers recent policies, since the result of a trial comes some versions later.
 
     Attributes:
-        cleared: the newest that has cleared, if any has.
+        cleared: the newest that has cleared, if any has, and would every time.
     """
 
     def __init__(self, cleared: PolicyData | None) -> None:
@@ -43,7 +43,8 @@ class TrialRecord:
                 self._relapses += bool(self._clears and not trial.cleared)
                 self._clears += trial.cleared
                 policy = self._policies.get(trial.version)
-                if trial.cleared and policy and trial.version > self._cleared_version:
+                proves = trial.cleared and trial.repeatable
+                if proves and policy and trial.version > self._cleared_version:
                     if self.cleared is None:
                         log.info("Cleared! From now on, only a policy that clears is saved.")
                     self.cleared, self._cleared_version = policy, trial.version

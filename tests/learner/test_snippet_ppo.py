@@ -151,6 +151,21 @@ def test_warm_up_after_cloning_leaves_the_action_head_untouched(tables):
     assert weights(algorithm.policy) != policy == weights(algorithm.cloned)
 
 
+def test_the_runs_policy_is_an_average_unless_there_is_a_route(tables):
+    algorithm = build(new_windows=1, warm_up_updates=0, averaged_updates=4)
+    algorithm.ppo_updates += 100
+    feed, put = tables(algorithm.settings)
+    put("." * 50 + "D")
+    before = algorithm.policy.body.bias1.clone()
+    algorithm.update(feed, 0)
+    moved = algorithm.policy.body.bias1 - before
+    assert moved.abs().min() > 1e-4
+    torch.testing.assert_close(algorithm.result().body.bias1, before + moved / 4)
+    put("." * 50 + "D", also="route")
+    algorithm.update(feed, 0)
+    assert weights(algorithm.result()) == weights(algorithm.policy)
+
+
 def test_the_kl_terms_match_torchs():
     kl, (ours, theirs) = torch.distributions.kl_divergence, torch.randn(2, 5, 3)
     choices, normals = torch.distributions.Categorical, torch.distributions.Normal
@@ -213,8 +228,8 @@ def test_the_newest_policy_that_cleared_is_kept_through_relapses():
     record, policies = TrialRecord(None), [constant_policy(SPEC, [i, 0.0]) for i in range(5)]
     for version, policy in enumerate(policies):
         record.remember(version, policy)
-    record.hear([Trial(version=1, progress=0.5)])
+    record.hear([Trial(version=0, progress=0.5, repeatable=True), Trial(version=1, cleared=True)])
     assert record.cleared is None
-    record.hear(Trial(version=v, cleared=v != 4, progress=0.25) for v in (3, 2, 4))
+    record.hear(Trial(version=v, cleared=v != 4, progress=0.25, repeatable=True) for v in (3, 2, 4))
     assert record.cleared is policies[3]
-    assert record.summary() == {"played": 4, "cleared": 2, "relapses": 1, "progress": 0.25}
+    assert record.summary() == {"played": 5, "cleared": 3, "relapses": 1, "progress": 0.25}

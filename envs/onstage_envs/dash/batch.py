@@ -105,6 +105,7 @@ class DashBatch(Env):
         self._settings = settings
         self._timing = first_decision(settings.action_repeat), settings.action_repeat
         self._fixed = settings.fixed_level()
+        self.repeatable = self._fixed is not None
         self._teacher = Teacher(settings.action_repeat)
         self._starts = np.zeros(count, _GAME)
         self._games = np.zeros(count, _GAME)

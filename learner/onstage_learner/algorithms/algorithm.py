@@ -33,6 +33,10 @@ class Algorithm(nn.Module, ABC):
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         """Samples from `feed` and learns. Returns figures for the metrics."""
 
+    def result(self) -> PolicyNetwork:
+        """The policy for the run folder, where that is not the one that actors play."""
+        return self.policy
+
     def guidance(self, feed: Feed) -> Guidance:
         """What actors are told along with `policy`."""
         return Guidance()

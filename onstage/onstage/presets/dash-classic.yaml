@@ -31,5 +31,6 @@ algo:
   best_per_attempt: 256
   recent_share: 0
   route_steps: 0
+  averaged_updates: 1
 run:
   steps: 2_000_000

@@ -58,6 +58,7 @@ class SnippetPPO(Algorithm):
         self.policy = PolicyNetwork(spec, s.hidden, s.activation, std, generator, scaled)
         self.critic = Critic(spec, s.hidden, s.activation, generator, scaled)
         self.cloned = copy.deepcopy(self.policy).requires_grad_(False)
+        self.averaged = copy.deepcopy(self.cloned)
         self.advantage_scale = AdvantageScale()
         self.register_buffer("clone_updates", torch.tensor(0))
         self.register_buffer("ppo_updates", torch.tensor(0))
@@ -71,6 +72,16 @@ class SnippetPPO(Algorithm):
     @property
     def cloning(self) -> bool:
         return self.settings.clones and int(self.clone_updates) < self.settings.clone_updates
+
+    def result(self) -> PolicyNetwork:
+        return self.averaged
+
+    @torch.no_grad()
+    def average(self, over: float) -> None:
+        """Moves `averaged` towards the policy, as a running mean of about `over` updates."""
+        for mean, now in zip(self.averaged.parameters(), self.policy.parameters(), strict=True):
+            mean.lerp_(now, 1 / max(1, over))
+        self.averaged.normalizer.load_state_dict(self.policy.normalizer.state_dict())
 
     def guidance(self, feed: Feed) -> Guidance:
         s, route = self.settings, feed.bars(ROUTE)[0]
@@ -99,14 +110,15 @@ class SnippetPPO(Algorithm):
         if warm and s.route_steps:
             figures |= self.rehearse(feed.draw(ROUTE, s.route_windows))
         self.ppo_updates += 1
-        ranks = feed.ranks(BEST)
+        ranks, route = feed.ranks(BEST), feed.ranks(ROUTE)
+        self.average(1 if route else min(s.averaged_updates, int(self.ppo_updates) / 8))
         return figures | {
             "lr": self.lr,
             "death_share": float(windows["died"].mean()),
             "frontier": self.frontier.position,
             "furthest": self.frontier.furthest,
             "greedy_share": float(windows["greedy"][windows["valid"]].mean()),
-            "route": max(feed.ranks(ROUTE), default=0.0),
+            "route": max(route, default=0.0),
             "best_size": len(ranks),
             "best_lowest": min(ranks, default=0.0),
             "best_highest": max(ranks, default=0.0),
@@ -257,6 +269,7 @@ class SnippetPPO(Algorithm):
                 self.policy_optimizer.minimize(loss, s.clone_lr, s.max_grad_norm)
         policy.head.constrain()
         self.cloned.load_state_dict(policy.state_dict())
+        self.average(1)
         self.clone_updates += 1
         self.ppo_updates.zero_()  # The value has a new policy to warm up to.
         return {"clone_loss": loss.item()}

@@ -147,10 +147,15 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
     kl_steps: PositiveInt = Field(200_000, description="Env steps over which it falls.")
 
+    averaged_updates: PositiveInt = Field(
+        50,
+        description="With no route, the run's policy is the mean of the weights over about this "
+        "many updates. Its likeliest actions are far steadier.",
+    )
     trials: bool = Field(
         True,
-        description="Actors try policies with no sampling. Once one clears, the run's policy is "
-        "the newest that has.",
+        description="Actors try policies with no sampling. Once one clears a level that is the "
+        "same every time, the run's policy is the newest that has.",
     )
 
     @field_validator("demos", mode="before")
