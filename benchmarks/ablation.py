@@ -19,7 +19,7 @@ from machine import ONSTAGE, read_curve, spread
 
 HERE = Path(__file__).parent
 RESULTS, PICTURE = HERE / "results" / "ablation.jsonl", HERE.parent / "docs" / "deaths.png"
-LEVEL, TICKS, SEEDS = "meadow", 600_000, range(5)
+LEVEL, TICKS, SEEDS = "meadow", 900_000, range(5)
 
 PLAIN = "algo.route_steps=0"
 VARIANTS = {

@@ -94,7 +94,9 @@ class DashSettings(EnvSettings):
     @classmethod
     def _fill_in(cls, values: Any) -> Any:
         if values.get("id") == "dash-live":
-            values = {**values, "id": "dash", "backend": "live"}
+            backend = values.get("backend", "auto")  # A wrong one is left, to be refused.
+            backend = "live" if backend in ("auto", "cpu") else backend
+            values = {**values, "id": "dash", "backend": backend}
         if values.get("sees_position") is None:  # Settled now, since a policy is tied to it.
             one_level = values.get("level", GENERATED) != GENERATED or bool(values.get("attach"))
             values = {**values, "sees_position": one_level}
