@@ -96,7 +96,7 @@ def test_a_resumed_run_keeps_its_settings_but_for_those_given_again():
 
 @pytest.mark.parametrize("what", [*presets(), "Pendulum-v1"])
 def test_printed_settings_read_back_the_same_and_each_has_a_comment(what):
-    words = ["env.kwargs={a.b: 1e-9, c: [é, '1e3', null]}"] if "-" in what else []
+    words = ["env.kwargs={a.b: 1e-9, c: [é, '1e3', null]}"] if what not in presets() else []
     config = resolve(what, read_words(words))
     assert from_file(config.to_yaml()) == config
     assert "# None" not in config.to_yaml()
