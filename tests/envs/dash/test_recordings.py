@@ -3,8 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import onstage
 from dash_parts import dash
-from harness import run
+from harness import ROOT, run
 from onstage_envs.dash import recorder
 from onstage_envs.dash.recordings import read_attempts, read_recording, write_recording
 from onstage_envs.dash.segment import SLOT
@@ -88,3 +89,11 @@ def test_a_cut_recording_or_one_with_a_missing_key_exits_2(solved):
     Path("a.npz").write_bytes(Path("a.npz").read_bytes()[:9999])
     with pytest.raises(InputError, match="cut short"):
         read_recording(Path("a.npz"))
+
+
+def test_a_recording_of_format_1_and_a_stored_policy_still_clear():
+    samples = ROOT / "tests" / "samples"
+    (readings,) = read_attempts([samples / "recording-1.npz"], SETTINGS)
+    assert (len(readings), readings[-1].figures["progress"] > 0.99) == (225, True)
+    # Any change to the physics or to the observation would throw this policy off.
+    assert onstage.evaluate(samples / "dash-1", episodes=1)["success_rate"] == 1
