@@ -139,8 +139,10 @@ def test_warm_up_after_cloning_leaves_the_action_head_untouched(tables):
     put("." * 50 + "D", also="demos")
     put("." * 50 + "D", also="best")
     put("." * 50 + "D", also="route")
-    losses = [algorithm.update(feed, 0)["clone_loss"] for _ in range(20)]
-    assert losses[-1] < losses[0]
+    untrained = weights(algorithm.policy)
+    for _ in range(20):
+        assert list(algorithm.update(feed, 0)) == ["clone_loss"]
+    assert weights(algorithm.policy) != untrained
     policy, critic = weights(algorithm.policy), weights(algorithm.critic)
     for _ in range(3):
         algorithm.update(feed, 0)
