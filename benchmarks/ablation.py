@@ -41,6 +41,9 @@ VARIANTS = {
     "no self-imitation": "dash algo.imitation_weight=0",
     "self-imitation at 0.5 x 3 epochs": "dash algo.imitation_weight=0.5 algo.imitation_epochs=3",
     "no strata and no recent attempts": "dash algo.best_strata=1 algo.recent_share=0",
+    "no idleness": "dash algo.idle_weight=0",
+    "8 envs, not 96": "dash actor.envs=8",
+    "cloning first": "dash algo.demos={demo} algo.clone_updates=10",
     "DAgger first": "dash algo.dagger=true algo.clone_updates=10",
 }
 PICTURED = ("`dash-classic`", "no route", "`dash`")
@@ -111,7 +114,7 @@ def main() -> None:
     jobs, done = parser.parse_args().jobs, {(r["name"], r["seed"]) for r in read_curve(RESULTS)}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
         demo = Path(scratch, "demo.npz")
-        record = ["dash", "record", demo, f"env.level={LEVEL}", "env.action_repeat=1"]
+        record = ["dash", "record", demo, f"env.level={LEVEL}"]
         subprocess.run([*ONSTAGE, *record], check=True, capture_output=True)
         todo = [(name, seed) for seed in SEEDS for name in VARIANTS if (name, seed) not in done]
         list(pool.map(lambda job: measure(*job, demo), todo))

@@ -11,7 +11,7 @@ import traceback
 from onstage_actors.supervisor import REPORT_LIMIT, WORKING
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.processes import adopt
+from onstage_protos.processes import adopt, reuse_freed_memory
 
 
 def main() -> int:
@@ -20,6 +20,7 @@ def main() -> int:
     os.set_inheritable(report, False)
     sys.argv, sys.path[:] = arguments["argv"], arguments["path"]
     os.nice(arguments["niceness"])
+    reuse_freed_memory()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the env is closed.
     faulthandler.enable(report, all_threads=False)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")

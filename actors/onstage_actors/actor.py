@@ -16,10 +16,12 @@ from onstage_actors.connection import Connection, Dismissed
 from onstage_actors.cutting import Cutter, make_cutter
 from onstage_actors.episodes import EpisodeTally
 from onstage_actors.membership import Membership
-from onstage_actors.real_time import RealTimeCollector, keeping_time
+from onstage_actors.punctuality import keeping_time
+from onstage_actors.real_time import RealTimeCollector
 from onstage_actors.replays import Replays
 from onstage_actors.rollout import Collector, Latest, NumpyCollector
 from onstage_actors.settings import ActorSettings
+from onstage_actors.trail import Trail
 from onstage_actors.trials import Trials
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env, EnvSettings, JaxEnv
@@ -76,9 +78,14 @@ class Actor:
         self._connection.close()
 
     def _call(self, method: Any, request: Any) -> Any:
-        self._watchdog.rest()
         call = partial(method, request, **self._connection.options)
-        return self._connection.persist(call, self._connection.closed)
+        return self._wait(partial(self._connection.persist, call, self._connection.closed))
+
+    def _wait(self, wait: Callable[[], Any]) -> Any:
+        """Devices do not stop for a learner that restarts."""
+        self._watchdog.rest()
+        collector = self._built and self._built[2]
+        return collector.play_through(wait) if isinstance(collector, RealTimeCollector) else wait()
 
     def _serve_one_learner(self) -> None:
         learner = self._connection.learner
@@ -108,7 +115,9 @@ class Actor:
             stack.callback(member.leave)
             chores: list[Chore] = []
             if live:
+                self._wait(partial(member.wait_for_weights, newer_than=0))
                 live.report_trial = member.report_trial if orders.attempts.trials else None
+                live.trail = Trail() if orders.attempts.route and env.repeatable else None
                 stack.enter_context(keeping_time())
             elif isinstance(env, Env) and (orders.attempts.trials or orders.attempts.route):
                 spare = env_settings.for_evaluation().build(1, settings.threads)

@@ -31,23 +31,27 @@ class Explorer:
         self.network = network
         self._random = random
         self._wildness: Array = 0.0
-        self._last: Array | None = None
+        self._setback: Array = 0.0
+        self._holding: Array = 0
+        self._last: Array = 0
 
     def decide(
-        self, weights: Weights, guidance: Guidance, obs: Array, greedy: Array, fresh: Array
+        self, weights: Weights, guidance: Guidance, obs: Array, progress: Array, fresh: Array
     ) -> Decision:
-        """Envs that are `greedy` take their likeliest action. `fresh` ones begin an episode."""
+        """Envs behind their frontier take their likeliest action. `fresh` ones begin an episode."""
         network, random, count = self.network, self._random, len(obs)
         out = network.forward(np, weights, obs)
+        if guidance.setback:
+            self._setback = np.where(fresh, random.exponential(size=count), self._setback)
+        greedy = progress < np.maximum(0, guidance.frontier - guidance.setback * self._setback)
         sampled, log_prob = network.draw(np, weights, out, random)
         action, forced = sampled, np.zeros(count, bool)
-        if guidance.sticky and self._last is not None:
-            forced = (random.random(count) < guidance.sticky) & ~fresh
+        if guidance.sticky or guidance.random:
+            self._holding = np.where(fresh | greedy, 0, self._holding - 1)
+            forced = ((random.random(count) < guidance.sticky) & ~fresh) | (self._holding > 0)
             action = np.where(forced[:, None], self._last, action)
         if guidance.random:
-            drawn = _WILDNESS_RANGE ** -random.random(count)
-            self._wildness = np.where(fresh, drawn, self._wildness)
-            wild = random.random(count) < guidance.random * self._wildness
+            wild = self._go_wild(guidance, fresh)
             anything = network.draw(np, weights, np.zeros_like(out), random)[0]
             action, forced = np.where(wild[:, None], anything, action), forced | wild
         if greedy.any():
@@ -56,3 +60,16 @@ class Explorer:
             log_prob = network.log_prob(weights, out, action)
         self._last = action
         return Decision(action, log_prob, greedy, forced & ~greedy, out)
+
+    def _go_wild(self, guidance: Guidance, fresh: Array) -> Array:
+        """Which envs begin a random action now.
+
+        Each is kept for a while, mostly a short one (Dabney et al., 2021): undoing a jump takes
+        many steps in a row with no press.
+        """
+        rate, chance, length = self._random.random((3, len(fresh)))
+        self._wildness = np.where(fresh, _WILDNESS_RANGE**-rate, self._wildness)
+        wild = (chance < guidance.random * self._wildness) & (self._holding <= 0)
+        steps = ((1 + guidance.random_hold) ** length).astype(int)
+        self._holding = np.where(wild, steps, self._holding)
+        return wild

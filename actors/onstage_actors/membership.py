@@ -13,7 +13,7 @@ from onstage_actors.episodes import Episode
 from onstage_actors.rollout import Published
 from onstage_protos.errors import InputError
 from onstage_protos.policy import MAX_POLICY_BYTES, PolicyData
-from onstage_protos.snippets import MAX_REQUEST_BYTES, Parcel, encode
+from onstage_protos.snippets import Parcel, encode, in_requests
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.tensor_file import DamagedError
 from onstage_protos.v1 import learner_pb2, replay_pb2
@@ -152,13 +152,12 @@ class Membership:
         with self._changed:
             self._wait(lambda: bool(self._outbox))
             table, snippets = self._outbox.popleft()
-        per_request = max(1, MAX_REQUEST_BYTES // snippets.itemsize)
-        for start in range(0, len(snippets), per_request):
+        for part in in_requests(snippets):
             request = replay_pb2.InsertRequest(
                 ticket=self._ticket,
-                first_sequence=self._sequence + start,
+                first_sequence=self._sequence + part.start,
                 table=table,
-                columns=encode(snippets[start : start + per_request]),
+                columns=encode(snippets[part]),
             )
             insert = partial(self._connection.replay.Insert, request, **self._connection.options)
             while not self._connection.persist(insert, self._over).stored:

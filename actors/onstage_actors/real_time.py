@@ -1,32 +1,29 @@
 """The real-time loop: it answers every tick of each device, and waits for nothing else."""
 
-import contextlib
-import gc
-import logging
 import math
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from onstage_actors.exploration import Decision, Explorer
 from onstage_actors.inference import Network
+from onstage_actors.punctuality import play_on_while
 from onstage_actors.rollout import Latest, Published, Rollout
+from onstage_actors.trail import Trail
 from onstage_actors.trials import judge
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Step
 from onstage_envs.real_time import OFF_BEAT, Device, Devices, Reading
-from onstage_protos.processes import real_time_priority
 from onstage_protos.spaces import Array
-from onstage_protos.stopwatch import DEVICE_FAULTS, Stopwatch
+from onstage_protos.stopwatch import ACTOR_PHASES, DEVICE_FAULTS, Stopwatch
 from onstage_protos.v1.learner_pb2 import Trial
 
-log = logging.getLogger("onstage.actor")
+T = TypeVar("T")
 
 _ATTEMPTS_PER_TRIAL = 6
-_SWITCH_SECONDS = 0.0002
 
 
 @dataclass
@@ -40,24 +37,15 @@ class _Lane:
     readings: list[Reading] = field(default_factory=list)
     decisions: list[tuple[Published, Decision]] = field(default_factory=list)
     on_trial: Published | None = None
+    taken: list[bytes] | None = None
+    """This attempt's actions, for as long as they could be repeated exactly."""
 
 
-@contextlib.contextmanager
-def keeping_time() -> Iterator[None]:
-    """Keeps other processes, and the interpreter, from holding the loop up for much of a tick."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_SECONDS)  # How long another thread may keep the GIL from it.
-    gc.freeze()  # A full collection would walk every imported module.
-    try:
-        with real_time_priority() as allowed:
-            if not allowed:
-                log.info(
-                    "Without real-time priority (`ulimit -r`), a busy machine means late ticks."
-                )
-            yield
-    finally:
-        gc.unfreeze()
-        sys.setswitchinterval(interval)
+def _overrule(network: Network, by: Published, decision: Decision, action: Array) -> Decision:
+    if (decision.action == action).all():
+        return decision
+    log_prob = network.log_prob(by.policy.tensors, decision.out, action)
+    return Decision(action, log_prob, np.array([False]), np.array([True]), decision.out)
 
 
 def _to_step(readings: list[Reading]) -> Step:
@@ -79,18 +67,21 @@ class RealTimeCollector:
         ticks: of all the devices, since the reset.
         late_ticks: those that were not answered before the next one came.
         report_trial: if set, every few attempts are trials, and it is given their results.
+        trail: if set, other attempts repeat its actions while they are behind the frontier.
     """
 
     def __init__(self, devices: Devices, watchdog: Watchdog) -> None:
         self.report_trial: Callable[[Trial], None] | None = None
+        self.trail: Trail | None = None
         self.ticks = self.late_ticks = 0
         self._devices = devices
         self._watchdog = watchdog
+        self._lanes: list[_Lane] = []
 
     def reset(self, seed: int) -> None:
         self.ticks = self.late_ticks = 0
         self._random = np.random.default_rng([seed, 1])
-        self._lanes: list[_Lane] = []
+        self._afresh = True
         for device in self._devices.each:
             device.faults.clear()
 
@@ -101,10 +92,12 @@ class RealTimeCollector:
         return {"ticks": self.ticks, "late_ticks": self.late_ticks, **faults}
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        if not self._lanes:  # Only now is there a policy to play with.
+        if self._afresh:  # Only now is there a policy to play with.
+            self._afresh, self._lanes = False, []
             for index, device in enumerate(self._devices.each):
                 device.restart()
                 self._lanes.append(_Lane(index, device, attempts=index))
+        self._latest = latest
         while True:
             self._watchdog.feed()
             for lane in self._lanes:
@@ -115,6 +108,23 @@ class RealTimeCollector:
                     return self._harvest(lane, length)
             clock.switch("waiting")
             time.sleep(self._devices.poll_seconds)
+
+    def play_through(self, wait: Callable[[], T]) -> T:
+        """Calls `wait` on another thread, and meanwhile plays on with the last policy, if any.
+
+        Those steps are not kept, so it is for just before or after a `reset`.
+        """
+        if not self._lanes:
+            return wait()
+        self.report_trial, clock = None, Stopwatch(ACTOR_PHASES)
+
+        def play() -> None:
+            for lane in self._lanes:
+                self._serve(lane, self._latest, clock)
+                del lane.readings[:-2], lane.decisions[:-2]
+            time.sleep(self._devices.poll_seconds)
+
+        return play_on_while(wait, play)
 
     def _serve(self, lane: _Lane, latest: Latest, clock: Stopwatch) -> None:
         clock.switch("physics")
@@ -133,39 +143,48 @@ class RealTimeCollector:
         lane.explorer = explorer
         if reading.applied is not None:
             self._correct(lane, explorer.network, reading.applied)
-        if not reading.valid:
-            lane.attempts += 1
-            due = self.report_trial and lane.attempts % _ATTEMPTS_PER_TRIAL == 0
-            lane.on_trial = published if due else None
-        elif reading.figures.get(OFF_BEAT):
-            lane.on_trial = None
-        elif reading.terminated and lane.on_trial and self.report_trial:
-            self.report_trial(
-                judge(lane.on_trial.version, reading.figures, self._devices.repeatable)
-            )
+        self._follow_attempt(lane, reading, published)
         published = lane.on_trial or published
-        behind = reading.figures.get("progress", 0.0) < published.guidance.frontier
+        progress = -math.inf if lane.on_trial else reading.figures.get("progress", 0.0)
         decision = explorer.decide(
             published.policy.tensors,
             published.guidance,
             reading.obs["policy"][None],
-            greedy=np.array([behind or lane.on_trial is not None]),
+            np.array([progress]),
             fresh=np.array([not reading.valid]),
         )
+        if self.trail and lane.taken is not None:
+            route = published.guidance.route_above
+            action = self.trail.next_action(lane.taken, route, decision.action)
+            if action is not None and decision.greedy[0] and not lane.on_trial:
+                decision = _overrule(explorer.network, published, decision, action)
+            lane.taken.append(decision.action.tobytes())
         lane.readings.append(reading)
         lane.decisions.append((published, decision))
         return explorer.network.to_env(np, decision.action)[0]
+
+    def _follow_attempt(self, lane: _Lane, reading: Reading, published: Published) -> None:
+        figures = reading.figures
+        if not reading.valid:
+            lane.attempts += 1
+            due = self.report_trial and lane.attempts % _ATTEMPTS_PER_TRIAL == 0
+            lane.on_trial, lane.taken = published if due else None, []
+        elif figures.get(OFF_BEAT):
+            lane.on_trial = lane.taken = None
+        elif reading.terminated:
+            if lane.on_trial and self.report_trial:
+                self.report_trial(judge(lane.on_trial.version, figures, self._devices.repeatable))
+            if self.trail and lane.taken:
+                self.trail.offer(lane.taken, figures.get("progress", 0.0))
 
     def _correct(self, lane: _Lane, network: Network, applied: Array) -> None:
         """Stores what the device really did, where that is not what it was told."""
         index = -1 - lane.device.delay
         published, decision = lane.decisions[index]
         if (decision.action[0] != applied).any():
-            action = applied[None]
-            log_prob = network.log_prob(published.policy.tensors, decision.out, action)
-            real = Decision(action, log_prob, np.array([False]), np.array([True]), decision.out)
+            real = _overrule(network, published, decision, applied[None])
             lane.decisions[index] = published, real
-            lane.on_trial = None  # It would no longer show what the policy does.
+            lane.on_trial = lane.taken = None  # Neither would show what the actions do.
 
     def _harvest(self, lane: _Lane, length: int) -> Rollout:
         first, *readings = lane.readings[: length + 1]

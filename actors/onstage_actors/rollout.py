@@ -101,12 +101,11 @@ class NumpyCollector:
         for _ in range(length):
             clock.switch("inference")
             version, policy, guidance = latest()
-            greedy = self._progress < guidance.frontier
             decision = explorer.decide(
-                policy.tensors, guidance, self._obs["policy"], greedy, self._fresh
+                policy.tensors, guidance, self._obs["policy"], self._progress, self._fresh
             )
             decisions.append(
-                ([version], decision.action, decision.log_prob, greedy, decision.forced)
+                ([version], decision.action, decision.log_prob, decision.greedy, decision.forced)
             )
             env_action = explorer.network.to_env(np, decision.action)
             clock.switch("physics")

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
 from onstage_learner.feed import Feed, Patience
 from onstage_learner.metrics_log import MetricsLog
@@ -28,9 +26,11 @@ from onstage_protos.attempts import DEMOS
 from onstage_protos.channels import make_server
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.policy import PolicyData
+from onstage_protos.processes import reuse_freed_memory
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
 from onstage_replay.gateway import Gateway
+from onstage_replay.ranking import snippets_of
 from onstage_replay.store import Store
 
 if TYPE_CHECKING:
@@ -189,6 +189,7 @@ class Learner:
         torch.set_num_threads(plan.threads)
         # Adam's moments for inputs that are mostly zero decay into denormals, which are very slow.
         torch.set_flush_denormal(True)
+        reuse_freed_memory()
         patience = Patience()
         while (spec := self.service.spec) is None:
             self._attend()
@@ -261,11 +262,7 @@ class Learner:
         unchanged = self.progress == self._saved and cleared is self._saved_cleared
         if not (trainer and spec and self.progress.updates) or unchanged:
             return True
-        tables = {
-            table: np.concatenate([entry.snippet for entry in entries], dtype=self.service.dtype)
-            for table, entries in self.store.ranked().items()
-            if entries
-        }
+        tables = {table: snippets_of(held) for table, held in self.store.ranked().items() if held}
         checkpoint = Checkpoint(
             spec,
             self.plan.algo.architecture(),

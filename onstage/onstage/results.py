@@ -7,7 +7,7 @@ from onstage.config import Tree, read_config, sections
 from onstage.env_names import portable_id
 from onstage.yaml_text import read_keywords
 from onstage_actors.evaluation import play, play_live, summarize
-from onstage_actors.real_time import keeping_time
+from onstage_actors.punctuality import keeping_time
 from onstage_actors.trained_policy import Policy
 from onstage_actors.video import VideoWriter, check_video_path
 from onstage_envs.env import EnvSettings

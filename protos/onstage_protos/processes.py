@@ -8,6 +8,7 @@ This file also runs under Reverb's interpreter, so it imports only the standard 
 """
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import math
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -36,6 +38,17 @@ def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 def thread_limits(threads: int) -> dict[str, str]:
     """Environment variables that stop numerical libraries from starting a thread per core."""
     return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def reuse_freed_memory() -> None:
+    """Has glibc keep up to 256 MiB of freed memory, in place of handing it back to the kernel.
+
+    Otherwise every batch's arrays are faulted in anew, which can take a quarter of the time.
+    """
+    with contextlib.suppress(AttributeError):  # Another C library.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @contextlib.contextmanager

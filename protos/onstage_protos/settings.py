@@ -1,9 +1,9 @@
 """The base of every section of settings, and the messages for wrong ones."""
 
 from collections.abc import Mapping
-from typing import Any, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from onstage_protos.errors import InputError, suggestion
 
@@ -61,6 +61,14 @@ class Settings(BaseModel):
         if not error["loc"]:
             raise SettingError(key, reason)
         raise SettingError(key, f"bad value {error['input']!r:.80} for '{key}': {reason}")
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def as_list(given: Any) -> list[Any]:
+    """For a setting that takes none, one or several."""
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
 
 
 def elsewhere(*names: str) -> dict[str, Any]:

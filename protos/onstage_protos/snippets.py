@@ -64,6 +64,12 @@ def _column_names(dtype: np.dtype[Any]) -> list[str]:
     return [name for name in dtype.names or () if name not in _IDENTITY]
 
 
+def in_requests(snippets: Snippets) -> list[slice]:
+    """Parts that each fit in one request."""
+    size = max(1, MAX_REQUEST_BYTES // snippets.itemsize)
+    return [slice(start, start + size) for start in range(0, len(snippets), size)]
+
+
 def encode(snippets: Snippets) -> list[replay_pb2.Column]:
     columns = {name: snippets[name] for name in _column_names(snippets.dtype)}
     return [

@@ -5,6 +5,8 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from onstage_protos.attempts import stratum
 from onstage_protos.snippets import Snippets
 
@@ -18,6 +20,10 @@ class Entry:
     """[1]. Reverb can't list a table, so this copy is what gets saved, and put back."""
     key: int | None = field(default=None, compare=False)
     """Reverb's, once it is stored there."""
+
+
+def snippets_of(entries: list[Entry]) -> Snippets:
+    return np.concatenate([entry.snippet for entry in entries], dtype=entries[0].snippet.dtype)
 
 
 class Ranking:

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from onstage_protos.errors import OnstageError
-from onstage_protos.snippets import MAX_REQUEST_BYTES, Snippets
+from onstage_protos.snippets import Snippets, in_requests
 from onstage_replay.backlog import Backlog
 from onstage_replay.client import ReverbClient, ReverbError, Sample
-from onstage_replay.ranking import Entry, Leader, Ranking
+from onstage_replay.ranking import Entry, Leader, Ranking, snippets_of
 from onstage_replay.server import ReverbServer
-from onstage_replay.tables import ONE_ATTEMPT, Table
+from onstage_replay.tables import Table
 
 log = logging.getLogger("onstage.replay")
 
@@ -40,7 +40,7 @@ class Store:
         self._restarts: list[float] = []
         self._lock = threading.Lock()
         self._rankings: dict[str, Leader | Ranking] = {
-            t.name: Leader(t.max_size) if t.strata == ONE_ATTEMPT else Ranking(t.max_size, t.strata)
+            t.name: Leader(t.max_size) if t.one_attempt else Ranking(t.max_size, t.strata)
             for t in tables
             if t.strata
         }
@@ -91,7 +91,7 @@ class Store:
     def preload(self, table: str, snippets: Snippets) -> None:
         """For a table with no rate limit. Returns once they are in."""
         self._preloaded[table] = snippets
-        for part in _in_requests(snippets):
+        for part in in_requests(snippets):
             wait([self._put(table, snippets[part])], _NEVER_SECONDS)
 
     def _put(self, table: str, snippets: Snippets, ranks: Any = 1.0) -> Future[range]:
@@ -142,8 +142,8 @@ class Store:
     def _put_ranked(self, table: str, entries: list[Entry]) -> None:
         """Waits, since an item can't be deleted while it is on its way in."""
         if entries:
-            snippets = np.concatenate([e.snippet for e in entries], dtype=entries[0].snippet.dtype)
-            for part in _in_requests(snippets):
+            snippets = snippets_of(entries)
+            for part in in_requests(snippets):
                 stored = self._put(table, snippets[part], snippets["rank"][part])
                 with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
                     for entry, key in zip(entries[part], stored.result(10), strict=True):
@@ -203,11 +203,6 @@ class Store:
     def close(self) -> None:
         self._client.close()
         self.server.stop()
-
-
-def _in_requests(snippets: Snippets) -> list[slice]:
-    size = max(1, MAX_REQUEST_BYTES // snippets.itemsize)
-    return [slice(start, start + size) for start in range(0, len(snippets), size)]
 
 
 def _to_snippets(samples: list[Sample], dtype: np.dtype[Any]) -> Snippets:

@@ -6,9 +6,6 @@ from typing import Literal, Self
 
 Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 
-ONE_ATTEMPT = -1
-"""For `Table.strata`: keep the one attempt of the top rank, and nothing else."""
-
 
 @dataclass(frozen=True)
 class Table:
@@ -33,6 +30,8 @@ class Table:
     the learner can expire items by age."""
     strata: int = 0
     """If set, the table keeps the top items by `rank`, in this many stretches of the level."""
+    one_attempt: bool = False
+    """Whether a ranked table keeps nothing but the one attempt of the top rank."""
 
     def __post_init__(self) -> None:
         first_sample_needs = self.min_size_to_sample * self.samples_per_insert
@@ -43,8 +42,10 @@ class Table:
             )
 
     @classmethod
-    def ranked(cls, name: str, size: int, strata: int) -> Self:
-        return cls(name, size, remover="min_heap", fresh=False, strata=strata)
+    def ranked(cls, name: str, size: int, strata: int = 1, one_attempt: bool = False) -> Self:
+        return cls(
+            name, size, remover="min_heap", fresh=False, strata=strata, one_attempt=one_attempt
+        )
 
     @classmethod
     def queue(cls, name: str, size: int) -> Self:

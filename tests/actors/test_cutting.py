@@ -111,6 +111,31 @@ def test_sticky_and_random_actions_are_marked_as_not_the_policys():
     assert not explorer.decide(policy.tensors, Guidance(sticky=0.3), obs, no, ~no).forced.any()
 
 
+def decisions(guidance, steps, progress=0.0, envs=5000):
+    """Of a policy that never presses, in one episode."""
+    policy = constant_policy(SPEC, [30.0, 0.0])
+    explorer, obs = Explorer(Network(policy), np.random.default_rng(0)), np.zeros((envs, 1))
+    return [
+        explorer.decide(policy.tensors, guidance, obs, obs[:, 0] + progress, np.full(envs, t == 0))
+        for t in range(steps)
+    ]
+
+
+def test_a_random_action_is_kept_for_a_while_and_mostly_a_short_one():
+    made = decisions(Guidance(random=1e-2, random_hold=15), 40, envs=50_000)
+    pressed = np.array([decision.action[:, 0] for decision in made])
+    lengths = pressed[:, pressed[:10].any(axis=0)].sum(axis=0)
+    assert np.percentile(lengths, [15, 95]).tolist() == [1, pytest.approx(15, abs=1)]
+    assert np.median(lengths) in (3, 4)
+    assert np.array([decision.forced for decision in made])[pressed == 1].all()
+
+
+def test_each_attempt_keeps_to_a_frontier_of_its_own():
+    first, second = decisions(Guidance(frontier=0.5, setback=0.1), 2, progress=0.4)
+    assert first.greedy.mean() == pytest.approx(1 - np.exp(-1), abs=0.02)
+    assert (first.greedy == second.greedy).all()
+
+
 def test_the_teachers_answers_go_to_demos_in_place_of_the_policys_actions():
     env, rollout = collect("dash", Guidance(teach=True), 70, (50.0, 0.0), level="three-spikes")
     orders = algo_settings(snippet_length=70).orders()

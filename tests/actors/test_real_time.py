@@ -1,19 +1,22 @@
 """The real-time loop, on a device whose clock the test winds."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from attempt_parts import SPEC
-from harness import constant_policy, free_address, make_snippets
+from harness import constant_policy, free_address, make_snippets, serving, until
 from onstage_actors import membership
+from onstage_actors.actor_thread import ActorThread
 from onstage_actors.connection import Connection
 from onstage_actors.membership import Membership
 from onstage_actors.real_time import RealTimeCollector
 from onstage_actors.rollout import Published
+from onstage_actors.trail import Trail
 from onstage_actors.watchdog import Watchdog
-from onstage_envs.real_time import Device, Devices, Reading
+from onstage_envs.real_time import OFF_BEAT, Device, Devices, Reading
 from onstage_protos.addresses import Address
 from onstage_protos.snippets import Parcel
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
@@ -56,6 +59,67 @@ def test_it_counts_late_ticks_and_stores_the_action_that_was_applied(delay):
     assert rollout.steps.obs["policy"].ravel().tolist() == [1, 2, 3, 4, 5, 6]
     assert rollout.action.ravel().tolist() == rollout.forced.ravel().tolist() == [0, 0, 1, 0, 0, 0]
     assert rollout.log_prob.ravel() == pytest.approx([0, 0, -12, 0, 0, 0], abs=1e-4)
+
+
+class Lock(Device):
+    """An attempt lives for as long as its presses match the code."""
+
+    def __init__(self, code, off_beat):
+        super().__init__()
+        self._code, self._off_beat, self._pressed, self.reached = code, off_beat, None, []
+
+    restart = close = Scripted.restart
+
+    def poll(self):
+        pressed = self._pressed or []
+        ended = pressed != self._code[: len(pressed)] or pressed == self._code
+        figures = {"progress": len(pressed) / len(self._code), OFF_BEAT: self._off_beat}
+        self.reached += [len(pressed)] * ended
+        reading = Reading({"policy": np.zeros(1)}, 0.0, ended, False, bool(pressed), figures)
+        self._pressed = None if ended else pressed
+        return [reading]
+
+    def write(self, action):
+        if self._pressed is not None:
+            self._pressed.append(int(action))
+        return True
+
+
+@pytest.mark.parametrize(
+    ("off_beat", "route", "repeats"), [(0, 0, True), (1, 0, False), (0, 0.9, False)]
+)
+def test_behind_the_frontier_it_repeats_the_furthest_attempt_if_that_is_exact_and_the_route(
+    off_beat, route, repeats
+):
+    lock = Lock([1] * 20, off_beat)
+    collector = RealTimeCollector(Devices(SPEC, [lock], 0.0), Watchdog(None))
+    collector.reset(0)
+    collector.trail, policy = Trail(), constant_policy(SPEC, [0.01, 0.0])
+
+    def play(steps, **guidance):
+        published = Published(1, policy, Guidance(route_above=route, **guidance))
+        return collector.collect(lambda: published, steps, Stopwatch(ACTOR_PHASES))
+
+    play(200)
+    play(20, frontier=1)
+    furthest = max(lock.reached)
+    rollout = play(50, frontier=1)
+    assert 3 < furthest < 18
+    assert lock.reached[-1] == (furthest if repeats else 1)
+    assert (rollout.forced == (rollout.action[..., 0] == 1)).all()
+
+
+def test_it_plays_on_while_a_restarted_learner_has_no_policy_yet():
+    run = (Path("run"), "env.level=three-spikes", "actor.envs=1")
+    with serving(*run, what="dash-live", learning=True) as learner:
+        actor = ActorThread(learner.address, None, {})
+        until(lambda: actor.tend() or learner.gateway.steps)
+    try:
+        with serving(*run, what="dash-live") as learner:
+            until(lambda: actor.tend() or learner.roster.real_time()["ticks"] > 120)
+            assert learner.weights.version % 10**9 == 0
+    finally:
+        actor.stop()
 
 
 def test_with_the_learner_away_it_never_waits_and_drops_its_oldest_snippets(monkeypatch):

@@ -35,6 +35,12 @@ def returns(algorithm, story):
     return algorithm.steps(windows[np.argsort(windows["obs.policy"][:, 0, 0])]).returns.tolist()
 
 
+def test_a_new_policy_favours_idleness_as_much_as_it_is_told_to():
+    policy = build(idle_logit=2).policy
+    idle = policy.head.log_prob(policy.body(torch.zeros(1, 1)), torch.zeros(1, 1))
+    assert idle.exp().item() == pytest.approx(1 / (1 + np.exp(-2)))
+
+
 def test_window_returns_match_the_closed_forms():
     survived, died = [0.125, 0.25, 0.5, 1], [-0.25, -0.5, -1]
     assert returns(build(look_ahead=0), "......D") == survived + died

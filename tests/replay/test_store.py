@@ -7,7 +7,7 @@ from attempt_parts import SPEC, algo_settings
 from harness import HandActor, serving, until
 from onstage_protos.snippets import snippet_dtype
 from onstage_replay.store import Store
-from onstage_replay.tables import ONE_ATTEMPT, Table
+from onstage_replay.tables import Table
 
 DTYPE = snippet_dtype(SPEC, algo_settings().orders())
 
@@ -17,7 +17,7 @@ def store(tmp_path):
     tables = [
         Table.ranked("best", 3, strata=1),
         Table.ranked("layered", 4, strata=2),
-        Table.ranked("route", 9, ONE_ATTEMPT),
+        Table.ranked("route", 9, one_attempt=True),
         Table("demos", 9, fresh=False),
     ]
     store = Store(tables, tmp_path / "reverb.log")

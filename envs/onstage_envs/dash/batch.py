@@ -20,6 +20,7 @@ from onstage_envs.dash.observation import (
     stack_onto,
 )
 from onstage_envs.dash.physics import OBJECT, PLAYER, Record, is_novel, lay_out, tick
+from onstage_envs.dash.pruning import prune
 from onstage_envs.dash.solver import Teacher
 from onstage_envs.env import Env, Observations, Step
 from onstage_protos.spaces import Array
@@ -194,7 +195,11 @@ class DashBatch(Env):
 
     def furthest_attempt(self) -> tuple[float, Array] | None:
         progress, pressed = self._furthest
-        return (progress, pressed[:, None].astype(int)) if progress else None
+        if not progress:
+            return None
+        pressed = prune(self._starts["player"][0], self.objects, pressed, self._timing[1])
+        self._furthest = progress, pressed
+        return progress, pressed[:, None].astype(int)
 
     def _load(self, i: int, level: Level) -> None:
         begin = i * generator.MAX_OBJECTS

@@ -14,7 +14,7 @@ from onstage_envs.env import Env, EnvSettings
 from onstage_envs.real_time import Devices, Reading
 from onstage_protos.errors import InputError, require_extra, suggestion
 from onstage_protos.folders import user_path
-from onstage_protos.settings import elsewhere
+from onstage_protos.settings import Share, as_list, elsewhere
 from onstage_protos.specs import EnvSpec
 
 GENERATED = "generated"
@@ -27,8 +27,6 @@ _LEVELS = Path(__file__).with_name("levels")
 _NUMBERED = re.compile(rf"{GENERATED}:(\d{{1,18}})")
 _COPY = re.compile(r"[^/]*#(H4sI[\w=-]+)")
 _MAX_COPY_BYTES = 900_000  # It has to fit in config.yaml.
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def segment_name(name: str) -> str:
@@ -105,8 +103,7 @@ class DashSettings(EnvSettings):
     @field_validator("attach", mode="before")
     @classmethod
     def _one_name_or_several(cls, names: Any) -> Any:
-        names = names if isinstance(names, list | tuple) else [] if names is None else [names]
-        return list(dict.fromkeys(segment_name(str(name)) for name in names))
+        return list(dict.fromkeys(segment_name(str(name)) for name in as_list(names)))
 
     @field_validator("level")
     @classmethod

@@ -13,10 +13,14 @@ algo:
   buffer_windows: 64
   minibatch_steps: 256
   entropy_weight: 0.08
-  idle_weight: 0.1
-  frontier_share: 0.85
+  idle_weight: 0.2
+  idle_logit: 2.5
+  frontier_share: 0.96
+  frontier_setback: 0.06
+  adaptive_frontier: false  # The setback does its job.
   frontier_memory: 100
   sticky_actions: 0.1
-  random_actions: 0.3
+  random_actions: 0.2
+  random_hold: 20
 run:
   steps: 1_000_000

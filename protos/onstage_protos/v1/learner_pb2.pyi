@@ -49,7 +49,7 @@ class Attempts(_message.Message):
     def __init__(self, look_ahead: _Optional[int] = ..., offers_per_attempt: _Optional[int] = ..., trials: _Optional[bool] = ..., route: _Optional[bool] = ...) -> None: ...
 
 class Guidance(_message.Message):
-    __slots__ = ("frontier", "best_above", "recent_from", "teach", "route_above", "sticky", "random")
+    __slots__ = ("frontier", "best_above", "recent_from", "teach", "route_above", "sticky", "random", "random_hold", "setback")
     FRONTIER_FIELD_NUMBER: _ClassVar[int]
     BEST_ABOVE_FIELD_NUMBER: _ClassVar[int]
     RECENT_FROM_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +57,8 @@ class Guidance(_message.Message):
     ROUTE_ABOVE_FIELD_NUMBER: _ClassVar[int]
     STICKY_FIELD_NUMBER: _ClassVar[int]
     RANDOM_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_HOLD_FIELD_NUMBER: _ClassVar[int]
+    SETBACK_FIELD_NUMBER: _ClassVar[int]
     frontier: float
     best_above: _containers.RepeatedScalarFieldContainer[float]
     recent_from: float
@@ -64,7 +66,9 @@ class Guidance(_message.Message):
     route_above: float
     sticky: float
     random: float
-    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ...) -> None: ...
+    random_hold: int
+    setback: float
+    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., setback: _Optional[float] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs")

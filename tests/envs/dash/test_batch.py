@@ -105,6 +105,25 @@ def test_practice_pieces_an_attempt_together_that_replays_from_the_start():
     assert progress == play_out(replay, presses.__next__)[-1].figures["success"] == 1
 
 
+@pytest.mark.parametrize("repeat", [1, 3])
+def test_pruning_leaves_few_of_a_mashers_presses_and_ends_in_the_same_state(repeat):
+    def end_of(presses):
+        replay = dash(level="meadow", action_repeat=repeat).build(1)
+        replay.reset(0)
+        play_out(replay, iter(presses).__next__)
+        return replay.players[["x", "y", "vy", "dead"]].tolist()
+
+    rng = np.random.default_rng(0)
+    env = dash(level="meadow", action_repeat=repeat, rewind_share=1).build(32)
+    env.reset(0)
+    for _ in range(400 * 3 // repeat):
+        env.step(rng.random(32) < 0.2)
+    mashed, (progress, pruned) = env._furthest[1], env.furthest_attempt()
+    assert progress > 0.3
+    assert end_of(mashed[:, None]) == end_of(pruned)
+    assert pruned.sum() < mashed.sum() / 4
+
+
 def test_only_a_policy_for_one_level_is_shown_its_position():
     def obs_after(steps, **changes):
         Path("flat").write_text("1,999,2,5000,3,0;")

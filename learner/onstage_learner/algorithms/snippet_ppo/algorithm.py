@@ -56,6 +56,9 @@ class SnippetPPO(Algorithm):
         self.settings = s = settings
         std, scaled = spec.action.elements**-0.5, s.normalize_observations
         self.policy = PolicyNetwork(spec, s.hidden, s.activation, std, generator, scaled)
+        if choices := spec.action.choices:
+            firsts = [0, *itertools.accumulate(choices[:-1])]
+            self.policy.body.layers()[-1][1].data[firsts] = s.idle_logit
         self.critic = Critic(spec, s.hidden, s.activation, generator, scaled)
         self.cloned = copy.deepcopy(self.policy).requires_grad_(False)
         self.averaged = copy.deepcopy(self.cloned)
@@ -91,6 +94,8 @@ class SnippetPPO(Algorithm):
             route_above=route,
             sticky=s.sticky_actions,
             random=s.random_actions if 0 < route < 1 else 0.0,
+            random_hold=s.random_hold,
+            setback=s.frontier_setback,
             recent_from=self.frontier.typical if s.recent_share else None,
             teach=s.dagger and self.cloning,
         )
@@ -231,6 +236,12 @@ class SnippetPPO(Algorithm):
         policy.head.constrain()
         return {"positive_share": shares[0]}
 
+    def copy_step(self, obs: Tensor, action: Tensor, lr: float) -> Tensor:
+        loss = -self.policy.head.log_prob(self.policy.body(obs), action).mean()
+        self.policy_optimizer.minimize(loss, lr, self.settings.max_grad_norm)
+        self.policy.head.constrain()
+        return loss
+
     def rehearse(self, windows: Snippets) -> Figures:
         """Copies the furthest attempt, short of the steps that led to its death.
 
@@ -247,9 +258,7 @@ class SnippetPPO(Algorithm):
         rows = (obs, self.tensor(windows["action"][sound]))
         passes = (self.minibatches(rows, s.minibatch_steps // 2 or 1) for _ in itertools.count())
         for x, a in itertools.islice(itertools.chain.from_iterable(passes), s.route_steps):
-            loss = -policy.head.log_prob(policy.body(x), a).mean()
-            self.policy_optimizer.minimize(loss, self.lr, s.max_grad_norm)
-        policy.head.constrain()
+            loss = self.copy_step(x, a, self.lr)
         return {"route_loss": loss.item()}
 
     def clone(self, feed: Feed) -> Figures:
@@ -260,14 +269,13 @@ class SnippetPPO(Algorithm):
             feed.expire(s.max_age)
         while not len(windows := feed.draw(DEMOS, s.batch_windows)):
             feed.await_new(s.new_windows)
-        steps = self.steps(windows)
-        obs = policy.normalizer.update_and_apply(steps.obs)
+        valid = np.nonzero(windows["valid"])
+        obs = policy.normalizer.update_and_apply(self.tensor(windows["obs.policy"][valid]))
+        rows = (obs, self.tensor(windows["action"][valid]))
         for _ in range(s.epochs):
-            for x, a in self.minibatches((obs, steps.action), s.minibatch_steps):
+            for x, a in self.minibatches(rows, s.minibatch_steps):
                 feed.attend()
-                loss = -policy.head.log_prob(policy.body(x), a).mean()
-                self.policy_optimizer.minimize(loss, s.clone_lr, s.max_grad_norm)
-        policy.head.constrain()
+                loss = self.copy_step(x, a, s.clone_lr)
         self.cloned.load_state_dict(policy.state_dict())
         self.average(1)
         self.clone_updates += 1

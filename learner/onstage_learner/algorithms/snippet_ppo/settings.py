@@ -15,17 +15,16 @@ from pydantic import (
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_protos.attempts import ALIVE, BEST, DEATH, DEMOS, MAX_ROUTE_WINDOWS, RECENT, ROUTE
 from onstage_protos.folders import user_path
-from onstage_protos.settings import elsewhere
+from onstage_protos.settings import Share, as_list, elsewhere
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2
-from onstage_replay.tables import ONE_ATTEMPT, Table
+from onstage_replay.tables import Table
 
 if TYPE_CHECKING:
     import torch
 
     from onstage_learner.algorithms.algorithm import Algorithm
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Windows = Annotated[int, Field(gt=0, le=1_000_000)]
 
 
@@ -82,6 +81,9 @@ class SnippetPPOSettings(AlgorithmSettings):
     idle_weight: NonNegativeFloat = Field(
         0.0, description="Bonus for the chance of action 0, so that it acts only for a reason."
     )
+    idle_logit: float = Field(
+        0.0, ge=0, le=20, description="How much a new policy favours action 0, among choices."
+    )
     value_weight: PositiveFloat = Field(
         0.5, description="Weight of the critic's loss, before clipping."
     )
@@ -100,6 +102,9 @@ class SnippetPPOSettings(AlgorithmSettings):
     adaptive_frontier: bool = Field(
         True, description="Draw the frontier back when the median attempt falls short of it."
     )
+    frontier_setback: Share = Field(
+        0.0, description="Each attempt's own frontier lies further back, by this much on average."
+    )
     sticky_actions: float = Field(
         0.0, ge=0, lt=1, description="The chance of keeping the last action in place of a sample."
     )
@@ -110,6 +115,7 @@ class SnippetPPOSettings(AlgorithmSettings):
         description="The chance of a random action, while there is a route that does not clear. "
         "Each attempt draws its own, down to a fiftieth of this.",
     )
+    random_hold: int = Field(1, ge=1, le=10_000, description="The most steps that one is kept for.")
 
     imitation_weight: NonNegativeFloat = Field(0.1, description="Of self-imitation. 0: none.")
     imitation_epochs: PositiveInt = Field(1, description="Its gradient steps in each update.")
@@ -161,8 +167,7 @@ class SnippetPPOSettings(AlgorithmSettings):
     @field_validator("demos", mode="before")
     @classmethod
     def _hold_from_any_folder(cls, paths: Any) -> Any:
-        paths = paths if isinstance(paths, list | tuple) else [] if paths is None else [paths]
-        return [str(user_path(str(path)).absolute()) for path in paths]
+        return [str(user_path(str(path)).absolute()) for path in as_list(paths)]
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -190,7 +195,7 @@ class SnippetPPOSettings(AlgorithmSettings):
             Table(ALIVE, self.buffer_windows, backlog=self.new_windows),
             Table(DEATH, self.buffer_windows, backlog=self.new_windows),
             Table.ranked(BEST, self.best_windows, self.best_strata),
-            Table.ranked(ROUTE, MAX_ROUTE_WINDOWS, strata=ONE_ATTEMPT),
+            Table.ranked(ROUTE, MAX_ROUTE_WINDOWS, one_attempt=True),
             Table(RECENT, self.best_windows, fresh=False),
             Table(DEMOS, self.demo_windows, fresh=False),
         ]
