@@ -20,6 +20,7 @@ from machine import ONSTAGE, read_curve, spread
 HERE = Path(__file__).parent
 RESULTS, PICTURE = HERE / "results" / "ablation.jsonl", HERE.parent / "docs" / "deaths.png"
 LEVEL, TICKS, SEEDS = "meadow", 900_000, range(5)
+TICKS_AFTER_A_CLEAR = 240_000
 
 PLAIN = "algo.route_steps=0"
 VARIANTS = {
@@ -52,7 +53,15 @@ PICTURED = ("`dash-classic`", "no route", "`dash`")
 def measure(name: str, seed: int, demo: Path) -> None:
     words = VARIANTS[name].format(demo=demo).split()
     repeat = 1 if words[0] == "dash-classic" or "env.action_repeat=1" in words else 3
-    run = train([*words, f"env.level={LEVEL}", "--seed", seed, "--steps", TICKS // repeat])
+    pictured, cleared_at = name in PICTURED and seed == SEEDS[0], []
+
+    def enough(status: dict) -> bool:
+        if pictured or not status["trials"]["cleared"]:
+            return False
+        cleared_at.append(status["env_steps"])
+        return (cleared_at[-1] - cleared_at[0]) * repeat >= TICKS_AFTER_A_CLEAR
+
+    run = train([*words, f"env.level={LEVEL}", "--seed", seed, "--steps", TICKS // repeat], enough)
     first, last = run.first_clear, run.rows[-1]
     result = {
         "name": name,
@@ -62,7 +71,7 @@ def measure(name: str, seed: int, demo: Path) -> None:
         "relapses": last["trials/relapses"],
         "progress": run.evaluation["progress_mean"],
     }
-    if name in PICTURED and seed == SEEDS[0]:
+    if pictured:
         result["deaths"] = [(steps * run.repeat, deaths) for steps, deaths in run.deaths]
     with RESULTS.open("a") as file:
         file.write(json.dumps(result, separators=(",", ":")) + "\n")

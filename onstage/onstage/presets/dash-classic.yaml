@@ -2,10 +2,11 @@
 env:
   id: dash
   action_repeat: 1
-  frame_stack: 4
+  frame_stack: 2
   sees_position: false
 actor:
-  envs: 4
+  processes: 1
+  envs: 16
 algo:
   name: snippet-ppo
   normalize_observations: false
