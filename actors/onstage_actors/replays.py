@@ -34,6 +34,7 @@ class Replays(Chore):
         dtype = snippet_dtype(env.spec, orders)
         self._cutter = AttemptCutter(dtype, 1, orders.attempts.look_ahead, [RouteOffers(1)])
         self._offered = 0.0
+        env.furthest_attempt()  # It may compile, which as a chore would earn a long pause.
 
     def do(self, latest: Published) -> None:
         progress, choices = self._env.furthest_attempt() or (0.0, np.zeros(0))

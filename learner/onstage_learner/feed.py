@@ -118,7 +118,9 @@ class Feed:
     def expire(self, max_age: int) -> Counter[str]:
         """Deletes snippets begun over `max_age` versions ago. Returns how many each table has."""
         with self._clock.phase("transport"):
-            return self._store.expire(self._version() - max_age)
+            held, too_old = self._store.expire(self._version() - max_age)
+        self.stale += too_old
+        return held
 
     def draw(self, table: str, count: int, max_age: int | None = None) -> Snippets:
         """`count` snippets, with replacement, or fewer if the table has none that are young enough.
@@ -133,7 +135,6 @@ class Feed:
         if young.all():
             return snippets
         # These came in after the table was last expired.
-        self.stale += int((~young).sum())
         self.attend()
         more = self.draw(table, int((~young).sum()) * bool(self.expire(max_age)[table]), max_age)
         return np.concatenate([snippets[young], more], dtype=self._dtype)

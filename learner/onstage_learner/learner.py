@@ -116,6 +116,8 @@ class Learner:
             self._ranked_before = resumed.tables
             if resumed.cleared and plan.orders.attempts.trials:
                 self.trials.cleared = resumed.policy
+        elif resumed and (resumed.tables or resumed.cleared):
+            log.info("The env has changed, so the best attempts and any clear no longer count.")
 
     def _serve(self, stack: contextlib.ExitStack, record: dict[str, Any]) -> None:
         plan, folder = self.plan, self.folder

@@ -8,6 +8,7 @@ from pathlib import Path
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.settings import RunSettings
 from onstage_protos.addresses import Address
+from onstage_protos.settings import essence
 from onstage_protos.snippets import Snippets
 from onstage_protos.v1 import learner_pb2
 
@@ -35,5 +36,5 @@ class Plan:
     def task(self) -> str:
         """Differs when the env does, in a way that would void what was ranked or cleared."""
         env = json.loads(self.orders.env_json)
-        shared = {key: value for key, value in env.items() if key not in self.local_env_keys}
+        shared = {key: essence(env[key]) for key in env.keys() - self.local_env_keys}
         return f"{zlib.crc32(json.dumps(shared, sort_keys=True).encode()):08x}"

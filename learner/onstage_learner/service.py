@@ -18,6 +18,7 @@ from onstage_learner.trials import TrialRecord
 from onstage_learner.weights import WeightsBoard
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.channels import MAX_ACTORS
+from onstage_protos.settings import essence
 from onstage_protos.snippets import snippet_dtype
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
@@ -85,7 +86,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     def _misfit(self, spec: EnvSpec, env: dict[str, Any], envs: int, snippet_bytes: int) -> str:
         for key in [*self._env, *env]:
             theirs, ours = env.get(key), self._env.get(key)
-            if key not in self._plan.local_env_keys and theirs != ours:
+            if key not in self._plan.local_env_keys and essence(theirs) != essence(ours):
                 return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
         if self.spec and not spec.fits(self.spec):
             return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
@@ -118,7 +119,8 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         member = self._member(ticket)
         if member is None or self.spec is None:
             return None
-        return Admission(member.name, self.spec, self.dtype, self._env["value_limit"])
+        waits = member.backend != "live"
+        return Admission(member.name, self.spec, self.dtype, self._env["value_limit"], waits)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, as a request to finish."""
+"""Ctrl-C, SIGTERM and a closed terminal, as a request to finish."""
 
 import signal
 import threading
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def stop_on_signals(pass_on: bool = False) -> Iterator[threading.Event]:
-    """Gives an event that either signal sets. Poll it: a handler can't wake `wait` safely.
+    """Gives an event that any of them sets. Poll it: a handler can't wake `wait` safely.
 
     With `pass_on`, the signal has its usual effect once the block is over.
     """
@@ -20,7 +20,9 @@ def stop_on_signals(pass_on: bool = False) -> Iterator[threading.Event]:
             stop.set()
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    numbers = [signal.SIGINT, signal.SIGTERM] if on_main_thread else []
+    if numbers and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        numbers.append(signal.SIGHUP)
     before = {number: signal.signal(number, catch) for number in numbers}
     try:
         yield stop

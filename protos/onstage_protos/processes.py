@@ -51,6 +51,12 @@ def reuse_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
+def _schedule(thread: threading.Thread, policy: int, priority: int) -> None:
+    if thread.is_alive():  # Or its number may be another's by now.
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setscheduler(thread.native_id or 0, policy, os.sched_param(priority))
+
+
 @contextlib.contextmanager
 def real_time_priority() -> Iterator[bool]:
     """Has this process's present threads run ahead of all ordinary ones, if it is allowed to.
@@ -61,10 +67,8 @@ def real_time_priority() -> Iterator[bool]:
         try:
             policy = os.SCHED_RR | os.SCHED_RESET_ON_FORK
             for thread in threading.enumerate():
-                with contextlib.suppress(ProcessLookupError):  # It has just ended.
-                    os.sched_setscheduler(thread.native_id or 0, policy, os.sched_param(1))
-            ordinary = os.SCHED_OTHER | os.SCHED_RESET_ON_FORK
-            stack.callback(os.sched_setscheduler, 0, ordinary, os.sched_param(0))
+                _schedule(thread, policy, 1)
+                stack.callback(_schedule, thread, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, 0)
             allowed = True
         except (AttributeError, OSError):
             allowed = False

@@ -1,5 +1,6 @@
 """The base of every section of settings, and the messages for wrong ones."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, get_args
 
@@ -64,6 +65,16 @@ class Settings(BaseModel):
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def name_copy(file_name: str, gzipped_base64: str) -> str:
+    """The value of a setting that keeps a copy of a file."""
+    return f"{file_name}#{gzipped_base64}"
+
+
+def essence(value: Any) -> Any:
+    """What counts when two values are compared: of a file's copy, not the name."""
+    return re.sub(r"^[^/]*#(?=H4sI)", "", value) if isinstance(value, str) else value
 
 
 def as_list(given: Any) -> list[Any]:

@@ -34,6 +34,8 @@ class Admission:
     spec: EnvSpec
     dtype: np.dtype[Any]
     value_limit: float
+    waits: bool
+    """Whether it is held to the learner's pace. Holding a real-time actor only ages its data."""
 
 
 @dataclass
@@ -108,7 +110,8 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
             storing = sender.storing
 
         stored = (storing is None or bool(wait([storing], _WAIT_SECONDS).done)) and accepted
-        stored = stored and self._store.backlog.wait_for_room(_WAIT_SECONDS)
+        if stored and admission.waits:
+            stored = self._store.backlog.wait_for_room(_WAIT_SECONDS)
         sender.told_to_wait = not stored
         return replay_pb2.InsertReply(stored=stored)
 

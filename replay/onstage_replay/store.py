@@ -53,6 +53,7 @@ class Store:
         self._client = ReverbClient(self.server.wait_until_ready())
         # The table, key and oldest version of each item that came through the backlog, in order.
         self._ages: list[tuple[str, int, int]] = []
+        self._seen = 0  # How many of them `expire` has looked at.
         self._ages_lock = threading.Lock()
 
     def revive(self) -> bool:
@@ -109,20 +110,24 @@ class Store:
         self.backlog.add(len(versions))
         noted.set_result(stored.result())
 
-    def expire(self, oldest: int) -> Counter[str]:
+    def expire(self, oldest: int) -> tuple[Counter[str], int]:
         """Makes one first-in, first-out buffer of the tables with a backlog, the size of each.
 
-        Deletes what is past that size, or was begun before version `oldest`. Returns what is left.
+        Deletes what is past that size, or was begun before version `oldest`.
+
+        Returns:
+            What is left, and how many were too old already when they came.
         """
         shared = [table for table in self.tables.values() if table.backlog]
         with self._ages_lock:
             ages = self._ages
             kept = [age for age in ages[-shared[0].max_size :] if age[2] >= oldest]
-            self._ages = list(kept)
+            too_old = sum(version < oldest for _, _, version in ages[self._seen :])
+            self._ages, self._seen = list(kept), len(kept)
         gone = set(ages).difference(kept)
         for table in shared:
             self._delete(table.name, [key for name, key, _ in gone if name == table.name])
-        return Counter(name for name, _, _ in kept)
+        return Counter(name for name, _, _ in kept), too_old
 
     def _delete(self, table: str, keys: list[int]) -> None:
         if keys:

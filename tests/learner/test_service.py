@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness import SPEC, HandActor, get, make_snippets, serving, until
+from harness import SPEC, HandActor, get, make_plan, make_snippets, serving, until
 from onstage_actors.membership import assemble
 from onstage_learner import roster
 from onstage_protos.channels import credentials
@@ -171,3 +171,15 @@ def test_the_http_port_serves_health_status_and_metrics_and_only_reads(learner):
     assert samples["onstage_table_size", "queue"] == 2
     with pytest.raises(OSError, match="404"):
         get(address, "/config.yaml")
+
+
+def test_a_level_file_under_another_name_is_the_same_task(tmp_path):
+    plans = []
+    for name, x in (("a", 500), ("b #1", 500), ("c", 501)):
+        (tmp_path / name).write_text(f"1,8,2,{x},3,15;")
+        plans.append(make_plan(f"env.level={name!r}", what="dash"))
+    assert plans[0].task() == plans[1].task() != plans[2].task()
+    with serving(tmp_path / "run", "env.level=a", what="dash") as learner:
+        HandActor(learner).join(env_json=plans[1].orders.env_json)
+        other = plans[2].orders.env_json
+        assert "env.level" in refusal(lambda: HandActor(learner).join(env_json=other))

@@ -133,6 +133,7 @@ def test_nothing_older_than_the_cap_is_drawn(tables):
     assert feed._store.sizes()["alive"] == 4
     put("." * 80, 10)  # As if it came between the expiry and the draw.
     assert set(feed.draw("alive", 50, 4)["version"].ravel()) == {96, 100}
+    assert feed.stale == 3 + 3 + 20
 
 
 def weights(network):
@@ -147,14 +148,14 @@ def test_warm_up_after_cloning_leaves_the_action_head_untouched(tables):
     put("." * 50 + "D", also="route")
     untrained = weights(algorithm.policy)
     for _ in range(20):
-        assert list(algorithm.update(feed, 0)) == ["clone_loss"]
+        assert list(algorithm.update(feed, 500_000)) == ["clone_loss"]
     assert weights(algorithm.policy) != untrained
     policy, critic = weights(algorithm.policy), weights(algorithm.critic)
     for _ in range(3):
         algorithm.update(feed, 0)
         assert weights(algorithm.policy) == policy
     assert weights(algorithm.critic) != critic
-    kl_weights = [algorithm.update(feed, steps)["kl_weight"] for steps in (0, 100_000, 10**6)]
+    kl_weights = [algorithm.update(feed, 100_000 * n)["kl_weight"] for n in (5, 6, 10)]
     assert kl_weights == pytest.approx([0.3, 0.175, 0.05])
     assert weights(algorithm.policy) != policy == weights(algorithm.cloned)
 

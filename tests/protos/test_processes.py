@@ -1,8 +1,9 @@
 import os
+import threading
 
 import pytest
 
-from onstage_protos.processes import available_cores
+from onstage_protos.processes import available_cores, real_time_priority
 
 
 @pytest.mark.parametrize(
@@ -21,3 +22,17 @@ def test_a_containers_cpu_limit_is_respected(tmp_path, monkeypatch, files, cores
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert available_cores(tmp_path) == cores
+
+
+def test_real_time_priority_is_taken_back_from_every_thread():
+    def policy():
+        return os.sched_getscheduler(other.native_id) & ~os.SCHED_RESET_ON_FORK
+
+    over = threading.Event()
+    other = threading.Thread(target=over.wait, daemon=True)
+    other.start()
+    with real_time_priority() as allowed:
+        during = policy()
+    after = policy()
+    over.set()
+    assert (during, after) == (os.SCHED_RR if allowed else os.SCHED_OTHER, os.SCHED_OTHER)

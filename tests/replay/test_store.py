@@ -87,3 +87,8 @@ def test_actors_wait_for_the_learner_and_only_new_steps_are_counted(tmp_path, mo
         assert learner.store.backlog.take(5, 0)
         until(lambda: send("death", 6))
         assert learner.gateway.steps == 6 * 4
+
+        actor = HandActor(learner).join(SPEC, backend="live")
+        for first in (0, 3, 6):
+            until(lambda first=first: send("alive", first))
+        assert learner.store.backlog.size == 10

@@ -195,11 +195,9 @@ class DashBatch(Env):
 
     def furthest_attempt(self) -> tuple[float, Array] | None:
         progress, pressed = self._furthest
-        if not progress:
-            return None
         pressed = prune(self._starts["player"][0], self.objects, pressed, self._timing[1])
         self._furthest = progress, pressed
-        return progress, pressed[:, None].astype(int)
+        return (progress, pressed[:, None].astype(int)) if progress else None
 
     def _load(self, i: int, level: Level) -> None:
         begin = i * generator.MAX_OBJECTS

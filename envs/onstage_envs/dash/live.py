@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from onstage_envs.dash.frames import first_decision
 from onstage_envs.dash.instance import Game
 from onstage_envs.dash.objects import TICKS_PER_SECOND
 from onstage_envs.dash.observation import make_spec
@@ -228,8 +229,10 @@ def connect(settings: DashSettings, count: int, seed: int) -> Devices:
 def _compile(settings: DashSettings) -> None:
     """Plays a few ticks, so that neither the loop nor each new game waits for the compiler."""
     game, stream = Game(settings.levels(range(1))), TickStream(settings)
-    for _ in range(settings.action_repeat):
+    for _ in range(first_decision(settings.action_repeat)):
         stream.take(game.advance(False)["frame"], False, False, False)
+    if game.player["dead"]:
+        raise InputError("the level kills the player before the first decision")
 
 
 def _launch(settings: DashSettings, numbers: range, name: str) -> "subprocess.Popen[bytes]":

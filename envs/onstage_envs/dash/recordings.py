@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -50,11 +51,16 @@ def read_recording(path: Path) -> Array:
         reason = str(error)
     except OSError as error:
         reason = error.strerror or str(error)
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, TokenError):
         reason = "it is empty, cut short, or not an .npz file"
     except (ValueError, MemoryError) as error:
         reason = f"it holds something other than arrays of numbers ({error})"
     raise InputError(f"can't use the recording {path}: {reason}")
+
+
+def _fits_float32(array: Array) -> bool:
+    ends = (array.min(initial=0), array.max(initial=0))
+    return all(abs(float(end)) <= float(np.finfo(np.float32).max) for end in ends)
 
 
 def _read_slots(archive: zipfile.ZipFile) -> Array:
@@ -65,7 +71,7 @@ def _read_slots(archive: zipfile.ZipFile) -> Array:
             raise InputError(f"its '{key}' is larger than that of {MAX_TICKS:,} ticks, the limit")
         with archive.open(members[key]) as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
-        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        if array.dtype.kind not in "biuf" or not _fits_float32(array):
             raise InputError(f"its '{key}' holds something other than finite numbers")
         return array
 

@@ -14,7 +14,7 @@ from onstage_envs.env import Env, EnvSettings
 from onstage_envs.real_time import Devices, Reading
 from onstage_protos.errors import InputError, require_extra, suggestion
 from onstage_protos.folders import user_path
-from onstage_protos.settings import Share, as_list, elsewhere
+from onstage_protos.settings import Share, as_list, elsewhere, name_copy
 from onstage_protos.specs import EnvSpec
 
 GENERATED = "generated"
@@ -38,7 +38,13 @@ def segment_name(name: str) -> str:
 
 
 class DashSettings(EnvSettings):
-    LOCAL: ClassVar[set[str]] = {"backend", "attach", "game_speed", "rewind_share"}
+    LOCAL: ClassVar[set[str]] = {
+        "backend",
+        "attach",
+        "game_speed",
+        "rewind_share",
+        "rewind_seconds",
+    }
 
     backend: Literal["auto", "cpu", "live"] = Field(  # type: ignore[assignment]
         "auto",
@@ -125,7 +131,7 @@ class DashSettings(EnvSettings):
                 f"its objects in play pack to {len(packed):,} bytes, and the limit is "
                 f"{_MAX_COPY_BYTES:,}"
             )
-        return f"{path.name}#{packed}"
+        return name_copy(path.name, packed)
 
     def fixed_level(self) -> Level | None:
         """None where attempts are on ever new levels."""
@@ -153,7 +159,8 @@ class DashSettings(EnvSettings):
 
     @property
     def one_level(self) -> bool:
-        return self.level != GENERATED or bool(self.attach)
+        """An attached game counts only if the run expects one level, and not just this actor."""
+        return self.level != GENERATED or bool(self.attach and self.sees_position)
 
     @property
     def held_out(self) -> bool:

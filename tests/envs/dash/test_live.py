@@ -13,12 +13,13 @@ import psutil
 import pytest
 
 from dash_parts import dash, game_on, new_segment_name
-from harness import until
+from harness import ONSTAGE, until
 from onstage_envs.dash import live, segment
 from onstage_envs.dash.instance import Instance
 from onstage_envs.dash.live import LiveGame
 from onstage_envs.dash.segment import RingReader, Segment
 from onstage_envs.dash.solver import solve
+from onstage_envs.registry import overlay_env
 from onstage_protos.errors import InputError
 
 
@@ -121,6 +122,27 @@ def test_a_game_on_another_level_than_the_runs_is_refused(name):
         presses = iter(np.append(solve(instance.game.level, 3)[3::3], [False] * 2))
         with pytest.raises(InputError, match="5,697 units long: it finished at x = 1,75"):
             serve(instance, device, 999, presses.__next__)
+
+
+def test_an_attached_game_is_repeatable_only_in_a_run_on_one_level():
+    def attached(**run):
+        return overlay_env(dash(**run).model_dump(mode="json"), {"attach": "/game"}).one_level
+
+    assert [attached(), attached(level="meadow"), attached(attach="/game")] == [False, True, True]
+
+
+def test_a_level_that_kills_before_the_first_decision_is_refused():
+    Path("trap.txt").write_text("1,8,2,10,3,15;")
+    with pytest.raises(InputError, match="before the first decision"):
+        dash(level="trap.txt").connect(1, 0)
+
+
+def test_a_game_whose_terminal_closes_leaves_no_segment(name, start):
+    usual = ["env", "--default-signal=HUP", *ONSTAGE]
+    game = start("dash", "play", "env.level=three-spikes", "--name", name, program=usual)
+    game.says("Publishing on")
+    assert game.finish(signal.SIGHUP) == 0
+    assert not Path("/dev/shm", name[1:]).exists()
 
 
 def test_a_game_leaves_another_programs_shared_memory_alone(name):

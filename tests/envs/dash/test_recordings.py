@@ -73,12 +73,20 @@ def test_other_types_of_number_read_alike(solved):
         ({"ticks": np.zeros(3)}, "3 'ticks' for 676 'obs'"),
         ({"actions": np.full(676, np.nan)}, "'actions' holds something other than finite numbers"),
         ({"actions": np.array([{}])}, "something other than arrays of numbers"),
+        ({"obs": np.full((1, 608), 1e300)}, "'obs' holds something other than finite numbers"),
         ({"format": 2}, "format 2, .* Upgrade"),
     ],
 )
 def test_a_bad_recording_says_what_is_wrong(solved, changes, message):
     np.savez("a.npz", **theirs(solved) | changes)
     with pytest.raises(InputError, match=message):
+        read_recording(Path("a.npz"))
+
+
+def test_a_recording_with_a_damaged_header_is_refused(solved):
+    np.savez("a.npz", **theirs(solved))
+    Path("a.npz").write_bytes(Path("a.npz").read_bytes().replace(b"608)", b"608 ", 1))
+    with pytest.raises(InputError, match=r"a\.npz"):
         read_recording(Path("a.npz"))
 
 

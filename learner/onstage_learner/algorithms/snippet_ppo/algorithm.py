@@ -43,6 +43,7 @@ class Steps(NamedTuple):
 
 class SnippetPPO(Algorithm):
     clone_updates: Tensor
+    cloned_at: Tensor
     ppo_updates: Tensor
 
     def __init__(
@@ -64,6 +65,7 @@ class SnippetPPO(Algorithm):
         self.averaged = copy.deepcopy(self.cloned)
         self.advantage_scale = AdvantageScale()
         self.register_buffer("clone_updates", torch.tensor(0))
+        self.register_buffer("cloned_at", torch.tensor(0))
         self.register_buffer("ppo_updates", torch.tensor(0))
         self.to(device)
         # One each, or momentum would move the policy while only the value is being fitted.
@@ -103,6 +105,7 @@ class SnippetPPO(Algorithm):
     def update(self, feed: Feed, env_steps: int) -> Figures:
         s, self.lr = self.settings, self.settings.lr_at(env_steps)
         if self.cloning:
+            self.cloned_at.fill_(env_steps)
             return self.clone(feed)
         windows = draw_batch(feed, s.new_windows, s.batch_windows, s.death_floor, s.max_age)
         self.frontier.follow([episode.get("progress", 0.0) for episode in feed.episodes()])
@@ -182,7 +185,8 @@ class SnippetPPO(Algorithm):
                     advantage = advantage * (anchor - acted).exp().clamp(max=MAX_WEIGHT)
                 kl_weight, cloned = 0.0, advantage[:, None]
                 if self.clone_updates:
-                    kl_weight = float(np.interp(env_steps, (0, s.kl_steps), s.kl_weight))
+                    since = env_steps - int(self.cloned_at)
+                    kl_weight = float(np.interp(since, (0, s.kl_steps), s.kl_weight))
                     cloned = self.cloned.body(self.cloned.normalizer(seen))
             lr = self.lr * (s.settled_lr_share if feed.bars(ROUTE)[0] == 1 else 1)
             rows = (obs, action, anchor, advantage, cloned)
