@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from onstage_actors.rollout import Published
 
 _LEAST_PAUSE_SECONDS = 0.5
+_SHARE_OF_WALL_TIME = 0.25
 
 
 class Chore(ABC):
-    share_of_time: float
-    """The most of the actor's time that it takes."""
+    share_of_cpu: float
+    """The most of a core that it takes. By wall time alone, a busy machine would make it rare."""
     _due = 0.0
 
     @abstractmethod
@@ -19,6 +20,10 @@ class Chore(ABC):
     def do_if_due(self, latest: Published) -> None:
         began = time.monotonic()
         if began >= self._due:
+            cpu_before = time.thread_time()
             self.do(latest)
-            spent = time.monotonic() - began
-            self._due = began + max(_LEAST_PAUSE_SECONDS, spent / self.share_of_time)
+            pauses = (
+                (time.thread_time() - cpu_before) / self.share_of_cpu,
+                (time.monotonic() - began) / _SHARE_OF_WALL_TIME,
+            )
+            self._due = began + max(_LEAST_PAUSE_SECONDS, *pauses)

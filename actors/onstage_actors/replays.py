@@ -22,7 +22,7 @@ from onstage_protos.v1.learner_pb2 import Orders
 class Replays(Chore):
     """Plays `env`'s attempt in `spare`, which is one env of the same kind that never rewinds."""
 
-    share_of_time = 0.1
+    share_of_cpu = 0.1
 
     def __init__(
         self, env: Env, spare: Env, orders: Orders, send: Callable[[list[Parcel]], None]

@@ -22,7 +22,7 @@ def judge(version: int, figures: dict[str, float], repeatable: bool) -> Trial:
 class Trials(Chore):
     """Plays them as `onstage eval` would, in an env of its own."""
 
-    share_of_time = 0.05
+    share_of_cpu = 0.05
 
     def __init__(
         self, env: Env, watchdog: Watchdog, seed: int, report: Callable[[Trial], None]
