@@ -12,6 +12,7 @@ from onstage_actors.supervisor import REPORT_LIMIT, WORKING
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.processes import adopt, reuse_freed_memory
+from onstage_protos.tokens import Token
 
 
 def main() -> int:
@@ -33,7 +34,8 @@ def main() -> int:
     def say_working() -> None:
         os.write(report, WORKING)
 
-    address, token = Address.parse(arguments["address"]), arguments["token"]
+    address = Address.parse(arguments["address"])
+    token = Token.parse(arguments["token"]) if arguments["token"] else None
     try:
         overrides, index = arguments["overrides"], arguments["index"]
         Actor(address, token, overrides, index, Watchdog(report), say_working).run()

@@ -30,6 +30,7 @@ from onstage_envs.registry import names_code, overlay_env
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError
+from onstage_protos.tokens import Token
 from onstage_protos.v1 import learner_pb2
 
 log = logging.getLogger("onstage.actor")
@@ -51,7 +52,7 @@ class Actor:
     def __init__(
         self,
         address: Address,
-        token: str | None,
+        token: Token | None,
         overrides: Mapping[str, Mapping[str, Any]],
         index: int = 0,
         watchdog: Watchdog | None = None,
@@ -88,6 +89,7 @@ class Actor:
         return collector.play_through(wait) if isinstance(collector, RealTimeCollector) else wait()
 
     def _serve_one_learner(self) -> None:
+        self._wait(self._connection.dial)
         learner = self._connection.learner
         orders = self._call(
             learner.GetOrders, learner_pb2.OrdersRequest(protocol_version=PROTOCOL_VERSION)

@@ -11,13 +11,14 @@ from onstage_actors.actor import Actor
 from onstage_actors.watchdog import HUNG, Watchdog
 from onstage_protos.addresses import Address
 from onstage_protos.errors import OnstageError
+from onstage_protos.tokens import Token
 
 
 class ActorThread:
     """Used like a Supervisor. It restarts nothing: the env's exception is raised from `tend`."""
 
     def __init__(
-        self, address: Address, token: str | None, overrides: Mapping[str, Mapping[str, Any]]
+        self, address: Address, token: Token | None, overrides: Mapping[str, Mapping[str, Any]]
     ) -> None:
         self._watchdog = Watchdog(None)
         self._actor = Actor(address, token, overrides, watchdog=self._watchdog)

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ from onstage_actors.backoff import backoff
 from onstage_protos.addresses import Address
 from onstage_protos.channels import credentials, open_channel
 from onstage_protos.errors import InputError
+from onstage_protos.peers import Peer, identify
+from onstage_protos.tokens import Token
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
 
 log = logging.getLogger("onstage.actor")
@@ -26,6 +29,7 @@ _REFUSALS = (
     grpc.StatusCode.UNIMPLEMENTED,
 )
 _REMIND_SECONDS = 30.0
+_LOOK_SECONDS = 2.0
 
 
 class Dismissed(Exception):
@@ -33,14 +37,29 @@ class Dismissed(Exception):
 
 
 class Connection:
-    def __init__(self, address: Address, token: str | None) -> None:
+    """`learner` and `replay` are there once `dial` has returned."""
+
+    def __init__(self, address: Address, token: Token | None) -> None:
         self.address = address
-        self._channel = open_channel(address)
-        self.learner = learner_pb2_grpc.LearnerStub(self._channel)
-        self.replay = replay_pb2_grpc.ReplayStub(self._channel)
         self.options: dict[str, Any] = {"metadata": credentials(token), "timeout": 60.0}
         self.closed = threading.Event()
-        self._remind_at = 0.0
+        self._token = token
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+        self._peer: Peer | None = None
+        self._remind_at = self._look_at = 0.0
+
+    def dial(self) -> None:
+        """Waits for a learner that the token says to trust."""
+        peer = self.persist(partial(identify, self.address, self._token), self.closed)
+        with self._lock:
+            if self.closed.is_set():
+                raise Dismissed
+            if self._channel:
+                self._channel.close()
+            self._peer, self._channel = peer, open_channel(self.address, peer)
+            self.learner = learner_pb2_grpc.LearnerStub(self._channel)
+            self.replay = replay_pb2_grpc.ReplayStub(self._channel)
 
     def persist(self, call: Callable[[], T], give_up: threading.Event) -> T:
         """Repeats `call` with back-off until it succeeds, is refused, or `give_up` is set."""
@@ -50,25 +69,42 @@ class Connection:
             try:
                 result = call()
             except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.NOT_FOUND:
-                    break
                 if error.code() in _REFUSALS:
                     raise InputError(
                         f"the learner at {self.address} refused this actor: {error.details()}"
                     ) from None
-                if time.monotonic() >= self._remind_at and not self.closed.is_set():
-                    self._remind_at = time.monotonic() + _REMIND_SECONDS
-                    log.info("Waiting for a learner at %s.", self.address)
-                give_up.wait(backoff(failures, longest=2.0))
+                if error.code() == grpc.StatusCode.NOT_FOUND or self._peer_has_changed():
+                    break
+            except OSError as error:
+                self._remind(f": {error.strerror or error}")
             except ValueError:  # What gRPC raises once the channel has been closed.
-                if not self.closed.is_set():
+                if not (give_up.is_set() or self.closed.is_set()):
                     raise
             else:
                 self._remind_at = 0.0
                 return result
+            self._remind("")
+            give_up.wait(backoff(failures, longest=2.0))
         raise Dismissed
+
+    def _peer_has_changed(self) -> bool:
+        """To gRPC, another certificate looks like no answer."""
+        if self.closed.is_set() or time.monotonic() < self._look_at:
+            return False
+        self._look_at = time.monotonic() + _LOOK_SECONDS
+        try:
+            return identify(self.address, self._token) != self._peer
+        except OSError:
+            return False
+
+    def _remind(self, cause: str) -> None:
+        if time.monotonic() >= self._remind_at and not self.closed.is_set():
+            self._remind_at = time.monotonic() + _REMIND_SECONDS
+            log.info("Waiting for a learner at %s%s.", self.address, cause)
 
     def close(self) -> None:
         """Ends the calls under way. Any thread may call it."""
-        self.closed.set()
-        self._channel.close()
+        with self._lock:
+            self.closed.set()
+            if self._channel:
+                self._channel.close()

@@ -18,6 +18,7 @@ from onstage_actors.watchdog import HUNG
 from onstage_protos import processes
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, OnstageError
+from onstage_protos.tokens import Token
 
 log = logging.getLogger("onstage.actor")
 
@@ -49,7 +50,7 @@ class Supervisor:
     def __init__(
         self,
         address: Address,
-        token: str | None,
+        token: Token | None,
         overrides: Mapping[str, Mapping[str, Any]],
         count: int,
         logs: Path | None = None,
@@ -57,7 +58,7 @@ class Supervisor:
     ) -> None:
         self._arguments = {
             "address": str(address),
-            "token": token,
+            "token": token and token.reveal(),
             "overrides": overrides,
             "niceness": niceness,
             # So that the user's code is found, and reads the same arguments, as in this process.

@@ -23,10 +23,10 @@ from onstage_learner.web import WebServer
 from onstage_learner.weights import WeightsBoard
 from onstage_protos.atomic import write_atomically
 from onstage_protos.attempts import DEMOS
-from onstage_protos.channels import make_server
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.policy import PolicyData
 from onstage_protos.processes import reuse_freed_memory
+from onstage_protos.servers import make_server
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
 from onstage_replay.gateway import Gateway
@@ -77,16 +77,19 @@ class Learner:
         with contextlib.ExitStack() as stack:
             stack.callback(self.folder.release)
             self.folder.claim()
+            stack.push(self._disown_if_refused)
             record = self.folder.read_record()
             self._find_origin(record["starts"])
             self._serve(stack, record)
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
+    def __exit__(self, *failure: Any) -> None:
+        self._cleanup.__exit__(*failure)
+
+    def _disown_if_refused(self, _kind: object, error: object, _traceback: object) -> None:
         if isinstance(error, InputError):
             self.folder.disown()
-        self._cleanup.close()
 
     def _find_origin(self, starts: int) -> None:
         """Reads what the run starts from, before anything in the folder is changed."""
@@ -124,8 +127,11 @@ class Learner:
         web = stack.enter_context(
             bind(partial(WebServer, status=self.status), plan.metrics, record.get("metrics"))
         )
-        server = make_server(plan.token)
-        listen = partial(bind_grpc, server.add_insecure_port)
+        self.identity = plan.identity
+        if self.identity.certificate or (plan.listen and not plan.listen.is_loopback):
+            self.identity = self.identity.completed(folder.secrets)
+        server = make_server(self.identity.token, ("onstage.v1.Learner", "onstage.v1.Replay"))
+        listen = partial(bind_grpc, server, self.identity.certificate)
         self.address = bind(listen, plan.listen, record.get("listen"))
         self.web_address = web.address
         # A gRPC server frees its port only if it has been started.

@@ -8,6 +8,7 @@ from pathlib import Path
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.settings import RunSettings
 from onstage_protos.addresses import Address
+from onstage_protos.identity import Identity
 from onstage_protos.settings import essence
 from onstage_protos.snippets import Snippets
 from onstage_protos.v1 import learner_pb2
@@ -28,7 +29,8 @@ class Plan:
     """When the command began, by `time.monotonic`."""
     listen: Address | None = None
     metrics: Address | None = None
-    token: str | None = field(default=None, repr=False)
+    identity: Identity = field(default_factory=Identity)
+    """As much as the user gave."""
     start_from: Path | None = None
     """Another run's checkpoint or folder, for a run that has no checkpoint of its own."""
     demos: Snippets | None = None

@@ -26,6 +26,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.tensorboard = path / "tensorboard"
         self.logs = path / "logs"
+        self.secrets = path / "secrets"
         self._lock: int | None = None
         self._made: list[Path] = []
 
@@ -89,7 +90,7 @@ class RunFolder:
         if self.path in self._made and not self.has_results:
             for file in (self.record, self.config, self.metrics):
                 file.unlink(missing_ok=True)
-            for folder in (self.checkpoints, self.tensorboard, self.logs):
+            for folder in (self.checkpoints, self.tensorboard, self.logs, self.secrets):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def release(self) -> None:

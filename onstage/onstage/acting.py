@@ -15,17 +15,14 @@ from onstage_protos.tokens import check_token
 
 def run_actors(address: str, token: str | None, overrides: Tree) -> None:
     """Returns on Ctrl-C. The actors outlast the learner, so that they can follow its restart."""
-    learner = Address.parse_loopback(address)
-    if learner.port == 0:
-        raise InputError(f"bad address '{address}': no learner listens on port 0")
-    token = check_token(token)
+    learner, credential = Address.parse_remote(address), check_token(token)
     given = sections(overrides, allowed=("env", "actor"))
     count = ActorSettings.parse("actor", given.get("actor", {})).processes
     if count == 0:
         raise InputError("--processes must be at least 1")
     check_changes(given.get("env", {}))
 
-    supervisor = Supervisor(learner, token, given, count or 1)
+    supervisor = Supervisor(learner, credential, given, count or 1)
     with console.logging_to_terminal(), stop_on_signals() as stop:
         try:
             while not stop.is_set():

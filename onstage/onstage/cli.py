@@ -40,10 +40,14 @@ Actors = Annotated[str | None, _option("N", "Actor processes. The default suits 
 Steps = Annotated[str | None, _option("N", "Stop at this many env steps in all.")]
 Seconds = Annotated[str | None, _option("S", "Stop this long after the command began.")]
 Seed = Annotated[str | None, _option("N", "Seeds the weights and the envs.")]
-Listen = Annotated[str | None, _option("HOST:PORT", "Where actors connect, on loopback.")]
-Metrics = Annotated[str | None, _option("HOST:PORT", "Where to serve /metrics and /api/status.")]
+Listen = Annotated[
+    str | None, _option("HOST:PORT", "Where actors connect. Off loopback, with TLS.")
+]
+Metrics = Annotated[str | None, _option("HOST:PORT", "Where to serve the live page and /metrics.")]
 Checkpoint = Annotated[str | None, _option("PATH", "Start from another run or its checkpoint.")]
 Token = Annotated[str | None, _option("T", "The secret that actors show. Or set ONSTAGE_TOKEN.")]
+TlsCert = Annotated[str | None, _option("FILE", "A certificate of your own, with its chain.")]
+TlsKey = Annotated[str | None, _option("FILE", "Its key, if that is in a file of its own.")]
 
 
 def _train(what: str, words: list[str] | None, flags: list[str | None], **options: Any) -> None:
@@ -70,10 +74,13 @@ def train(
     metrics: Metrics = None,
     checkpoint: Checkpoint = None,
     token: Token = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
 ) -> None:
     """Train a policy: the learner, replay and actors together. Ctrl-C saves and exits."""
     where = {"run_dir": run_dir, "checkpoint": checkpoint, "listen": listen, "metrics": metrics}
-    _train(what, words, [actors, steps, seconds, seed], token=token, **where)
+    trust = {"token": token, "tls_cert": tls_cert, "tls_key": tls_key}
+    _train(what, words, [actors, steps, seconds, seed], **where, **trust)
 
 
 @app.command()
@@ -88,10 +95,13 @@ def learner(
     metrics: Metrics = None,
     checkpoint: Checkpoint = None,
     token: Token = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
 ) -> None:
     """Run the learner and replay alone, for actors that are started separately."""
     where = {"run_dir": run_dir, "checkpoint": checkpoint, "listen": listen, "metrics": metrics}
-    _train(what, words, [None, steps, seconds, seed], token=token, local_actors=False, **where)
+    trust = {"token": token, "tls_cert": tls_cert, "tls_key": tls_key}
+    _train(what, words, [None, steps, seconds, seed], local_actors=False, **where, **trust)
 
 
 @app.command()

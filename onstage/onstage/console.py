@@ -19,12 +19,17 @@ Status = Mapping[str, Any]
 _LINE_SECONDS = 5.0
 
 
+def say(text: str) -> None:
+    """To the terminal alone, and to no log."""
+    with suppress(OSError):  # A closed pipe must not end the run.
+        # Looked up each time, because the progress bar puts its own stream there.
+        print(text, file=sys.stderr, flush=True)
+
+
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        with suppress(OSError):  # A closed pipe must not end the run.
-            # Looked up each time, because the progress bar puts its own stream there.
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        say(prefix + record.getMessage())
 
 
 class _File(logging.FileHandler):

@@ -9,6 +9,7 @@ from onstage_actors.supervisor import Supervisor
 from onstage_envs.factories import IN_THIS_PROCESS
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
+from onstage_protos.tokens import Token
 
 log = logging.getLogger("onstage")
 
@@ -18,7 +19,7 @@ _ACTOR_NICENESS = 4
 
 @contextlib.contextmanager
 def running_actors(
-    config: Config, count: int, address: Address, token: str | None, folder: RunFolder
+    config: Config, count: int, address: Address, token: Token | None, folder: RunFolder
 ) -> Iterator[Callable[[], None]]:
     """Gives a function that keeps the actors going, and raises when they can't."""
     overrides: Tree = {"env": {"id": config.env.id}, "actor": {"threads": config.actor.threads}}

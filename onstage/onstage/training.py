@@ -8,7 +8,7 @@ import secrets
 import shlex
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,21 @@ from onstage.sizing import count_actors, count_threads, make_orders
 from onstage.yaml_text import read_keywords
 from onstage_envs.factories import refuse_while_importing
 from onstage_envs.registry import names_code
+from onstage_learner.ports import from_afar, from_here
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.folders import PathLike, user_path
+from onstage_protos.identity import Certificate, Identity
 from onstage_protos.settings import merge
-from onstage_protos.tokens import check_token
+from onstage_protos.tokens import Token, check_token
 
 log = logging.getLogger("onstage")
+
+_LEARNER_MODULES = (
+    *("torch", "cramjam", "prometheus_client", "tensorboard"),
+    *("cryptography", "grpc_health", "grpc_reflection"),
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,9 @@ class Options:
     checkpoint: PathLike | None = None
     listen: str | None = None
     metrics: str | None = None
-    token: str | None = None
+    token: str | None = field(default=None, repr=False)
+    tls_cert: PathLike | None = None
+    tls_key: PathLike | None = None
     local_actors: bool = True
     quiet: bool = False
 
@@ -71,6 +80,8 @@ def train(
     listen: str | None = None,
     metrics: str | None = None,
     token: str | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
     quiet: bool = False,
     **overrides: Any,
 ) -> Run:
@@ -81,7 +92,8 @@ def train(
     refuse_while_importing()
     if not isinstance(what, str | os.PathLike):
         raise InputError(f"train takes a name, not {what!r}. onstage.register_env gives it one")
-    options = Options(time.monotonic(), run_dir, checkpoint, listen, metrics, token, quiet=quiet)
+    network = (listen, metrics, token, tls_cert, tls_key)
+    options = Options(time.monotonic(), run_dir, checkpoint, *network, quiet=quiet)
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed)
     # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
     with stop_on_signals(pass_on=True) as stop:
@@ -107,10 +119,11 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
         overrides = merge(overrides, {"env": {"id": portable_id(named)}})
     config = resolve(what, overrides, stored)
-    listen = Address.parse_loopback(options.listen) if options.listen else None
+    listen = Address.parse(options.listen) if options.listen else None
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
-    require_extra("learner", "Training", "torch", "cramjam", "prometheus_client", "tensorboard")
+    require_extra("learner", "Training", *_LEARNER_MODULES)
+    identity = Identity(token, _own_certificate(options))
     # A learner on its own may lack the env's code, and the back end that its actors use.
     if options.local_actors:
         config.env.check()
@@ -138,7 +151,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         started_at=options.started_at,
         listen=listen,
         metrics=metrics,
-        token=token,
+        identity=identity,
         start_from=start_from,
         demos=demos,
     )
@@ -148,10 +161,11 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         open_log = stack.enter_context(console.logging_to_file())
         learner = stack.enter_context(Learner(plan, folder, stop))
         open_log(folder.logs / "learner.log")
-        tend = stack.enter_context(running_actors(config, local, learner.address, token, folder))
+        address, token = from_here(learner.address), learner.identity.token
+        tend = stack.enter_context(running_actors(config, local, address, token, folder))
         log.info("Run folder: %s", folder.path)
-        log.info("Status: http://%s/api/status", learner.web_address)
-        log.info("Add an actor with: %s", _attach_command(learner.address, config, token))
+        log.info("Status: http://%s/", from_here(learner.web_address))
+        _say_how_to_attach(from_afar(learner.address), config, token, options.quiet)
         with console.showing_progress(learner.status, config.run, options.quiet):
             learner.run(tend)
         status = learner.status()
@@ -159,10 +173,26 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     return Run(folder.path, status["env_steps"], status["episode_return"])
 
 
-def _attach_command(address: Address, config: Config, token: str | None) -> str:
+def _own_certificate(options: Options) -> Certificate | None:
+    if options.tls_key and not options.tls_cert:
+        raise InputError("--tls-key needs --tls-cert")
+    if not options.tls_cert:
+        return None
+    files = user_path(options.tls_cert), user_path(options.tls_key or options.tls_cert)
+    try:
+        return Certificate.read(*files)
+    except OSError as error:
+        raise InputError(f"can't read {error.filename}: {error.strerror}") from None
+
+
+def _say_how_to_attach(address: Address, config: Config, token: Token | None, quiet: bool) -> None:
     words = ["onstage", "actor", str(address)]
     words += [f"env.id={config.env.id}"] if names_code(config.env.id) else []
-    return shlex.join(words + (["--token", "TOKEN"] if token else []))
+    if token and token.pin:  # Only the learner knows it whole, and no log may.
+        if not quiet:
+            console.say(f"Add an actor with: {shlex.join([*words, '--token', token.reveal()])}")
+    else:
+        log.info("Add an actor with: %s", shlex.join(words + ["--token", "TOKEN"] * bool(token)))
 
 
 def _new_run_dir(what: str) -> Path:

@@ -16,25 +16,30 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         match = _FORM.fullmatch(text.strip())
-        if not match or int(match[3]) > 65535:
+        labels = match[2].removesuffix(".").split(".") if match and match[2] else []
+        if not match or int(match[3]) > 65535 or not all(0 < len(label) < 64 for label in labels):
             raise InputError(f"bad address '{text}': write HOST:PORT, such as 127.0.0.1:7600")
-        return cls(match[1] or match[2], int(match[3]))
+        host = match[1] or match[2]
+        return cls("127.0.0.1" if host.lower() == "localhost" else host, int(match[3]))
 
     @classmethod
-    def parse_loopback(cls, text: str) -> Self:
-        """For gRPC, which has no TLS here and so must not leave the machine."""
+    def parse_remote(cls, text: str) -> Self:
+        """For one to connect to."""
         address = cls.parse(text)
-        if address.host.lower() == "localhost":
-            return cls("127.0.0.1", address.port)
+        if address.port == 0:
+            raise InputError(f"bad address '{text}': nothing listens on port 0")
+        return address
+
+    @property
+    def is_loopback(self) -> bool:
         try:
-            if ipaddress.ip_address(address.host).is_loopback:
-                return address
+            return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
-            pass
-        raise InputError(
-            f"'{text}' is not a loopback address. Actors and the learner talk without TLS, so use "
-            "127.0.0.1, and reach another machine through a tunnel (ssh -L)"
-        )
+            return False
+
+    @property
+    def is_everywhere(self) -> bool:
+        return self.host in ("0.0.0.0", "::")
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

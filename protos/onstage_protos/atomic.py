@@ -6,10 +6,12 @@ from pathlib import Path
 PARTIAL_SUFFIX = ".partial"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
+            if private:
+                partial.chmod(0o600)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

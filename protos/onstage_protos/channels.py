@@ -1,64 +1,50 @@
-"""gRPC channels and servers, with Onstage's limits and token rule."""
+"""gRPC channels, with Onstage's limits."""
 
-import hmac
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import ssl
 
 import grpc
 
 from onstage_protos.addresses import Address
+from onstage_protos.peers import Peer
+from onstage_protos.tokens import Token
 
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_ACTORS = 1000
 
-_SIZES = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
-]
+SIZE_LIMITS = {
+    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+    "grpc.max_send_message_length": MAX_MESSAGE_BYTES,
+}
+# A machine that loses power, or a NAT that forgets a connection, says nothing. Pings find out.
+KEEPALIVE = {
+    "grpc.keepalive_time_ms": 5_000,
+    "grpc.keepalive_timeout_ms": 10_000,
+    "grpc.http2.ping_timeout_ms": 10_000,
+    "grpc.http2.max_pings_without_data": 0,
+}
 
 
-def open_channel(address: Address, max_receive: int = MAX_MESSAGE_BYTES) -> grpc.Channel:
-    options = {
-        **dict(_SIZES),
-        "grpc.max_receive_message_length": max_receive,
+def open_channel(address: Address, peer: Peer | None = None, **options: int) -> grpc.Channel:
+    """`peer` is what `identify` found there, and None only for a child of this process.
+
+    `options` are gRPC's own, less their `grpc.`.
+    """
+    chosen: dict[str, int | str] = {
+        **SIZE_LIMITS,
+        **(KEEPALIVE if peer and peer.certificate else {}),
         "grpc.enable_http_proxy": 0,  # `http_proxy` would send loopback calls to the proxy.
         "grpc.initial_reconnect_backoff_ms": 100,
         "grpc.max_reconnect_backoff_ms": 2000,
         "grpc.use_local_subchannel_pool": 1,  # Or a new channel inherits another's back-off.
+        **{f"grpc.{name}": value for name, value in options.items()},
     }
-    return grpc.insecure_channel(str(address), list(options.items()))
+    if not (peer and peer.certificate):
+        return grpc.insecure_channel(str(address), list(chosen.items()))
+    trusted = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(peer.certificate).encode())
+    chosen["grpc.ssl_target_name_override"] = peer.name
+    return grpc.secure_channel(str(address), trusted, list(chosen.items()))
 
 
-def credentials(token: str | None) -> tuple[tuple[str, str], ...]:
+def credentials(token: Token | None) -> tuple[tuple[str, str], ...]:
     """The metadata that every call carries."""
-    return (("authorization", f"Bearer {token}"),) if token else ()
-
-
-def make_server(token: str | None) -> grpc.Server:
-    # An actor has up to three calls open. Threads are made only as they are needed.
-    calls = 3 * MAX_ACTORS + 16
-    return grpc.server(
-        ThreadPoolExecutor(calls, thread_name_prefix="grpc"),
-        interceptors=[_RequireToken(token)] if token else [],
-        # With SO_REUSEPORT, gRPC's default, two learners would share a port without a word.
-        options=[*_SIZES, ("grpc.so_reuseport", 0)],
-        maximum_concurrent_rpcs=calls,
-    )
-
-
-class _RequireToken(grpc.ServerInterceptor):
-    def __init__(self, token: str) -> None:
-        self._expected = f"Bearer {token}".encode()
-
-    def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
-        given = dict(details.invocation_metadata).get("authorization", "")
-        if hmac.compare_digest(given.encode(), self._expected):
-            return continuation(details)
-        reason = "the token is wrong" if given else "it needs a token (--token or ONSTAGE_TOKEN)"
-
-        def refuse(_requests: Any, context: grpc.ServicerContext) -> Any:
-            context.abort(grpc.StatusCode.UNAUTHENTICATED, reason)
-
-        # As a stream, so that the call is refused before its request is read.
-        return grpc.stream_stream_rpc_method_handler(refuse)
+    return (("authorization", f"Bearer {token.secret}"),) if token else ()

@@ -1,14 +1,40 @@
-"""The secret that actors show the learner."""
+"""The secret that actors show the learner, and the pin by which they know its certificate."""
 
+import hashlib
 import os
 import re
+from dataclasses import dataclass, field
+from typing import Self
 
 from onstage_protos.errors import InputError
 
+_PINNED = re.compile(r"pin-([0-9a-f]{32})-(.+)")
 
-def check_token(given: str | None) -> str | None:
+
+def pin_of(certificate: bytes) -> str:
+    """The first half of the SHA-256 of a certificate in DER form."""
+    return hashlib.sha256(certificate).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Token:
+    """Written as `SECRET`, or as `pin-PIN-SECRET`."""
+
+    secret: str = field(repr=False)
+    pin: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        pinned = _PINNED.fullmatch(text)
+        return cls(pinned[2], pinned[1]) if pinned else cls(text)
+
+    def reveal(self) -> str:
+        return f"pin-{self.pin}-{self.secret}" if self.pin else self.secret
+
+
+def check_token(given: str | None) -> Token | None:
     """The token to use: the one given, or else ONSTAGE_TOKEN, or else none."""
-    token = (given or os.environ.get("ONSTAGE_TOKEN", "")).strip()
-    if not re.fullmatch(r"[ -~]{0,1000}", token):
+    text = (given or os.environ.get("ONSTAGE_TOKEN", "")).strip()
+    if not re.fullmatch(r"[ -~]{0,1000}", text):
         raise InputError("a token must be printable ASCII, and at most 1,000 characters")
-    return token or None
+    return Token.parse(text) if text else None

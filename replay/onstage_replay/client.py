@@ -41,7 +41,7 @@ class ReverbClient:
     """Safe to share between threads."""
 
     def __init__(self, address: Address) -> None:
-        self._channel = open_channel(address, max_receive=-1)
+        self._channel = open_channel(address, max_receive_message_length=-1)
         self._sample = self._stream("SampleStream", reverb_pb2.SampleResponse)
         self._lock = threading.Lock()
         self._next_key = secrets.randbits(62)  # Other clients count from elsewhere.

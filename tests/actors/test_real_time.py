@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from attempt_parts import SPEC
-from harness import constant_policy, free_address, make_snippets, serving, until
+from harness import constant_policy, make_snippets, serving, until
 from onstage_actors import membership
 from onstage_actors.actor_thread import ActorThread
 from onstage_actors.connection import Connection
@@ -17,7 +17,6 @@ from onstage_actors.rollout import Published
 from onstage_actors.trail import Trail
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.real_time import OFF_BEAT, Device, Devices, Reading
-from onstage_protos.addresses import Address
 from onstage_protos.snippets import Parcel
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Ticket
@@ -125,7 +124,9 @@ def test_it_plays_on_while_a_restarted_learner_has_no_policy_yet():
 def test_with_the_learner_away_it_never_waits_and_drops_its_oldest_snippets(monkeypatch):
     snippets = make_snippets(2)
     monkeypatch.setattr(membership, "_BACKLOG_BYTES", 10 * snippets.nbytes)
-    connection = Connection(Address.parse(free_address()), None)
+    with serving(Path("run")) as learner:
+        connection = Connection(learner.address, None)
+        connection.dial()
     member = Membership(connection, Ticket(), real_time=dict)
 
     def send_many():

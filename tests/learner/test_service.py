@@ -10,9 +10,11 @@ from harness import SPEC, HandActor, get, make_plan, make_snippets, serving, unt
 from onstage_actors.membership import assemble
 from onstage_learner import roster
 from onstage_protos.channels import credentials
+from onstage_protos.identity import Identity
 from onstage_protos.policy import PolicyData
 from onstage_protos.spaces import Space
 from onstage_protos.tensor_file import DamagedError
+from onstage_protos.tokens import Token
 from onstage_protos.v1 import learner_pb2, replay_pb2
 
 BATCH_OF_4 = ("algo.snippet_length=32", "algo.batch_steps=128", "algo.minibatch_steps=128")
@@ -67,9 +69,9 @@ def test_an_env_whose_batches_would_not_fit_in_memory_is_refused(learner):
 
 
 def test_with_a_token_every_call_needs_it(tmp_path):
-    with serving(tmp_path / "run", token="s3cret") as learner:
-        actor = HandActor(learner).join(metadata=credentials("s3cret"))
-        for token, message in ((None, "needs a token"), ("s3cre", "token is wrong")):
+    with serving(tmp_path / "run", identity=Identity(Token("s3cret"))) as learner:
+        actor = HandActor(learner).join(metadata=credentials(Token("s3cret")))
+        for token, message in ((None, "needs a token"), (Token("s3cre"), "token is wrong")):
             for method, request in (
                 (actor.learner.GetOrders, learner_pb2.OrdersRequest()),
                 (actor.learner.Join, learner_pb2.JoinRequest()),

@@ -13,38 +13,6 @@ from onstage_replay.tables import Table
 
 SET_UP = [sys.executable, "-m", "onstage_replay.environment"]
 
-# Runs in a network namespace of its own, and knocks from a second one.
-TWO_HOSTS = """
-import os, pathlib, socket, subprocess, sys
-from onstage_replay.server import ReverbServer
-from onstage_replay.tables import Table
-
-def sh(command):
-    subprocess.run(command, shell=True, check=True)
-
-sh("ip link set lo up")
-other = subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; cat"], stdin=-1, stdout=-1)
-other.stdout.readline()
-there = f"nsenter -t {other.pid} -n"
-sh(f"ip link add name near type veth peer name far netns {other.pid}")
-sh("ip addr add 192.0.2.1/24 dev near && ip link set near up")
-sh(f"{there} ip addr add 192.0.2.2/24 dev far && {there} ip link set far up")
-reverb = ReverbServer([Table.queue("q", 1)], pathlib.Path("reverb.log"))
-control = socket.create_server(("", 0))
-for port in (control.getsockname()[1], reverb.wait_until_ready().port):
-    knock = f"import socket; print(socket.socket().connect_ex(('192.0.2.1', {port})) == 0)"
-    sh(f'{there} {sys.executable} -c "{knock}"')
-"""
-
-
-def test_reverb_cannot_be_reached_from_another_host():
-    ensure_python()
-    tools = all(map(shutil.which, ("ip", "unshare", "nsenter")))
-    if not tools or run("true", program=["unshare", "-rn"]).returncode:
-        pytest.skip("needs iproute2 and network namespaces")
-    done = run(sys.executable, "-c", TWO_HOSTS, program=["unshare", "-rn"])
-    assert done.stdout.split() == ["True", "False"], done.stderr
-
 
 def test_set_up_survives_an_interruption_and_two_first_runs_at_once(tmp_path):
     if os.environ.get("ONSTAGE_REVERB_PYTHON"):

@@ -1,0 +1,105 @@
+"""Whom an actor trusts, and whom a learner lets in."""
+
+import ipaddress
+import stat
+from pathlib import Path
+
+import grpc
+import pytest
+from cryptography import x509
+from google.protobuf.descriptor_pool import DescriptorPool
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from certificates import issue
+from harness import serving
+from onstage_protos.channels import credentials, open_channel
+from onstage_protos.errors import InputError
+from onstage_protos.identity import Certificate, Identity
+from onstage_protos.peers import identify
+from onstage_protos.tokens import Token
+
+
+def health(address, token, service="onstage.v1.Learner"):
+    with open_channel(address, identify(address, token)) as channel:
+        request = health_pb2.HealthCheckRequest(service=service)
+        reply = health_pb2_grpc.HealthStub(channel).Check(request, 30, credentials(token))
+        return health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status)
+
+
+def with_own(*files, secret=None):
+    return serving(Path("run"), identity=Identity(secret, Certificate.read(*files)))
+
+
+def test_health_and_reflection_are_the_standard_ones():
+    with serving(Path("run")) as learner, open_channel(learner.address) as channel:
+        assert health(learner.address, None) == health(learner.address, None, "") == "SERVING"
+        database = ProtoReflectionDescriptorDatabase(channel)
+        assert {"onstage.v1.Replay", "grpc.health.v1.Health"} < set(database.get_services())
+        service = DescriptorPool(database).FindServiceByName("onstage.v1.Learner")
+        assert "Join" in service.methods_by_name
+
+
+@pytest.mark.parametrize(
+    "host",
+    [x509.DNSName("*.lab.example"), x509.IPAddress(ipaddress.ip_address("2001:db8::1"))],
+    ids=str,
+)
+def test_a_pinned_certificate_of_ones_own_is_trusted_whatever_host_it_names(host):
+    with with_own(*issue([host])) as learner:
+        assert health(learner.address, learner.identity.token) == "SERVING"
+
+
+def test_with_no_pin_it_takes_an_authority_that_this_machine_trusts(monkeypatch):
+    with with_own(*issue(), secret=Token("s3cret")) as learner:
+        with pytest.raises(InputError, match="does not pin the certificate"):
+            health(learner.address, Token("s3cret"))
+        monkeypatch.setenv("SSL_CERT_FILE", "ca.pem")
+        assert health(learner.address, Token("s3cret")) == "SERVING"
+        with pytest.raises(grpc.RpcError, match="token is wrong"):
+            health(learner.address, Token("s3cre"))
+
+
+def test_a_certificate_that_is_swapped_in_after_the_check_is_not_sent_the_token():
+    with with_own(*issue()) as learner:
+        peer, token = identify(learner.address, learner.identity.token), learner.identity.token
+    with (
+        with_own(*issue()) as other,
+        open_channel(other.address, peer) as channel,
+        pytest.raises(grpc.RpcError, match="CERTIFICATE_VERIFY_FAILED"),
+    ):
+        check = health_pb2_grpc.HealthStub(channel).Check
+        check(health_pb2.HealthCheckRequest(), 30, credentials(token))
+
+
+def test_what_is_made_is_private_and_made_once():
+    first = Identity().completed(Path("secrets"))
+    assert first == Identity().completed(Path("secrets")) != Identity().completed(Path("other"))
+    assert Token.parse(first.token.reveal()) == first.token
+    assert first.token.secret not in repr(first)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in Path("secrets").iterdir()} == {0o600}
+
+
+def test_a_certificate_reads_however_it_was_saved():
+    cert, key = issue()
+    both = b"\xef\xbb\xbf" + (key.read_bytes() + cert.read_bytes()).replace(b"\n", b"\r\n")
+    Path("both.pem").write_bytes(both)
+    assert Certificate.read(Path("both.pem"), Path("both.pem")) == Certificate.read(cert, key)
+
+
+@pytest.mark.parametrize(
+    ("options", "files", "message"),
+    [
+        ({"days": -1}, ("cert", "key"), "expired on"),
+        ({"hosts": ()}, ("cert", "key"), "names no host"),
+        ({}, ("ca", "key"), "is not the key of"),
+        ({}, ("key", "key"), "holds no certificate"),
+        ({}, ("cert", "cert"), "holds no private key"),
+    ],
+)
+def test_a_certificate_that_could_not_work_is_refused_at_the_start(options, files, message):
+    issue(**options)
+    with pytest.raises(InputError, match=message):
+        Certificate.read(*(Path(f"{name}.pem") for name in files))

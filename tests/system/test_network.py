@@ -1,0 +1,108 @@
+"""A learner on one host and actors on another."""
+
+import re
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import latest, record, run
+from hosts import two_hosts
+
+LEARNER = ("cartpole", "--listen", "0.0.0.0:7600", "--run-dir", "run", "--seconds", 600)
+
+
+@pytest.fixture
+def hosts():
+    with two_hosts() as both:
+        yield both
+
+
+def attach_words(learner):
+    """What follows `onstage` in the line that it prints."""
+    line = learner.until(lambda: re.search(r"Add an actor with: onstage (.*)\n", learner.output))
+    return shlex.split(line[1])
+
+
+def learns_more(learner):
+    updates = latest("run", "updates")
+    learner.until(lambda: latest("run", "updates") > updates + 2)
+
+
+def test_the_printed_line_attaches_another_host_and_outlasts_a_restart(hosts, start):
+    near, far = hosts
+    first = start("learner", *LEARNER, program=near.onstage)
+    words = attach_words(first)
+    assert words[:3] == ["actor", "192.0.2.1:7600", "--token"]
+    actor = start(*words, program=far.onstage)
+    learns_more(first)
+    first.finish(signal.SIGKILL)
+
+    second = start("learner", *LEARNER, program=near.onstage)
+    assert attach_words(second) == words
+    second.says("joined with")
+    second.until(lambda: latest("run", "policy_version") > 2 * 10**9 + 2)
+
+    (reverb,) = psutil.Process(second.process.pid).children()
+    (port,) = re.findall(rf":(\d+) .*pid={reverb.pid},", near.sh("ss -Hltnp"))
+    metrics = record("run")["metrics"].rpartition(":")[2]
+    assert [far.reaches(near.ip, p) for p in (7600, port, metrics)] == [True, False, False]
+    assert near.reaches("127.0.0.1", port)
+
+    secret = words[-1].rpartition("-")[2]
+    pages = "".join(
+        near.sh(f"curl -s --noproxy '*' 127.0.0.1:{metrics}/{route}")
+        for route in ("", "metrics", "api/status")
+    )
+    assert "onstage_updates_total" in pages
+    assert secret not in pages + actor.output
+    assert second.finish(signal.SIGINT) == 0
+    files = (file for file in Path("run").rglob("*") if file.is_file())
+    assert [file for file in files if secret.encode() in file.read_bytes()] == [
+        Path("run/secrets/token")
+    ]
+
+    # Another run takes the port. The actor does not go on waiting, nor hand over its token.
+    start("learner", *LEARNER, "--run-dir", "other", program=near.onstage)
+    assert actor.finish() == 2
+    assert "another certificate" in actor.output
+
+
+def test_a_refusal_says_what_is_wrong(hosts, start):
+    near, far = hosts
+    learner = start("learner", *LEARNER, "--metrics", "0.0.0.0:7601", program=near.onstage)
+    _, address, _, token = attach_words(learner)
+    for words, message in [
+        ((address,), "needs a token"),
+        ((address, "--token", "guess"), "token is wrong"),
+        ((address, "--token", token[:-1]), "token is wrong"),
+        ((address, "--token", f"pin-{'0' * 32}{token[36:]}"), "another certificate"),
+    ]:
+        done = run("actor", *words, program=far.onstage)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+        assert message in done.stderr
+    assert "joined" not in learner.output
+
+
+def test_train_has_its_own_actors_use_the_token_that_it_was_given(hosts, start):
+    training = start("train", *LEARNER, "--token", "s3cret", program=hosts[0].onstage)
+    assert re.fullmatch(r"pin-\w+-s3cret", attach_words(training)[-1])
+    learns_more(training)
+    assert not Path("run/secrets/token").exists()
+
+
+def test_learning_goes_on_after_the_network_is_cut_for_30_seconds(hosts, start):
+    near, far = hosts
+    learner = start("learner", *LEARNER, program=near.onstage)
+    actor = start(*attach_words(learner), program=far.onstage)
+    learns_more(learner)
+    far.sh("ip link set wire down")
+    time.sleep(30)
+    assert "Waiting for a learner" in actor.output
+    far.sh("ip link set wire up")
+    learns_more(learner)
+    assert learner.output.count("joined with") == 1
+    assert latest("run", "dropped_snippets/malformed") == 0
