@@ -168,3 +168,14 @@ def misshapen():
 
 def not_an_env():
     return 7
+
+
+class Crawl(Counter):
+    """So slow that the learner mostly waits."""
+
+    def __init__(self):
+        super().__init__(dies_at=20)
+
+    def step(self, action):
+        time.sleep(0.002)
+        return super().step(action)

@@ -129,7 +129,11 @@ class Actor:
                 if orders.attempts.route:
                     chores.append(Replays(env, spare, orders, lambda p: member.send(p, [])))
             cutter = make_cutter(env, orders, joined.seed)
-            self._act(env.count, collector, cutter, chores, member, orders)
+            try:
+                self._act(env.count, collector, cutter, chores, member, orders)
+            except SystemExit:
+                member.say_goodbye()
+                raise
 
     def _act(
         self,
@@ -146,6 +150,7 @@ class Actor:
         for made, latest in enumerate(_turns(member, orders.snippets_per_version // envs)):
             rollout = collector.collect(latest, orders.snippet_length, member.clock)
             parcels = cutter.cut(rollout, latest().guidance)
+            member.steps += int(rollout.steps.valid.sum())
             episodes = tally.add(rollout.steps, rollout.envs)
             if made >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
                 self._on_working()

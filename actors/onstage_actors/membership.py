@@ -1,5 +1,6 @@
 """One join: weights coming in, and snippets and heartbeats going out, each on its own thread."""
 
+import contextlib
 import logging
 import threading
 import zlib
@@ -7,6 +8,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
+
+import grpc
 
 from onstage_actors.connection import Connection, Dismissed
 from onstage_actors.episodes import Episode
@@ -24,6 +27,7 @@ log = logging.getLogger("onstage.actor")
 
 _EPISODES_PER_HEARTBEAT = 100
 _BACKLOG_BYTES = 64 << 20
+_GOODBYE_SECONDS = 0.5
 
 
 def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> Published | None:
@@ -73,6 +77,7 @@ class Membership:
         real_time: Callable[[], dict[str, int]] | None = None,
     ) -> None:
         self.clock = Stopwatch(ACTOR_PHASES)
+        self.steps = 0
         self._real_time = real_time
         self._connection = connection
         self._ticket = ticket
@@ -167,6 +172,13 @@ class Membership:
             self._undelivered_bytes -= snippets.nbytes
             self._changed.notify_all()
 
+    def say_goodbye(self) -> None:
+        """So that the learner does not take this actor for lost. It is tried once, and briefly."""
+        request = learner_pb2.HeartbeatRequest(ticket=self._ticket, leaving=True)
+        options = {**self._connection.options, "timeout": _GOODBYE_SECONDS}
+        with contextlib.suppress(grpc.RpcError):
+            self._connection.learner.Heartbeat(request, **options)
+
     def _heartbeat(self) -> None:
         with self._changed:
             episodes = self._episodes.news()
@@ -174,6 +186,7 @@ class Membership:
                 ticket=self._ticket,
                 episode_count=self._episodes.count,
                 diverged=self._diverged,
+                steps=self.steps,
                 seconds=self.clock.seconds(),
                 trials=self._trials.news(),
                 trial_count=self._trials.count,

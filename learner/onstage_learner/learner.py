@@ -5,14 +5,15 @@ import gc
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from onstage_learner.bottleneck import name_bottleneck
 from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
 from onstage_learner.feed import Feed, Patience
 from onstage_learner.metrics_log import MetricsLog
+from onstage_learner.pace import Pace, share
 from onstage_learner.plan import Plan
 from onstage_learner.ports import bind, bind_grpc
 from onstage_learner.roster import Roster
@@ -45,6 +46,7 @@ So both rise across a restart, even one that goes back to an older checkpoint.
 """
 
 _METRICS_SECONDS = 1.0
+_RECENT_SECONDS = 5
 _CHORE_SECONDS = 0.05
 
 
@@ -67,7 +69,7 @@ class Learner:
         self._clock = Stopwatch(LEARNER_PHASES)
         self._checkpoints = Checkpoints(folder, plan.run.keep_checkpoints)
         self._feed: Feed | None = None
-        self._pace: deque[tuple[float, int]] = deque(maxlen=5)
+        self._pace = Pace(_RECENT_SECONDS)
         self._saved: Progress | None = None
         self._saved_cleared: PolicyData | None = None
         self._chores_at = self._save_at = 0.0
@@ -125,7 +127,11 @@ class Learner:
     def _serve(self, stack: contextlib.ExitStack, record: dict[str, Any]) -> None:
         plan, folder = self.plan, self.folder
         web = stack.enter_context(
-            bind(partial(WebServer, status=self.status), plan.metrics, record.get("metrics"))
+            bind(
+                partial(WebServer, status=self.status, history=folder.metrics),
+                plan.metrics,
+                record.get("metrics"),
+            )
         )
         self.identity = plan.identity
         if self.identity.certificate or (plan.listen and not plan.listen.is_loopback):
@@ -142,7 +148,9 @@ class Learner:
             stack.callback(self.store.close)
             stack.callback(self.weights.close)
             spec = self._resumed.spec if self._resumed else None
-            self.service = LearnerService(plan, self.roster, self.weights, self.trials, spec)
+            self.service = LearnerService(
+                plan, self.roster, self.weights, self.trials, spec, self.status
+            )
             self.gateway = Gateway(self.store, self.service.admit)
             learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
             replay_pb2_grpc.add_ReplayServicer_to_server(self.gateway, server)
@@ -297,24 +305,36 @@ class Learner:
 
     def _report(self, metrics: MetricsLog, over: threading.Event) -> None:
         while not over.is_set():
-            self._pace.append((time.monotonic(), self.gateway.steps))
+            self._pace.note(self._counts())
             metrics.write(self.status())
             over.wait(_METRICS_SECONDS)
+
+    def _counts(self) -> dict[str, float]:
+        stale, gateway = self._feed.stale if self._feed else 0, self.gateway
+        return {
+            "steps": gateway.steps,
+            "snippets": gateway.snippets,
+            "stale": stale,
+            **self._clock.seconds(),
+        }
 
     def status(self) -> dict[str, Any]:
         """What /api/status serves, and what the metrics are made from. Any thread may ask."""
         now, trainer, feed = time.monotonic(), self.trainer, self._feed
-        then, steps_then = self._pace[0] if self._pace else (now, 0)
+        rates, actors = self._pace.rates(self._counts()), self.roster.rows()
+        phases = {phase: rates[phase] for phase in LEARNER_PHASES}
         return {
+            "run": self.folder.path.absolute().name,
             "time": round(now - self.plan.started_at, 3),
             "unix_time": round(time.time(), 3),
             "env_steps": self.progress.env_steps,
             "updates": self.progress.updates,
             **self.roster.episode_summary(),
-            "steps_per_second": round((self.gateway.steps - steps_then) / max(now - then, 0.5), 1),
+            "steps_per_second": round(rates["steps"], 1),
             "policy_version": self.weights.version,
             "policy_lag": feed.lag if feed else None,
             "skipped_updates": trainer.skipped if trainer else 0,
+            "snippets": self.gateway.snippets,
             "dropped_snippets": {**self.gateway.dropped, "stale": feed.stale if feed else 0},
             "table_size": self.store.sizes(),
             "algo": trainer.figures if trainer else {},
@@ -323,7 +343,8 @@ class Learner:
             "real_time": self.roster.real_time(),
             "actor_seconds": _rounded(self.roster.seconds()),
             "learner_seconds": _rounded(self._clock.seconds()),
-            "actors": self.roster.rows(),
+            "actors": actors,
+            "bottleneck": name_bottleneck(phases, share(rates["stale"], rates["snippets"]), actors),
         }
 
 

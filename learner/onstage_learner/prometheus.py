@@ -8,6 +8,8 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from onstage_learner.roster import STATES
+
 _COUNTER, _GAUGE = CounterMetricFamily, GaugeMetricFamily
 
 # The status's key, which is the name less `onstage_`; the type; the label of a nested key; help.
@@ -17,6 +19,7 @@ METRICS = (
     ("skipped_updates", _COUNTER, "", "Updates undone because they were not finite."),
     ("episodes", _COUNTER, "", "Training episodes finished."),
     ("diverged", _COUNTER, "", "Episodes ended by the divergence guard."),
+    ("snippets", _COUNTER, "", "Snippets that the gateway has accepted."),
     ("dropped_snippets", _COUNTER, "cause", "Snippets that were not trained on."),
     ("real_time", _COUNTER, "count", "Ticks, late ticks and faults of real-time actors."),
     ("actor_seconds", _COUNTER, "phase", "Wall time of all actors."),
@@ -29,13 +32,13 @@ METRICS = (
     ("table_size", _GAUGE, "table", "Snippets in each table."),
     ("algo", _GAUGE, "figure", "The algorithm's own figures from its last update."),
     ("trials", _GAUGE, "figure", "Attempts played with a policy's likeliest actions."),
-    ("actors", _GAUGE, "state", "Actors that are connected or lost."),
+    ("actors", _GAUGE, "state", "Actors that are connected, or lately were lost or left."),
 )
 
 
 class _StatusCollector(Collector):
     def __init__(self, status: Mapping[str, Any]) -> None:
-        states = Counter({"connected": 0, "lost": 0})
+        states = Counter(dict.fromkeys(STATES, 0))
         states.update(actor["state"] for actor in status["actors"])
         self._status = {**status, "actors": states}
 

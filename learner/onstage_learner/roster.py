@@ -5,11 +5,12 @@ import math
 import re
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from onstage_learner.pace import Pace, share
 from onstage_protos.channels import MAX_ACTORS
 from onstage_protos.figures import mean_figures
 from onstage_protos.stopwatch import ACTOR_PHASES, DEVICE_FAULTS, REAL_TIME_COUNTS
@@ -18,6 +19,8 @@ from onstage_protos.v1 import learner_pb2
 log = logging.getLogger("onstage.learner")
 
 RECENT_EPISODES = 100
+STATES = ("connected", "lost", "left")
+_RECENT_SECONDS = 10
 _LOST_SECONDS = 10.0
 _FORGET_SECONDS = 600.0
 _MAX_FIGURES = 32
@@ -38,10 +41,38 @@ class Member:
     trials: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
     real_time: dict[str, int] = field(default_factory=dict)
+    steps: int = 0
+    left: bool = False
+    pace: Pace = field(default_factory=lambda: Pace(_RECENT_SECONDS))
 
     @property
     def silence(self) -> float:
         return time.monotonic() - self.heard_at
+
+    @property
+    def state(self) -> str:
+        return "left" if self.left else "connected" if self.silence < _LOST_SECONDS else "lost"
+
+    def counts(self) -> dict[str, float]:
+        return {"steps": self.steps, **self.seconds, **self.real_time}
+
+    def row(self) -> dict[str, Any]:
+        rates = defaultdict(
+            float, self.pace.rates(self.counts()) if self.state == "connected" else {}
+        )
+        seconds = sum(rates[phase] for phase in ACTOR_PHASES)
+        late = share(rates["late_ticks"], rates["ticks"])
+        return {
+            "name": self.name,
+            "backend": self.backend,
+            "envs": self.envs,
+            "state": self.state,
+            "episodes": self.episodes,
+            "diverged": self.diverged,
+            "steps_per_second": round(rates["steps"], 1),
+            "busy_share": round(share(seconds - rates["waiting"], seconds), 3),
+            "late_share": round(late, 5) if self.real_time else None,
+        }
 
 
 class Roster:
@@ -74,7 +105,7 @@ class Roster:
 
     def connected(self) -> int:
         with self._lock:
-            return sum(member.silence < _LOST_SECONDS for member in self._members.values())
+            return sum(member.state == "connected" for member in self._members.values())
 
     def heartbeat_interval(self) -> float:
         """Keeps heartbeats to about 200 a second in all."""
@@ -111,9 +142,14 @@ class Roster:
                 if 0 < spent < math.inf:
                     self._seconds[phase] += spent
                     member.seconds[phase] = beat.seconds[phase]
+            member.steps = max(member.steps, beat.steps)
+            member.left |= beat.leaving
+            member.pace.note(member.counts())
             first_divergence = beat.diverged and not member.diverged
             self._diverged += max(0, beat.diverged - member.diverged)
             member.diverged = max(member.diverged, beat.diverged)
+        if beat.leaving:
+            log.info("Actor %r left.", member.name)
         if first_divergence:
             log.warning(
                 "An env of actor %r diverged: it gave NaN, or a value past env.value_limit. Such "
@@ -170,15 +206,7 @@ class Roster:
     def rows(self) -> list[dict[str, Any]]:
         with self._lock:
             return [
-                {
-                    "id": actor,
-                    "name": member.name,
-                    "backend": member.backend,
-                    "envs": member.envs,
-                    "state": "connected" if member.silence < _LOST_SECONDS else "lost",
-                    "episodes": member.episodes,
-                    "diverged": member.diverged,
-                }
+                {"id": actor, **member.row()}
                 for actor, member in self._members.items()
                 if member.silence < _FORGET_SECONDS
             ]

@@ -4,7 +4,7 @@ import json
 import logging
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -40,8 +40,10 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         weights: WeightsBoard,
         trials: TrialRecord,
         spec: EnvSpec | None,
+        status: Callable[[], dict[str, Any]],
     ) -> None:
         self.spec = spec
+        self._status = status
         self._plan = plan
         self._roster = roster
         self._weights = weights
@@ -113,6 +115,11 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         member = self._require_member(request.ticket, context)
         self._trials.hear(self._roster.hear(member, request))
         return learner_pb2.HeartbeatReply(interval_seconds=self._roster.heartbeat_interval())
+
+    def GetStatus(
+        self, request: learner_pb2.StatusRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.Status:
+        return learner_pb2.Status(json=json.dumps(self._status()))
 
     def admit(self, ticket: learner_pb2.Ticket) -> Admission | None:
         """For the gateway."""

@@ -119,6 +119,25 @@ def actor(
     run_actors(address, token, read_words([*(words or ()), *flag]))
 
 
+@app.command()
+def status(
+    address: Annotated[str, Argument(metavar="HOST:PORT", help="Either of the learner's ports.")],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    token: Token = None,
+) -> None:
+    """Say how a run is going, and what holds it back."""
+    from onstage.status import fetch_status, print_status
+    from onstage_protos.addresses import Address
+    from onstage_protos.tokens import check_token
+
+    bare = address.removeprefix("http://").removesuffix("/")  # As the learner prints it.
+    now = fetch_status(Address.parse_remote(bare), check_token(token))
+    if as_json:
+        print(json.dumps(now))
+    else:
+        print_status(now)
+
+
 @app.command("eval")
 def evaluate(
     run_dir: Source,
@@ -243,18 +262,18 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' text, in an ASCII locale.
     try:
-        status = app(prog_name="onstage", standalone_mode=False)
+        code = app(prog_name="onstage", standalone_mode=False)
     except typer.TyperException as error:
-        status = _fail(error.format_message(), 2)
+        code = _fail(error.format_message(), 2)
     except OnstageError as error:
-        status = _fail(str(error), 2 if isinstance(error, InputError) else 1)
+        code = _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except OSError as error:
         if not error.filename:
             raise
-        status = _fail(f"{error.filename}: {error.strerror}", 2)
-    sys.exit(status)
+        code = _fail(f"{error.filename}: {error.strerror}", 2)
+    sys.exit(code)
 
 
-def _fail(message: str, status: int) -> int:
+def _fail(message: str, code: int) -> int:
     print(f"error: {message}", file=sys.stderr)
-    return status
+    return code

@@ -75,7 +75,7 @@ def logging_to_file() -> Iterator[Callable[[Path], None]]:
         yield open_file
 
 
-def _describe(status: Status) -> str:
+def describe(status: Status) -> str:
     score, trial = status["episode_return"], status["trials"]["progress"]
     return (
         f"{status['time']:4.0f} s  {status['env_steps']:>11,} steps  "
@@ -88,7 +88,7 @@ def _describe(status: Status) -> str:
 @contextmanager
 def showing_progress(status: Callable[[], Status], run: RunSettings, quiet: bool) -> Iterator[None]:
     with ExitStack() as stack:
-        show, period = lambda now: log.info("%s", _describe(now)), _LINE_SECONDS
+        show, period = lambda now: log.info("%s", describe(now)), _LINE_SECONDS
         if sys.stderr.isatty() and not quiet:
             show, period = _progress_bar(stack, run), 0.5
         over = threading.Event()
@@ -116,13 +116,13 @@ def _progress_bar(stack: ExitStack, run: RunSettings) -> Callable[[Status], None
     def show(status: Status) -> None:
         limits = ((status["env_steps"], run.steps), (status["time"], run.seconds))
         done = max((value / limit for value, limit in limits if limit), default=0)
-        bar.update(task, completed=done, description=_describe(status), refresh=True)
+        bar.update(task, completed=done, description=describe(status), refresh=True)
 
     return show
 
 
 def log_summary(status: Status) -> None:
-    log.info("%s", _describe(status))
+    log.info("%s", describe(status))
     if not status["updates"]:
         log.warning("The run ended before its first update, so there is no policy.")
     for role in ("actor", "learner"):

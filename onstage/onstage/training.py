@@ -164,7 +164,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         address, token = from_here(learner.address), learner.identity.token
         tend = stack.enter_context(running_actors(config, local, address, token, folder))
         log.info("Run folder: %s", folder.path)
-        log.info("Status: http://%s/", from_here(learner.web_address))
+        log.info("Live page: http://%s/", from_here(learner.web_address))
         _say_how_to_attach(from_afar(learner.address), config, token, options.quiet)
         with console.showing_progress(learner.status, config.run, options.quiet):
             learner.run(tend)

@@ -83,8 +83,10 @@ def _a_name_in(certificate: bytes, address: Address) -> str:
             f"the certificate of {address} is no good: {error.verify_message}"
         ) from None
     for kind, name in fields.get("subjectAltName", ()):
-        if kind in ("DNS", "IP Address"):
+        if kind == "DNS":
             return name.replace("*", "any")
+        if kind == "IP Address":  # gRPC compares it as text, in its shortest form.
+            return str(Address(str(ipaddress.ip_address(name.strip())), address.port))
     return address.host
 
 

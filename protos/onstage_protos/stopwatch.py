@@ -1,5 +1,6 @@
 """Where a loop's time goes, and the names under which actors report on it."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,13 +24,19 @@ class Stopwatch:
         self._seconds = dict.fromkeys(phases, 0.0)
         self._phase: str | None = None
         self._since = 0.0
+        self._lock = threading.Lock()
 
     def switch(self, phase: str | None) -> None:
         """From now on time goes to `phase`, or with None to nothing."""
+        with self._lock:
+            self._charge()
+            self._phase = phase
+
+    def _charge(self) -> None:
         now = time.perf_counter()
         if self._phase is not None:
             self._seconds[self._phase] += now - self._since
-        self._phase, self._since = phase, now
+        self._since = now
 
     @contextmanager
     def phase(self, phase: str) -> Iterator[None]:
@@ -42,5 +49,7 @@ class Stopwatch:
             self.switch(before)
 
     def seconds(self) -> dict[str, float]:
-        """Totals so far, short of the phase under way. Any thread may ask."""
-        return dict(self._seconds)
+        """Totals so far. Any thread may ask."""
+        with self._lock:
+            self._charge()
+            return dict(self._seconds)

@@ -75,8 +75,10 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         self._admit = admit
         self._lock = threading.RLock()
         self._senders: dict[int, _Sender] = {}
+        self.snippets = 0
+        """Accepted so far, less copies and demonstrations."""
         self.steps = 0
-        """Valid env steps in the snippets accepted so far."""
+        """The valid env steps in them."""
         self.dropped = Counter(dict.fromkeys(DROP_CAUSES, 0))
 
     def Insert(
@@ -135,6 +137,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
                 )
         if len(snippets):
             if self._store.tables[table].fresh:
+                self.snippets += len(snippets)
                 self.steps += int(snippets["valid"].sum())
             sender.storing = self._store.insert(table, snippets)
             sender.storing.add_done_callback(partial(self._count_if_lost, len(snippets)))

@@ -146,7 +146,7 @@ class Trial(_message.Message):
     def __init__(self, version: _Optional[int] = ..., cleared: _Optional[bool] = ..., progress: _Optional[float] = ..., repeatable: _Optional[bool] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time")
+    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +169,8 @@ class HeartbeatRequest(_message.Message):
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     TRIAL_COUNT_FIELD_NUMBER: _ClassVar[int]
     REAL_TIME_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     episodes: _containers.RepeatedCompositeFieldContainer[Episode]
     episode_count: int
@@ -177,10 +179,22 @@ class HeartbeatRequest(_message.Message):
     trials: _containers.RepeatedCompositeFieldContainer[Trial]
     trial_count: int
     real_time: _containers.ScalarMap[str, int]
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    steps: int
+    leaving: bool
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("interval_seconds",)
     INTERVAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     interval_seconds: float
     def __init__(self, interval_seconds: _Optional[float] = ...) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("json",)
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    def __init__(self, json: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,124 @@
+// Actors' names are users' text, so everything goes in as text nodes, never as markup.
+"use strict";
+
+const POLL_MS = 2000;
+const CURVES = {
+  episode_return: "Return",
+  "figures/success_rate": "Success rate",
+  "figures/progress_mean": "Progress",
+  steps_per_second: "Steps/s",
+  policy_lag: "Policy lag",
+  "algo/policy_loss": "Policy loss",
+  "algo/value_loss": "Value loss",
+  "algo/entropy": "Entropy",
+  "algo/kl": "KL",
+  "algo/explained_variance": "Explained variance",
+};
+const PLOT = { left: 44, right: 276, top: 6, bottom: 106, box: "0 0 280 124" };
+
+const shown = (options) => {
+  const { format } = new Intl.NumberFormat("en", options);
+  return (value) => (value === null ? "–" : format(value));
+};
+const whole = shown({ maximumFractionDigits: 0 });
+const brief = shown({ notation: "compact", maximumSignificantDigits: 3 });
+const percent = shown({ style: "percent", maximumSignificantDigits: 2 });
+const figure = (value) => (Math.abs(value) >= 100 ? whole(value) : brief(value));
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.replaceChildren(...children);
+  return node;
+}
+const html = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const show = (id, children, attributes = {}) =>
+  fill(document.getElementById(id), attributes, children);
+
+function chart(title, points) {
+  const values = points.map(([, value]) => value);
+  const [low, high, end] = [Math.min(...values), Math.max(...values), points.at(-1)[0]];
+  const x = (steps) => PLOT.left + ((PLOT.right - PLOT.left) * steps) / end;
+  const y = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * (value - low)) / (high - low || 1);
+  const label = (x, y, text) => svg("text", { x, y, "text-anchor": "end" }, text);
+  const rules = [...new Set([low, (low + high) / 2, high])].flatMap((value) => [
+    svg("line", { x1: PLOT.left, x2: PLOT.right, y1: y(value), y2: y(value) }),
+    label(PLOT.left - 4, y(value) + 3, brief(Math.abs(value) < 1 ? +value.toFixed(4) : value)),
+  ]);
+  const line = points.map(([steps, value]) => `${x(steps)},${y(value)}`).join(" ");
+  return html(
+    "figure",
+    {},
+    html("figcaption", {}, title, html("span", {}, figure(values.at(-1)))),
+    svg(
+      "svg",
+      { viewBox: PLOT.box, role: "img", "aria-label": `${title}, by env steps` },
+      ...rules,
+      label(PLOT.right, PLOT.bottom + 14, `${brief(end)} steps`),
+      svg("polyline", { points: line }),
+    ),
+  );
+}
+
+function showCurves(rows) {
+  const charts = Object.entries(CURVES).flatMap(([key, title]) => {
+    const points = rows.filter((row) => Number.isFinite(row[key]));
+    return points.length ? [chart(title, points.map((row) => [row.env_steps, row[key]]))] : [];
+  });
+  show("curves", charts);
+}
+
+function showTable(id, headings, rows, classes = []) {
+  const row = (tag, cells, name = "") =>
+    html("tr", { class: name }, ...cells.map((cell) => html(tag, {}, cell)));
+  show(id, [row("th", headings), ...rows.map((cells, i) => row("td", cells, classes[i]))]);
+}
+
+function showStatus(status) {
+  const totals = {
+    "env steps": whole(status.env_steps),
+    "steps/s": whole(status.steps_per_second),
+    updates: whole(status.updates),
+    return: figure(status.episode_return),
+  };
+  const pair = ([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
+  const counts = (named) => Object.entries(named).map(([name, count]) => [name, whole(count)]);
+  document.title = `${status.run} · Onstage`;
+  show("run", [status.run]);
+  show("totals", Object.entries(totals).map(pair));
+  show("bottleneck", [status.bottleneck], { class: "" });
+  showTable(
+    "actors",
+    ["name", "state", "backend", "envs", "steps/s", "busy", "late", "episodes"],
+    status.actors.map((actor) => [
+      actor.name,
+      actor.state,
+      actor.backend,
+      whole(actor.envs),
+      whole(actor.steps_per_second),
+      percent(actor.busy_share),
+      percent(actor.late_share),
+      whole(actor.episodes),
+    ]),
+    status.actors.map((actor) => actor.state),
+  );
+  showTable("tables", ["table", "snippets"], counts(status.table_size).sort());
+  showTable("dropped", ["cause", "snippets"], counts(status.dropped_snippets));
+}
+
+async function poll() {
+  const ask = async (route) => (await fetch(route, { signal: AbortSignal.timeout(10000) })).json();
+  try {
+    const [status, curves] = await Promise.all([ask("api/status"), ask("api/curves")]);
+    showStatus(status);
+    showCurves(curves);
+  } catch {
+    const sentence = "The learner does not answer. What is below is the last that it said.";
+    show("bottleneck", [sentence], { class: "lost" });
+  }
+  setTimeout(poll, POLL_MS);
+}
+
+poll();
