@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import ONSTAGE, run, succeed
+from harness import ONSTAGE, ROOT, run, succeed
 
 
 class Host:
@@ -28,15 +28,23 @@ class Host:
 
 
 @contextlib.contextmanager
-def two_hosts():
-    """Each one's end of the wire is called `wire`."""
+def two_hosts(delay=0.0, loss=0.0):
+    """Each one's end of the wire is called `wire`. `delay` is that of a round trip."""
     tools = all(map(shutil.which, ("ip", "unshare", "nsenter")))
     if not tools or run("true", program=["unshare", "-rn"]).returncode:
         pytest.skip("needs iproute2 and network namespaces")
     with contextlib.ExitStack() as stack:
         near = Host(stack, ["unshare", "-rn"], "192.0.2.1")
         far = Host(stack, [*near.enter, "unshare", "-n"], "192.0.2.2")
-        near.sh(f"ip link add name wire type veth peer name wire netns {far.pid}")
+        if delay or loss:
+            bad_wire = [sys.executable, ROOT / "tests" / "bad_wire.py", far.pid, delay, loss]
+            relay = subprocess.Popen([*near.enter, *map(str, bad_wire)], stdout=-1)
+            stack.enter_context(relay)
+            stack.callback(relay.kill)
+            if not relay.stdout.readline():
+                pytest.skip("needs /dev/net/tun")
+        else:
+            near.sh(f"ip link add name wire type veth peer name wire netns {far.pid}")
         for host in (near, far):
             host.sh(
                 f"ip link set lo up && ip addr add {host.ip}/24 dev wire && ip link set wire up"

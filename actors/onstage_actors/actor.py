@@ -113,7 +113,7 @@ class Actor:
         collector.reset(joined.seed)
         live = collector if isinstance(collector, RealTimeCollector) else None
         with contextlib.ExitStack() as stack:
-            member = Membership(self._connection, joined.ticket, live.counts if live else None)
+            member = Membership(self._connection, joined, live.counts if live else None)
             stack.callback(member.leave)
             chores: list[Chore] = []
             if live:

@@ -12,9 +12,9 @@ import grpc
 
 from onstage_actors.backoff import backoff
 from onstage_protos.addresses import Address
-from onstage_protos.channels import credentials, open_channel
+from onstage_protos.channels import REFUSALS, Peer, credentials, open_channel
 from onstage_protos.errors import InputError
-from onstage_protos.peers import Peer, identify
+from onstage_protos.peers import identify
 from onstage_protos.tokens import Token
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
 
@@ -22,12 +22,6 @@ log = logging.getLogger("onstage.actor")
 
 T = TypeVar("T")
 
-_REFUSALS = (
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.FAILED_PRECONDITION,
-    grpc.StatusCode.INVALID_ARGUMENT,
-    grpc.StatusCode.UNIMPLEMENTED,
-)
 _REMIND_SECONDS = 30.0
 _LOOK_SECONDS = 2.0
 
@@ -69,7 +63,7 @@ class Connection:
             try:
                 result = call()
             except grpc.RpcError as error:
-                if error.code() in _REFUSALS:
+                if error.code() in REFUSALS:
                     raise InputError(
                         f"the learner at {self.address} refused this actor: {error.details()}"
                     ) from None

@@ -6,12 +6,12 @@ import threading
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Generic, TypeVar
 
 import grpc
 
 from onstage_actors.connection import Connection, Dismissed
+from onstage_actors.courier import Courier
 from onstage_actors.episodes import Episode
 from onstage_actors.rollout import Published
 from onstage_protos.errors import InputError
@@ -73,15 +73,16 @@ class Membership:
     def __init__(
         self,
         connection: Connection,
-        ticket: learner_pb2.Ticket,
+        joined: learner_pb2.JoinReply,
         real_time: Callable[[], dict[str, int]] | None = None,
     ) -> None:
         self.clock = Stopwatch(ACTOR_PHASES)
         self.steps = 0
         self._real_time = real_time
         self._connection = connection
-        self._ticket = ticket
+        self._ticket = joined.ticket
         self._over = threading.Event()
+        self._courier = Courier(connection, joined, self._over)
         self._changed = threading.Condition()
         self._failure: BaseException = Dismissed()
         self._latest: Published | None = None
@@ -137,6 +138,8 @@ class Membership:
         except Exception as error:
             self._failure = error
         self.leave()
+        if job == self._deliver:
+            self._courier.close()
 
     def _fetch_weights(self) -> None:
         have = self._latest.version if self._latest else 0
@@ -162,11 +165,10 @@ class Membership:
                 ticket=self._ticket,
                 first_sequence=self._sequence + part.start,
                 table=table,
+                real_time=bool(self._real_time),
                 columns=encode(snippets[part]),
             )
-            insert = partial(self._connection.replay.Insert, request, **self._connection.options)
-            while not self._connection.persist(insert, self._over).stored:
-                pass  # The gateway has waited a while already.
+            self._courier.deliver(request, len(snippets[part]))
         with self._changed:
             self._sequence += len(snippets)
             self._undelivered_bytes -= snippets.nbytes
@@ -187,6 +189,7 @@ class Membership:
                 episode_count=self._episodes.count,
                 diverged=self._diverged,
                 steps=self.steps,
+                shard_lost=self._courier.lost,
                 seconds=self.clock.seconds(),
                 trials=self._trials.news(),
                 trial_count=self._trials.count,
@@ -200,6 +203,7 @@ class Membership:
                 figures=episode.figures,
             )
         reply = self._connection.learner.Heartbeat(request, **self._connection.options)
+        self._courier.hear(reply.shards)
         self._episodes.acknowledged = request.episode_count
         self._trials.acknowledged = request.trial_count
         self._over.wait(reply.interval_seconds)

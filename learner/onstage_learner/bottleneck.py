@@ -11,7 +11,10 @@ _TOO_LATE = 0.01
 
 
 def name_bottleneck(
-    phases: Mapping[str, float], stale: float, actors: Sequence[Mapping[str, Any]]
+    phases: Mapping[str, float],
+    stale: float,
+    actors: Sequence[Mapping[str, Any]],
+    shards: Mapping[str, str],
 ) -> str:
     """It holds nothing that an actor wrote. Faults come before matters of balance.
 
@@ -19,10 +22,13 @@ def name_bottleneck(
         phases: the learner's recent time in each.
         stale: the share of recent snippets that were too old to use.
         actors: the status's rows.
+        shards: the state of each.
     """
     connected = [actor for actor in actors if actor["state"] == "connected"]
     if not connected:
         return "No actor is connected: start one with the line that the learner printed."
+    if shards and "up" not in shards.values():
+        return "No replay shard is up: start `onstage replay` where --replay says."
     if not (total := sum(phases.values())):
         return "The learner is starting: wait a few seconds."
     if (late := max(actor["late_share"] or 0 for actor in connected)) >= _TOO_LATE:

@@ -12,6 +12,7 @@ import numpy as np
 from onstage_learner.roster import Roster
 from onstage_protos.snippets import Snippets
 from onstage_protos.stopwatch import Stopwatch
+from onstage_replay.sharded import ShardedStore
 from onstage_replay.store import Store
 
 log = logging.getLogger("onstage.learner")
@@ -44,6 +45,7 @@ class Feed:
     def __init__(
         self,
         store: Store,
+        shards: ShardedStore | None,
         dtype: np.dtype[Any],
         clock: Stopwatch,
         attend: Callable[[], None],
@@ -58,6 +60,7 @@ class Feed:
         self._used = 0
         self._warned = False
         self._store = store
+        self._source = shards or store
         self._dtype = dtype
         self._clock = clock
         self._version = version
@@ -74,7 +77,7 @@ class Feed:
         while filled < count:
             self._clock.switch("waiting")
             waiting(0)
-            snippets = self._store.sample(
+            snippets = self._source.sample(
                 table, count - filled, self._dtype, _POLL_SECONDS, waiting
             )
             self._clock.switch("transport")
@@ -102,23 +105,20 @@ class Feed:
 
     def await_new(self, count: int) -> None:
         """Waits until `count` more snippets have come to the tables that have a backlog."""
-        backlog, patience = self._store.backlog, Patience()
+        patience = Patience()
         self._clock.switch("waiting")
         self.attend()
-        while not backlog.take(count, _POLL_SECONDS / 5):
+        while not self._source.take_new(count, _POLL_SECONDS / 5):
             self.attend()
             patience.wait_for(
-                lambda: (
-                    f"new snippets: {backlog.size} of {count}, "
-                    f"from {self._roster.connected()} actors"
-                )
+                lambda: f"{count} new snippets, from {self._roster.connected()} actors"
             )
         self._clock.switch("update")
 
     def expire(self, max_age: int) -> Counter[str]:
         """Deletes snippets begun over `max_age` versions ago. Returns how many each table has."""
         with self._clock.phase("transport"):
-            held, too_old = self._store.expire(self._version() - max_age)
+            held, too_old = self._source.expire(self._version() - max_age)
         self.stale += too_old
         return held
 
@@ -128,7 +128,7 @@ class Feed:
         It does not wait for actors.
         """
         with self._clock.phase("transport"):
-            snippets = self._store.draw(table, count, self._dtype)
+            snippets = self._source.draw(table, count, self._dtype)
         if max_age is None:
             return snippets
         young = snippets["version"].min(axis=1) >= self._version() - max_age

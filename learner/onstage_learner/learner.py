@@ -15,7 +15,6 @@ from onstage_learner.feed import Feed, Patience
 from onstage_learner.metrics_log import MetricsLog
 from onstage_learner.pace import Pace, share
 from onstage_learner.plan import Plan
-from onstage_learner.ports import bind, bind_grpc
 from onstage_learner.roster import Roster
 from onstage_learner.run_folder import RunFolder
 from onstage_learner.service import LearnerService
@@ -26,12 +25,15 @@ from onstage_protos.atomic import write_atomically
 from onstage_protos.attempts import DEMOS
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.policy import PolicyData
+from onstage_protos.ports import bind, bind_grpc
 from onstage_protos.processes import reuse_freed_memory
 from onstage_protos.servers import make_server
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
-from onstage_replay.gateway import Gateway
+from onstage_replay.gateway import DROP_CAUSES, Gateway
 from onstage_replay.ranking import snippets_of
+from onstage_replay.shard_link import ShardLink
+from onstage_replay.sharded import ShardedStore
 from onstage_replay.store import Store
 
 if TYPE_CHECKING:
@@ -133,10 +135,8 @@ class Learner:
                 record.get("metrics"),
             )
         )
-        self.identity = plan.identity
-        if self.identity.certificate or (plan.listen and not plan.listen.is_loopback):
-            self.identity = self.identity.completed(folder.secrets)
-        server = make_server(self.identity.token, ("onstage.v1.Learner", "onstage.v1.Replay"))
+        self.identity = plan.identity.to_listen_on(plan.listen, folder.secrets)
+        server = make_server(self.identity, ("onstage.v1.Learner", "onstage.v1.Replay"))
         listen = partial(bind_grpc, server, self.identity.certificate)
         self.address = bind(listen, plan.listen, record.get("listen"))
         self.web_address = web.address
@@ -144,14 +144,12 @@ class Learner:
         stack.callback(lambda: server.stop(0).wait(2))
         try:
             folder.lay_out()
-            self.store = Store(plan.algo.tables(), folder.logs / "reverb.log")
-            stack.callback(self.store.close)
-            stack.callback(self.weights.close)
             spec = self._resumed.spec if self._resumed else None
             self.service = LearnerService(
                 plan, self.roster, self.weights, self.trials, spec, self.status
             )
-            self.gateway = Gateway(self.store, self.service.admit)
+            self._open_replay(stack)
+            stack.callback(self.weights.close)
             learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
             replay_pb2_grpc.add_ReplayServicer_to_server(self.gateway, server)
             folder.write_record(
@@ -166,6 +164,19 @@ class Learner:
             server.start()
         web.start()
         stack.callback(web.shutdown)
+
+    def _open_replay(self, stack: contextlib.ExitStack) -> None:
+        tables, named = self.plan.algo.tables(), self.plan.shards
+        spread = [table for table in tables if table.fresh and named]
+        own = [table for table in tables if table not in spread]
+        self.store = Store(own, self.folder.logs / "reverb.log")
+        stack.callback(self.store.close)
+        self.gateway = Gateway(self.store, self.service.admit)
+        self._links = [ShardLink(*shard, self.service.identity) for shard in named.items()]
+        for link in self._links:
+            stack.callback(link.close)
+        self.shards = ShardedStore(spread, self._links, self.store) if named else None
+        self.service.shards = self.shards
 
     def run(self, watch: Callable[[], None] = lambda: None) -> None:
         """Trains until the run's limit or `stop`, and saves however it ends.
@@ -220,6 +231,7 @@ class Learner:
         self._fill_tables()
         self._feed = feed = Feed(
             self.store,
+            self.shards,
             self.service.dtype,
             self._clock,
             self._attend,
@@ -236,7 +248,7 @@ class Learner:
             counted = trainer.update(feed, self.progress.env_steps)
             # Read before the next publish, when in lockstep no actor can be adding to it.
             self.progress = Progress(
-                self._steps_before + self.gateway.steps,
+                self._steps_before + self._intake()["steps"],
                 self.progress.updates + counted,
                 self.weights.version,
             )
@@ -265,6 +277,8 @@ class Learner:
         if self._stop.is_set() or (seconds and now - self.plan.started_at >= seconds):
             raise _RunOver
         self._watch()
+        if self.shards:
+            self.shards.check()
         if self.store.revive() and self.trainer and self._feed:
             # Actors in lockstep would otherwise never make up for what was lost.
             self._publish(self.trainer, self._feed)
@@ -294,7 +308,7 @@ class Learner:
         with self._clock.phase("checkpoint"):
             try:
                 self._checkpoints.save(checkpoint)
-                if self._config_is_stale and self.gateway.steps:
+                if self._config_is_stale and self._intake()["steps"]:
                     write_atomically(self.folder.config, self.plan.config_text.encode())
                     self._config_is_stale = False
             except OSError as error:
@@ -309,19 +323,25 @@ class Learner:
             metrics.write(self.status())
             over.wait(_METRICS_SECONDS)
 
+    def _intake(self) -> dict[str, int]:
+        """The counts of all the gateways."""
+        shards = [link.counts() for link in self._links]
+        return {k: n + sum(shard[k] for shard in shards) for k, n in self.gateway.counts().items()}
+
     def _counts(self) -> dict[str, float]:
-        stale, gateway = self._feed.stale if self._feed else 0, self.gateway
-        return {
-            "steps": gateway.steps,
-            "snippets": gateway.snippets,
-            "stale": stale,
-            **self._clock.seconds(),
+        losses = {
+            "stale": self._feed.stale if self._feed else 0,
+            "shard_lost": self.roster.shard_lost,
         }
+        return {**self._intake(), **losses, **self._clock.seconds()}
 
     def status(self) -> dict[str, Any]:
         """What /api/status serves, and what the metrics are made from. Any thread may ask."""
         now, trainer, feed = time.monotonic(), self.trainer, self._feed
-        rates, actors = self._pace.rates(self._counts()), self.roster.rows()
+        counts, actors = self._counts(), self.roster.rows()
+        rates = self._pace.rates(counts)
+        stale = share(rates["stale"], rates["snippets"])
+        shards = {str(link.address): "up" if link.up else "down" for link in self._links}
         phases = {phase: rates[phase] for phase in LEARNER_PHASES}
         return {
             "run": self.folder.path.absolute().name,
@@ -334,9 +354,12 @@ class Learner:
             "policy_version": self.weights.version,
             "policy_lag": feed.lag if feed else None,
             "skipped_updates": trainer.skipped if trainer else 0,
-            "snippets": self.gateway.snippets,
-            "dropped_snippets": {**self.gateway.dropped, "stale": feed.stale if feed else 0},
-            "table_size": self.store.sizes(),
+            "snippets": counts["snippets"],
+            "dropped_snippets": {
+                cause: counts[cause] for cause in (*DROP_CAUSES, "shard_lost", "stale")
+            },
+            "table_size": (self.shards or self.store).sizes(),
+            "shards": shards,
             "algo": trainer.figures if trainer else {},
             "trials": self.trials.summary(),
             "deaths": self.roster.deaths(),
@@ -344,7 +367,7 @@ class Learner:
             "actor_seconds": _rounded(self.roster.seconds()),
             "learner_seconds": _rounded(self._clock.seconds()),
             "actors": actors,
-            "bottleneck": name_bottleneck(phases, share(rates["stale"], rates["snippets"]), actors),
+            "bottleneck": name_bottleneck(phases, stale, actors, shards),
         }
 
 

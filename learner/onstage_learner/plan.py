@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from onstage_protos.addresses import Address
 from onstage_protos.identity import Identity
 from onstage_protos.settings import essence
 from onstage_protos.snippets import Snippets
+from onstage_protos.tokens import Token
 from onstage_protos.v1 import learner_pb2
 
 
@@ -31,6 +33,7 @@ class Plan:
     metrics: Address | None = None
     identity: Identity = field(default_factory=Identity)
     """As much as the user gave."""
+    shards: Mapping[Address, Token | None] = field(default_factory=dict)
     start_from: Path | None = None
     """Another run's checkpoint or folder, for a run that has no checkpoint of its own."""
     demos: Snippets | None = None

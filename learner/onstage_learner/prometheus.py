@@ -33,6 +33,7 @@ METRICS = (
     ("algo", _GAUGE, "figure", "The algorithm's own figures from its last update."),
     ("trials", _GAUGE, "figure", "Attempts played with a policy's likeliest actions."),
     ("actors", _GAUGE, "state", "Actors that are connected, or lately were lost or left."),
+    ("shards", _GAUGE, "state", "Replay shards that are up or down."),
 )
 
 
@@ -40,7 +41,9 @@ class _StatusCollector(Collector):
     def __init__(self, status: Mapping[str, Any]) -> None:
         states = Counter(dict.fromkeys(STATES, 0))
         states.update(actor["state"] for actor in status["actors"])
-        self._status = {**status, "actors": states}
+        shards = Counter({"up": 0, "down": 0})
+        shards.update(status["shards"].values())
+        self._status = {**status, "actors": states, "shards": shards}
 
     def collect(self) -> Iterator[Metric]:
         for key, kind, label, description in METRICS:

@@ -42,6 +42,7 @@ class Member:
     seconds: dict[str, float] = field(default_factory=dict)
     real_time: dict[str, int] = field(default_factory=dict)
     steps: int = 0
+    shard_lost: int = 0
     left: bool = False
     pace: Pace = field(default_factory=lambda: Pace(_RECENT_SECONDS))
 
@@ -87,7 +88,7 @@ class Roster:
         self._deaths = [0] * 100
         self._seconds = dict.fromkeys(ACTOR_PHASES, 0.0)
         self._real_time = dict.fromkeys(REAL_TIME_COUNTS, 0)
-        self._episodes = self._diverged = 0
+        self._episodes = self._diverged = self.shard_lost = 0
 
     def add(self, member: Member) -> int | None:
         """Returns the new actor's number, or None if the run is full."""
@@ -143,6 +144,8 @@ class Roster:
                     self._seconds[phase] += spent
                     member.seconds[phase] = beat.seconds[phase]
             member.steps = max(member.steps, beat.steps)
+            self.shard_lost += max(0, beat.shard_lost - member.shard_lost)
+            member.shard_lost = max(member.shard_lost, beat.shard_lost)
             member.left |= beat.leaving
             member.pace.note(member.counts())
             first_divergence = beat.diverged and not member.diverged

@@ -23,6 +23,7 @@ from onstage_protos.snippets import snippet_dtype
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
 from onstage_replay.gateway import Admission
+from onstage_replay.sharded import ShardedStore
 
 log = logging.getLogger("onstage.learner")
 
@@ -43,13 +44,14 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         status: Callable[[], dict[str, Any]],
     ) -> None:
         self.spec = spec
+        self.identity = secrets.randbits(64)
+        self.shards: ShardedStore | None = None
         self._status = status
         self._plan = plan
         self._roster = roster
         self._weights = weights
         self._trials = trials
         self._env = json.loads(plan.orders.env_json)
-        self._identity = secrets.randbits(64)
         self._lock = threading.Lock()
 
     def GetOrders(
@@ -80,10 +82,16 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                     member.name, f"the run has {MAX_ACTORS} actors, which is its limit", context
                 )
             self.spec = self.spec or spec
+            self._set_shards_up()
         log.info("Actor %r joined with %d envs on %r.", member.name, member.envs, member.backend)
         seed = np.random.SeedSequence([self._plan.run.seed, actor]).generate_state(1, np.uint64)
-        ticket = learner_pb2.Ticket(learner=self._identity, actor=actor)
-        return learner_pb2.JoinReply(ticket=ticket, seed=int(seed[0]))
+        ticket = learner_pb2.Ticket(learner=self.identity, actor=actor)
+        sharded = list(self.shards.tables) if self.shards else []
+        return learner_pb2.JoinReply(ticket=ticket, seed=int(seed[0]), sharded_tables=sharded)
+
+    def _set_shards_up(self) -> None:
+        if self.shards and self.spec:
+            self.shards.set_up(self.spec, self._plan.orders, self._env["value_limit"])
 
     def _misfit(self, spec: EnvSpec, env: dict[str, Any], envs: int, snippet_bytes: int) -> str:
         for key in [*self._env, *env]:
@@ -114,20 +122,24 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     ) -> learner_pb2.HeartbeatReply:
         member = self._require_member(request.ticket, context)
         self._trials.hear(self._roster.hear(member, request))
-        return learner_pb2.HeartbeatReply(interval_seconds=self._roster.heartbeat_interval())
+        return learner_pb2.HeartbeatReply(
+            interval_seconds=self._roster.heartbeat_interval(),
+            shards=[link.for_actors() for link in self.shards.links if link.up]
+            if self.shards
+            else [],
+        )
 
     def GetStatus(
         self, request: learner_pb2.StatusRequest, context: grpc.ServicerContext
     ) -> learner_pb2.Status:
         return learner_pb2.Status(json=json.dumps(self._status()))
 
-    def admit(self, ticket: learner_pb2.Ticket) -> Admission | None:
+    def admit(self, ticket: learner_pb2.Ticket) -> tuple[str, Admission] | None:
         """For the gateway."""
         member = self._member(ticket)
         if member is None or self.spec is None:
             return None
-        waits = member.backend != "live"
-        return Admission(member.name, self.spec, self.dtype, self._env["value_limit"], waits)
+        return member.name, Admission(self.spec, self.dtype, self._env["value_limit"])
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -136,7 +148,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         return snippet_dtype(self.spec, self._plan.orders)
 
     def _member(self, ticket: learner_pb2.Ticket) -> Member | None:
-        return self._roster.get(ticket.actor) if ticket.learner == self._identity else None
+        return self._roster.get(ticket.actor) if ticket.learner == self.identity else None
 
     def _require_member(self, ticket: learner_pb2.Ticket, context: grpc.ServicerContext) -> Member:
         member = self._member(ticket)

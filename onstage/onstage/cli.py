@@ -46,6 +46,7 @@ Listen = Annotated[
 Metrics = Annotated[str | None, _option("HOST:PORT", "Where to serve the live page and /metrics.")]
 Checkpoint = Annotated[str | None, _option("PATH", "Start from another run or its checkpoint.")]
 Token = Annotated[str | None, _option("T", "The secret that actors show. Or set ONSTAGE_TOKEN.")]
+Replay = Annotated[list[str] | None, _option("HOST:PORT...", "Shards that `onstage replay` runs.")]
 TlsCert = Annotated[str | None, _option("FILE", "A certificate of your own, with its chain.")]
 TlsKey = Annotated[str | None, _option("FILE", "Its key, if that is in a file of its own.")]
 
@@ -56,9 +57,14 @@ def _train(what: str, words: list[str] | None, flags: list[str | None], **option
     from onstage.yaml_text import read_value, read_words
 
     values = (None if flag is None else read_value(flag) for flag in flags)
-    overrides = with_flags(read_words(words or ()), *values)
+    shards = options.pop("replay") or []
+    # The parser gives --replay one value, and takes any further addresses for settings.
+    more = [word for word in words or () if shards and "=" not in word and ":" in word]
+    overrides = with_flags(read_words([w for w in words or () if w not in more]), *values)
     with stop_on_signals() as stop:
-        launch(what, overrides, Options(onstage._IMPORTED_AT, **options), stop)
+        launch(
+            what, overrides, Options(onstage._IMPORTED_AT, replay=shards + more, **options), stop
+        )
 
 
 @app.command()
@@ -76,11 +82,12 @@ def train(
     token: Token = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
+    replay: Replay = None,
 ) -> None:
     """Train a policy: the learner, replay and actors together. Ctrl-C saves and exits."""
     where = {"run_dir": run_dir, "checkpoint": checkpoint, "listen": listen, "metrics": metrics}
     trust = {"token": token, "tls_cert": tls_cert, "tls_key": tls_key}
-    _train(what, words, [actors, steps, seconds, seed], **where, **trust)
+    _train(what, words, [actors, steps, seconds, seed], replay=replay, **where, **trust)
 
 
 @app.command()
@@ -97,11 +104,33 @@ def learner(
     token: Token = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
+    replay: Replay = None,
 ) -> None:
     """Run the learner and replay alone, for actors that are started separately."""
     where = {"run_dir": run_dir, "checkpoint": checkpoint, "listen": listen, "metrics": metrics}
     trust = {"token": token, "tls_cert": tls_cert, "tls_key": tls_key}
-    _train(what, words, [None, steps, seconds, seed], local_actors=False, **where, **trust)
+    _train(
+        what,
+        words,
+        [None, steps, seconds, seed],
+        local_actors=False,
+        replay=replay,
+        **where,
+        **trust,
+    )
+
+
+@app.command()
+def replay(
+    listen: Annotated[str, _option("HOST:PORT", "Where the learner and its actors connect.")],
+    token: Token = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+) -> None:
+    """Run a replay shard, for a learner's --replay, until Ctrl-C."""
+    from onstage.shards import run_shard
+
+    run_shard(listen, token, tls_cert, tls_key)
 
 
 @app.command()

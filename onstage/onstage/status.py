@@ -74,6 +74,9 @@ def print_status(status: Status) -> None:
     if status["actors"]:
         console.print("", table, "")
     console.print(f"Tables: {_list(status['table_size'])}", soft_wrap=True)
+    if status["shards"]:
+        shards = ", ".join(f"{address} {state}" for address, state in status["shards"].items())
+        console.print(f"Shards: {_printable(shards)}", soft_wrap=True)
     dropped = {cause: count for cause, count in status["dropped_snippets"].items() if count}
     console.print(f"Dropped: {_list(dropped)}", soft_wrap=True)
 

@@ -8,6 +8,7 @@ import secrets
 import shlex
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,26 +18,24 @@ from onstage.config import Config, Tree, env_id, resolve
 from onstage.demos import load_demos
 from onstage.env_names import portable_id
 from onstage.local_actors import running_actors
+from onstage.shards import REPLAY_MODULES, read_shards
 from onstage.signals import stop_on_signals
 from onstage.sizing import count_actors, count_threads, make_orders
 from onstage.yaml_text import read_keywords
 from onstage_envs.factories import refuse_while_importing
 from onstage_envs.registry import names_code
-from onstage_learner.ports import from_afar, from_here
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.folders import PathLike, user_path
 from onstage_protos.identity import Certificate, Identity
-from onstage_protos.settings import merge
+from onstage_protos.ports import from_afar, from_here
+from onstage_protos.settings import as_list, merge
 from onstage_protos.tokens import Token, check_token
 
 log = logging.getLogger("onstage")
 
-_LEARNER_MODULES = (
-    *("torch", "cramjam", "prometheus_client", "tensorboard"),
-    *("cryptography", "grpc_health", "grpc_reflection"),
-)
+_LEARNER_MODULES = ("torch", "prometheus_client", "tensorboard", *REPLAY_MODULES)
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,7 @@ class Options:
     token: str | None = field(default=None, repr=False)
     tls_cert: PathLike | None = None
     tls_key: PathLike | None = None
+    replay: Sequence[str] = field(default=(), repr=False)
     local_actors: bool = True
     quiet: bool = False
 
@@ -82,6 +82,7 @@ def train(
     token: str | None = None,
     tls_cert: PathLike | None = None,
     tls_key: PathLike | None = None,
+    replay: Sequence[str] = (),
     quiet: bool = False,
     **overrides: Any,
 ) -> Run:
@@ -92,7 +93,7 @@ def train(
     refuse_while_importing()
     if not isinstance(what, str | os.PathLike):
         raise InputError(f"train takes a name, not {what!r}. onstage.register_env gives it one")
-    network = (listen, metrics, token, tls_cert, tls_key)
+    network = (listen, metrics, token, tls_cert, tls_key, as_list(replay))
     options = Options(time.monotonic(), run_dir, checkpoint, *network, quiet=quiet)
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed)
     # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
@@ -123,7 +124,10 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
     require_extra("learner", "Training", *_LEARNER_MODULES)
-    identity = Identity(token, _own_certificate(options))
+    identity = Identity(token, Certificate.given(options.tls_cert, options.tls_key))
+    shards = read_shards(options.replay, token, listen)
+    if shards and config.run.lockstep:
+        raise InputError("run.lockstep can't be kept with --replay: a shard may lose a snippet")
     # A learner on its own may lack the env's code, and the back end that its actors use.
     if options.local_actors:
         config.env.check()
@@ -152,6 +156,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         listen=listen,
         metrics=metrics,
         identity=identity,
+        shards=shards,
         start_from=start_from,
         demos=demos,
     )
@@ -171,18 +176,6 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         status = learner.status()
         console.log_summary(status)
     return Run(folder.path, status["env_steps"], status["episode_return"])
-
-
-def _own_certificate(options: Options) -> Certificate | None:
-    if options.tls_key and not options.tls_cert:
-        raise InputError("--tls-key needs --tls-cert")
-    if not options.tls_cert:
-        return None
-    files = user_path(options.tls_cert), user_path(options.tls_key or options.tls_cert)
-    try:
-        return Certificate.read(*files)
-    except OSError as error:
-        raise InputError(f"can't read {error.filename}: {error.strerror}") from None
 
 
 def _say_how_to_attach(address: Address, config: Config, token: Token | None, quiet: bool) -> None:

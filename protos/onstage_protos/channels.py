@@ -1,12 +1,12 @@
 """gRPC channels, with Onstage's limits."""
 
 import ssl
+from typing import NamedTuple
 
 import grpc
 
 from onstage_protos.addresses import Address
-from onstage_protos.peers import Peer
-from onstage_protos.tokens import Token
+from onstage_protos.tokens import Token, pin_of
 
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_ACTORS = 1000
@@ -24,6 +24,28 @@ KEEPALIVE = {
 }
 
 
+REFUSALS = (
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.UNIMPLEMENTED,
+)
+"""Trying again would not help."""
+
+
+class Peer(NamedTuple):
+    """With no certificate, it is on this machine and speaks without TLS."""
+
+    certificate: bytes | None = None
+    """In DER form."""
+    name: str = ""
+    """A host that the certificate is good for."""
+
+    @property
+    def pin(self) -> str | None:
+        return pin_of(self.certificate) if self.certificate else None
+
+
 def open_channel(address: Address, peer: Peer | None = None, **options: int) -> grpc.Channel:
     """`peer` is what `identify` found there, and None only for a child of this process.
 
@@ -31,7 +53,7 @@ def open_channel(address: Address, peer: Peer | None = None, **options: int) -> 
     """
     chosen: dict[str, int | str] = {
         **SIZE_LIMITS,
-        **(KEEPALIVE if peer and peer.certificate else {}),
+        **(KEEPALIVE if peer else {}),
         "grpc.enable_http_proxy": 0,  # `http_proxy` would send loopback calls to the proxy.
         "grpc.initial_reconnect_backoff_ms": 100,
         "grpc.max_reconnect_backoff_ms": 2000,

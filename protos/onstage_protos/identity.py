@@ -8,8 +8,10 @@ from typing import Self
 
 import grpc
 
+from onstage_protos.addresses import Address
 from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import InputError
+from onstage_protos.folders import PathLike, user_path
 from onstage_protos.tokens import Token, pin_of
 
 _MAX_PEM_BYTES = 1 << 20
@@ -22,6 +24,16 @@ class Certificate:
     chain: bytes
     key: bytes = field(repr=False)
     pin: str
+
+    @classmethod
+    def given(cls, cert: PathLike | None, key: PathLike | None) -> Self | None:
+        """From --tls-cert and --tls-key."""
+        if key and not cert:
+            raise InputError("--tls-key needs --tls-cert")
+        try:
+            return cls.read(user_path(cert), user_path(key or cert)) if cert else None
+        except OSError as error:
+            raise InputError(f"can't read {error.filename}: {error.strerror}") from None
 
     @classmethod
     def read(cls, chain_file: Path, key_file: Path) -> Self:
@@ -59,8 +71,10 @@ class Identity:
     token: Token | None = None
     certificate: Certificate | None = None
 
-    def completed(self, folder: Path) -> "Identity":
-        """With both parts. Any that it lacks is kept in `folder`, and made there the first time."""
+    def to_listen_on(self, address: Address | None, folder: Path) -> "Identity":
+        """TLS takes both parts. Any that it lacks is kept in `folder`, and made the first time."""
+        if not self.certificate and (address is None or address.is_loopback):
+            return self
         folder.mkdir(mode=0o700, exist_ok=True)
         token, certificate = self.token, self.certificate
         if token is None:

@@ -9,24 +9,19 @@ import ipaddress
 import socket
 import ssl
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+import grpc
 
 from onstage_protos.addresses import Address
+from onstage_protos.channels import Peer, open_channel
 from onstage_protos.errors import InputError
-from onstage_protos.tokens import Token, pin_of
+from onstage_protos.tokens import Token, pin_of, proof_of
 
 NO_TOKEN = "it needs a token (--token or ONSTAGE_TOKEN)"
+PROOF = "onstage-proof"
 
 _PATIENCE_SECONDS = 5.0
-
-
-class Peer(NamedTuple):
-    """With no certificate, it is on this machine and speaks without TLS."""
-
-    certificate: bytes | None = None
-    """In DER form."""
-    name: str = ""
-    """A host that the certificate is good for."""
 
 
 def identify(address: Address, token: Token | None) -> Peer:
@@ -42,32 +37,39 @@ def identify(address: Address, token: Token | None) -> Peer:
             if local:
                 return Peer()
             raise InputError(
-                f"{address} answers without TLS, so it is not a learner's --listen address"
+                f"{address} answers without TLS, so it is no learner's or shard's --listen address"
             ) from None
     if token is None:
-        raise InputError(f"{address} can't be joined: {NO_TOKEN}")
-    if token.pin is None:
-        return _vouched_for(address)
-    if token.pin != pin_of(certificate):
+        raise InputError(f"{address} can't be used: {NO_TOKEN}")
+    if token.pin not in (None, pin_of(certificate)):
         raise InputError(
             f"{address} shows another certificate than the one that the token pins, so nothing was "
             "sent to it. Is the token another run's?"
         )
-    return Peer(certificate, _a_name_in(certificate, address))
-
-
-def _vouched_for(address: Address) -> Peer:
-    context = _context(verify=True)
-    context.load_default_certs()
-    context.check_hostname = True
-    try:
-        with _handshake(address, context) as secured:
-            return Peer(secured.getpeercert(binary_form=True), address.host)
-    except ssl.SSLCertVerificationError as error:
+    peer = Peer(certificate, _a_name_in(certificate, address))
+    if token.pin is None and not _proves_itself(address, peer, token):
         raise InputError(
-            f"the token is wrong: it does not pin the certificate of {address}, and no authority "
-            f"vouches for that ({error.verify_message}). Use the one that the learner prints"
-        ) from None
+            f"the token is wrong: {address} did not prove that it has the same one, so nothing "
+            "was sent to it"
+        )
+    return peer
+
+
+def _proves_itself(address: Address, peer: Peer, token: Token) -> bool:
+    """A server refuses a call that has no token with the proof for its own certificate.
+
+    Whoever stood in between would have another certificate, and could not make the proof for that.
+    """
+    with open_channel(address, peer) as channel:
+        check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
+        try:
+            check(b"", _PATIENCE_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+                raise ConnectionError(error.details()) from None
+            trailers: Any = error.trailing_metadata()
+            return dict(trailers or ()).get(PROOF) == proof_of(token.secret, peer.pin)
+    return False
 
 
 def _a_name_in(certificate: bytes, address: Address) -> str:

@@ -10,11 +10,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from onstage_protos.channels import KEEPALIVE, MAX_ACTORS, SIZE_LIMITS
-from onstage_protos.peers import NO_TOKEN
-from onstage_protos.tokens import Token
+from onstage_protos.identity import Certificate, Identity
+from onstage_protos.peers import NO_TOKEN, PROOF
+from onstage_protos.tokens import Token, proof_of
 
 
-def make_server(token: Token | None, services: Sequence[str]) -> grpc.Server:
+def make_server(identity: Identity, services: Sequence[str]) -> grpc.Server:
     """`services` are the full names of those that the caller will add."""
     # An actor has up to three calls open. Threads are made only as they are needed.
     calls = 3 * MAX_ACTORS + 16
@@ -27,7 +28,9 @@ def make_server(token: Token | None, services: Sequence[str]) -> grpc.Server:
     }
     server = grpc.server(
         ThreadPoolExecutor(calls, thread_name_prefix="grpc"),
-        interceptors=[_RequireToken(token)] if token else [],
+        interceptors=[_RequireToken(identity.token, identity.certificate)]
+        if identity.token
+        else [],
         options=list(options.items()),
         maximum_concurrent_rpcs=calls,
     )
@@ -41,8 +44,9 @@ def make_server(token: Token | None, services: Sequence[str]) -> grpc.Server:
 
 
 class _RequireToken(grpc.ServerInterceptor):
-    def __init__(self, token: Token) -> None:
+    def __init__(self, token: Token, certificate: Certificate | None) -> None:
         self._secret = token.secret.encode()
+        self._trailers = ((PROOF, proof_of(token.secret, certificate.pin)),) if certificate else ()
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
         given = dict(details.invocation_metadata).get("authorization", "")
@@ -52,6 +56,7 @@ class _RequireToken(grpc.ServerInterceptor):
         reason = "the token is wrong" if given else NO_TOKEN
 
         def refuse(_requests: Any, context: grpc.ServicerContext) -> Any:
+            context.set_trailing_metadata(self._trailers)
             context.abort(grpc.StatusCode.UNAUTHENTICATED, reason)
 
         # As a stream, so that the call is refused before its request is read.

@@ -1,5 +1,6 @@
 """The secret that actors show the learner, and the pin by which they know its certificate."""
 
+import functools
 import hashlib
 import os
 import re
@@ -14,6 +15,15 @@ _PINNED = re.compile(r"pin-([0-9a-f]{32})-(.+)")
 def pin_of(certificate: bytes) -> str:
     """The first half of the SHA-256 of a certificate in DER form."""
     return hashlib.sha256(certificate).hexdigest()[:32]
+
+
+@functools.lru_cache(256)
+def proof_of(secret: str, pin: str | None) -> str:
+    """Ties a certificate to a secret. Anyone may see it, so it is slow, against guessing."""
+    salt = f"onstage {pin}".encode()
+    return hashlib.scrypt(secret.encode(), salt=salt, n=1 << 15, r=8, p=1, maxmem=1 << 26).hex()[
+        :64
+    ]
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def ensure_python() -> Path:
             "Reverb runs only on x86-64 Linux, so the learner must run there or in such a "
             "container. Actors run anywhere"
         )
-    require_extra("learner", "Setting up Reverb", "uv")
+    require_extra("replay", "Setting up Reverb", "uv")
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with (cache_folder() / "reverb.lock").open("w") as lock:

@@ -28,18 +28,16 @@ _WAIT_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Admission:
-    """What one actor's snippets are checked against."""
+    """What snippets are checked against."""
 
-    actor_name: str
     spec: EnvSpec
     dtype: np.dtype[Any]
     value_limit: float
-    waits: bool
-    """Whether it is held to the learner's pace. Holding a real-time actor only ages its data."""
 
 
 @dataclass
 class _Sender:
+    name: str
     next_sequence: int = 0
     storing: Future[range] | None = None
     told_to_wait: bool = False
@@ -65,11 +63,11 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
     """Holds at most one request per actor while a table is full, which is what slows actors down.
 
     Args:
-        admit: says what a ticket's snippets must look like, or None for an unknown ticket.
+        admit: gives a ticket's actor's name and its rules, or None for an unknown ticket.
     """
 
     def __init__(
-        self, store: Store, admit: Callable[[learner_pb2.Ticket], Admission | None]
+        self, store: Store, admit: Callable[[learner_pb2.Ticket], tuple[str, Admission] | None]
     ) -> None:
         self._store = store
         self._admit = admit
@@ -81,12 +79,17 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         """The valid env steps in them."""
         self.dropped = Counter(dict.fromkeys(DROP_CAUSES, 0))
 
+    def counts(self) -> dict[str, int]:
+        with self._lock:
+            return {"steps": self.steps, "snippets": self.snippets, **self.dropped}
+
     def Insert(
         self, request: replay_pb2.InsertRequest, context: grpc.ServicerContext
     ) -> replay_pb2.InsertReply:
-        admission = self._admit(request.ticket)
-        if admission is None:
+        admitted = self._admit(request.ticket)
+        if admitted is None:
             context.abort(grpc.StatusCode.NOT_FOUND, "this actor has not joined this learner")
+        name, admission = admitted
         try:
             if request.table not in self._store.tables:
                 raise MalformedError(f"the run has no table '{request.table:.100}'")
@@ -100,7 +103,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         snippets["sequence"] = request.first_sequence + np.arange(len(snippets), dtype=np.uint64)
 
         with self._lock:
-            sender = self._sender(request.ticket.actor)
+            sender = self._sender(request.ticket.actor, name)
             seen = min(len(snippets), max(0, sender.next_sequence - request.first_sequence))
             if not sender.told_to_wait:
                 self._drop("repeat", seen)
@@ -112,14 +115,14 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
             storing = sender.storing
 
         stored = (storing is None or bool(wait([storing], _WAIT_SECONDS).done)) and accepted
-        if stored and admission.waits:
+        if stored and not request.real_time:
             stored = self._store.backlog.wait_for_room(_WAIT_SECONDS)
         sender.told_to_wait = not stored
         return replay_pb2.InsertReply(stored=stored)
 
-    def _sender(self, actor: int) -> _Sender:
+    def _sender(self, actor: int, name: str) -> _Sender:
         """Senders are kept in order of last use, and the longest silent are forgotten."""
-        sender = self._senders[actor] = self._senders.pop(actor, _Sender())
+        sender = self._senders[actor] = self._senders.pop(actor, _Sender(name))
         if len(self._senders) > 4 * MAX_ACTORS:
             del self._senders[next(iter(self._senders))]
         return sender
@@ -133,7 +136,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
                 sender.warned = True
                 log.warning(
                     "Actor %r sent NaN or out-of-range values. Such snippets are dropped.",
-                    rules.actor_name,
+                    sender.name,
                 )
         if len(snippets):
             if self._store.tables[table].fresh:

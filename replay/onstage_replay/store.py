@@ -31,11 +31,14 @@ _NEVER_SECONDS = 2.0
 
 
 class Store:
-    """An item is one snippet, as a single column of bytes: Reverb's cost is per tensor."""
+    """An item is one snippet, as a single column of bytes: Reverb's cost is per tensor.
+
+    With no tables, as when shards have them all, there is no server.
+    """
 
     def __init__(self, tables: Sequence[Table], log_file: Path) -> None:
         self.tables = {table.name: table for table in tables}
-        self.backlog = Backlog(max(table.backlog for table in tables))
+        self.backlog = Backlog(max((table.backlog for table in tables), default=0))
         self._log_file = log_file
         self._restarts: list[float] = []
         self._lock = threading.Lock()
@@ -45,7 +48,8 @@ class Store:
             if t.strata
         }
         self._preloaded: dict[str, Snippets] = {}
-        self._start()
+        if tables:
+            self._start()
 
     def _start(self) -> None:
         tables = list(self.tables.values())
@@ -61,7 +65,7 @@ class Store:
 
         What was ranked or preloaded is put back, and the rest is lost.
         """
-        if self.server.alive and not self._client.broken:
+        if not self.tables or (self.server.alive and not self._client.broken):
             return False
         now = time.monotonic()
         self._restarts = [*(then for then in self._restarts if now - then < 60), now]
@@ -110,10 +114,14 @@ class Store:
         self.backlog.add(len(versions))
         noted.set_result(stored.result())
 
-    def expire(self, oldest: int) -> tuple[Counter[str], int]:
-        """Makes one first-in, first-out buffer of the tables with a backlog, the size of each.
+    def take_new(self, count: int, timeout: float) -> bool:
+        """Waits for `count` more snippets in the tables with a backlog. False on a timeout."""
+        return self.backlog.take(count, timeout)
 
-        Deletes what is past that size, or was begun before version `oldest`.
+    def expire(self, oldest: int, keep: int = 0) -> tuple[Counter[str], int]:
+        """Makes one first-in, first-out buffer of the tables with a backlog.
+
+        Deletes what is past `keep`, or else their size, or was begun before version `oldest`.
 
         Returns:
             What is left, and how many were too old already when they came.
@@ -121,7 +129,11 @@ class Store:
         shared = [table for table in self.tables.values() if table.backlog]
         with self._ages_lock:
             ages = self._ages
-            kept = [age for age in ages[-shared[0].max_size :] if age[2] >= oldest]
+            kept = [
+                age
+                for age in ages[-(keep or max((t.max_size for t in shared), default=0)) :]
+                if age[2] >= oldest
+            ]
             too_old = sum(version < oldest for _, _, version in ages[self._seen :])
             self._ages, self._seen = list(kept), len(kept)
         gone = set(ages).difference(kept)
@@ -201,13 +213,14 @@ class Store:
     def sizes(self) -> dict[str, int]:
         """Snippets in each table; nothing while the server is down."""
         try:
-            return self._client.sizes()
+            return self._client.sizes() if self.tables else {}
         except (ReverbError, ValueError):  # gRPC raises ValueError on a closed channel.
             return {}
 
     def close(self) -> None:
-        self._client.close()
-        self.server.stop()
+        if self.tables:
+            self._client.close()
+            self.server.stop()
 
 
 def _to_snippets(samples: list[Sample], dtype: np.dtype[Any]) -> Snippets:

@@ -1,7 +1,7 @@
 """How an algorithm declares the Reverb tables that it needs."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
@@ -40,6 +40,12 @@ class Table:
                 f"table '{self.name}' could never hold the {self.min_size_to_sample} snippets "
                 "that it needs before the first sample"
             )
+
+    def one_of(self, shards: int) -> Self:
+        """A shard's part, such that the parts together hold actors back as the whole would."""
+        if self.max_times_sampled:
+            return self.queue(self.name, max(1, self.max_size // shards))
+        return replace(self, backlog=self.backlog and max(1, self.backlog // shards))
 
     @classmethod
     def ranked(cls, name: str, size: int, strata: int = 1, one_attempt: bool = False) -> Self:

@@ -19,7 +19,7 @@ from onstage_actors.watchdog import Watchdog
 from onstage_envs.real_time import OFF_BEAT, Device, Devices, Reading
 from onstage_protos.snippets import Parcel
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
-from onstage_protos.v1.learner_pb2 import Guidance, Ticket
+from onstage_protos.v1.learner_pb2 import Guidance, JoinReply
 
 
 class Scripted(Device):
@@ -127,7 +127,7 @@ def test_with_the_learner_away_it_never_waits_and_drops_its_oldest_snippets(monk
     with serving(Path("run")) as learner:
         connection = Connection(learner.address, None)
         connection.dial()
-    member = Membership(connection, Ticket(), real_time=dict)
+    member = Membership(connection, JoinReply(), real_time=dict)
 
     def send_many():
         for _ in range(100):

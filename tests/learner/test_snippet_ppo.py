@@ -100,7 +100,7 @@ def tables(tmp_path):
             if also:
                 store.insert(also, windows).result(10)
 
-        return Feed(store, dtype, clock, lambda: None, lambda: 100, Roster(1)), put
+        return Feed(store, None, dtype, clock, lambda: None, lambda: 100, Roster(1)), put
 
     yield tables
     for store in stores:

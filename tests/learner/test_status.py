@@ -31,7 +31,7 @@ def actor(busy=1.0, late=None, state="connected"):
     ],
 )
 def test_the_bottleneck_is_named(phases, stale, actors, sentence):
-    assert sentence in name_bottleneck({"waiting": 0, "checkpoint": 0} | phases, stale, actors)
+    assert sentence in name_bottleneck({"waiting": 0, "checkpoint": 0} | phases, stale, actors, {})
 
 
 def curve_of(steps, torn=""):

@@ -15,10 +15,13 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from certificates import issue
 from harness import serving
+from onstage_protos.addresses import Address
 from onstage_protos.channels import credentials, open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.identity import Certificate, Identity
 from onstage_protos.peers import identify
+from onstage_protos.ports import bind_grpc
+from onstage_protos.servers import make_server
 from onstage_protos.tokens import Token
 
 
@@ -52,14 +55,23 @@ def test_a_pinned_certificate_of_ones_own_is_trusted_whatever_host_it_names(host
         assert health(learner.address, learner.identity.token) == "SERVING"
 
 
-def test_with_no_pin_it_takes_an_authority_that_this_machine_trusts(monkeypatch):
+def test_with_no_pin_the_server_must_prove_that_it_has_the_same_token():
     with with_own(*issue(), secret=Token("s3cret")) as learner:
-        with pytest.raises(InputError, match="does not pin the certificate"):
-            health(learner.address, Token("s3cret"))
-        monkeypatch.setenv("SSL_CERT_FILE", "ca.pem")
         assert health(learner.address, Token("s3cret")) == "SERVING"
-        with pytest.raises(grpc.RpcError, match="token is wrong"):
+        with pytest.raises(InputError, match="did not prove that it has the same one"):
             health(learner.address, Token("s3cre"))
+
+
+def test_a_proof_that_was_made_for_another_certificate_is_no_good():
+    real, relay = Certificate.read(*issue()), Certificate.read(*issue())
+    server = make_server(Identity(Token("s3cret"), real), ())
+    address = bind_grpc(server, relay, Address("127.0.0.1", 0))
+    server.start()
+    try:
+        with pytest.raises(InputError, match="did not prove"):
+            identify(address, Token("s3cret"))
+    finally:
+        server.stop(0)
 
 
 def test_a_certificate_that_is_swapped_in_after_the_check_is_not_sent_the_token():
@@ -75,8 +87,11 @@ def test_a_certificate_that_is_swapped_in_after_the_check_is_not_sent_the_token(
 
 
 def test_what_is_made_is_private_and_made_once():
-    first = Identity().completed(Path("secrets"))
-    assert first == Identity().completed(Path("secrets")) != Identity().completed(Path("other"))
+    def made(folder):
+        return Identity().to_listen_on(Address("0.0.0.0", 0), Path(folder))
+
+    first = made("secrets")
+    assert first == made("secrets") != made("other")
     assert Token.parse(first.token.reveal()) == first.token
     assert first.token.secret not in repr(first)
     assert {stat.S_IMODE(file.stat().st_mode) for file in Path("secrets").iterdir()} == {0o600}

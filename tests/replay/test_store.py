@@ -77,8 +77,10 @@ def test_actors_wait_for_the_learner_and_only_new_steps_are_counted(tmp_path, mo
     with serving(tmp_path / "run", *words) as learner:
         actor = HandActor(learner).join(SPEC)
 
-        def send(table, first):
-            return actor.replay.Insert(actor.request(windows(0, [1] * 3), first, table)).stored
+        def send(table, first, real_time=False):
+            request = actor.request(windows(0, [1] * 3), first, table)
+            request.real_time = real_time
+            return actor.replay.Insert(request).stored
 
         until(lambda: send("alive", 0))
         until(lambda: send("best", 3))
@@ -88,7 +90,7 @@ def test_actors_wait_for_the_learner_and_only_new_steps_are_counted(tmp_path, mo
         until(lambda: send("death", 6))
         assert learner.gateway.steps == 6 * 4
 
-        actor = HandActor(learner).join(SPEC, backend="live")
+        actor = HandActor(learner).join(SPEC)
         for first in (0, 3, 6):
-            until(lambda first=first: send("alive", first))
+            until(lambda first=first: send("alive", first, real_time=True))
         assert learner.store.backlog.size == 10

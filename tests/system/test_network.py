@@ -3,13 +3,14 @@
 import re
 import shlex
 import signal
+import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from harness import latest, record, run
+from harness import latest, record, run, succeed
 from hosts import two_hosts
 
 LEARNER = ("cartpole", "--listen", "0.0.0.0:7600", "--run-dir", "run", "--seconds", 600)
@@ -53,10 +54,9 @@ def test_the_printed_line_attaches_another_host_and_outlasts_a_restart(hosts, st
     assert near.reaches("127.0.0.1", port)
 
     secret = words[-1].rpartition("-")[2]
-    pages = "".join(
-        near.sh(f"curl -s --noproxy '*' 127.0.0.1:{metrics}/{route}")
-        for route in ("", "metrics", "api/status")
-    )
+    fetch = f"print([get('127.0.0.1:{metrics}', r) for r in ('/', '/metrics', '/api/status')])"
+    python = [*near.enter, sys.executable, "-c"]
+    pages = succeed(f"from harness import get; {fetch}", program=python).stdout
     assert "onstage_updates_total" in pages
     assert secret not in pages + actor.output
     assert second.finish(signal.SIGINT) == 0
@@ -73,7 +73,7 @@ def test_the_printed_line_attaches_another_host_and_outlasts_a_restart(hosts, st
 
 def test_a_refusal_says_what_is_wrong(hosts, start):
     near, far = hosts
-    learner = start("learner", *LEARNER, "--metrics", "0.0.0.0:7601", program=near.onstage)
+    learner = start("learner", *LEARNER, program=near.onstage)
     _, address, _, token = attach_words(learner)
     for words, message in [
         ((address,), "needs a token"),
@@ -92,6 +92,15 @@ def test_train_has_its_own_actors_use_the_token_that_it_was_given(hosts, start):
     assert re.fullmatch(r"pin-\w+-s3cret", attach_words(training)[-1])
     learns_more(training)
     assert not Path("run/secrets/token").exists()
+
+
+def test_learning_goes_on_over_100_ms_of_delay_and_2_percent_of_loss(start):
+    with two_hosts(delay=0.1, loss=0.02) as (near, far):
+        learner = start("learner", *LEARNER, program=near.onstage)
+        start(*attach_words(learner), program=far.onstage)
+        learns_more(learner)
+        assert latest("run", "dropped_snippets/malformed") == 0
+        assert learner.output.count("joined with") == 1
 
 
 def test_learning_goes_on_after_the_network_is_cut_for_30_seconds(hosts, start):

@@ -105,6 +105,8 @@ function showStatus(status) {
     status.actors.map((actor) => actor.state),
   );
   showTable("tables", ["table", "snippets"], counts(status.table_size).sort());
+  showTable("shards", ["address", "state"], Object.entries(status.shards));
+  document.getElementById("shards").parentNode.hidden = !Object.keys(status.shards).length;
   showTable("dropped", ["cause", "snippets"], counts(status.dropped_snippets));
 }
 

@@ -87,12 +87,14 @@ class JoinRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ...) -> None: ...
 
 class JoinReply(_message.Message):
-    __slots__ = ("ticket", "seed")
+    __slots__ = ("ticket", "seed", "sharded_tables")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    SHARDED_TABLES_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     seed: int
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
+    sharded_tables: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., seed: _Optional[int] = ..., sharded_tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WeightsRequest(_message.Message):
     __slots__ = ("ticket", "have_version")
@@ -146,7 +148,7 @@ class Trial(_message.Message):
     def __init__(self, version: _Optional[int] = ..., cleared: _Optional[bool] = ..., progress: _Optional[float] = ..., repeatable: _Optional[bool] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving")
+    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving", "shard_lost")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -171,6 +173,7 @@ class HeartbeatRequest(_message.Message):
     REAL_TIME_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
+    SHARD_LOST_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     episodes: _containers.RepeatedCompositeFieldContainer[Episode]
     episode_count: int
@@ -181,13 +184,24 @@ class HeartbeatRequest(_message.Message):
     real_time: _containers.ScalarMap[str, int]
     steps: int
     leaving: bool
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ...) -> None: ...
+    shard_lost: int
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., shard_lost: _Optional[int] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
-    __slots__ = ("interval_seconds",)
+    __slots__ = ("interval_seconds", "shards")
     INTERVAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
     interval_seconds: float
-    def __init__(self, interval_seconds: _Optional[float] = ...) -> None: ...
+    shards: _containers.RepeatedCompositeFieldContainer[ShardAccess]
+    def __init__(self, interval_seconds: _Optional[float] = ..., shards: _Optional[_Iterable[_Union[ShardAccess, _Mapping]]] = ...) -> None: ...
+
+class ShardAccess(_message.Message):
+    __slots__ = ("address", "token")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    token: str
+    def __init__(self, address: _Optional[str] = ..., token: _Optional[str] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ()

@@ -20,19 +20,124 @@ class Column(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class InsertRequest(_message.Message):
-    __slots__ = ("ticket", "first_sequence", "table", "columns")
+    __slots__ = ("ticket", "first_sequence", "table", "columns", "real_time")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     FIRST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    REAL_TIME_FIELD_NUMBER: _ClassVar[int]
     ticket: _learner_pb2.Ticket
     first_sequence: int
     table: str
     columns: _containers.RepeatedCompositeFieldContainer[Column]
-    def __init__(self, ticket: _Optional[_Union[_learner_pb2.Ticket, _Mapping]] = ..., first_sequence: _Optional[int] = ..., table: _Optional[str] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+    real_time: bool
+    def __init__(self, ticket: _Optional[_Union[_learner_pb2.Ticket, _Mapping]] = ..., first_sequence: _Optional[int] = ..., table: _Optional[str] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., real_time: _Optional[bool] = ...) -> None: ...
 
 class InsertReply(_message.Message):
     __slots__ = ("stored",)
     STORED_FIELD_NUMBER: _ClassVar[int]
     stored: bool
     def __init__(self, stored: _Optional[bool] = ...) -> None: ...
+
+class PollRequest(_message.Message):
+    __slots__ = ("learner", "protocol_version", "setup")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SETUP_FIELD_NUMBER: _ClassVar[int]
+    learner: int
+    protocol_version: int
+    setup: Setup
+    def __init__(self, learner: _Optional[int] = ..., protocol_version: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ...) -> None: ...
+
+class Setup(_message.Message):
+    __slots__ = ("tables_json", "spec_json", "orders", "value_limit")
+    TABLES_JSON_FIELD_NUMBER: _ClassVar[int]
+    SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    VALUE_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    tables_json: str
+    spec_json: str
+    orders: _learner_pb2.Orders
+    value_limit: float
+    def __init__(self, tables_json: _Optional[str] = ..., spec_json: _Optional[str] = ..., orders: _Optional[_Union[_learner_pb2.Orders, _Mapping]] = ..., value_limit: _Optional[float] = ...) -> None: ...
+
+class ShardState(_message.Message):
+    __slots__ = ("ready", "epoch", "counts", "table_sizes")
+    class CountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class TableSizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    READY_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_SIZES_FIELD_NUMBER: _ClassVar[int]
+    ready: bool
+    epoch: int
+    counts: _containers.ScalarMap[str, int]
+    table_sizes: _containers.ScalarMap[str, int]
+    def __init__(self, ready: _Optional[bool] = ..., epoch: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., table_sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("learner", "table", "count")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    learner: int
+    table: str
+    count: int
+    def __init__(self, learner: _Optional[int] = ..., table: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+
+class ReadReply(_message.Message):
+    __slots__ = ("rows",)
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: bytes
+    def __init__(self, rows: _Optional[bytes] = ...) -> None: ...
+
+class TakeNewRequest(_message.Message):
+    __slots__ = ("learner", "count")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    learner: int
+    count: int
+    def __init__(self, learner: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
+
+class TakeNewReply(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class ExpireRequest(_message.Message):
+    __slots__ = ("learner", "oldest", "keep")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    learner: int
+    oldest: int
+    keep: int
+    def __init__(self, learner: _Optional[int] = ..., oldest: _Optional[int] = ..., keep: _Optional[int] = ...) -> None: ...
+
+class ExpireReply(_message.Message):
+    __slots__ = ("held", "too_old")
+    class HeldEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    TOO_OLD_FIELD_NUMBER: _ClassVar[int]
+    held: _containers.ScalarMap[str, int]
+    too_old: int
+    def __init__(self, held: _Optional[_Mapping[str, int]] = ..., too_old: _Optional[int] = ...) -> None: ...

@@ -96,3 +96,215 @@ class Replay:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class ShardStub:
+    """What a learner says to a replay shard. A shard serves one learner at a time, and forgets its
+    tables when another takes over. It also has the Replay service, for that learner's actors.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Poll = channel.unary_unary(
+                '/onstage.v1.Shard/Poll',
+                request_serializer=onstage__protos_dot_v1_dot_replay__pb2.PollRequest.SerializeToString,
+                response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.ShardState.FromString,
+                _registered_method=True)
+        self.Read = channel.unary_unary(
+                '/onstage.v1.Shard/Read',
+                request_serializer=onstage__protos_dot_v1_dot_replay__pb2.ReadRequest.SerializeToString,
+                response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.ReadReply.FromString,
+                _registered_method=True)
+        self.TakeNew = channel.unary_unary(
+                '/onstage.v1.Shard/TakeNew',
+                request_serializer=onstage__protos_dot_v1_dot_replay__pb2.TakeNewRequest.SerializeToString,
+                response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.TakeNewReply.FromString,
+                _registered_method=True)
+        self.Expire = channel.unary_unary(
+                '/onstage.v1.Shard/Expire',
+                request_serializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireRequest.SerializeToString,
+                response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireReply.FromString,
+                _registered_method=True)
+
+
+class ShardServicer:
+    """What a learner says to a replay shard. A shard serves one learner at a time, and forgets its
+    tables when another takes over. It also has the Replay service, for that learner's actors.
+    """
+
+    def Poll(self, request, context):
+        """Called many times a second. ABORTED while another learner is calling it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Read(self, request, context):
+        """Up to `count` snippets that the table holds now. It does not wait for more.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TakeNew(self, request, context):
+        """Counts up to `count` of the snippets that have come to `alive` and `death` as seen, which lets
+        actors send more.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Expire(self, request, context):
+        """Deletes from those two tables all but the newest `keep`, and those begun before `oldest`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ShardServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Poll': grpc.unary_unary_rpc_method_handler(
+                    servicer.Poll,
+                    request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.PollRequest.FromString,
+                    response_serializer=onstage__protos_dot_v1_dot_replay__pb2.ShardState.SerializeToString,
+            ),
+            'Read': grpc.unary_unary_rpc_method_handler(
+                    servicer.Read,
+                    request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.ReadRequest.FromString,
+                    response_serializer=onstage__protos_dot_v1_dot_replay__pb2.ReadReply.SerializeToString,
+            ),
+            'TakeNew': grpc.unary_unary_rpc_method_handler(
+                    servicer.TakeNew,
+                    request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.TakeNewRequest.FromString,
+                    response_serializer=onstage__protos_dot_v1_dot_replay__pb2.TakeNewReply.SerializeToString,
+            ),
+            'Expire': grpc.unary_unary_rpc_method_handler(
+                    servicer.Expire,
+                    request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireRequest.FromString,
+                    response_serializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'onstage.v1.Shard', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('onstage.v1.Shard', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Shard:
+    """What a learner says to a replay shard. A shard serves one learner at a time, and forgets its
+    tables when another takes over. It also has the Replay service, for that learner's actors.
+    """
+
+    @staticmethod
+    def Poll(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onstage.v1.Shard/Poll',
+            onstage__protos_dot_v1_dot_replay__pb2.PollRequest.SerializeToString,
+            onstage__protos_dot_v1_dot_replay__pb2.ShardState.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Read(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onstage.v1.Shard/Read',
+            onstage__protos_dot_v1_dot_replay__pb2.ReadRequest.SerializeToString,
+            onstage__protos_dot_v1_dot_replay__pb2.ReadReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TakeNew(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onstage.v1.Shard/TakeNew',
+            onstage__protos_dot_v1_dot_replay__pb2.TakeNewRequest.SerializeToString,
+            onstage__protos_dot_v1_dot_replay__pb2.TakeNewReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Expire(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onstage.v1.Shard/Expire',
+            onstage__protos_dot_v1_dot_replay__pb2.ExpireRequest.SerializeToString,
+            onstage__protos_dot_v1_dot_replay__pb2.ExpireReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

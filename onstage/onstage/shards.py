@@ -1,0 +1,67 @@
+"""`onstage replay`, and the shards that `--replay` names."""
+
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from onstage import console
+from onstage.signals import stop_on_signals
+from onstage_protos.addresses import Address
+from onstage_protos.errors import InputError, require_extra
+from onstage_protos.identity import Certificate, Identity
+from onstage_protos.ports import from_afar
+from onstage_protos.tokens import Token, check_token
+
+MAX_SHARDS = 64
+REPLAY_MODULES = ("cramjam", "cryptography", "grpc_health", "grpc_reflection")
+
+
+def read_shards(
+    named: Sequence[str], token: Token | None, listen: Address | None
+) -> dict[Address, Token | None]:
+    """Each is `HOST:PORT`, for one that has the learner's own token, or `TOKEN@HOST:PORT`."""
+    shards: dict[Address, Token | None] = {}
+    for text in named:
+        own, _, where = text.rpartition("@")
+        for address in map(Address.parse_remote, where.split(",")):
+            if address in shards:
+                raise InputError(f"--replay names {address} twice")
+            if (address.is_loopback or address.is_everywhere) and listen and not listen.is_loopback:
+                raise InputError(
+                    f"actors on other machines could not find the shard at {address}. Name it by "
+                    "an address that they can reach"
+                )
+            shards[address] = check_token(own) if own else token and Token(token.secret)
+    if len(shards) > MAX_SHARDS:
+        raise InputError(f"--replay names {len(shards)} shards, and the limit is {MAX_SHARDS}")
+    return shards
+
+
+def run_shard(listen: str, token: str | None, tls_cert: str | None, tls_key: str | None) -> None:
+    """Returns on Ctrl-C."""
+    address, given = Address.parse(listen), check_token(token)
+    require_extra("replay", "A shard", *REPLAY_MODULES)
+    identity = Identity(given, Certificate.given(tls_cert, tls_key))
+
+    from onstage_replay.environment import ensure_python
+    from onstage_replay.shard import serving_shard
+
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    folder = state / "onstage" / f"replay-{address.port}"
+    folder.mkdir(parents=True, exist_ok=True)
+    identity = identity.to_listen_on(address, folder / "secrets")
+    ensure_python()
+    with (
+        console.logging_to_terminal(),
+        stop_on_signals() as stop,
+        serving_shard(address, identity, folder / "reverb.log") as address,
+    ):
+        made = f"{identity.token.reveal()}@" if identity.token and not given else ""
+        also = ", and the same token" if given else ""
+        console.say(
+            f"Give the learner: --replay {shlex.quote(f'{made}{from_afar(address)}')}{also}"
+        )
+        while not stop.is_set():
+            time.sleep(0.1)

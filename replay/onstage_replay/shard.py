@@ -1,0 +1,150 @@
+"""A replay shard: a gateway and a Reverb server, which hold whatever tables a learner asks for."""
+
+import contextlib
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+from pydantic import TypeAdapter
+
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.addresses import Address
+from onstage_protos.errors import OnstageError
+from onstage_protos.identity import Identity
+from onstage_protos.ports import bind, bind_grpc
+from onstage_protos.servers import make_server
+from onstage_protos.snippets import MAX_REQUEST_BYTES, snippet_dtype
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import replay_pb2, replay_pb2_grpc
+from onstage_replay.gateway import Admission, Gateway
+from onstage_replay.store import Store
+from onstage_replay.tables import Table
+
+log = logging.getLogger("onstage.replay")
+
+TABLES = TypeAdapter(list[Table])
+
+_CLAIM_SECONDS = 3.0
+"""How long a learner keeps the shard after its last call."""
+
+
+@dataclass
+class _Lease:
+    learner: int
+    epoch: int
+    store: Store
+    gateway: Gateway
+    admission: Admission
+    heard_at: float = 0.0
+
+
+class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
+    def __init__(self, log_file: Path) -> None:
+        self._log_file = log_file
+        self._lock = threading.Lock()
+        self._lease: _Lease | None = None
+
+    def Poll(
+        self, request: replay_pb2.PollRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.ShardState:
+        if request.protocol_version != PROTOCOL_VERSION:
+            context.abort(
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"it speaks protocol {PROTOCOL_VERSION}, and not {request.protocol_version}",
+            )
+        with self._lock:
+            if self._lease and self._lease.learner != request.learner:
+                if time.monotonic() < self._lease.heard_at + _CLAIM_SECONDS:
+                    context.abort(grpc.StatusCode.ABORTED, "another learner is using it")
+                self._let_go()
+            try:
+                if self._lease:
+                    self._lease.store.revive()
+                elif request.HasField("setup"):
+                    self._lease = self._set_up(request.learner, request.setup)
+            except ValueError as error:
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"bad set-up: {error!s:.500}")
+            except (OnstageError, OSError) as error:
+                context.abort(grpc.StatusCode.INTERNAL, str(error))
+            if not (lease := self._lease):
+                return replay_pb2.ShardState()
+            lease.heard_at = time.monotonic()
+        counts, sizes = lease.gateway.counts(), lease.store.sizes()
+        return replay_pb2.ShardState(
+            ready=True, epoch=lease.epoch, counts=counts, table_sizes=sizes
+        )
+
+    def _set_up(self, learner: int, setup: replay_pb2.Setup) -> _Lease:
+        spec = EnvSpec.model_validate_json(setup.spec_json)
+        admission = Admission(spec, snippet_dtype(spec, setup.orders), setup.value_limit)
+        store = Store(TABLES.validate_json(setup.tables_json), self._log_file)
+        log.info("Serving a learner, with the tables %s.", list(store.tables))
+        gateway = Gateway(store, lambda ticket: (f"number {ticket.actor}", admission))
+        return _Lease(learner, secrets.randbits(64), store, gateway, admission)
+
+    def _leased_to(self, learner: int, context: grpc.ServicerContext) -> _Lease:
+        lease = self._lease
+        if not lease or lease.learner != learner:
+            context.abort(grpc.StatusCode.NOT_FOUND, "this shard does not serve that learner")
+        return lease
+
+    def Insert(
+        self, request: replay_pb2.InsertRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.InsertReply:
+        return self._leased_to(request.ticket.learner, context).gateway.Insert(request, context)
+
+    def Read(
+        self, request: replay_pb2.ReadRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.ReadReply:
+        lease = self._leased_to(request.learner, context)
+        store, dtype = lease.store, lease.admission.dtype
+        if request.table not in store.tables:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "there is no such table")
+        count = min(request.count, max(1, MAX_REQUEST_BYTES // dtype.itemsize))
+        if store.tables[request.table].max_times_sampled:
+            count = min(count, store.sizes().get(request.table, 0))
+        return replay_pb2.ReadReply(rows=store.draw(request.table, count, dtype).tobytes())
+
+    def TakeNew(
+        self, request: replay_pb2.TakeNewRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.TakeNewReply:
+        backlog = self._leased_to(request.learner, context).store.backlog
+        count = min(request.count, backlog.size)
+        return replay_pb2.TakeNewReply(count=count if backlog.take(count, 0) else 0)
+
+    def Expire(
+        self, request: replay_pb2.ExpireRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.ExpireReply:
+        store = self._leased_to(request.learner, context).store
+        held, too_old = store.expire(request.oldest, request.keep)
+        return replay_pb2.ExpireReply(held=held, too_old=too_old)
+
+    def _let_go(self) -> None:
+        lease, self._lease = self._lease, None
+        if lease:
+            lease.store.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._let_go()
+
+
+@contextlib.contextmanager
+def serving_shard(listen: Address, identity: Identity, log_file: Path) -> Iterator[Address]:
+    """Gives the address that it listens on."""
+    shard = Shard(log_file)
+    server = make_server(identity, ("onstage.v1.Shard", "onstage.v1.Replay"))
+    replay_pb2_grpc.add_ShardServicer_to_server(shard, server)
+    replay_pb2_grpc.add_ReplayServicer_to_server(shard, server)
+    address = bind(lambda where: bind_grpc(server, identity.certificate, where), listen, None)
+    server.start()
+    try:
+        yield address
+    finally:
+        server.stop(0).wait(2)
+        shard.close()

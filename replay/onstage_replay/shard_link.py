@@ -1,0 +1,115 @@
+"""The learner's link to one shard, which outlasts the shard's deaths."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from typing import Any
+
+import grpc
+
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.addresses import Address
+from onstage_protos.channels import REFUSALS, credentials, open_channel
+from onstage_protos.errors import InputError
+from onstage_protos.peers import identify
+from onstage_protos.tokens import Token
+from onstage_protos.v1 import learner_pb2, replay_pb2, replay_pb2_grpc
+
+log = logging.getLogger("onstage.replay")
+
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
+_CALL_SECONDS = 10.0
+_SET_UP_SECONDS = 90.0
+_REMIND_SECONDS = 60.0
+
+
+class ShardLink:
+    """A thread of its own dials and polls, so that a shard which is down holds nothing up.
+
+    Attributes:
+        setup: what to ask of the shard, once that is known.
+        refusal: why it can't be used at all. One that has worked is waited for instead.
+    """
+
+    def __init__(self, address: Address, token: Token | None, learner: int) -> None:
+        self.address = address
+        self.setup: replay_pb2.Setup | None = None
+        self.refusal: InputError | None = None
+        self.sizes: dict[str, int] = {}
+        self._token = token
+        self._learner = learner
+        self._stub: replay_pb2_grpc.ShardStub | None = None
+        self._pin: str | None = None
+        self._epoch = 0
+        self._counts: tuple[Counter[str], Counter[str]] = Counter(), Counter()
+        self._remind_at = 0.0
+        self._closed = threading.Event()
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    @property
+    def up(self) -> bool:
+        return self._stub is not None
+
+    def counts(self) -> Counter[str]:
+        """Its gateway's, over all its starts."""
+        earlier, now = self._counts
+        return earlier + now
+
+    def for_actors(self) -> learner_pb2.ShardAccess:
+        token = Token(self._token.secret, self._pin).reveal() if self._token else ""
+        return learner_pb2.ShardAccess(address=str(self.address), token=token)
+
+    def call(self, method: str, kind: Any, **fields: Any) -> Any:
+        """Returns None while the shard is down."""
+        if stub := self._stub:
+            request = kind(learner=self._learner, **fields)
+            try:
+                return getattr(stub, method)(request, _CALL_SECONDS, credentials(self._token))
+            except (grpc.RpcError, ValueError):  # gRPC raises ValueError on a closed channel.
+                self._stub = None
+        return None
+
+    def _follow(self) -> None:
+        while not self._closed.is_set():
+            try:
+                peer = identify(self.address, self._token)
+                self._pin = peer.pin
+                with open_channel(self.address, peer) as channel:
+                    self._poll(replay_pb2_grpc.ShardStub(channel))
+            except grpc.RpcError as error:
+                self._lose(error.details() or "", refused=error.code() in REFUSALS)
+            except OSError as error:
+                self._lose(error.strerror or str(error), refused=False)
+            except InputError as error:
+                self._lose(str(error), refused=True)
+            self._closed.wait(_RETRY_SECONDS)
+
+    def _poll(self, stub: replay_pb2_grpc.ShardStub) -> None:
+        setup = None
+        while not self._closed.wait(_POLL_SECONDS):
+            request = replay_pb2.PollRequest(
+                learner=self._learner, protocol_version=PROTOCOL_VERSION, setup=setup
+            )
+            patience = _SET_UP_SECONDS if setup else _CALL_SECONDS
+            state = stub.Poll(request, patience, credentials(self._token))
+            setup = None if state.ready else self.setup
+            if state.ready:
+                earlier = self._counts[0] if state.epoch == self._epoch else self.counts()
+                self._epoch, self._counts = state.epoch, (earlier, Counter(state.counts))
+                if not self._stub:
+                    log.info("The shard at %s is up.", self.address)
+                self._remind_at = 0.0
+            self._stub, self.sizes = stub if state.ready else None, dict(state.table_sizes)
+
+    def _lose(self, cause: str, refused: bool) -> None:
+        self._stub, self.sizes = None, {}
+        if refused and not self._epoch:
+            self.refusal = InputError(f"the shard at {self.address} can't be used: {cause}")
+        elif time.monotonic() >= self._remind_at and not self._closed.is_set():
+            self._remind_at = time.monotonic() + _REMIND_SECONDS
+            log.warning("Waiting for the shard at %s: %s.", self.address, cause)
+
+    def close(self) -> None:
+        self._closed.set()

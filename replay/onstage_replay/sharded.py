@@ -1,0 +1,124 @@
+"""Tables that are spread over shards, with the rules that they would have in one store.
+
+Only tables of fresh snippets are spread. Ranked ones and demonstrations are small, must be ranked
+as a whole, and must outlive any shard, so they stay in a Reverb beside the learner.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onstage_protos.snippets import Snippets
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1 import learner_pb2, replay_pb2
+from onstage_replay.shard import TABLES
+from onstage_replay.shard_link import ShardLink
+from onstage_replay.store import Store
+from onstage_replay.tables import Table
+
+_POLL_SECONDS = 0.01
+
+
+class ShardedStore:
+    """Reads as a `Store` does, from `links` for `tables`, and from `own` for any other."""
+
+    def __init__(self, tables: Sequence[Table], links: Sequence[ShardLink], own: Store) -> None:
+        self.tables = {table.name: table for table in tables}
+        self.links = list(links)
+        self._own = own
+        self._random = np.random.default_rng()
+        self._new = 0
+        self._held = {link: Counter[str]() for link in links}
+
+    def set_up(self, spec: EnvSpec, orders: learner_pb2.Orders, value_limit: float) -> None:
+        parts = [table.one_of(len(self.links)) for table in self.tables.values()]
+        setup = replay_pb2.Setup(
+            tables_json=TABLES.dump_json(parts).decode(),
+            spec_json=spec.model_dump_json(),
+            orders=orders,
+            value_limit=value_limit,
+        )
+        for link in self.links:
+            link.setup = setup
+
+    def check(self) -> None:
+        """Raises InputError for a shard that could never be used."""
+        for link in self.links:
+            if link.refusal:
+                raise link.refusal
+
+    def _in_turn(self) -> list[ShardLink]:
+        """So that no shard's actors are always served last."""
+        return [self.links[i] for i in self._random.permutation(len(self.links))]
+
+    def _read(self, link: ShardLink, table: str, count: int) -> bytes:
+        reply = link.call("Read", replay_pb2.ReadRequest, table=table, count=count)
+        return reply.rows if reply else b""
+
+    def sample(
+        self,
+        table: str,
+        count: int,
+        dtype: np.dtype[Any],
+        timeout: float,
+        progress: Callable[[int], None] = lambda _: None,
+    ) -> Snippets:
+        rows, give_up = bytearray(), time.monotonic() + timeout
+        while len(rows) < count * dtype.itemsize and time.monotonic() < give_up:
+            before = len(rows)
+            for link in self._in_turn():
+                if missing := count - len(rows) // dtype.itemsize:
+                    rows += self._read(link, table, missing)
+            if len(rows) == before:
+                progress(before // dtype.itemsize)
+                time.sleep(_POLL_SECONDS)
+        return np.frombuffer(rows, dtype)
+
+    def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Snippets:
+        """Each snippet is as likely as any other, however unevenly the shards are filled."""
+        if table not in self.tables:
+            return self._own.draw(table, count, dtype)
+        sizes, rows = np.array([self._held[link][table] for link in self.links]), bytearray()
+        if sizes.any():
+            shares = self._random.multinomial(count, sizes / sizes.sum()).tolist()
+            for link, share in zip(self.links, shares, strict=True):
+                while share and (read := self._read(link, table, share)):
+                    rows += read
+                    share -= len(read) // dtype.itemsize
+        return np.frombuffer(rows, dtype)
+
+    def take_new(self, count: int, timeout: float) -> bool:
+        """What it finds short of `count` goes towards the next call, or full shards would block."""
+        give_up = time.monotonic() + timeout
+        while True:
+            for link in self._in_turn():
+                if (missing := count - self._new) > 0:
+                    reply = link.call("TakeNew", replay_pb2.TakeNewRequest, count=missing)
+                    self._new += reply.count if reply else 0
+            if self._new >= count:
+                self._new -= count
+                return True
+            if time.monotonic() >= give_up:
+                return False
+            time.sleep(_POLL_SECONDS)
+
+    def expire(self, oldest: int) -> tuple[Counter[str], int]:
+        """The buffer is shared evenly among the shards that hold any of it."""
+        size, too_old = max(table.max_size for table in self.tables.values() if table.backlog), 0
+        sharing = max(1, sum(bool(held) for held in self._held.values()))
+        while True:
+            keep = max(1, size // sharing)
+            for link in self.links:
+                reply = link.call("Expire", replay_pb2.ExpireRequest, oldest=oldest, keep=keep)
+                self._held[link] = Counter(reply.held if reply else {})
+                too_old += reply.too_old if reply else 0
+            assumed, sharing = sharing, sum(bool(held) for held in self._held.values())
+            if sharing <= assumed:
+                return sum(self._held.values(), Counter()), too_old
+
+    def sizes(self) -> dict[str, int]:
+        spread = {name: sum(link.sizes.get(name, 0) for link in self.links) for name in self.tables}
+        return spread | self._own.sizes()

@@ -1,0 +1,133 @@
+"""The tables' rules, across two real shards."""
+
+import contextlib
+import threading
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+from attempt_parts import SPEC, algo_settings, windows_of
+from harness import HandActor, make_snippets, serving, until
+from onstage_actors.courier import Courier
+from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
+from onstage_learner.feed import Feed
+from onstage_protos.addresses import Address
+from onstage_protos.channels import open_channel
+from onstage_protos.identity import Identity
+from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import JoinReply
+from onstage_protos.v1.replay_pb2_grpc import ReplayStub
+from onstage_replay.shard import serving_shard
+
+ATTEMPTS = ("algo.name=snippet-ppo", "algo.snippet_length=4", "algo.look_ahead=0")
+
+
+@pytest.fixture
+def shards(monkeypatch):
+    monkeypatch.setattr("onstage_replay.gateway._WAIT_SECONDS", 0.05)
+    with contextlib.ExitStack() as stack:
+        both = (serving_shard(Address("127.0.0.1", 0), Identity(), Path(log)) for log in "ab")
+        yield dict.fromkeys(map(stack.enter_context, both))
+
+
+def actors_of(learner, *spec):
+    """One for each shard, once they are up."""
+    actors = [HandActor(learner).join(*spec) for _ in learner.shards.links]
+    for actor, link in zip(actors, learner.shards.links, strict=True):
+        actor.replay = ReplayStub(open_channel(link.address))
+        until(lambda link=link: link.up)
+    return actors
+
+
+def test_the_shards_together_queue_no_more_than_one_store_and_each_snippet_comes_once(shards):
+    with serving(Path("run"), "algo.batch_steps=512", shards=shards) as learner:
+        (queue,) = learner.plan.algo.tables()
+        half, dtype, actors = queue.max_size // 2, make_snippets(1).dtype, actors_of(learner)
+        for actor in actors:
+            until(lambda actor=actor: actor.insert(make_snippets(half)))
+            assert not actor.insert(make_snippets(3), first=half)
+        until(lambda: learner.status()["table_size"] == {"queue": 2 * half})
+        taken = learner.shards.sample("queue", 2 * half + 6, dtype, 60)
+        expected = [(actor.ticket.actor, n) for actor in actors for n in range(half + 3)]
+        assert sorted(taken[["actor", "sequence"]].tolist()) == expected
+        assert len(learner.shards.sample("queue", 1, dtype, 0.05)) == 0
+        until(lambda: learner.status()["snippets"] == len(expected))
+        assert not hasattr(learner.store, "server")
+
+
+class Attempts:
+    def __init__(self, learner):
+        self.actors, self._sent = actors_of(learner, SPEC), 0
+        parts = (learner.service.dtype, Stopwatch(LEARNER_PHASES), lambda: None, lambda: 100)
+        self.feed = Feed(learner.store, learner.shards, *parts, learner.roster)
+
+    def request(self, shard, table, count, version=100):
+        window = windows_of(".D" if table == "death" else "....", algo_settings(look_ahead=0))
+        windows = np.repeat(window, count)
+        windows["version"], self._sent = version, self._sent + count
+        return self.actors[shard].request(windows, self._sent - count, table)
+
+    def put(self, shard, *what, **how):
+        request = self.request(shard, *what, **how)
+        request.real_time = True
+        until(lambda: self.actors[shard].replay.Insert(request).stored)
+
+
+def test_the_death_floor_the_age_cap_and_the_buffers_size_hold_across_shards(shards):
+    with serving(Path("run"), *ATTEMPTS, "algo.buffer_windows=200", shards=shards) as learner:
+        run = Attempts(learner)
+        run.put(0, "alive", 90)
+        run.put(1, "death", 12)
+        run.put(1, "alive", 10)
+        run.put(1, "alive", 5, version=90)
+        batch = draw_batch(run.feed, 1, 32, 0.3, 4)
+        assert (batch["died"].sum(), batch["version"].min(), run.feed.stale) == (10, 100, 5)
+        from_first = run.feed.draw("alive", 2000)["actor"] == run.actors[0].ticket.actor
+        assert from_first.mean() == pytest.approx(0.9, abs=0.04)
+
+        run.put(0, "alive", 150)
+        run.put(1, "alive", 150)
+        assert run.feed.expire(4).total() == 200
+
+
+def test_actors_are_held_to_the_learners_pace_and_one_shard_can_feed_an_update(shards):
+    with serving(Path("run"), *ATTEMPTS, "algo.new_windows=8", shards=shards) as learner:
+        run = Attempts(learner)
+        send = run.actors[0].replay.Insert
+        request = run.request(0, "alive", 4)
+        until(lambda: send(request).stored or learner.status()["table_size"]["alive"] == 4)
+        assert not send(request).stored
+        until(lambda: learner.shards.take_new(8, 0) or send(request).stored)
+        send(run.request(0, "alive", 4))
+        assert learner.shards.take_new(8, 60)
+        assert not learner.shards.take_new(1, 0)
+
+
+def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
+    with contextlib.ExitStack() as stack:
+        doomed = stack.enter_context(serving_shard(Address("127.0.0.1", 0), Identity(), Path("c")))
+        with serving(Path("run"), shards={doomed: None, next(iter(shards)): None}) as learner:
+            actor = next(each for each in actors_of(learner) if each.ticket.actor % 2 == 0)
+            joined = JoinReply(ticket=actor.ticket, sharded_tables=["queue"])
+            courier = Courier(None, joined, threading.Event())
+            courier.hear([link.for_actors() for link in learner.shards.links])
+            for first in (0, 2, 4):
+                courier.deliver(actor.request(make_snippets(2), first), 2)
+                stack.close()
+            left = learner.shards.sample("queue", 3, make_snippets(1).dtype, 0.5)
+            assert (courier.lost, left["sequence"].tolist()) == (2, [4, 5])
+
+
+def test_a_shard_serves_one_learner_at_a_time(shards, caplog):
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(serving(Path("first"), shards=shards))
+        (actor, _) = actors_of(first)
+        with serving(Path("second"), shards=shards) as second:
+            until(lambda: "another learner is using it" in caplog.text)
+            assert second.status()["shards"] == dict.fromkeys(map(str, shards), "down")
+            stack.close()
+            actors_of(second)
+            with pytest.raises(grpc.RpcError, match="does not serve that learner"):
+                actor.insert(make_snippets(1))
