@@ -98,6 +98,22 @@ def status(run_dir):
     return json.loads(get(record(run_dir)["metrics"], "/api/status"))
 
 
+def unaccounted(row):
+    """Of a line of metrics: the snippets that actors made, less those whose fate is known."""
+    not_fates = ("stale", "repeat", "malformed")
+    drops = [n for k, n in row.items() if k.startswith("dropped_") and not k.endswith(not_fates)]
+    return row["snippets_made"] - row["snippets_stored"] - row["snippets_in_transit"] - sum(drops)
+
+
+def learns_more(command, run_dir="run"):
+    """And the counts agree, on a line that caught no request between the two of them."""
+    updates = latest(run_dir, "updates")
+    command.until(lambda: latest(run_dir, "updates") > updates + 2)
+    command.until(
+        lambda: latest(run_dir, "snippets_stored") and not unaccounted(metrics(run_dir)[-1])
+    )
+
+
 class Command:
     def __init__(self, arguments, output, program=ONSTAGE, **env):
         self._output = output

@@ -63,6 +63,7 @@ class Actor:
         self._index = index
         self._watchdog = watchdog or Watchdog(None)
         self._on_working = on_working
+        self._member: Membership | None = None
         self._built: tuple[Any, Env | Devices, Collector] | None = None
 
     def run(self) -> None:
@@ -105,6 +106,7 @@ class Actor:
             env_json=env_settings.model_dump_json(),
             backend=env.backend,
             envs=env.count,
+            abandoned=self._member.held if self._member else 0,
         )
         joined = self._call(learner.Join, request)
         log.info(
@@ -115,6 +117,7 @@ class Actor:
         with contextlib.ExitStack() as stack:
             member = Membership(self._connection, joined, live.counts if live else None)
             stack.callback(member.leave)
+            self._member = member
             chores: list[Chore] = []
             if live:
                 self._wait(partial(member.wait_for_weights, newer_than=0))

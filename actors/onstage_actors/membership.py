@@ -87,7 +87,7 @@ class Membership:
         self._failure: BaseException = Dismissed()
         self._latest: Published | None = None
         self._outbox: deque[Parcel] = deque()
-        self._undelivered_bytes = self._unsent = self._sequence = self._diverged = 0
+        self._undelivered_bytes = self._made = self._unsent = self._sequence = self._diverged = 0
         self._episodes: _Reports[Episode] = _Reports()
         self._trials: _Reports[learner_pb2.Trial] = _Reports()
         for job in (self._fetch_weights, self._deliver, self._heartbeat):
@@ -109,6 +109,7 @@ class Membership:
                 self._undelivered_bytes -= dropped.nbytes
                 self._unsent += len(dropped)
             self._outbox.extend(parcels)
+            self._made += sum(len(parcel.snippets) for parcel in parcels)
             self._undelivered_bytes += sum(parcel.snippets.nbytes for parcel in parcels)
             self._episodes.add(episodes)
             self._diverged += sum(episode.diverged for episode in episodes)
@@ -163,20 +164,37 @@ class Membership:
         for part in in_requests(snippets):
             request = replay_pb2.InsertRequest(
                 ticket=self._ticket,
-                first_sequence=self._sequence + part.start,
+                first_sequence=self._sequence,
                 table=table,
                 real_time=bool(self._real_time),
                 columns=encode(snippets[part]),
             )
             self._courier.deliver(request, len(snippets[part]))
+            self._sequence += len(snippets[part])
         with self._changed:
-            self._sequence += len(snippets)
             self._undelivered_bytes -= snippets.nbytes
             self._changed.notify_all()
 
+    @property
+    def held(self) -> int:
+        """Snippets that it has been handed, and has neither delivered nor dropped."""
+        with self._changed:
+            return self._made - self._unsent - self._sequence
+
+    def _count_snippets(self) -> learner_pb2.SnippetCounts:
+        with self._changed:
+            return learner_pb2.SnippetCounts(
+                made=self._made,
+                settled=self._sequence,
+                unsent=self._unsent,
+                shard_lost=self._courier.lost,
+            )
+
     def say_goodbye(self) -> None:
         """So that the learner does not take this actor for lost. It is tried once, and briefly."""
-        request = learner_pb2.HeartbeatRequest(ticket=self._ticket, leaving=True)
+        request = learner_pb2.HeartbeatRequest(
+            ticket=self._ticket, snippets=self._count_snippets(), leaving=True
+        )
         options = {**self._connection.options, "timeout": _GOODBYE_SECONDS}
         with contextlib.suppress(grpc.RpcError):
             self._connection.learner.Heartbeat(request, **options)
@@ -189,13 +207,13 @@ class Membership:
                 episode_count=self._episodes.count,
                 diverged=self._diverged,
                 steps=self.steps,
-                shard_lost=self._courier.lost,
+                snippets=self._count_snippets(),
                 seconds=self.clock.seconds(),
                 trials=self._trials.news(),
                 trial_count=self._trials.count,
             )
         if self._real_time:
-            request.real_time.update(self._real_time(), unsent_snippets=self._unsent)
+            request.real_time.update(self._real_time())
         for episode in episodes:
             request.episodes.add(
                 episode_return=episode.episode_return,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from onstage_learner.bottleneck import name_bottleneck
 from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
 from onstage_learner.feed import Feed, Patience
+from onstage_learner.ledger import CAUSES
 from onstage_learner.metrics_log import MetricsLog
 from onstage_learner.pace import Pace, share
 from onstage_learner.plan import Plan
@@ -329,18 +330,21 @@ class Learner:
         return {k: n + sum(shard[k] for shard in shards) for k, n in self.gateway.counts().items()}
 
     def _counts(self) -> dict[str, float]:
-        losses = {
-            "stale": self._feed.stale if self._feed else 0,
-            "shard_lost": self.roster.shard_lost,
-        }
-        return {**self._intake(), **losses, **self._clock.seconds()}
+        ledger, stale = self.service.ledger, self._feed.stale if self._feed else 0
+        expected = [self.gateway.expected(), *(link.expected for link in self._links)]
+        # In lockstep a batch would wait for ever for what was written off.
+        written_off = ledger.settle(expected, self.roster.states, patient=self.plan.run.lockstep)
+        self.gateway.write_off(written_off)
+        for link in self._links:
+            link.written_off = written_off
+        return {**self._intake(), **ledger.counts(), "stale": stale, **self._clock.seconds()}
 
     def status(self) -> dict[str, Any]:
         """What /api/status serves, and what the metrics are made from. Any thread may ask."""
         now, trainer, feed = time.monotonic(), self.trainer, self._feed
         counts, actors = self._counts(), self.roster.rows()
         rates = self._pace.rates(counts)
-        stale = share(rates["stale"], rates["snippets"])
+        stale = share(rates["stale"], rates["fresh"])
         shards = {str(link.address): "up" if link.up else "down" for link in self._links}
         phases = {phase: rates[phase] for phase in LEARNER_PHASES}
         return {
@@ -354,9 +358,11 @@ class Learner:
             "policy_version": self.weights.version,
             "policy_lag": feed.lag if feed else None,
             "skipped_updates": trainer.skipped if trainer else 0,
-            "snippets": counts["snippets"],
+            "snippets_made": counts["made"],
+            "snippets_stored": counts["stored"],
+            "snippets_in_transit": counts["in_transit"] + counts["holding"],
             "dropped_snippets": {
-                cause: counts[cause] for cause in (*DROP_CAUSES, "shard_lost", "stale")
+                cause: counts[cause] for cause in (*DROP_CAUSES, *CAUSES, "stale")
             },
             "table_size": (self.shards or self.store).sizes(),
             "shards": shards,

@@ -42,7 +42,6 @@ class Member:
     seconds: dict[str, float] = field(default_factory=dict)
     real_time: dict[str, int] = field(default_factory=dict)
     steps: int = 0
-    shard_lost: int = 0
     left: bool = False
     pace: Pace = field(default_factory=lambda: Pace(_RECENT_SECONDS))
 
@@ -88,7 +87,7 @@ class Roster:
         self._deaths = [0] * 100
         self._seconds = dict.fromkeys(ACTOR_PHASES, 0.0)
         self._real_time = dict.fromkeys(REAL_TIME_COUNTS, 0)
-        self._episodes = self._diverged = self.shard_lost = 0
+        self._episodes = self._diverged = 0
 
     def add(self, member: Member) -> int | None:
         """Returns the new actor's number, or None if the run is full."""
@@ -105,8 +104,11 @@ class Roster:
         return self._members.get(actor)
 
     def connected(self) -> int:
+        return list(self.states().values()).count("connected")
+
+    def states(self) -> dict[int, str]:
         with self._lock:
-            return sum(member.state == "connected" for member in self._members.values())
+            return {actor: member.state for actor, member in self._members.items()}
 
     def heartbeat_interval(self) -> float:
         """Keeps heartbeats to about 200 a second in all."""
@@ -144,8 +146,6 @@ class Roster:
                     self._seconds[phase] += spent
                     member.seconds[phase] = beat.seconds[phase]
             member.steps = max(member.steps, beat.steps)
-            self.shard_lost += max(0, beat.shard_lost - member.shard_lost)
-            member.shard_lost = max(member.shard_lost, beat.shard_lost)
             member.left |= beat.leaving
             member.pace.note(member.counts())
             first_divergence = beat.diverged and not member.diverged

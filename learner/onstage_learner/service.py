@@ -12,6 +12,7 @@ import grpc
 import numpy as np
 from pydantic import ValidationError
 
+from onstage_learner.ledger import Ledger
 from onstage_learner.plan import Plan
 from onstage_learner.roster import Member, Roster
 from onstage_learner.trials import TrialRecord
@@ -45,6 +46,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     ) -> None:
         self.spec = spec
         self.identity = secrets.randbits(64)
+        self.ledger = Ledger()
         self.shards: ShardedStore | None = None
         self._status = status
         self._plan = plan
@@ -83,6 +85,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 )
             self.spec = self.spec or spec
             self._set_shards_up()
+            self.ledger.open(actor, request.abandoned)
         log.info("Actor %r joined with %d envs on %r.", member.name, member.envs, member.backend)
         seed = np.random.SeedSequence([self._plan.run.seed, actor]).generate_state(1, np.uint64)
         ticket = learner_pb2.Ticket(learner=self.identity, actor=actor)
@@ -121,6 +124,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self, request: learner_pb2.HeartbeatRequest, context: grpc.ServicerContext
     ) -> learner_pb2.HeartbeatReply:
         member = self._require_member(request.ticket, context)
+        self.ledger.hear(request)
         self._trials.hear(self._roster.hear(member, request))
         return learner_pb2.HeartbeatReply(
             interval_seconds=self._roster.heartbeat_interval(),

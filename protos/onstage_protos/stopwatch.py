@@ -14,7 +14,7 @@ DEVICE_FAULTS = {
     "restarted": "restarted",
     "overrun": "overran its buffer",
 }
-REAL_TIME_COUNTS = ("ticks", "late_ticks", "unsent_snippets", *DEVICE_FAULTS)
+REAL_TIME_COUNTS = ("ticks", "late_ticks", *DEVICE_FAULTS)
 
 
 class Stopwatch:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
@@ -73,15 +73,30 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         self._admit = admit
         self._lock = threading.RLock()
         self._senders: dict[int, _Sender] = {}
-        self.snippets = 0
-        """Accepted so far, less copies and demonstrations."""
+        self._written_off: Mapping[int, int] = {}
+        self._holding = 0
+        self.stored = 0
+        """Snippets that Reverb has confirmed."""
+        self.fresh = 0
+        """Snippets accepted so far, less copies and demonstrations."""
         self.steps = 0
         """The valid env steps in them."""
         self.dropped = Counter(dict.fromkeys(DROP_CAUSES, 0))
 
     def counts(self) -> dict[str, int]:
+        """Each only rises, but for `holding`: those that Reverb has not let in yet."""
         with self._lock:
-            return {"steps": self.steps, "snippets": self.snippets, **self.dropped}
+            taken = {"steps": self.steps, "fresh": self.fresh, "stored": self.stored}
+            return {**taken, "holding": self._holding, **self.dropped}
+
+    def expected(self) -> dict[int, int]:
+        """The next sequence number of each actor."""
+        with self._lock:
+            return {actor: sender.next_sequence for actor, sender in self._senders.items()}
+
+    def write_off(self, below: Mapping[int, int]) -> None:
+        """These actors' snippets below these numbers have been counted as dropped."""
+        self._written_off = below
 
     def Insert(
         self, request: replay_pb2.InsertRequest, context: grpc.ServicerContext
@@ -104,7 +119,8 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
 
         with self._lock:
             sender = self._sender(request.ticket.actor, name)
-            seen = min(len(snippets), max(0, sender.next_sequence - request.first_sequence))
+            first_new = max(sender.next_sequence, self._written_off.get(request.ticket.actor, 0))
+            seen = min(len(snippets), max(0, first_new - request.first_sequence))
             if not sender.told_to_wait:
                 self._drop("repeat", seen)
             busy = sender.storing is not None and not sender.storing.done()
@@ -140,14 +156,19 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
                 )
         if len(snippets):
             if self._store.tables[table].fresh:
-                self.snippets += len(snippets)
+                self.fresh += len(snippets)
                 self.steps += int(snippets["valid"].sum())
             sender.storing = self._store.insert(table, snippets)
-            sender.storing.add_done_callback(partial(self._count_if_lost, len(snippets)))
+            self._holding += len(snippets)
+            sender.storing.add_done_callback(partial(self._count, len(snippets)))
 
-    def _count_if_lost(self, count: int, storing: Future[range]) -> None:
-        if storing.exception():
-            self._drop("replay_lost", count)
+    def _count(self, count: int, storing: Future[range]) -> None:
+        with self._lock:
+            self._holding -= count
+            if storing.exception():
+                self._drop("replay_lost", count)
+            else:
+                self.stored += count
 
     def _drop(self, cause: str, count: int) -> None:
         with self._lock:

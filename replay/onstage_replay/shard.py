@@ -74,9 +74,13 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
             if not (lease := self._lease):
                 return replay_pb2.ShardState()
             lease.heard_at = time.monotonic()
-        counts, sizes = lease.gateway.counts(), lease.store.sizes()
+        lease.gateway.write_off(dict(request.written_off))
         return replay_pb2.ShardState(
-            ready=True, epoch=lease.epoch, counts=counts, table_sizes=sizes
+            ready=True,
+            epoch=lease.epoch,
+            counts=lease.gateway.counts(),
+            expected=lease.gateway.expected(),
+            table_sizes=lease.store.sizes(),
         )
 
     def _set_up(self, learner: int, setup: replay_pb2.Setup) -> _Lease:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import grpc
@@ -31,6 +32,7 @@ class ShardLink:
     Attributes:
         setup: what to ask of the shard, once that is known.
         refusal: why it can't be used at all. One that has worked is waited for instead.
+        expected, written_off: as its gateway's `expected` gives, and its `write_off` takes.
     """
 
     def __init__(self, address: Address, token: Token | None, learner: int) -> None:
@@ -38,6 +40,8 @@ class ShardLink:
         self.setup: replay_pb2.Setup | None = None
         self.refusal: InputError | None = None
         self.sizes: dict[str, int] = {}
+        self.expected: Mapping[int, int] = {}
+        self.written_off: Mapping[int, int] = {}
         self._token = token
         self._learner = learner
         self._stub: replay_pb2_grpc.ShardStub | None = None
@@ -55,7 +59,9 @@ class ShardLink:
     def counts(self) -> Counter[str]:
         """Its gateway's, over all its starts."""
         earlier, now = self._counts
-        return earlier + now
+        counts = earlier + now
+        counts["holding"] = now["holding"] * self.up
+        return counts
 
     def for_actors(self) -> learner_pb2.ShardAccess:
         token = Token(self._token.secret, self._pin).reveal() if self._token else ""
@@ -90,7 +96,10 @@ class ShardLink:
         setup = None
         while not self._closed.wait(_POLL_SECONDS):
             request = replay_pb2.PollRequest(
-                learner=self._learner, protocol_version=PROTOCOL_VERSION, setup=setup
+                learner=self._learner,
+                protocol_version=PROTOCOL_VERSION,
+                setup=setup,
+                written_off=self.written_off,
             )
             patience = _SET_UP_SECONDS if setup else _CALL_SECONDS
             state = stub.Poll(request, patience, credentials(self._token))
@@ -98,6 +107,7 @@ class ShardLink:
             if state.ready:
                 earlier = self._counts[0] if state.epoch == self._epoch else self.counts()
                 self._epoch, self._counts = state.epoch, (earlier, Counter(state.counts))
+                self.expected = state.expected
                 if not self._stub:
                     log.info("The shard at %s is up.", self.address)
                 self._remind_at = 0.0

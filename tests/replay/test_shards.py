@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from attempt_parts import SPEC, algo_settings, windows_of
-from harness import HandActor, make_snippets, serving, until
+from harness import HandActor, make_snippets, serving, unaccounted, until
 from onstage_actors.courier import Courier
 from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
 from onstage_learner.feed import Feed
+from onstage_learner.metrics_log import flatten
 from onstage_protos.addresses import Address
 from onstage_protos.channels import open_channel
 from onstage_protos.identity import Identity
@@ -53,7 +54,8 @@ def test_the_shards_together_queue_no_more_than_one_store_and_each_snippet_comes
         expected = [(actor.ticket.actor, n) for actor in actors for n in range(half + 3)]
         assert sorted(taken[["actor", "sequence"]].tolist()) == expected
         assert len(learner.shards.sample("queue", 1, dtype, 0.05)) == 0
-        until(lambda: learner.status()["snippets"] == len(expected))
+        until(lambda: learner.status()["snippets_stored"] == len(expected))
+        assert unaccounted(flatten(learner.status())) == 0
         assert not hasattr(learner.store, "server")
 
 

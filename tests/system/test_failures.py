@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import free_address, latest, record, run, status, succeed, until
+from harness import free_address, latest, learns_more, record, run, status, succeed, until
 from onstage_learner.checkpoints import read_checkpoint
 from onstage_protos.addresses import Address
 
@@ -26,11 +26,6 @@ def running(process):
 def children(command, named=""):
     found = psutil.Process(command.process.pid).children(recursive=True)
     return [child for child in found if running(child) and named in " ".join(child.cmdline())]
-
-
-def keeps_learning(command):
-    updates = status("run")["updates"]
-    command.until(lambda: status("run")["updates"] > updates + 10)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -75,8 +70,21 @@ def test_the_run_goes_on_when_reverb_or_an_actor_is_killed(lockstep, start):
     for victim, message in (("reverb_main", "Reverb died"), ("onstage_actors", "Restarting actor")):
         children(train, victim)[0].kill()
         train.says(message)
-        keeps_learning(train)
+        learns_more(train)
     assert train.finish(signal.SIGINT) == 0
+
+
+def test_a_frozen_actor_is_lost_and_trains_again_when_it_thaws(start):
+    train = start("train", "cartpole", "--actors", 1, *ENDLESS)
+    learns_more(train)
+    (actor,) = children(train, "onstage_actors")
+    actor.suspend()
+    train.until(lambda: status("run")["actors"][0]["state"] == "lost")
+    train.until(lambda: not status("run")["snippets_in_transit"])
+    assert "No actor is connected" in status("run")["bottleneck"]
+    actor.resume()
+    learns_more(train)
+    assert [row["state"] for row in status("run")["actors"]] == ["connected"]
 
 
 def test_an_actor_waits_for_the_learner_and_follows_its_restart(start):
@@ -91,8 +99,8 @@ def test_an_actor_waits_for_the_learner_and_follows_its_restart(start):
     version = latest("run", "policy_version")
 
     second = start(*command)  # With no --listen it takes the port that it had.
-    second.says("Add an actor")
-    keeps_learning(second)
+    second.until(lambda: latest("run", "policy_version") > version + 10**8)
+    learns_more(second)
     now = status("run")
     assert now["policy_version"] > version
     assert now["policy_lag"] <= 16

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import latest, record, run, succeed
+from harness import latest, learns_more, record, run, succeed
 from hosts import two_hosts
 
 LEARNER = ("cartpole", "--listen", "0.0.0.0:7600", "--run-dir", "run", "--seconds", 600)
@@ -28,11 +28,6 @@ def attach_words(learner):
     return shlex.split(line[1])
 
 
-def learns_more(learner):
-    updates = latest("run", "updates")
-    learner.until(lambda: latest("run", "updates") > updates + 2)
-
-
 def test_the_printed_line_attaches_another_host_and_outlasts_a_restart(hosts, start):
     near, far = hosts
     first = start("learner", *LEARNER, program=near.onstage)
@@ -45,7 +40,8 @@ def test_the_printed_line_attaches_another_host_and_outlasts_a_restart(hosts, st
     second = start("learner", *LEARNER, program=near.onstage)
     assert attach_words(second) == words
     second.says("joined with")
-    second.until(lambda: latest("run", "policy_version") > 2 * 10**9 + 2)
+    second.until(lambda: latest("run", "policy_version") > 2 * 10**9)
+    learns_more(second)
 
     (reverb,) = psutil.Process(second.process.pid).children()
     (port,) = re.findall(rf":(\d+) .*pid={reverb.pid},", near.sh("ss -Hltnp"))

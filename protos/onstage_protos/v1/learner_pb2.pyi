@@ -71,20 +71,22 @@ class Guidance(_message.Message):
     def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., setback: _Optional[float] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
-    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs")
+    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
+    ABANDONED_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     spec_json: str
     env_json: str
     backend: str
     envs: int
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ...) -> None: ...
+    abandoned: int
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ..., abandoned: _Optional[int] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("ticket", "seed", "sharded_tables")
@@ -148,7 +150,7 @@ class Trial(_message.Message):
     def __init__(self, version: _Optional[int] = ..., cleared: _Optional[bool] = ..., progress: _Optional[float] = ..., repeatable: _Optional[bool] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving", "shard_lost")
+    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving", "snippets")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -173,7 +175,7 @@ class HeartbeatRequest(_message.Message):
     REAL_TIME_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
-    SHARD_LOST_FIELD_NUMBER: _ClassVar[int]
+    SNIPPETS_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     episodes: _containers.RepeatedCompositeFieldContainer[Episode]
     episode_count: int
@@ -184,8 +186,20 @@ class HeartbeatRequest(_message.Message):
     real_time: _containers.ScalarMap[str, int]
     steps: int
     leaving: bool
+    snippets: SnippetCounts
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., snippets: _Optional[_Union[SnippetCounts, _Mapping]] = ...) -> None: ...
+
+class SnippetCounts(_message.Message):
+    __slots__ = ("made", "settled", "unsent", "shard_lost")
+    MADE_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    UNSENT_FIELD_NUMBER: _ClassVar[int]
+    SHARD_LOST_FIELD_NUMBER: _ClassVar[int]
+    made: int
+    settled: int
+    unsent: int
     shard_lost: int
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., shard_lost: _Optional[int] = ...) -> None: ...
+    def __init__(self, made: _Optional[int] = ..., settled: _Optional[int] = ..., unsent: _Optional[int] = ..., shard_lost: _Optional[int] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("interval_seconds", "shards")

@@ -40,14 +40,23 @@ class InsertReply(_message.Message):
     def __init__(self, stored: _Optional[bool] = ...) -> None: ...
 
 class PollRequest(_message.Message):
-    __slots__ = ("learner", "protocol_version", "setup")
+    __slots__ = ("learner", "protocol_version", "setup", "written_off")
+    class WrittenOffEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     LEARNER_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_OFF_FIELD_NUMBER: _ClassVar[int]
     learner: int
     protocol_version: int
     setup: Setup
-    def __init__(self, learner: _Optional[int] = ..., protocol_version: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ...) -> None: ...
+    written_off: _containers.ScalarMap[int, int]
+    def __init__(self, learner: _Optional[int] = ..., protocol_version: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., written_off: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
 class Setup(_message.Message):
     __slots__ = ("tables_json", "spec_json", "orders", "value_limit")
@@ -62,7 +71,7 @@ class Setup(_message.Message):
     def __init__(self, tables_json: _Optional[str] = ..., spec_json: _Optional[str] = ..., orders: _Optional[_Union[_learner_pb2.Orders, _Mapping]] = ..., value_limit: _Optional[float] = ...) -> None: ...
 
 class ShardState(_message.Message):
-    __slots__ = ("ready", "epoch", "counts", "table_sizes")
+    __slots__ = ("ready", "epoch", "counts", "table_sizes", "expected")
     class CountsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -77,15 +86,24 @@ class ShardState(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class ExpectedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     READY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TABLE_SIZES_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     epoch: int
     counts: _containers.ScalarMap[str, int]
     table_sizes: _containers.ScalarMap[str, int]
-    def __init__(self, ready: _Optional[bool] = ..., epoch: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., table_sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    expected: _containers.ScalarMap[int, int]
+    def __init__(self, ready: _Optional[bool] = ..., epoch: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., table_sizes: _Optional[_Mapping[str, int]] = ..., expected: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
     __slots__ = ("learner", "table", "count")
