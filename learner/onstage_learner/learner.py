@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from onstage_learner.bottleneck import name_bottleneck
 from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
 from onstage_learner.feed import Feed, Patience
-from onstage_learner.ledger import CAUSES
+from onstage_learner.intake import ALL_CAUSES, Intake
 from onstage_learner.metrics_log import MetricsLog
 from onstage_learner.pace import Pace, share
 from onstage_learner.plan import Plan
@@ -31,11 +31,7 @@ from onstage_protos.processes import reuse_freed_memory
 from onstage_protos.servers import make_server
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
-from onstage_replay.gateway import DROP_CAUSES, Gateway
 from onstage_replay.ranking import snippets_of
-from onstage_replay.shard_link import ShardLink
-from onstage_replay.sharded import ShardedStore
-from onstage_replay.store import Store
 
 if TYPE_CHECKING:
     from onstage_learner.trainer import Trainer
@@ -149,10 +145,10 @@ class Learner:
             self.service = LearnerService(
                 plan, self.roster, self.weights, self.trials, spec, self.status
             )
-            self._open_replay(stack)
+            self.intake = Intake(plan, self.service, self.roster, folder.logs / "reverb.log", stack)
             stack.callback(self.weights.close)
             learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
-            replay_pb2_grpc.add_ReplayServicer_to_server(self.gateway, server)
+            replay_pb2_grpc.add_ReplayServicer_to_server(self.intake.gateway, server)
             folder.write_record(
                 starts=self._start, listen=str(self.address), metrics=str(web.address)
             )
@@ -165,19 +161,6 @@ class Learner:
             server.start()
         web.start()
         stack.callback(web.shutdown)
-
-    def _open_replay(self, stack: contextlib.ExitStack) -> None:
-        tables, named = self.plan.algo.tables(), self.plan.shards
-        spread = [table for table in tables if table.fresh and named]
-        own = [table for table in tables if table not in spread]
-        self.store = Store(own, self.folder.logs / "reverb.log")
-        stack.callback(self.store.close)
-        self.gateway = Gateway(self.store, self.service.admit)
-        self._links = [ShardLink(*shard, self.service.identity) for shard in named.items()]
-        for link in self._links:
-            stack.callback(link.close)
-        self.shards = ShardedStore(spread, self._links, self.store) if named else None
-        self.service.shards = self.shards
 
     def run(self, watch: Callable[[], None] = lambda: None) -> None:
         """Trains until the run's limit or `stop`, and saves however it ends.
@@ -231,8 +214,8 @@ class Learner:
         self._save_at = time.monotonic() + plan.run.checkpoint_seconds
         self._fill_tables()
         self._feed = feed = Feed(
-            self.store,
-            self.shards,
+            self.intake.store,
+            self.intake.shards,
             self.service.dtype,
             self._clock,
             self._attend,
@@ -249,7 +232,7 @@ class Learner:
             counted = trainer.update(feed, self.progress.env_steps)
             # Read before the next publish, when in lockstep no actor can be adding to it.
             self.progress = Progress(
-                self._steps_before + self._intake()["steps"],
+                self._steps_before + self.intake.gateway_counts()["steps"],
                 self.progress.updates + counted,
                 self.weights.version,
             )
@@ -257,12 +240,12 @@ class Learner:
     def _fill_tables(self) -> None:
         for table, snippets in self._ranked_before.items():
             if snippets.dtype == self.service.dtype:
-                self.store.insert(table, snippets)
+                self.intake.store.insert(table, snippets)
             else:
                 log.info("Snippets have another length now, so '%s' starts empty.", table)
         self._ranked_before = {}
         if self.plan.demos is not None:
-            self.store.preload(DEMOS, self.plan.demos)
+            self.intake.store.preload(DEMOS, self.plan.demos)
 
     def _publish(self, trainer: "Trainer", feed: Feed) -> None:
         if self.plan.orders.attempts.trials:
@@ -278,9 +261,9 @@ class Learner:
         if self._stop.is_set() or (seconds and now - self.plan.started_at >= seconds):
             raise _RunOver
         self._watch()
-        if self.shards:
-            self.shards.check()
-        if self.store.revive() and self.trainer and self._feed:
+        if self.intake.shards:
+            self.intake.shards.check()
+        if self.intake.store.revive() and self.trainer and self._feed:
             # Actors in lockstep would otherwise never make up for what was lost.
             self._publish(self.trainer, self._feed)
         if now >= self._save_at:
@@ -293,7 +276,9 @@ class Learner:
         unchanged = self.progress == self._saved and cleared is self._saved_cleared
         if not (trainer and spec and self.progress.updates) or unchanged:
             return True
-        tables = {table: snippets_of(held) for table, held in self.store.ranked().items() if held}
+        tables = {
+            table: snippets_of(held) for table, held in self.intake.store.ranked().items() if held
+        }
         checkpoint = Checkpoint(
             spec,
             self.plan.algo.architecture(),
@@ -309,7 +294,7 @@ class Learner:
         with self._clock.phase("checkpoint"):
             try:
                 self._checkpoints.save(checkpoint)
-                if self._config_is_stale and self._intake()["steps"]:
+                if self._config_is_stale and self.intake.gateway_counts()["steps"]:
                     write_atomically(self.folder.config, self.plan.config_text.encode())
                     self._config_is_stale = False
             except OSError as error:
@@ -324,20 +309,9 @@ class Learner:
             metrics.write(self.status())
             over.wait(_METRICS_SECONDS)
 
-    def _intake(self) -> dict[str, int]:
-        """The counts of all the gateways."""
-        shards = [link.counts() for link in self._links]
-        return {k: n + sum(shard[k] for shard in shards) for k, n in self.gateway.counts().items()}
-
     def _counts(self) -> dict[str, float]:
-        ledger, stale = self.service.ledger, self._feed.stale if self._feed else 0
-        expected = [self.gateway.expected(), *(link.expected for link in self._links)]
-        # In lockstep a batch would wait for ever for what was written off.
-        written_off = ledger.settle(expected, self.roster.states, patient=self.plan.run.lockstep)
-        self.gateway.write_off(written_off)
-        for link in self._links:
-            link.written_off = written_off
-        return {**self._intake(), **ledger.counts(), "stale": stale, **self._clock.seconds()}
+        stale = self._feed.stale if self._feed else 0
+        return {**self.intake.settled_counts(), "stale": stale, **self._clock.seconds()}
 
     def status(self) -> dict[str, Any]:
         """What /api/status serves, and what the metrics are made from. Any thread may ask."""
@@ -345,7 +319,7 @@ class Learner:
         counts, actors = self._counts(), self.roster.rows()
         rates = self._pace.rates(counts)
         stale = share(rates["stale"], rates["fresh"])
-        shards = {str(link.address): "up" if link.up else "down" for link in self._links}
+        shards = self.intake.shard_states()
         phases = {phase: rates[phase] for phase in LEARNER_PHASES}
         return {
             "run": self.folder.path.absolute().name,
@@ -361,10 +335,8 @@ class Learner:
             "snippets_made": counts["made"],
             "snippets_stored": counts["stored"],
             "snippets_in_transit": counts["in_transit"] + counts["holding"],
-            "dropped_snippets": {
-                cause: counts[cause] for cause in (*DROP_CAUSES, *CAUSES, "stale")
-            },
-            "table_size": (self.shards or self.store).sizes(),
+            "dropped_snippets": {cause: counts[cause] for cause in (*ALL_CAUSES, "stale")},
+            "table_size": self.intake.table_sizes(),
             "shards": shards,
             "algo": trainer.figures if trainer else {},
             "trials": self.trials.summary(),

@@ -112,7 +112,7 @@ def test_it_plays_on_while_a_restarted_learner_has_no_policy_yet():
     run = (Path("run"), "env.level=three-spikes", "actor.envs=1")
     with serving(*run, what="dash-live", learning=True) as learner:
         actor = ActorThread(learner.address, None, {})
-        until(lambda: actor.tend() or learner.gateway.steps)
+        until(lambda: actor.tend() or learner.intake.gateway.steps)
     try:
         with serving(*run, what="dash-live") as learner:
             until(lambda: actor.tend() or learner.roster.real_time()["ticks"] > 120)

@@ -24,7 +24,7 @@ def deliver(actor, snippets, first=0):
 
 
 def drain(learner, like):
-    return learner.store.sample("queue", 100, like.dtype, timeout=0.3)
+    return learner.intake.store.sample("queue", 100, like.dtype, timeout=0.3)
 
 
 def test_a_snippet_sent_twice_is_stored_once(learner):
@@ -37,7 +37,7 @@ def test_a_snippet_sent_twice_is_stored_once(learner):
     assert stored["sequence"].tolist() == [0, 1, 2, 0]
     assert stored["actor"].tolist() == [actor.ticket.actor] * 3 + [other.ticket.actor]
     np.testing.assert_array_equal(stored["reward"][:3], snippets["reward"])
-    assert (learner.gateway.dropped["repeat"], learner.gateway.steps) == (3, 4 * 32)
+    assert (learner.intake.gateway.dropped["repeat"], learner.intake.gateway.steps) == (3, 4 * 32)
 
 
 def test_what_a_lost_actor_held_is_counted_as_dropped_and_stays_so(learner, monkeypatch):
@@ -79,7 +79,7 @@ def test_no_damage_to_a_request_gets_anything_but_a_reply_or_a_refusal(learner):
             codes.add("OK")
         except grpc.RpcError as error:
             codes.add("unreadable" if "deserializing" in error.details() else error.code().name)
-        stored = learner.store.sample("queue", 8, learner.service.dtype, timeout=0)
+        stored = learner.intake.store.sample("queue", 8, learner.service.dtype, timeout=0)
         assert np.isfinite(stored["obs.policy"]).all()
     assert codes == {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "unreadable"}
 
@@ -91,7 +91,7 @@ def test_a_full_queue_holds_one_request_per_actor_and_loses_nothing(learner):
     assert not actor.insert(snippets, first=10)  # Out of turn, so it is not even held.
     assert drain(learner, snippets)["sequence"].tolist() == list(range(10))
     deliver(actor, snippets)
-    assert sum(learner.gateway.dropped.values()) == 0
+    assert sum(learner.intake.gateway.dropped.values()) == 0
 
 
 def test_snippets_with_bad_numbers_are_kept_out_and_their_actor_is_named(learner, caplog):
@@ -103,7 +103,7 @@ def test_snippets_with_bad_numbers_are_kept_out_and_their_actor_is_named(learner
     snippets["action"][4, 5] = np.inf
     deliver(HandActor(learner).join(name="bench-3"), snippets)
     assert drain(learner, snippets)["sequence"].tolist() == [5]
-    assert learner.gateway.dropped["bad_value"] == 5
+    assert learner.intake.gateway.dropped["bad_value"] == 5
     assert "'bench-3' sent NaN" in caplog.text
 
 
@@ -129,7 +129,7 @@ def test_requests_that_do_not_belong_to_the_run_are_refused(learner):
             actor.replay.Insert(request)
         assert error.value.code().name == code
         assert message in error.value.details()
-    assert learner.store.sizes() == {"queue": 0}
+    assert learner.intake.store.sizes() == {"queue": 0}
 
 
 def test_a_message_past_the_limit_is_refused_before_it_is_read(learner):

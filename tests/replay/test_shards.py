@@ -35,8 +35,8 @@ def shards(monkeypatch):
 
 def actors_of(learner, *spec):
     """One for each shard, once they are up."""
-    actors = [HandActor(learner).join(*spec) for _ in learner.shards.links]
-    for actor, link in zip(actors, learner.shards.links, strict=True):
+    actors = [HandActor(learner).join(*spec) for _ in learner.intake.shards.links]
+    for actor, link in zip(actors, learner.intake.shards.links, strict=True):
         actor.replay = ReplayStub(open_channel(link.address))
         until(lambda link=link: link.up)
     return actors
@@ -50,20 +50,20 @@ def test_the_shards_together_queue_no_more_than_one_store_and_each_snippet_comes
             until(lambda actor=actor: actor.insert(make_snippets(half)))
             assert not actor.insert(make_snippets(3), first=half)
         until(lambda: learner.status()["table_size"] == {"queue": 2 * half})
-        taken = learner.shards.sample("queue", 2 * half + 6, dtype, 60)
+        taken = learner.intake.shards.sample("queue", 2 * half + 6, dtype, 60)
         expected = [(actor.ticket.actor, n) for actor in actors for n in range(half + 3)]
         assert sorted(taken[["actor", "sequence"]].tolist()) == expected
-        assert len(learner.shards.sample("queue", 1, dtype, 0.05)) == 0
+        assert len(learner.intake.shards.sample("queue", 1, dtype, 0.05)) == 0
         until(lambda: learner.status()["snippets_stored"] == len(expected))
         assert unaccounted(flatten(learner.status())) == 0
-        assert not hasattr(learner.store, "server")
+        assert not hasattr(learner.intake.store, "server")
 
 
 class Attempts:
     def __init__(self, learner):
         self.actors, self._sent = actors_of(learner, SPEC), 0
         parts = (learner.service.dtype, Stopwatch(LEARNER_PHASES), lambda: None, lambda: 100)
-        self.feed = Feed(learner.store, learner.shards, *parts, learner.roster)
+        self.feed = Feed(learner.intake.store, learner.intake.shards, *parts, learner.roster)
 
     def request(self, shard, table, count, version=100):
         window = windows_of(".D" if table == "death" else "....", algo_settings(look_ahead=0))
@@ -101,10 +101,10 @@ def test_actors_are_held_to_the_learners_pace_and_one_shard_can_feed_an_update(s
         request = run.request(0, "alive", 4)
         until(lambda: send(request).stored or learner.status()["table_size"]["alive"] == 4)
         assert not send(request).stored
-        until(lambda: learner.shards.take_new(8, 0) or send(request).stored)
+        until(lambda: learner.intake.shards.take_new(8, 0) or send(request).stored)
         send(run.request(0, "alive", 4))
-        assert learner.shards.take_new(8, 60)
-        assert not learner.shards.take_new(1, 0)
+        assert learner.intake.shards.take_new(8, 60)
+        assert not learner.intake.shards.take_new(1, 0)
 
 
 def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
@@ -114,11 +114,11 @@ def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
             actor = next(each for each in actors_of(learner) if each.ticket.actor % 2 == 0)
             joined = JoinReply(ticket=actor.ticket, sharded_tables=["queue"])
             courier = Courier(None, joined, threading.Event())
-            courier.hear([link.for_actors() for link in learner.shards.links])
+            courier.hear([link.for_actors() for link in learner.intake.shards.links])
             for first in (0, 2, 4):
                 courier.deliver(actor.request(make_snippets(2), first), 2)
                 stack.close()
-            left = learner.shards.sample("queue", 3, make_snippets(1).dtype, 0.5)
+            left = learner.intake.shards.sample("queue", 3, make_snippets(1).dtype, 0.5)
             assert (courier.lost, left["sequence"].tolist()) == (2, [4, 5])
 
 

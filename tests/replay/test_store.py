@@ -84,13 +84,13 @@ def test_actors_wait_for_the_learner_and_only_new_steps_are_counted(tmp_path, mo
 
         until(lambda: send("alive", 0))
         until(lambda: send("best", 3))
-        until(lambda: send("death", 6) is None or learner.store.backlog.size == 6)
+        until(lambda: send("death", 6) is None or learner.intake.store.backlog.size == 6)
         assert not send("death", 6)
-        assert learner.store.backlog.take(5, 0)
+        assert learner.intake.store.backlog.take(5, 0)
         until(lambda: send("death", 6))
-        assert learner.gateway.steps == 6 * 4
+        assert learner.intake.gateway.steps == 6 * 4
 
         actor = HandActor(learner).join(SPEC)
         for first in (0, 3, 6):
             until(lambda first=first: send("alive", first, real_time=True))
-        assert learner.store.backlog.size == 10
+        assert learner.intake.store.backlog.size == 10

@@ -1,0 +1,61 @@
+"""Where a run's snippets come in: the learner's own gateway and store, and any shards."""
+
+import contextlib
+from pathlib import Path
+
+from onstage_learner.ledger import CAUSES
+from onstage_learner.plan import Plan
+from onstage_learner.roster import Roster
+from onstage_learner.service import LearnerService
+from onstage_replay.gateway import DROP_CAUSES, Gateway
+from onstage_replay.shard_link import ShardLink
+from onstage_replay.sharded import ShardedStore
+from onstage_replay.store import Store
+
+ALL_CAUSES = (*DROP_CAUSES, *CAUSES)
+
+
+class Intake:
+    """All that it starts ends with `stack`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        service: LearnerService,
+        roster: Roster,
+        log_file: Path,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        tables = plan.algo.tables()
+        spread = [table for table in tables if table.fresh and plan.shards]
+        self.store = Store([table for table in tables if table not in spread], log_file)
+        stack.callback(self.store.close)
+        self.gateway = Gateway(self.store, service.admit)
+        self._links = [ShardLink(*shard, service.identity) for shard in plan.shards.items()]
+        for link in self._links:
+            stack.callback(link.close)
+        self.shards = ShardedStore(spread, self._links, self.store) if plan.shards else None
+        service.shards = self.shards
+        self._ledger = service.ledger
+        self._roster = roster
+        self._lockstep = plan.run.lockstep
+
+    def gateway_counts(self) -> dict[str, int]:
+        shards = [link.counts() for link in self._links]
+        return {k: n + sum(shard[k] for shard in shards) for k, n in self.gateway.counts().items()}
+
+    def settled_counts(self) -> dict[str, int]:
+        """The gateways' and the ledger's, once it has been brought up to date."""
+        expected = [self.gateway.expected(), *(link.expected for link in self._links)]
+        # In lockstep a batch would wait for ever for what was written off.
+        written_off = self._ledger.settle(expected, self._roster.states, patient=self._lockstep)
+        self.gateway.write_off(written_off)
+        for link in self._links:
+            link.written_off = written_off
+        return self.gateway_counts() | self._ledger.counts()
+
+    def table_sizes(self) -> dict[str, int]:
+        return (self.shards or self.store).sizes()
+
+    def shard_states(self) -> dict[str, str]:
+        return {str(link.address): "up" if link.up else "down" for link in self._links}
