@@ -107,6 +107,7 @@ class Actor:
             backend=env.backend,
             envs=env.count,
             abandoned=self._member.held if self._member else 0,
+            last=self._member.ticket if self._member else None,
         )
         joined = self._call(learner.Join, request)
         log.info(

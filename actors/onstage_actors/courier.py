@@ -84,6 +84,8 @@ class Courier:
                 may_have_arrived = True
                 if self._over.is_set():
                     raise Dismissed
+                if str(shard.address) not in [access.address for access in self._up]:
+                    raise ConnectionError("the learner has lost it")
             return True
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:

@@ -27,7 +27,7 @@ log = logging.getLogger("onstage.actor")
 
 _EPISODES_PER_HEARTBEAT = 100
 _BACKLOG_BYTES = 64 << 20
-_GOODBYE_SECONDS = 0.5
+_GOODBYE_SECONDS = 1.0
 
 
 def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> Published | None:
@@ -80,7 +80,7 @@ class Membership:
         self.steps = 0
         self._real_time = real_time
         self._connection = connection
-        self._ticket = joined.ticket
+        self.ticket = joined.ticket
         self._over = threading.Event()
         self._courier = Courier(connection, joined, self._over)
         self._changed = threading.Condition()
@@ -144,7 +144,7 @@ class Membership:
 
     def _fetch_weights(self) -> None:
         have = self._latest.version if self._latest else 0
-        request = learner_pb2.WeightsRequest(ticket=self._ticket, have_version=have)
+        request = learner_pb2.WeightsRequest(ticket=self.ticket, have_version=have)
         options = {**self._connection.options, "timeout": 600.0}
         try:
             newer = assemble(self._connection.learner.GetWeights(request, **options))
@@ -163,7 +163,7 @@ class Membership:
             table, snippets = self._outbox.popleft()
         for part in in_requests(snippets):
             request = replay_pb2.InsertRequest(
-                ticket=self._ticket,
+                ticket=self.ticket,
                 first_sequence=self._sequence,
                 table=table,
                 real_time=bool(self._real_time),
@@ -193,7 +193,7 @@ class Membership:
     def say_goodbye(self) -> None:
         """So that the learner does not take this actor for lost. It is tried once, and briefly."""
         request = learner_pb2.HeartbeatRequest(
-            ticket=self._ticket, snippets=self._count_snippets(), leaving=True
+            ticket=self.ticket, snippets=self._count_snippets(), leaving=True
         )
         options = {**self._connection.options, "timeout": _GOODBYE_SECONDS}
         with contextlib.suppress(grpc.RpcError):
@@ -203,7 +203,7 @@ class Membership:
         with self._changed:
             episodes = self._episodes.news()
             request = learner_pb2.HeartbeatRequest(
-                ticket=self._ticket,
+                ticket=self.ticket,
                 episode_count=self._episodes.count,
                 diverged=self._diverged,
                 steps=self.steps,

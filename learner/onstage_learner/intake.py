@@ -1,6 +1,7 @@
 """Where a run's snippets come in: the learner's own gateway and store, and any shards."""
 
 import contextlib
+import threading
 from pathlib import Path
 
 from onstage_learner.ledger import CAUSES
@@ -24,6 +25,7 @@ class Intake:
         service: LearnerService,
         roster: Roster,
         log_file: Path,
+        stop: threading.Event,
         stack: contextlib.ExitStack,
     ) -> None:
         tables = plan.algo.tables()
@@ -31,7 +33,7 @@ class Intake:
         self.store = Store([table for table in tables if table not in spread], log_file)
         stack.callback(self.store.close)
         self.gateway = Gateway(self.store, service.admit)
-        self._links = [ShardLink(*shard, service.identity) for shard in plan.shards.items()]
+        self._links = [ShardLink(*shard, service.identity, stop) for shard in plan.shards.items()]
         for link in self._links:
             stack.callback(link.close)
         self.shards = ShardedStore(spread, self._links, self.store) if plan.shards else None

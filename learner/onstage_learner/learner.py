@@ -145,7 +145,9 @@ class Learner:
             self.service = LearnerService(
                 plan, self.roster, self.weights, self.trials, spec, self.status
             )
-            self.intake = Intake(plan, self.service, self.roster, folder.logs / "reverb.log", stack)
+            self.intake = Intake(
+                plan, self.service, self.roster, folder.logs / "reverb.log", self._stop, stack
+            )
             stack.callback(self.weights.close)
             learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
             replay_pb2_grpc.add_ReplayServicer_to_server(self.intake.gateway, server)

@@ -101,14 +101,16 @@ class Roster:
             return self._next_id - 1
 
     def get(self, actor: int) -> Member | None:
-        return self._members.get(actor)
+        """None for one that is forgotten, which has to join again."""
+        member = self._members.get(actor)
+        return member if member and member.silence < _FORGET_SECONDS else None
 
     def connected(self) -> int:
         return list(self.states().values()).count("connected")
 
     def states(self) -> dict[int, str]:
         with self._lock:
-            return {actor: member.state for actor, member in self._members.items()}
+            return {i: m.state for i, m in self._members.items() if m.silence < _FORGET_SECONDS}
 
     def heartbeat_interval(self) -> float:
         """Keeps heartbeats to about 200 a second in all."""
@@ -151,8 +153,6 @@ class Roster:
             first_divergence = beat.diverged and not member.diverged
             self._diverged += max(0, beat.diverged - member.diverged)
             member.diverged = max(member.diverged, beat.diverged)
-        if beat.leaving:
-            log.info("Actor %r left.", member.name)
         if first_divergence:
             log.warning(
                 "An env of actor %r diverged: it gave NaN, or a value past env.value_limit. Such "

@@ -85,7 +85,8 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 )
             self.spec = self.spec or spec
             self._set_shards_up()
-            self.ledger.open(actor, request.abandoned)
+            written_off = request.last.learner == self.identity
+            self.ledger.open(actor, 0 if written_off else request.abandoned)
         log.info("Actor %r joined with %d envs on %r.", member.name, member.envs, member.backend)
         seed = np.random.SeedSequence([self._plan.run.seed, actor]).generate_state(1, np.uint64)
         ticket = learner_pb2.Ticket(learner=self.identity, actor=actor)

@@ -52,6 +52,7 @@ TlsKey = Annotated[str | None, _option("FILE", "Its key, if that is in a file of
 
 
 def _train(what: str, words: list[str] | None, flags: list[str | None], **options: Any) -> None:
+    from onstage.shards import is_setting
     from onstage.signals import stop_on_signals
     from onstage.training import Options, launch, with_flags
     from onstage.yaml_text import read_value, read_words
@@ -59,7 +60,7 @@ def _train(what: str, words: list[str] | None, flags: list[str | None], **option
     values = (None if flag is None else read_value(flag) for flag in flags)
     shards = options.pop("replay") or []
     # The parser gives --replay one value, and takes any further addresses for settings.
-    more = [word for word in words or () if shards and "=" not in word and ":" in word]
+    more = [word for word in words or () if shards and not is_setting(word)]
     overrides = with_flags(read_words([w for w in words or () if w not in more]), *values)
     with stop_on_signals() as stop:
         launch(

@@ -1,6 +1,7 @@
 """`onstage replay`, and the shards that `--replay` names."""
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Sequence
@@ -18,6 +19,11 @@ MAX_SHARDS = 64
 REPLAY_MODULES = ("cramjam", "cryptography", "grpc_health", "grpc_reflection")
 
 
+def is_setting(word: str) -> bool:
+    """As opposed to a shard, whose token may hold an equals sign."""
+    return bool(re.match(r"\w+\.[\w.]+=", word)) or ("=" in word and "@" not in word)
+
+
 def read_shards(
     named: Sequence[str], token: Token | None, listen: Address | None
 ) -> dict[Address, Token | None]:
@@ -25,15 +31,17 @@ def read_shards(
     shards: dict[Address, Token | None] = {}
     for text in named:
         own, _, where = text.rpartition("@")
-        for address in map(Address.parse_remote, where.split(",")):
-            if address in shards:
-                raise InputError(f"--replay names {address} twice")
-            if (address.is_loopback or address.is_everywhere) and listen and not listen.is_loopback:
-                raise InputError(
-                    f"actors on other machines could not find the shard at {address}. Name it by "
-                    "an address that they can reach"
-                )
-            shards[address] = check_token(own) if own else token and Token(token.secret)
+        if "@" in own:
+            raise InputError("--replay takes its shards with spaces between them")
+        address = Address.parse_remote(where)
+        if address in shards:
+            raise InputError(f"--replay names {address} twice")
+        if (address.is_loopback or address.is_everywhere) and listen and not listen.is_loopback:
+            raise InputError(
+                f"actors on other machines could not find the shard at {address}. Name it by "
+                "an address that they can reach"
+            )
+        shards[address] = check_token(own) if own else token and Token(token.secret)
     if len(shards) > MAX_SHARDS:
         raise InputError(f"--replay names {len(shards)} shards, and the limit is {MAX_SHARDS}")
     return shards

@@ -31,7 +31,7 @@ from onstage_protos.folders import PathLike, user_path
 from onstage_protos.identity import Certificate, Identity
 from onstage_protos.ports import from_afar, from_here
 from onstage_protos.settings import as_list, merge
-from onstage_protos.tokens import Token, check_token
+from onstage_protos.tokens import check_token
 
 log = logging.getLogger("onstage")
 
@@ -170,7 +170,9 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         tend = stack.enter_context(running_actors(config, local, address, token, folder))
         log.info("Run folder: %s", folder.path)
         log.info("Live page: http://%s/", from_here(learner.web_address))
-        _say_how_to_attach(from_afar(learner.address), config, token, options.quiet)
+        if not options.quiet:  # To no log, since it may hold the token.
+            shown = "TOKEN" if identity.token else token and token.reveal()
+            console.say(f"Add an actor with: {_attach_command(learner.address, config, shown)}")
         with console.showing_progress(learner.status, config.run, options.quiet):
             learner.run(tend)
         status = learner.status()
@@ -178,14 +180,10 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     return Run(folder.path, status["env_steps"], status["episode_return"])
 
 
-def _say_how_to_attach(address: Address, config: Config, token: Token | None, quiet: bool) -> None:
-    words = ["onstage", "actor", str(address)]
+def _attach_command(address: Address, config: Config, token: str | None) -> str:
+    words = ["onstage", "actor", str(from_afar(address))]
     words += [f"env.id={config.env.id}"] if names_code(config.env.id) else []
-    if token and token.pin:  # Only the learner knows it whole, and no log may.
-        if not quiet:
-            console.say(f"Add an actor with: {shlex.join([*words, '--token', token.reveal()])}")
-    else:
-        log.info("Add an actor with: %s", shlex.join(words + ["--token", "TOKEN"] * bool(token)))
+    return shlex.join(words + (["--token", token] if token else []))
 
 
 def _new_run_dir(what: str) -> Path:

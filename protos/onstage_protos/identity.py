@@ -74,7 +74,7 @@ class Identity:
     def to_listen_on(self, address: Address | None, folder: Path) -> "Identity":
         """TLS takes both parts. Any that it lacks is kept in `folder`, and made the first time."""
         if not self.certificate and (address is None or address.is_loopback):
-            return self
+            return Identity(self.token and Token(self.token.secret))
         folder.mkdir(mode=0o700, exist_ok=True)
         token, certificate = self.token, self.certificate
         if token is None:

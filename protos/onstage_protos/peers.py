@@ -34,6 +34,11 @@ def identify(address: Address, token: Token | None) -> Peer:
         except ssl.SSLError as error:
             if error.reason not in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 raise
+            if token and token.pin:
+                raise InputError(
+                    f"{address} shows no certificate, and the token pins one, so nothing was sent "
+                    "to it. Is the token another run's?"
+                ) from None
             if local:
                 return Peer()
             raise InputError(

@@ -1,5 +1,6 @@
 """The learner's link to one shard, which outlasts the shard's deaths."""
 
+import contextlib
 import logging
 import threading
 import time
@@ -27,7 +28,10 @@ _REMIND_SECONDS = 60.0
 
 
 class ShardLink:
-    """A thread of its own dials and polls, so that a shard which is down holds nothing up.
+    """A thread of its own dials and polls, so that a shard known to be down holds nothing up.
+
+    Args:
+        stop: cuts calls short when set.
 
     Attributes:
         setup: what to ask of the shard, once that is known.
@@ -35,7 +39,9 @@ class ShardLink:
         expected, written_off: as its gateway's `expected` gives, and its `write_off` takes.
     """
 
-    def __init__(self, address: Address, token: Token | None, learner: int) -> None:
+    def __init__(
+        self, address: Address, token: Token | None, learner: int, stop: threading.Event
+    ) -> None:
         self.address = address
         self.setup: replay_pb2.Setup | None = None
         self.refusal: InputError | None = None
@@ -44,6 +50,7 @@ class ShardLink:
         self.written_off: Mapping[int, int] = {}
         self._token = token
         self._learner = learner
+        self._stop = stop
         self._stub: replay_pb2_grpc.ShardStub | None = None
         self._pin: str | None = None
         self._epoch = 0
@@ -72,7 +79,13 @@ class ShardLink:
         if stub := self._stub:
             request = kind(learner=self._learner, **fields)
             try:
-                return getattr(stub, method)(request, _CALL_SECONDS, credentials(self._token))
+                reply = getattr(stub, method).future(
+                    request, _CALL_SECONDS, credentials(self._token)
+                )
+                while not self._stop.is_set():
+                    with contextlib.suppress(grpc.FutureTimeoutError):
+                        return reply.result(_POLL_SECONDS)
+                reply.cancel()
             except (grpc.RpcError, ValueError):  # gRPC raises ValueError on a closed channel.
                 self._stub = None
         return None

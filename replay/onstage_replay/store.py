@@ -68,9 +68,10 @@ class Store:
         if not self.tables or (self.server.alive and not self._client.broken):
             return False
         now = time.monotonic()
-        self._restarts = [*(then for then in self._restarts if now - then < 60), now]
-        if len(self._restarts) > _MAX_RESTARTS_PER_MINUTE:
+        self._restarts = [then for then in self._restarts if now - then < 60]
+        if len(self._restarts) >= _MAX_RESTARTS_PER_MINUTE:
             raise OnstageError(f"Reverb keeps dying; see {self._log_file}")
+        self._restarts.append(now)
         log.warning("Reverb died, and the snippets in it are lost. Starting it again.")
         self.close()
         with self._lock:

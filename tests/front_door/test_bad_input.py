@@ -46,6 +46,8 @@ MISTAKES = [
     ("learner cartpole --replay 127.0.0.1:9 127.0.0.1:9", "twice"),
     ("learner cartpole --replay 127.0.0.1:9 run.lockstep=true", "lockstep"),
     ("learner cartpole --replay 127.0.0.1:9 --listen 0.0.0.0:7600", "address that they can reach"),
+    ("learner cartpole --replay 127.0.0.1:9 c2Vj=@127.0.0.1", "bad address '127.0.0.1'"),
+    ("learner cartpole --replay a@127.0.0.1:8,b@127.0.0.1:9", "spaces between"),
     ("replay --listen nowhere", "bad address"),
     ("actor a..b:7600", "bad address"),
     ("train cartpole --checkpoint nowhere", "nowhere"),

@@ -62,6 +62,14 @@ def test_with_no_pin_the_server_must_prove_that_it_has_the_same_token():
             health(learner.address, Token("s3cre"))
 
 
+def test_a_pinned_token_is_not_sent_without_tls_even_on_loopback():
+    pinned = Token("s3cret", "0" * 32)
+    with serving(Path("run"), identity=Identity(pinned)) as learner:
+        assert health(learner.address, learner.identity.token) == "SERVING"
+        with pytest.raises(InputError, match="shows no certificate"):
+            identify(learner.address, pinned)
+
+
 def test_a_proof_that_was_made_for_another_certificate_is_no_good():
     real, relay = Certificate.read(*issue()), Certificate.read(*issue())
     server = make_server(Identity(Token("s3cret"), real), ())

@@ -122,6 +122,20 @@ def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
             assert (courier.lost, left["sequence"].tolist()) == (2, [4, 5])
 
 
+def test_an_actor_gives_up_on_a_full_shard_that_the_learner_has_lost(shards):
+    with serving(Path("run"), "algo.batch_steps=512", shards=shards) as learner:
+        actor = actors_of(learner)[0]
+        joined = JoinReply(ticket=actor.ticket, sharded_tables=["queue"])
+        courier = Courier(None, joined, threading.Event())
+        courier.hear([learner.intake.shards.links[0].for_actors()])
+        request = actor.request(make_snippets(100))
+        sender = threading.Thread(target=courier.deliver, args=(request, 100), daemon=True)
+        sender.start()
+        until(lambda: learner.status()["table_size"]["queue"])
+        courier.hear([])
+        until(lambda: courier.lost == 100)
+
+
 def test_a_shard_serves_one_learner_at_a_time(shards, caplog):
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(serving(Path("first"), shards=shards))

@@ -83,10 +83,15 @@ def test_a_refusal_says_what_is_wrong(hosts, start):
     assert "joined" not in learner.output
 
 
-def test_train_has_its_own_actors_use_the_token_that_it_was_given(hosts, start):
-    training = start("train", *LEARNER, "--token", "s3cret", program=hosts[0].onstage)
-    assert re.fullmatch(r"pin-\w+-s3cret", attach_words(training)[-1])
+def test_a_token_of_ones_own_serves_local_and_other_actors_and_is_never_shown(hosts, start):
+    training = start(
+        "train", *LEARNER, "--token", "s3cret", "--actors", 1, program=hosts[0].onstage
+    )
+    assert attach_words(training)[-1] == "TOKEN"
+    start("actor", "192.0.2.1:7600", program=hosts[1].onstage, ONSTAGE_TOKEN="s3cret")
+    training.until(lambda: training.output.count("joined with") == 2)
     learns_more(training)
+    assert "s3cret" not in training.output
     assert not Path("run/secrets/token").exists()
 
 

@@ -69,9 +69,13 @@ def test_the_live_page_shows_curves_actors_tables_and_the_bottleneck(watched, br
 
 def test_status_says_the_same_from_either_port(watched):
     ports = record(watched)
-    until(lambda: "add actors" in status(watched)["bottleneck"])
-    text = succeed("status", f"http://{ports['metrics']}/", COLUMNS="200").stdout
-    assert all(part in text for part in ("<b>run: ", "add actors.", "Tables: queue"))
+
+    def advice():
+        text = succeed("status", f"http://{ports['metrics']}/", COLUMNS="200").stdout
+        return "add actors." in text and text
+
+    text = until(advice)
+    assert all(part in text for part in ("<b>run: ", "Tables: queue"))
     assert rf"{NAME[:-4]}\x1b[2J-0" in text
     told = json.loads(succeed("status", ports["listen"], "--json", ONSTAGE_TOKEN="s3cret").stdout)
     assert told.keys() == status(watched).keys()
@@ -123,4 +127,4 @@ def test_an_actor_that_is_told_to_stop_has_left_and_is_not_lost(watched, start):
 
     guest.until(lambda: any(row["steps_per_second"] for row in rows()))
     assert guest.finish(signal.SIGINT) == 0
-    assert [(row["state"], row["steps_per_second"]) for row in rows()] == [("left", 0)]
+    until(lambda: [(row["state"], row["steps_per_second"]) for row in rows()] == [("left", 0)])

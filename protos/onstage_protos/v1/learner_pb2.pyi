@@ -71,7 +71,7 @@ class Guidance(_message.Message):
     def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., setback: _Optional[float] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
-    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned")
+    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned", "last")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,7 @@ class JoinRequest(_message.Message):
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     spec_json: str
@@ -86,7 +87,8 @@ class JoinRequest(_message.Message):
     backend: str
     envs: int
     abandoned: int
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ..., abandoned: _Optional[int] = ...) -> None: ...
+    last: Ticket
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ..., abandoned: _Optional[int] = ..., last: _Optional[_Union[Ticket, _Mapping]] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("ticket", "seed", "sharded_tables")
