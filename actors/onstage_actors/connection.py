@@ -92,9 +92,10 @@ class Connection:
             return False
 
     def _remind(self, cause: str) -> None:
-        if time.monotonic() >= self._remind_at and not self.closed.is_set():
-            self._remind_at = time.monotonic() + _REMIND_SECONDS
-            log.info("Waiting for a learner at %s%s.", self.address, cause)
+        with self._lock:
+            if time.monotonic() >= self._remind_at and not self.closed.is_set():
+                self._remind_at = time.monotonic() + _REMIND_SECONDS
+                log.info("Waiting for a learner at %s%s.", self.address, cause)
 
     def close(self) -> None:
         """Ends the calls under way. Any thread may call it."""

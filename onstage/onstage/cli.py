@@ -289,6 +289,7 @@ def main() -> None:
     # Before NumPy loads. Torch and the actors are given their own counts.
     for variable, value in thread_limits(1).items():
         os.environ.setdefault(variable, value)
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or it logs every peer that goes away.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' text, in an ASCII locale.
     try:

@@ -171,7 +171,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         log.info("Run folder: %s", folder.path)
         log.info("Live page: http://%s/", from_here(learner.web_address))
         if not options.quiet:  # To no log, since it may hold the token.
-            shown = "TOKEN" if identity.token else token and token.reveal()
+            shown = "TOKEN" if identity.token else token.reveal() if token else None
             console.say(f"Add an actor with: {_attach_command(learner.address, config, shown)}")
         with console.showing_progress(learner.status, config.run, options.quiet):
             learner.run(tend)
