@@ -71,7 +71,9 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
     ) -> None:
         self._store = store
         self._admit = admit
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
+        # Reverb's confirmations take only this one: `_lock` may be held while one is awaited.
+        self._counts_lock = threading.RLock()
         self._senders: dict[int, _Sender] = {}
         self._written_off: Mapping[int, int] = {}
         self._holding = 0
@@ -85,7 +87,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
 
     def counts(self) -> dict[str, int]:
         """Each only rises, but for `holding`: those that Reverb has not let in yet."""
-        with self._lock:
+        with self._counts_lock:
             taken = {"steps": self.steps, "fresh": self.fresh, "stored": self.stored}
             return {**taken, "holding": self._holding, **self.dropped}
 
@@ -159,11 +161,12 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
                 self.fresh += len(snippets)
                 self.steps += int(snippets["valid"].sum())
             sender.storing = self._store.insert(table, snippets)
-            self._holding += len(snippets)
+            with self._counts_lock:
+                self._holding += len(snippets)
             sender.storing.add_done_callback(partial(self._count, len(snippets)))
 
     def _count(self, count: int, storing: Future[range]) -> None:
-        with self._lock:
+        with self._counts_lock:
             self._holding -= count
             if storing.exception():
                 self._drop("replay_lost", count)
@@ -171,5 +174,5 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
                 self.stored += count
 
     def _drop(self, cause: str, count: int) -> None:
-        with self._lock:
+        with self._counts_lock:
             self.dropped[cause] += count

@@ -94,6 +94,14 @@ def test_a_full_queue_holds_one_request_per_actor_and_loses_nothing(learner):
     assert sum(learner.intake.gateway.dropped.values()) == 0
 
 
+def test_reverbs_confirmations_do_not_wait_for_another_actors_request(learner):
+    actor, snippets, gateway = HandActor(learner).join(), make_snippets(10), learner.intake.gateway
+    assert not actor.insert(snippets)
+    with gateway._lock:  # As while an offer to a ranked table awaits its own.
+        drain(learner, snippets)
+        until(lambda: gateway.counts()["stored"] == 10)
+
+
 def test_snippets_with_bad_numbers_are_kept_out_and_their_actor_is_named(learner, caplog):
     snippets = make_snippets(6)
     snippets["obs.policy"][0, -1, 2] = np.nan
