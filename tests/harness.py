@@ -106,12 +106,11 @@ def unaccounted(row):
 
 
 def learns_more(command, run_dir="run"):
-    """And the counts agree, on a line that caught no request between the two of them."""
+    """And the counts have agreed all along."""
     updates = latest(run_dir, "updates")
     command.until(lambda: latest(run_dir, "updates") > updates + 2)
-    command.until(
-        lambda: latest(run_dir, "snippets_stored") and not unaccounted(metrics(run_dir)[-1])
-    )
+    assert latest(run_dir, "snippets_stored")
+    assert {unaccounted(row) for row in metrics(run_dir)} == {0}
 
 
 class Command:

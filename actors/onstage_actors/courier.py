@@ -44,15 +44,13 @@ class _Shard:
 class Courier:
     """For one thread.
 
-    Attributes:
-        lost: snippets that were on their way to a shard when it failed. They may have been stored
-            there, so they are not sent to another.
+    A request that was on its way to a shard when it failed may have been stored there, so it is
+    not sent to another.
     """
 
     def __init__(
         self, connection: Connection, joined: learner_pb2.JoinReply, over: threading.Event
     ) -> None:
-        self.lost = 0
         self._connection = connection
         self._joined = joined
         self._over = over
@@ -63,17 +61,17 @@ class Courier:
         """Takes the shards that are up, from any thread."""
         self._up = up
 
-    def deliver(self, request: replay_pb2.InsertRequest, count: int) -> None:
-        """Returns once its `count` snippets are stored or lost."""
+    def deliver(self, request: replay_pb2.InsertRequest) -> None:
+        """Returns once its snippets are stored or lost."""
         if request.table in self._joined.sharded_tables:
-            while not self._try_a_shard(request, count):
+            while not self._try_a_shard(request):
                 self._over.wait(_PAUSE_SECONDS)
         else:
             insert = partial(self._connection.replay.Insert, request, **self._connection.options)
             while not self._connection.persist(insert, self._over).stored:
                 pass  # The gateway has waited a while already.
 
-    def _try_a_shard(self, request: replay_pb2.InsertRequest, count: int) -> bool:
+    def _try_a_shard(self, request: replay_pb2.InsertRequest) -> bool:
         if self._over.is_set():
             raise Dismissed
         if not (shard := self._choose()):
@@ -100,7 +98,6 @@ class Courier:
             log.warning("Can't use the shard at %s: %s", shard.address, cause)
         shard.hang_up()
         shard.failed_at = time.monotonic()
-        self.lost += count * may_have_arrived
         return may_have_arrived
 
     def _choose(self) -> _Shard | None:

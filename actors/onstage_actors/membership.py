@@ -169,7 +169,7 @@ class Membership:
                 real_time=bool(self._real_time),
                 columns=encode(snippets[part]),
             )
-            self._courier.deliver(request, len(snippets[part]))
+            self._courier.deliver(request)
             self._sequence += len(snippets[part])
         with self._changed:
             self._undelivered_bytes -= snippets.nbytes
@@ -184,10 +184,7 @@ class Membership:
     def _count_snippets(self) -> learner_pb2.SnippetCounts:
         with self._changed:
             return learner_pb2.SnippetCounts(
-                made=self._made,
-                settled=self._sequence,
-                unsent=self._unsent,
-                shard_lost=self._courier.lost,
+                made=self._made, settled=self._sequence, unsent=self._unsent
             )
 
     def say_goodbye(self) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from onstage_learner.run_folder import RunFolder
 from onstage_protos import tensor_file
 from onstage_protos.atomic import write_atomically
-from onstage_protos.errors import InputError
+from onstage_protos.errors import UNREADABLE, InputError
 from onstage_protos.policy import CHECKPOINT_FORMAT, PolicyData
 from onstage_protos.snippets import Snippets
 from onstage_protos.specs import EnvSpec
@@ -70,7 +70,14 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> Self:
         saved, tensors = tensor_file.read(path, {"checkpoint": CHECKPOINT_FORMAT})
-        policy = PolicyData.from_bytes(tensors.pop("policy_file").tobytes(), str(path))
+        try:
+            return cls._parse(saved, tensors, str(path))
+        except (*UNREADABLE, cramjam.DecompressionError) as error:
+            raise DamagedError(f"{path} is not a usable checkpoint: {error!r:.300}") from None
+
+    @classmethod
+    def _parse(cls, saved: dict[str, Any], tensors: Tensors, source: str) -> Self:
+        policy = PolicyData.from_bytes(tensors.pop("policy_file").tobytes(), source)
         tables = {
             name: np.frombuffer(
                 cramjam.snappy.decompress(tensors.pop(f"table.{name}").tobytes()), _dtype(columns)

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from onstage_protos.errors import UNREADABLE
+
 _POINTS = 300
 _LONGEST_LINE = 1 << 16
 _SHOWN = ("env_steps", "episode_return", "steps_per_second", "policy_lag", "figures/", "algo/")
@@ -20,8 +22,8 @@ def read_curves(path: Path) -> list[dict[str, Any]]:
             if (offset := size * point // _POINTS) > file.tell():
                 file.seek(offset)
                 file.readline(_LONGEST_LINE)
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # A torn line, or the end.
-                row = json.loads(file.readline(_LONGEST_LINE))
+            with contextlib.suppress(*UNREADABLE):  # A torn line, or the end.
+                row = json.loads(file.readline(_LONGEST_LINE), parse_constant=lambda _: None)
                 while rows and rows[-1]["env_steps"] >= row["env_steps"]:
                     rows.pop()
                 if row["env_steps"] > 0:

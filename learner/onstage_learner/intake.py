@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections import Counter
 from pathlib import Path
 
 from onstage_learner.ledger import CAUSES
@@ -39,22 +40,30 @@ class Intake:
         self.shards = ShardedStore(spread, self._links, self.store) if plan.shards else None
         service.shards = self.shards
         self._ledger = service.ledger
+        self._lock = threading.Lock()
         self._roster = roster
         self._lockstep = plan.run.lockstep
 
-    def gateway_counts(self) -> dict[str, int]:
-        shards = [link.counts() for link in self._links]
-        return {k: n + sum(shard[k] for shard in shards) for k, n in self.gateway.counts().items()}
+    def steps(self) -> int:
+        """Env steps that the gateways have accepted."""
+        return self.gateway.steps + sum(link.counts()["steps"] for link in self._links)
 
-    def settled_counts(self) -> dict[str, int]:
+    def counts(self) -> Counter[str]:
         """The gateways' and the ledger's, once it has been brought up to date."""
-        expected = [self.gateway.expected(), *(link.expected for link in self._links)]
-        # In lockstep a batch would wait for ever for what was written off.
-        written_off = self._ledger.settle(expected, self._roster.states, patient=self._lockstep)
-        self.gateway.write_off(written_off)
-        for link in self._links:
-            link.written_off = written_off
-        return self.gateway_counts() | self._ledger.counts()
+        counts = Counter[str]()
+        with self._lock:
+            caught_up = all(link.caught_up for link in self._links)
+            for own, taken in (self.gateway.report(), *(link.report() for link in self._links)):
+                counts.update(own)
+                self._ledger.enter(taken)
+            if caught_up:
+                # In lockstep a batch would wait for ever for what was written off.
+                written_off = self._ledger.settle(self._roster.states, patient=self._lockstep)
+                self.gateway.write_off(written_off)
+                for link in self._links:
+                    link.written_off = written_off
+            counts.update(self._ledger.counts())
+        return counts
 
     def table_sizes(self) -> dict[str, int]:
         return (self.shards or self.store).sizes()

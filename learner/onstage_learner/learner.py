@@ -234,7 +234,7 @@ class Learner:
             counted = trainer.update(feed, self.progress.env_steps)
             # Read before the next publish, when in lockstep no actor can be adding to it.
             self.progress = Progress(
-                self._steps_before + self.intake.gateway_counts()["steps"],
+                self._steps_before + self.intake.steps(),
                 self.progress.updates + counted,
                 self.weights.version,
             )
@@ -296,7 +296,7 @@ class Learner:
         with self._clock.phase("checkpoint"):
             try:
                 self._checkpoints.save(checkpoint)
-                if self._config_is_stale and self.intake.gateway_counts()["steps"]:
+                if self._config_is_stale and self.intake.steps():
                     write_atomically(self.folder.config, self.plan.config_text.encode())
                     self._config_is_stale = False
             except OSError as error:
@@ -313,7 +313,7 @@ class Learner:
 
     def _counts(self) -> dict[str, float]:
         stale = self._feed.stale if self._feed else 0
-        return {**self.intake.settled_counts(), "stale": stale, **self._clock.seconds()}
+        return {**self.intake.counts(), "stale": stale, **self._clock.seconds()}
 
     def status(self) -> dict[str, Any]:
         """What /api/status serves, and what the metrics are made from. Any thread may ask."""

@@ -1,7 +1,6 @@
 """The actors that have joined, and what they report."""
 
 import logging
-import math
 import re
 import threading
 import time
@@ -24,6 +23,8 @@ _RECENT_SECONDS = 10
 _LOST_SECONDS = 10.0
 _FORGET_SECONDS = 600.0
 _MAX_FIGURES = 32
+_TOO_LARGE = 1e30
+"""Sums of such numbers could overflow. NaN is not below it either."""
 _FIGURE_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 
 Episode = tuple[float, int, dict[str, float]]
@@ -124,11 +125,11 @@ class Roster:
             member.episodes += new
             self._episodes += new
             for episode in beat.episodes[max(0, len(beat.episodes) - new) :]:
-                if math.isfinite(episode.episode_return):
+                if abs(episode.episode_return) < _TOO_LARGE:
                     figures = {
                         name: value
                         for name, value in sorted(episode.figures.items())[:_MAX_FIGURES]
-                        if _FIGURE_NAME.fullmatch(name) and math.isfinite(value)
+                        if _FIGURE_NAME.fullmatch(name) and abs(value) < _TOO_LARGE
                     }
                     self._recent.append((episode.episode_return, episode.length, figures))
                     self._news.append(figures)
@@ -144,7 +145,7 @@ class Roster:
                     risen.append(name)
             for phase in ACTOR_PHASES:
                 spent = beat.seconds.get(phase, 0.0) - member.seconds.get(phase, 0.0)
-                if 0 < spent < math.inf:
+                if 0 < spent < _TOO_LARGE:
                     self._seconds[phase] += spent
                     member.seconds[phase] = beat.seconds[phase]
             member.steps = max(member.steps, beat.steps)

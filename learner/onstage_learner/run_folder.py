@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onstage_protos.atomic import PARTIAL_SUFFIX, write_atomically
-from onstage_protos.errors import InputError
+from onstage_protos.errors import UNREADABLE, InputError
 
 RUN_FORMAT = 1
 
@@ -42,7 +42,7 @@ class RunFolder:
             version, record["starts"] = int(record["format"]), int(record["starts"])
         except FileNotFoundError:
             return {"format": RUN_FORMAT, "starts": 0}
-        except (ValueError, KeyError, TypeError):
+        except UNREADABLE:
             raise InputError(
                 f"{self.record} is damaged, or is not Onstage's. Delete it to go on"
             ) from None

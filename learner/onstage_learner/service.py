@@ -46,7 +46,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     ) -> None:
         self.spec = spec
         self.identity = secrets.randbits(64)
-        self.ledger = Ledger()
+        self.ledger = Ledger(sharded=bool(plan.shards))
         self.shards: ShardedStore | None = None
         self._status = status
         self._plan = plan

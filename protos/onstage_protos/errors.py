@@ -25,3 +25,7 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise InputError(f"{purpose} needs {module}. Run: pip install 'onstage[{extra}]'")
+
+
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What reading a tree of JSON raises when it is not laid out as expected."""

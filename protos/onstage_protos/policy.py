@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from onstage_protos import tensor_file
+from onstage_protos.errors import UNREADABLE
 from onstage_protos.spaces import Space
 from onstage_protos.tensor_file import DamagedError, Tensors
 
@@ -54,7 +55,7 @@ class PolicyData:
         formats = {"policy": POLICY_FORMAT, "checkpoint": CHECKPOINT_FORMAT}
         description, tensors = tensor_file.read(path, formats)
         if description["kind"] == "checkpoint":
-            return cls.from_bytes(tensors["policy_file"].tobytes(), str(path))
+            return cls.from_bytes(bytes(tensors.get("policy_file", b"")), str(path))
         return cls._parse(description, tensors, str(path))
 
     @classmethod
@@ -63,7 +64,7 @@ class PolicyData:
             spaces = [Space.model_validate(description[key]) for key in ("observation", "action")]
             policy = cls(spaces[0], spaces[1], tuple(description["layers"]), tensors)
             policy._check()
-        except (ValueError, LookupError, TypeError) as error:
+        except UNREADABLE as error:
             raise DamagedError(f"{source} is not a usable policy: {error}") from None
         return policy
 

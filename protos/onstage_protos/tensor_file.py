@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from onstage_protos.errors import InputError
+from onstage_protos.errors import UNREADABLE, InputError
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -48,7 +48,7 @@ def loads(data: bytes, source: str, formats: Mapping[str, int]) -> tuple[dict[st
         checksum, header = metadata["onstage"].split(" ", 1)
         description = json.loads(header)
         kind, version = str(description["kind"]), int(description["format"])
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
+    except (safetensors.SafetensorError, *UNREADABLE):
         raise DamagedError(f"{source} is damaged, or is not an Onstage file") from None
     if checksum != _checksum(header, tensors):
         raise DamagedError(f"{source} is damaged: its checksum does not match")

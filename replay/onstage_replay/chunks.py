@@ -60,15 +60,18 @@ def insert_request(
 def read_columns(
     item: reverb_pb2.Item, chunks: Mapping[int, reverb_pb2.Chunk]
 ) -> list[NDArray[Any]]:
-    """An item's columns, each [time, ...]."""
+    """An item's columns, each [time, ...]. Raises ValueError if the chunks do not hold them."""
     columns = []
-    for column in item.trajectory.columns:
-        parts = [
-            _read_tensor(chunks[part.chunk_key], part.index)[part.offset :][: part.length]
-            for part in column.slices
-        ]
-        whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        columns.append(whole[0] if column.squeeze else whole)
+    try:
+        for column in item.trajectory.columns:
+            parts = [
+                _read_tensor(chunks[part.chunk_key], part.index)[part.offset :][: part.length]
+                for part in column.slices
+            ]
+            whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            columns.append(whole[0] if column.squeeze else whole)
+    except (LookupError, cramjam.DecompressionError) as error:
+        raise ValueError(f"item {item.key} can't be read: {error!r}") from None
     return columns
 
 

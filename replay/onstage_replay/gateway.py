@@ -2,12 +2,12 @@
 
 import logging
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
@@ -24,6 +24,16 @@ log = logging.getLogger("onstage.replay")
 DROP_CAUSES = ("repeat", "malformed", "bad_value", "replay_lost")
 
 _WAIT_SECONDS = 2.0
+_MAX_UNREPORTED = 100_000
+"""Requests. Only a shard whose learner is gone gets that far."""
+
+
+class Taken(NamedTuple):
+    """A stretch of one actor's sequence numbers."""
+
+    actor: int
+    first: int
+    end: int
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         self._counts_lock = threading.RLock()
         self._senders: dict[int, _Sender] = {}
         self._written_off: Mapping[int, int] = {}
+        self._taken: deque[Taken] = deque(maxlen=_MAX_UNREPORTED)
         self._holding = 0
         self.stored = 0
         """Snippets that Reverb has confirmed."""
@@ -91,13 +102,15 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
             taken = {"steps": self.steps, "fresh": self.fresh, "stored": self.stored}
             return {**taken, "holding": self._holding, **self.dropped}
 
-    def expected(self) -> dict[int, int]:
-        """The next sequence number of each actor."""
-        with self._lock:
-            return {actor: sender.next_sequence for actor, sender in self._senders.items()}
+    def report(self) -> tuple[dict[str, int], list[Taken]]:
+        """The counts, and which snippets they have come to include since the last call."""
+        with self._counts_lock:
+            taken = list(self._taken)
+            self._taken.clear()
+            return self.counts(), taken
 
     def write_off(self, below: Mapping[int, int]) -> None:
-        """These actors' snippets below these numbers have been counted as dropped."""
+        """These actors' snippets below these numbers are accounted for, and not to be taken."""
         self._written_off = below
 
     def Insert(
@@ -147,8 +160,12 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
 
     def _accept(self, table: str, snippets: Snippets, sender: _Sender, rules: Admission) -> None:
         ok = sound(snippets, rules.spec, rules.value_limit)
-        if not ok.all():
+        actor, first = snippets[["actor", "sequence"]][0].tolist()
+        with self._counts_lock:
+            self._taken.append(Taken(actor, first, first + len(snippets)))
             self._drop("bad_value", int((~ok).sum()))
+            self._holding += int(ok.sum())
+        if not ok.all():
             snippets = snippets[ok]
             if not sender.warned:
                 sender.warned = True
@@ -161,8 +178,6 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
                 self.fresh += len(snippets)
                 self.steps += int(snippets["valid"].sum())
             sender.storing = self._store.insert(table, snippets)
-            with self._counts_lock:
-                self._holding += len(snippets)
             sender.storing.add_done_callback(partial(self._count, len(snippets)))
 
     def _count(self, count: int, storing: Future[range]) -> None:

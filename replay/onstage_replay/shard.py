@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
-from pydantic import TypeAdapter
 
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
@@ -23,11 +22,9 @@ from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import replay_pb2, replay_pb2_grpc
 from onstage_replay.gateway import Admission, Gateway
 from onstage_replay.store import Store
-from onstage_replay.tables import Table
+from onstage_replay.tables import TABLES
 
 log = logging.getLogger("onstage.replay")
-
-TABLES = TypeAdapter(list[Table])
 
 _CLAIM_SECONDS = 3.0
 """How long a learner keeps the shard after its last call."""
@@ -62,11 +59,13 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
                 if time.monotonic() < self._lease.heard_at + _CLAIM_SECONDS:
                     context.abort(grpc.StatusCode.ABORTED, "another learner is using it")
                 self._let_go()
+            if self._lease and self._lease.epoch != request.epoch:
+                self._let_go()
             try:
                 if self._lease:
                     self._lease.store.revive()
                 elif request.HasField("setup"):
-                    self._lease = self._set_up(request.learner, request.setup)
+                    self._lease = self._set_up(request)
             except ValueError as error:
                 context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"bad set-up: {error!s:.500}")
             except (OnstageError, OSError) as error:
@@ -75,21 +74,24 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
                 return replay_pb2.ShardState()
             lease.heard_at = time.monotonic()
         lease.gateway.write_off(dict(request.written_off))
+        counts, taken = lease.gateway.report()
         return replay_pb2.ShardState(
             ready=True,
             epoch=lease.epoch,
-            counts=lease.gateway.counts(),
-            expected=lease.gateway.expected(),
+            counts=counts,
+            taken=[stretch._asdict() for stretch in taken],
             table_sizes=lease.store.sizes(),
         )
 
-    def _set_up(self, learner: int, setup: replay_pb2.Setup) -> _Lease:
+    def _set_up(self, request: replay_pb2.PollRequest) -> _Lease:
+        setup = request.setup
         spec = EnvSpec.model_validate_json(setup.spec_json)
         admission = Admission(spec, snippet_dtype(spec, setup.orders), setup.value_limit)
         store = Store(TABLES.validate_json(setup.tables_json), self._log_file)
         log.info("Serving a learner, with the tables %s.", list(store.tables))
         gateway = Gateway(store, lambda ticket: (f"number {ticket.actor}", admission))
-        return _Lease(learner, secrets.randbits(64), store, gateway, admission)
+        gateway.write_off(dict(request.written_off))
+        return _Lease(request.learner, secrets.randbits(64), store, gateway, admission)
 
     def _leased_to(self, learner: int, context: grpc.ServicerContext) -> _Lease:
         lease = self._lease

@@ -17,6 +17,7 @@ from onstage_protos.errors import InputError
 from onstage_protos.peers import identify
 from onstage_protos.tokens import Token
 from onstage_protos.v1 import learner_pb2, replay_pb2, replay_pb2_grpc
+from onstage_replay.gateway import Taken
 
 log = logging.getLogger("onstage.replay")
 
@@ -36,7 +37,7 @@ class ShardLink:
     Attributes:
         setup: what to ask of the shard, once that is known.
         refusal: why it can't be used at all. One that has worked is waited for instead.
-        expected, written_off: as its gateway's `expected` gives, and its `write_off` takes.
+        written_off: for its gateway's `write_off`.
     """
 
     def __init__(
@@ -46,7 +47,6 @@ class ShardLink:
         self.setup: replay_pb2.Setup | None = None
         self.refusal: InputError | None = None
         self.sizes: dict[str, int] = {}
-        self.expected: Mapping[int, int] = {}
         self.written_off: Mapping[int, int] = {}
         self._token = token
         self._learner = learner
@@ -54,7 +54,11 @@ class ShardLink:
         self._stub: replay_pb2_grpc.ShardStub | None = None
         self._pin: str | None = None
         self._epoch = 0
-        self._counts: tuple[Counter[str], Counter[str]] = Counter(), Counter()
+        self._has_worked = False
+        self._lock = threading.Lock()
+        self._earlier, self._counts = Counter[str](), Counter[str]()
+        self._taken: list[Taken] = []
+        self._applied = self.written_off
         self._remind_at = 0.0
         self._closed = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
@@ -65,10 +69,19 @@ class ShardLink:
 
     def counts(self) -> Counter[str]:
         """Its gateway's, over all its starts."""
-        earlier, now = self._counts
-        counts = earlier + now
-        counts["holding"] = now["holding"] * self.up
-        return counts
+        with self._lock:
+            return self._earlier + self._counts
+
+    def report(self) -> tuple[Counter[str], list[Taken]]:
+        """As its gateway's."""
+        with self._lock:
+            taken, self._taken = self._taken, []
+            return self._earlier + self._counts, taken
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether `report` has all that the shard will ever take below `written_off`."""
+        return self._applied is self.written_off or not self._epoch
 
     def for_actors(self) -> learner_pb2.ShardAccess:
         token = Token(self._token.secret, self._pin).reveal() if self._token else ""
@@ -108,27 +121,40 @@ class ShardLink:
     def _poll(self, stub: replay_pb2_grpc.ShardStub) -> None:
         setup = None
         while not self._closed.wait(_POLL_SECONDS):
+            written_off = self.written_off
             request = replay_pb2.PollRequest(
                 learner=self._learner,
                 protocol_version=PROTOCOL_VERSION,
                 setup=setup,
-                written_off=self.written_off,
+                written_off=written_off,
+                epoch=self._epoch,
             )
             patience = _SET_UP_SECONDS if setup else _CALL_SECONDS
             state = stub.Poll(request, patience, credentials(self._token))
-            setup = None if state.ready else self.setup
             if state.ready:
-                earlier = self._counts[0] if state.epoch == self._epoch else self.counts()
-                self._epoch, self._counts = state.epoch, (earlier, Counter(state.counts))
-                self.expected = state.expected
+                with self._lock:
+                    self._epoch, self._counts = state.epoch, Counter(state.counts)
+                    self._taken += [Taken(s.actor, s.first, s.end) for s in state.taken]
+                    self._applied = written_off
                 if not self._stub:
                     log.info("The shard at %s is up.", self.address)
-                self._remind_at = 0.0
+                self._remind_at, self._has_worked = 0.0, True
+            else:
+                self._end_epoch()
+            # Until what it took before is written off, it could take a retry of that.
+            setup = None if state.ready or self._taken else self.setup
             self._stub, self.sizes = stub if state.ready else None, dict(state.table_sizes)
 
+    def _end_epoch(self) -> None:
+        with self._lock:
+            self._counts["shard_lost"] = self._counts.pop("holding", 0)
+            self._earlier += self._counts
+            self._epoch, self._counts = 0, Counter()
+
     def _lose(self, cause: str, refused: bool) -> None:
+        self._end_epoch()
         self._stub, self.sizes = None, {}
-        if refused and not self._epoch:
+        if refused and not self._has_worked:
             self.refusal = InputError(f"the shard at {self.address} can't be used: {cause}")
         elif time.monotonic() >= self._remind_at and not self._closed.is_set():
             self._remind_at = time.monotonic() + _REMIND_SECONDS

@@ -14,10 +14,9 @@ import numpy as np
 from onstage_protos.snippets import Snippets
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, replay_pb2
-from onstage_replay.shard import TABLES
 from onstage_replay.shard_link import ShardLink
 from onstage_replay.store import Store
-from onstage_replay.tables import Table
+from onstage_replay.tables import TABLES, Table
 
 _POLL_SECONDS = 0.01
 

@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from pydantic import TypeAdapter
+
 Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 
 
@@ -57,3 +59,7 @@ class Table:
     def queue(cls, name: str, size: int) -> Self:
         """First in, first out, each item once. Inserts wait while it is full."""
         return cls(name, size, "fifo", max_times_sampled=1, min_surplus=0, max_surplus=size)
+
+
+TABLES = TypeAdapter(list[Table])
+"""As a learner sends them to a shard."""

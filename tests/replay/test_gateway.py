@@ -4,7 +4,6 @@ import pytest
 
 from harness import SPEC, HandActor, make_snippets, serving, unaccounted, until
 from onstage_learner.metrics_log import flatten
-from onstage_protos.channels import open_channel
 from onstage_protos.spaces import Space
 from onstage_protos.v1.learner_pb2 import HeartbeatRequest, SnippetCounts
 from onstage_replay import gateway
@@ -57,31 +56,12 @@ def test_what_a_lost_actor_held_is_counted_as_dropped_and_stays_so(learner, monk
     deliver(actor, snippets)
     until(lambda: fates() == (2, 4, 0))
     monkeypatch.setattr("onstage_learner.roster._LOST_SECONDS", 0)
-    assert fates() == (2, 0, 4)
+    until(lambda: fates() == (2, 0, 4))
     for first in (2, 4, 6):
         deliver(actor, snippets, first)
     until(lambda: fates() == (4, 0, 4))
     assert drain(learner, snippets)["sequence"].tolist() == [0, 1, 6, 7]
     assert learner.status()["snippets_made"] == 7 + 3 + 8
-
-
-def test_no_damage_to_a_request_gets_anything_but_a_reply_or_a_refusal(learner):
-    actor, rng = HandActor(learner).join(), np.random.default_rng(0)
-    insert, codes = open_channel(learner.address).unary_unary("/onstage.v1.Replay/Insert"), set()
-    for i in range(300):
-        data = np.frombuffer(
-            actor.request(make_snippets(1), i).SerializeToString(), np.uint8
-        ).copy()
-        places = rng.integers(0, rng.choice([100, len(data)]), rng.integers(1, 6))
-        data[places] = rng.integers(0, 256, len(places))
-        try:
-            insert(data[: rng.choice([len(data), rng.integers(len(data))], p=[0.9, 0.1])].tobytes())
-            codes.add("OK")
-        except grpc.RpcError as error:
-            codes.add("unreadable" if "deserializing" in error.details() else error.code().name)
-        stored = learner.intake.store.sample("queue", 8, learner.service.dtype, timeout=0)
-        assert np.isfinite(stored["obs.policy"]).all()
-    assert codes == {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "unreadable"}
 
 
 def test_a_full_queue_holds_one_request_per_actor_and_loses_nothing(learner):

@@ -42,6 +42,12 @@ def actors_of(learner, *spec):
     return actors
 
 
+def fates(learner):
+    row = flatten(learner.status())
+    assert unaccounted(row) == 0
+    return row["snippets_stored"], row["snippets_in_transit"], row["dropped_snippets/shard_lost"]
+
+
 def test_the_shards_together_queue_no_more_than_one_store_and_each_snippet_comes_once(shards):
     with serving(Path("run"), "algo.batch_steps=512", shards=shards) as learner:
         (queue,) = learner.plan.algo.tables()
@@ -116,10 +122,12 @@ def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
             courier = Courier(None, joined, threading.Event())
             courier.hear([link.for_actors() for link in learner.intake.shards.links])
             for first in (0, 2, 4):
-                courier.deliver(actor.request(make_snippets(2), first), 2)
+                courier.deliver(actor.request(make_snippets(2), first))
                 stack.close()
             left = learner.intake.shards.sample("queue", 3, make_snippets(1).dtype, 0.5)
-            assert (courier.lost, left["sequence"].tolist()) == (2, [4, 5])
+            assert left["sequence"].tolist() == [4, 5]
+            # The first two are lost as well if their shard died before it could tell of them.
+            until(lambda: fates(learner) in [(4, 0, 2), (2, 0, 4)])
 
 
 def test_an_actor_gives_up_on_a_full_shard_that_the_learner_has_lost(shards):
@@ -129,11 +137,28 @@ def test_an_actor_gives_up_on_a_full_shard_that_the_learner_has_lost(shards):
         courier = Courier(None, joined, threading.Event())
         courier.hear([learner.intake.shards.links[0].for_actors()])
         request = actor.request(make_snippets(100))
-        sender = threading.Thread(target=courier.deliver, args=(request, 100), daemon=True)
+        sender = threading.Thread(target=courier.deliver, args=(request,), daemon=True)
         sender.start()
         until(lambda: learner.status()["table_size"]["queue"])
         courier.hear([])
-        until(lambda: courier.lost == 100)
+        until(lambda: not sender.is_alive())
+
+
+def test_what_a_shard_held_when_the_learner_lost_it_stays_dropped(shards, monkeypatch):
+    with serving(Path("run"), "algo.batch_steps=512", shards=shards) as learner:
+        actor, link = actors_of(learner)[0], learner.intake.shards.links[0]
+        until(lambda: actor.insert(make_snippets(2)))
+        assert not actor.insert(make_snippets(100), first=2)
+        until(lambda: fates(learner) == (2, 100, 0))
+
+        with monkeypatch.context() as patch:  # Polls fail, while the shard lives on.
+            patch.setattr("onstage_replay.shard_link._CALL_SECONDS", 0)
+            until(lambda: not link.up)
+        until(lambda: fates(learner) == (2, 0, 100) and link.up)
+        assert actor.insert(make_snippets(100), first=2)
+        until(lambda: actor.insert(make_snippets(1), first=102))
+        until(lambda: fates(learner) == (3, 0, 100))
+        assert learner.intake.shards.sample("queue", 9, make_snippets(1).dtype, 0.2).size == 1
 
 
 def test_a_shard_serves_one_learner_at_a_time(shards, caplog):

@@ -5,13 +5,8 @@ import signal
 
 import psutil
 
-from harness import free_address, latest, run, status
+from harness import free_address, latest, learns_more, run, status
 from hosts import two_hosts
-
-
-def updates_more(command):
-    updates = latest("run", "updates")
-    command.until(lambda: latest("run", "updates") > updates + 3)
 
 
 def test_actors_spread_over_shards_and_the_run_outlives_each_kind_of_death(start):
@@ -19,7 +14,7 @@ def test_actors_spread_over_shards_and_the_run_outlives_each_kind_of_death(start
     first, second = (start("replay", "--listen", address) for address in addresses)
     words = ("--actors", 2, "--seconds", 600, "--run-dir", "run", "--replay", *addresses)
     training = start("train", "cartpole", *words)
-    updates_more(training)
+    learns_more(training)
     actors = psutil.Process(training.process.pid).children()
     assert len(actors) == 2  # And no Reverb.
 
@@ -32,17 +27,17 @@ def test_actors_spread_over_shards_and_the_run_outlives_each_kind_of_death(start
     first.finish(signal.SIGKILL)
     training.until(lambda: status("run")["shards"] == {addresses[0]: "down", addresses[1]: "up"})
     training.until(lambda: ports_in_use() == [0, 2])
-    updates_more(training)
+    learns_more(training)
 
     (reverb,) = psutil.Process(second.process.pid).children()
     reverb.kill()
     second.says("Reverb died")
-    updates_more(training)
+    learns_more(training)
 
     assert second.finish(signal.SIGINT) == 0
     training.until(lambda: "No replay shard is up" in status("run")["bottleneck"])
     start("replay", "--listen", addresses[0])
-    updates_more(training)
+    learns_more(training)
     assert latest("run", "env_steps") > steps
     assert psutil.Process(training.process.pid).children() == actors
     assert training.finish(signal.SIGINT) == 0

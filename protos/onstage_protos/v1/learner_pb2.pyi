@@ -192,16 +192,14 @@ class HeartbeatRequest(_message.Message):
     def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., snippets: _Optional[_Union[SnippetCounts, _Mapping]] = ...) -> None: ...
 
 class SnippetCounts(_message.Message):
-    __slots__ = ("made", "settled", "unsent", "shard_lost")
+    __slots__ = ("made", "settled", "unsent")
     MADE_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     UNSENT_FIELD_NUMBER: _ClassVar[int]
-    SHARD_LOST_FIELD_NUMBER: _ClassVar[int]
     made: int
     settled: int
     unsent: int
-    shard_lost: int
-    def __init__(self, made: _Optional[int] = ..., settled: _Optional[int] = ..., unsent: _Optional[int] = ..., shard_lost: _Optional[int] = ...) -> None: ...
+    def __init__(self, made: _Optional[int] = ..., settled: _Optional[int] = ..., unsent: _Optional[int] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("interval_seconds", "shards")

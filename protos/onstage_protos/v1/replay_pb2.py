@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from onstage_protos.v1 import learner_pb2 as onstage__protos_dot_v1_dot_learner__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eonstage_protos/v1/replay.proto\x12\nonstage.v1\x1a\x1fonstage_protos/v1/learner.proto\"B\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x92\x01\n\rInsertRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x04\x12\r\n\x05table\x18\x03 \x01(\t\x12#\n\x07\x63olumns\x18\x04 \x03(\x0b\x32\x12.onstage.v1.Column\x12\x11\n\treal_time\x18\x05 \x01(\x08\"\x1d\n\x0bInsertReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"\xcb\x01\n\x0bPollRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12 \n\x05setup\x18\x03 \x01(\x0b\x32\x11.onstage.v1.Setup\x12<\n\x0bwritten_off\x18\x04 \x03(\x0b\x32\'.onstage.v1.PollRequest.WrittenOffEntry\x1a\x31\n\x0fWrittenOffEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"h\n\x05Setup\x12\x13\n\x0btables_json\x18\x01 \x01(\t\x12\x11\n\tspec_json\x18\x02 \x01(\t\x12\"\n\x06orders\x18\x03 \x01(\x0b\x32\x12.onstage.v1.Orders\x12\x13\n\x0bvalue_limit\x18\x04 \x01(\x01\"\xe6\x02\n\nShardState\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12\x32\n\x06\x63ounts\x18\x03 \x03(\x0b\x32\".onstage.v1.ShardState.CountsEntry\x12;\n\x0btable_sizes\x18\x04 \x03(\x0b\x32&.onstage.v1.ShardState.TableSizesEntry\x12\x36\n\x08\x65xpected\x18\x05 \x03(\x0b\x32$.onstage.v1.ShardState.ExpectedEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x31\n\x0fTableSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a/\n\rExpectedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"<\n\x0bReadRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05table\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"\x19\n\tReadReply\x12\x0c\n\x04rows\x18\x01 \x01(\x0c\"0\n\x0eTakeNewRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"\x1d\n\x0cTakeNewReply\x12\r\n\x05\x63ount\x18\x01 \x01(\r\">\n\rExpireRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x0e\n\x06oldest\x18\x02 \x01(\x03\x12\x0c\n\x04keep\x18\x03 \x01(\r\"|\n\x0b\x45xpireReply\x12/\n\x04held\x18\x01 \x03(\x0b\x32!.onstage.v1.ExpireReply.HeldEntry\x12\x0f\n\x07too_old\x18\x02 \x01(\x04\x1a+\n\tHeldEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\x46\n\x06Replay\x12<\n\x06Insert\x12\x19.onstage.v1.InsertRequest\x1a\x17.onstage.v1.InsertReply2\xf7\x01\n\x05Shard\x12\x37\n\x04Poll\x12\x17.onstage.v1.PollRequest\x1a\x16.onstage.v1.ShardState\x12\x36\n\x04Read\x12\x17.onstage.v1.ReadRequest\x1a\x15.onstage.v1.ReadReply\x12?\n\x07TakeNew\x12\x1a.onstage.v1.TakeNewRequest\x1a\x18.onstage.v1.TakeNewReply\x12<\n\x06\x45xpire\x12\x19.onstage.v1.ExpireRequest\x1a\x17.onstage.v1.ExpireReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eonstage_protos/v1/replay.proto\x12\nonstage.v1\x1a\x1fonstage_protos/v1/learner.proto\"B\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x92\x01\n\rInsertRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x04\x12\r\n\x05table\x18\x03 \x01(\t\x12#\n\x07\x63olumns\x18\x04 \x03(\x0b\x32\x12.onstage.v1.Column\x12\x11\n\treal_time\x18\x05 \x01(\x08\"\x1d\n\x0bInsertReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"\xda\x01\n\x0bPollRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12 \n\x05setup\x18\x03 \x01(\x0b\x32\x11.onstage.v1.Setup\x12<\n\x0bwritten_off\x18\x04 \x03(\x0b\x32\'.onstage.v1.PollRequest.WrittenOffEntry\x12\r\n\x05\x65poch\x18\x05 \x01(\x06\x1a\x31\n\x0fWrittenOffEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"h\n\x05Setup\x12\x13\n\x0btables_json\x18\x01 \x01(\t\x12\x11\n\tspec_json\x18\x02 \x01(\t\x12\"\n\x06orders\x18\x03 \x01(\x0b\x32\x12.onstage.v1.Orders\x12\x13\n\x0bvalue_limit\x18\x04 \x01(\x01\"\x9f\x02\n\nShardState\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12\x32\n\x06\x63ounts\x18\x03 \x03(\x0b\x32\".onstage.v1.ShardState.CountsEntry\x12;\n\x0btable_sizes\x18\x04 \x03(\x0b\x32&.onstage.v1.ShardState.TableSizesEntry\x12 \n\x05taken\x18\x05 \x03(\x0b\x32\x11.onstage.v1.Taken\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x31\n\x0fTableSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"2\n\x05Taken\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\x04\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\"<\n\x0bReadRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05table\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"\x19\n\tReadReply\x12\x0c\n\x04rows\x18\x01 \x01(\x0c\"0\n\x0eTakeNewRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"\x1d\n\x0cTakeNewReply\x12\r\n\x05\x63ount\x18\x01 \x01(\r\">\n\rExpireRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x0e\n\x06oldest\x18\x02 \x01(\x03\x12\x0c\n\x04keep\x18\x03 \x01(\r\"|\n\x0b\x45xpireReply\x12/\n\x04held\x18\x01 \x03(\x0b\x32!.onstage.v1.ExpireReply.HeldEntry\x12\x0f\n\x07too_old\x18\x02 \x01(\x04\x1a+\n\tHeldEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\x46\n\x06Replay\x12<\n\x06Insert\x12\x19.onstage.v1.InsertRequest\x1a\x17.onstage.v1.InsertReply2\xf7\x01\n\x05Shard\x12\x37\n\x04Poll\x12\x17.onstage.v1.PollRequest\x1a\x16.onstage.v1.ShardState\x12\x36\n\x04Read\x12\x17.onstage.v1.ReadRequest\x1a\x15.onstage.v1.ReadReply\x12?\n\x07TakeNew\x12\x1a.onstage.v1.TakeNewRequest\x1a\x18.onstage.v1.TakeNewReply\x12<\n\x06\x45xpire\x12\x19.onstage.v1.ExpireRequest\x1a\x17.onstage.v1.ExpireReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,8 +38,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SHARDSTATE_COUNTSENTRY']._serialized_options = b'8\001'
   _globals['_SHARDSTATE_TABLESIZESENTRY']._loaded_options = None
   _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_options = b'8\001'
-  _globals['_SHARDSTATE_EXPECTEDENTRY']._loaded_options = None
-  _globals['_SHARDSTATE_EXPECTEDENTRY']._serialized_options = b'8\001'
   _globals['_EXPIREREPLY_HELDENTRY']._loaded_options = None
   _globals['_EXPIREREPLY_HELDENTRY']._serialized_options = b'8\001'
   _globals['_COLUMN']._serialized_start=79
@@ -49,35 +47,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INSERTREPLY']._serialized_start=296
   _globals['_INSERTREPLY']._serialized_end=325
   _globals['_POLLREQUEST']._serialized_start=328
-  _globals['_POLLREQUEST']._serialized_end=531
-  _globals['_POLLREQUEST_WRITTENOFFENTRY']._serialized_start=482
-  _globals['_POLLREQUEST_WRITTENOFFENTRY']._serialized_end=531
-  _globals['_SETUP']._serialized_start=533
-  _globals['_SETUP']._serialized_end=637
-  _globals['_SHARDSTATE']._serialized_start=640
-  _globals['_SHARDSTATE']._serialized_end=998
-  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_start=853
-  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_end=898
-  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_start=900
-  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_end=949
-  _globals['_SHARDSTATE_EXPECTEDENTRY']._serialized_start=951
-  _globals['_SHARDSTATE_EXPECTEDENTRY']._serialized_end=998
-  _globals['_READREQUEST']._serialized_start=1000
-  _globals['_READREQUEST']._serialized_end=1060
-  _globals['_READREPLY']._serialized_start=1062
-  _globals['_READREPLY']._serialized_end=1087
-  _globals['_TAKENEWREQUEST']._serialized_start=1089
-  _globals['_TAKENEWREQUEST']._serialized_end=1137
-  _globals['_TAKENEWREPLY']._serialized_start=1139
-  _globals['_TAKENEWREPLY']._serialized_end=1168
-  _globals['_EXPIREREQUEST']._serialized_start=1170
-  _globals['_EXPIREREQUEST']._serialized_end=1232
-  _globals['_EXPIREREPLY']._serialized_start=1234
-  _globals['_EXPIREREPLY']._serialized_end=1358
-  _globals['_EXPIREREPLY_HELDENTRY']._serialized_start=1315
-  _globals['_EXPIREREPLY_HELDENTRY']._serialized_end=1358
-  _globals['_REPLAY']._serialized_start=1360
-  _globals['_REPLAY']._serialized_end=1430
-  _globals['_SHARD']._serialized_start=1433
-  _globals['_SHARD']._serialized_end=1680
+  _globals['_POLLREQUEST']._serialized_end=546
+  _globals['_POLLREQUEST_WRITTENOFFENTRY']._serialized_start=497
+  _globals['_POLLREQUEST_WRITTENOFFENTRY']._serialized_end=546
+  _globals['_SETUP']._serialized_start=548
+  _globals['_SETUP']._serialized_end=652
+  _globals['_SHARDSTATE']._serialized_start=655
+  _globals['_SHARDSTATE']._serialized_end=942
+  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_start=846
+  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_end=891
+  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_start=893
+  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_end=942
+  _globals['_TAKEN']._serialized_start=944
+  _globals['_TAKEN']._serialized_end=994
+  _globals['_READREQUEST']._serialized_start=996
+  _globals['_READREQUEST']._serialized_end=1056
+  _globals['_READREPLY']._serialized_start=1058
+  _globals['_READREPLY']._serialized_end=1083
+  _globals['_TAKENEWREQUEST']._serialized_start=1085
+  _globals['_TAKENEWREQUEST']._serialized_end=1133
+  _globals['_TAKENEWREPLY']._serialized_start=1135
+  _globals['_TAKENEWREPLY']._serialized_end=1164
+  _globals['_EXPIREREQUEST']._serialized_start=1166
+  _globals['_EXPIREREQUEST']._serialized_end=1228
+  _globals['_EXPIREREPLY']._serialized_start=1230
+  _globals['_EXPIREREPLY']._serialized_end=1354
+  _globals['_EXPIREREPLY_HELDENTRY']._serialized_start=1311
+  _globals['_EXPIREREPLY_HELDENTRY']._serialized_end=1354
+  _globals['_REPLAY']._serialized_start=1356
+  _globals['_REPLAY']._serialized_end=1426
+  _globals['_SHARD']._serialized_start=1429
+  _globals['_SHARD']._serialized_end=1676
 # @@protoc_insertion_point(module_scope)

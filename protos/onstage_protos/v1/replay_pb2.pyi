@@ -40,7 +40,7 @@ class InsertReply(_message.Message):
     def __init__(self, stored: _Optional[bool] = ...) -> None: ...
 
 class PollRequest(_message.Message):
-    __slots__ = ("learner", "protocol_version", "setup", "written_off")
+    __slots__ = ("learner", "protocol_version", "setup", "written_off", "epoch")
     class WrittenOffEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -52,11 +52,13 @@ class PollRequest(_message.Message):
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_OFF_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     learner: int
     protocol_version: int
     setup: Setup
     written_off: _containers.ScalarMap[int, int]
-    def __init__(self, learner: _Optional[int] = ..., protocol_version: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., written_off: _Optional[_Mapping[int, int]] = ...) -> None: ...
+    epoch: int
+    def __init__(self, learner: _Optional[int] = ..., protocol_version: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., written_off: _Optional[_Mapping[int, int]] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
     __slots__ = ("tables_json", "spec_json", "orders", "value_limit")
@@ -71,7 +73,7 @@ class Setup(_message.Message):
     def __init__(self, tables_json: _Optional[str] = ..., spec_json: _Optional[str] = ..., orders: _Optional[_Union[_learner_pb2.Orders, _Mapping]] = ..., value_limit: _Optional[float] = ...) -> None: ...
 
 class ShardState(_message.Message):
-    __slots__ = ("ready", "epoch", "counts", "table_sizes", "expected")
+    __slots__ = ("ready", "epoch", "counts", "table_sizes", "taken")
     class CountsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -86,24 +88,27 @@ class ShardState(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
-    class ExpectedEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: int
-        value: int
-        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     READY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TABLE_SIZES_FIELD_NUMBER: _ClassVar[int]
-    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     epoch: int
     counts: _containers.ScalarMap[str, int]
     table_sizes: _containers.ScalarMap[str, int]
-    expected: _containers.ScalarMap[int, int]
-    def __init__(self, ready: _Optional[bool] = ..., epoch: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., table_sizes: _Optional[_Mapping[str, int]] = ..., expected: _Optional[_Mapping[int, int]] = ...) -> None: ...
+    taken: _containers.RepeatedCompositeFieldContainer[Taken]
+    def __init__(self, ready: _Optional[bool] = ..., epoch: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., table_sizes: _Optional[_Mapping[str, int]] = ..., taken: _Optional[_Iterable[_Union[Taken, _Mapping]]] = ...) -> None: ...
+
+class Taken(_message.Message):
+    __slots__ = ("actor", "first", "end")
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    actor: int
+    first: int
+    end: int
+    def __init__(self, actor: _Optional[int] = ..., first: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
     __slots__ = ("learner", "table", "count")
