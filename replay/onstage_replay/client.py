@@ -44,7 +44,7 @@ class ReverbClient:
         self._channel = open_channel(address, max_receive_message_length=-1)
         self._sample = self._stream("SampleStream", reverb_pb2.SampleResponse)
         self._lock = threading.Lock()
-        self._next_key = secrets.randbits(62)  # Other clients count from elsewhere.
+        self._next_key = chunks.LEAST_KEY + secrets.randbits(62)  # Others count from elsewhere.
         self._inserts: dict[int, _Insert] = {}
         self._failure: ReverbError | None = None
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -74,7 +74,7 @@ class ReverbClient:
         with self._lock:
             first_key = self._next_key
             self._next_key += count
-        request = chunks.insert_request(table, first_key, columns, priority).SerializeToString()
+        request = chunks.insert_request(table, first_key, columns, priority)
         insert = _Insert(range(first_key, first_key + count), count, Future())
         with self._lock:
             if self._failure:

@@ -41,8 +41,20 @@ def values(samples):
     return [int(sample.columns[0][0]) for sample in samples]
 
 
-def test_this_client_and_the_official_one_read_what_the_other_wrote(server, client):
-    obs = np.arange(24, dtype=np.float32).reshape(3, 4, 2)
+@pytest.mark.parametrize("size", [1, 127, 128, 253, 255, 0xFDFE, 0xFEFF, 0xFFFF, 1 << 21])
+def test_items_that_do_not_compress_come_back_whole(size, client):
+    rng = np.random.default_rng(0)
+    columns = [rng.integers(0, 256, (3, 1, size), np.uint8) for _ in range(2)]
+    keys = client.insert("ours", columns, priority=[1.0, 0.0, -2.5]).result(10)
+    samples = client.sample("ours", 3, timeout=10)
+    assert [(s.key, s.priority) for s in samples] == list(zip(keys, [1, 0, -2.5], strict=True))
+    np.testing.assert_array_equal([s.columns for s in samples], np.stack(columns, axis=1))
+
+
+@pytest.mark.parametrize("compressible", [False, True])
+def test_this_client_and_the_official_one_read_what_the_other_wrote(compressible, server, client):
+    obs = np.random.default_rng(0).uniform(0, 10, (3, 40, 2)).astype(np.float32)
+    obs = obs // 5 if compressible else obs
     columns = [obs, obs[..., 0] > 5, obs.astype(np.uint8)]
     client.insert("ours", columns, priority=1.5).result(10)
     script = Path(__file__).with_name("official_client.py")

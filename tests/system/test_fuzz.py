@@ -28,6 +28,7 @@ from onstage_protos.identity import Identity
 from onstage_protos.policy import PolicyData
 from onstage_protos.v1 import learner_pb2, replay_pb2
 from onstage_replay import chunks
+from onstage_replay.reverb_pb2 import InsertRequest
 from onstage_replay.shard import serving_shard
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -144,7 +145,8 @@ def test_weights():
 
 def test_reverbs_chunks():
     rng = random.Random(0)
-    request = chunks.insert_request("table", 1, [np.ones((1, 4, 3), np.int32)], 1.0)
+    data = chunks.insert_request("table", chunks.LEAST_KEY, [np.ones((1, 4, 3), np.int32)], 1.0)
+    request = InsertRequest.FromString(data)
 
     def read(request):
         chunks.read_columns(request.items[0], {chunk.key: chunk for chunk in request.chunks})

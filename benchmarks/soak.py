@@ -1,0 +1,56 @@
+"""Every process's memory over a long run that is scraped, and that actors join and leave."""
+
+import argparse
+import itertools
+import statistics
+import time
+from collections import defaultdict
+
+from cluster_parts import cluster, fetch, free_address, status, until
+
+WARM_UP_SECONDS, EVERY_SECONDS, LIMIT = 120, 5, 0.05
+
+
+def main(minutes: float, sharded: bool) -> bool:
+    with cluster() as here:
+        listen, web, shard = (free_address() for _ in range(3))
+        words = ["run.steps=null", "--run-dir", here.folder / "run", "--listen", listen, *here.tls]
+        words += ["--metrics", web, *(["--replay", shard] if sharded else [])]
+        watched = {"learner": here.start("learner", "halfcheetah", *words)}
+        if sharded:
+            watched["shard"] = here.start("replay", "--listen", shard, *here.tls)
+        watched["supervisor"] = here.start("actor", listen)
+        until(lambda: status(web)["updates"])
+        (watched["actor"],) = watched["supervisor"].children()
+        (watched["Reverb"],) = watched["shard" if sharded else "learner"].children()
+
+        sizes, began = defaultdict(list), time.monotonic()
+        for turn in itertools.count():
+            if (spent := time.monotonic() - began - WARM_UP_SECONDS) > 60 * minutes:
+                break
+            if turn % 12 == 0:
+                guest = here.start("actor", listen)
+            elif turn % 12 == 3:
+                guest.kill() if turn % 24 == 3 else guest.terminate()
+            for route in ("/metrics", "/api/curves"):
+                fetch(web, route)
+            for name, process in watched.items() if spent >= 0 else ():
+                sizes[name].append(process.memory_info().rss / 1e6)
+            time.sleep(EVERY_SECONDS)
+        now = status(web)
+
+    print(f"{now['env_steps']:,} steps, {now['updates']:,} updates, in {now['time']:.0f} s")
+    growths, minute = [], 60 // EVERY_SECONDS
+    for name, series in sizes.items():
+        first, last = statistics.median(series[:minute]), statistics.median(series[-minute:])
+        growths.append(last / first - 1)
+        print(f"{name}: {first:.1f} MB to {last:.1f} ({growths[-1]:+.1%}), peak {max(series):.1f}")
+    return max(growths) < LIMIT
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20, help="after the warm-up")
+    parser.add_argument("--shard", action="store_true")
+    options = parser.parse_args()
+    raise SystemExit(not main(options.minutes, options.shard))
