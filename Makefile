@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install train test lint protos constraints benchmark
+.PHONY: install train test test-cluster lint protos constraints benchmark
 
 # Everything: .venv at the tested versions, and Reverb's own environment.
 install: $(INSTALLED)
@@ -26,6 +26,10 @@ train: install
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+# Builds the images and runs the compose file. Needs root, Docker, debootstrap and prometheus.
+test-cluster: install
+	$(BIN)/pytest --quiet tests/cluster/test_compose.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import pytest
 from harness import Command, train_in_a_process
 
 os.environ.pop("ONSTAGE_TOKEN", None)
+os.environ.pop("ONSTAGE_TOKEN_FILE", None)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 

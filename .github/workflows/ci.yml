@@ -17,5 +17,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y libegl1 libegl-mesa0 libgl1-mesa-dri
-      - run: bash .ci/run
+      # As root, so that it can install packages and build the images.
+      - run: sudo --preserve-env env "PATH=$PATH" bash .ci/run

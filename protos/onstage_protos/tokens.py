@@ -1,5 +1,6 @@
 """The secret that actors show the learner, and the pin by which they know its certificate."""
 
+import codecs
 import functools
 import hashlib
 import os
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from onstage_protos.errors import InputError
+from onstage_protos.folders import user_path
 
 _PINNED = re.compile(r"pin-([0-9a-f]{32})-(.+)")
 
@@ -43,8 +45,22 @@ class Token:
 
 
 def check_token(given: str | None) -> Token | None:
-    """The token to use: the one given, or else ONSTAGE_TOKEN, or else none."""
-    text = (given or os.environ.get("ONSTAGE_TOKEN", "")).strip()
+    """The token to use: the one given, or else ONSTAGE_TOKEN, or else ONSTAGE_TOKEN_FILE's."""
+    text = (given or os.environ.get("ONSTAGE_TOKEN") or _from_file()).strip()
     if not re.fullmatch(r"[ -~]{0,1000}", text):
         raise InputError("a token must be printable ASCII, and at most 1,000 characters")
     return Token.parse(text) if text else None
+
+
+def _from_file() -> str:
+    if not (path := os.environ.get("ONSTAGE_TOKEN_FILE")):
+        return ""
+    try:
+        with user_path(path).open("rb") as file:
+            data = file.read(4096)
+    except OSError as error:
+        raise InputError(f"can't read ONSTAGE_TOKEN_FILE, {path}: {error.strerror}") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not (text := data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()):
+        raise InputError(f"ONSTAGE_TOKEN_FILE, {path}, is empty")
+    return text

@@ -41,8 +41,8 @@ def ensure_python() -> Path:
         return python
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise OnstageError(
-            "Reverb runs only on x86-64 Linux, so the learner must run there or in such a "
-            "container. Actors run anywhere"
+            "Reverb runs only on x86-64 Linux, so the learner must run there. Use the compose "
+            "file in deploy/, which has such containers. Actors run anywhere"
         )
     require_extra("replay", "Setting up Reverb", "uv")
     try:

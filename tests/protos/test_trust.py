@@ -22,7 +22,7 @@ from onstage_protos.identity import Certificate, Identity
 from onstage_protos.peers import identify
 from onstage_protos.ports import bind_grpc
 from onstage_protos.servers import make_server
-from onstage_protos.tokens import Token
+from onstage_protos.tokens import Token, check_token
 
 
 def health(address, token, service="onstage.v1.Learner"):
@@ -126,3 +126,20 @@ def test_a_certificate_that_could_not_work_is_refused_at_the_start(options, file
     issue(**options)
     with pytest.raises(InputError, match=message):
         Certificate.read(*(Path(f"{name}.pem") for name in files))
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
+def test_a_token_file_reads_alike_however_it_was_saved_and_yields_to_a_token(encoding, monkeypatch):
+    Path("token").write_text("s3cret\r\n", encoding)
+    monkeypatch.setenv("ONSTAGE_TOKEN_FILE", "token")
+    monkeypatch.setenv("ONSTAGE_TOKEN", "")
+    assert (check_token(None), check_token("own")) == (Token("s3cret"), Token("own"))
+
+
+def test_a_token_file_that_is_missing_or_empty_does_not_mean_no_token(monkeypatch):
+    monkeypatch.setenv("ONSTAGE_TOKEN_FILE", "token")
+    with pytest.raises(InputError, match="token: No such file"):
+        check_token(None)
+    Path("token").write_text("\n")
+    with pytest.raises(InputError, match="is empty"):
+        check_token(None)

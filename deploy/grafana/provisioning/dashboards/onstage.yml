@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: onstage, type: file, options: {path: /etc/grafana/dashboards}}

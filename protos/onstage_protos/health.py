@@ -1,0 +1,27 @@
+"""A container's health check: `python -m onstage_protos.health HOST:PORT` exits 0 if it serves."""
+
+import sys
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from onstage_protos.addresses import Address
+from onstage_protos.channels import credentials, open_channel
+from onstage_protos.errors import InputError
+from onstage_protos.peers import identify
+from onstage_protos.tokens import check_token
+
+
+def serves(address: Address) -> bool:
+    token = check_token(None)
+    with open_channel(address, identify(address, token)) as channel:
+        check = health_pb2_grpc.HealthStub(channel).Check
+        reply = check(health_pb2.HealthCheckRequest(), 5.0, credentials(token))
+    return reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(not serves(Address.parse_remote(sys.argv[1])))
+    except (OSError, InputError, grpc.RpcError) as error:
+        sys.exit(f"error: {error}")
