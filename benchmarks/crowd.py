@@ -1,57 +1,88 @@
-"""One learner holds 500 actors over TLS, and they follow its restarts.
+"""One learner holds 500 actors over TLS, and actors follow its restarts.
 
-Each actor has a connection of its own, and Onstage's own code for weights, heartbeats and snippets.
-Only its env is missing: it sends one snippet of noise every 5 s.
+A synthetic actor has a connection of its own, and makes the calls that a real one does: it fetches
+every policy, sends heartbeats, and delivers one snippet of noise every 5 s.
 """
 
+import asyncio
 import contextlib
+import itertools
 import random
+import ssl
 import sys
-import threading
 import time
 from functools import partial
 
+import grpc
+
 from cluster_parts import CHEETAH, Cluster, cluster, cpu_seconds, free_address, noise, status, until
 from machine import describe, spread
-from onstage_actors.connection import Connection, Dismissed
-from onstage_actors.membership import Membership
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
-from onstage_protos.snippets import Parcel
+from onstage_protos.channels import KEEPALIVE, credentials
+from onstage_protos.peers import identify
+from onstage_protos.snippets import encode
 from onstage_protos.tokens import check_token
-from onstage_protos.v1 import learner_pb2
+from onstage_protos.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
 
-ACTORS, PROCESSES, SECONDS, RESTARTS = 500, 5, 60, 3
-PERIOD = 5
+ACTORS, SECONDS, RESTARTS, PERIOD = 500, 60, 3, 5
+RESTART_LIMIT = 25
 
 
-def act(address: Address) -> None:
-    connection = Connection(address, check_token(None))
+async def serve_one_learner(channel: grpc.aio.Channel) -> None:
+    learner, replay = learner_pb2_grpc.LearnerStub(channel), replay_pb2_grpc.ReplayStub(channel)
+    token, protocol = credentials(check_token(None)), {"protocol_version": PROTOCOL_VERSION}
+    orders = await learner.GetOrders(learner_pb2.OrdersRequest(**protocol), metadata=token)
+    env = {"spec_json": CHEETAH.model_dump_json(), "env_json": orders.env_json, "envs": 1}
+    joined = await learner.Join(learner_pb2.JoinRequest(**protocol, **env), metadata=token)
+    wanted = learner_pb2.WeightsRequest(ticket=joined.ticket)
+    beat, snippets = learner_pb2.HeartbeatRequest(ticket=joined.ticket), noise(1, orders)
 
-    def call(method, request):
-        return connection.persist(partial(method, request, **connection.options), connection.closed)
+    async def fetch() -> None:
+        async for piece in learner.GetWeights(wanted, metadata=token):
+            snippets["version"] = wanted.have_version = piece.version
 
-    while True:
-        with contextlib.suppress(Dismissed):
-            connection.dial()
-            asking = learner_pb2.OrdersRequest(protocol_version=PROTOCOL_VERSION)
-            orders = call(connection.learner.GetOrders, asking)
-            request = learner_pb2.JoinRequest(
-                protocol_version=PROTOCOL_VERSION,
-                name="synthetic",
-                spec_json=CHEETAH.model_dump_json(),
-                env_json=orders.env_json,
-                envs=1,
+    async def heartbeat() -> None:
+        await asyncio.sleep((await learner.Heartbeat(beat, metadata=token)).interval_seconds)
+
+    async def deliver() -> None:
+        began = time.monotonic() + PERIOD * random.random()
+        for number in itertools.count():
+            await asyncio.sleep(began + PERIOD * number - time.monotonic())
+            beat.steps += orders.snippet_length
+            request = replay_pb2.InsertRequest(
+                ticket=joined.ticket, first_sequence=number, table="queue", columns=encode(snippets)
             )
-            member = Membership(connection, call(connection.learner.Join, request))
-            member.wait_for_weights(newer_than=0)
-            snippets, due = noise(1, orders), time.monotonic() + PERIOD * random.random()
-            while True:
-                time.sleep(max(0, due - time.monotonic()))
-                due = max(due, time.monotonic() - PERIOD) + PERIOD
-                snippets["version"] = member.latest().version
-                member.steps += orders.snippet_length
-                member.send([Parcel(orders.table, snippets.copy())], [])
+            while not (await replay.Insert(request, metadata=token)).stored:
+                pass
+
+    async def repeat(job) -> None:
+        while True:
+            await job()
+
+    async with asyncio.TaskGroup() as jobs:
+        jobs.create_task(repeat(heartbeat))
+        while not wanted.have_version:
+            await fetch()
+        jobs.create_task(repeat(fetch))
+        jobs.create_task(deliver())
+
+
+async def act(address: Address) -> None:
+    peer = identify(address, check_token(None))
+    trusted = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(peer.certificate).encode())
+    own = {"ssl_target_name_override": peer.name, "use_local_subchannel_pool": 1}
+    own |= {"enable_http_proxy": 0, "max_reconnect_backoff_ms": 2000}
+    options = [*KEEPALIVE.items(), *((f"grpc.{name}", value) for name, value in own.items())]
+
+    async def one() -> None:
+        channel = grpc.aio.secure_channel(str(address), trusted, options)
+        while True:
+            with contextlib.suppress(grpc.RpcError, ExceptionGroup):
+                await serve_one_learner(channel)
+            await asyncio.sleep(1 + random.random())
+
+    await asyncio.gather(*(one() for _ in range(ACTORS)))
 
 
 class Run:
@@ -65,7 +96,7 @@ class Run:
     def stepping(self) -> int:
         return sum(row["steps_per_second"] > 0 for row in status(self.web)["actors"])
 
-    def time_restarts(self, actors: int) -> None:
+    def time_restarts(self, actors: int) -> float:
         seconds = []
         for _ in range(RESTARTS):
             self.learner.kill()
@@ -76,6 +107,7 @@ class Run:
         print(
             f"  seconds from a restart until all step and it has updated: {spread(seconds, '.1f')}"
         )
+        return max(seconds)
 
 
 def a_few() -> None:
@@ -84,15 +116,15 @@ def a_few() -> None:
         run = Run(here)
         here.start("actor", run.listen, "--processes", 4)
         until(lambda: status(run.web)["updates"] > 30)
-        run.time_restarts(4)
+        assert run.time_restarts(4) < RESTART_LIMIT
 
 
 def a_crowd() -> None:
     print(f"{ACTORS} synthetic actors:")
     with cluster() as here:
         run = Run(here, "algo.batch_steps=16384")
-        for _ in range(PROCESSES):
-            here.start(run.listen, program=[sys.executable, __file__])
+        until(lambda: status(run.web))
+        here.start(run.listen, program=[sys.executable, __file__])
         until(lambda: run.stepping() == ACTORS, every=1)
         time.sleep(5)
         before, cpu, counts = status(run.web), cpu_seconds(run.learner), []
@@ -111,8 +143,7 @@ def a_crowd() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        for _ in range(ACTORS // PROCESSES):
-            threading.Thread(target=act, args=(Address.parse(sys.argv[1]),)).start()
+        asyncio.run(act(Address.parse(sys.argv[1])))
     else:
         print(f"Actors and their learner, all on {describe()}. Medians and ranges.")
         a_few()

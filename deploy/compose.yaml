@@ -22,15 +22,15 @@ x-often: &often
   start_period: 1m
 
 services:
-  # Makes the token the first time, and stops `up` at a preset that does not exist.
+  # Makes the token the first time, and stops `up` at a wrong preset or setting.
   setup:
     build: {<<: *build, target: actor}
     environment:
-      PRESET: ${ONSTAGE_PRESET:-halfcheetah}
-    entrypoint: [sh, -ec]
+      WHAT: ${ONSTAGE_PRESET:-halfcheetah} ${ONSTAGE_SETTINGS:-}
+    entrypoint: [sh, -efc]
     command:
       - |
-        onstage presets "$$PRESET" >/dev/null
+        onstage presets $$WHAT >/dev/null
         umask 077
         test -s /secrets/token || python -c 'import secrets; print(secrets.token_hex(16))' >/secrets/token
     volumes: ["secrets:/secrets"]
@@ -41,8 +41,9 @@ services:
     build: {<<: *build, target: learner}
     platform: linux/amd64 # Reverb runs on nothing else.
     command: >-
-      learner "${ONSTAGE_PRESET:-halfcheetah}" --run-dir "${ONSTAGE_PRESET:-halfcheetah}"
-      --listen 0.0.0.0:7600 --metrics 0.0.0.0:7601 ${ONSTAGE_ARGS:-}
+      learner "${ONSTAGE_PRESET:-halfcheetah}" ${ONSTAGE_SETTINGS:-}
+      --run-dir "${ONSTAGE_PRESET:-halfcheetah}${ONSTAGE_RUN_SUFFIX:-}"
+      --listen 0.0.0.0:7600 --metrics 0.0.0.0:7601
       --replay "${ONSTAGE_HOST:-replay}:${ONSTAGE_REPLAY_PORT:-7700}"
     volumes: ["secrets:/secrets:ro", "runs:/runs"]
     ports:

@@ -7,15 +7,18 @@ steps: gateways are told to refuse it, and once all have answered it is counted 
 
 import heapq
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from onstage_protos.channels import MAX_ACTORS
 from onstage_protos.v1 import learner_pb2
 from onstage_replay.gateway import Taken
 
 CAUSES = ("unsent", "skipped", "shard_lost", "actor_lost", "learner_restarted")
 """Of drops that no gateway sees."""
+
+_EVERYTHING = 2**64 - 1
 
 
 @dataclass
@@ -56,6 +59,8 @@ class Ledger:
         self._lock = threading.Lock()
         self._accounts: dict[int, _Account] = {}
         self._closed = 0
+        # A shard does not know who has joined, and one of these may yet come back to it.
+        self._forgotten: deque[int] = deque(maxlen=MAX_ACTORS)
         self._dropped = Counter(dict.fromkeys(CAUSES, 0))
 
     def open(self, actor: int, abandoned: int) -> None:
@@ -102,7 +107,9 @@ class Ledger:
                     account.due["actor_lost"] = account.numbered
                 if actor not in known and not account.in_transit:
                     self._closed += self._accounts.pop(actor).numbered
-            return {i: max(a.known, *a.due.values()) for i, a in self._accounts.items()}
+                    self._forgotten.append(actor)
+            open_ = {i: max(a.known, *a.due.values()) for i, a in self._accounts.items()}
+            return dict.fromkeys(self._forgotten, _EVERYTHING) | open_
 
     def counts(self) -> dict[str, int]:
         with self._lock:

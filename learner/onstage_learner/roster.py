@@ -114,8 +114,8 @@ class Roster:
             return {i: m.state for i, m in self._members.items() if m.silence < _FORGET_SECONDS}
 
     def heartbeat_interval(self) -> float:
-        """Keeps heartbeats to about 200 a second in all."""
-        return max(0.25, len(self._members) / 200)
+        """Keeps heartbeats to 50 a second in all, as far as that leaves time to miss one."""
+        return min(max(0.25, len(self._members) / 50), 0.4 * _LOST_SECONDS)
 
     def hear(self, member: Member, beat: learner_pb2.HeartbeatRequest) -> list[learner_pb2.Trial]:
         """Returns the trials that it had not heard of."""

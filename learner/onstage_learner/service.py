@@ -28,7 +28,7 @@ from onstage_replay.sharded import ShardedStore
 
 log = logging.getLogger("onstage.learner")
 
-_WEIGHTS_WAIT_SECONDS = 5.0
+_WEIGHTS_WAIT_SECONDS = 30.0
 _MAX_BATCH_BYTES = 4 << 30
 
 

@@ -111,7 +111,8 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
 
     def write_off(self, below: Mapping[int, int]) -> None:
         """These actors' snippets below these numbers are accounted for, and not to be taken."""
-        self._written_off = below
+        with self._counts_lock:
+            self._written_off = below
 
     def Insert(
         self, request: replay_pb2.InsertRequest, context: grpc.ServicerContext
@@ -132,18 +133,13 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         snippets["actor"] = request.ticket.actor
         snippets["sequence"] = request.first_sequence + np.arange(len(snippets), dtype=np.uint64)
 
+        ok = sound(snippets, admission.spec, admission.value_limit)
         with self._lock:
             sender = self._sender(request.ticket.actor, name)
-            first_new = max(sender.next_sequence, self._written_off.get(request.ticket.actor, 0))
-            seen = min(len(snippets), max(0, first_new - request.first_sequence))
-            if not sender.told_to_wait:
-                self._drop("repeat", seen)
-            busy = sender.storing is not None and not sender.storing.done()
-            accepted = seen == len(snippets) or not busy
-            if seen < len(snippets) and not busy:
-                sender.next_sequence = request.first_sequence + len(snippets)
-                self._accept(request.table, snippets[seen:], sender, admission)
-            storing = sender.storing
+            new = self._take(request, ok, sender)
+            if new is not None:
+                self._accept(request.table, snippets[new], ok[new], sender)
+            accepted, storing = new is not None, sender.storing
 
         stored = (storing is None or bool(wait([storing], _WAIT_SECONDS).done)) and accepted
         if stored and not request.real_time:
@@ -158,13 +154,28 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
             del self._senders[next(iter(self._senders))]
         return sender
 
-    def _accept(self, table: str, snippets: Snippets, sender: _Sender, rules: Admission) -> None:
-        ok = sound(snippets, rules.spec, rules.value_limit)
-        actor, first = snippets[["actor", "sequence"]][0].tolist()
+    def _take(
+        self, request: replay_pb2.InsertRequest, ok: NDArray[np.bool_], sender: _Sender
+    ) -> slice | None:
+        """Counts the snippets that are new, and says which. None if they have to wait."""
+        actor, first = request.ticket.actor, request.first_sequence
         with self._counts_lock:
-            self._taken.append(Taken(actor, first, first + len(snippets)))
-            self._drop("bad_value", int((~ok).sum()))
-            self._holding += int(ok.sum())
+            first_new = max(sender.next_sequence, self._written_off.get(actor, 0))
+            seen = min(len(ok), max(0, first_new - first))
+            if not sender.told_to_wait:
+                self._drop("repeat", seen)
+            if seen < len(ok):
+                if sender.storing is not None and not sender.storing.done():
+                    return None
+                sender.next_sequence = first + len(ok)
+                self._taken.append(Taken(actor, first + seen, sender.next_sequence))
+                self._drop("bad_value", int((~ok[seen:]).sum()))
+                self._holding += int(ok[seen:].sum())
+        return slice(seen, None)
+
+    def _accept(
+        self, table: str, snippets: Snippets, ok: NDArray[np.bool_], sender: _Sender
+    ) -> None:
         if not ok.all():
             snippets = snippets[ok]
             if not sender.warned:

@@ -33,7 +33,8 @@ class Project:
         self.ports = {f"ONSTAGE_{name}PORT": free_address().split(":")[1] for name in names}
 
     def run(self, *words, **variables):
-        env = {**os.environ, **self.ports, "PROMETHEUS": shutil.which("prometheus"), **variables}
+        env = {**os.environ, **self.ports, "PROMETHEUS": shutil.which("prometheus")}
+        env |= {"ONSTAGE_SETTINGS": "run.steps=null", **variables}
         command = [*self._program, *words]
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=1800)
 
@@ -89,7 +90,12 @@ def compose(built):
 def test_up_learns_scales_outlives_kills_and_keeps_the_run(compose):
     compose("up", "-d", *SERVICES, "prometheus")
     compose.reaches(lambda now: (now["episode_return"] or 0) > 500)
-    assert compose.get("PROMETHEUS", "/api/v1/query?query=onstage_updates_total")["data"]["result"]
+    until(
+        lambda: (
+            "learner:7601"
+            in str(compose.get("PROMETHEUS", "/api/v1/query?query=onstage_updates_total"))
+        )
+    )
     for service in (*SERVICES, "prometheus"):
         until(lambda s=service: compose.containers(s)[0]["State"]["Health"]["Status"] == "healthy")
         ports = compose.containers(service)[0]["NetworkSettings"]["Ports"].values()
@@ -109,6 +115,8 @@ def test_up_learns_scales_outlives_kills_and_keeps_the_run(compose):
     for service, container in reversed(ids.items()):
         run("exec", container, "sh", "-c", "kill -9 -1", program=["docker"])
         until(lambda c=container: docker("inspect", "-f", "{{.RestartCount}}", c) == "1", service)
+        if service == "actor":
+            compose.reaches(lambda now: len(now["actors"]) == 4)
         after = compose.learns_more(actors=3)
     assert after["policy_version"] > 2 * 10**9
     assert after["episode_return"] > 500
@@ -122,14 +130,18 @@ def test_up_learns_scales_outlives_kills_and_keeps_the_run(compose):
 
 
 def test_one_variable_picks_a_preset_and_another_lets_a_machine_in(compose, start):
-    refused = compose.run("up", "-d", *SERVICES, ONSTAGE_PRESET="hoper")
-    assert refused.returncode
+    assert compose.run("up", "-d", *SERVICES, ONSTAGE_PRESET="hoper").returncode
     assert "hopper" in compose("logs", "setup")
+    assert compose.run("up", "-d", *SERVICES, ONSTAGE_SETTINGS="algo.lrr=1").returncode
+    assert "'algo.lr'" in compose("logs", "setup")
 
     # The engine's bridge is an address of this machine that no other machine reaches.
     host = json.loads(docker("network", "inspect", "bridge"))[0]["IPAM"]["Config"][0]
     host = host.get("Gateway") or host["Subnet"].replace(".0/16", ".1")
-    chosen = {"ONSTAGE_PRESET": "dash", "ONSTAGE_ARGS": "env.level=three-spikes --seconds 600"}
+    chosen = {
+        "ONSTAGE_PRESET": "dash",
+        "ONSTAGE_SETTINGS": "env.level=three-spikes run.seconds=600",
+    }
     compose("up", "-d", *SERVICES, ONSTAGE_HOST=host, **chosen)
     assert compose.learns_more(actors=1)["run"] == "dash"
     token = compose("exec", "-T", "learner", "cat", "/secrets/token")

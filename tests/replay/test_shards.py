@@ -18,7 +18,7 @@ from onstage_protos.addresses import Address
 from onstage_protos.channels import open_channel
 from onstage_protos.identity import Identity
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
-from onstage_protos.v1.learner_pb2 import JoinReply
+from onstage_protos.v1.learner_pb2 import HeartbeatRequest, JoinReply
 from onstage_protos.v1.replay_pb2_grpc import ReplayStub
 from onstage_replay.shard import serving_shard
 
@@ -159,6 +159,18 @@ def test_what_a_shard_held_when_the_learner_lost_it_stays_dropped(shards, monkey
         until(lambda: actor.insert(make_snippets(1), first=102))
         until(lambda: fates(learner) == (3, 0, 100))
         assert learner.intake.shards.sample("queue", 9, make_snippets(1).dtype, 0.2).size == 1
+
+
+def test_a_shard_takes_nothing_from_an_actor_that_the_learner_has_forgotten(shards, monkeypatch):
+    with serving(Path("run"), shards=shards) as learner:
+        actor, link = actors_of(learner)[0], learner.intake.shards.links[0]
+        actor.learner.Heartbeat(HeartbeatRequest(ticket=actor.ticket, snippets={"made": 4}))
+        monkeypatch.setattr("onstage_learner.roster._FORGET_SECONDS", 0)
+        until(lambda: learner.status()["dropped_snippets"]["actor_lost"] == 4)
+        until(lambda: link.caught_up)
+        assert actor.insert(make_snippets(6))
+        until(lambda: learner.status()["dropped_snippets"]["repeat"] == 6)
+        assert fates(learner) == (0, 0, 0)
 
 
 def test_a_shard_serves_one_learner_at_a_time(shards, caplog):

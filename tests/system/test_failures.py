@@ -98,9 +98,13 @@ def test_an_actor_waits_for_the_learner_and_follows_its_restart(start):
     first.finish(signal.SIGKILL)
     version = latest("run", "policy_version")
 
-    second = start(*command)  # With no --listen it takes the port that it had.
+    began, second = (
+        time.monotonic(),
+        start(*command),
+    )  # With no --listen it takes the port that it had.
     second.until(lambda: latest("run", "policy_version") > version + 10**8)
     learns_more(second)
+    assert time.monotonic() - began < 25
     now = status("run")
     assert now["policy_version"] > version
     assert now["policy_lag"] <= 16

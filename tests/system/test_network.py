@@ -105,14 +105,21 @@ def test_learning_goes_on_over_100_ms_of_delay_and_2_percent_of_loss(start):
 
 
 def test_learning_goes_on_after_the_network_is_cut_for_30_seconds(hosts, start):
+    """Two runs share the wire. One has its actor across it, and the other its shard."""
     near, far = hosts
     learner = start("learner", *LEARNER, program=near.onstage)
     actor = start(*attach_words(learner), program=far.onstage)
+    start("replay", "--listen", "0.0.0.0:7700", "--token", "s3cret", program=far.onstage)
+    words = ("--replay", f"s3cret@{far.ip}:7700", "--actors", 1, "--run-dir", "sharded")
+    sharded = start("train", "cartpole", "--seconds", 600, *words, program=near.onstage)
     learns_more(learner)
+    learns_more(sharded, "sharded")
     far.sh("ip link set wire down")
     time.sleep(30)
     assert "Waiting for a learner" in actor.output
+    assert "Waiting for the shard" in sharded.output
     far.sh("ip link set wire up")
     learns_more(learner)
+    learns_more(sharded, "sharded")
     assert learner.output.count("joined with") == 1
     assert latest("run", "dropped_snippets/malformed") == 0
