@@ -43,7 +43,7 @@ protos: $(INSTALLED)
 
 # After a change to the dependencies. Versions that are already listed are kept.
 constraints:
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --python-version 3.11 \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra all --extra dev --python-version 3.11 \
 		--no-annotate --no-header --output-file constraints.txt
 
 benchmark: install

@@ -6,17 +6,32 @@ import statistics
 import time
 from collections import defaultdict
 
+import psutil
+
 from cluster_parts import cluster, fetch, free_address, status, until
 
 WARM_UP_SECONDS, EVERY_SECONDS, LIMIT = 120, 5, 0.05
 
 
-def main(minutes: float, sharded: bool) -> bool:
+def megabytes(process: psutil.Process) -> float:
+    """Less the pages of files: the kernel takes those back, which would hide a leak."""
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
+def main(what: list[str], minutes: float, sharded: bool, run_dir: str | None) -> bool:
     with cluster() as here:
         listen, web, shard = (free_address() for _ in range(3))
-        words = ["run.steps=null", "--run-dir", here.folder / "run", "--listen", listen, *here.tls]
+        words = [
+            "run.steps=null",
+            "--run-dir",
+            run_dir or here.folder / "run",
+            "--listen",
+            listen,
+            *here.tls,
+        ]
         words += ["--metrics", web, *(["--replay", shard] if sharded else [])]
-        watched = {"learner": here.start("learner", "halfcheetah", *words)}
+        watched = {"learner": here.start("learner", *what, *words)}
         if sharded:
             watched["shard"] = here.start("replay", "--listen", shard, *here.tls)
         watched["supervisor"] = here.start("actor", listen)
@@ -35,7 +50,7 @@ def main(minutes: float, sharded: bool) -> bool:
             for route in ("/metrics", "/api/curves"):
                 fetch(web, route)
             for name, process in watched.items() if spent >= 0 else ():
-                sizes[name].append(process.memory_info().rss / 1e6)
+                sizes[name].append(megabytes(process))
             time.sleep(EVERY_SECONDS)
         now = status(web)
 
@@ -51,6 +66,8 @@ def main(minutes: float, sharded: bool) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="after the warm-up")
+    parser.add_argument("what", nargs="*", default=["halfcheetah"], help="a preset, and settings")
+    parser.add_argument("--run-dir", help="to keep the run")
     parser.add_argument("--shard", action="store_true")
     options = parser.parse_args()
-    raise SystemExit(not main(options.minutes, options.shard))
+    raise SystemExit(not main(options.what, options.minutes, options.shard, options.run_dir))

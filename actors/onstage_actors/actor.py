@@ -190,7 +190,7 @@ class Actor:
                 env = env_settings.connect(settings.envs, secrets.randbits(62))
             else:
                 env = env_settings.build(settings.envs, settings.threads)
-            self._built = (recipe, env, _collector_for(env, self._watchdog))
+            self._built = (recipe, env, collector_for(env, self._watchdog))
         return self._built[1:]
 
     def _close_env(self) -> None:
@@ -199,7 +199,7 @@ class Actor:
             built[1].close()
 
 
-def _collector_for(env: Env | Devices, watchdog: Watchdog) -> Collector:
+def collector_for(env: Env | Devices, watchdog: Watchdog) -> Collector:
     if isinstance(env, Devices):
         return RealTimeCollector(env, watchdog)
     if isinstance(env, JaxEnv):

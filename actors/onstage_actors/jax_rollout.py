@@ -25,8 +25,7 @@ class JaxCollector:
 
     def reset(self, seed: int) -> None:
         self._watchdog.rest()
-        key, reset_key = jax.random.split(key_from(seed))
-        self._carry = (*jax.jit(self._env.initial)(reset_key), key)
+        self._carry = (*self._env.initial(seed), jax.random.fold_in(key_from(seed), 1))
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
         version, policy, _ = latest()

@@ -11,9 +11,14 @@ from onstage_protos.spaces import flatten, pick
 
 
 class Policy:
-    """Call it with an env's observation to get the env's action. It needs only NumPy."""
+    """Call it with an env's observation to get the env's action. It needs only NumPy.
+
+    Attributes:
+        controller: what a robot needs to run it, such as the order of its observations.
+    """
 
     def __init__(self, data: PolicyData) -> None:
+        self.controller = data.controller
         self._data = data
         self._network = Network(data)
         self._paths, self._leaves = zip(*data.observation.leaves(), strict=True)

@@ -1,7 +1,7 @@
 """The env contract."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -15,6 +15,8 @@ from onstage_protos.specs import EnvSpec
 
 Observations = dict[str, Array]
 """Flat float32 observations by group, each [envs, size]."""
+
+ON_JAX = ("mjx", "warp")
 
 
 class Step(NamedTuple):
@@ -83,8 +85,8 @@ class JaxEnv(Env):
     """An env that is also a pair of pure functions, so that a policy can be jitted with it."""
 
     @abstractmethod
-    def initial(self, key: Array) -> tuple[Any, Observations]:
-        """The state and observations after a reset."""
+    def initial(self, seed: int) -> tuple[Any, Observations]:
+        """The state and observations after a reset. Only `advance` can be jitted."""
 
     @abstractmethod
     def advance(self, state: Any, action: Array, key: Array) -> tuple[Any, Step]: ...
@@ -97,8 +99,8 @@ class EnvSettings(Settings):
     """Keys in which the actors of one run may differ."""
 
     id: str = Field(description="A built-in task, a Gymnasium id, or module:factory.")
-    backend: Literal["auto", "cpu", "mjx"] = Field(
-        "auto", description="Physics for built-in tasks. auto: mjx for 1,024+ envs on a GPU."
+    backend: Literal["auto", "cpu", "mjx", "warp"] = Field(
+        "auto", description="Physics for built-in tasks. auto: a GPU's, if any, for 1,024+ envs."
     )
     episode_length: PositiveInt | None = Field(
         None,
@@ -110,6 +112,11 @@ class EnvSettings(Settings):
         le=1e15,
         description="An observation or reward larger than this ends its episode as diverged.",
     )
+
+    @classmethod
+    def unbundle(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """With the settings spelt out that any of these stand for."""
+        return dict(values)
 
     def check(self) -> None:
         """Raises InputError if the env can't be found here. Quick: it builds nothing."""

@@ -52,17 +52,17 @@ class Locomotion(Task):
     def costs(self, xp: Any, data: Fields) -> Fields:
         return {}
 
-    def spawn(self, xp: Any, random: Random, count: int) -> tuple[Array, Array]:
+    def spawn(self, xp: Any, random: Random, count: int, shared: Fields) -> tuple[Array, Array]:
         noise, speeds = self.spawn_noise, (count, self.model.nv)
         qpos = self.model.qpos0 + random.uniform(-noise, noise, (count, self.model.nq))
         if self.normal_speed_noise:
             return qpos, noise * random.standard_normal(speeds)
         return qpos, random.uniform(-noise, noise, speeds)
 
-    def begin(self, xp: Any, data: Fields) -> Fields:
+    def begin(self, xp: Any, random: Random, data: Fields) -> Fields:
         return {"x": self.position(xp, data)}
 
-    def judge(self, xp: Any, carry: Fields, data: Fields, action: Array) -> Outcome:
+    def judge(self, xp: Any, random: Random, carry: Fields, data: Fields, action: Array) -> Outcome:
         x, healthy = self.position(xp, data), self.healthy(xp, data)
         rewards = {
             "forward": (x - carry["x"]) * (self.forward_scale / self._step_seconds),
@@ -70,7 +70,7 @@ class Locomotion(Task):
             "effort": (action * action).sum(axis=1) * -self.effort_scale,
             **self.costs(xp, data),
         }
-        return Outcome(rewards, ~healthy, {"x": x})
+        return Outcome(sum(rewards.values()), ~healthy, {"x": x})
 
 
 class HalfCheetah(Locomotion):
@@ -81,7 +81,7 @@ class HalfCheetah(Locomotion):
     def healthy(self, xp: Any, data: Fields) -> Array:
         return xp.ones(data["qpos"].shape[0], bool)
 
-    def observe(self, xp: Any, data: Fields) -> Observations:
+    def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
         return _rows(xp, data["qpos"][:, 1:], data["qvel"])
 
 
@@ -93,7 +93,7 @@ class Walker2d(Locomotion):
         height, pitch = data["qpos"][:, 1], data["qpos"][:, 2]
         return _between(0.8, height, 2.0) & (xp.abs(pitch) < 1.0)
 
-    def observe(self, xp: Any, data: Fields) -> Observations:
+    def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
         return _rows(xp, data["qpos"][:, 1:], xp.clip(data["qvel"], -10, 10))
 
 
@@ -122,7 +122,7 @@ class Ant(Locomotion):
     def costs(self, xp: Any, data: Fields) -> Fields:
         return {"contact": -5e-4 * (xp.clip(data["cfrc_ext"], -1, 1) ** 2).sum(axis=(1, 2))}
 
-    def observe(self, xp: Any, data: Fields) -> Observations:
+    def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
         forces = xp.clip(data["cfrc_ext"][:, 1:], -1, 1)
         return _rows(xp, data["qpos"][:, 2:], data["qvel"], forces)
 
@@ -142,7 +142,7 @@ class Humanoid(Locomotion):
     def costs(self, xp: Any, data: Fields) -> Fields:
         return {"contact": -xp.minimum(5e-7 * (data["cfrc_ext"] ** 2).sum(axis=(1, 2)), 10)}
 
-    def observe(self, xp: Any, data: Fields) -> Observations:
+    def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
         inertia, speeds, forces = (data[name][:, 1:] for name in ("cinert", "cvel", "cfrc_ext"))
         motors = data["qfrc_actuator"][:, 6:]
         return _rows(xp, data["qpos"][:, 2:], data["qvel"], inertia, speeds, motors, forces)

@@ -13,6 +13,9 @@ BUILT_IN = {
     "walker2d": "onstage_envs.locomotion:Walker2dSettings",
     "ant": "onstage_envs.locomotion:AntSettings",
     "humanoid": "onstage_envs.locomotion:HumanoidSettings",
+    "joystick": "onstage_envs.quadruped.settings:JoystickSettings",
+    "getup": "onstage_envs.quadruped.settings:GetupSettings",
+    "jump": "onstage_envs.quadruped.settings:JumpSettings",
     "dash": "onstage_envs.dash.settings:DashSettings",
     "dash-live": "onstage_envs.dash.settings:DashSettings",
 }
@@ -26,14 +29,22 @@ def settings_class(env_id: Any) -> type[EnvSettings]:
 
 def parse_env(values: Mapping[str, Any]) -> EnvSettings:
     """Validates an `env` section. Imports no code that it names."""
-    return settings_class(values.get("id")).parse("env", values)
+    kind = settings_class(values.get("id"))
+    return kind.parse("env", kind.unbundle(values))
+
+
+def lay_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges two `env` sections. A bundle in `changes` wins over what `base` has."""
+    env_id = changes.get("id", base.get("id"))
+    kind = settings_class(env_id) if isinstance(env_id, str) and env_id in BUILT_IN else EnvSettings
+    return merge(kind.unbundle(base), kind.unbundle(changes))
 
 
 def overlay_env(base: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSettings:
     """`base` with `changes`. Where those name another kind of env, only what all share is kept."""
     alike = settings_class(changes.get("id", base["id"])) is settings_class(base["id"])
     known = base.keys() if alike else EnvSettings.model_fields.keys() - EnvSettings.LOCAL
-    return parse_env(merge({key: value for key, value in base.items() if key in known}, changes))
+    return parse_env(lay_over({key: base[key] for key in base if key in known}, changes))
 
 
 def check_changes(changes: Mapping[str, Any]) -> None:

@@ -39,6 +39,7 @@ class SingleEnv(gymnasium.Env[Any, Any]):
         step = self._env.step(np.asarray(action)[None])
         ended = bool(step.terminated[0]), bool(step.truncated[0])
         info = {name: float(values[0]) for name, values in step.figures.items()}
+        info = {name: value for name, value in info.items() if not np.isnan(value)}
         info["diverged"] = bool(step.diverged[0])
         return _only(step.obs), float(step.reward[0]), *ended, info
 

@@ -46,8 +46,8 @@ class PolicyNetwork(nn.Module):
             layers += ["linear", self.body.activation]
         tensors |= dict(self.head.named_parameters())
         arrays = {name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}
-        spec = self._spec
-        return PolicyData(spec.observations["policy"], spec.action, tuple(layers[:-1]), arrays)
+        spec, observation = self._spec, self._spec.observations["policy"]
+        return PolicyData(observation, spec.action, tuple(layers[:-1]), arrays, spec.controller)
 
 
 class Critic(nn.Module):

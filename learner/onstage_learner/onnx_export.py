@@ -1,5 +1,6 @@
 """A policy as an ONNX graph, from the env's own observation to the env's own action."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -99,5 +100,7 @@ def to_onnx(policy: PolicyData) -> bytes:
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
+    if policy.controller:
+        helper.set_model_props(model, {"controller": json.dumps(policy.controller)})
     onnx.checker.check_model(model)
     return model.SerializeToString()

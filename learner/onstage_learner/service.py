@@ -104,6 +104,9 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
         if self.spec and not spec.fits(self.spec):
             return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
+        for key, value in self.spec.controller.items() if self.spec else ():
+            if (theirs := spec.controller.get(key)) != value:
+                return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
         quota = self._plan.orders.snippets_per_version
         if envs == 0 or quota % envs:
             return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"

@@ -98,7 +98,8 @@ def _layer(base: Tree, changes: Tree) -> Tree:
     if any(limit in changes.get("run", {}) for limit in _LIMITS):
         # `--seconds 600` should not be cut short by a preset's steps, nor the reverse.
         base = merge(base, {"run": dict.fromkeys(_LIMITS)})
-    return merge(base, changes)
+    env = registry.lay_over(base.get("env", {}), changes.get("env", {}))
+    return merge(base, changes) | {"env": env}
 
 
 @contextmanager

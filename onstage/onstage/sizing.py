@@ -1,6 +1,7 @@
 """Sharing the cores, and each batch, among the learner and the actors."""
 
 from onstage.config import Config
+from onstage_envs.env import ON_JAX
 from onstage_envs.factories import IN_THIS_PROCESS
 from onstage_protos.errors import InputError
 from onstage_protos.processes import available_cores
@@ -15,7 +16,7 @@ def count_actors(config: Config) -> int:
         return 1
     if config.actor.processes is not None:
         return config.actor.processes
-    if config.run.lockstep or config.env.backend == "mjx" or config.env.real_time:
+    if config.run.lockstep or config.env.backend in ON_JAX or config.env.real_time:
         return 1
     cores = available_cores()
     shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.

@@ -5,10 +5,15 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 
 
+def _name_of_mean(name: str) -> str:
+    if name in ("success", "fall"):
+        return f"{name}_rate"
+    return name if name.startswith("reward_") or name.endswith("_error") else f"{name}_mean"
+
+
 def mean_figures(episodes: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """`success` becomes `success_rate`, and any other `x` becomes `x_mean`."""
     values = defaultdict(list)
     for figures in episodes:
         for name, value in figures.items():
-            values["success_rate" if name == "success" else f"{name}_mean"].append(value)
+            values[_name_of_mean(name)].append(value)
     return {name: fmean(values[name]) for name in sorted(values)}

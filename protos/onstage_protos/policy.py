@@ -1,6 +1,6 @@
 """The policy format. A policy is data, never code: a list of layers and their tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,12 +36,15 @@ class PolicyData:
     layers: tuple[str, ...]
     tensors: Tensors
     """Layer i's are `i.weight` and so on. A Box policy also has `log_std`."""
+    controller: dict[str, Any] = field(default_factory=dict)
+    """As in `EnvSpec`."""
 
     def to_bytes(self) -> bytes:
         description = {
             "observation": self.observation.model_dump(mode="json", exclude_defaults=True),
             "action": self.action.model_dump(mode="json", exclude_defaults=True),
             "layers": self.layers,
+            **({"controller": self.controller} if self.controller else {}),
         }
         return tensor_file.dumps("policy", POLICY_FORMAT, description, self.tensors)
 
@@ -62,7 +65,8 @@ class PolicyData:
     def _parse(cls, description: dict[str, Any], tensors: Tensors, source: str) -> Self:
         try:
             spaces = [Space.model_validate(description[key]) for key in ("observation", "action")]
-            policy = cls(spaces[0], spaces[1], tuple(description["layers"]), tensors)
+            controller = dict(description.get("controller", {}))
+            policy = cls(spaces[0], spaces[1], tuple(description["layers"]), tensors, controller)
             policy._check()
         except UNREADABLE as error:
             raise DamagedError(f"{source} is not a usable policy: {error}") from None

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from onstage_protos.spaces import MAX_ACTION_SIZE, MAX_OBSERVATION_SIZE, Space
 
@@ -13,6 +13,8 @@ class EnvSpec(BaseModel):
     observations: dict[str, Space]
     """`policy`, and `critic` where the critic sees more than that."""
     action: Space
+    controller: dict[str, JsonValue] = {}
+    """What a robot needs besides the policy, to run it. It is saved and exported with that."""
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:

@@ -65,7 +65,7 @@ def _install(lock: int) -> Path:
     base = sys.executable if sys.version_info[:2] == (3, 11) else "3.11"
     for step in (
         ["venv", "--no-project", "--python", base, str(folder)],
-        ["pip", "install", "--compile-bytecode", "--python", str(python), *REQUIREMENTS],
+        ["pip", "install", "--python", str(python), *REQUIREMENTS],
     ):
         done = subprocess.run(
             [sys.executable, "-m", "uv", *step],

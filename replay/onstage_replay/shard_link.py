@@ -58,7 +58,7 @@ class ShardLink:
         self._lock = threading.Lock()
         self._earlier, self._counts = Counter[str](), Counter[str]()
         self._taken: list[Taken] = []
-        self._applied = self.written_off
+        self._applied: Mapping[int, int] = self.written_off
         self._remind_at = 0.0
         self._closed = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()

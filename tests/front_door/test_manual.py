@@ -11,6 +11,8 @@ import onstage
 from harness import ROOT, latest, metrics, serving, succeed
 from onstage.cli import app
 from onstage.config import resolve
+from onstage_envs.env import EnvSettings
+from onstage_envs.quadruped.catalogue import CATALOGUE
 from onstage_learner.prometheus import METRICS
 
 INTERFACE = (ROOT / "docs" / "interface.md").read_text()
@@ -26,6 +28,13 @@ def test_the_pages_on_the_game_and_on_snippet_ppo_list_their_settings():
         text, shared = (ROOT / "docs" / page).read_text(), type(settings).__base__.model_fields
         keys = type(settings).model_fields.keys() - shared.keys()
         assert [key for key in keys if not re.search(rf"[`.]{key}[`=]", text)] == []
+
+
+@pytest.mark.parametrize("task", ["joystick", "getup", "jump"])
+def test_the_page_on_the_quadruped_lists_its_settings_and_observations(task):
+    env, text = resolve(task, {}).env, (ROOT / "docs" / "quadruped.md").read_text()
+    keys = [*type(env).model_fields.keys() - EnvSettings.model_fields.keys(), *CATALOGUE]
+    assert [key for key in (*keys, *env.randomize) if not re.search(rf"[`.]{key}[`=.]", text)] == []
 
 
 def test_every_command_flag_and_python_name_is_listed():

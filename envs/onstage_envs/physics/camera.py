@@ -5,6 +5,7 @@ from typing import Any
 
 import mujoco
 
+from onstage_envs.physics.task import View
 from onstage_protos.errors import OnstageError
 from onstage_protos.spaces import Array
 
@@ -12,7 +13,7 @@ from onstage_protos.spaces import Array
 class Camera:
     """Follows the model's first body."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, view: View) -> None:
         self._model = model = copy.copy(model)
         for geom in (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE).nonzero()[0]:
             # Planes collide without end, so draw them so, or a fast runner leaves the floor behind.
@@ -23,10 +24,12 @@ class Camera:
                 model.mat_reflectance[material] = 0
             model.geom_size[geom, :2] = 0
         model.vis.headlight.ambient = 0.4
-        model.vis.quality.shadowsize = model.vis.quality.offsamples = 0  # Slow without a GPU.
+        quality = model.vis.quality  # Both are slow without a GPU.
+        quality.shadowsize, quality.offsamples = (2048, 4) if view.shadows else (0, 0)
         self._data = mujoco.MjData(model)
         self._view = mujoco.MjvCamera()
-        self._view.distance, self._view.elevation = 4.0, -12.0
+        self._view.distance, self._view.elevation = view.distance, -12.0
+        self._view.azimuth, self._height = view.azimuth, view.height
         try:
             self._renderer = mujoco.Renderer(model, height=368, width=640)
         except Exception as error:  # Each OpenGL back end fails in its own way.
@@ -38,7 +41,7 @@ class Camera:
     def picture(self, qpos: Array) -> Array:
         self._data.qpos = qpos
         mujoco.mj_forward(self._model, self._data)
-        self._view.lookat = [*self._data.subtree_com[1, :2], 0.8]
+        self._view.lookat = [*self._data.subtree_com[1, :2], self._height]
         self._renderer.update_scene(self._data, self._view)
         return self._renderer.render()
 

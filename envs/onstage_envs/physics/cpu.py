@@ -8,7 +8,7 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from onstage_envs.env import Observations, Step
-from onstage_envs.physics.task import Fields, Random, TaskSettings
+from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
 from onstage_envs.physics.task_env import TaskEnv, where_rows
 from onstage_protos.spaces import Array
 
@@ -33,7 +33,10 @@ class CpuEnv(TaskEnv):
 
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
-        self.state = self._begin(self.batch, self._random)
+        scene = self.task.prepare(seed, self.count)
+        for name, values in scene.models.items():
+            self.batch.expand(name)[:] = values
+        self.state = self._begin(scene, self.batch, self._random)
         return self.state.obs
 
     def step(self, action: Array) -> Step:
@@ -41,12 +44,16 @@ class CpuEnv(TaskEnv):
             self.state, step = self._advance(self.state, action, self._random)
         return step
 
-    def _simulate(self, physics: Any, control: Array, skip: Array) -> tuple[Any, Array]:
-        self._control[:] = control
+    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> tuple[Any, Array]:
+        if drive.push is not None:
+            self._data["qvel"][:, : drive.push.shape[1]] += drive.push
         ids = (~skip).nonzero()[0]
         failed = np.zeros(self.count, bool)
         try:
-            if len(ids):
+            if len(ids) and drive.control.ndim == 3:
+                physics.rollout(self.task.substeps, drive.control[ids], record=(), ids=ids)
+            elif len(ids):
+                self._control[:] = drive.control
                 physics.step(ids if len(ids) < self.count else None, self.task.substeps)
         except SimulationError as error:
             failed[error.ids] = True
@@ -58,11 +65,13 @@ class CpuEnv(TaskEnv):
                 self._data["cfrc_ext"][i] = self._scratch.cfrc_ext
         return physics, failed | self._warnings.any(axis=1)
 
-    def _respawn(self, physics: Any, which: Array, random: Random) -> Any:
+    def _respawn(self, scene: Scene, physics: Any, which: Array, random: Random) -> Any:
         ids = which.nonzero()[0]
         if len(ids):
             physics.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
-            self._data["qpos"][ids], self._data["qvel"][ids] = self.task.spawn(np, random, len(ids))
+            spawned = self.task.spawn(np, random, len(ids), scene.shared)
+            self._data["qpos"][ids], self._data["qvel"][ids] = spawned
+            self._control[ids] = self.task.holding(spawned[0])
             if self.task.fields:
                 physics.forward(ids)
             if self._contact_forces:

@@ -12,13 +12,18 @@ import jax.numpy as jnp
 
 from onstage_envs.env import JaxEnv, Observations, Step
 from onstage_envs.jax_random import JaxRandom, key_from
-from onstage_envs.physics.task import Fields, Random, TaskSettings
+from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
 from onstage_envs.physics.task_env import State, TaskEnv, where_rows
 from onstage_protos.folders import cache_folder
 from onstage_protos.spaces import Array
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
     from mujoco import mjx
+
+
+def _firmly_typed(tree: Any) -> Any:
+    """An array made from Python's numbers has a weak type, and losing that would compile again."""
+    return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), tree)
 
 
 class MjxEnv(TaskEnv, JaxEnv):
@@ -30,6 +35,8 @@ class MjxEnv(TaskEnv, JaxEnv):
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "jax"))
+        # A GPU's default keeps 10 bits, which is too few for a solver or a log-probability.
+        jax.config.update("jax_default_matmul_precision", "highest")
         super().__init__(settings, count)
         # In float32 the solver never meets a tolerance meant for float64, and would run all its
         # iterations at every step: five times slower, for the same answer.
@@ -37,24 +44,30 @@ class MjxEnv(TaskEnv, JaxEnv):
         options.tolerance = max(options.tolerance, 1e-5)
         options.iterations = min(options.iterations, 10)
         options.ls_iterations = min(options.ls_iterations, 12)
-        self._model = mjx.put_model(self.task.model)
-        self._blank = mjx.make_data(self.task.model)
-        self._jitted_advance = jax.jit(self.advance)
+        self._model, self._blank = self._put(self.task.model)
+        self._jitted_begin, self._jitted_advance = jax.jit(self._first), jax.jit(self.advance)
 
-    def initial(self, key: Array) -> tuple[State, Observations]:
+    def _put(self, model: Any) -> tuple[Any, Any]:
+        """The model and a blank simulation, on the device."""
+        return mjx.put_model(model), mjx.make_data(model)
+
+    def initial(self, seed: int) -> tuple[State, Observations]:
+        state = self._jitted_begin(self.task.prepare(seed, self.count), key_from(seed))
+        return state, state.obs
+
+    def _first(self, scene: Scene, key: Array) -> State:
         # The arrays that carry a simulation from step to step; MJX computes the rest from them.
         names = (*self._field_names, "act", "qacc_warmstart", "time")
         blank = {name: getattr(self._blank, name) for name in names}
         physics = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.count, *x.shape)), blank)
-        state = self._begin(physics, JaxRandom(key))
-        return state, state.obs
+        return _firmly_typed(self._begin(scene, physics, JaxRandom(key)))
 
     def advance(self, state: State, action: Array, key: Array) -> tuple[State, Step]:
-        return self._advance(state, action, JaxRandom(key))
+        return _firmly_typed(self._advance(state, action, JaxRandom(key)))
 
     def reset(self, seed: int) -> Observations:
-        self._key, key = jax.random.split(key_from(seed))
-        self.state, obs = jax.jit(self.initial)(key)
+        self._key = jax.random.fold_in(key_from(seed), 1)
+        self.state, obs = self.initial(seed)
         return jax.device_get(obs)
 
     def step(self, action: Array) -> Step:
@@ -62,26 +75,37 @@ class MjxEnv(TaskEnv, JaxEnv):
         self.state, step = self._jitted_advance(self.state, action, key)
         return jax.device_get(step)
 
-    def _run(self, function: Callable[[Any, Any], Any], physics: Fields, **inputs: Array) -> Fields:
+    def _run(
+        self, function: Callable[..., Any], scene: Scene, physics: Fields, ctrl: Array
+    ) -> Fields:
         """Applies an MJX function to every simulation."""
 
-        def one(own: Fields) -> Fields:
-            data = function(self._model, self._blank.replace(**own))
+        def one(model: Fields, own: Fields) -> Fields:
+            data = function(self._model.replace(**model), self._blank.replace(**own))
             return {name: getattr(data, name) for name in physics}
 
-        return jax.vmap(one)({**physics, **inputs})
+        return jax.vmap(one)(scene.models, {**physics, "ctrl": ctrl})
 
-    def _simulate(self, physics: Fields, control: Array, skip: Array) -> tuple[Fields, Array]:
-        def substep(_: Array, physics: Fields) -> Fields:
-            return self._run(mjx.step, physics, ctrl=control)
+    def _simulate(
+        self, scene: Scene, physics: Fields, drive: Drive, skip: Array
+    ) -> tuple[Fields, Array]:
+        def substep(i: Array, physics: Fields) -> Fields:
+            control = drive.control[:, i] if drive.control.ndim == 3 else drive.control
+            return self._run(mjx.step, scene, physics, control)
 
+        if drive.push is not None:
+            physics = physics | {
+                "qvel": physics["qvel"].at[:, : drive.push.shape[1]].add(drive.push)
+            }
         return jax.lax.fori_loop(0, self.task.substeps, substep, physics), jnp.zeros_like(skip)
 
-    def _respawn(self, physics: Fields, which: Array, random: Random) -> Fields:
+    def _respawn(self, scene: Scene, physics: Fields, which: Array, random: Random) -> Fields:
         fresh = jax.tree.map(jnp.zeros_like, physics)
-        fresh["qpos"], fresh["qvel"] = self.task.spawn(jnp, random, self.count)
+        fresh["qpos"], fresh["qvel"] = self.task.spawn(jnp, random, self.count, scene.shared)
         if self.task.fields:
-            fresh = self._run(mjx.forward, fresh)
+            control = jnp.zeros((self.count, self.task.model.nu)) + self.task.holding(fresh["qpos"])
+            sensed = self._run(mjx.forward, scene, fresh, control)
+            fresh |= {name: sensed[name] for name in self.task.fields}
         return self._replace(which, lambda: fresh, physics)
 
     def _read(self, physics: Fields) -> Fields:

@@ -1,11 +1,12 @@
 """What a MuJoCo task defines, and the settings that put it on a back end."""
 
 import importlib.metadata
+import importlib.util
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from onstage_envs.env import Env, EnvSettings, Observations
+from onstage_envs.env import ON_JAX, Env, EnvSettings, Observations
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.spaces import Array
 
@@ -23,39 +24,93 @@ class Random(Protocol):
     def standard_normal(self, size: tuple[int, ...]) -> Array: ...
 
 
+class Scene(NamedTuple):
+    """What a seed settles for all episodes. On a GPU it is data, so a new one compiles nothing."""
+
+    models: Fields
+    """Fields of the model that differ between envs."""
+    shared: Fields
+    """Any other arrays. These have no env axis."""
+
+
+class Drive(NamedTuple):
+    action: Array
+    """As it is to be judged."""
+    control: Array
+    """[envs, actuators], or [envs, substeps, actuators]."""
+    push: Array | None
+    """[envs, n], added to the first n of `qvel`."""
+    carry: Fields
+
+
 class Outcome(NamedTuple):
-    rewards: Fields
-    """Named terms, which add up to the step's reward."""
+    reward: Array
     terminated: Array
     carry: Fields
+
+
+class View(NamedTuple):
+    """How to film it: from how far, looking at what height."""
+
+    distance: float = 4.0
+    height: float = 0.8
+    azimuth: float = 90.0
+    shadows: bool = False
 
 
 class Task(ABC):
     """Pure array code over `xp`, which is NumPy or `jax.numpy`.
 
-    `data` holds `qpos`, `qvel` and the MjData fields named in `fields`. `carry` is whatever the
-    task keeps from one step to the next.
+    `data` holds `qpos`, `qvel` and the MjData fields named in `fields`, or is what `sense` makes of
+    those. `carry` is whatever the task keeps from one step to the next.
     """
 
     model: Any
     substeps: int
     episode_length: int
     fields: tuple[str, ...] = ()
+    view = View()
+
+    def prepare(self, seed: int, count: int) -> Scene:
+        """In NumPy, on every back end."""
+        return Scene({}, {})
 
     @abstractmethod
-    def spawn(self, xp: Any, random: Random, count: int) -> tuple[Array, Array]:
+    def spawn(self, xp: Any, random: Random, count: int, shared: Fields) -> tuple[Array, Array]:
         """`qpos` and `qvel` for `count` new episodes."""
 
-    @abstractmethod
-    def begin(self, xp: Any, data: Fields) -> Fields:
-        """The carry at the start of an episode."""
+    def holding(self, qpos: Array) -> Array:
+        """The controls under which a new episode is first sensed."""
+        return 0.0
+
+    def sense(self, xp: Any, data: Fields) -> Any:
+        return data
 
     @abstractmethod
-    def judge(self, xp: Any, carry: Fields, data: Fields, action: Array) -> Outcome:
+    def begin(self, xp: Any, random: Random, data: Any) -> Fields:
+        """The carry at the start of an episode."""
+
+    def act(self, xp: Any, random: Random, carry: Fields, action: Array) -> Drive:
+        return Drive(action, action, None, carry)
+
+    @abstractmethod
+    def judge(self, xp: Any, random: Random, carry: Fields, data: Any, action: Array) -> Outcome:
         """Scores the step that `action` took to `data`."""
 
     @abstractmethod
-    def observe(self, xp: Any, data: Fields) -> Observations: ...
+    def observe(self, xp: Any, random: Random, carry: Fields, data: Any) -> Observations: ...
+
+    def figures(self, xp: Any, carry: Fields, diverged: Array) -> Fields:
+        """As in `Step`. An env that has diverged has the carry of the step before."""
+        return {}
+
+    def action_bounds(self) -> tuple[Any, Any]:
+        low, high = self.model.actuator_ctrlrange.astype("float32").T.tolist()
+        return low, high
+
+    def controller(self) -> dict[str, Any]:
+        """As in `EnvSpec`."""
+        return {}
 
 
 class TaskSettings(EnvSettings):
@@ -66,10 +121,21 @@ class TaskSettings(EnvSettings):
     def task(self) -> Task: ...
 
     def check(self) -> None:
-        if self.backend == "mjx":
+        if self.backend in ON_JAX:
+            chosen = f"env.backend={self.backend}"
             if self.NOT_ON_MJX:
-                raise InputError(f"env.backend=mjx can't run {self.id}: {self.NOT_ON_MJX}")
-            require_extra("mjx", "env.backend=mjx", "jax", "mujoco.mjx")
+                raise InputError(f"{chosen} can't run {self.id}: {self.NOT_ON_MJX}")
+            also = ["warp"] if self.backend == "warp" else []
+            require_extra(self.backend, chosen, "jax", "mujoco.mjx", *also)
+        if self.backend == "warp" and not jax_has_gpu():
+            raise InputError("env.backend=warp needs an NVIDIA GPU, and JAX with CUDA")
+
+    def choose_backend(self, count: int) -> str:
+        if self.backend != "auto":
+            return self.backend
+        if count < _ENVS_FOR_A_GPU or self.NOT_ON_MJX or not jax_has_gpu():
+            return "cpu"
+        return "warp" if importlib.util.find_spec("warp") else "mjx"
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
         from onstage_envs.physics.opengl import choose_opengl
@@ -77,8 +143,12 @@ class TaskSettings(EnvSettings):
         if render:
             choose_opengl()
         self.check()
-        suits_a_gpu = count >= _ENVS_FOR_A_GPU and not self.NOT_ON_MJX
-        if self.backend == "mjx" or (self.backend == "auto" and suits_a_gpu and jax_has_gpu()):
+        backend = self.choose_backend(count)
+        if backend == "warp":
+            from onstage_envs.physics.warp import WarpEnv
+
+            return WarpEnv(self, count)
+        if backend == "mjx":
             from onstage_envs.physics.mjx import MjxEnv
 
             return MjxEnv(self, count)

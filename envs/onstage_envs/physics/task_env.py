@@ -9,7 +9,7 @@ import numpy as np
 
 from onstage_envs.env import Env, Observations, Step
 from onstage_envs.physics.camera import Camera
-from onstage_envs.physics.task import Fields, Random, TaskSettings
+from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
 from onstage_protos.spaces import Array, Space
 from onstage_protos.specs import EnvSpec
 
@@ -17,7 +17,15 @@ MAX_SPEED = 200.0
 """A joint faster than this, in m/s or rad/s, means that the simulation has blown up."""
 
 
+def silence_mujoco() -> None:
+    """It would print its warnings, and drop a log file. Those that matter count as divergence."""
+    log_config = mujoco.MjLogConfig.get()
+    log_config.logto_console = log_config.logto_file = False
+    log_config.set()
+
+
 class State(NamedTuple):
+    scene: Scene
     physics: Any
     carry: Fields
     obs: Observations
@@ -32,11 +40,7 @@ class TaskEnv(Env):
     state: State
 
     def __init__(self, settings: TaskSettings, count: int) -> None:
-        # MuJoCo would print its warnings, and drop a log file in the working folder. Those that
-        # matter are counted as divergence.
-        log_config = mujoco.MjLogConfig.get()
-        log_config.logto_console = log_config.logto_file = False
-        log_config.set()
+        silence_mujoco()
         self.task = task = settings.task()
         self.count = count
         self._time_limit = self.episode_length = settings.episode_length or task.episode_length
@@ -45,20 +49,22 @@ class TaskEnv(Env):
         self._field_names = ("qpos", "qvel", *task.fields)
         self._camera: Camera | None = None
 
-        data = mujoco.MjData(task.model)
-        obs = task.observe(np, {name: getattr(data, name)[None] for name in self._field_names})
-        low, high = task.model.actuator_ctrlrange.astype(np.float32).T.tolist()
+        blank, random = mujoco.MjData(task.model), np.random.default_rng(0)
+        data = task.sense(np, {name: getattr(blank, name)[None] for name in self._field_names})
+        obs = task.observe(np, random, task.begin(np, random, data), data)
+        low, high = task.action_bounds()
         self.spec = EnvSpec(
             observations={name: Space(kind="box", shape=x.shape[1:]) for name, x in obs.items()},
             action=Space(kind="box", shape=(len(low),), low=low, high=high),
+            controller=task.controller(),
         )
 
     @abstractmethod
-    def _simulate(self, physics: Any, control: Array, skip: Array) -> tuple[Any, Array]:
+    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> tuple[Any, Array]:
         """One control step, which the envs in `skip` may sit out. Also says which ones failed."""
 
     @abstractmethod
-    def _respawn(self, physics: Any, which: Array, random: Random) -> Any: ...
+    def _respawn(self, scene: Scene, physics: Any, which: Array, random: Random) -> Any: ...
 
     @abstractmethod
     def _read(self, physics: Any) -> Fields: ...
@@ -67,45 +73,50 @@ class TaskEnv(Env):
     def _replace(self, which: Array, new: Callable[[], Fields], old: Fields) -> Fields:
         """`new()` for the envs in `which`, and `old` for the rest."""
 
-    def _begin(self, physics: Any, random: Random) -> State:
+    def _begin(self, scene: Scene, physics: Any, random: Random) -> State:
         xp = self.xp
-        physics = self._respawn(physics, xp.ones(self.count, bool), random)
-        data = self._read(physics)
+        physics = self._respawn(scene, physics, xp.ones(self.count, bool), random)
+        data = self.task.sense(xp, self._read(physics))
+        carry = self.task.begin(xp, random, data)
         age, ended = xp.zeros(self.count, xp.int32), xp.zeros(self.count, bool)
-        return State(physics, self.task.begin(xp, data), self._observe(data), age, ended)
+        return State(scene, physics, carry, self._observe(random, carry, data), age, ended)
 
     def _advance(self, state: State, action: Array, random: Random) -> tuple[State, Step]:
         xp, task, resetting = self.xp, self.task, state.ended
-        physics, failed = self._simulate(state.physics, action, resetting)
-        physics = self._respawn(physics, resetting, random)
-        data = self._read(physics)
-        rewards, terminated, carry = task.judge(xp, state.carry, data, action)
-        carry = self._replace(resetting, lambda: task.begin(xp, data), carry)
-        reward = sum(rewards.values())
-        obs = self._observe(data)
+        drive = task.act(xp, random, state.carry, action)
+        physics, failed = self._simulate(state.scene, state.physics, drive, resetting)
+        physics = self._respawn(state.scene, physics, resetting, random)
+        fields = self._read(physics)
+        data = task.sense(xp, fields)
+        reward, terminated, carry = task.judge(xp, random, drive.carry, data, drive.action)
+        carry = self._replace(resetting, lambda: task.begin(xp, random, data), carry)
+        obs = self._observe(random, carry, data)
 
         # Written so that a NaN, which fails every comparison, fails the guard.
-        sound = (xp.abs(data["qvel"]).max(axis=1) <= MAX_SPEED) & ~failed
-        sound &= xp.isfinite(data["qpos"].sum(axis=1)) & (xp.abs(reward) <= self._value_limit)
+        sound = (xp.abs(fields["qvel"]).max(axis=1) <= MAX_SPEED) & ~failed
+        sound &= xp.isfinite(fields["qpos"].sum(axis=1)) & (xp.abs(reward) <= self._value_limit)
         for group in obs.values():
             sound &= xp.abs(group).max(axis=1) <= self._value_limit
         valid = ~resetting
         diverged = valid & ~sound
         obs = self._replace(diverged, lambda: state.obs, obs)
+        carry = self._replace(diverged, lambda: state.carry, carry)
         reward = xp.where(valid & sound, reward, 0).astype(xp.float32)
 
         age = (state.age + 1) * valid
         terminated = (terminated & valid) | diverged
         truncated = age >= self._time_limit
-        step = Step(obs, reward, terminated, truncated, valid, diverged, {})
-        return State(physics, carry, obs, age, terminated | truncated), step
+        step = Step(
+            obs, reward, terminated, truncated, valid, diverged, task.figures(xp, carry, diverged)
+        )
+        return State(state.scene, physics, carry, obs, age, terminated | truncated), step
 
-    def _observe(self, data: Fields) -> Observations:
-        groups = self.task.observe(self.xp, data)
+    def _observe(self, random: Random, carry: Fields, data: Any) -> Observations:
+        groups = self.task.observe(self.xp, random, carry, data)
         return {name: group.astype(self.xp.float32) for name, group in groups.items()}
 
     def render(self) -> Array:
-        self._camera = self._camera or Camera(self.task.model)
+        self._camera = self._camera or Camera(self.task.model, self.task.view)
         return self._camera.picture(np.asarray(self._read(self.state.physics)["qpos"][0]))
 
     def close(self) -> None:

@@ -1,0 +1,41 @@
+"""What the joystick asks for: forward, sideways and turning speeds, and a height."""
+
+from typing import Any
+
+import numpy as np
+
+from onstage_envs.physics.task import Random
+from onstage_envs.quadruped.settings import JoystickSettings
+from onstage_protos.spaces import Array
+
+_BOX = None
+PURE: dict[str, tuple[Any, ...]] = {
+    "turn": ((0, 0), (0, 0), _BOX),
+    "strafe": ((0, 0), _BOX, (0, 0)),
+    "arc": ((0.3, 0.8), (0, 0), _BOX),
+    "slow": ((0.1, 0.35), (0, 0), (0, 0)),
+    "fast": ((0.8, 1.2), (0, 0), (0, 0)),
+    "backward": ((-0.8, -0.2), (0, 0), (0, 0)),
+}
+"""The range of each speed, or else that of the ordinary box."""
+
+
+class Commands:
+    """Each kind is a box, from which a command is drawn uniformly."""
+
+    def __init__(self, settings: JoystickSettings, size: float) -> None:
+        box = (settings.vx, settings.vy, settings.yaw)
+        pure = [
+            [own or usual for own, usual in zip(kind, box, strict=True)] for kind in PURE.values()
+        ]
+        height: Array = np.multiply(settings.height, size)
+        kinds: list[Any] = [[(0, 0)] * 3, *pure, box]
+        self._boxes = np.array([[*kind, height] for kind in kinds])
+        shares = [settings.pure_commands[name] for name in PURE]
+        self._edges = np.cumsum([settings.stand_share, *shares])
+
+    def draw(self, xp: Any, random: Random, count: int) -> Array:
+        """[count, 4]."""
+        kind = (random.uniform(0, 1, (count, 1)) >= self._edges).sum(axis=1)
+        box = xp.asarray(self._boxes)[kind]
+        return box[..., 0] + (box[..., 1] - box[..., 0]) * random.uniform(0, 1, (count, 4))

@@ -1,0 +1,93 @@
+"""Get up from wherever it has fallen, and stand still."""
+
+import contextlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from mujoco.batch import Batch, SimulationError
+
+from onstage_envs.physics.task import Fields, Random, Scene
+from onstage_envs.quadruped import rewards
+from onstage_envs.quadruped.body import Body
+from onstage_envs.quadruped.rewards import COMMON, Moment, by_name, squares
+from onstage_envs.quadruped.settings import CONTROL_STEP, PHYSICS_STEP
+from onstage_envs.quadruped.task import Quadruped, pick
+from onstage_protos.processes import available_cores
+from onstage_protos.spaces import Array
+
+_DROP_HEIGHT, _SETTLE_SECONDS = 0.35, 0.7
+_TARGET_SPREAD = 1.1
+"""Radians about the stance. Any more could put a linkage through its toggle."""
+_DROPS_PER_ENV, _MAX_DROPS = 8, 8192
+_UPRIGHT = np.cos(np.radians(15))
+_HEIGHT_TOLERANCE = 0.02
+_LAST_SECOND = round(1 / CONTROL_STEP)
+
+
+def is_standing(body: Body, height: Array, size: float) -> Array:
+    return (body.upright > _UPRIGHT) & (abs(body.height - height) < _HEIGHT_TOLERANCE * size)
+
+
+class Rising(Moment):
+    @cached_property
+    def standing(self) -> Array:
+        return is_standing(self.body, self.wanted_height, self.robot.size)
+
+
+def upright(m: Rising) -> Array:
+    """From 0 on its back to 1, with a slope all the way."""
+    return 1 - m.xp.arccos(m.xp.clip(m.body.upright, -1, 1)) / np.pi
+
+
+def height(m: Rising) -> Array:
+    return rewards.height(m) * m.xp.maximum(m.body.upright, 0)
+
+
+def posture(m: Rising) -> Array:
+    """Its tail is long, since the legs may be far from the stance."""
+    return (m.body.upright > 0.8) / (1 + rewards.pose(m))
+
+
+def stillness(m: Rising) -> Array:
+    return m.standing * m.xp.exp(-0.05 * squares(m.body.speeds))
+
+
+class Getup(Quadruped):
+    TERMS = COMMON | by_name(upright, height, posture, stillness)
+    MOMENT = Rising
+    TARGETS_FROM = "angles"
+    episode_length = 300
+
+    def prepare(self, seed: int, count: int) -> Scene:
+        """Drops are made here, once: on a GPU every env would wait while one of them settled."""
+        robot, drops = self.robot, min(_DROPS_PER_ENV * count, _MAX_DROPS)
+        random, batch = (
+            np.random.default_rng([seed, 0]),
+            Batch(self.model, drops, available_cores()),
+        )
+        turn = random.standard_normal((drops, 4))
+        batch.qpos = robot.stances.settled[0]
+        batch.qpos[:, 2] = _DROP_HEIGHT * robot.size
+        batch.qpos[:, 3:7] = turn / np.linalg.norm(turn, axis=1, keepdims=True)
+        offsets = random.uniform(-_TARGET_SPREAD, _TARGET_SPREAD, (drops, 12))
+        batch.ctrl = np.clip(robot.stances.targets[0] + offsets, robot.low, robot.high)
+        with contextlib.suppress(SimulationError):  # Those are left to fall in their episodes.
+            batch.step(nstep=round(_SETTLE_SECONDS / PHYSICS_STEP))
+        return super().prepare(seed, count)._replace(shared={"fallen": batch.qpos.copy()})
+
+    def spawn(self, xp: Any, random: Random, count: int, shared: Fields) -> tuple[Array, Array]:
+        standing, still = super().spawn(xp, random, count, shared)
+        dropped = random.uniform(0, 1, (count, 1)) < self.settings.drop_share
+        return xp.where(dropped, pick(xp, random, shared["fallen"], count), standing), still
+
+    def start(self, xp: Any, random: Random, body: Body) -> Fields:
+        stood = is_standing(body, self.robot.stances.settled[0, 2], self.robot.size)
+        return {"began_fallen": ~stood, "stood_for": xp.zeros(body.count)}
+
+    def advance(self, random: Random, m: Rising) -> tuple[Array, Fields]:
+        return m.carry["fell"], {"stood_for": (m.carry["stood_for"] + 1) * m.standing}
+
+    def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
+        success = (carry["stood_for"] >= _LAST_SECOND) & ~fell
+        return {"success": xp.where(carry["began_fallen"], success, xp.nan)}

@@ -1,0 +1,141 @@
+"""From a robot's MJCF, as it comes, to a model that all back ends step alike and quickly."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from onstage_envs.quadruped import anatomy
+from onstage_envs.quadruped.settings import PHYSICS_STEP, QuadrupedSettings
+from onstage_protos.errors import InputError
+
+FOOT_SENSORS = ("FRAMEPOS", "FRAMELINVEL", "FRAMEANGVEL")
+"""`sensordata` is [these, feet, 3], in the world's frame."""
+
+
+class Adapted(NamedTuple):
+    """Body 1 is the base, and geom 0 the floor. Servos and feet go in the order of the legs."""
+
+    model: Any
+    feet: Any
+    home: Any
+    """A standing `qpos`, with the base level, but at no particular height."""
+
+
+def adapt(path: Path, settings: QuadrupedSettings) -> Adapted:
+    try:
+        spec = mujoco.MjSpec.from_file(str(path))
+        theirs = spec.compile()
+    except ValueError as error:
+        raise InputError(f"MuJoCo can't read it: {' '.join(str(error).split()):.500}") from None
+    base = anatomy.find_base(theirs, settings.base)
+    legs = anatomy.find_legs(theirs, base)
+    home = anatomy.find_home(theirs, legs, settings.home)
+    feet = anatomy.find_feet(theirs, base, legs, home, settings.feet)
+
+    # Numbers change as parts are deleted, so go by the spec's own objects.
+    geoms = {geom.id: geom for geom in spec.geoms}
+    joints = {joint.id: joint for joint in spec.joints}
+    body = next(body for body in spec.bodies if body.id == base)
+    for kind, parts in (("geom", geoms), ("joint", joints)):
+        for number, part in parts.items():
+            part.name = part.name or f"{kind} {number}"
+    angles = {joint.name: home[theirs.jnt_qposadr[number]] for number, joint in joints.items()}
+    feet_names = [geoms[foot].name for foot in feet]
+
+    _collide_with_the_floor_alone(geoms, anatomy.colliding(theirs), feet)
+    for part in (*spec.keys, *spec.sensors, *spec.pairs, *spec.actuators):
+        spec.delete(part)
+    for actuator in (i for leg in legs for i in leg.actuators):
+        _add_servo(
+            spec, joints[theirs.actuator_trnid[actuator, 0]].name, theirs, actuator, settings
+        )
+    for kind in FOOT_SENSORS:
+        for name in feet_names:
+            sensor = getattr(mujoco.mjtSensor, f"mjSENS_{kind}")
+            spec.add_sensor(type=sensor, objtype=mujoco.mjtObj.mjOBJ_GEOM, objname=name)
+    if not any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in body.joints):
+        for joint in body.joints:
+            spec.delete(joint)
+        body.add_freejoint()
+    _replace_the_scene(spec, body)
+    try:
+        model = spec.compile()
+    except ValueError as error:
+        raise InputError(f"it can't do without the rest of its scene: {error}") from None
+    if (model.jnt_type[1:] == mujoco.mjtJoint.mjJNT_BALL).any():
+        raise InputError("it has a ball joint, and only hinges and slides are supported")
+    _set_options(model, settings.solver_iterations)
+    qpos = [0, 0, 0, 1, 0, 0, 0, *(angles[model.joint(i).name] for i in range(1, model.njnt))]
+    return Adapted(model, np.array([model.geom(name).id for name in feet_names]), np.array(qpos))
+
+
+def _collide_with_the_floor_alone(geoms: dict[int, Any], solid: Any, feet: list[int]) -> None:
+    for number, geom in geoms.items():
+        geom.contype, geom.conaffinity = 0, int(solid[number] or number in feet)
+        geom.condim, geom.margin, geom.gap = 3, 0, 0
+        geom.priority = int(number in feet)  # Or the floor's friction would win where it is larger.
+
+
+def _add_servo(spec: Any, joint: str, theirs: Any, i: int, settings: QuadrupedSettings) -> None:
+    """In place of actuator `i`, with its gains if it is a servo already."""
+    gear, gain = abs(theirs.actuator_gear[i, 0]), theirs.actuator_gainprm[i, 0]
+    _, stiffness, damping = -theirs.actuator_biasprm[i, :3] * gear**2
+    is_servo = theirs.actuator_biastype[i] == mujoco.mjtBias.mjBIAS_AFFINE and stiffness > 0
+    limits = []
+    if theirs.actuator_forcelimited[i]:
+        limits.append(gear * theirs.actuator_forcerange[i, 1])
+    if theirs.actuator_ctrllimited[i] and not is_servo:
+        limits.append(gear * gain * theirs.actuator_ctrlrange[i, 1])
+    if theirs.jnt_actfrclimited[number := theirs.actuator_trnid[i, 0]]:
+        limits.append(theirs.jnt_actfrcrange[number, 1])
+    if not (limits or is_servo or settings.max_torque):
+        raise InputError(f"the motor of '{joint}' has no torque limit. Give one as env.max_torque")
+    # Three times the robot's weight, at 0.3 m, limits a servo that has no limit of its own.
+    mass = theirs.body_subtreemass[theirs.body_rootid[theirs.jnt_bodyid[number]]]
+    torque = settings.max_torque or min(limits, default=9 * mass)
+    kp = settings.kp or (stiffness if is_servo else 3 * mass)
+    kd = settings.kd if settings.kd is not None else damping if is_servo else kp / 40
+    servo = spec.add_actuator(default=spec.default, trntype=mujoco.mjtTrn.mjTRN_JOINT, target=joint)
+    servo.set_to_position(kp=kp, kv=kd)
+    servo.gear, servo.forcerange = [1, 0, 0, 0, 0, 0], [-torque, torque]
+    servo.forcelimited, servo.ctrllimited = True, False
+
+
+def _replace_the_scene(spec: Any, robot: Any) -> None:
+    world = spec.worldbody
+    for part in (*world.geoms, *world.lights, *(b for b in world.bodies if b.id != robot.id)):
+        spec.delete(part)
+    for texture in spec.textures:
+        if texture.type == mujoco.mjtTexture.mjTEXTURE_SKYBOX:
+            spec.delete(texture)
+    for name, kind, pattern, first, second in (
+        ("onstage sky", "SKYBOX", "GRADIENT", (0.62, 0.74, 0.88), (0.95, 0.96, 0.98)),
+        ("onstage floor", "2D", "CHECKER", (0.62, 0.65, 0.68), (0.54, 0.57, 0.6)),
+    ):
+        texture = spec.add_texture(name=name, rgb1=first, rgb2=second, width=128, height=128)
+        texture.type = getattr(mujoco.mjtTexture, f"mjTEXTURE_{kind}")
+        texture.builtin = getattr(mujoco.mjtBuiltin, f"mjBUILTIN_{pattern}")
+    material = spec.add_material(name="onstage floor", texuniform=True, texrepeat=(4, 4))
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "onstage floor"
+    floor = world.add_geom(name="onstage floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
+    floor.material, floor.rgba, floor.group = "onstage floor", (1, 1, 1, 1), 0
+    floor.contype, floor.conaffinity, floor.condim, floor.priority, floor.margin = 1, 0, 3, 0, 0
+    floor.fromto[0] = np.nan  # The model's defaults may have set it.
+    sun = robot.add_light(pos=(0.3, -0.4, 2), dir=(-0.15, 0.2, -1), diffuse=(0.45,) * 3)
+    sun.mode, sun.cutoff = mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM, 80
+
+
+def _set_options(model: Any, iterations: int) -> None:
+    options = model.opt
+    options.timestep, options.iterations, options.ls_iterations = PHYSICS_STEP, iterations, 8
+    options.solver, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-5
+    options.cone, options.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
+    options.jacobian, options.noslip_iterations = mujoco.mjtJacobian.mjJAC_DENSE, 0
+    # A model that has turned implicit damping off knows that it is stable without.
+    if not options.disableflags & mujoco.mjtDisableBit.mjDSBL_EULERDAMP:
+        options.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    options.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+    # These shortcuts would hide a randomized centre of mass, or move geoms with it.
+    model.body_sameframe[1] = model.geom_sameframe[model.geom_bodyid == 1] = 0

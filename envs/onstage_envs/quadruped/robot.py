@@ -1,0 +1,68 @@
+"""A robot as the tasks see it: a model, where its parts are, and how it stands at each height."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from onstage_envs.physics.task_env import silence_mujoco
+from onstage_envs.quadruped.mjcf import adapt
+from onstage_envs.quadruped.settings import USUAL_HEIGHT, QuadrupedSettings
+from onstage_envs.quadruped.stances import Poser, Stances
+from onstage_protos.errors import InputError
+
+OTHER_LEG = np.array([1, 0, 3, 2])
+"""Across the robot from each."""
+
+
+class Robot:
+    """Per-joint arrays are of the 12 driven joints, leg by leg.
+
+    Attributes:
+        size: what the tasks' lengths are multiplied by.
+        home: the angles at its usual height, from which it senses its own.
+        toggles: where in `qpos` its linkages' toggle angles are, if it has any.
+        other_joint, mirror_sign: in a mirror, joint i has `mirror_sign[i]` x `other_joint[i]`'s.
+    """
+
+    def __init__(self, settings: QuadrupedSettings) -> None:
+        silence_mujoco()
+        try:
+            self._load(settings)
+        except InputError as error:
+            raise InputError(f"can't use the robot {settings.robot}: {error}") from None
+
+    def _load(self, settings: QuadrupedSettings) -> None:
+        model, self.feet, home = adapt(settings.robot_file(), settings)
+        self.model = model
+        joints = model.actuator_trnid[:, 0]
+        self.joint_names = [model.joint(joint).name for joint in joints]
+        self.qpos, self.dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        limited = model.jnt_limited[joints, None]
+        self.low, self.high = np.where(limited, model.jnt_range[joints], [-1e3, 1e3]).T
+        self.max_torque = model.actuator_forcerange[:, 1].copy()
+        toggles = [model.joint(i).name.endswith("_toggle") for i in range(model.njnt)]
+        self.toggles = model.jnt_qposadr[toggles]
+
+        poser = Poser(model, self.feet, home, self.dofs)
+        built_in = 1.0 if settings.robot == "fourbar" else None
+        self.size = settings.size or built_in or round(poser.home_height / USUAL_HEIGHT, 2)
+        usual = poser.stand(USUAL_HEIGHT * self.size)
+        self.home = usual[self.qpos]
+        self.stances = Stances(poser, self.qpos, np.multiply(settings.heights(), self.size))
+        self.foot_radius = np.maximum(poser.foot_radius, self.stances.foot_heights)
+
+        self.other_joint = (3 * OTHER_LEG[:, None] + np.arange(3)).ravel()
+        self.mirror_sign = _mirror_signs(model, usual, joints, self.other_joint)
+        if settings.symmetry and not self.mirror_sign.all():
+            raise InputError("its left legs do not mirror its right ones, as env.symmetry needs")
+
+
+def _mirror_signs(model: Any, qpos: Any, joints: Any, other: Any) -> Any:
+    """Zero where the two axes are not each other's image."""
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    mujoco.mj_kinematics(model, data)
+    axes = data.xaxis[joints]
+    alignment = (axes * [-1, 1, -1] * axes[other]).sum(axis=1)
+    return np.sign(alignment) * (np.abs(alignment) > 0.95)

@@ -1,0 +1,21 @@
+# A quadruped learns to get up after a fall.
+env:
+  id: getup
+actor:
+  envs: 128
+algo:
+  hidden: [128, 128]
+  activation: elu
+  lr: 1.5e-3
+  lr_decay_steps: 1_500_000
+  momentum: 0.9
+  snippet_length: 32
+  batch_steps: 8192
+  minibatch_steps: 1024
+  epochs: 3
+  gamma: 0.985
+  gae_lambda: 0.9
+  initial_std: 0.6
+  entropy_weight: 0.003
+run:
+  seconds: 900

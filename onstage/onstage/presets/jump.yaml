@@ -1,0 +1,22 @@
+# A quadruped learns to jump on command.
+env:
+  id: jump
+  action_scale: [0.5, 1.2, 1.2]
+  critic_sees: [base_velocity, foot_contacts, base_height, torques, jump_state]
+actor:
+  envs: 128
+algo:
+  hidden: [128, 128]
+  activation: elu
+  lr: 1.5e-3
+  lr_decay_steps: 1_500_000
+  momentum: 0.9
+  snippet_length: 32
+  batch_steps: 8192
+  minibatch_steps: 1024
+  epochs: 3
+  gamma: 0.98
+  gae_lambda: 0.9
+  initial_std: 0.3
+run:
+  seconds: 900

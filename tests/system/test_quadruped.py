@@ -1,0 +1,59 @@
+"""A quadruped from the command line to a robot's control loop."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onstage
+from harness import ROOT, latest, record, run, succeed
+from onstage_envs.quadruped.settings import ROBOTS
+from quadruped_parts import build, write_menagerie_robot
+
+EXAMPLE = ROOT / "examples" / "drive_quadruped.py"
+SMALL = (
+    "actor.envs=8",
+    "algo.batch_steps=256",
+    "algo.minibatch_steps=256",
+    "env.episode_length=20",
+)
+
+
+def test_ones_own_robot_trains_is_scored_and_filmed_and_another_is_refused(start):
+    robot = write_menagerie_robot()
+    Path("dog.yaml").write_text(f"preset: joystick\nenv:\n  robot: {robot}\n  bundles: movement\n")
+    training = start("train", "dog.yaml", *SMALL, "--actors", 1, "--run-dir", "run")
+    training.until(lambda: latest("run", "updates") and latest("run", "figures/reward_height"))
+    done = run("actor", record("run")["listen"], "env.robot=serial")
+    assert (done.returncode, "its robot's joints is ['fl_roll'" in done.stderr) == (2, True)
+    assert training.finish(2) == 0
+
+    result = json.loads(succeed("eval", "run", "--json", "--video", "dog.mp4").stdout)
+    assert result.keys() >= {"velocity_error", "yaw_error", "fall_rate", "reward_feet_landing"}
+    assert Path("dog.mp4").stat().st_size > 5000
+    assert onstage.load_policy("run").controller["action_filter"] == 0.3
+
+
+def test_an_exported_policy_has_all_that_it_takes_to_do_what_the_task_does():
+    words = ("env.action_filter=0.4", "algo.lr=0.03", "--steps", 500, "--actors", 1)
+    succeed("train", "joystick", *SMALL, *words, "--run-dir", "run")
+    onstage.export("run", "policy.onnx")
+    controller, policy = (
+        runpy.run_path(EXAMPLE)["Controller"]("policy.onnx"),
+        onstage.load_policy("run"),
+    )
+    settings = {key: controller.about[key] for key in ("action_filter", "action_scale")}
+    env = build(count=1, noise=0, stand_share=0, command_every=4, **settings)
+    controller._clock = env.state.carry["clock"][0]
+    for _ in range(20):
+        body, command = env.task.sense(np, env._read(env.batch)), env.state.carry["command"][0]
+        sensed = (body.gyro[0], body.gravity[0], body.angles[0], body.speeds[0])
+        targets, action = controller.step(*sensed, command), policy(env.state.obs)
+        env.step(action)
+        assert targets == pytest.approx(env.state.carry["targets"][0], abs=5e-3)
+    assert np.abs(action).max() > 0.1
+    said = succeed(EXAMPLE, "policy.onnx", ROBOTS["fourbar"], program=[sys.executable]).stdout
+    assert "m in 5 s" in said
