@@ -51,6 +51,13 @@ class MjxEnv(TaskEnv, JaxEnv):
         """The model and a blank simulation, on the device."""
         return mjx.put_model(model), mjx.make_data(model)
 
+    @staticmethod
+    def _sense(model: Any, data: Any) -> Any:
+        """All envs pay for it at every step, so it leaves out contacts and forces."""
+        for stage in (mjx.kinematics, mjx.com_pos, mjx.com_vel, mjx.sensor_pos, mjx.sensor_vel):
+            data = stage(model, data)
+        return data
+
     def initial(self, seed: int) -> tuple[State, Observations]:
         state = self._jitted_begin(self.task.prepare(seed, self.count), key_from(seed))
         return state, state.obs
@@ -104,7 +111,7 @@ class MjxEnv(TaskEnv, JaxEnv):
         fresh["qpos"], fresh["qvel"] = self.task.spawn(jnp, random, self.count, scene.shared)
         if self.task.fields:
             control = jnp.zeros((self.count, self.task.model.nu)) + self.task.holding(fresh["qpos"])
-            sensed = self._run(mjx.forward, scene, fresh, control)
+            sensed = self._run(self._sense, scene, fresh, control)
             fresh |= {name: sensed[name] for name in self.task.fields}
         return self._replace(which, lambda: fresh, physics)
 

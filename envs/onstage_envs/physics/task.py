@@ -70,6 +70,8 @@ class Task(ABC):
     episode_length: int
     fields: tuple[str, ...] = ()
     view = View()
+    stagger = False
+    """Whether to cut first episodes short by different amounts, so that envs are out of step."""
 
     def prepare(self, seed: int, count: int) -> Scene:
         """In NumPy, on every back end."""

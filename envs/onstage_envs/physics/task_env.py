@@ -31,6 +31,7 @@ class State(NamedTuple):
     obs: Observations
     age: Array
     ended: Array
+    cut_short: Array
 
 
 class TaskEnv(Env):
@@ -78,8 +79,9 @@ class TaskEnv(Env):
         physics = self._respawn(scene, physics, xp.ones(self.count, bool), random)
         data = self.task.sense(xp, self._read(physics))
         carry = self.task.begin(xp, random, data)
-        age, ended = xp.zeros(self.count, xp.int32), xp.zeros(self.count, bool)
-        return State(scene, physics, carry, self._observe(random, carry, data), age, ended)
+        head_start = np.arange(self.count) * self._time_limit // self.count * self.task.stagger
+        age, ended = xp.asarray(head_start, xp.int32), xp.zeros(self.count, bool)
+        return State(scene, physics, carry, self._observe(random, carry, data), age, ended, age > 0)
 
     def _advance(self, state: State, action: Array, random: Random) -> tuple[State, Step]:
         xp, task, resetting = self.xp, self.task, state.ended
@@ -106,10 +108,11 @@ class TaskEnv(Env):
         age = (state.age + 1) * valid
         terminated = (terminated & valid) | diverged
         truncated = age >= self._time_limit
-        step = Step(
-            obs, reward, terminated, truncated, valid, diverged, task.figures(xp, carry, diverged)
-        )
-        return State(state.scene, physics, carry, obs, age, terminated | truncated), step
+        figures, cut_short = task.figures(xp, carry, diverged), state.cut_short & valid
+        if task.stagger:
+            figures["practice"] = cut_short
+        step = Step(obs, reward, terminated, truncated, valid, diverged, figures)
+        return State(state.scene, physics, carry, obs, age, terminated | truncated, cut_short), step
 
     def _observe(self, random: Random, carry: Fields, data: Any) -> Observations:
         groups = self.task.observe(self.xp, random, carry, data)

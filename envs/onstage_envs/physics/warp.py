@@ -11,6 +11,12 @@ _CACHED_GRAPHS = 4
 class WarpEnv(MjxEnv):
     backend = "warp"
 
+    @staticmethod
+    def _sense(model: Any, data: Any) -> Any:
+        from mujoco import mjx
+
+        return mjx.forward(model, data)
+
     def _put(self, model: Any) -> tuple[Any, Any]:
         import warp
         from mujoco import mjx

@@ -123,8 +123,12 @@ def _replace_the_scene(spec: Any, robot: Any) -> None:
     floor.material, floor.rgba, floor.group = "onstage floor", (1, 1, 1, 1), 0
     floor.contype, floor.conaffinity, floor.condim, floor.priority, floor.margin = 1, 0, 3, 0, 0
     floor.fromto[0] = np.nan  # The model's defaults may have set it.
-    sun = robot.add_light(pos=(0.3, -0.4, 2), dir=(-0.15, 0.2, -1), diffuse=(0.45,) * 3)
-    sun.mode, sun.cutoff = mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM, 80
+    sun = robot.add_light(pos=(0.1, -0.15, 1), dir=(-0.1, 0.15, -1), diffuse=(0.5,) * 3)
+    sun.mode, sun.type = (
+        mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM,
+        mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
+    )
+    spec.stat.extent, spec.visual.map.zfar, spec.visual.map.haze = 1.0, 20, 0.15
 
 
 def _set_options(model: Any, iterations: int) -> None:

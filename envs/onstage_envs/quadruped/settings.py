@@ -80,6 +80,9 @@ class QuadrupedSettings(TaskSettings):
     max_torque: PositiveFloat | None = Field(None, description="In Nm. null: the model's.")
     solver_iterations: int = Field(4, ge=2, le=100, description="Newton's, at most, in each step.")
 
+    stagger: bool = Field(
+        False, description="Cut first episodes short, so that a batch has all stages of one."
+    )
     policy_sees: Names = Field(description=_POLICY, min_length=1)
     critic_sees: Names = Field(description=_CRITIC)
     noise: NonNegativeFloat = Field(1.0, description="Scales the noise on the policy's senses.")
@@ -168,6 +171,10 @@ class QuadrupedSettings(TaskSettings):
             raise ValueError("env.rewards are all zero")
         return self
 
+    def for_evaluation(self, given: Sequence[str] = ()) -> Self:
+        for_training = {"stagger", "no_progress"} & type(self).model_fields.keys()
+        return self.model_copy(update=dict.fromkeys(for_training - set(given), False))
+
     def heights(self) -> tuple[float, float]:
         """The least and the most at which it has to stand."""
         return _twice(self.model_dump()["height"])
@@ -220,9 +227,6 @@ class JoystickSettings(QuadrupedSettings):
         if (total := self.stand_share + sum(self.pure_commands.values())) > 1 + 1e-9:
             raise ValueError(f"env.stand_share and env.pure_commands come to {total:g}, over 1")
         return self
-
-    def for_evaluation(self, given: Sequence[str] = ()) -> Self:
-        return self if "no_progress" in given else self.model_copy(update={"no_progress": False})
 
     def task(self) -> Task:
         from onstage_envs.quadruped.joystick import Joystick

@@ -37,7 +37,7 @@ class Quadruped(Task):
     def __init__(self, settings: QuadrupedSettings) -> None:
         self.settings: Any = settings
         self.robot = robot = Robot(settings)
-        self.model = robot.model
+        self.model, self.stagger = robot.model, settings.stagger
         self.view = View(0.55 + 0.55 * robot.size, 0.15 * robot.size, azimuth=115, shadows=True)
         self.observers = {"policy": Observer(robot, settings.policy_sees, settings.noise)}
         if settings.critic_sees:

@@ -1,12 +1,14 @@
 # A quadruped learns to get up after a fall.
 env:
   id: getup
+  stagger: true
+  rewards: {toggle_flat: -3, joint_speed: -5e-4, action_rate: -0.05}
 actor:
   envs: 128
 algo:
   hidden: [128, 128]
   activation: elu
-  lr: 1.5e-3
+  lr: 1e-3
   lr_decay_steps: 1_500_000
   momentum: 0.9
   snippet_length: 32

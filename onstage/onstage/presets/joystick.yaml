@@ -1,6 +1,7 @@
 # A quadruped learns to follow a joystick.
 env:
   id: joystick
+  stagger: true
   action_scale: [0.5, 0.8, 0.8]
   tracking_width: [0.08, 0.15]
   rewards: {velocity_tracking: 3, yaw_tracking: 1.5}
@@ -9,7 +10,7 @@ actor:
 algo:
   hidden: [128, 128]
   activation: elu
-  lr: 1.5e-3
+  lr: 1e-3
   lr_decay_steps: 1_500_000
   momentum: 0.9
   snippet_length: 32
@@ -19,5 +20,6 @@ algo:
   gamma: 0.97
   gae_lambda: 0.9
   initial_std: 0.3
+  entropy_weight: 0.003
 run:
   seconds: 900

@@ -1,6 +1,7 @@
 # A quadruped learns to jump on command.
 env:
   id: jump
+  stagger: true
   action_scale: [0.5, 1.2, 1.2]
   critic_sees: [base_velocity, foot_contacts, base_height, torques, jump_state]
 actor:
@@ -8,7 +9,7 @@ actor:
 algo:
   hidden: [128, 128]
   activation: elu
-  lr: 1.5e-3
+  lr: 1e-3
   lr_decay_steps: 1_500_000
   momentum: 0.9
   snippet_length: 32
@@ -17,6 +18,7 @@ algo:
   epochs: 3
   gamma: 0.98
   gae_lambda: 0.9
-  initial_std: 0.3
+  initial_std: 0.35
+  entropy_weight: 0.003
 run:
   seconds: 900

@@ -1,9 +1,11 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 
 from onstage_envs.physics.task import jax_has_gpu
-from quadruped_parts import actions, build
+from quadruped_parts import TASKS, actions, build, play
 
 ON_A_GPU = pytest.mark.skipif(not jax_has_gpu(), reason="needs a GPU")
 # All that draws at random in a step is off, since the two have different streams.
@@ -16,9 +18,44 @@ def copy_state(cpu, other):
     other.state = jax.tree.map(lambda new, old: np.array(new, old.dtype), state, other.state)
 
 
-@pytest.mark.parametrize("backend", ["mjx", pytest.param("warp", marks=ON_A_GPU)])
+class SameDraws:
+    def uniform(self, low, high, size):
+        return low + (high - low) * np.random.default_rng(0).uniform(0, 1, size)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_tasks_code_gives_the_same_in_jax_as_in_numpy(task):
+    env = build(task, 16, bundles="movement")
+    play(env, 110 if task == "jump" else 10, size=1)
+    task, random, action = env.task, SameDraws(), actions(1, 16)[0]
+
+    def step(xp, carry, fields, shared):
+        drive, body = task.act(xp, random, carry, xp.asarray(action)), task.sense(xp, fields)
+        outcome = task.judge(xp, random, drive.carry, body, drive.action)
+        seen = task.observe(xp, random, outcome.carry, body)
+        fresh = task.spawn(xp, random, 16, shared), task.begin(xp, random, body)
+        return drive, outcome, seen, fresh, task.figures(xp, carry, outcome.terminated)
+
+    inputs = env.state.carry, env._read(env.batch), env.state.scene.shared
+    both = step(np, *inputs), jax.jit(partial(step, jax.numpy))(*inputs)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4), *both)
+
+
+# Each takes half a minute to compile, so a CPU runs only the one that has most in it.
 @pytest.mark.parametrize(
-    ("task", "robot"), [("joystick", "fourbar"), ("getup", "fourbar"), ("jump", "serial")]
+    ("task", "robot", "backend"),
+    [
+        ("joystick", "fourbar", "mjx"),
+        *(
+            pytest.param(*case, marks=ON_A_GPU)
+            for case in [
+                ("getup", "fourbar", "mjx"),
+                ("jump", "serial", "mjx"),
+                ("joystick", "fourbar", "warp"),
+                ("getup", "fourbar", "warp"),
+            ]
+        ),
+    ],
 )
 def test_it_agrees_with_cpu_from_the_same_state_guards_alike_and_compiles_once(
     task, robot, backend

@@ -85,6 +85,14 @@ def test_commands_cover_their_ranges_change_on_time_and_often_ask_it_to_stand():
     assert (changed.nonzero()[0] + 2).tolist() == [5, 10]
 
 
+def test_staggered_envs_end_out_of_step_and_only_whole_episodes_are_scored():
+    steps = play(build(stagger=True, episode_length=20), 40)
+    assert steps.truncated.argmax(axis=0).tolist() == [19, 14, 9, 4]
+    scored = EpisodeTally(4).add(steps, np.arange(4))
+    assert [(episode.env, episode.length) for episode in scored] == [(i, 20) for i in (0, 3, 2, 1)]
+    assert not resolve("jump", {}).env.for_evaluation().stagger
+
+
 def test_a_push_comes_on_time_with_its_speed():
     calm, pushed = (play(build(push=p, push_every=5, **EXACT), 6, size=0) for p in (0, 0.4))
     kick = np.linalg.norm((pushed.obs["critic"] - calm.obs["critic"])[..., :2], axis=2)
