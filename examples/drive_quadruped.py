@@ -49,21 +49,28 @@ class Controller:
 
 def main(policy: str, mjcf: str) -> None:
     controller, spec = Controller(policy), mujoco.MjSpec.from_file(mjcf)
-    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
+    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), conaffinity=1)
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # The servos are below.
     model = spec.compile()
     data = mujoco.MjData(model)
     mujoco.mj_resetDataKeyframe(model, data, 0)
     mujoco.mj_forward(model, data)
-    joints = [data.joint(name) for name in controller.about["joints"]]
+    joints = [model.joint(name).id for name in controller.about["joints"]]
+    qpos, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
     command = np.array([0.4, 0, 0, np.median(controller.about["stance_heights"])])
     hz = controller.about["control_hz"]
+    kp, kd, most = (np.array(controller.about[name]) for name in ("kp", "kd", "max_torque"))
     targets = controller.stance(command[3])
     for _ in range(5 * hz):
-        angles, speeds = np.array([[*joint.qpos, *joint.qvel] for joint in joints]).T
-        data.ctrl = targets  # One step late, as on a robot.
-        targets = controller.step(data.qvel[3:6], -data.xmat[1, 6:], angles, speeds, command)
-        mujoco.mj_step(model, data, round(1 / hz / model.opt.timestep))
+        held = targets  # They take effect one step late, as on a robot.
+        sensed = data.qvel[3:6], -data.xmat[1, 6:], data.qpos[qpos], data.qvel[dofs]
+        targets = controller.step(*sensed, command)
+        for _ in range(round(1 / hz / model.opt.timestep)):
+            torques = kp * (held - data.qpos[qpos]) - kd * data.qvel[dofs]
+            data.qfrc_applied[dofs] = np.clip(torques, -most, most)
+            mujoco.mj_step(model, data)
     print(f"Asked for {command[0]} m/s, it went {data.qpos[0]:.2f} m in 5 s.")
+    print(f"It stands {data.qpos[2]:.2f} m high.")
 
 
 if __name__ == "__main__":

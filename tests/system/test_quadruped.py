@@ -1,6 +1,7 @@
 """A quadruped from the command line to a robot's control loop."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -55,5 +56,9 @@ def test_an_exported_policy_has_all_that_it_takes_to_do_what_the_task_does():
         env.step(action)
         assert targets == pytest.approx(env.state.carry["targets"][0], abs=5e-3)
     assert np.abs(action).max() > 0.1
+
+
+def test_a_stored_policy_walks_in_the_examples_own_loop():
+    onstage.export(ROOT / "tests" / "samples" / "joystick-1", "policy.onnx")
     said = succeed(EXAMPLE, "policy.onnx", ROBOTS["fourbar"], program=[sys.executable]).stdout
-    assert "m in 5 s" in said
+    assert list(map(float, re.findall(r"(\d\.\d+) m ", said))) == pytest.approx([2, 0.13], rel=0.15)

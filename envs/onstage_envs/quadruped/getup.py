@@ -11,8 +11,9 @@ from onstage_envs.physics.task import Fields, Random, Scene
 from onstage_envs.quadruped import rewards
 from onstage_envs.quadruped.body import Body
 from onstage_envs.quadruped.rewards import COMMON, Moment, by_name, squares
-from onstage_envs.quadruped.settings import CONTROL_STEP, PHYSICS_STEP
+from onstage_envs.quadruped.settings import CONTROL_STEP, PHYSICS_STEP, GetupSettings
 from onstage_envs.quadruped.task import Quadruped, pick
+from onstage_protos.errors import InputError
 from onstage_protos.processes import available_cores
 from onstage_protos.spaces import Array
 
@@ -59,6 +60,15 @@ class Getup(Quadruped):
     TARGETS_FROM = "angles"
     episode_length = 300
 
+    def __init__(self, settings: GetupSettings) -> None:
+        super().__init__(settings)
+        on_base = self.model.body_weldid[self.model.geom_bodyid] == 1
+        if not self.model.geom_conaffinity[on_base].any():
+            raise InputError(
+                f"the base of {settings.robot} has no geom that collides, so it can't lie on the "
+                "floor. Give env.robot a model with its whole body's collisions"
+            )
+
     def prepare(self, seed: int, count: int) -> Scene:
         """Drops are made here, once: on a GPU every env would wait while one of them settled."""
         robot, drops = self.robot, min(_DROPS_PER_ENV * count, _MAX_DROPS)
@@ -82,8 +92,8 @@ class Getup(Quadruped):
         return xp.where(dropped, pick(xp, random, shared["fallen"], count), standing), still
 
     def start(self, xp: Any, random: Random, body: Body) -> Fields:
-        stood = is_standing(body, self.robot.stances.settled[0, 2], self.robot.size)
-        return {"began_fallen": ~stood, "stood_for": xp.zeros(body.count)}
+        fallen = rewards.has_fallen(body, self.settings, self.robot.size)
+        return {"began_fallen": fallen, "stood_for": xp.zeros(body.count)}
 
     def advance(self, random: Random, m: Rising) -> tuple[Array, Fields]:
         return m.carry["fell"], {"stood_for": (m.carry["stood_for"] + 1) * m.standing}

@@ -11,14 +11,14 @@ from onstage_envs.quadruped import gait
 from onstage_envs.quadruped.body import Body
 from onstage_envs.quadruped.commands import Commands
 from onstage_envs.quadruped.rewards import COMMON, Moment, by_name, squares
-from onstage_envs.quadruped.settings import CONTROL_STEP, JoystickSettings
+from onstage_envs.quadruped.settings import CONTROL_STEP, GRACE_SECONDS, JoystickSettings
 from onstage_envs.quadruped.stances import Stance
 from onstage_envs.quadruped.task import Quadruped
 from onstage_protos.spaces import Array
 
 _SHORTEST_SWING = 0.1
 _RELATIVE_FLOORS = np.array([0.3, 0.4])
-_GRACE_STEPS = round(2.0 / CONTROL_STEP)
+_GRACE_STEPS = round(GRACE_SECONDS / CONTROL_STEP)
 _PROGRESS_SECONDS = 1.0
 _MOST_CUT_CHANCE = 0.02
 

@@ -92,9 +92,9 @@ def _add_servo(spec: Any, joint: str, theirs: Any, i: int, settings: QuadrupedSe
         limits.append(theirs.jnt_actfrcrange[number, 1])
     if not (limits or is_servo or settings.max_torque):
         raise InputError(f"the motor of '{joint}' has no torque limit. Give one as env.max_torque")
-    # Three times the robot's weight, at 0.3 m, limits a servo that has no limit of its own.
+    # A servo with no limit, or only a nominal one, gets what the robot's weight gives at 0.3 m.
     mass = theirs.body_subtreemass[theirs.body_rootid[theirs.jnt_bodyid[number]]]
-    torque = settings.max_torque or min(limits, default=9 * mass)
+    torque = settings.max_torque or min((t for t in limits if t < 9 * mass), default=3 * mass)
     kp = settings.kp or (stiffness if is_servo else 3 * mass)
     kd = settings.kd if settings.kd is not None else damping if is_servo else kp / 40
     servo = spec.add_actuator(default=spec.default, trntype=mujoco.mjtTrn.mjTRN_JOINT, target=joint)
@@ -133,7 +133,7 @@ def _replace_the_scene(spec: Any, robot: Any) -> None:
 
 def _set_options(model: Any, iterations: int) -> None:
     options = model.opt
-    options.timestep, options.iterations, options.ls_iterations = PHYSICS_STEP, iterations, 8
+    options.timestep, options.iterations, options.ls_iterations = PHYSICS_STEP, iterations, 20
     options.solver, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-5
     options.cone, options.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
     options.jacobian, options.noslip_iterations = mujoco.mjtJacobian.mjJAC_DENSE, 0

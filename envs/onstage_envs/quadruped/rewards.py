@@ -13,6 +13,11 @@ from onstage_envs.quadruped.stances import Stance
 from onstage_protos.spaces import Array
 
 
+def has_fallen(body: Body, settings: QuadrupedSettings, size: float) -> Array:
+    tilted = body.upright < math.cos(math.radians(settings.fall_tilt_deg))
+    return tilted | (body.height < settings.fall_height * size)
+
+
 @dataclass
 class Moment:
     """The end of a step. `carry` is from before it, but for the servos' targets."""
@@ -35,9 +40,7 @@ class Moment:
 
     @property
     def fallen(self) -> Array:
-        settings: QuadrupedSettings = self.settings
-        low = self.body.height < settings.fall_height * self.robot.size
-        return low | (self.body.upright < math.cos(math.radians(settings.fall_tilt_deg)))
+        return has_fallen(self.body, self.settings, self.robot.size)
 
 
 Terms = dict[str, Callable[[Any], Array]]

@@ -44,6 +44,9 @@ class Robot:
         toggles = [model.joint(i).name.endswith("_toggle") for i in range(model.njnt)]
         self.toggles = model.jnt_qposadr[toggles]
 
+        if settings.max_toggle_deg and not len(self.toggles):
+            raise InputError("env.max_toggle_deg needs a joint whose name ends in _toggle")
+
         poser = Poser(model, self.feet, home, self.dofs)
         built_in = 1.0 if settings.robot == "fourbar" else None
         self.size = settings.size or built_in or round(poser.home_height / USUAL_HEIGHT, 2)

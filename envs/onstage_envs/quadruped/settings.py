@@ -25,6 +25,7 @@ from onstage_protos.settings import Share, as_list, elsewhere, merge
 
 PHYSICS_STEP, SUBSTEPS = 0.004, 5
 CONTROL_STEP = PHYSICS_STEP * SUBSTEPS
+GRACE_SECONDS = 2.0
 USUAL_HEIGHT = 0.13
 """Of a robot of size 1."""
 
@@ -78,7 +79,7 @@ class QuadrupedSettings(TaskSettings):
         None, description="Servo damping. null: the model's, or for torque motors kp / 40."
     )
     max_torque: PositiveFloat | None = Field(None, description="In Nm. null: the model's.")
-    solver_iterations: int = Field(4, ge=2, le=100, description="Newton's, at most, in each step.")
+    solver_iterations: int = Field(10, ge=2, le=100, description="Newton's, at most, in each step.")
 
     stagger: bool = Field(
         False, description="Cut first episodes short, so that a batch has all stages of one."
@@ -226,6 +227,8 @@ class JoystickSettings(QuadrupedSettings):
     def _chances_fit(self) -> Self:
         if (total := self.stand_share + sum(self.pure_commands.values())) > 1 + 1e-9:
             raise ValueError(f"env.stand_share and env.pure_commands come to {total:g}, over 1")
+        if self.no_progress and self.command_every * CONTROL_STEP <= GRACE_SECONDS:
+            raise ValueError(f"env.no_progress needs commands that last over {GRACE_SECONDS:g} s")
         return self
 
     def task(self) -> Task:

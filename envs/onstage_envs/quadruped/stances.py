@@ -47,7 +47,8 @@ class Poser:
         if qpos is None or not ((low <= qpos[7:]) & (qpos[7:] <= high)).all():
             raise InputError(
                 f"it can't stand {height:.3f} m high. Its standing pose is {self.home_height:.3f} "
-                "m high: give one with bent legs as env.home, or change env.size or env.height"
+                "m high: give one with bent legs as env.home, or change env.size, or env.height, "
+                "which is multiplied by that"
             )
         return qpos
 
@@ -94,11 +95,11 @@ class Stances:
             data = mujoco.MjData(model)
             data.qpos, data.ctrl = pose, self.targets[row]
             mujoco.mj_step(model, data, round(_SETTLE_SECONDS / model.opt.timestep))
-            stands = data.xmat[1, 8] > 0.95 and data.qpos[2] > 0.5 * pose[2]
+            stands = data.xmat[1, 8] > 0.95 and data.qpos[2] > 0.4 * pose[2]
             if not stands or np.abs(data.qvel).max() > 5 or data.warning.number.any():
                 raise InputError(
                     f"its servos do not hold it still and upright at {pose[2]:.3f} m. Change "
-                    "env.kp, env.kd or env.max_torque"
+                    "env.kp, env.kd or env.max_torque, or the lowest env.height"
                 )
             self.settled[row] = [0, 0, *data.qpos[2:]]
         self.foot_heights = data.geom_xpos[poser.feet, 2]

@@ -77,7 +77,7 @@ BUNDLES: dict[str, dict[str, Any]] = {
         "no_progress": True,
         "air_time_cap": 0.3,
         "tracking_relative": True,
-        "tracking_width": 0.25,
+        "tracking_width": 0.25,  # Relative errors are larger, so a preset's sharper one won't do.
         "tracking_product": True,
         "tracking_far_weight": 0.25,
         "shaping_tracking_gate": True,

@@ -27,6 +27,18 @@ def test_with_every_option_off_again_the_trajectory_is_the_plain_one_bit_for_bit
     assert (a.reward != on.reward).any()
 
 
+def test_with_no_option_a_step_is_mujocos_own_towards_the_stance_plus_half_the_action():
+    env = build("jump", 1, **EXACT)
+    robot, data = env.task.robot, mujoco.MjData(env.task.model)
+    data.qpos = env.batch.qpos[0]
+    for action in actions(30, 1, size=1):
+        obs = env.step(action).obs["policy"][0]
+        data.ctrl = robot.stances.targets[0] + 0.5 * action[0]
+        mujoco.mj_step(robot.model, data, 5)
+        sensed = data.qpos[robot.qpos] - robot.home, data.qvel[robot.dofs], action[0]
+        np.testing.assert_array_equal(obs[6:42], np.concatenate(sensed, dtype=np.float32))
+
+
 def test_latency_holds_the_old_target_for_each_episodes_own_number_of_substeps():
     env = build(count=60, latency=5, **EXACT)
     delays = env.state.carry["latency"].astype(int)

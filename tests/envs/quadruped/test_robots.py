@@ -98,6 +98,25 @@ def test_a_model_laid_out_as_menageries_are_works_as_it_comes():
     assert steps.obs["critic"][-1, :, 3:].all()  # Its feet are down, soft as they are.
 
 
+def test_stiff_servos_keep_their_gains_and_thrashing_launches_nothing():
+    servos = ("<motor ", "<position "), ('ctrlrange="-24 24"', 'kp="100" forcerange="-999 999"')
+    robot = write_menagerie_robot([*servos, (' ctrlrange="-20 20" gear="2"', "")])
+    env = build("jump", 8, robot=robot, action_scale=1.2, critic_sees=["base_height"])
+    assert env.spec.controller["kp"] == [100] * 12
+    assert max(env.spec.controller["max_torque"]) < 100
+    steps = play(env, 100, size=0.6)
+    assert not steps.diverged.any()
+    assert steps.obs["critic"].max() < 0.7
+
+
+def test_getup_refuses_a_robot_that_would_sink_through_the_floor():
+    robot = write_menagerie_robot(
+        [('<geom class="collision" type="box" size="0.19 0.05 0.055"/>', "")]
+    )
+    with pytest.raises(InputError, match="no geom that collides"):
+        build("getup", robot=robot)
+
+
 NO_KEYFRAME = ("<keyframe>", "<!--"), ("</keyframe>", "-->")
 NO_LIMITS = ((' ctrlrange="-24 24"', ""),)
 NO_FREE_JOINT = ("<freejoint/>", ""), ("0 0 0.28 1 0 0 0 ", "")

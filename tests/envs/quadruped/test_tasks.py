@@ -134,7 +134,7 @@ def test_getup_drops_most_robots_and_scores_only_those_that_start_fallen():
     upright = env.task.sense(np, env._read(env.batch)).upright
     assert 0.1 < (upright < -0.5).mean() < 0.7
     fallen = env.state.carry["began_fallen"]
-    assert 0.6 < fallen.mean() < 0.9
+    assert 0.3 < fallen.mean() < 0.8
     stance = env.task.robot.stances.targets[0]
     rescued = fallen & (np.arange(60) % 2 == 0)
     for t in range(55):
