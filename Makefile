@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install train test test-cluster lint protos constraints benchmark
+.PHONY: install train test test-cluster stand-in lint protos constraints benchmark
 
 # Everything: .venv at the tested versions, and Reverb's own environment.
 install: $(INSTALLED)
@@ -28,8 +28,11 @@ test: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 # Builds the images and runs the compose file. Needs root, Docker, debootstrap and prometheus.
-test-cluster: install
+test-cluster: install stand-in
 	$(BIN)/pytest --quiet tests/cluster/test_compose.py
+
+stand-in:
+	docker image inspect onstage-stand-in >/dev/null 2>&1 || tests/cluster/stand_in.sh onstage-stand-in
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ from onstage_protos.attempts import DEMOS
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.policy import PolicyData
 from onstage_protos.ports import bind, bind_grpc
-from onstage_protos.processes import reuse_freed_memory
+from onstage_protos.processes import keep_memory_flat
 from onstage_protos.servers import make_server
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
@@ -75,6 +75,7 @@ class Learner:
         self._watch: Callable[[], None] = lambda: None
 
     def __enter__(self) -> Self:
+        keep_memory_flat()
         with contextlib.ExitStack() as stack:
             stack.callback(self.folder.release)
             self.folder.claim()
@@ -202,7 +203,6 @@ class Learner:
         torch.set_num_threads(plan.threads)
         # Adam's moments for inputs that are mostly zero decay into denormals, which are very slow.
         torch.set_flush_denormal(True)
-        reuse_freed_memory()
         patience = Patience()
         while (spec := self.service.spec) is None:
             self._attend()

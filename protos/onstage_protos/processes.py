@@ -10,18 +10,21 @@ This file also runs under Reverb's interpreter, so it imports only the standard 
 import contextlib
 import ctypes
 import fcntl
+import functools
 import json
 import math
 import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_TRIM_SECONDS = 7.0
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -49,6 +52,26 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@functools.cache
+def keep_memory_flat() -> None:
+    """For a server, before its threads start: one heap for them all, trimmed now and then.
+
+    With a heap for each thread, and each at its own high-water mark, memory creeps up for hours.
+    """
+    reuse_freed_memory()
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "malloc_trim"):
+        return
+    libc.mallopt(_M_ARENA_MAX, 1)
+
+    def trim() -> None:
+        while True:
+            time.sleep(_TRIM_SECONDS)
+            libc.malloc_trim(0)
+
+    threading.Thread(target=trim, daemon=True).start()
 
 
 def _schedule(thread: threading.Thread, policy: int, priority: int) -> None:

@@ -62,7 +62,9 @@ def confine_to_loopback() -> int:
 
 
 def main() -> None:
-    arguments = runpy.run_path(sys.argv[1])["adopt"]()
+    processes = runpy.run_path(sys.argv[1])
+    processes["keep_memory_flat"]()
+    arguments = processes["adopt"]()
     reverb = load_reverb()
     server = reverb.Server([make_table(reverb, table) for table in arguments["tables"]], 0, None)
     print(confine_to_loopback(), flush=True)

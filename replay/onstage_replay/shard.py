@@ -16,7 +16,7 @@ from onstage_protos.addresses import Address
 from onstage_protos.errors import OnstageError
 from onstage_protos.identity import Identity
 from onstage_protos.ports import bind, bind_grpc
-from onstage_protos.processes import reuse_freed_memory
+from onstage_protos.processes import keep_memory_flat
 from onstage_protos.servers import make_server
 from onstage_protos.snippets import MAX_REQUEST_BYTES, snippet_dtype
 from onstage_protos.specs import EnvSpec
@@ -144,7 +144,7 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
 @contextlib.contextmanager
 def serving_shard(listen: Address, identity: Identity, log_file: Path) -> Iterator[Address]:
     """Gives the address that it listens on."""
-    reuse_freed_memory()
+    keep_memory_flat()
     shard = Shard(log_file)
     server = make_server(identity, ("onstage.v1.Shard", "onstage.v1.Replay"))
     replay_pb2_grpc.add_ShardServicer_to_server(shard, server)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import subprocess
 from pathlib import Path
@@ -27,7 +26,7 @@ class Project:
     def __init__(self):
         plugin = run("compose", "version", program=["docker"]).returncode == 0
         self._program = ["docker", "compose"] if plugin else ["docker-compose"]
-        self._program += ["-p", f"onstage-test-{secrets.token_hex(3)}", "--profile", "monitoring"]
+        self._program += ["-p", "onstage-test", "--profile", "monitoring"]
         self._program += ["-f", DEPLOY / "compose.yaml", "-f", HERE / "override.yaml"]
         names = ("", "WEB_", "REPLAY_", "PROMETHEUS_")
         self.ports = {f"ONSTAGE_{name}PORT": free_address().split(":")[1] for name in names}
@@ -74,9 +73,9 @@ class Project:
 
 @pytest.fixture(scope="module")
 def built():
-    if not docker("images", "-q", "onstage-stand-in"):
-        succeed("onstage-stand-in", program=[HERE / "stand_in.sh"])
+    """Its images are left for the next time, and take some 6 GB."""
     project = Project()
+    project("down", "--volumes")  # What an interrupted test left.
     project("build")
     return project
 

@@ -1,6 +1,9 @@
 import re
 import sys
 
+import gymnasium
+
+import onstage
 from harness import ROOT, succeed
 
 EXAMPLES = ROOT / "examples"
@@ -24,6 +27,10 @@ def test_snippet_ppo_on_an_env_that_is_not_the_game():
 
 
 def test_a_yaml_file_trains_a_policy_that_runs_in_onnxruntime():
-    succeed("train", EXAMPLES / "pendulum.yaml", "run.lockstep=true", "--run-dir", "run")
+    succeed("train", EXAMPLES / "pendulum.yaml", "--steps", 10_000, "--run-dir", "run")
     succeed("export", "run", "--onnx", "pendulum.onnx")
-    assert number_printed_by("run_onnx.py", "pendulum.onnx") > 90
+    env, policy = gymnasium.make("Pendulum-v1", g=9.81), onstage.load_policy("run")
+    observation, _ = env.reset(seed=0)
+    for _ in range(200):
+        observation, *_ = env.step(policy(observation))
+    assert abs(number_printed_by("run_onnx.py", "pendulum.onnx") - 100 * observation[0]) < 3

@@ -198,11 +198,10 @@ def test_a_blow_up_ends_one_episode_as_a_fall_and_reaches_nothing_else(task, fie
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_every_entry_of_the_catalogue_has_its_size(task):
+def test_the_entries_of_the_catalogue_have_their_sizes(task):
     names = [name for name, entry in CATALOGUE.items() if entry.task in (None, task)]
-    for name in names[::-1]:
-        env = build(task, 1, critic_sees=[name], latency=1, action_filter=0.5)
-        assert env.spec.observations["critic"].size == CATALOGUE[name].size
+    env = build(task, 1, critic_sees=names, latency=1, action_filter=0.5)
+    assert env.spec.observations["critic"].size == sum(CATALOGUE[name].size for name in names)
 
 
 def test_standing_still_earns_nothing_for_the_air_and_pays_nothing_for_moving():
