@@ -42,12 +42,13 @@ def upright(m: Rising) -> Array:
 
 
 def height(m: Rising) -> Array:
-    return rewards.height(m) * m.xp.maximum(m.body.upright, 0)
+    """Only level and on its feet. Otherwise it learns to prop itself up on its nose."""
+    return rewards.height(m) * (m.body.upright > _UPRIGHT) * m.body.contacts.mean(axis=1)
 
 
 def posture(m: Rising) -> Array:
-    """Its tail is long, since the legs may be far from the stance."""
-    return (m.body.upright > 0.8) / (1 + rewards.pose(m))
+    """It has a slope however far the legs are from the stance."""
+    return (m.body.upright > 0.7) * m.xp.exp(-m.xp.sqrt(rewards.pose(m)) / 3)
 
 
 def stillness(m: Rising) -> Array:

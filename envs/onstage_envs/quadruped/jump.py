@@ -9,7 +9,7 @@ from onstage_envs.quadruped import rewards
 from onstage_envs.quadruped.body import Body
 from onstage_envs.quadruped.getup import is_standing
 from onstage_envs.quadruped.rewards import COMMON, SMOOTHNESS, Moment, by_name
-from onstage_envs.quadruped.settings import CONTROL_STEP
+from onstage_envs.quadruped.settings import CONTROL_STEP, JumpSettings
 from onstage_envs.quadruped.task import Quadruped
 from onstage_protos.spaces import Array
 
@@ -85,6 +85,12 @@ class Jump(Quadruped):
     TERMS |= {name: _eased(term) for name, term in SMOOTHNESS.items()}
     MOMENT = Leap
     episode_length = 250
+
+    def __init__(self, settings: JumpSettings) -> None:
+        super().__init__(settings)
+        self.view = self.view._replace(
+            distance=1.4 * self.view.distance, height=2 * self.view.height
+        )
 
     def start(self, xp: Any, random: Random, body: Body) -> Fields:
         since = -xp.floor(random.uniform(_EARLIEST, _LATEST + 0.999, (body.count,)))

@@ -2,7 +2,7 @@
 env:
   id: getup
   stagger: true
-  rewards: {upright: 2, toggle_flat: -3, joint_speed: -5e-4, action_rate: -0.05}
+  rewards: {upright: 2, posture: 2, toggle_flat: -3, joint_speed: -5e-4, action_rate: -0.05}
 actor:
   envs: 128
 algo:
@@ -18,6 +18,7 @@ algo:
   gamma: 0.985
   gae_lambda: 0.9
   initial_std: 0.6
-  entropy_weight: 0.008
+  entropy_weight: 0.005
 run:
+  steps: null
   seconds: 900

@@ -22,4 +22,5 @@ algo:
   initial_std: 0.3
   entropy_weight: 0.003
 run:
+  steps: null
   seconds: 900
