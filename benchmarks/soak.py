@@ -9,8 +9,11 @@ from collections import defaultdict
 import psutil
 
 from cluster_parts import cluster, fetch, free_address, status, until
+from machine import spread
 
 WARM_UP_SECONDS, EVERY_SECONDS, LIMIT = 120, 5, 0.05
+WINDOW_SECONDS = 120
+"""Memory swings with what is in flight, so the first and last spells this long are compared."""
 
 
 def megabytes(process: psutil.Process) -> float:
@@ -55,11 +58,11 @@ def main(what: list[str], minutes: float, sharded: bool, run_dir: str | None) ->
         now = status(web)
 
     print(f"{now['env_steps']:,} steps, {now['updates']:,} updates, in {now['time']:.0f} s")
-    growths, minute = [], 60 // EVERY_SECONDS
+    growths, window = [], WINDOW_SECONDS // EVERY_SECONDS
     for name, series in sizes.items():
-        first, last = statistics.median(series[:minute]), statistics.median(series[-minute:])
-        growths.append(last / first - 1)
-        print(f"{name}: {first:.1f} MB to {last:.1f} ({growths[-1]:+.1%}), peak {max(series):.1f}")
+        first, last = series[:window], series[-window:]
+        growths.append(statistics.median(last) / statistics.median(first) - 1)
+        print(f"{name}, MB: {spread(first, '.1f')} to {spread(last, '.1f')}, {growths[-1]:+.1%}")
     return max(growths) < LIMIT
 
 

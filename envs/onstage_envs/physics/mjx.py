@@ -53,8 +53,8 @@ class MjxEnv(TaskEnv, JaxEnv):
 
     @staticmethod
     def _sense(model: Any, data: Any) -> Any:
-        """All envs pay for it at every step, so it leaves out contacts and forces."""
-        for stage in (mjx.kinematics, mjx.com_pos, mjx.com_vel, mjx.sensor_pos, mjx.sensor_vel):
+        """All envs pay for it at every step, so it leaves out contacts, forces and sensors."""
+        for stage in (mjx.kinematics, mjx.com_pos, mjx.com_vel):
             data = stage(model, data)
         return data
 

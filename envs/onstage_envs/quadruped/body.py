@@ -32,7 +32,7 @@ class Body:
     """
 
     def __init__(self, xp: Any, robot: Robot, data: Fields) -> None:
-        self._xp, self._robot = xp, robot
+        self._robot = robot
         qpos, qvel = data["qpos"], data["qvel"]
         self.count = len(qpos)
         turn = qpos[:, 3:7]
@@ -49,9 +49,11 @@ class Body:
         self.angles, self.speeds = qpos[:, robot.qpos], qvel[:, robot.dofs]
         self.toggles = qpos[:, robot.toggles]
         self.torques = data["actuator_force"]
-        feet = data["sensordata"].reshape(-1, 3, 4, 3)
-        self.foot_velocities, self._foot_spins = feet[:, 1], feet[:, 2]
-        self.foot_heights = feet[:, 0, :, 2] - robot.foot_radius
+        # Not from sensors, since MJX 4.2 can't hand those of a frame's velocity to Warp.
+        feet, motion = data["geom_xpos"][:, robot.feet], data["cvel"][:, robot.foot_bodies]
+        self._foot_spins, arms = motion[..., :3], feet - data["subtree_com"][:, 1:2]
+        self.foot_velocities = motion[..., 3:] + xp.cross(self._foot_spins, arms)
+        self.foot_heights = feet[..., 2] - robot.foot_radius
         self.contacts = self.foot_heights < _TOUCH * robot.size
 
     @cached_property

@@ -10,9 +10,6 @@ from onstage_envs.quadruped import anatomy
 from onstage_envs.quadruped.settings import PHYSICS_STEP, QuadrupedSettings
 from onstage_protos.errors import InputError
 
-FOOT_SENSORS = ("FRAMEPOS", "FRAMELINVEL", "FRAMEANGVEL")
-"""`sensordata` is [these, feet, 3], in the world's frame."""
-
 
 class Adapted(NamedTuple):
     """Body 1 is the base, and geom 0 the floor. Servos and feet go in the order of the legs."""
@@ -51,10 +48,6 @@ def adapt(path: Path, settings: QuadrupedSettings) -> Adapted:
         _add_servo(
             spec, joints[theirs.actuator_trnid[actuator, 0]].name, theirs, actuator, settings
         )
-    for kind in FOOT_SENSORS:
-        for name in feet_names:
-            sensor = getattr(mujoco.mjtSensor, f"mjSENS_{kind}")
-            spec.add_sensor(type=sensor, objtype=mujoco.mjtObj.mjOBJ_GEOM, objname=name)
     if not any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in body.joints):
         for joint in body.joints:
             spec.delete(joint)

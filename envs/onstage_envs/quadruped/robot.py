@@ -34,7 +34,7 @@ class Robot:
 
     def _load(self, settings: QuadrupedSettings) -> None:
         model, self.feet, home = adapt(settings.robot_file(), settings)
-        self.model = model
+        self.model, self.foot_bodies = model, model.geom_bodyid[self.feet]
         joints = model.actuator_trnid[:, 0]
         self.joint_names = [model.joint(joint).name for joint in joints]
         self.qpos, self.dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]

@@ -77,9 +77,10 @@ BUNDLES: dict[str, dict[str, Any]] = {
         "no_progress": True,
         "air_time_cap": 0.3,
         "tracking_relative": True,
-        "tracking_width": 0.25,  # Relative errors are larger, so a preset's sharper one won't do.
+        # Relative errors are large at first. With a sharper kernel it never learns to set off.
+        "tracking_width": (0.4, 0.8),
         "tracking_product": True,
-        "tracking_far_weight": 0.25,
+        "tracking_far_weight": 0.4,
         "shaping_tracking_gate": True,
         "rewards": {
             "torque_rate": -2e-4,

@@ -32,7 +32,7 @@ class Quadruped(Task):
     TARGETS_FROM: ClassVar[str] = "stance"
 
     substeps = SUBSTEPS
-    fields = ("sensordata", "actuator_force")
+    fields = ("geom_xpos", "subtree_com", "cvel", "actuator_force")
 
     def __init__(self, settings: QuadrupedSettings) -> None:
         self.settings: Any = settings

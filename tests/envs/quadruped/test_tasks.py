@@ -1,5 +1,6 @@
 import re
 
+import mujoco
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -167,14 +168,17 @@ def test_a_scripted_jump_counts_only_after_the_command_and_only_once():
     assert now.nonzero()[0].tolist() == list(range(26, 51))
 
 
-def test_a_foot_that_rolls_does_not_slip():
-    env = build()
-    data = env._read(env.batch)
-    feet = data["sensordata"].reshape(4, 3, 4, 3)
-    feet[:, 1], feet[:, 2] = [0.46, 0.092, 0], [-2, 10, 0]
-    feet[0, 2] = 0
-    slip = env.task.sense(np, data).slip_squared[:, 0]
-    np.testing.assert_allclose(slip, [0.46**2 + 0.092**2, 0, 0, 0], atol=1e-4)
+def test_slip_is_the_speed_of_a_foots_lowest_point_so_that_rolling_is_free():
+    env = build(count=1, **EXACT)
+    play(env, 5, size=1)
+    env.batch.forward()
+    model, data = env.task.model, env.batch.get_data(0)
+    mujoco.mj_forward(model, data)
+    foot, jacobian = data.geom("rr_foot"), np.zeros((3, model.nv))
+    mujoco.mj_jac(model, data, jacobian, None, foot.xpos - [0, 0, 0.046], model.body("rr_shin").id)
+    slip = env.task.sense(np, env._read(env.batch)).slip_squared[0, 3]
+    assert slip == pytest.approx(((jacobian @ data.qvel)[:2] ** 2).sum(), rel=1e-3)
+    assert slip > 1e-4
 
 
 @pytest.mark.parametrize("task", TASKS)
