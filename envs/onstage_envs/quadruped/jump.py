@@ -64,8 +64,9 @@ def upward_speed(m: Leap) -> Array:
 
 
 def crouch(m: Leap) -> Array:
-    depth = m.wanted_height - _CROUCH * m.robot.size
-    return rewards.near_height(m, depth) * _counting(m.carry["since"])
+    """With its feet down. Otherwise it bounces through the countdown, for a higher jump."""
+    depth, planted = m.wanted_height - _CROUCH * m.robot.size, m.body.contacts.mean(axis=1) ** 2
+    return rewards.near_height(m, depth) * planted * _counting(m.carry["since"])
 
 
 def height(m: Leap) -> Array:

@@ -80,7 +80,7 @@ class LearnerServicer:
 
     def GetWeights(self, request, context):
         """Waits for a policy newer than the actor's, and streams the newest one. The stream is empty
-        when none appears within a few seconds.
+        when none appears within 30 s.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
