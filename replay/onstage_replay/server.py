@@ -13,11 +13,6 @@ from onstage_replay.environment import ensure_python
 from onstage_replay.tables import Table
 
 _START_SECONDS = 60
-_ENVIRONMENT = {
-    "TF_CPP_MIN_LOG_LEVEL": "1",
-    # Each of its dozens of threads would slowly hoard freed blocks, and each block pins a page.
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
-}
 
 
 class ReverbServer:
@@ -30,7 +25,7 @@ class ReverbServer:
             self.process = processes.spawn(
                 [str(ensure_python()), "-I", str(main), processes.__file__],
                 {"tables": [dataclasses.asdict(table) for table in tables]},
-                {**processes.thread_limits(1), **_ENVIRONMENT},
+                {**processes.thread_limits(1), "TF_CPP_MIN_LOG_LEVEL": "1"},
                 stdout=subprocess.PIPE,
                 stderr=output,
             )
