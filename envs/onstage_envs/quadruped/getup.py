@@ -1,7 +1,6 @@
 """Get up from wherever it has fallen, and stand still."""
 
 import contextlib
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,43 +20,30 @@ _DROP_HEIGHT, _SETTLE_SECONDS = 0.35, 0.7
 _TARGET_SPREAD = 1.1
 """Radians about the stance. Any more could put a linkage through its toggle."""
 _DROPS_PER_ENV, _MAX_DROPS = 8, 8192
-_UPRIGHT = np.cos(np.radians(15))
-_HEIGHT_TOLERANCE = 0.02
 _LAST_SECOND = round(1 / CONTROL_STEP)
 
 
-def is_standing(body: Body, height: Array, size: float) -> Array:
-    return (body.upright > _UPRIGHT) & (abs(body.height - height) < _HEIGHT_TOLERANCE * size)
-
-
-class Rising(Moment):
-    @cached_property
-    def standing(self) -> Array:
-        return is_standing(self.body, self.wanted_height, self.robot.size)
-
-
-def upright(m: Rising) -> Array:
+def upright(m: Moment) -> Array:
     """From 0 on its back to 1, with a slope all the way."""
     return 1 - m.xp.arccos(m.xp.clip(m.body.upright, -1, 1)) / np.pi
 
 
-def height(m: Rising) -> Array:
+def height(m: Moment) -> Array:
     """Only level and on its feet. Otherwise it learns to prop itself up on its nose."""
-    return rewards.height(m) * (m.body.upright > _UPRIGHT) * m.body.contacts.mean(axis=1)
+    return rewards.height(m) * (m.body.upright > rewards.UPRIGHT) * m.body.contacts.mean(axis=1)
 
 
-def posture(m: Rising) -> Array:
+def posture(m: Moment) -> Array:
     """It has a slope however far the legs are from the stance."""
     return (m.body.upright > 0.7) * m.xp.exp(-m.xp.sqrt(rewards.pose(m)) / 3)
 
 
-def stillness(m: Rising) -> Array:
+def stillness(m: Moment) -> Array:
     return m.standing * m.xp.exp(-0.05 * squares(m.body.speeds))
 
 
 class Getup(Quadruped):
     TERMS = COMMON | by_name(upright, height, posture, stillness)
-    MOMENT = Rising
     TARGETS_FROM = "angles"
     episode_length = 300
 
@@ -96,7 +82,7 @@ class Getup(Quadruped):
         fallen = rewards.has_fallen(body, self.settings, self.robot.size)
         return {"began_fallen": fallen, "stood_for": xp.zeros(body.count)}
 
-    def advance(self, random: Random, m: Rising) -> tuple[Array, Fields]:
+    def advance(self, random: Random, m: Moment) -> tuple[Array, Fields]:
         return m.carry["fell"], {"stood_for": (m.carry["stood_for"] + 1) * m.standing}
 
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:

@@ -7,7 +7,6 @@ from typing import Any
 from onstage_envs.physics.task import Fields, Random
 from onstage_envs.quadruped import rewards
 from onstage_envs.quadruped.body import Body
-from onstage_envs.quadruped.getup import is_standing
 from onstage_envs.quadruped.rewards import COMMON, SMOOTHNESS, Moment, by_name
 from onstage_envs.quadruped.settings import CONTROL_STEP, JumpSettings
 from onstage_envs.quadruped.task import Quadruped
@@ -106,7 +105,7 @@ class Jump(Quadruped):
             "apex": m.apex,
             "flew": carry["flew"] | m.flying,
             "landed": carry["landed"] | (carry["flew"] & m.body.contacts.any(axis=1)),
-            "standing": is_standing(m.body, m.wanted_height, m.robot.size),
+            "standing": m.standing,
             "fell": m.fallen,
         }
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from onstage_envs.physics.task import Fields
@@ -11,6 +12,9 @@ from onstage_envs.quadruped.robot import Robot
 from onstage_envs.quadruped.settings import CONTROL_STEP, QuadrupedSettings
 from onstage_envs.quadruped.stances import Stance
 from onstage_protos.spaces import Array
+
+UPRIGHT = math.cos(math.radians(15))
+_HEIGHT_TOLERANCE = 0.02
 
 
 def has_fallen(body: Body, settings: QuadrupedSettings, size: float) -> Array:
@@ -38,9 +42,14 @@ class Moment:
     def wanted_angles(self) -> Array:
         return self.stance.real_angles if self.settings.real_pose_ref else self.stance.targets
 
-    @property
+    @cached_property
     def fallen(self) -> Array:
         return has_fallen(self.body, self.settings, self.robot.size)
+
+    @cached_property
+    def standing(self) -> Array:
+        near = abs(self.body.height - self.wanted_height) < _HEIGHT_TOLERANCE * self.robot.size
+        return (self.body.upright > UPRIGHT) & near
 
 
 Terms = dict[str, Callable[[Any], Array]]
