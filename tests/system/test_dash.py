@@ -61,12 +61,14 @@ def test_best_and_the_policy_that_cleared_survive_a_restart_that_ruins_the_weigh
     assert onstage.evaluate(run_dir)["success_rate"] == 1
 
 
-def test_the_published_recipe_clones_the_solver_and_goes_on_to_ppo():
+def test_the_published_recipe_clones_the_solver_and_goes_on_to_ppo(start):
     succeed("dash", "record", "demo.npz", "env.level=three-spikes", "env.action_repeat=1")
     words = ["env.level=three-spikes", "algo.demos=demo.npz", "algo.clone_updates=12"]
-    succeed("train", "dash-classic", *words, "--steps", 9000, "--actors", 1, "--run-dir", "run")
+    training = start("train", "dash-classic", *words, "algo.kl_steps=1e9", "--run-dir", "run")
+    training.until(lambda: latest("run", "algo/kl_weight"))
+    assert training.finish(signal.SIGINT) == 0
     assert latest("run", "table_size/demos") == 12
-    assert latest("run", "algo/kl_weight") == pytest.approx(0.29, abs=0.01)
+    assert latest("run", "algo/kl_weight") == pytest.approx(0.3, abs=0.001)
 
 
 def test_dagger_alone_clears(start):

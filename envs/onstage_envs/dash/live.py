@@ -137,7 +137,9 @@ class LiveGame(Device):
                 return self._replace("has not started")
             return []
         segment = self._link[0]
-        if not segment.is_current() or (self._ours and not segment.has_publisher()):
+        # A process lets go of its files before it has a status, which says more.
+        abandoned = self._ours and not self._process and not segment.has_publisher()
+        if abandoned or not segment.is_current():
             self._detach()
             if self._process:
                 return self._replace("has lost its shared memory")
