@@ -7,7 +7,7 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from onstage_actors.rollout import Collector, Latest, NumpyCollector
 from onstage_actors.settings import ActorSettings
 from onstage_actors.trail import Trail
 from onstage_actors.trials import Trials
+from onstage_actors.visits import Visits
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env, EnvSettings, JaxEnv
 from onstage_envs.real_time import Devices
@@ -132,18 +133,25 @@ class Actor:
                     chores.append(Trials(spare, self._watchdog, joined.seed, member.report_trial))
                 if orders.attempts.route:
                     chores.append(Replays(env, spare, orders, lambda p: member.send(p, [])))
-            cutter = make_cutter(env, orders, joined.seed)
+            cutter, visits = make_cutter(env, orders, joined.seed), None
+            if isinstance(env, Env) and orders.HasField("visits"):
+                visits = Visits(env, orders, joined.seed, partial(self._ask_for_levels, member))
             try:
-                self._act(env.count, collector, cutter, chores, member, orders)
+                self._act(env.count, collector, cutter, visits, chores, member, orders)
             except SystemExit:
                 member.say_goodbye()
                 raise
+
+    def _ask_for_levels(self, member: Membership, count: int) -> Sequence[learner_pb2.Level]:
+        request = learner_pb2.LevelsRequest(ticket=member.ticket, count=count)
+        return self._call(self._connection.learner.GetLevels, request).levels
 
     def _act(
         self,
         envs: int,
         collector: Collector,
         cutter: Cutter,
+        visits: Visits | None,
         chores: list[Chore],
         member: Membership,
         orders: learner_pb2.Orders,
@@ -152,10 +160,16 @@ class Actor:
         self._watchdog.rest()
         started = time.monotonic()
         for made, latest in enumerate(_turns(member, orders.snippets_per_version // envs)):
+            if visits and visits.over:
+                member.clock.switch("levels")
+                visits.begin(collector)
+                tally = EpisodeTally(envs)
             rollout = collector.collect(latest, orders.snippet_length, member.clock)
             parcels = cutter.cut(rollout, latest().guidance)
             member.steps += int(rollout.steps.valid.sum())
             episodes = tally.add(rollout.steps, rollout.envs)
+            if visits:
+                episodes = visits.mark(parcels, episodes)
             if made >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
                 self._on_working()
             member.clock.switch("waiting")

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onstage_protos.errors import InputError, require_extra
+from onstage_protos.errors import require_extra
+from onstage_protos.folders import require_writable
 from onstage_protos.spaces import Array
 
 _CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
@@ -16,15 +17,7 @@ _MAX_SECONDS = 120
 
 def check_video_path(path: Path) -> None:
     require_extra("video", "--video", "imageio_ffmpeg")
-    if path.suffix.lower() not in _CODECS:
-        raise InputError(f"can't write {path}: a video's name ends in {', '.join(_CODECS)}")
-    existed = path.exists()
-    try:
-        path.open("ab").close()
-    except OSError as error:
-        raise InputError(f"can't write {path}: {error.strerror}") from None
-    if not existed:
-        path.unlink()
+    require_writable(path, "a video", list(_CODECS))
 
 
 class VideoWriter:

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from onstage_envs.real_time import Devices, Reading
 from onstage_protos.errors import InputError
+from onstage_protos.levels import Levels
 from onstage_protos.settings import Settings, elsewhere
 from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
@@ -41,6 +42,16 @@ class Step(NamedTuple):
     """
 
 
+class Evaluation(NamedTuple):
+    """What `onstage eval` does unless it is told otherwise."""
+
+    episodes: int = 10
+    envs: int | None = None
+    """At most. None for an actor's."""
+    picture: str = ""
+    """The name for `report`'s, if it draws one."""
+
+
 class Env(ABC):
     """`count` copies of an environment, stepped together and reset automatically."""
 
@@ -61,6 +72,15 @@ class Env(ABC):
     @abstractmethod
     def step(self, action: Array) -> Step:
         """Takes [count, *shape] actions of the env's own space."""
+
+    @property
+    def level_slots(self) -> int:
+        """How many levels it plays at a time, if its spec has any."""
+        return self.count
+
+    def set_levels(self, levels: Levels) -> None:
+        """From the next reset on, env i plays level i, going round if there are fewer levels."""
+        raise NotImplementedError
 
     def furthest_attempt(self) -> tuple[float, Array] | None:
         """Its progress, and the [steps, elements] choices that make it from the start in one go.
@@ -97,6 +117,8 @@ class EnvSettings(Settings):
 
     LOCAL: ClassVar[set[str]] = {"backend"}
     """Keys in which the actors of one run may differ."""
+    FAMILY: ClassVar[str] = ""
+    """Envs of one family keep each other's settings when `env.id` changes."""
 
     id: str = Field(description="A built-in task, a Gymnasium id, or module:factory.")
     backend: Literal["auto", "cpu", "mjx", "warp"] = Field(
@@ -135,6 +157,15 @@ class EnvSettings(Settings):
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
         """Without what only serves training. `given` are the keys that the user has just set."""
         return self
+
+    def evaluation(self) -> Evaluation:
+        return Evaluation()
+
+    def report(
+        self, episodes: Sequence[Mapping[str, float]], picture: Path | None
+    ) -> dict[str, Any]:
+        """Changes to an evaluation's result, from its episodes' figures. None takes a key away."""
+        return {}
 
     def read_demonstrations(self, files: Sequence[Path]) -> tuple[EnvSpec, Iterator[list[Reading]]]:
         """The env's spaces, and the stretches of play in recordings that are worth imitating."""

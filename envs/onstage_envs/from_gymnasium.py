@@ -10,10 +10,11 @@ import numpy as np
 
 from onstage_envs.env import Env, Observations, Step
 from onstage_envs.factories import Factory, FactorySettings, in_one_line
-from onstage_envs.gymnasium_spaces import has_groups, to_spec
+from onstage_envs.gymnasium_spaces import has_groups, to_level_space, to_spec
 from onstage_envs.physics.opengl import choose_opengl
 from onstage_envs.registry import names_code
 from onstage_protos.errors import InputError, OnstageError
+from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array, flatten, pick
 
 _MAX_FAULTS_IN_A_ROW = 100
@@ -53,7 +54,12 @@ class GymnasiumBatch(Env):
         self, settings: FactorySettings, factory: Factory, count: int, render: bool
     ) -> None:
         first = _make(settings, factory, render)
-        self.spec = to_spec(first.observation_space, first.action_space)
+        levels = (
+            to_level_space(first.get_wrapper_attr("level_space"))
+            if first.has_wrapper_attr("level_space")
+            else None
+        )
+        self.spec = to_spec(first.observation_space, first.action_space, levels)
         self.count = count
         self.episode_length = settings.episode_length or getattr(
             first.spec, "max_episode_steps", None
@@ -72,15 +78,24 @@ class GymnasiumBatch(Env):
             for group, space in self.spec.observations.items()
             for path, leaf in space.leaves((group,) if grouped else ())
         ]
+        self._resets: list[dict[str, Any]] = [{}] * count
         self._obs: Observations = {}
         self._ended = np.zeros(count, bool)
         self._faults = np.zeros(count, int)
+
+    def set_levels(self, levels: Levels) -> None:
+        assert self.spec.levels is not None
+        names, slots = self.spec.levels.names, np.arange(self.count) % len(levels.seeds)
+        self._resets = [
+            {"options": {"level": dict(zip(names, numbers, strict=True)), "level_seed": seed}}
+            for numbers, seed in zip(*(part[slots].tolist() for part in levels), strict=True)
+        ]
 
     def reset(self, seed: int) -> Observations:
         # 31 bits, which even the oldest seeding code takes.
         seeds = np.random.SeedSequence(seed).generate_state(self.count) >> 1
         for i, env in enumerate(self._envs):
-            self._receive(i, env.reset(seed=int(seeds[i]))[0])
+            self._receive(i, env.reset(seed=int(seeds[i]), **self._resets[i])[0])
         self._obs = {
             group: np.zeros((self.count, space.size), np.float32)
             for group, space in self.spec.observations.items()
@@ -96,7 +111,7 @@ class GymnasiumBatch(Env):
         actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
         for i, (env, ended) in enumerate(zip(self._envs, self._ended.tolist(), strict=True)):
             if ended:
-                obs, info = env.reset()
+                obs, info = env.reset(**self._resets[i])
             else:
                 for _ in range(self._settings.action_repeat):
                     obs, pay, terminated[i], truncated[i], info = env.step(actions[i])

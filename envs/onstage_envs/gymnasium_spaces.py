@@ -7,6 +7,7 @@ from gymnasium import spaces
 from pydantic import ValidationError
 
 from onstage_protos.errors import InputError
+from onstage_protos.levels import MAX_NUMBERS, LevelSpace
 from onstage_protos.spaces import Space
 from onstage_protos.specs import EnvSpec
 
@@ -17,13 +18,24 @@ def has_groups(observation_space: Any) -> bool:
     return is_dict and set(observation_space.spaces) == {"policy", "critic"}
 
 
-def to_spec(observation_space: Any, action_space: Any) -> EnvSpec:
+def to_level_space(easiest: Any) -> LevelSpace:
+    try:
+        return LevelSpace(names=tuple(easiest), easiest=tuple(easiest.values()))
+    except (ValidationError, TypeError, AttributeError):
+        raise InputError(
+            f"the env's level_space is {easiest!r:.200}. It must be a dict from 1 to {MAX_NUMBERS} "
+            "short names to each one's value in the easiest level: from 0 to 1, or None"
+        ) from None
+
+
+def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None = None) -> EnvSpec:
     grouped = has_groups(observation_space)
     groups = observation_space.spaces if grouped else {"policy": observation_space}
     try:
         return EnvSpec(
             observations={name: _convert(space, "observation") for name, space in groups.items()},
             action=_convert(action_space, "action"),
+            levels=levels,
         )
     except ValidationError as error:
         raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None

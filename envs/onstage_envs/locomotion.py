@@ -52,7 +52,10 @@ class Locomotion(Task):
     def costs(self, xp: Any, data: Fields) -> Fields:
         return {}
 
-    def spawn(self, xp: Any, random: Random, count: int, shared: Fields) -> tuple[Array, Array]:
+    def spawn(
+        self, xp: Any, random: Random, envs: Array, shared: Fields, last: Fields
+    ) -> tuple[Array, Array]:
+        count = len(envs)
         noise, speeds = self.spawn_noise, (count, self.model.nv)
         qpos = self.model.qpos0 + random.uniform(-noise, noise, (count, self.model.nq))
         if self.normal_speed_noise:
@@ -149,29 +152,29 @@ class Humanoid(Locomotion):
 
 
 class HalfCheetahSettings(TaskSettings):
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         return HalfCheetah()
 
 
 class HopperSettings(TaskSettings):
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         return Hopper()
 
 
 class Walker2dSettings(TaskSettings):
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         return Walker2d()
 
 
 class AntSettings(TaskSettings):
     NOT_ON_MJX = "it observes contact forces, which only the cpu back end computes"
 
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         return Ant()
 
 
 class HumanoidSettings(TaskSettings):
     NOT_ON_MJX = "its model uses the PGS solver, which MJX lacks"
 
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         return Humanoid()

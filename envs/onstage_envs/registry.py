@@ -16,6 +16,8 @@ BUILT_IN = {
     "joystick": "onstage_envs.quadruped.settings:JoystickSettings",
     "getup": "onstage_envs.quadruped.settings:GetupSettings",
     "jump": "onstage_envs.quadruped.settings:JumpSettings",
+    "terrain": "onstage_envs.quadruped.terrain_settings:CourseSettings",
+    "arena": "onstage_envs.quadruped.terrain_settings:ArenaSettings",
     "dash": "onstage_envs.dash.settings:DashSettings",
     "dash-live": "onstage_envs.dash.settings:DashSettings",
 }
@@ -41,9 +43,13 @@ def lay_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
 
 
 def overlay_env(base: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSettings:
-    """`base` with `changes`. Where those name another kind of env, only what all share is kept."""
-    alike = settings_class(changes.get("id", base["id"])) is settings_class(base["id"])
-    known = base.keys() if alike else EnvSettings.model_fields.keys() - EnvSettings.LOCAL
+    """`base` with `changes`. Where those name another kind of env, only what both share is kept."""
+    old, new = settings_class(base["id"]), settings_class(changes.get("id", base["id"]))
+    known = EnvSettings.model_fields.keys() - EnvSettings.LOCAL
+    if new is old:
+        known = set(base)
+    elif new.FAMILY and new.FAMILY == old.FAMILY:
+        known = new.model_fields.keys() - {"episode_length"}
     return parse_env(lay_over({key: base[key] for key in base if key in known}, changes))
 
 

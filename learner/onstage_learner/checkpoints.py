@@ -15,6 +15,7 @@ from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import UNREADABLE, InputError
 from onstage_protos.policy import CHECKPOINT_FORMAT, PolicyData
 from onstage_protos.snippets import Snippets
+from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
 from onstage_protos.tensor_file import DamagedError, Tensors
 
@@ -48,9 +49,11 @@ class Checkpoint:
     """Whether `policy` is one that cleared a trial, and so may be older than `state`."""
     tables: dict[str, Snippets] = field(default_factory=dict)
     """What the ranked tables hold."""
+    levels: Array | None = None
+    """The curriculum's buffer."""
 
     def to_bytes(self) -> bytes:
-        description = {
+        description: dict[str, Any] = {
             "spec": self.spec.model_dump(mode="json", exclude_defaults=True),
             "architecture": self.architecture,
             "progress": dataclasses.asdict(self.progress),
@@ -60,11 +63,13 @@ class Checkpoint:
             "cleared": self.cleared,
             "tables": {name: _describe(table.dtype) for name, table in self.tables.items()},
         }
+        if self.levels is not None:
+            description["levels"] = _describe(self.levels.dtype)
         tensors = {f"state.{name}": tensor for name, tensor in self.state.items()}
         tensors["policy_file"] = np.frombuffer(self.policy.to_bytes(), np.uint8)
-        for name, table in self.tables.items():
-            packed = cramjam.snappy.compress(table.view(np.uint8))
-            tensors[f"table.{name}"] = np.frombuffer(packed, np.uint8)
+        tensors |= {f"table.{name}": _pack(table) for name, table in self.tables.items()}
+        if self.levels is not None:
+            tensors["levels"] = _pack(self.levels)
         return tensor_file.dumps("checkpoint", CHECKPOINT_FORMAT, description, tensors)
 
     @classmethod
@@ -79,11 +84,10 @@ class Checkpoint:
     def _parse(cls, saved: dict[str, Any], tensors: Tensors, source: str) -> Self:
         policy = PolicyData.from_bytes(tensors.pop("policy_file").tobytes(), source)
         tables = {
-            name: np.frombuffer(
-                cramjam.snappy.decompress(tensors.pop(f"table.{name}").tobytes()), _dtype(columns)
-            )
+            name: _unpack(tensors.pop(f"table.{name}"), columns)
             for name, columns in saved.get("tables", {}).items()
         }
+        levels = _unpack(tensors.pop("levels"), saved["levels"]) if "levels" in saved else None
         return cls(
             EnvSpec.model_validate(saved["spec"]),
             saved["architecture"],
@@ -95,6 +99,7 @@ class Checkpoint:
             saved.get("task", ""),
             saved.get("cleared", False),
             tables,
+            levels,
         )
 
     def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
@@ -110,8 +115,13 @@ def _describe(dtype: np.dtype[Any]) -> list[Any]:
     return [(name, dtype[name].base.str, dtype[name].shape) for name in dtype.names or ()]
 
 
-def _dtype(columns: list[Any]) -> np.dtype[Any]:
-    return np.dtype([(name, kind, tuple(shape)) for name, kind, shape in columns], align=True)
+def _pack(rows: Array) -> Array:
+    return np.frombuffer(cramjam.snappy.compress(rows.view(np.uint8)), np.uint8)
+
+
+def _unpack(packed: Array, columns: list[Any]) -> Array:
+    dtype = np.dtype([(name, kind, tuple(shape)) for name, kind, shape in columns], align=True)
+    return np.frombuffer(cramjam.snappy.decompress(packed.tobytes()), dtype)
 
 
 class Checkpoints:

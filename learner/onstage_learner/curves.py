@@ -10,7 +10,15 @@ from onstage_protos.errors import UNREADABLE
 
 _POINTS = 300
 _LONGEST_LINE = 1 << 16
-_SHOWN = ("env_steps", "episode_return", "steps_per_second", "policy_lag", "figures/", "algo/")
+_SHOWN = (
+    "env_steps",
+    "episode_return",
+    "steps_per_second",
+    "policy_lag",
+    "figures/",
+    "algo/",
+    "curriculum/",
+)
 
 
 def read_curves(path: Path) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onstage_learner.curriculum import Curriculum
 from onstage_learner.roster import Roster
 from onstage_protos.snippets import Snippets
 from onstage_protos.stopwatch import Stopwatch
@@ -51,7 +52,9 @@ class Feed:
         attend: Callable[[], None],
         version: Callable[[], int],
         roster: Roster,
+        curriculum: Curriculum | None = None,
     ) -> None:
+        self.curriculum = curriculum
         self.attend = attend
         self.stale = 0
         """Snippets dropped for their age."""

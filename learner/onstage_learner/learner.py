@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from onstage_learner.bottleneck import name_bottleneck
 from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
+from onstage_learner.curriculum import Curriculum
 from onstage_learner.feed import Feed, Patience
 from onstage_learner.intake import ALL_CAUSES, Intake
 from onstage_learner.metrics_log import MetricsLog
@@ -99,6 +100,11 @@ class Learner:
         self._origin = resumed = self._checkpoints.newest()
         if resumed:
             resumed.require_architecture(plan.algo.architecture(), self.folder.path)
+            if plan.orders.HasField("visits") and not resumed.spec.levels:
+                raise InputError(
+                    f"the env of {self.folder.path} had no levels, so it can't go on with a "
+                    "curriculum. --checkpoint starts a new run from it"
+                )
             log.info("Resuming from %s env steps.", f"{resumed.progress.env_steps:,}")
             if plan.start_from:
                 log.info("%s is not used: it only starts a run that is new.", plan.start_from)
@@ -114,6 +120,8 @@ class Learner:
         self.weights = WeightsBoard(self._start * PER_START)
         self.roster = Roster(self._start * PER_START)
         self.trials = TrialRecord(None)
+        levels = resumed.levels if resumed else None
+        self.curriculum = Curriculum(plan.curriculum, [plan.run.seed, self._start, 1], levels)
         self._ranked_before = {}
         if resumed:
             self.roster.restore(resumed.episodes)
@@ -144,7 +152,7 @@ class Learner:
             folder.lay_out()
             spec = self._resumed.spec if self._resumed else None
             self.service = LearnerService(
-                plan, self.roster, self.weights, self.trials, spec, self.status
+                plan, self.roster, self.weights, self.trials, self.curriculum, spec, self.status
             )
             self.intake = Intake(
                 plan, self.service, self.roster, folder.logs / "reverb.log", self._stop, stack
@@ -223,6 +231,7 @@ class Learner:
             self._attend,
             lambda: self.weights.version,
             self.roster,
+            self.curriculum if plan.orders.HasField("visits") else None,
         )
         log.info("Learning on %s.", device)
         if plan.run.steps and self.progress.env_steps >= plan.run.steps:
@@ -292,6 +301,7 @@ class Learner:
             self.plan.task(),
             cleared is not None,
             tables,
+            self.curriculum.state(),
         )
         with self._clock.phase("checkpoint"):
             try:
@@ -321,7 +331,7 @@ class Learner:
         counts, actors = self._counts(), self.roster.rows()
         rates = self._pace.rates(counts)
         stale = share(rates["stale"], rates["fresh"])
-        shards = self.intake.shard_states()
+        shards, episodes = self.intake.shard_states(), self.roster.episode_summary()
         phases = {phase: rates[phase] for phase in LEARNER_PHASES}
         return {
             "run": self.folder.path.absolute().name,
@@ -329,7 +339,8 @@ class Learner:
             "unix_time": round(time.time(), 3),
             "env_steps": self.progress.env_steps,
             "updates": self.progress.updates,
-            **self.roster.episode_summary(),
+            **episodes,
+            "leak_fraction": episodes["figures"].get("leak_rate"),
             "steps_per_second": round(rates["steps"], 1),
             "policy_version": self.weights.version,
             "policy_lag": feed.lag if feed else None,
@@ -342,6 +353,7 @@ class Learner:
             "shards": shards,
             "algo": trainer.figures if trainer else {},
             "trials": self.trials.summary(),
+            **self.curriculum.summary(self.service.spec.levels if self.service.spec else None),
             "deaths": self.roster.deaths(),
             "real_time": self.roster.real_time(),
             "actor_seconds": _rounded(self.roster.seconds()),

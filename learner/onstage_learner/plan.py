@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.settings import RunSettings
+from onstage_learner.settings import CurriculumSettings, RunSettings
 from onstage_protos.addresses import Address
 from onstage_protos.identity import Identity
 from onstage_protos.settings import essence
@@ -29,6 +29,7 @@ class Plan:
     threads: int
     started_at: float
     """When the command began, by `time.monotonic`."""
+    curriculum: CurriculumSettings = field(default_factory=lambda: CurriculumSettings.parse("", {}))
     listen: Address | None = None
     metrics: Address | None = None
     identity: Identity = field(default_factory=Identity)

@@ -12,6 +12,7 @@ import grpc
 import numpy as np
 from pydantic import ValidationError
 
+from onstage_learner.curriculum import Curriculum
 from onstage_learner.ledger import Ledger
 from onstage_learner.plan import Plan
 from onstage_learner.roster import Member, Roster
@@ -19,6 +20,7 @@ from onstage_learner.trials import TrialRecord
 from onstage_learner.weights import WeightsBoard
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.channels import MAX_ACTORS
+from onstage_protos.levels import MAX_LEVELS
 from onstage_protos.settings import essence
 from onstage_protos.snippets import snippet_dtype
 from onstage_protos.specs import EnvSpec
@@ -41,6 +43,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         roster: Roster,
         weights: WeightsBoard,
         trials: TrialRecord,
+        curriculum: Curriculum,
         spec: EnvSpec | None,
         status: Callable[[], dict[str, Any]],
     ) -> None:
@@ -53,6 +56,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self._roster = roster
         self._weights = weights
         self._trials = trials
+        self._curriculum = curriculum
         self._env = json.loads(plan.orders.env_json)
         self._lock = threading.Lock()
 
@@ -107,6 +111,12 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         for key, value in self.spec.controller.items() if self.spec else ():
             if (theirs := spec.controller.get(key)) != value:
                 return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
+        if self._plan.orders.HasField("visits"):
+            if spec.levels is None:
+                return "its env offers no levels, which curriculum.name needs"
+            if self.spec and spec.levels != self.spec.levels:
+                theirs, ours = spec.levels, self.spec.levels
+                return f"its levels are {theirs!s:.1000}, and the run's are {ours!s:.1000}"
         quota = self._plan.orders.snippets_per_version
         if envs == 0 or quota % envs:
             return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
@@ -135,6 +145,18 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             shards=[link.for_actors() for link in self.shards.links if link.up]
             if self.shards
             else [],
+        )
+
+    def GetLevels(
+        self, request: learner_pb2.LevelsRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.LevelsReply:
+        self._require_member(request.ticket, context)
+        if not (self._plan.orders.HasField("visits") and self.spec and self.spec.levels):
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "this run has no curriculum")
+        if not 1 <= request.count <= MAX_LEVELS:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"ask for 1 to {MAX_LEVELS} levels")
+        return learner_pb2.LevelsReply(
+            levels=self._curriculum.hand_out(self.spec.levels, request.count)
         )
 
     def GetStatus(

@@ -1,8 +1,10 @@
-"""The `run` section of the settings."""
+"""The `run` and `curriculum` sections of the settings."""
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from typing import Literal, Self
 
-from onstage_protos.settings import Settings, elsewhere
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from onstage_protos.settings import Settings, Share, elsewhere
 
 
 class RunSettings(Settings):
@@ -28,3 +30,33 @@ class RunSettings(Settings):
     )
     checkpoint_seconds: PositiveFloat = Field(30.0, description="Time between checkpoints.")
     keep_checkpoints: int = Field(3, ge=2, description="Checkpoints kept, besides the best.")
+
+
+class CurriculumSettings(Settings):
+    name: Literal["none", "accel", "uniform", "easy"] = Field(
+        "none", description="Who chooses an env's levels: none (the env), accel, uniform or easy."
+    )
+    visit_steps: PositiveInt | None = Field(
+        None, le=1_000_000, description="Steps on a level. null: the env's time limit, or 1,000."
+    )
+    easy: Share = Field(0.3, description="Scales easy levels: 0 is the easiest, and 1 uniform.")
+    capacity: PositiveInt = Field(4000, le=100_000, description="Levels that accel keeps.")
+    replay: Share = Field(0.8, description="The chance of replaying one, and not trying a new one.")
+    temperature: float = Field(0.3, ge=0.01, description="Rank r has the weight r^(-1 / this).")
+    staleness: Share = Field(0.3, description="The share of replays that go by age instead.")
+    mutations: NonNegativeInt = Field(
+        2, description="Numbers changed in a replay's child. 0: no child."
+    )
+    mutation_size: Share = Field(0.1, description="How far each goes up or down.")
+    train_on: Literal["replayed", "all"] = Field(
+        "replayed",
+        description="Which of accel's levels train the policy. The rest are only scored.",
+    )
+
+    @model_validator(mode="after")
+    def _something_trains(self) -> Self:
+        if self.name == "accel" and self.train_on == "replayed" and not self.replay:
+            raise ValueError(
+                "with curriculum.replay=0 nothing would train. Set curriculum.train_on=all"
+            )
+        return self

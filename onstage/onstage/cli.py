@@ -172,10 +172,13 @@ def status(
 def evaluate(
     run_dir: Source,
     words: Words = None,
-    episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 10,
+    episodes: Annotated[
+        int | None, _option("N", "Episodes to play: 10, or more on terrain.")
+    ] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the envs.")] = 0,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     video: Annotated[str | None, _option("FILE", "Film an episode: .mp4, .webm or .gif.")] = None,
+    picture: Annotated[str | None, _option("FILE", "Where to draw the course's scores.")] = None,
 ) -> None:
     """Score a trained policy, taking its likeliest action at each step."""
     from onstage.config import sections
@@ -183,14 +186,21 @@ def evaluate(
 
     overrides = sections(read_words(words or ()), allowed=("env",))
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
-        result = onstage.evaluate(run_dir, episodes=episodes, seed=seed, video=video, **overrides)
+        result = onstage.evaluate(
+            run_dir, episodes=episodes, seed=seed, video=video, picture=picture, **overrides
+        )
     if as_json:
         print(json.dumps(result))
         return
     mean, std, count = (result.pop(key) for key in ("return_mean", "return_std", "episodes"))
     print(f"Evaluated return: {mean:.1f} +/- {std:.1f} over {count} episodes")
+    table = result.pop("success_table", {})
     for name, value in result.items():
-        print(f"{name}: {value:g}")
+        print(f"{name}: {value if isinstance(value, str) else format(value, 'g')}")
+    if table:
+        from onstage_envs.terrain.scores import as_text
+
+        print(as_text(table))
 
 
 @app.command()
@@ -271,6 +281,31 @@ def record(
     from onstage.dash_commands import record_attempts
 
     record_attempts(file, words or [], policy, live, episodes)
+
+
+terrain = typer.Typer(help="The quadruped's course, or with env.id=arena its levels.")
+app.add_typer(terrain, name="terrain")
+
+
+@terrain.command()
+def write(
+    file: Annotated[str, Argument(metavar="FILE", help="The .xml file to write.")],
+    words: Words = None,
+    tiles: Annotated[int, Option(metavar="N", min=1, max=256, help="Of an arena.")] = 4,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Draws an arena's levels.")] = 0,
+) -> None:
+    """Write the ground as MJCF, for other tools, with its heights in a file beside it."""
+    from onstage.terrain_commands import write_ground
+
+    write_ground(file, words or [], tiles, seed)
+
+
+@terrain.command()
+def check(words: Words = None) -> None:
+    """Drop a robot on the ground, on each back end. Exits 1 unless it rests at its height."""
+    from onstage.terrain_commands import check_ground
+
+    check_ground(words or [])
 
 
 @app.callback(invoke_without_command=True)

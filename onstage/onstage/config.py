@@ -14,14 +14,14 @@ from onstage_envs.env import EnvSettings
 from onstage_envs.factories import known_names
 from onstage_learner import algorithms
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.settings import RunSettings
+from onstage_learner.settings import CurriculumSettings, RunSettings
 from onstage_protos.errors import InputError, suggestion
 from onstage_protos.folders import user_path
 from onstage_protos.settings import SettingError, Settings, UnknownSettingError, merge
 
 Tree = dict[str, Any]
 
-SECTIONS = ("env", "actor", "algo", "run")
+SECTIONS = ("env", "actor", "algo", "curriculum", "run")
 _PRESETS = Path(__file__).with_name("presets")
 _LIMITS = ("steps", "seconds")
 
@@ -31,16 +31,18 @@ class Config:
     env: EnvSettings
     actor: ActorSettings
     algo: AlgorithmSettings
+    curriculum: CurriculumSettings
     run: RunSettings
 
     @classmethod
     def parse(cls, tree: Tree) -> Self:
-        env, actor, algo, run = (sections(tree).get(name, {}) for name in SECTIONS)
+        env, actor, algo, curriculum, run = (sections(tree).get(name, {}) for name in SECTIONS)
         try:
             return cls(
                 registry.parse_env(env),
                 ActorSettings.parse("actor", actor),
                 algorithms.settings_class(algo.get("name", algorithms.DEFAULT)).parse("algo", algo),
+                CurriculumSettings.parse("curriculum", curriculum),
                 RunSettings.parse("run", run),
             )
         except UnknownSettingError as error:
@@ -62,6 +64,7 @@ class Config:
 
 def _all_names() -> dict[str, str]:
     names = EnvSettings.names("env") | ActorSettings.names("actor") | RunSettings.names("run")
+    names = CurriculumSettings.names("curriculum") | names
     for algorithm in algorithms.ALGORITHMS:
         names |= algorithms.settings_class(algorithm).names("algo")
     return names

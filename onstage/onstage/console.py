@@ -128,7 +128,7 @@ def log_summary(status: Status) -> None:
     for role in ("actor", "learner"):
         seconds = status[f"{role}_seconds"]
         if total := sum(seconds.values()):
-            shares = ", ".join(f"{phase} {spent / total:.0%}" for phase, spent in seconds.items())
+            shares = ", ".join(f"{phase} {s / total:.0%}" for phase, s in seconds.items() if s)
             log.info("%s time: %s", role.title(), shares)
     if ticks := status["real_time"]["ticks"]:
         log.info(

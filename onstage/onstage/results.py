@@ -1,6 +1,8 @@
 """Using what a run has learned: load, evaluate, export."""
 
 import contextlib
+import os
+from pathlib import Path
 from typing import Any
 
 from onstage.config import Tree, read_config, sections
@@ -15,7 +17,7 @@ from onstage_envs.registry import overlay_env
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import InputError, require_extra
-from onstage_protos.folders import PathLike, user_path
+from onstage_protos.folders import PathLike, require_writable, user_path
 from onstage_protos.policy import PolicyData
 
 _MAX_EPISODES = 1_000_000
@@ -57,13 +59,14 @@ def load_policy(run_dir: PathLike) -> Policy:
 def evaluate(
     run_dir: PathLike,
     *,
-    episodes: int = 10,
+    episodes: int | None = None,
     seed: int = 0,
     video: PathLike | None = None,
+    picture: PathLike | None = None,
     **overrides: Any,
 ) -> dict[str, Any]:
     """Does what `onstage eval --json` does. `overrides` are `env` settings."""
-    if not 1 <= episodes <= _MAX_EPISODES:
+    if episodes is not None and not 1 <= episodes <= _MAX_EPISODES:
         raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}")
@@ -71,6 +74,9 @@ def evaluate(
     if isinstance(changes.get("id"), str):
         changes["id"] = portable_id(changes["id"])
     policy, settings, envs = policy_and_env(run_dir, changes)
+    usual = settings.evaluation()
+    episodes, envs = episodes or usual.episodes, usual.envs or envs
+    drawn = _picture_path(run_dir, picture, usual.picture)
     film = user_path(video) if video else None
     if film:
         check_video_path(film)
@@ -89,7 +95,20 @@ def evaluate(
         writer = VideoWriter(film, env.steps_per_second) if film else None
         if writer:
             stack.callback(writer.close)
-        return summarize(play(env, policy, episodes, seed, writer))
+        played = play(env, policy, episodes, seed, writer)
+    result = summarize(played) | settings.report([episode.figures for episode in played], drawn)
+    result["picture"] = drawn and str(drawn)
+    return {name: value for name, value in result.items() if value is not None}
+
+
+def _picture_path(run_dir: PathLike, given: PathLike | None, usual: str) -> Path | None:
+    """With none given, it goes in the run folder, if there is one that can be written to."""
+    if given is None:
+        folder = user_path(run_dir)
+        return folder / usual if usual and folder.is_dir() and os.access(folder, os.W_OK) else None
+    if not usual:
+        raise InputError("--picture is for the course, which is env.id=terrain")
+    return require_writable(user_path(given), "a picture", [".png"])
 
 
 def export(run_dir: PathLike, onnx: PathLike) -> None:

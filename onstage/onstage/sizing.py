@@ -30,10 +30,23 @@ def count_threads(config: Config, local_actors: int) -> int:
     return config.run.threads or min(_MAX_AUTO_THREADS, max(1, spare))
 
 
+def _check_curriculum(config: Config) -> None:
+    for refused, reason in (
+        (not config.algo.takes_a_curriculum(), f"algo.name={config.algo.name}. It needs ppo"),
+        (config.run.lockstep, "run.lockstep: which levels come depends on when they are asked for"),
+        (config.env.real_time, "an env that runs in real time"),
+    ):
+        if refused:
+            raise InputError(f"curriculum.name={config.curriculum.name} can't go with {reason}")
+
+
 def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
     orders, quota = config.algo.orders(), 0
     if config.algo.needs_teacher() and config.env.real_time:
         raise InputError("algo.dagger needs the simulator: a live env has no teacher")
+    if config.curriculum.name != "none":
+        _check_curriculum(config)
+        orders.visits.steps = config.curriculum.visit_steps or 0
     if config.run.lockstep:
         if config.env.real_time:
             raise InputError("run.lockstep can't be kept with an env that runs in real time")

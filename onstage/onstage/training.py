@@ -153,6 +153,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         config_text=config.to_yaml(),
         threads=count_threads(config, local),
         started_at=options.started_at,
+        curriculum=config.curriculum,
         listen=listen,
         metrics=metrics,
         identity=identity,

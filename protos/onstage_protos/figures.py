@@ -6,7 +6,7 @@ from statistics import fmean
 
 
 def _name_of_mean(name: str) -> str:
-    if name in ("success", "fall"):
+    if name in ("success", "fall", "leak"):
         return f"{name}_rate"
     return name if name.startswith("reward_") or name.endswith("_error") else f"{name}_mean"
 

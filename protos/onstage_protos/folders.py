@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from onstage_protos.errors import InputError
+
 PathLike = str | os.PathLike[str]
 
 
@@ -13,3 +15,17 @@ def cache_folder() -> Path:
 def user_path(path: PathLike) -> Path:
     """Expands `~`, and like a shell leaves it alone where it names no one."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def require_writable(path: Path, what: str, suffixes: list[str]) -> Path:
+    """For a file that takes a while to make."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"can't write {path}: {what}'s name ends in {', '.join(suffixes)}")
+    existed = path.exists()
+    try:
+        path.open("ab").close()
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from None
+    if not existed:
+        path.unlink()
+    return path

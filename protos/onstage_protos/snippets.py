@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstage_protos.attempts import attempt_columns
+from onstage_protos.levels import level_columns
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, replay_pb2
 
@@ -50,6 +51,7 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
         ("truncated", "?", (length,)),
         ("valid", "?", (length,)),
         *(attempt_columns(length) if orders.HasField("attempts") else ()),
+        *(level_columns(spec.levels) if spec.levels and orders.HasField("visits") else ()),
     ]
     size = sum(np.dtype(kind).itemsize * math.prod(shape) for _, kind, shape in columns)
     if size > MAX_REQUEST_BYTES:

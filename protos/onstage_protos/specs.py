@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
+from onstage_protos.levels import LevelSpace
 from onstage_protos.spaces import MAX_ACTION_SIZE, MAX_OBSERVATION_SIZE, Space
 
 
@@ -15,6 +16,8 @@ class EnvSpec(BaseModel):
     action: Space
     controller: dict[str, JsonValue] = {}
     """What a robot needs besides the policy, to run it. It is saved and exported with that."""
+    levels: LevelSpace | None = None
+    """If a curriculum can choose what it plays."""
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-ACTOR_PHASES = ("physics", "inference", "transport", "waiting")
+ACTOR_PHASES = ("physics", "inference", "transport", "levels", "waiting")
 LEARNER_PHASES = ("update", "transport", "checkpoint", "waiting")
 
 DEVICE_FAULTS = {

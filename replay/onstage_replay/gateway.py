@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstage_protos.channels import MAX_ACTORS
+from onstage_protos.levels import SEEDS
 from onstage_protos.snippets import MalformedError, Snippets, decode
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, replay_pb2, replay_pb2_grpc
@@ -64,6 +65,9 @@ def sound(snippets: Snippets, spec: EnvSpec, limit: float) -> NDArray[np.bool_]:
             ok &= (np.abs(column) <= bound).reshape(len(snippets), -1).all(axis=1)
     if "ends_at" in (snippets.dtype.names or ()):
         ok &= snippets["valid"].any(axis=1) & (snippets["ends_at"] >= snippets["died"] - 1)
+    if "level" in (snippets.dtype.names or ()):
+        ok &= ((snippets["level"] >= 0) & (snippets["level"] <= 1)).all(axis=1)
+        ok &= (snippets["level_seed"] < SEEDS) & (snippets["visit"] < 1 << 62)
     if choices := spec.action.choices:
         ok &= ((snippets["action"] >= 0) & (snippets["action"] < choices)).all(axis=(1, 2))
     return ok

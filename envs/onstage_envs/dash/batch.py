@@ -1,5 +1,6 @@
 """Many games, stepped together."""
 
+import functools
 import math
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ from onstage_envs.dash.physics import OBJECT, PLAYER, Record, is_novel, lay_out,
 from onstage_envs.dash.pruning import prune
 from onstage_envs.dash.solver import Teacher
 from onstage_envs.env import Env, Observations, Step
+from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array
 
 if TYPE_CHECKING:
@@ -37,6 +39,9 @@ _LEAST_REWIND = 0.15
 
 _CUBE_GRAIN, _SHIP_GRAIN = 4.0, 8.0
 _LEADS_SHARE = 0.8
+
+_generate = functools.lru_cache(4096)(generator.generate)
+"""A curriculum comes back to its levels, and each has to be proved passable."""
 
 _GAME = np.dtype(
     [
@@ -107,6 +112,7 @@ class DashBatch(Env):
         self._timing = first_decision(settings.action_repeat), settings.action_repeat
         self._fixed = settings.fixed_level()
         self.repeatable = self._fixed is not None
+        self._given = False
         self._teacher = Teacher(settings.action_repeat)
         self._starts = np.zeros(count, _GAME)
         self._games = np.zeros(count, _GAME)
@@ -115,12 +121,19 @@ class DashBatch(Env):
             self.levels = [self._fixed] * count
             self.objects, self._starts["player"] = lay_out(self._fixed)
         else:
+            self.spec = self.spec.model_copy(update={"levels": generator.SPACE})
             self.levels = [Level(())] * count
             self.objects = np.zeros(count * generator.MAX_OBJECTS, OBJECT)
         longest = self._fixed.length if self._fixed else 2 * generator.LENGTH
         most_steps = int(longest / SPEEDS[0] * self.steps_per_second) + 2
         self.episode_length = min(settings.episode_length or most_steps, most_steps)
         self._pressed = np.zeros((count, self.episode_length), bool)
+
+    def set_levels(self, levels: Levels) -> None:
+        made = [_generate(tuple(n.tolist()), int(seed)) for n, seed in zip(*levels, strict=True)]
+        self._given = True
+        for i in range(self.count):
+            self._load(i, made[i % len(made)])
 
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
@@ -177,7 +190,7 @@ class DashBatch(Env):
             self._leads.add(pressed, self._novel[i, : len(pressed)])
             self._novel[i] = False
         self._attempts_left[i] -= 1
-        stays = self._fixed or (player["dead"] and self._attempts_left[i] > 0)
+        stays = self._fixed or self._given or (player["dead"] and self._attempts_left[i] > 0)
         steps = 0
         if not stays:
             self._load(i, generator.numbered(next(self._numbers[i]), settings.traits))

@@ -7,9 +7,11 @@ from onstage_envs.dash.level import Level, Placed
 from onstage_envs.dash.objects import BLOCK, CEILING, SLAB_ID, SPEEDS
 from onstage_envs.dash.solver import UnpassableError, solve
 from onstage_protos.errors import InputError
+from onstage_protos.levels import LevelSpace
 
 TRAITS = ("density", "tightness", "blocks", "pads", "orbs", "ship", "gravity", "speed")
 """The first two make obstacles closer and harder. The others are how often each kind comes."""
+SPACE = LevelSpace(names=TRAITS, easiest=(0,) * len(TRAITS))
 
 LENGTH = 6000.0
 MAX_OBJECTS = 1024
@@ -150,9 +152,7 @@ class _Course:
 
 def generate(traits: Sequence[float], seed: int, length: float = LENGTH) -> Level:
     """The same arguments always give the same level. It is about `length` long."""
-    if len(traits) != len(TRAITS) or not all(0 <= trait <= 1 for trait in traits):
-        raise InputError(f"a level takes {len(TRAITS)} numbers from 0 to 1: {', '.join(TRAITS)}")
-    density, tightness, blocks, pads, orbs, ship, gravity, speed = traits
+    density, tightness, blocks, pads, orbs, ship, gravity, speed = SPACE.check(traits).tolist()
     odds: dict[Callable[[_Course], None], float] = {
         _Course.spikes: 1.0,
         _Course.low_roof: 0.25,

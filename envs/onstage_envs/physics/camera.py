@@ -14,6 +14,7 @@ class Camera:
     """Follows the model's first body."""
 
     def __init__(self, model: Any, view: View) -> None:
+        self.subject = model
         self._model = model = copy.copy(model)
         for geom in (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE).nonzero()[0]:
             # Planes collide without end, so draw them so, or a fast runner leaves the floor behind.
@@ -28,7 +29,7 @@ class Camera:
         quality.shadowsize, quality.offsamples = (2048, 4) if view.shadows else (0, 0)
         self._data = mujoco.MjData(model)
         self._view = mujoco.MjvCamera()
-        self._view.distance, self._view.elevation = view.distance, -12.0
+        self._view.distance, self._view.elevation = view.distance, view.elevation
         self._view.azimuth, self._height = view.azimuth, view.height
         try:
             self._renderer = mujoco.Renderer(model, height=368, width=640)
@@ -41,7 +42,8 @@ class Camera:
     def picture(self, qpos: Array) -> Array:
         self._data.qpos = qpos
         mujoco.mj_forward(self._model, self._data)
-        self._view.lookat = [*self._data.subtree_com[1, :2], self._height]
+        x, y, z = self._data.subtree_com[1]
+        self._view.lookat = [x, y, z if self._height is None else self._height]
         self._renderer.update_scene(self._data, self._view)
         return self._renderer.render()
 

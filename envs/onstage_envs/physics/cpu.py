@@ -21,9 +21,13 @@ class CpuEnv(TaskEnv):
 
     def __init__(self, settings: TaskSettings, count: int, threads: int) -> None:
         super().__init__(settings, count)
-        model = self.task.model
+        self._threads = threads
         self._contact_forces = "cfrc_ext" in self.task.fields
-        self.batch = Batch(model, count, threads, persistent=self._contact_forces)
+        self._make_batch()
+
+    def _make_batch(self) -> None:
+        model, count = self.task.model, self.count
+        self.batch = Batch(model, count, self._threads, persistent=self._contact_forces)
         self._control = self.batch.bind("ctrl")
         self._warnings = self.batch.warning[:, _UNSTABLE, 1]
         self._data = {name: self.batch.bind(name) for name in self._field_names}
@@ -34,6 +38,9 @@ class CpuEnv(TaskEnv):
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
         scene = self.task.prepare(seed, self.count)
+        if "hfield_data" in scene.shared:  # A batch has a copy, which can't be written to.
+            self.task.model.hfield_data = scene.shared["hfield_data"]
+            self._make_batch()
         for name, values in scene.models.items():
             self.batch.expand(name)[:] = values
         self.state = self._begin(scene, self.batch, self._random)
@@ -65,11 +72,13 @@ class CpuEnv(TaskEnv):
                 self._data["cfrc_ext"][i] = self._scratch.cfrc_ext
         return physics, failed | self._warnings.any(axis=1)
 
-    def _respawn(self, scene: Scene, physics: Any, which: Array, random: Random) -> Any:
+    def _respawn(
+        self, scene: Scene, physics: Any, which: Array, random: Random, last: Fields
+    ) -> Any:
         ids = which.nonzero()[0]
         if len(ids):
             physics.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
-            spawned = self.task.spawn(np, random, len(ids), scene.shared)
+            spawned = self.task.spawn(np, random, ids, scene.shared, last)
             self._data["qpos"][ids], self._data["qvel"][ids] = spawned
             self._control[ids] = self.task.holding(spawned[0])
             if self.task.fields:

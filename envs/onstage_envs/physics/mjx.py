@@ -87,8 +87,13 @@ class MjxEnv(TaskEnv, JaxEnv):
     ) -> Fields:
         """Applies an MJX function to every simulation."""
 
+        common = self._model
+        if "hfield_data" in scene.shared:
+            # Never by env: Warp would have them all collide with the first one's, and say nothing.
+            common = common.replace(hfield_data=scene.shared["hfield_data"])
+
         def one(model: Fields, own: Fields) -> Fields:
-            data = function(self._model.replace(**model), self._blank.replace(**own))
+            data = function(common.replace(**model), self._blank.replace(**own))
             return {name: getattr(data, name) for name in physics}
 
         return jax.vmap(one)(scene.models, {**physics, "ctrl": ctrl})
@@ -100,15 +105,19 @@ class MjxEnv(TaskEnv, JaxEnv):
             control = drive.control[:, i] if drive.control.ndim == 3 else drive.control
             return self._run(mjx.step, scene, physics, control)
 
+        scene = scene._replace(models=scene.models | self.task.surroundings(jnp, physics["qpos"]))
         if drive.push is not None:
             physics = physics | {
                 "qvel": physics["qvel"].at[:, : drive.push.shape[1]].add(drive.push)
             }
         return jax.lax.fori_loop(0, self.task.substeps, substep, physics), jnp.zeros_like(skip)
 
-    def _respawn(self, scene: Scene, physics: Fields, which: Array, random: Random) -> Fields:
+    def _respawn(
+        self, scene: Scene, physics: Fields, which: Array, random: Random, last: Fields
+    ) -> Fields:
         fresh = jax.tree.map(jnp.zeros_like, physics)
-        fresh["qpos"], fresh["qvel"] = self.task.spawn(jnp, random, self.count, scene.shared)
+        envs = jnp.arange(self.count)
+        fresh["qpos"], fresh["qvel"] = self.task.spawn(jnp, random, envs, scene.shared, last)
         if self.task.fields:
             control = jnp.zeros((self.count, self.task.model.nu)) + self.task.holding(fresh["qpos"])
             sensed = self._run(self._sense, scene, fresh, control)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from onstage_envs.env import ON_JAX, Env, EnvSettings, Observations
 from onstage_protos.errors import InputError, require_extra
+from onstage_protos.levels import Levels, LevelSpace
 from onstage_protos.spaces import Array
 
 Fields = dict[str, Array]
@@ -30,7 +31,7 @@ class Scene(NamedTuple):
     models: Fields
     """Fields of the model that differ between envs."""
     shared: Fields
-    """Any other arrays. These have no env axis."""
+    """Arrays with no env axis, which are sensed too. `hfield_data` replaces the model's."""
 
 
 class Drive(NamedTuple):
@@ -47,15 +48,17 @@ class Outcome(NamedTuple):
     reward: Array
     terminated: Array
     carry: Fields
+    truncated: Array = False
 
 
 class View(NamedTuple):
-    """How to film it: from how far, looking at what height."""
+    """How to film it: from how far, looking at what height, or else at the robot's own."""
 
     distance: float = 4.0
-    height: float = 0.8
+    height: float | None = 0.8
     azimuth: float = 90.0
     shadows: bool = False
+    elevation: float = -12.0
 
 
 class Task(ABC):
@@ -72,14 +75,26 @@ class Task(ABC):
     view = View()
     stagger = False
     """Whether to cut first episodes short by different amounts, so that envs are out of step."""
+    level_space: LevelSpace | None = None
+    level_slots = 0
+
+    def set_levels(self, levels: Levels) -> None:
+        """For the next `prepare`."""
+        raise NotImplementedError
 
     def prepare(self, seed: int, count: int) -> Scene:
         """In NumPy, on every back end."""
         return Scene({}, {})
 
     @abstractmethod
-    def spawn(self, xp: Any, random: Random, count: int, shared: Fields) -> tuple[Array, Array]:
-        """`qpos` and `qvel` for `count` new episodes."""
+    def spawn(
+        self, xp: Any, random: Random, envs: Array, shared: Fields, last: Fields
+    ) -> tuple[Array, Array]:
+        """`qpos` and `qvel` for new episodes in `envs`. `last` is all envs' carry, if any yet."""
+
+    def surroundings(self, xp: Any, qpos: Array) -> Fields:
+        """On `mjx`: fields of the model, by env, that hold for the next step."""
+        return {}
 
     def holding(self, qpos: Array) -> Array:
         """The controls under which a new episode is first sensed."""
@@ -106,6 +121,10 @@ class Task(ABC):
         """As in `Step`. An env that has diverged has the carry of the step before."""
         return {}
 
+    def filmed(self, carry: Fields) -> Any:
+        """The model in which to draw the first env."""
+        return self.model
+
     def action_bounds(self) -> tuple[Any, Any]:
         low, high = self.model.actuator_ctrlrange.astype("float32").T.tolist()
         return low, high
@@ -120,7 +139,7 @@ class TaskSettings(EnvSettings):
     """Why the task can't run on MJX, if it can't."""
 
     @abstractmethod
-    def task(self) -> Task: ...
+    def task(self, count: int = 1) -> Task: ...
 
     def check(self) -> None:
         if self.backend in ON_JAX:
@@ -145,18 +164,18 @@ class TaskSettings(EnvSettings):
         if render:
             choose_opengl()
         self.check()
-        backend = self.choose_backend(count)
-        if backend == "warp":
+        settings = self.model_copy(update={"backend": self.choose_backend(count)})
+        if settings.backend == "warp":
             from onstage_envs.physics.warp import WarpEnv
 
-            return WarpEnv(self, count)
-        if backend == "mjx":
+            return WarpEnv(settings, count)
+        if settings.backend == "mjx":
             from onstage_envs.physics.mjx import MjxEnv
 
-            return MjxEnv(self, count)
+            return MjxEnv(settings, count)
         from onstage_envs.physics.cpu import CpuEnv
 
-        return CpuEnv(self, count, threads)
+        return CpuEnv(settings, count, threads)
 
 
 def jax_has_gpu() -> bool:

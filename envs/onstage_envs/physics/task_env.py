@@ -10,6 +10,7 @@ import numpy as np
 from onstage_envs.env import Env, Observations, Step
 from onstage_envs.physics.camera import Camera
 from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
+from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array, Space
 from onstage_protos.specs import EnvSpec
 
@@ -42,7 +43,7 @@ class TaskEnv(Env):
 
     def __init__(self, settings: TaskSettings, count: int) -> None:
         silence_mujoco()
-        self.task = task = settings.task()
+        self.task = task = settings.task(count)
         self.count = count
         self._time_limit = self.episode_length = settings.episode_length or task.episode_length
         self.steps_per_second = 1 / (task.model.opt.timestep * task.substeps)
@@ -58,14 +59,24 @@ class TaskEnv(Env):
             observations={name: Space(kind="box", shape=x.shape[1:]) for name, x in obs.items()},
             action=Space(kind="box", shape=(len(low),), low=low, high=high),
             controller=task.controller(),
+            levels=task.level_space,
         )
+
+    @property
+    def level_slots(self) -> int:
+        return self.task.level_slots
+
+    def set_levels(self, levels: Levels) -> None:
+        self.task.set_levels(levels)
 
     @abstractmethod
     def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> tuple[Any, Array]:
         """One control step, which the envs in `skip` may sit out. Also says which ones failed."""
 
     @abstractmethod
-    def _respawn(self, scene: Scene, physics: Any, which: Array, random: Random) -> Any: ...
+    def _respawn(
+        self, scene: Scene, physics: Any, which: Array, random: Random, last: Fields
+    ) -> Any: ...
 
     @abstractmethod
     def _read(self, physics: Any) -> Fields: ...
@@ -76,8 +87,8 @@ class TaskEnv(Env):
 
     def _begin(self, scene: Scene, physics: Any, random: Random) -> State:
         xp = self.xp
-        physics = self._respawn(scene, physics, xp.ones(self.count, bool), random)
-        data = self.task.sense(xp, self._read(physics))
+        physics = self._respawn(scene, physics, xp.ones(self.count, bool), random, {})
+        data = self.task.sense(xp, scene.shared | self._read(physics))
         carry = self.task.begin(xp, random, data)
         head_start = np.arange(self.count) * self._time_limit // self.count * self.task.stagger
         age, ended = xp.asarray(head_start, xp.int32), xp.zeros(self.count, bool)
@@ -87,10 +98,12 @@ class TaskEnv(Env):
         xp, task, resetting = self.xp, self.task, state.ended
         drive = task.act(xp, random, state.carry, action)
         physics, failed = self._simulate(state.scene, state.physics, drive, resetting)
-        physics = self._respawn(state.scene, physics, resetting, random)
+        physics = self._respawn(state.scene, physics, resetting, random, state.carry)
         fields = self._read(physics)
-        data = task.sense(xp, fields)
-        reward, terminated, carry = task.judge(xp, random, drive.carry, data, drive.action)
+        data = task.sense(xp, state.scene.shared | fields)
+        reward, terminated, carry, truncated = task.judge(
+            xp, random, drive.carry, data, drive.action
+        )
         carry = self._replace(resetting, lambda: task.begin(xp, random, data), carry)
         obs = self._observe(random, carry, data)
 
@@ -107,7 +120,7 @@ class TaskEnv(Env):
 
         age = (state.age + 1) * valid
         terminated = (terminated & valid) | diverged
-        truncated = age >= self._time_limit
+        truncated = (age >= self._time_limit) | (truncated & valid & ~terminated)
         figures, cut_short = task.figures(xp, carry, diverged), state.cut_short & valid
         if task.stagger:
             figures["practice"] = cut_short
@@ -118,9 +131,15 @@ class TaskEnv(Env):
         groups = self.task.observe(self.xp, random, carry, data)
         return {name: group.astype(self.xp.float32) for name, group in groups.items()}
 
+    def qpos(self) -> Array:
+        return np.asarray(self._read(self.state.physics)["qpos"])
+
     def render(self) -> Array:
-        self._camera = self._camera or Camera(self.task.model, self.task.view)
-        return self._camera.picture(np.asarray(self._read(self.state.physics)["qpos"][0]))
+        model = self.task.filmed(self.state.carry)
+        if self._camera is None or self._camera.subject is not model:
+            self.close()
+            self._camera = Camera(model, self.task.view)
+        return self._camera.picture(self.qpos()[0])
 
     def close(self) -> None:
         if self._camera:

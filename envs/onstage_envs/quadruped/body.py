@@ -1,16 +1,15 @@
 """The robot's true state, in the terms that rewards and observations use."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from onstage_envs.physics.task import Fields
+from onstage_envs.quadruped.footing import Footing
 from onstage_envs.quadruped.robot import Robot
 from onstage_protos.spaces import Array
-
-_TOUCH = 0.001
-"""A foot this near the floor is on it, for a robot of size 1."""
 
 
 def _rotation_table() -> Array:
@@ -28,10 +27,13 @@ _ROTATION = _rotation_table()
 class Body:
     """Each array has a leading env axis. `gyro`, `gravity` and `velocity` are in the base's frame.
 
-    Those of the feet and the torques are as MuJoCo leaves them: one physics step old.
+    Those of the feet and the torques are as MuJoCo leaves them: one physics step old. Heights are
+    from the ground.
     """
 
-    def __init__(self, xp: Any, robot: Robot, data: Fields) -> None:
+    def __init__(
+        self, xp: Any, robot: Robot, data: Fields, footing: Callable[..., Footing] = Footing
+    ) -> None:
         self._robot = robot
         qpos, qvel = data["qpos"], data["qvel"]
         self.count = len(qpos)
@@ -42,7 +44,7 @@ class Body:
         self.gravity = -rotation[:, 2]
         self.upright = rotation[:, 2, 2]
         """The cosine of its tilt."""
-        self.height = qpos[:, 2]
+        self.position = qpos[:, :3]
         self.world_velocity = qvel[:, :3]
         self.velocity = (qvel[:, None, :3] @ rotation)[:, 0]
         self.gyro = qvel[:, 3:6]
@@ -53,8 +55,10 @@ class Body:
         feet, motion = data["geom_xpos"][:, robot.feet], data["cvel"][:, robot.foot_bodies]
         self._foot_spins, arms = motion[..., :3], feet - data["subtree_com"][:, 1:2]
         self.foot_velocities = motion[..., 3:] + xp.cross(self._foot_spins, arms)
-        self.foot_heights = feet[..., 2] - robot.foot_radius
-        self.contacts = self.foot_heights < _TOUCH * robot.size
+        self.footing = footing(xp, robot, self.position, rotation, feet)
+        self.height = qpos[:, 2] - self.footing.floor
+        self.foot_heights = feet[..., 2] - robot.foot_radius - self.footing.under_feet
+        self.contacts = self.foot_heights < self.footing.touch * robot.size
 
     @cached_property
     def slip_squared(self) -> Array:

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-Mirror = tuple[int, ...] | Literal["joints", "legs"]
-"""A sign for each number; or else the numbers go by joints, or in fours by legs."""
+Mirror = tuple[int, ...] | Literal["joints", "legs", "across"]
+"""A sign for each number; or else they go by joints, in fours by legs, or in fives across."""
 
 
 class Entry(NamedTuple):
@@ -13,7 +13,7 @@ class Entry(NamedTuple):
     """The most that is added or taken away, where the policy sees it."""
     on_hardware: bool = True
     task: str | None = None
-    """The only one that has it."""
+    """The only one that has it. Those on terrain count as joystick."""
 
 
 CATALOGUE = {
@@ -33,8 +33,9 @@ CATALOGUE = {
     "foot_heights": Entry(4, "legs", on_hardware=False),
     "torques": Entry(12, "joints", on_hardware=False),
     "latency": Entry(1, (1,), on_hardware=False),
+    "height_scan": Entry(25, "across", on_hardware=False, task="joystick"),
     "jump_state": Entry(3, (1, 1, 1), on_hardware=False, task="jump"),
 }
 
-NEEDS = {"filtered_action": "action_filter", "latency": "latency"}
+NEEDS = {"filtered_action": "action_filter", "latency": "latency", "height_scan": "height_scan"}
 """The option without which an entry does not exist."""

@@ -19,6 +19,11 @@ PURE: dict[str, tuple[Any, ...]] = {
 }
 """The range of each speed, or else that of the ordinary box."""
 
+MEASURED_SPEED, MEASURED_HEIGHT = 0.5, 0.15
+"""The one command with which terrain is scored."""
+
+_AHEAD = ((0.3, 0.7), (0, 0), (0, 0))
+
 
 class Commands:
     """Each kind is a box, from which a command is drawn uniformly."""
@@ -29,10 +34,15 @@ class Commands:
             [own or usual for own, usual in zip(kind, box, strict=True)] for kind in PURE.values()
         ]
         height: Array = np.multiply(settings.height, size)
-        kinds: list[Any] = [[(0, 0)] * 3, *pure, box]
+        kinds: list[Any] = [[(0, 0)] * 3, *pure, box, _AHEAD]
         self._boxes = np.array([[*kind, height] for kind in kinds])
         shares = [settings.pure_commands[name] for name in PURE]
         self._edges = np.cumsum([settings.stand_share, *shares])
+        self._edges = (1 - settings.terrain_bias) * np.append(self._edges, 1)
+
+    def top_speed(self) -> float:
+        drawn = np.diff([0, *self._edges, 1]) > 1e-9
+        return float(np.hypot(*np.abs(self._boxes[drawn, :2]).max(axis=2).T).max())
 
     def draw(self, xp: Any, random: Random, count: int) -> Array:
         """[count, 4]."""

@@ -73,8 +73,11 @@ class Getup(Quadruped):
             batch.step(nstep=round(_SETTLE_SECONDS / PHYSICS_STEP))
         return super().prepare(seed, count)._replace(shared={"fallen": batch.qpos.copy()})
 
-    def spawn(self, xp: Any, random: Random, count: int, shared: Fields) -> tuple[Array, Array]:
-        standing, still = super().spawn(xp, random, count, shared)
+    def spawn(
+        self, xp: Any, random: Random, envs: Array, shared: Fields, last: Fields
+    ) -> tuple[Array, Array]:
+        count = len(envs)
+        standing, still = super().spawn(xp, random, envs, shared, last)
         dropped = random.uniform(0, 1, (count, 1)) < self.settings.drop_share
         return xp.where(dropped, pick(xp, random, shared["fallen"], count), standing), still
 

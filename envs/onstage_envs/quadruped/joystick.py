@@ -10,7 +10,7 @@ from onstage_envs.physics.task import Drive, Fields, Random
 from onstage_envs.quadruped import gait
 from onstage_envs.quadruped.body import Body
 from onstage_envs.quadruped.commands import Commands
-from onstage_envs.quadruped.rewards import COMMON, Moment, by_name, squares
+from onstage_envs.quadruped.rewards import COMMON, Moment, by_name, has_fallen, squares
 from onstage_envs.quadruped.settings import CONTROL_STEP, GRACE_SECONDS, JoystickSettings
 from onstage_envs.quadruped.stances import Stance
 from onstage_envs.quadruped.task import Quadruped
@@ -21,6 +21,8 @@ _RELATIVE_FLOORS = np.array([0.3, 0.4])
 _GRACE_STEPS = round(GRACE_SECONDS / CONTROL_STEP)
 _PROGRESS_SECONDS = 1.0
 _MOST_CUT_CHANCE = 0.02
+_SMOOTH_GATE = 0.15
+_FREE_PITCH = math.sin(math.radians(2))
 
 
 class Stride(Moment):
@@ -57,7 +59,15 @@ class Stride(Moment):
     @cached_property
     def gate(self) -> Array:
         """How much of the gait's pay it gets."""
-        return self.tracking.min(axis=1) if self.settings.shaping_tracking_gate else 1.0
+        gate = self.tracking.min(axis=1) if self.settings.shaping_tracking_gate else 1.0
+        if self.settings.terrain_gate:
+            return gate * (_SMOOTH_GATE + (1 - _SMOOTH_GATE) * self.body.footing.roughness)
+        return gate
+
+    @cached_property
+    def fallen(self) -> Array:
+        fallen = has_fallen(self.body, self.settings, self.robot.size)
+        return fallen | self.body.footing.base_touches if self.settings.on_base_contact else fallen
 
 
 def velocity_tracking(m: Stride) -> Array:
@@ -94,10 +104,15 @@ def stand_feet_down(m: Stride) -> Array:
     return (~m.body.contacts).sum(axis=1) * ~m.gait.moving
 
 
+def flat_pitch(m: Stride) -> Array:
+    """The sine of its nose-down pitch, past what is free, as far as the ground is smooth."""
+    return m.xp.maximum(m.body.gravity[:, 0] - _FREE_PITCH, 0) * (1 - m.body.footing.roughness)
+
+
 class Joystick(Quadruped):
     TERMS = COMMON | by_name(
         *(velocity_tracking, yaw_tracking, air_time, swing_phase, contact_match),
-        *(stand_still, stand_feet_down),
+        *(stand_still, stand_feet_down, flat_pitch),
     )
     MOMENT = Stride
     episode_length = 1000
@@ -109,11 +124,18 @@ class Joystick(Quadruped):
     def stance(self, xp: Any, carry: Fields) -> Stance:
         return self.robot.stances.at(xp, carry["command"][:, 3])
 
+    def draw_commands(self, xp: Any, random: Random, count: int) -> Array:
+        return self.commands.draw(xp, random, count)
+
+    def first_height(self, xp: Any, body: Body, drawn: Array) -> Array:
+        """The one at which it was spawned."""
+        return xp.interp(body.height, self.robot.stances.settled[:, 2], self.robot.stances.heights)
+
     def start(self, xp: Any, random: Random, body: Body) -> Fields:
-        stances, speeds = self.robot.stances, self.commands.draw(xp, random, body.count)[:, :3]
-        as_spawned = xp.interp(body.height, stances.settled[:, 2], stances.heights)
+        command = self.draw_commands(xp, random, body.count)
+        height = self.first_height(xp, body, command[:, 3])
         return {
-            "command": xp.concatenate([speeds, as_spawned[:, None]], 1),
+            "command": xp.concatenate([command[:, :3], height[:, None]], 1),
             "clock": random.uniform(0, 1, (body.count,)),
             "air_time": xp.zeros((body.count, 4)),
             "errors": xp.zeros((body.count, 2)),
@@ -130,7 +152,7 @@ class Joystick(Quadruped):
     def advance(self, random: Random, m: Stride) -> tuple[Array, Fields]:
         xp, carry, settings = m.xp, m.carry, self.settings
         held = (carry["age"] + 1) % settings.command_every
-        fresh = self.commands.draw(xp, random, m.body.count)
+        fresh = self.draw_commands(xp, random, m.body.count)
         changes = {
             "command": xp.where(held[:, None] == 0, fresh, carry["command"]),
             "clock": (carry["clock"] + m.gait.hz * CONTROL_STEP) % 1,

@@ -89,7 +89,7 @@ class Jump(Quadruped):
     def __init__(self, settings: JumpSettings) -> None:
         super().__init__(settings)
         self.view = self.view._replace(
-            distance=1.4 * self.view.distance, height=2 * self.view.height
+            distance=1.4 * self.view.distance, height=0.3 * self.robot.size
         )
 
     def start(self, xp: Any, random: Random, body: Body) -> Fields:

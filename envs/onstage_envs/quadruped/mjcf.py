@@ -8,11 +8,16 @@ import numpy as np
 
 from onstage_envs.quadruped import anatomy
 from onstage_envs.quadruped.settings import PHYSICS_STEP, QuadrupedSettings
+from onstage_envs.terrain.ground import Ground
+from onstage_envs.terrain.mjcf import add_ground, fill
 from onstage_protos.errors import InputError
+
+_ROUND = (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CAPSULE)
+_CONTACTS_ON_MJX = 20
 
 
 class Adapted(NamedTuple):
-    """Body 1 is the base, and geom 0 the floor. Servos and feet go in the order of the legs."""
+    """Body 1 is the base, and the first geoms the ground. Servos and feet go leg by leg."""
 
     model: Any
     feet: Any
@@ -20,7 +25,7 @@ class Adapted(NamedTuple):
     """A standing `qpos`, with the base level, but at no particular height."""
 
 
-def adapt(path: Path, settings: QuadrupedSettings) -> Adapted:
+def adapt(path: Path, settings: QuadrupedSettings, ground: Ground | None = None) -> Adapted:
     try:
         spec = mujoco.MjSpec.from_file(str(path))
         theirs = spec.compile()
@@ -41,7 +46,10 @@ def adapt(path: Path, settings: QuadrupedSettings) -> Adapted:
     angles = {joint.name: home[theirs.jnt_qposadr[number]] for number, joint in joints.items()}
     feet_names = [geoms[foot].name for foot in feet]
 
-    _collide_with_the_floor_alone(geoms, anatomy.colliding(theirs), feet)
+    solid = anatomy.colliding(theirs)
+    if ground:  # Against a heightfield, MJX is very slow with some shapes, and lacks the rest.
+        solid &= np.isin(theirs.geom_type, [int(kind) for kind in _ROUND])
+    _collide_with_the_floor_alone(geoms, solid, feet)
     for part in (*spec.keys, *spec.sensors, *spec.pairs, *spec.actuators):
         spec.delete(part)
     for actuator in (i for leg in legs for i in leg.actuators):
@@ -52,13 +60,15 @@ def adapt(path: Path, settings: QuadrupedSettings) -> Adapted:
         for joint in body.joints:
             spec.delete(joint)
         body.add_freejoint()
-    _replace_the_scene(spec, body)
+    _replace_the_scene(spec, body, ground)
     try:
         model = spec.compile()
     except ValueError as error:
         raise InputError(f"it can't do without the rest of its scene: {error}") from None
     if (model.jnt_type[1:] == mujoco.mjtJoint.mjJNT_BALL).any():
         raise InputError("it has a ball joint, and only hinges and slides are supported")
+    if ground:
+        fill(model, ground)
     _set_options(model, settings.solver_iterations)
     qpos = [0, 0, 0, 1, 0, 0, 0, *(angles[model.joint(i).name] for i in range(1, model.njnt))]
     return Adapted(model, np.array([model.geom(name).id for name in feet_names]), np.array(qpos))
@@ -96,7 +106,7 @@ def _add_servo(spec: Any, joint: str, theirs: Any, i: int, settings: QuadrupedSe
     servo.forcelimited, servo.ctrllimited = True, False
 
 
-def _replace_the_scene(spec: Any, robot: Any) -> None:
+def _replace_the_scene(spec: Any, robot: Any, ground: Ground | None) -> None:
     world = spec.worldbody
     for part in (*world.geoms, *world.lights, *(b for b in world.bodies if b.id != robot.id)):
         spec.delete(part)
@@ -112,10 +122,19 @@ def _replace_the_scene(spec: Any, robot: Any) -> None:
         texture.builtin = getattr(mujoco.mjtBuiltin, f"mjBUILTIN_{pattern}")
     material = spec.add_material(name="onstage floor", texuniform=True, texrepeat=(4, 4))
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "onstage floor"
-    floor = world.add_geom(name="onstage floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
-    floor.material, floor.rgba, floor.group = "onstage floor", (1, 1, 1, 1), 0
-    floor.contype, floor.conaffinity, floor.condim, floor.priority, floor.margin = 1, 0, 3, 0, 0
-    floor.fromto[0] = np.nan  # The model's defaults may have set it.
+    if ground:
+        for part in (*spec.hfields, *spec.numerics):
+            spec.delete(part)
+        spec.add_numeric(name="max_contact_points", data=[_CONTACTS_ON_MJX], size=1)
+        floors = add_ground(spec, ground)
+    else:
+        floors = [
+            world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), rgba=(1, 1, 1, 1))
+        ]
+    for floor in floors:  # Whatever the model's defaults have set.
+        floor.material, floor.group = "" if ground else "onstage floor", 0
+        floor.contype, floor.conaffinity, floor.condim, floor.priority, floor.margin = 1, 0, 3, 0, 0
+        floor.fromto[0] = np.nan
     sun = robot.add_light(pos=(0.1, -0.15, 1), dir=(-0.1, 0.15, -1), diffuse=(0.5,) * 3)
     sun.mode, sun.type = (
         mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM,

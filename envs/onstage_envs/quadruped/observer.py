@@ -26,6 +26,8 @@ class Observer:
                 order, sign = robot.other_joint, robot.mirror_sign
             elif entry.mirror == "legs":
                 order, sign = order.reshape(-1, 4)[:, OTHER_LEG].ravel(), (1,) * entry.size
+            elif entry.mirror == "across":
+                order, sign = order.reshape(-1, 5)[:, ::-1].ravel(), (1,) * entry.size
             sources += (len(sources) + order).tolist()
             signs += np.asarray(sign).tolist()
         self._sources, self._signs = np.array(sources), np.array(signs)

@@ -9,6 +9,7 @@ from onstage_envs.physics.task_env import silence_mujoco
 from onstage_envs.quadruped.mjcf import adapt
 from onstage_envs.quadruped.settings import USUAL_HEIGHT, QuadrupedSettings
 from onstage_envs.quadruped.stances import Poser, Stances
+from onstage_envs.terrain.ground import Ground
 from onstage_protos.errors import InputError
 
 OTHER_LEG = np.array([1, 0, 3, 2])
@@ -21,12 +22,14 @@ class Robot:
     Attributes:
         size: what the tasks' lengths are multiplied by.
         home: the angles at its usual height, from which it senses its own.
+        belly: points on the base's underside, in its frame.
         toggles: where in `qpos` its linkages' toggle angles are, if it has any.
         other_joint, mirror_sign: in a mirror, joint i has `mirror_sign[i]` x `other_joint[i]`'s.
     """
 
     def __init__(self, settings: QuadrupedSettings) -> None:
         silence_mujoco()
+        self._settings = settings
         try:
             self._load(settings)
         except InputError as error:
@@ -55,10 +58,39 @@ class Robot:
         self.stances = Stances(poser, self.qpos, np.multiply(settings.heights(), self.size))
         self.foot_radius = np.maximum(poser.foot_radius, self.stances.foot_heights)
 
+        self.belly = _belly(model, usual)
+
         self.other_joint = (3 * OTHER_LEG[:, None] + np.arange(3)).ravel()
         self.mirror_sign = _mirror_signs(model, usual, joints, self.other_joint)
         if settings.symmetry and not self.mirror_sign.all():
             raise InputError("its left legs do not mirror its right ones, as env.symmetry needs")
+
+    def model_on(self, ground: Ground) -> Any:
+        return adapt(self._settings.robot_file(), self._settings, ground).model
+
+    def stand_on(self, ground: Ground) -> Any:
+        """Returns its new model. Its stances stay as they were found on the flat floor."""
+        self.model, self.feet, _ = adapt(self._settings.robot_file(), self._settings, ground)
+        return self.model
+
+
+def _belly(model: Any, qpos: Any) -> Any:
+    """Of the box around the base's geoms: the solid ones, if it has any."""
+    data = mujoco.MjData(model)
+    data.qpos[7:], data.qpos[:7] = qpos[7:], [0, 0, 0, 1, 0, 0, 0]
+    mujoco.mj_kinematics(model, data)
+    own = model.body_weldid[model.geom_bodyid] == 1
+    solid = own & (model.geom_conaffinity > 0)
+    geoms = solid if solid.any() else own
+    if not geoms.any():
+        return np.zeros((1, 3))
+    turns, box = data.geom_xmat[geoms].reshape(-1, 3, 3), model.geom_aabb[geoms, :, None]
+    centres = data.geom_xpos[geoms] + (turns @ box[:, :3])[..., 0]
+    halves = (np.abs(turns) @ box[:, 3:])[..., 0]
+    low, high = (centres - halves).min(axis=0), (centres + halves).max(axis=0)
+    return np.array(
+        [(x, y, low[2]) for x in np.linspace(low[0], high[0], 5) for y in (low[1], high[1])]
+    )
 
 
 def _mirror_signs(model: Any, qpos: Any, joints: Any, other: Any) -> Any:

@@ -98,8 +98,8 @@ class QuadrupedSettings(TaskSettings):
         tables.RANDOMIZE, description="What differs between envs. false turns all of it off."
     )
 
-    bundles: Annotated[tuple[Literal["movement"], ...], BeforeValidator(as_list)] = Field(
-        (), description="Named sets of options, under any that are given with them: movement."
+    bundles: Annotated[tuple[Literal["movement", "terrain"], ...], BeforeValidator(as_list)] = (
+        Field((), description="Named sets of options, under any that are given: movement, terrain.")
     )
     latency: int = Field(
         0, ge=0, le=SUBSTEPS, description="Each episode delays targets by up to this many 4 ms."
@@ -164,7 +164,7 @@ class QuadrupedSettings(TaskSettings):
                         f"env.policy_sees names '{name}', which only a simulator knows. It can go "
                         "in env.critic_sees"
                     )
-                if entry.task not in (None, self.id):
+                if entry.task not in (None, self.FAMILY):
                     raise ValueError(f"env.{key} names '{name}', which only {entry.task} has")
                 if name in NEEDS and not getattr(self, NEEDS[name]):
                     raise ValueError(f"env.{key} names '{name}', and env.{NEEDS[name]} is off")
@@ -175,6 +175,9 @@ class QuadrupedSettings(TaskSettings):
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
         for_training = {"stagger", "no_progress"} & type(self).model_fields.keys()
         return self.model_copy(update=dict.fromkeys(for_training - set(given), False))
+
+    def critic_entries(self) -> tuple[str, ...]:
+        return self.critic_sees
 
     def heights(self) -> tuple[float, float]:
         """The least and the most at which it has to stand."""
@@ -193,6 +196,8 @@ class QuadrupedSettings(TaskSettings):
 
 
 class JoystickSettings(QuadrupedSettings):
+    FAMILY: ClassVar[str] = "joystick"
+
     policy_sees: Names = Field(
         (*tables.SENSES, "command", "gait_phase"), description=_POLICY, min_length=1
     )
@@ -223,6 +228,14 @@ class JoystickSettings(QuadrupedSettings):
     tracking_far_weight: Share = Field(0.0, description="Of a kernel that is ten times as wide.")
     shaping_tracking_gate: bool = Field(False, description="Pay for the gait as far as it tracks.")
 
+    height_scan: bool = Field(False, description="Show the critic the ground ahead.")
+    terrain_gate: bool = Field(False, description="Pay for the gait in full only on rough ground.")
+    terrain_bias: Share = Field(0.0, description="Of commands, which become a steady walk ahead.")
+    on_base_contact: bool = Field(False, description="A base that touches the ground has fallen.")
+
+    def critic_entries(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.critic_sees, *["height_scan"] * self.height_scan]))
+
     @model_validator(mode="after")
     def _chances_fit(self) -> Self:
         if (total := self.stand_share + sum(self.pure_commands.values())) > 1 + 1e-9:
@@ -231,13 +244,15 @@ class JoystickSettings(QuadrupedSettings):
             raise ValueError(f"env.no_progress needs commands that last over {GRACE_SECONDS:g} s")
         return self
 
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         from onstage_envs.quadruped.joystick import Joystick
 
         return Joystick(self)
 
 
 class GetupSettings(QuadrupedSettings):
+    FAMILY: ClassVar[str] = "getup"
+
     policy_sees: Names = Field(tables.SENSES, description=_POLICY, min_length=1)
     critic_sees: Names = Field(tables.PRIVILEGES, description=_CRITIC)
     rewards: dict[str, float] = Field(tables.GETUP, description=_REWARDS)
@@ -245,13 +260,15 @@ class GetupSettings(QuadrupedSettings):
     height: PositiveFloat = Field(USUAL_HEIGHT, description=_HEIGHT)
     drop_share: Share = Field(0.8, description="Of episodes, which begin with a drop.")
 
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         from onstage_envs.quadruped.getup import Getup
 
         return Getup(self)
 
 
 class JumpSettings(QuadrupedSettings):
+    FAMILY: ClassVar[str] = "jump"
+
     policy_sees: Names = Field(
         (*tables.SENSES, "countdown", "jump_now"), description=_POLICY, min_length=1
     )
@@ -260,7 +277,7 @@ class JumpSettings(QuadrupedSettings):
 
     height: PositiveFloat = Field(0.15, description=_HEIGHT)
 
-    def task(self) -> Task:
+    def task(self, count: int = 1) -> Task:
         from onstage_envs.quadruped.jump import Jump
 
         return Jump(self)

@@ -38,6 +38,7 @@ JOYSTICK = {
     "slip": -0.25,
     "stand_still": -0.5,
     "stand_feet_down": 0.0,
+    "flat_pitch": 0.0,
     "fall": -1.0,
 }
 GETUP = {
@@ -89,5 +90,12 @@ BUNDLES: dict[str, dict[str, Any]] = {
             "torque_limit": -0.02,
             "toggle_flat": -1.0,
         },
+    },
+    "terrain": {
+        "height_scan": True,
+        "terrain_gate": True,
+        "terrain_bias": 0.7,
+        "on_base_contact": True,
+        "rewards": {"flat_pitch": -2.0},
     },
 }

@@ -40,8 +40,8 @@ class Quadruped(Task):
         self.model, self.stagger = robot.model, settings.stagger
         self.view = View(0.55 + 0.55 * robot.size, 0.15 * robot.size, azimuth=115, shadows=True)
         self.observers = {"policy": Observer(robot, settings.policy_sees, settings.noise)}
-        if settings.critic_sees:
-            self.observers["critic"] = Observer(robot, settings.critic_sees)
+        if settings.critic_entries():
+            self.observers["critic"] = Observer(robot, settings.critic_entries())
         self._actions = Observer(robot, ["last_action"])
         self._servos = Servos(robot, settings)
         self._terms = [name for name, scale in settings.rewards.items() if scale]
@@ -61,13 +61,20 @@ class Quadruped(Task):
         """The entries of the catalogue that are this task's own."""
         return {}
 
+    def cuts_short(self, xp: Any, carry: Fields) -> Array:
+        """Which episodes end here through no fault of their own."""
+        return False
+
     def stance(self, xp: Any, carry: Fields) -> Stance:
         return self.robot.stances.at(xp, self.robot.stances.heights)
 
     def prepare(self, seed: int, count: int) -> Scene:
         return Scene(vary(self.robot, self.settings.randomize, seed, count), {})
 
-    def spawn(self, xp: Any, random: Random, count: int, shared: Fields) -> tuple[Array, Array]:
+    def spawn(
+        self, xp: Any, random: Random, envs: Array, shared: Fields, last: Fields
+    ) -> tuple[Array, Array]:
+        count = len(envs)
         return pick(xp, random, self.robot.stances.settled, count), xp.zeros((count, self.model.nv))
 
     def holding(self, qpos: Array) -> Array:
@@ -113,7 +120,8 @@ class Quadruped(Task):
             "last_action": action,
             "action_before": carry["last_action"],
         }
-        return Outcome(earned.sum(axis=1), ended, carry | changes)
+        carry = carry | changes
+        return Outcome(earned.sum(axis=1), ended, carry, self.cuts_short(xp, carry))
 
     def observe(self, xp: Any, random: Random, carry: Fields, body: Body) -> Observations:
         values = carry | self.shown(xp, carry)
@@ -128,6 +136,8 @@ class Quadruped(Task):
             "foot_heights": body.foot_heights,
             "torques": body.torques,
         }
+        if "height_scan" in self.settings.critic_entries():
+            values["height_scan"] = body.footing.scan
         obs = {group: see(xp, random, values) for group, see in self.observers.items()}
         if self.settings.symmetry:
             return {group: self.observers[group].mirror_odd_envs(xp, x) for group, x in obs.items()}
@@ -155,7 +165,7 @@ class Quadruped(Task):
             "max_torque": robot.max_torque,
         }
         return {
-            "task": settings.id,
+            "task": settings.FAMILY,
             "control_hz": round(1 / CONTROL_STEP),
             "observations": [[name, CATALOGUE[name].size] for name in settings.policy_sees],
             "joints": robot.joint_names,

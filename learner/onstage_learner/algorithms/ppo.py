@@ -6,6 +6,7 @@ fresh data both reduce to ordinary PPO with GAE.
 """
 
 import torch
+from torch import Tensor
 
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo_settings import QUEUE, PPOSettings
@@ -15,6 +16,8 @@ from onstage_learner.networks import Critic, PolicyNetwork
 from onstage_learner.normalizer import AdvantageScale
 from onstage_learner.optimizer import Adam
 from onstage_learner.returns import vtrace
+from onstage_protos.snippets import Snippets
+from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
 
 
@@ -30,9 +33,31 @@ class PPO(Algorithm):
         self.advantage_scale = AdvantageScale()
         self.optimizer = Adam(self.to(device).parameters(), s.momentum)
 
+    def vtrace(
+        self, batch: dict[str, Tensor], values: Tensor, rho: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return vtrace(
+            v_tm1=values[:, :-1],
+            v_t=values[:, 1:],
+            r_t=batch["reward"],
+            discount_t=self.settings.gamma * ~batch["terminated"],
+            trace_t=self.settings.gae_lambda * ~batch["truncated"],
+            rho_tm1=rho * batch["valid"],
+        )
+
+    @torch.no_grad()
+    def advantages(self, snippets: Snippets) -> Array:
+        """[B, T], by plain GAE. It learns nothing."""
+        batch, critic = self.columns(snippets), self.critic
+        values = critic.value(critic.normalizer(critic.inputs(batch)))
+        return self.vtrace(batch, values, torch.ones_like(batch["reward"]))[1].cpu().numpy()
+
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy, critic = self.settings, self.policy, self.critic
-        batch = self.columns(feed.sample(QUEUE, s.snippets_per_update(), s.max_lag))
+        snippets = feed.sample(QUEUE, s.snippets_per_update(), s.max_lag)
+        if feed.curriculum:
+            snippets = feed.curriculum.sift(snippets, self.advantages)
+        batch = self.columns(snippets)
         valid = batch["valid"]  # [B, T]
         if valid.sum() < 2:
             return {}
@@ -46,14 +71,7 @@ class PPO(Algorithm):
             log_rho[valid] = start_log_prob - batch["log_prob"][valid]
 
             values = critic.value(critic_obs)  # [B, T + 1]
-            target, advantage = vtrace(
-                v_tm1=values[:, :-1],
-                v_t=values[:, 1:],
-                r_t=batch["reward"],
-                discount_t=s.gamma * ~batch["terminated"],
-                trace_t=s.gae_lambda * ~batch["truncated"],
-                rho_tm1=log_rho.exp() * valid,
-            )
+            target, advantage = self.vtrace(batch, values, log_rho.exp())
             target, log_rho = target[valid], log_rho[valid]
             unexplained = (target - values[:, :-1][valid]).var() / (target.var() + 1e-12)
             target = critic.rescale_to(target)

@@ -93,6 +93,9 @@ class PPOSettings(AlgorithmSettings):
             )
         return self
 
+    def takes_a_curriculum(self) -> bool:
+        return True
+
     def snippets_per_update(self) -> int:
         return self.batch_steps // self.snippet_length
 

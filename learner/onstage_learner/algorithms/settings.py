@@ -57,6 +57,9 @@ class AlgorithmSettings(Settings):
         """How actors are to explore and cut snippets. By default, plainly into the first table."""
         return learner_pb2.Orders(snippet_length=self.snippet_length, table=self.tables()[0].name)
 
+    def takes_a_curriculum(self) -> bool:
+        return False
+
     def needs_teacher(self) -> bool:
         return False
 

@@ -6,6 +6,9 @@ const CURVES = {
   episode_return: "Return",
   "figures/success_rate": "Success rate",
   "figures/progress_mean": "Progress",
+  "figures/difficulty_mean": "Difficulty",
+  "curriculum/difficulty": "Difficulty of levels",
+  "curriculum/score_mean": "Score of levels",
   steps_per_second: "Steps/s",
   policy_lag: "Policy lag",
   "algo/policy_loss": "Policy loss",
@@ -107,6 +110,18 @@ function showStatus(status) {
   showTable("tables", ["table", "snippets"], counts(status.table_size).sort());
   showTable("shards", ["address", "state"], Object.entries(status.shards));
   document.getElementById("shards").parentNode.hidden = !Object.keys(status.shards).length;
+  const levels = status.top_levels;
+  const numbers = (level, part) => level?.numbers.map((pair) => pair[part]) ?? [];
+  showTable(
+    "levels",
+    ["score", "difficulty", ...numbers(levels[0], 0), "seed"],
+    levels.map((level) => [
+      brief(level.score),
+      ...[level.difficulty, ...numbers(level, 1)].map((value) => value.toFixed(2)),
+      String(level.seed),
+    ]),
+  );
+  document.getElementById("levels").parentNode.hidden = !levels.length;
   showTable("dropped", ["cause", "snippets"], counts(status.dropped_snippets));
 }
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fonstage_protos/v1/learner.proto\x12\nonstage.v1\"(\n\x06Ticket\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\x04\")\n\rOrdersRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"\x9b\x01\n\x06Orders\x12\x10\n\x08\x65nv_json\x18\x01 \x01(\t\x12\x12\n\nactor_json\x18\x02 \x01(\t\x12\x16\n\x0esnippet_length\x18\x03 \x01(\r\x12\r\n\x05table\x18\x04 \x01(\t\x12\x1c\n\x14snippets_per_version\x18\x05 \x01(\r\x12&\n\x08\x61ttempts\x18\x06 \x01(\x0b\x32\x14.onstage.v1.Attempts\"Y\n\x08\x41ttempts\x12\x12\n\nlook_ahead\x18\x01 \x01(\r\x12\x1a\n\x12offers_per_attempt\x18\x02 \x01(\r\x12\x0e\n\x06trials\x18\x03 \x01(\x08\x12\r\n\x05route\x18\x04 \x01(\x08\"\xc4\x01\n\x08Guidance\x12\x10\n\x08\x66rontier\x18\x01 \x01(\x01\x12\x12\n\nbest_above\x18\x02 \x03(\x02\x12\x18\n\x0brecent_from\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05teach\x18\x04 \x01(\x08\x12\x13\n\x0broute_above\x18\x05 \x01(\x02\x12\x0e\n\x06sticky\x18\x06 \x01(\x01\x12\x0e\n\x06random\x18\x07 \x01(\x01\x12\x13\n\x0brandom_hold\x18\x08 \x01(\r\x12\x0f\n\x07setback\x18\t \x01(\x01\x42\x0e\n\x0c_recent_from\"\xae\x01\n\x0bJoinRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tspec_json\x18\x03 \x01(\t\x12\x10\n\x08\x65nv_json\x18\x04 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x05 \x01(\t\x12\x0c\n\x04\x65nvs\x18\x06 \x01(\r\x12\x11\n\tabandoned\x18\x07 \x01(\x04\x12 \n\x04last\x18\x08 \x01(\x0b\x32\x12.onstage.v1.Ticket\"U\n\tJoinReply\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x16\n\x0esharded_tables\x18\x03 \x03(\t\"J\n\x0eWeightsRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x14\n\x0chave_version\x18\x02 \x01(\x04\"y\n\x0cWeightsPiece\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0btotal_bytes\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\r\n\x05\x63rc32\x18\x04 \x01(\x07\x12&\n\x08guidance\x18\x05 \x01(\x0b\x32\x14.onstage.v1.Guidance\"\x94\x01\n\x07\x45pisode\x12\x16\n\x0e\x65pisode_return\x18\x01 \x01(\x01\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x31\n\x07\x66igures\x18\x03 \x03(\x0b\x32 .onstage.v1.Episode.FiguresEntry\x1a.\n\x0c\x46iguresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"O\n\x05Trial\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07\x63leared\x18\x02 \x01(\x08\x12\x10\n\x08progress\x18\x03 \x01(\x01\x12\x12\n\nrepeatable\x18\x04 \x01(\x08\"\xe7\x03\n\x10HeartbeatRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12%\n\x08\x65pisodes\x18\x02 \x03(\x0b\x32\x13.onstage.v1.Episode\x12\x15\n\repisode_count\x18\x03 \x01(\x04\x12\x10\n\x08\x64iverged\x18\x04 \x01(\x04\x12:\n\x07seconds\x18\x05 \x03(\x0b\x32).onstage.v1.HeartbeatRequest.SecondsEntry\x12!\n\x06trials\x18\x06 \x03(\x0b\x32\x11.onstage.v1.Trial\x12\x13\n\x0btrial_count\x18\x07 \x01(\x04\x12=\n\treal_time\x18\x08 \x03(\x0b\x32*.onstage.v1.HeartbeatRequest.RealTimeEntry\x12\r\n\x05steps\x18\t \x01(\x04\x12\x0f\n\x07leaving\x18\n \x01(\x08\x12+\n\x08snippets\x18\x0b \x01(\x0b\x32\x19.onstage.v1.SnippetCounts\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rRealTimeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\">\n\rSnippetCounts\x12\x0c\n\x04made\x18\x01 \x01(\x04\x12\x0f\n\x07settled\x18\x02 \x01(\x04\x12\x0e\n\x06unsent\x18\x03 \x01(\x04\"S\n\x0eHeartbeatReply\x12\x18\n\x10interval_seconds\x18\x01 \x01(\x01\x12\'\n\x06shards\x18\x02 \x03(\x0b\x32\x17.onstage.v1.ShardAccess\"-\n\x0bShardAccess\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0f\n\rStatusRequest\"\x16\n\x06Status\x12\x0c\n\x04json\x18\x01 \x01(\t2\xc6\x02\n\x07Learner\x12:\n\tGetOrders\x12\x19.onstage.v1.OrdersRequest\x1a\x12.onstage.v1.Orders\x12\x36\n\x04Join\x12\x17.onstage.v1.JoinRequest\x1a\x15.onstage.v1.JoinReply\x12\x44\n\nGetWeights\x12\x1a.onstage.v1.WeightsRequest\x1a\x18.onstage.v1.WeightsPiece0\x01\x12\x45\n\tHeartbeat\x12\x1c.onstage.v1.HeartbeatRequest\x1a\x1a.onstage.v1.HeartbeatReply\x12:\n\tGetStatus\x12\x19.onstage.v1.StatusRequest\x1a\x12.onstage.v1.Statusb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fonstage_protos/v1/learner.proto\x12\nonstage.v1\"(\n\x06Ticket\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\x04\")\n\rOrdersRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"\xbf\x01\n\x06Orders\x12\x10\n\x08\x65nv_json\x18\x01 \x01(\t\x12\x12\n\nactor_json\x18\x02 \x01(\t\x12\x16\n\x0esnippet_length\x18\x03 \x01(\r\x12\r\n\x05table\x18\x04 \x01(\t\x12\x1c\n\x14snippets_per_version\x18\x05 \x01(\r\x12&\n\x08\x61ttempts\x18\x06 \x01(\x0b\x32\x14.onstage.v1.Attempts\x12\"\n\x06visits\x18\x07 \x01(\x0b\x32\x12.onstage.v1.Visits\"\x17\n\x06Visits\x12\r\n\x05steps\x18\x01 \x01(\r\"B\n\rLevelsRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"0\n\x0bLevelsReply\x12!\n\x06levels\x18\x01 \x03(\x0b\x32\x11.onstage.v1.Level\"G\n\x05Level\x12\r\n\x05visit\x18\x01 \x01(\x04\x12\x0f\n\x07numbers\x18\x02 \x03(\x02\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x10\n\x08replayed\x18\x04 \x01(\x08\"Y\n\x08\x41ttempts\x12\x12\n\nlook_ahead\x18\x01 \x01(\r\x12\x1a\n\x12offers_per_attempt\x18\x02 \x01(\r\x12\x0e\n\x06trials\x18\x03 \x01(\x08\x12\r\n\x05route\x18\x04 \x01(\x08\"\xc4\x01\n\x08Guidance\x12\x10\n\x08\x66rontier\x18\x01 \x01(\x01\x12\x12\n\nbest_above\x18\x02 \x03(\x02\x12\x18\n\x0brecent_from\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05teach\x18\x04 \x01(\x08\x12\x13\n\x0broute_above\x18\x05 \x01(\x02\x12\x0e\n\x06sticky\x18\x06 \x01(\x01\x12\x0e\n\x06random\x18\x07 \x01(\x01\x12\x13\n\x0brandom_hold\x18\x08 \x01(\r\x12\x0f\n\x07setback\x18\t \x01(\x01\x42\x0e\n\x0c_recent_from\"\xae\x01\n\x0bJoinRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tspec_json\x18\x03 \x01(\t\x12\x10\n\x08\x65nv_json\x18\x04 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x05 \x01(\t\x12\x0c\n\x04\x65nvs\x18\x06 \x01(\r\x12\x11\n\tabandoned\x18\x07 \x01(\x04\x12 \n\x04last\x18\x08 \x01(\x0b\x32\x12.onstage.v1.Ticket\"U\n\tJoinReply\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x16\n\x0esharded_tables\x18\x03 \x03(\t\"J\n\x0eWeightsRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x14\n\x0chave_version\x18\x02 \x01(\x04\"y\n\x0cWeightsPiece\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0btotal_bytes\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\r\n\x05\x63rc32\x18\x04 \x01(\x07\x12&\n\x08guidance\x18\x05 \x01(\x0b\x32\x14.onstage.v1.Guidance\"\x94\x01\n\x07\x45pisode\x12\x16\n\x0e\x65pisode_return\x18\x01 \x01(\x01\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x31\n\x07\x66igures\x18\x03 \x03(\x0b\x32 .onstage.v1.Episode.FiguresEntry\x1a.\n\x0c\x46iguresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"O\n\x05Trial\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07\x63leared\x18\x02 \x01(\x08\x12\x10\n\x08progress\x18\x03 \x01(\x01\x12\x12\n\nrepeatable\x18\x04 \x01(\x08\"\xe7\x03\n\x10HeartbeatRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12%\n\x08\x65pisodes\x18\x02 \x03(\x0b\x32\x13.onstage.v1.Episode\x12\x15\n\repisode_count\x18\x03 \x01(\x04\x12\x10\n\x08\x64iverged\x18\x04 \x01(\x04\x12:\n\x07seconds\x18\x05 \x03(\x0b\x32).onstage.v1.HeartbeatRequest.SecondsEntry\x12!\n\x06trials\x18\x06 \x03(\x0b\x32\x11.onstage.v1.Trial\x12\x13\n\x0btrial_count\x18\x07 \x01(\x04\x12=\n\treal_time\x18\x08 \x03(\x0b\x32*.onstage.v1.HeartbeatRequest.RealTimeEntry\x12\r\n\x05steps\x18\t \x01(\x04\x12\x0f\n\x07leaving\x18\n \x01(\x08\x12+\n\x08snippets\x18\x0b \x01(\x0b\x32\x19.onstage.v1.SnippetCounts\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rRealTimeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\">\n\rSnippetCounts\x12\x0c\n\x04made\x18\x01 \x01(\x04\x12\x0f\n\x07settled\x18\x02 \x01(\x04\x12\x0e\n\x06unsent\x18\x03 \x01(\x04\"S\n\x0eHeartbeatReply\x12\x18\n\x10interval_seconds\x18\x01 \x01(\x01\x12\'\n\x06shards\x18\x02 \x03(\x0b\x32\x17.onstage.v1.ShardAccess\"-\n\x0bShardAccess\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0f\n\rStatusRequest\"\x16\n\x06Status\x12\x0c\n\x04json\x18\x01 \x01(\t2\x87\x03\n\x07Learner\x12:\n\tGetOrders\x12\x19.onstage.v1.OrdersRequest\x1a\x12.onstage.v1.Orders\x12\x36\n\x04Join\x12\x17.onstage.v1.JoinRequest\x1a\x15.onstage.v1.JoinReply\x12\x44\n\nGetWeights\x12\x1a.onstage.v1.WeightsRequest\x1a\x18.onstage.v1.WeightsPiece0\x01\x12\x45\n\tHeartbeat\x12\x1c.onstage.v1.HeartbeatRequest\x1a\x1a.onstage.v1.HeartbeatReply\x12?\n\tGetLevels\x12\x19.onstage.v1.LevelsRequest\x1a\x17.onstage.v1.LevelsReply\x12:\n\tGetStatus\x12\x19.onstage.v1.StatusRequest\x1a\x12.onstage.v1.Statusb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,41 +42,49 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ORDERSREQUEST']._serialized_start=89
   _globals['_ORDERSREQUEST']._serialized_end=130
   _globals['_ORDERS']._serialized_start=133
-  _globals['_ORDERS']._serialized_end=288
-  _globals['_ATTEMPTS']._serialized_start=290
-  _globals['_ATTEMPTS']._serialized_end=379
-  _globals['_GUIDANCE']._serialized_start=382
-  _globals['_GUIDANCE']._serialized_end=578
-  _globals['_JOINREQUEST']._serialized_start=581
-  _globals['_JOINREQUEST']._serialized_end=755
-  _globals['_JOINREPLY']._serialized_start=757
-  _globals['_JOINREPLY']._serialized_end=842
-  _globals['_WEIGHTSREQUEST']._serialized_start=844
-  _globals['_WEIGHTSREQUEST']._serialized_end=918
-  _globals['_WEIGHTSPIECE']._serialized_start=920
-  _globals['_WEIGHTSPIECE']._serialized_end=1041
-  _globals['_EPISODE']._serialized_start=1044
-  _globals['_EPISODE']._serialized_end=1192
-  _globals['_EPISODE_FIGURESENTRY']._serialized_start=1146
-  _globals['_EPISODE_FIGURESENTRY']._serialized_end=1192
-  _globals['_TRIAL']._serialized_start=1194
-  _globals['_TRIAL']._serialized_end=1273
-  _globals['_HEARTBEATREQUEST']._serialized_start=1276
-  _globals['_HEARTBEATREQUEST']._serialized_end=1763
-  _globals['_HEARTBEATREQUEST_SECONDSENTRY']._serialized_start=1668
-  _globals['_HEARTBEATREQUEST_SECONDSENTRY']._serialized_end=1714
-  _globals['_HEARTBEATREQUEST_REALTIMEENTRY']._serialized_start=1716
-  _globals['_HEARTBEATREQUEST_REALTIMEENTRY']._serialized_end=1763
-  _globals['_SNIPPETCOUNTS']._serialized_start=1765
-  _globals['_SNIPPETCOUNTS']._serialized_end=1827
-  _globals['_HEARTBEATREPLY']._serialized_start=1829
-  _globals['_HEARTBEATREPLY']._serialized_end=1912
-  _globals['_SHARDACCESS']._serialized_start=1914
-  _globals['_SHARDACCESS']._serialized_end=1959
-  _globals['_STATUSREQUEST']._serialized_start=1961
-  _globals['_STATUSREQUEST']._serialized_end=1976
-  _globals['_STATUS']._serialized_start=1978
-  _globals['_STATUS']._serialized_end=2000
-  _globals['_LEARNER']._serialized_start=2003
-  _globals['_LEARNER']._serialized_end=2329
+  _globals['_ORDERS']._serialized_end=324
+  _globals['_VISITS']._serialized_start=326
+  _globals['_VISITS']._serialized_end=349
+  _globals['_LEVELSREQUEST']._serialized_start=351
+  _globals['_LEVELSREQUEST']._serialized_end=417
+  _globals['_LEVELSREPLY']._serialized_start=419
+  _globals['_LEVELSREPLY']._serialized_end=467
+  _globals['_LEVEL']._serialized_start=469
+  _globals['_LEVEL']._serialized_end=540
+  _globals['_ATTEMPTS']._serialized_start=542
+  _globals['_ATTEMPTS']._serialized_end=631
+  _globals['_GUIDANCE']._serialized_start=634
+  _globals['_GUIDANCE']._serialized_end=830
+  _globals['_JOINREQUEST']._serialized_start=833
+  _globals['_JOINREQUEST']._serialized_end=1007
+  _globals['_JOINREPLY']._serialized_start=1009
+  _globals['_JOINREPLY']._serialized_end=1094
+  _globals['_WEIGHTSREQUEST']._serialized_start=1096
+  _globals['_WEIGHTSREQUEST']._serialized_end=1170
+  _globals['_WEIGHTSPIECE']._serialized_start=1172
+  _globals['_WEIGHTSPIECE']._serialized_end=1293
+  _globals['_EPISODE']._serialized_start=1296
+  _globals['_EPISODE']._serialized_end=1444
+  _globals['_EPISODE_FIGURESENTRY']._serialized_start=1398
+  _globals['_EPISODE_FIGURESENTRY']._serialized_end=1444
+  _globals['_TRIAL']._serialized_start=1446
+  _globals['_TRIAL']._serialized_end=1525
+  _globals['_HEARTBEATREQUEST']._serialized_start=1528
+  _globals['_HEARTBEATREQUEST']._serialized_end=2015
+  _globals['_HEARTBEATREQUEST_SECONDSENTRY']._serialized_start=1920
+  _globals['_HEARTBEATREQUEST_SECONDSENTRY']._serialized_end=1966
+  _globals['_HEARTBEATREQUEST_REALTIMEENTRY']._serialized_start=1968
+  _globals['_HEARTBEATREQUEST_REALTIMEENTRY']._serialized_end=2015
+  _globals['_SNIPPETCOUNTS']._serialized_start=2017
+  _globals['_SNIPPETCOUNTS']._serialized_end=2079
+  _globals['_HEARTBEATREPLY']._serialized_start=2081
+  _globals['_HEARTBEATREPLY']._serialized_end=2164
+  _globals['_SHARDACCESS']._serialized_start=2166
+  _globals['_SHARDACCESS']._serialized_end=2211
+  _globals['_STATUSREQUEST']._serialized_start=2213
+  _globals['_STATUSREQUEST']._serialized_end=2228
+  _globals['_STATUS']._serialized_start=2230
+  _globals['_STATUS']._serialized_end=2252
+  _globals['_LEARNER']._serialized_start=2255
+  _globals['_LEARNER']._serialized_end=2646
 # @@protoc_insertion_point(module_scope)

@@ -21,20 +21,54 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     SNIPPETS_PER_VERSION_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    VISITS_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
     snippet_length: int
     table: str
     snippets_per_version: int
     attempts: Attempts
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ...) -> None: ...
+    visits: Visits
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ...) -> None: ...
+
+class Visits(_message.Message):
+    __slots__ = ("steps",)
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    steps: int
+    def __init__(self, steps: _Optional[int] = ...) -> None: ...
+
+class LevelsRequest(_message.Message):
+    __slots__ = ("ticket", "count")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    ticket: Ticket
+    count: int
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+
+class LevelsReply(_message.Message):
+    __slots__ = ("levels",)
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
+    levels: _containers.RepeatedCompositeFieldContainer[Level]
+    def __init__(self, levels: _Optional[_Iterable[_Union[Level, _Mapping]]] = ...) -> None: ...
+
+class Level(_message.Message):
+    __slots__ = ("visit", "numbers", "seed", "replayed")
+    VISIT_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    REPLAYED_FIELD_NUMBER: _ClassVar[int]
+    visit: int
+    numbers: _containers.RepeatedScalarFieldContainer[float]
+    seed: int
+    replayed: bool
+    def __init__(self, visit: _Optional[int] = ..., numbers: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ..., replayed: _Optional[bool] = ...) -> None: ...
 
 class Attempts(_message.Message):
     __slots__ = ("look_ahead", "offers_per_attempt", "trials", "route")

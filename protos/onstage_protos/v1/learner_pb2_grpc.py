@@ -54,6 +54,11 @@ class LearnerStub:
                 request_serializer=onstage__protos_dot_v1_dot_learner__pb2.HeartbeatRequest.SerializeToString,
                 response_deserializer=onstage__protos_dot_v1_dot_learner__pb2.HeartbeatReply.FromString,
                 _registered_method=True)
+        self.GetLevels = channel.unary_unary(
+                '/onstage.v1.Learner/GetLevels',
+                request_serializer=onstage__protos_dot_v1_dot_learner__pb2.LevelsRequest.SerializeToString,
+                response_deserializer=onstage__protos_dot_v1_dot_learner__pb2.LevelsReply.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/onstage.v1.Learner/GetStatus',
                 request_serializer=onstage__protos_dot_v1_dot_learner__pb2.StatusRequest.SerializeToString,
@@ -93,6 +98,13 @@ class LearnerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetLevels(self, request, context):
+        """Levels to play next, where the orders have `visits`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """For people and their tools. Actors do not call it.
         """
@@ -122,6 +134,11 @@ def add_LearnerServicer_to_server(servicer, server):
                     servicer.Heartbeat,
                     request_deserializer=onstage__protos_dot_v1_dot_learner__pb2.HeartbeatRequest.FromString,
                     response_serializer=onstage__protos_dot_v1_dot_learner__pb2.HeartbeatReply.SerializeToString,
+            ),
+            'GetLevels': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLevels,
+                    request_deserializer=onstage__protos_dot_v1_dot_learner__pb2.LevelsRequest.FromString,
+                    response_serializer=onstage__protos_dot_v1_dot_learner__pb2.LevelsReply.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -237,6 +254,33 @@ class Learner:
             '/onstage.v1.Learner/Heartbeat',
             onstage__protos_dot_v1_dot_learner__pb2.HeartbeatRequest.SerializeToString,
             onstage__protos_dot_v1_dot_learner__pb2.HeartbeatReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLevels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onstage.v1.Learner/GetLevels',
+            onstage__protos_dot_v1_dot_learner__pb2.LevelsRequest.SerializeToString,
+            onstage__protos_dot_v1_dot_learner__pb2.LevelsReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,0 +1,72 @@
+"""Playing the levels that the learner hands out. All envs change together, between snippets."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from onstage_actors.episodes import Episode
+from onstage_actors.rollout import Collector
+from onstage_envs.env import Env
+from onstage_protos.errors import InputError
+from onstage_protos.levels import MAX_LEVELS, Levels
+from onstage_protos.snippets import Parcel
+from onstage_protos.v1 import learner_pb2
+
+_STEPS_WITH_NO_LIMIT = 1000
+
+
+class Visits:
+    """An episode that is under way when the levels change is dropped, though its steps are not.
+
+    Args:
+        ask: gives so many levels.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        orders: learner_pb2.Orders,
+        seed: int,
+        ask: Callable[[int], Sequence[learner_pb2.Level]],
+    ) -> None:
+        steps = orders.visits.steps or env.episode_length or _STEPS_WITH_NO_LIMIT
+        self._length = math.ceil(steps / orders.snippet_length)
+        self._left = 0
+        self._env, self._ask = env, ask
+        self._random = np.random.default_rng([seed, 3])
+
+    @property
+    def over(self) -> bool:
+        return not self._left
+
+    def begin(self, collector: Collector) -> None:
+        env, space = self._env, self._env.spec.levels
+        assert space is not None
+        given = self._ask(min(env.level_slots, MAX_LEVELS))
+        try:
+            numbers = np.array([space.check(level.numbers) for level in given], np.float32)
+        except InputError as error:
+            raise InputError(f"the learner sent a level that can't be played: {error}") from None
+        seeds = np.array([level.seed for level in given], np.uint32)
+        env.set_levels(Levels(numbers, seeds))
+        collector.reset(int(self._random.integers(1 << 62)))
+        columns = {"level": numbers, "level_seed": seeds}
+        columns["visit"] = np.array([level.visit for level in given], np.uint64)
+        columns["replayed"] = np.array([level.replayed for level in given])
+        slots = np.arange(env.count) % len(given)
+        self._columns = {name: column[slots] for name, column in columns.items()}
+        self._left, self._scored = self._length, set[int]()
+
+    def mark(self, parcels: list[Parcel], episodes: list[Episode]) -> list[Episode]:
+        """Writes the levels into a rollout's snippets, and returns the episodes to report.
+
+        Those are each env's first. Of later ones, only the short would ever be heard of.
+        """
+        self._left -= 1
+        (parcel,) = parcels
+        for name, column in {**self._columns, "ends_visit": self.over}.items():
+            parcel.snippets[name] = column
+        firsts = {e.env: e for e in reversed(episodes) if e.env not in self._scored}
+        self._scored |= firsts.keys()
+        return list(firsts.values())
