@@ -11,7 +11,9 @@ import time
 import urllib.request
 from pathlib import Path
 
+import grpc
 import numpy as np
+import pytest
 
 from onstage.config import resolve
 from onstage.sizing import make_orders
@@ -185,6 +187,12 @@ def constant_policy(spec, outputs):
     if spec.action.kind == "box":
         tensors["log_std"] = np.zeros(len(outputs))
     return PolicyData(observation, spec.action, ("linear",), tensors)
+
+
+def refusal(call):
+    with pytest.raises(grpc.RpcError) as error:
+        call()
+    return f"{error.value.code().name}: {error.value.details()}"
 
 
 class HandActor:

@@ -179,3 +179,22 @@ class Crawl(Counter):
     def step(self, action):
         time.sleep(0.002)
         return super().step(action)
+
+
+class Levelled(gymnasium.Env):
+    """Shows its level and its seed, and pays the level's one number."""
+
+    level_space = {"<b>pay": 0}  # noqa: RUF012
+    observation_space, action_space = (
+        gymnasium.spaces.Box(0, 1e3, (2,)),
+        gymnasium.spaces.Discrete(2),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        self.obs = [options["level"]["<b>pay"], options["level_seed"] % 1000] if options else [0, 0]
+        self.steps = 0
+        return self.obs, {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.obs, self.obs[0], self.steps == 5, False, {}

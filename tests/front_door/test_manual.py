@@ -30,16 +30,18 @@ def test_the_pages_on_the_game_and_on_snippet_ppo_list_their_settings():
         assert [key for key in keys if not re.search(rf"[`.]{key}[`=]", text)] == []
 
 
-@pytest.mark.parametrize("task", ["joystick", "getup", "jump"])
-def test_the_page_on_the_quadruped_lists_its_settings_and_observations(task):
-    env, text = resolve(task, {}).env, (ROOT / "docs" / "quadruped.md").read_text()
+@pytest.mark.parametrize("task", ["joystick", "getup", "jump", "terrain", "arena"])
+def test_the_pages_on_the_quadruped_list_its_settings_and_observations(task):
+    env = resolve(task, {}).env
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("quadruped.md", "terrain.md"))
     keys = [*type(env).model_fields.keys() - EnvSettings.model_fields.keys(), *CATALOGUE]
     assert [key for key in (*keys, *env.randomize) if not re.search(rf"[`.]{key}[`=.]", text)] == []
 
 
 def test_every_command_flag_and_python_name_is_listed():
     commands = dict(typer.main.get_command(app).commands)
-    commands |= {f"dash {name}": command for name, command in commands["dash"].commands.items()}
+    for group in ("dash", "terrain"):
+        commands |= {f"{group} {name}": each for name, each in commands[group].commands.items()}
     for name, command in commands.items():
         assert f"onstage {name}" in INTERFACE
         flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]

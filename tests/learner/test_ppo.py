@@ -23,6 +23,8 @@ SMALL = ("algo.snippet_length=32", "algo.batch_steps=512", "algo.minibatch_steps
 
 
 class Batches:
+    curriculum = None
+
     def __init__(self, next_batch):
         self.sample = lambda *_: next_batch()
         self.attend = lambda: None

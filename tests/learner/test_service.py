@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness import SPEC, HandActor, get, make_plan, make_snippets, serving, until
+from harness import SPEC, HandActor, get, make_plan, make_snippets, refusal, serving, until
 from onstage_actors.membership import assemble
 from onstage_learner import roster
 from onstage_protos.channels import credentials
@@ -24,12 +24,6 @@ BATCH_OF_4 = ("algo.snippet_length=32", "algo.batch_steps=128", "algo.minibatch_
 def learner(tmp_path):
     with serving(tmp_path / "run") as learner:
         yield learner
-
-
-def refusal(call):
-    with pytest.raises(grpc.RpcError) as error:
-        call()
-    return f"{error.value.code().name}: {error.value.details()}"
 
 
 def linear_policy(width):

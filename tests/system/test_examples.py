@@ -22,6 +22,10 @@ def test_own_env():
     assert number_printed_by("own_env.py") > 80
 
 
+def test_own_levels():
+    assert number_printed_by("own_levels.py") > 50
+
+
 def test_snippet_ppo_on_an_env_that_is_not_the_game():
     assert number_printed_by("river_crossing.py") > 80  # A random policy never gets across.
 

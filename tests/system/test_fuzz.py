@@ -88,6 +88,7 @@ def test_calls_to_the_learner(monkeypatch, caplog):
                 "Learner/Join": join,
                 "Learner/Heartbeat": beat,
                 "Learner/GetWeights": learner_pb2.WeightsRequest(ticket=actor.ticket),
+                "Learner/GetLevels": learner_pb2.LevelsRequest(ticket=actor.ticket, count=2),
                 "Replay/Insert": actor.request(make_snippets(1), i),
             }.items():
                 codes |= {call(channel, method, data) for data in variations(request, rng)}

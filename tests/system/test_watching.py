@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import urllib.parse
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -47,12 +48,26 @@ def browser():
         yield driver
 
 
+def texts_in(browser, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
+    return browser.execute_script(script, selector)
+
+
+@needs("chromium", "chromedriver")
+def test_the_live_page_shows_difficulty_over_time_and_the_top_levels(browser, start):
+    words = ("curriculum.name=accel", "curriculum.visit_steps=64", "--actors", 1, "--seconds", 600)
+    training = start("train", "toy_envs:Levelled", *words, "--run-dir", "run")
+    training.until(lambda: latest("run", "curriculum/difficulty"))
+    browser.get(f"http://{record('run')['metrics']}/")
+    until(lambda: "Difficulty of levels" in "".join(texts_in(browser, "figcaption")))
+    assert texts_in(browser, "#levels th") == ["score", "difficulty", "<b>pay", "seed"]
+    assert (len(texts_in(browser, "#levels tr")), texts_in(browser, "b")) == (11, [])
+    assert browser.find_element("id", "levels").is_displayed()
+
+
 @needs("chromium", "chromedriver")
 def test_the_live_page_shows_curves_actors_tables_and_the_bottleneck(watched, browser):
-    def texts(selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
-        return browser.execute_script(script, selector)
-
+    texts = partial(texts_in, browser)
     browser.get(f"http://{record(watched)['metrics']}/")
     until(lambda: re.fullmatch(r"The learner waits for data \d+% .*", *texts("#bottleneck")))
     until(lambda: "Return20" in texts("figcaption"))

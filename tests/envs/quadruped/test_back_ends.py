@@ -23,17 +23,18 @@ class SameDraws:
         return low + (high - low) * np.random.default_rng(0).uniform(0, 1, size)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [*TASKS, "terrain", "arena"])
 def test_a_tasks_code_gives_the_same_in_jax_as_in_numpy(task):
-    env = build(task, 16, bundles="movement")
+    env = build(task, 16, bundles=["movement", "terrain"])
     play(env, 110 if task == "jump" else 10, size=1)
     task, random, action = env.task, SameDraws(), actions(1, 16)[0]
 
     def step(xp, carry, fields, shared):
-        drive, body = task.act(xp, random, carry, xp.asarray(action)), task.sense(xp, fields)
+        drive = task.act(xp, random, carry, xp.asarray(action))
+        body = task.sense(xp, shared | fields)
         outcome = task.judge(xp, random, drive.carry, body, drive.action)
         seen = task.observe(xp, random, outcome.carry, body)
-        fresh = task.spawn(xp, random, 16, shared), task.begin(xp, random, body)
+        fresh = task.spawn(xp, random, xp.arange(16), shared, carry), task.begin(xp, random, body)
         return drive, outcome, seen, fresh, task.figures(xp, carry, outcome.terminated)
 
     inputs = env.state.carry, env._read(env.batch), env.state.scene.shared

@@ -1,0 +1,68 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from harness import constant_policy
+from onstage_actors.cutting import make_cutter
+from onstage_actors.episodes import EpisodeTally
+from onstage_actors.rollout import NumpyCollector, Published
+from onstage_actors.visits import Visits
+from onstage_actors.watchdog import Watchdog
+from onstage_envs.dash.generator import SPACE, generate
+from onstage_envs.gymnasium_spaces import to_level_space
+from onstage_envs.registry import parse_env
+from onstage_protos.errors import InputError
+from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance, Level, Orders
+
+ORDERS = Orders(snippet_length=8, visits={"steps": 20})
+
+
+def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_visit_is_scored():
+    env, numbers = parse_env({"id": "toy_envs:Levelled"}).build(3), itertools.count(1)
+
+    def ask(count):
+        return [
+            Level(visit=n, numbers=[n / 8], seed=7 * n) for n in itertools.islice(numbers, count)
+        ]
+
+    visits, collector = Visits(env, ORDERS, 0, ask), NumpyCollector(env, Watchdog(None))
+    published = Published(1, constant_policy(env.spec, [0, 0]), Guidance())
+    cutter, made, returns = make_cutter(env, ORDERS, 0), [], []
+    for _ in range(6):
+        if visits.over:
+            visits.begin(collector)
+            tally = EpisodeTally(3)
+        rollout = collector.collect(lambda: published, 8, Stopwatch(ACTOR_PHASES))
+        parcels = cutter.cut(rollout, Guidance())
+        episodes = visits.mark(parcels, tally.add(rollout.steps, rollout.envs))
+        returns += [episode.episode_return for episode in episodes]
+        made.append(parcels[0].snippets)
+    made = np.array(made)
+    assert made["visit"].tolist() == [[1, 2, 3]] * 3 + [[4, 5, 6]] * 3
+    assert made["ends_visit"].all(axis=1).tolist() == [False, False, True] * 2
+    assert (made["obs.policy"][..., 0] == made["level"]).all()
+    assert (made["obs.policy"][..., 1] == made["level_seed"][..., None]).all()
+    assert sorted(returns) == [5 * n / 8 for n in range(1, 7)]
+
+
+@pytest.mark.parametrize("numbers", [[np.nan], [1.5], [0.5, 0.5], []])
+def test_a_bad_level_from_the_learner_is_not_played(numbers):
+    env = parse_env({"id": "toy_envs:Levelled"}).build(1)
+    with pytest.raises(InputError, match="can't be played"):
+        Visits(env, ORDERS, 0, lambda _: [Level(numbers=numbers)]).begin(None)
+
+
+@pytest.mark.parametrize("given", [{}, ["wind"], {"wind": 2}, {"wind": np.nan}, {3: 0}, 8])
+def test_a_level_space_that_makes_no_sense_is_explained(given):
+    with pytest.raises(InputError, match="level_space"):
+        to_level_space(given)
+
+
+def test_the_game_stays_on_the_levels_that_it_is_given():
+    env, levels = parse_env({"id": "dash"}).build(4), SPACE.draw(np.random.default_rng(0), 2)
+    env.set_levels(levels)
+    env.reset(0)
+    assert sum(env.step(np.zeros(4, int)).terminated for _ in range(1500)).min() > 8
+    assert env.levels == [generate(n, int(seed)) for n, seed in zip(*levels, strict=True)] * 2
