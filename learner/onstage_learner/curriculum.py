@@ -68,7 +68,7 @@ class Curriculum:
             ):
                 levels.append((level, True))
                 levels += [(self._mutate(level), False)] if s.mutations else []
-            if len(levels) > count:
+            if free < 0:
                 self._children.append(levels.pop()[0])
             new = space.draw(random, count - len(levels), 1.0 if s.name == "uniform" else s.easy)
             levels += [(_level(*pair), False) for pair in zip(*new, strict=True)]

@@ -17,6 +17,9 @@ from onstage_replay import chunks, reverb_pb2
 
 _SERVICE = "/deepmind.reverb.ReverbService/"
 _CALL_SECONDS = 10.0
+_ITEMS_PER_REQUEST = 32
+"""Reverb frees one deleted item for each item inserted and each request to sample, and misses some
+of those turns. With a request for a whole batch it falls behind, and its memory grows for hours."""
 
 
 class ReverbError(Exception):
@@ -110,10 +113,12 @@ class ReverbClient:
         """Up to `count` items: fewer if the rate limiter holds one back for `timeout` seconds."""
         # Only a frozen server can miss this. Cutting a live call short would lose items.
         deadline = count * timeout + _CALL_SECONDS
-        request = reverb_pb2.SampleRequest(table=table, count=count)
+        request = reverb_pb2.SampleRequest(table=table)
         request.rate_limiter_timeout.milliseconds = round(timeout * 1000)
         requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        requests.put(request.SerializeToString())
+        for missing in range(count, 0, -_ITEMS_PER_REQUEST):
+            request.count = min(missing, _ITEMS_PER_REQUEST)
+            requests.put(request.SerializeToString())
         samples: list[Sample] = []
         info, parts = None, {}
         # Reverb drops the replies still to come once the request stream is closed.

@@ -2,19 +2,13 @@
 
 import ctypes
 import importlib.util
-import itertools
 import os
 import runpy
 import signal
 import socket
-import struct
 import sys
 from pathlib import Path
 from typing import Any
-
-_CALLBACK_FLAG = b"reverb_callback_executor_num_threads\0"
-_CALLBACK_THREADS = 2
-_ITS_DEFAULT, _NAME_TO_VALUE = 32, 56
 
 
 def load_reverb() -> Any:
@@ -33,28 +27,6 @@ def load_reverb() -> Any:
     spec = importlib.util.spec_from_file_location("libpybind", folders["reverb"] / "libpybind.so")
     assert spec is not None
     return importlib.util.module_from_spec(spec)
-
-
-def limit_callback_threads(library: str) -> None:
-    """Each keeps the last batch that it served, so with Reverb's 32, memory creeps up for hours.
-
-    The library exports no way to set the flag, so this finds its default in memory, by the pointer
-    to its name. A build that is laid out otherwise is left as it is.
-    """
-    parts = {}
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        span, access = line.split()[:2]
-        if line.endswith(os.path.realpath(library)) and access[0] == "r":
-            start, end = (int(address, 16) for address in span.split("-"))
-            parts[start, access[1] == "w"] = ctypes.string_at(start, end - start)
-    names = [
-        at + part.find(_CALLBACK_FLAG) for (at, _), part in parts.items() if _CALLBACK_FLAG in part
-    ]
-    for ((start, writable), part), name in itertools.product(parts.items(), names):
-        pointer = part.find(struct.pack("P", name))
-        value = pointer + _NAME_TO_VALUE
-        if writable and pointer >= 0 and part.startswith(struct.pack("N", _ITS_DEFAULT), value):
-            ctypes.c_size_t.from_address(start + value).value = _CALLBACK_THREADS
 
 
 def make_table(reverb: Any, table: dict[str, Any]) -> Any:
@@ -94,7 +66,6 @@ def main() -> None:
     processes["keep_memory_flat"]()
     arguments = processes["adopt"]()
     reverb = load_reverb()
-    limit_callback_threads(reverb.__file__)
     server = reverb.Server([make_table(reverb, table) for table in arguments["tables"]], 0, None)
     print(confine_to_loopback(), flush=True)
     signal.pause()

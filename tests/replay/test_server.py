@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from harness import environment, run, until
@@ -36,15 +35,6 @@ def test_set_up_survives_an_interruption_and_two_first_runs_at_once(tmp_path):
     done = run("-c", doctor, program=[sys.executable], XDG_CACHE_HOME=str(tmp_path))
     assert f"under {folder}" in done.stdout, done.stderr
     shutil.rmtree(folder)
-
-
-def test_reverb_does_without_the_32_threads_that_would_each_hold_a_batch(tmp_path):
-    server = ReverbServer([Table.queue("q", 1)], tmp_path / "log")
-    try:
-        server.wait_until_ready()
-        assert psutil.Process(server.process.pid).num_threads() < 32
-    finally:
-        server.stop()
 
 
 def test_a_named_interpreter_that_will_not_do_is_explained(tmp_path, monkeypatch):

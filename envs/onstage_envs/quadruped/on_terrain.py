@@ -17,7 +17,7 @@ from onstage_envs.quadruped.terrain_settings import SPAWN_JITTER, TerrainSetting
 from onstage_envs.terrain.ground import Ground, nearest_boxes
 from onstage_protos.spaces import Array
 
-_BOXES_ON_MJX = 8
+BOXES_ON_MJX = 10
 
 
 class OnTerrain(Joystick):
@@ -40,18 +40,18 @@ class OnTerrain(Joystick):
     def stand_on(self, ground: Ground, centres: Array) -> None:
         self.ground, self.centres = ground, centres
         # MJX tries every pair of geoms, so it gets a few boxes, which `surroundings` keeps moving.
-        self._few_boxes = self.settings.backend == "mjx" and len(ground.boxes) > _BOXES_ON_MJX
+        self._few_boxes = self.settings.backend == "mjx" and len(ground.boxes) > BOXES_ON_MJX
         if self._few_boxes:
-            ground = replace(ground, boxes=ground.boxes[:_BOXES_ON_MJX])
+            ground = replace(ground, boxes=ground.boxes[:BOXES_ON_MJX])
         self.model = self.robot.stand_on(ground)
 
     def surroundings(self, xp: Any, qpos: Array) -> Fields:
         if not self._few_boxes:
             return {}
-        boxes, fields = nearest_boxes(xp, self.ground.boxes, qpos[:, :2], _BOXES_ON_MJX), {}
+        boxes, fields = nearest_boxes(xp, self.ground.boxes, qpos[:, :2], BOXES_ON_MJX), {}
         for name, values in (("geom_pos", boxes[..., :3]), ("geom_size", boxes[..., 3:])):
             usual = xp.tile(getattr(self.model, name), (len(qpos), 1, 1))
-            fields[name] = usual.at[:, 1 : 1 + _BOXES_ON_MJX].set(values)
+            fields[name] = usual.at[:, 1 : 1 + BOXES_ON_MJX].set(values)
         return fields
 
     @abstractmethod

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from onstage_envs.quadruped.on_terrain import BOXES_ON_MJX
 from onstage_envs.terrain import course, levels
 from onstage_envs.terrain.arena import Arena
 from onstage_envs.terrain.ground import CELL, PAD_RADIUS, nearest_boxes
@@ -166,7 +167,7 @@ def test_a_bad_level_is_refused(numbers, said):
 
 def test_the_few_boxes_that_mjx_gets_include_all_that_a_robot_could_touch():
     points = scattered(0, 12, 4000)
-    near = nearest_boxes(np, COURSE.boxes, points, 9)[:, -1]
+    near = nearest_boxes(np, COURSE.boxes, points, BOXES_ON_MJX + 1)[:, -1]
     gaps = np.hypot(*np.maximum(np.abs(points - near[:, :2]) - near[:, 3:5], 0).T)
     assert gaps.min() > 0.35
 
