@@ -17,9 +17,6 @@ from onstage_replay import chunks, reverb_pb2
 
 _SERVICE = "/deepmind.reverb.ReverbService/"
 _CALL_SECONDS = 10.0
-_ITEMS_PER_REQUEST = 32
-"""Reverb frees one deleted item for each item inserted and each request to sample, and misses some
-of those turns. With a request for a whole batch it falls behind, and its memory grows for hours."""
 
 
 class ReverbError(Exception):
@@ -38,6 +35,17 @@ class _Insert:
     keys: range
     unconfirmed: int
     done: Future[range]
+
+
+def _pieces(count: int, inserts_wait: bool) -> list[int]:
+    """The requests in which to ask for a batch. Each costs about as much as ten items.
+
+    Reverb frees one deleted item for each item inserted and each request to sample, and misses some
+    of those turns, above all while inserts wait. Asked for whole batches it never catches up, and
+    its memory grows for hours. With pieces of n it keeps about n / 2 batches.
+    """
+    size = min(32, max(8, count // 16)) if inserts_wait else 32
+    return [min(missing, size) for missing in range(count, 0, -size)]
 
 
 class ReverbClient:
@@ -116,8 +124,7 @@ class ReverbClient:
         request = reverb_pb2.SampleRequest(table=table)
         request.rate_limiter_timeout.milliseconds = round(timeout * 1000)
         requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        for missing in range(count, 0, -_ITEMS_PER_REQUEST):
-            request.count = min(missing, _ITEMS_PER_REQUEST)
+        for request.count in _pieces(count, inserts_wait=bool(self._inserts)):
             requests.put(request.SerializeToString())
         samples: list[Sample] = []
         info, parts = None, {}

@@ -87,7 +87,7 @@ def test_the_ground_is_written_out_and_checked():
         ("terrain-accel env.episode_length=1000", "15.63 m in 1000 steps"),
         ("arena env.level=[0.5,0.5]", "a level has 8 numbers, not 2"),
         ("arena env.level=[0,0,2,0,0,0,0,0]", "slope must be from 0 to 1, not 2"),
-        ("arena env.level=[0,0,.nan,0,0,0,0,0]", "finite"),
+        ("arena env.level=[0,0,nan,0,0,0,0,0]", "finite"),
         ("terrain env.types=stairs", "Did you mean 'stairs_up'?"),
         ("dash curriculum.name=accel", "It needs ppo"),
         ("dash-accel run.lockstep=true", "can't go with run.lockstep"),
