@@ -48,8 +48,8 @@ class Evaluation(NamedTuple):
     episodes: int = 10
     envs: int | None = None
     """At most. None for an actor's."""
-    picture: str = ""
-    """The name for `report`'s, if it draws one."""
+    picture: str | None = None
+    """The name for `report`'s: empty to draw it only when asked, and None if it has none."""
 
 
 class Env(ABC):

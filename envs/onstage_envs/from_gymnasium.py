@@ -54,11 +54,8 @@ class GymnasiumBatch(Env):
         self, settings: FactorySettings, factory: Factory, count: int, render: bool
     ) -> None:
         first = _make(settings, factory, render)
-        levels = (
-            to_level_space(first.get_wrapper_attr("level_space"))
-            if first.has_wrapper_attr("level_space")
-            else None
-        )
+        offered = first.has_wrapper_attr("level_space") and first.get_wrapper_attr("level_space")
+        levels = to_level_space(offered) if isinstance(offered, dict) else None
         self.spec = to_spec(first.observation_space, first.action_space, levels)
         self.count = count
         self.episode_length = settings.episode_length or getattr(

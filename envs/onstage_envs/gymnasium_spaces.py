@@ -18,10 +18,10 @@ def has_groups(observation_space: Any) -> bool:
     return is_dict and set(observation_space.spaces) == {"policy", "critic"}
 
 
-def to_level_space(easiest: Any) -> LevelSpace:
+def to_level_space(easiest: dict[Any, Any]) -> LevelSpace:
     try:
         return LevelSpace(names=tuple(easiest), easiest=tuple(easiest.values()))
-    except (ValidationError, TypeError, AttributeError):
+    except ValidationError:
         raise InputError(
             f"the env's level_space is {easiest!r:.200}. It must be a dict from 1 to {MAX_NUMBERS} "
             "short names to each one's value in the easiest level: from 0 to 1, or None"

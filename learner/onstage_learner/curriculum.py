@@ -3,6 +3,7 @@
 A visit is one handing out of one level. Its snippets carry the level and the visit's number.
 """
 
+import logging
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -19,9 +20,12 @@ from onstage_protos.snippets import Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.v1 import learner_pb2
 
+log = logging.getLogger("onstage.learner")
+
 _MAX_REMEMBERED = 200_000
 """Snippets, of the latest visits."""
 _RECENT, _TOP = 512, 10
+_ENOUGH_VISITS = 16
 
 
 @dataclass
@@ -51,6 +55,7 @@ class Curriculum:
         self._remembered = 0
         self._children: list[Level] = []
         self._trained: deque[Array] = deque(maxlen=_RECENT)
+        self._heard = self._kept = self._visits_ended = self._episodes_ended = 0
         self._lock = threading.Lock()
 
     def hand_out(self, space: LevelSpace, count: int) -> list[learner_pb2.Level]:
@@ -89,13 +94,26 @@ class Curriculum:
 
     def sift(self, snippets: Snippets, advantages: Callable[[Snippets], Array]) -> Snippets:
         """Scores their levels, and returns those of them that are to be trained on."""
+        self._watch_for_cuts(snippets)
+        self._heard += len(snippets)
         if self.settings.name == "accel":
             self._score(snippets, advantages(snippets))
             if self.settings.train_on == "replayed":
                 snippets = snippets[snippets["replayed"]]
         with self._lock:
             self._trained.extend(snippets["level"][-_RECENT:].copy())
+            self._kept += len(snippets)
         return snippets
+
+    def _watch_for_cuts(self, snippets: Snippets) -> None:
+        before = self._visits_ended
+        self._visits_ended += int(snippets["ends_visit"].sum())
+        self._episodes_ended += int((snippets["terminated"] | snippets["truncated"]).sum())
+        if before < _ENOUGH_VISITS <= self._visits_ended > 2 * self._episodes_ended:
+            log.warning(
+                "Most episodes are cut off by a change of levels, so their ends are never learned, "
+                "and the returns shown are those of the short ones. Raise curriculum.visit_steps."
+            )
 
     def _score(self, snippets: Snippets, advantages: Array) -> None:
         """A level's score is the mean positive advantage in its last visit to have ended."""
@@ -130,8 +148,11 @@ class Curriculum:
         if space is None or self.settings.name == "none":
             return {"curriculum": {}, "top_levels": []}
         with self._lock:
-            ranked, trained = self._buffer.ranked(), np.array(self._trained)
+            ranked = self._buffer.ranked() if self.settings.name == "accel" else []
+            trained = np.array(self._trained)
         figures = {"difficulty": float(space.difficulty(trained).mean())} if len(trained) else {}
+        if self._heard:
+            figures["trained_share"] = self._kept / self._heard
         if ranked:
             figures |= {"levels": len(ranked), "score_mean": fmean(score for _, score in ranked)}
         top = [

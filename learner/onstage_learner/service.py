@@ -113,7 +113,9 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
         if self._plan.orders.HasField("visits"):
             if spec.levels is None:
-                return "its env offers no levels, which curriculum.name needs"
+                return (
+                    "its env offers no levels, as a dict `level_space`, which curriculum.name needs"
+                )
             if self.spec and spec.levels != self.spec.levels:
                 theirs, ours = spec.levels, self.spec.levels
                 return f"its levels are {theirs!s:.1000}, and the run's are {ours!s:.1000}"

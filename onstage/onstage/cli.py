@@ -291,8 +291,8 @@ app.add_typer(terrain, name="terrain")
 def write(
     file: Annotated[str, Argument(metavar="FILE", help="The .xml file to write.")],
     words: Words = None,
-    tiles: Annotated[int, Option(metavar="N", min=1, max=256, help="Of an arena.")] = 4,
-    seed: Annotated[int, Option(metavar="N", min=0, help="Draws an arena's levels.")] = 0,
+    tiles: Annotated[int | None, Option(metavar="N", min=1, max=256, help="An arena's: 4.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="Draws its levels.")] = None,
 ) -> None:
     """Write the ground as MJCF, for other tools, with its heights in a file beside it."""
     from onstage.terrain_commands import write_ground

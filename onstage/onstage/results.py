@@ -76,7 +76,7 @@ def evaluate(
     policy, settings, envs = policy_and_env(run_dir, changes)
     usual = settings.evaluation()
     episodes, envs = episodes or usual.episodes, usual.envs or envs
-    drawn = _picture_path(run_dir, picture, usual.picture)
+    drawn = _picture_path(run_dir, picture, usual.picture, whole=episodes >= usual.episodes)
     film = user_path(video) if video else None
     if film:
         check_video_path(film)
@@ -101,13 +101,21 @@ def evaluate(
     return {name: value for name, value in result.items() if value is not None}
 
 
-def _picture_path(run_dir: PathLike, given: PathLike | None, usual: str) -> Path | None:
-    """With none given, it goes in the run folder, if there is one that can be written to."""
+def _picture_path(
+    run_dir: PathLike, given: PathLike | None, usual: str | None, whole: bool
+) -> Path | None:
+    """With none given, that of a whole test goes in the run folder, if it can be written to."""
     if given is None:
         folder = user_path(run_dir)
-        return folder / usual if usual and folder.is_dir() and os.access(folder, os.W_OK) else None
-    if not usual:
-        raise InputError("--picture is for the course, which is env.id=terrain")
+        return (
+            folder / usual
+            if usual and whole and folder.is_dir() and os.access(folder, os.W_OK)
+            else None
+        )
+    if usual is None:
+        raise InputError(
+            "--picture is for the course's scores: env.id=terrain, with env.measure on"
+        )
     return require_writable(user_path(given), "a picture", [".png"])
 
 

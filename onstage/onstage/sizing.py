@@ -35,6 +35,7 @@ def _check_curriculum(config: Config) -> None:
         (not config.algo.takes_a_curriculum(), f"algo.name={config.algo.name}. It needs ppo"),
         (config.run.lockstep, "run.lockstep: which levels come depends on when they are asked for"),
         (config.env.real_time, "an env that runs in real time"),
+        (getattr(config.env, "stagger", False), "env.stagger: its cut episodes are not scored"),
     ):
         if refused:
             raise InputError(f"curriculum.name={config.curriculum.name} can't go with {reason}")

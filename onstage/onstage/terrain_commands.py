@@ -20,14 +20,17 @@ def _settings(words: list[str]) -> TerrainSettings:
     return settings
 
 
-def write_ground(file: str, words: list[str], tiles: int, seed: int) -> None:
+def write_ground(file: str, words: list[str], tiles: int | None, seed: int | None) -> None:
     from onstage_envs.terrain.mjcf import write_mjcf
 
     path = require_writable(user_path(file), "an MJCF file", [".xml"])
-    if path.exists() and not path.with_suffix(".hfield").exists():
-        raise InputError(f"{path} exists and is not a terrain's file, so it is left as it is")
+    for file_path in (path, path.with_suffix(".hfield")):
+        if file_path.exists():
+            raise InputError(f"{file_path} exists, and is left as it is")
     settings = _settings(words)
-    heights = write_mjcf(settings.ground(Robot(settings).size, tiles, seed), path)
+    if settings.id == "terrain" and (tiles, seed) != (None, None):
+        raise InputError("--tiles and --seed are for env.id=arena. The course has env.terrain_seed")
+    heights = write_mjcf(settings.ground(Robot(settings).size, tiles or 4, seed or 0), path)
     print(f"Wrote {path} and {heights}")
 
 

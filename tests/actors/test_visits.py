@@ -54,10 +54,16 @@ def test_a_bad_level_from_the_learner_is_not_played(numbers):
         Visits(env, ORDERS, 0, lambda _: [Level(numbers=numbers)]).begin(None)
 
 
-@pytest.mark.parametrize("given", [{}, ["wind"], {"wind": 2}, {"wind": np.nan}, {3: 0}, 8])
+@pytest.mark.parametrize("given", [{}, {"wind": 2}, {"wind": np.nan}, {3: 0}])
 def test_a_level_space_that_makes_no_sense_is_explained(given):
     with pytest.raises(InputError, match="level_space"):
         to_level_space(given)
+
+
+@pytest.mark.parametrize("other", [None, 8, ["wind"]])
+def test_a_level_space_that_is_no_dict_is_the_envs_own_affair(other, monkeypatch):
+    monkeypatch.setattr("toy_envs.Levelled.level_space", other)
+    assert parse_env({"id": "toy_envs:Levelled"}).build(1).spec.levels is None
 
 
 def test_the_game_stays_on_the_levels_that_it_is_given():

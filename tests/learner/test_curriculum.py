@@ -180,3 +180,14 @@ def test_actors_with_no_levels_or_other_ones_and_snippets_with_bad_levels_are_re
         batch["level"][:3, 0] = np.nan, 1.5, -0.1
         actor.insert(batch)
         assert learner.intake.gateway.fresh == 1
+
+
+@pytest.mark.parametrize(("ended", "warnings"), [(True, 0), (False, 1)])
+def test_visits_that_cut_episodes_off_are_warned_of_once(ended, warnings, caplog):
+    teacher = curriculum()
+    for _ in range(3):
+        snippets = snippets_on(teacher.hand_out(SPACE, 10))
+        snippets["truncated"][:, -1] = ended
+        hear(teacher, snippets)
+    assert caplog.text.count("curriculum.visit_steps") == warnings
+    assert 0.1 < teacher.summary(SPACE)["curriculum"]["trained_share"] < 4 / 9

@@ -76,9 +76,11 @@ def test_the_ground_is_written_out_and_checked():
     assert mujoco.MjModel.from_xml_path("arena.xml").hfield_size[0, :2].tolist() == [16.5, 10]
     said = succeed("terrain", "check", "env.backend=cpu", "env.robot=serial").stdout
     assert said.count(": ok") == 8
-    Path("robot.xml").write_text("mine")
-    assert run("terrain", "write", "robot.xml").returncode == 2
-    assert Path("robot.xml").read_text() == "mine"
+    for mine in map(Path, ("a.xml", "b.hfield")):
+        mine.write_text("mine")
+        assert run("terrain", "write", mine.with_suffix(".xml")).returncode == 2
+        assert mine.read_text() == "mine"
+    assert "env.terrain_seed" in run("terrain", "write", "c.xml", "--seed", 3).stderr
 
 
 @pytest.mark.parametrize(
@@ -89,6 +91,7 @@ def test_the_ground_is_written_out_and_checked():
         ("arena env.level=[0,0,2,0,0,0,0,0]", "slope must be from 0 to 1, not 2"),
         ("arena env.level=[0,0,nan,0,0,0,0,0]", "finite"),
         ("terrain env.types=stairs", "Did you mean 'stairs_up'?"),
+        ("terrain env.id=arena curriculum.name=easy", "env.stagger"),
         ("dash curriculum.name=accel", "It needs ppo"),
         ("dash-accel run.lockstep=true", "can't go with run.lockstep"),
         ("dash-accel curriculum.replay=0", "nothing would train"),

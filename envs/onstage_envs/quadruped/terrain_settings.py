@@ -26,6 +26,7 @@ _MEASURED_COURSE = SEEDS
 """The seed of a course that can't be trained on."""
 _EPISODES_PER_TILE = 4
 _MAX_REACH = 20.0
+_NARROWING = ("types", "difficulty", "level", "level_scale", "reach")
 
 
 class TerrainSettings(JoystickSettings):
@@ -44,6 +45,9 @@ class TerrainSettings(JoystickSettings):
         if "measure" in given and not self.measure:
             return settings
         fixed = {"measure": True, "on_base_contact": True, "push": 0.0, "episode_length": None}
+        fixed |= {
+            k: field.default for k, field in type(self).model_fields.items() if k in _NARROWING
+        }
         return settings.model_copy(update={k: v for k, v in fixed.items() if k not in given})
 
 
@@ -78,7 +82,9 @@ class CourseSettings(TerrainSettings):
 
     def evaluation(self) -> Evaluation:
         tiles = len(self.rows()) * len(self.types)
-        return Evaluation(_EPISODES_PER_TILE * tiles, max(tiles, 16), "course.png" * self.measure)
+        whole = tiles == np.prod(course.SHAPE)
+        picture = ("course.png" if whole else "") if self.measure else None
+        return Evaluation(_EPISODES_PER_TILE * tiles, max(tiles, 16), picture)
 
     def report(
         self, episodes: Sequence[Mapping[str, float]], picture: Path | None

@@ -50,5 +50,7 @@ def draw(numbers: Array, seed: int) -> Array:
     heights = math.tan(math.radians(slope)) * _OUT + rise * np.ceil(_OUT / tread)
     bumps = noise / 2 * shapes.noise(random, NODES, wavelength / 2)
     bumps += block * shapes.blocks(random, NODES, width)
-    bumps -= _GAP_DEPTH * (gap > (_OUT + _GAP_EVERY / 2) % _GAP_EVERY)
+    # One narrower than a cell would be scattered holes, so it is a cell wide, and shallower.
+    in_gap = max(gap, CELL) > (_OUT + _GAP_EVERY / 2) % _GAP_EVERY
+    bumps -= _GAP_DEPTH * min(1, gap / CELL) ** 2 * in_gap
     return heights - heights[0, 0] + bumps * _FADE

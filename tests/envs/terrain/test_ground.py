@@ -181,3 +181,11 @@ def test_written_as_mjcf_it_loads_at_its_true_heights_flat_ground_too(scale):
     model = mujoco.MjModel.from_xml_path(f"my ground & {scale}.xml")
     points = away_from_sides(ground, scattered(0, ground.half_sizes - 0.1, 1000))
     assert by_ray(model, points) == pytest.approx(ground.heights(np, points), abs=1e-4)
+
+
+@pytest.mark.parametrize(("number", "depth"), [(0.01, 0), (1 / 3, 0.15 / 4), (1, 0.15)])
+def test_a_narrow_gap_is_a_shallow_ring_and_not_scattered_holes(number, depth):
+    heights = levels.draw(level(gap_width=number), 0)
+    angles, out = np.linspace(0, 2 * np.pi, 90)[:, None], np.arange(0.8, 1.2, 0.005) / CELL
+    nodes = np.rint([out * np.cos(angles), out * np.sin(angles)]).astype(int) + levels.NODES // 2
+    assert np.mean(np.isclose(heights[*nodes].min(axis=1), -depth, atol=1e-4)) > 0.9

@@ -236,3 +236,17 @@ def test_a_robot_that_comes_within_sensing_of_the_next_level_has_leaked():
     env.batch.qpos[:, :2] = env.task.centres + np.array([[0, 0], [3.6, 0], [3.7, 0]])
     figures = stand(env, 1).figures
     assert (figures["leak"].tolist(), figures["success"].tolist()) == ([0, 0, 1], [0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "trained",
+    [
+        {"id": "terrain", "types": "rough", "difficulty": 0},
+        {"id": "arena", "level": FLAT, "level_scale": 0, **SMALL},
+    ],
+)
+def test_a_policy_gets_the_whole_test_however_little_it_was_trained_on(trained):
+    settings, whole = parse_env(trained), parse_env({"id": trained["id"]}).for_evaluation()
+    assert settings.for_evaluation() == whole
+    asked = settings.for_evaluation(list(trained))
+    assert (asked == whole, bool(asked.evaluation().picture)) == (False, False)
