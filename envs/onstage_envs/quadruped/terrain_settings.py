@@ -84,7 +84,9 @@ class CourseSettings(TerrainSettings):
         tiles = len(self.rows()) * len(self.types)
         whole = tiles == np.prod(course.SHAPE)
         picture = ("course.png" if whole else "") if self.measure else None
-        return Evaluation(_EPISODES_PER_TILE * tiles, max(tiles, 16), picture)
+        episodes = _EPISODES_PER_TILE * tiles
+        # An env keeps its randomized physics, so fewer would try each tile with one robot only.
+        return Evaluation(episodes, max(episodes, 16), picture)
 
     def report(
         self, episodes: Sequence[Mapping[str, float]], picture: Path | None

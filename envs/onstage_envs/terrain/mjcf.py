@@ -12,7 +12,9 @@ from onstage_protos.atomic import write_atomically
 
 NAME = "onstage ground"
 _THICKNESS = 0.5
-_SAND, _CLAY = (0.76, 0.72, 0.62, 1), (0.66, 0.56, 0.47, 1)
+_SAND = (0.76, 0.72, 0.62, 1)
+_CLAYS = (0.66, 0.56, 0.47, 1), (0.56, 0.46, 0.39, 1), (0.74, 0.63, 0.53, 1)
+"""By turns with height, or stairs would look flat from above."""
 
 
 def add_ground(spec: Any, ground: Ground) -> list[Any]:
@@ -23,7 +25,11 @@ def add_ground(spec: Any, ground: Ground) -> list[Any]:
     add, kinds = spec.worldbody.add_geom, mujoco.mjtGeom
     position = [*ground.centre, -LEVEL * ground.span]
     field = add(name=NAME, type=kinds.mjGEOM_HFIELD, hfieldname=NAME, pos=position, rgba=_SAND)
-    boxes = (add(type=kinds.mjGEOM_BOX, pos=b[:3], size=b[3:], rgba=_CLAY) for b in ground.boxes)
+    ranks = np.unique([round(b[2] + b[5], 4) for b in ground.boxes], return_inverse=True)[1]
+    boxes = (
+        add(type=kinds.mjGEOM_BOX, pos=b[:3], size=b[3:], rgba=_CLAYS[rank % len(_CLAYS)])
+        for b, rank in zip(ground.boxes, ranks, strict=True)
+    )
     return [field, *boxes]
 
 
