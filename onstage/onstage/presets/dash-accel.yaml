@@ -19,6 +19,6 @@ algo:
   lr_decay_steps: 2_000_000
 curriculum:
   name: accel
-  visit_steps: 512
+  visit_steps: 2048  # Each new level is proved passable, which is slow.
 run:
   steps: 4_000_000
