@@ -134,6 +134,22 @@ class Quiz(gymnasium.Env):
         return self._observe(), reward, self.t == 10, False, {"is_success": reward > 0.8}
 
 
+class Aim(gymnasium.Env):
+    """Pays up to 1 a step for the action that it shows. The best constant one gets 0.5."""
+
+    observation_space, action_space = spaces.Box(3, 5, (1,)), spaces.Box(2, 6, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.mark = 0, self.np_random.uniform(3, 5, 1)
+        return self.mark, {}
+
+    def step(self, action):
+        miss, self.mark = abs(action - self.mark).item(), self.np_random.uniform(3, 5, 1)
+        self.t += 1
+        return self.mark, 1 - miss, self.t == 10, False, {}
+
+
 class Secret(gymnasium.Env):
     """Pays a number that only the critic is shown."""
 

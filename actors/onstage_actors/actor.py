@@ -7,7 +7,7 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,11 @@ from onstage_actors.connection import Connection, Dismissed
 from onstage_actors.cutting import Cutter, make_cutter
 from onstage_actors.episodes import EpisodeTally
 from onstage_actors.membership import Membership
+from onstage_actors.pacing import FreeRunning, Lockstep
 from onstage_actors.punctuality import keeping_time
 from onstage_actors.real_time import RealTimeCollector
 from onstage_actors.replays import Replays
-from onstage_actors.rollout import Collector, Latest, NumpyCollector
+from onstage_actors.rollout import Collector, NumpyCollector
 from onstage_actors.settings import ActorSettings
 from onstage_actors.trail import Trail
 from onstage_actors.trials import Trials
@@ -27,7 +28,7 @@ from onstage_actors.visits import Visits
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env, EnvSettings, JaxEnv
 from onstage_envs.real_time import Devices
-from onstage_envs.registry import names_code, overlay_env
+from onstage_envs.registry import named_code, overlay_env
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError
@@ -159,7 +160,10 @@ class Actor:
         tally = EpisodeTally(envs)
         self._watchdog.rest()
         started = time.monotonic()
-        for made, latest in enumerate(_turns(member, orders.snippets_per_version // envs)):
+        lockstep = orders.snippets_per_version
+        pacing = Lockstep(member, chores, orders) if lockstep else FreeRunning(member, chores)
+        for made in itertools.count():
+            latest = pacing.begin()
             if visits and visits.over:
                 member.clock.switch("levels")
                 visits.begin(collector)
@@ -174,18 +178,16 @@ class Actor:
                 self._on_working()
             member.clock.switch("waiting")
             self._watchdog.rest()
-            member.send(parcels, episodes)
-            member.clock.switch("physics")
-            for chore in chores:
-                chore.do_if_due(latest())
+            pacing.hand_over(parcels, episodes)
 
     def _settings(self, orders: learner_pb2.Orders) -> tuple[EnvSettings, ActorSettings]:
         ordered, own = json.loads(orders.env_json), self._overrides.get("env", {})
-        if "id" not in own and names_code(ordered["id"]):
-            raise InputError(
-                f"the run's env is '{ordered['id']}', and an actor imports only code that its own "
-                f"command names. Add env.id={ordered['id']}"
-            )
+        for key, code in named_code(ordered).items():
+            if key not in own:
+                raise InputError(
+                    f"the run's env.{key} is '{code}', and an actor imports only code that its own "
+                    f"command names. Add env.{key}={code}"
+                )
         env = overlay_env(ordered, own)
         known = ActorSettings.model_fields  # A newer learner may have more.
         actor = {k: v for k, v in json.loads(orders.actor_json).items() if k in known}
@@ -221,16 +223,3 @@ def collector_for(env: Env | Devices, watchdog: Watchdog) -> Collector:
 
         return JaxCollector(env, watchdog)
     return NumpyCollector(env, watchdog)
-
-
-def _turns(member: Membership, per_version: int) -> Iterator[Latest]:
-    """Where each rollout gets its policy. In lockstep, `per_version` in a row get the same one."""
-    version = 0
-    while True:
-        member.wait_for_weights(newer_than=version)
-        if not per_version:
-            yield from itertools.repeat(member.latest)
-        pinned = member.latest()
-        version = pinned.version
-        for _ in range(per_version):
-            yield lambda pinned=pinned: pinned  # type: ignore[misc]

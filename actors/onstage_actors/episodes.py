@@ -25,8 +25,12 @@ class EpisodeTally:
         self._lengths = np.zeros(envs, int)
 
     def add(self, steps: Step, envs: Array) -> list[Episode]:
-        """Takes [time, envs] steps. Returns the episodes that they finish, less practice."""
-        returns = self._returns[envs] + steps.reward.cumsum(axis=0, dtype=np.float64)
+        """Takes [time, envs] steps. Returns the episodes that they finish, less practice.
+
+        A team's return is the mean of its agents'.
+        """
+        reward = steps.reward.mean(axis=2) if steps.reward.ndim > 2 else steps.reward
+        returns = self._returns[envs] + reward.cumsum(axis=0, dtype=np.float64)
         lengths = self._lengths[envs] + steps.valid.cumsum(axis=0)
         episodes = []
         for t, env in np.argwhere(steps.terminated | steps.truncated).tolist():

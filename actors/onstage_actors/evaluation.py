@@ -22,8 +22,8 @@ from onstage_protos.v1.learner_pb2 import Guidance
 
 
 def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
-    theirs = (str(spec.observations["policy"]), str(spec.action))
-    ours = (str(policy.observation), str(policy.action))
+    theirs = (str(spec.observations["policy"]), ", ".join(map(str, spec.agents or [spec.action])))
+    ours = (str(policy.observation), ", ".join(map(str, policy.agents or [policy.action])))
     if ours != theirs:
         raise InputError(
             "the policy takes {} and gives {}, but the env gives {} and takes {}".format(

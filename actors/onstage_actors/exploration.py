@@ -8,6 +8,8 @@ from onstage_actors.inference import Network, Weights
 from onstage_protos.spaces import Array
 from onstage_protos.v1.learner_pb2 import Guidance
 
+_LEAST_LOG_PROB = -1e6
+"""Or the gateway would take a random action, far from a narrow policy's, for a bad value."""
 _WILDNESS_RANGE = 50.0
 """Some obstacles take a small change of plan, and others a whole new one."""
 
@@ -52,12 +54,12 @@ class Explorer:
             action = np.where(forced[:, None], self._last, action)
         if guidance.random:
             wild = self._go_wild(guidance, fresh)
-            anything = network.draw(np, weights, np.zeros_like(out), random)[0]
+            anything = network.anything(weights, out, random)
             action, forced = np.where(wild[:, None], anything, action), forced | wild
         if greedy.any():
             action = np.where(greedy[:, None], network.likeliest(out), action)
         if action is not sampled:
-            log_prob = network.log_prob(weights, out, action)
+            log_prob = network.log_prob(weights, out, action).clip(min=_LEAST_LOG_PROB)
         self._last = action
         return Decision(action, log_prob, greedy, forced & ~greedy, out)
 

@@ -88,6 +88,7 @@ class Membership:
         self._latest: Published | None = None
         self._outbox: deque[Parcel] = deque()
         self._undelivered_bytes = self._made = self._unsent = self._sequence = self._diverged = 0
+        self._finished, self._turn_over = 0, threading.Event()
         self._episodes: _Reports[Episode] = _Reports()
         self._trials: _Reports[learner_pb2.Trial] = _Reports()
         for job in (self._fetch_weights, self._deliver, self._heartbeat):
@@ -114,6 +115,13 @@ class Membership:
             self._episodes.add(episodes)
             self._diverged += sum(episode.diverged for episode in episodes)
             self._changed.notify_all()
+
+    def finish_turn(self, version: int, episodes: list[Episode]) -> None:
+        """In lockstep: once all is stored, tells the learner that no more comes of `version`."""
+        with self._changed:
+            self.send([], episodes)
+            self._finished = version
+        self._turn_over.set()
 
     def report_trial(self, trial: learner_pb2.Trial) -> None:
         with self._changed:
@@ -208,6 +216,7 @@ class Membership:
                 seconds=self.clock.seconds(),
                 trials=self._trials.news(),
                 trial_count=self._trials.count,
+                finished_version=self._finished,
             )
         if self._real_time:
             request.real_time.update(self._real_time())
@@ -221,4 +230,5 @@ class Membership:
         self._courier.hear(reply.shards)
         self._episodes.acknowledged = request.episode_count
         self._trials.acknowledged = request.trial_count
-        self._over.wait(reply.interval_seconds)
+        self._turn_over.wait(reply.interval_seconds)
+        self._turn_over.clear()

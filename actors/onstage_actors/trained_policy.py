@@ -1,5 +1,6 @@
 """A trained policy, for use in one's own code."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,20 @@ class Policy:
         self._data = data
         self._network = Network(data)
         self._paths, self._leaves = zip(*data.observation.leaves(), strict=True)
+        names = data.observation.keys if data.agents else ()
+        self._agents = {str(name): Policy(data.of_agent(name)) for name in names}
 
     def __call__(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
         """The likeliest action, or with `rng` a sampled one.
 
-        Observations with a leading batch axis give actions with one.
+        Observations with a leading batch axis give actions with one. A team's policy takes and
+        gives a dict by agent, or a list. A dict may lack the agents that are out.
         """
         space = self._data.observation
         if isinstance(observation, dict) and "policy" in observation.keys() - set(space.keys):
             observation = observation["policy"]
+        if self._agents:
+            return self._for_each_agent(observation, rng)
         try:
             values = [np.asarray(pick(observation, path)) for path in self._paths]
         except (LookupError, TypeError) as error:
@@ -48,3 +54,14 @@ class Policy:
             action, _ = self._network.sample(np, weights, obs, rng)
         action = self._network.to_env(np, action)
         return action[0] if single else action
+
+    def _for_each_agent(self, observations: Any, rng: np.random.Generator | None) -> Any:
+        agents = self._agents
+        if isinstance(observations, dict):
+            if not set(map(str, observations)) <= agents.keys():
+                raise InputError(f"the agents {list(observations)} are not among {list(agents)}")
+            return {name: agents[str(name)](own, rng) for name, own in observations.items()}
+        if not isinstance(observations, Sized) or len(observations) != len(agents):
+            raise InputError(f"the policy takes an observation for each of {list(agents)}")
+        parts: Any = observations
+        return [policy(own, rng) for policy, own in zip(agents.values(), parts, strict=True)]

@@ -26,6 +26,7 @@ class Step(NamedTuple):
     obs: Observations
     """Where the step led: at an episode's end, its true last observation."""
     reward: Array
+    """[envs], or with several agents [envs, agents]."""
     terminated: Array
     """The episode ended, and nothing follows."""
     truncated: Array

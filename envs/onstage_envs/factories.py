@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
 
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.registry import BUILT_IN
@@ -35,15 +35,30 @@ class FactorySettings(EnvSettings):
     action_repeat: int = Field(
         1, ge=1, le=1000, description="The env's own steps in each of Onstage's, with one action."
     )
+    multi_agent: bool | None = Field(
+        None, description="Whether it has several agents. null tells that from its spaces."
+    )
+    ends_when: Literal["any", "all"] = Field(
+        "any", description="Of several agents, how many have to be done to end the episode."
+    )
+    out_penalty: NonNegativeFloat = Field(
+        1.0, description="With ends_when=all: the cost of being done while others play on."
+    )
+    mapper: str | None = Field(
+        None,
+        description="From an agent's output in [-1, 1] to its action: bins, or module:function.",
+    )
 
-    @field_validator("id")
+    @field_validator("id", "mapper")
     @classmethod
-    def _holds_from_any_folder(cls, env_id: str) -> str:
-        source, _, name = env_id.rpartition(":")
-        return f"{user_path(source).resolve()}:{name}" if source.endswith(".py") else env_id
+    def _holds_from_any_folder(cls, given: str | None) -> str | None:
+        source, _, name = (given or "").rpartition(":")
+        return f"{user_path(source).resolve()}:{name}" if source.endswith(".py") else given
 
     def check(self) -> None:
         find_factory(self.id)
+        if self.mapper and self.mapper != "bins":
+            find_mapper(self.mapper)
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
         from onstage_envs.from_gymnasium import GymnasiumBatch
@@ -85,6 +100,14 @@ def find_factory(env_id: str) -> Factory:
     if name not in gymnasium.registry:
         raise InputError(f"unknown env '{env_id}'.{suggestion(name, known)}")
     return partial(gymnasium.make, name, disable_env_checker=True)
+
+
+def find_mapper(given: str) -> Factory:
+    source, _, name = given.rpartition(":")
+    mapper = getattr(_import(source, given), name, None) if source else None
+    if not callable(mapper):
+        raise InputError(f"env.mapper is '{given}', which is neither bins nor a module:function")
+    return mapper
 
 
 def in_one_line(error: BaseException) -> str:

@@ -13,6 +13,8 @@ from onstage_envs.factories import Factory, FactorySettings, in_one_line
 from onstage_envs.gymnasium_spaces import has_groups, to_level_space, to_spec
 from onstage_envs.physics.opengl import choose_opengl
 from onstage_envs.registry import names_code
+from onstage_envs.team import Team
+from onstage_envs.team_forms import find_form
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array, flatten, pick
@@ -42,6 +44,13 @@ def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasiu
         given = f" with env.kwargs {settings.kwargs}" if settings.kwargs else ""
         reason = in_one_line(error)
         raise InputError(f"can't make the env '{settings.id}'{given}: {reason}") from error
+    try:
+        if form := find_form(env, settings.multi_agent):
+            env = Team(form, settings)
+    except InputError as error:
+        raise InputError(f"can't use '{settings.id}' as a multi-agent env: {error}") from None
+    if settings.mapper and not form:
+        raise InputError(f"env.mapper is for several agents, and '{settings.id}' has one")
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"'{settings.id}' made a {type(env).__name__}, not a gymnasium.Env")
     if settings.episode_length and not by_id:
@@ -56,7 +65,11 @@ class GymnasiumBatch(Env):
         first = _make(settings, factory, render)
         offered = first.has_wrapper_attr("level_space") and first.get_wrapper_attr("level_space")
         levels = to_level_space(offered) if isinstance(offered, dict) else None
-        self.spec = to_spec(first.observation_space, first.action_space, levels)
+        if isinstance(team := first.unwrapped, Team):
+            self.spec, grouped = team.team_spec, True
+        else:
+            self.spec = to_spec(first.observation_space, first.action_space, levels)
+            grouped = has_groups(first.observation_space)
         self.count = count
         self.episode_length = settings.episode_length or getattr(
             first.spec, "max_episode_steps", None
@@ -65,11 +78,10 @@ class GymnasiumBatch(Env):
         self.steps_per_second = frames_per_second / settings.action_repeat
         self._settings = settings
         self._envs = [first, *(_make(settings, factory, False) for _ in range(count - 1))]
-        if len({id(env.unwrapped) for env in self._envs}) < count:
+        if len({id(getattr(env.unwrapped, "inner", env.unwrapped)) for env in self._envs}) < count:
             raise InputError(f"'{settings.id}' must make a new env each time it is called")
 
         # Observations are copied into these on receipt, since envs may reuse their arrays.
-        grouped = has_groups(first.observation_space)
         self._leaves = [
             (group, path, leaf, np.zeros((count, *leaf.shape), np.float64))
             for group, space in self.spec.observations.items()
@@ -102,7 +114,8 @@ class GymnasiumBatch(Env):
         return self._obs
 
     def step(self, action: Array) -> Step:
-        reward = np.zeros(self.count)
+        agents = len(self.spec.agents)
+        reward = np.zeros((self.count, agents) if agents else self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
         success, progress = np.full((2, self.count), np.nan)
         actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
@@ -112,7 +125,7 @@ class GymnasiumBatch(Env):
             else:
                 for _ in range(self._settings.action_repeat):
                     obs, pay, terminated[i], truncated[i], info = env.step(actions[i])
-                    reward[i] += pay.item() if hasattr(pay, "item") else pay
+                    reward[i] += pay.item() if hasattr(pay, "item") and not agents else pay
                     if terminated[i] or truncated[i]:
                         success[i] = info.get("is_success", info.get("success", np.nan))
                         break
@@ -126,9 +139,11 @@ class GymnasiumBatch(Env):
         diverged = bad & valid
         terminated |= diverged
         self._ended = terminated | truncated | bad
-        reward = np.where(bad, 0, reward).astype(np.float32)
+        reward[bad] = 0
         figures = {"success": success, "progress": progress}
-        return Step(self._obs, reward, terminated, truncated, valid, diverged, figures)
+        return Step(
+            self._obs, reward.astype(np.float32), terminated, truncated, valid, diverged, figures
+        )
 
     def _receive(self, index: int, obs: Any) -> None:
         for _, path, leaf, buffer in self._leaves:
@@ -143,7 +158,7 @@ class GymnasiumBatch(Env):
     def _observe(self, reward: Array) -> Array:
         """Takes in what was received. Returns the envs whose numbers can't be used."""
         limit = self._settings.value_limit
-        bad = ~(np.abs(reward) <= limit)
+        bad = ~(np.abs(reward) <= limit).reshape(self.count, -1).all(axis=1)
         obs = {}
         for group in self._obs:
             _, _, leaves, buffers = zip(*(e for e in self._leaves if e[0] == group), strict=True)

@@ -1,5 +1,6 @@
 """Gymnasium's spaces, as Onstage's."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,21 @@ def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None
         )
     except ValidationError as error:
         raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+
+def to_team_spec(observations: Mapping[str | int, Any], actions: Sequence[Any]) -> EnvSpec:
+    """Agents are known by name, or in a list by number."""
+    parts = tuple(_convert(space, "observation") for space in observations.values())
+    named = all(isinstance(key, str) for key in observations)
+    seen = Space(kind="dict" if named else "tuple", keys=tuple(observations), parts=parts)
+    if not parts:
+        raise InputError("the env has no agents")
+    try:
+        return EnvSpec.of_team(seen, [_convert(space, "action") for space in actions])
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def _convert(space: Any, role: str) -> Space:

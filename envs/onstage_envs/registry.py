@@ -18,6 +18,7 @@ BUILT_IN = {
     "jump": "onstage_envs.quadruped.settings:JumpSettings",
     "terrain": "onstage_envs.quadruped.terrain_settings:CourseSettings",
     "arena": "onstage_envs.quadruped.terrain_settings:ArenaSettings",
+    "pong-duel": "onstage_envs.pong.settings:PongSettings",
     "dash": "onstage_envs.dash.settings:DashSettings",
     "dash-live": "onstage_envs.dash.settings:DashSettings",
 }
@@ -72,3 +73,8 @@ def check_changes(changes: Mapping[str, Any]) -> None:
 def names_code(env_id: str) -> bool:
     """Whether building this env imports a module that the id chooses."""
     return ":" in env_id
+
+
+def named_code(env: Mapping[str, Any]) -> dict[str, str]:
+    """The settings in an `env` section that have code imported."""
+    return {key: env[key] for key in ("id", "mapper") if names_code(str(env.get(key)))}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from onstage_protos.policy import LOG_STD_RANGE
 from onstage_protos.spaces import choice_table
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
@@ -75,3 +76,25 @@ class Choices(nn.Module):
 
     def constrain(self) -> None:
         """Any logits will do."""
+
+    def gumbel_softmax(self, out: Tensor, generator: torch.Generator) -> Tensor:
+        """[N, size]: a one-hot sample, with the gradient of a soft one (Jang et al., 2017)."""
+        logits = out[:, self.index] + self.padding
+        gumbel = -torch.empty_like(logits).exponential_(generator=generator).clamp_(min=1e-20).log()
+        soft = (logits + gumbel).softmax(dim=2)
+        hard = torch.zeros_like(soft).scatter_(2, soft.argmax(dim=2, keepdim=True), 1.0)
+        return (hard + (soft - soft.detach()))[:, self.padding == 0]
+
+
+def squashed_sample(out: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The tanh of a Gaussian's sample, [N, size], and its log-probability, [N].
+
+    Args:
+        out: [N, 2 x size]: the means, and then the log-deviations.
+        noise: standard normal.
+    """
+    mean, log_std = out.chunk(2, dim=1)
+    log_std = log_std.clamp(*LOG_STD_RANGE)
+    x = torch.addcmul(mean, log_std.exp(), noise)
+    log_slope = 2 * (math.log(2) - x - nn.functional.softplus(-2 * x))
+    return x.tanh(), -(0.5 * noise.square() + _HALF_LOG_TAU + log_std + log_slope).sum(dim=1)

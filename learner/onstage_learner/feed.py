@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,11 @@ import numpy as np
 from onstage_learner.curriculum import Curriculum
 from onstage_learner.roster import Roster
 from onstage_protos.snippets import Snippets
+from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import Stopwatch
 from onstage_replay.sharded import ShardedStore
 from onstage_replay.store import Store
+from onstage_replay.tables import Drawn
 
 log = logging.getLogger("onstage.learner")
 
@@ -64,14 +67,16 @@ class Feed:
         self._warned = False
         self._store = store
         self._source = shards or store
-        self._dtype = dtype
+        self.dtype = dtype
         self._clock = clock
         self._version = version
         self._roster = roster
+        self._beside = ThreadPoolExecutor(1)
+        self._ahead: Future[Drawn] | None = None
 
     def sample(self, table: str, count: int, max_lag: int) -> Snippets:
         """Waits for `count` snippets that were begun at most `max_lag` versions ago."""
-        batch, filled, patience = np.empty(count, self._dtype), 0, Patience()
+        batch, filled, patience = np.empty(count, self.dtype), 0, Patience()
 
         def waiting(arrived: int) -> None:
             self.attend()
@@ -81,7 +86,7 @@ class Feed:
             self._clock.switch("waiting")
             waiting(0)
             snippets = self._source.sample(
-                table, count - filled, self._dtype, _POLL_SECONDS, waiting
+                table, count - filled, self.dtype, _POLL_SECONDS, waiting
             )
             self._clock.switch("transport")
             fresh = snippets[snippets["version"].min(axis=1) >= self._version() - max_lag]
@@ -131,7 +136,7 @@ class Feed:
         It does not wait for actors.
         """
         with self._clock.phase("transport"):
-            snippets = self._source.draw(table, count, self._dtype)
+            snippets = self._source.draw(table, count, self.dtype).snippets
         if max_age is None:
             return snippets
         young = snippets["version"].min(axis=1) >= self._version() - max_age
@@ -140,7 +145,25 @@ class Feed:
         # These came in after the table was last expired.
         self.attend()
         more = self.draw(table, int((~young).sum()) * bool(self.expire(max_age)[table]), max_age)
-        return np.concatenate([snippets[young], more], dtype=self._dtype)
+        return np.concatenate([snippets[young], more], dtype=self.dtype)
+
+    def draw_ahead(self, table: str, count: int) -> Drawn:
+        """As `draw`, and meanwhile starts on the next call's, which must ask for the same."""
+        draw = partial(self._source.draw, table, count, self.dtype)
+        with self._clock.phase("transport"):
+            if self._store.repeatable:
+                return draw()
+            drawn = self._ahead.result() if self._ahead else draw()
+            self._ahead = self._beside.submit(draw)
+        return drawn
+
+    def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
+        with self._clock.phase("transport"):
+            self._source.prioritize(table, keys, priorities)
+
+    def size(self, table: str) -> int:
+        with self._clock.phase("transport"):
+            return self._source.sizes().get(table, 0)
 
     def ranks(self, table: str) -> list[float]:
         return [entry.rank for entry in self._store.ranked()[table]]

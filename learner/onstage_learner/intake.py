@@ -31,7 +31,8 @@ class Intake:
     ) -> None:
         tables = plan.algo.tables()
         spread = [table for table in tables if table.fresh and plan.shards]
-        self.store = Store([table for table in tables if table not in spread], log_file)
+        seed = [plan.run.seed, 2] if plan.run.lockstep else None
+        self.store = Store([table for table in tables if table not in spread], log_file, seed)
         stack.callback(self.store.close)
         self.gateway = Gateway(self.store, service.admit)
         self._links = [ShardLink(*shard, service.identity, stop) for shard in plan.shards.items()]

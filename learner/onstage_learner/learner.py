@@ -32,6 +32,7 @@ from onstage_protos.processes import keep_memory_flat
 from onstage_protos.servers import make_server
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, replay_pb2_grpc
+from onstage_replay.archive import Archive
 from onstage_replay.ranking import snippets_of
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class Learner:
         self._clock = Stopwatch(LEARNER_PHASES)
         self._checkpoints = Checkpoints(folder, plan.run.keep_checkpoints)
         self._feed: Feed | None = None
+        self._archive: Archive | None = None
         self._pace = Pace(_RECENT_SECONDS)
         self._saved: Progress | None = None
         self._saved_cleared: PolicyData | None = None
@@ -240,6 +242,8 @@ class Learner:
         while not plan.run.steps or self.progress.env_steps < plan.run.steps:
             self._clock.switch("transport")
             self._publish(trainer, feed)
+            if plan.run.lockstep and plan.orders.HasField("attempts"):
+                self._await_turn()
             counted = trainer.update(feed, self.progress.env_steps)
             # Read before the next publish, when in lockstep no actor can be adding to it.
             self.progress = Progress(
@@ -247,6 +251,15 @@ class Learner:
                 self.progress.updates + counted,
                 self.weights.version,
             )
+
+    def _await_turn(self) -> None:
+        """How many windows a turn makes is not known beforehand, so the actor says when it ends."""
+        self._clock.switch("waiting")
+        patience = Patience()
+        while self.service.finished_version < self.weights.version:
+            self._attend()
+            patience.wait_for(lambda: "the actor to finish its turn")
+            time.sleep(0.002)
 
     def _fill_tables(self) -> None:
         for table, snippets in self._ranked_before.items():
@@ -257,6 +270,13 @@ class Learner:
         self._ranked_before = {}
         if self.plan.demos is not None:
             self.intake.store.preload(DEMOS, self.plan.demos)
+        if table := self.plan.algo.saved_table():
+            store = self.intake.store
+            size = store.tables[table].max_size
+            archive = Archive(self.folder.replay, size, self.service.dtype, self.plan.task())
+            if steps := store.restore(table, archive):
+                log.info("Restored %s steps of replay.", f"{steps:,}")
+            self._archive = archive
 
     def _publish(self, trainer: "Trainer", feed: Feed) -> None:
         if self.plan.orders.attempts.trials:
@@ -281,7 +301,7 @@ class Learner:
             self._save_at = now + self.plan.run.checkpoint_seconds
             self._save()
 
-    def _save(self) -> bool:
+    def _save_checkpoint(self) -> bool:
         trainer, spec = self.trainer, self.service.spec
         cleared = self.trials.cleared
         unchanged = self.progress == self._saved and cleared is self._saved_cleared
@@ -314,6 +334,17 @@ class Learner:
                 return False
         self._saved, self._saved_cleared = self.progress, cleared
         return True
+
+    def _save(self) -> bool:
+        saved = self._save_checkpoint()
+        with self._clock.phase("checkpoint"):
+            try:
+                if self._archive:
+                    self._archive.save()
+            except OSError as error:
+                log.warning("Can't save replay: %s. What was saved before is kept.", error.strerror)
+                return False
+        return saved
 
     def _report(self, metrics: MetricsLog, over: threading.Event) -> None:
         while not over.is_set():

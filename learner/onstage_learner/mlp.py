@@ -56,17 +56,21 @@ class _Layers(torch.autograd.Function):
         return None, gradient @ weight if ctx.needs_input_grad[1] else None, *reversed(found)
 
 
+def require_small_enough(sizes: Sequence[int], copies: int = 1) -> None:
+    size = 4 * copies * sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
+    if size > MAX_POLICY_BYTES // 2:
+        raise InputError(
+            f"a network of widths {list(sizes)} takes {size >> 20} MiB, and the limit is "
+            f"{MAX_POLICY_BYTES >> 21} MiB. Lower algo.hidden"
+        )
+
+
 class MLP(nn.Module):
     def __init__(
         self, sizes: Sequence[int], activation: str, last_gain: float, generator: torch.Generator
     ) -> None:
         super().__init__()
-        size = 4 * sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
-        if size > MAX_POLICY_BYTES // 2:
-            raise InputError(
-                f"a network of widths {list(sizes)} takes {size >> 20} MiB, and the limit is "
-                f"{MAX_POLICY_BYTES >> 21} MiB. Lower algo.hidden"
-            )
+        require_small_enough(sizes)
         self.activation = activation
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             gain = last_gain if i == len(sizes) - 2 else math.sqrt(2)

@@ -37,10 +37,10 @@ class _Graph:
         return name
 
 
-def _observation(graph: _Graph, space: Space) -> str:
+def _observation(graph: _Graph, space: Space, suffix: str) -> str:
     flat = []
     for path, leaf in space.leaves():
-        name = ".".join(map(str, ("observation", *path)))
+        name = ".".join(map(str, (f"observation{suffix}", *path)))
         dtype = np.int64 if leaf.kind == "discrete" else np.float32
         graph.inputs.append(helper.make_tensor_value_info(name, _type(dtype), ["N", *leaf.shape]))
         x = graph.op("Reshape", name, [0, leaf.elements])
@@ -62,6 +62,8 @@ def _layers(graph: _Graph, policy: PolicyData, x: str) -> str:
         elif layer == "normalize":
             x = graph.op("Mul", graph.op("Sub", x, weights[f"{i}.mean"]), weights[f"{i}.scale"])
             x = graph.op("Clip", x, -clip, clip)
+        elif layer == "squash":
+            x = graph.op("Tanh", graph.op("Slice", x, [0], [policy.action.elements], [1]))
         else:
             x = graph.op(_ACTIVATIONS[layer], x)
     return x
@@ -87,15 +89,17 @@ def _action(graph: _Graph, space: Space, x: str) -> tuple[str, type]:
 
 
 def to_onnx(policy: PolicyData) -> bytes:
-    """The likeliest action. Every input and the output have a leading batch axis."""
-    graph = _Graph()
-    outputs = _layers(graph, policy, _observation(graph, policy.observation))
-    action, dtype = _action(graph, policy.action, outputs)
-    graph.op("Reshape", action, [0, *policy.action.shape])
-    graph.nodes[-1].output[0] = "action"
-    output = helper.make_tensor_value_info("action", _type(dtype), ["N", *policy.action.shape])
+    """The likeliest action, or each agent's. Every input and output has a leading batch axis."""
+    graph, outputs = _Graph(), []
+    names = policy.observation.keys if policy.agents else ()
+    for suffix, own in [(f".{name}", policy.of_agent(name)) for name in names] or [("", policy)]:
+        x = _layers(graph, own, _observation(graph, own.observation, suffix))
+        action, dtype = _action(graph, own.action, x)
+        graph.op("Reshape", action, [0, *own.action.shape])
+        graph.nodes[-1].output[0] = name = f"action{suffix}"
+        outputs.append(helper.make_tensor_value_info(name, _type(dtype), ["N", *own.action.shape]))
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", graph.inputs, [output], graph.constants),
+        helper.make_graph(graph.nodes, "policy", graph.inputs, outputs, graph.constants),
         producer_name="onstage",
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,

@@ -8,6 +8,14 @@ from torch import Tensor, nn
 _BETA2, _EPSILON = 0.999, 1e-5
 
 
+def flatten(parameters: Iterable[nn.Parameter]) -> Tensor:
+    """Makes them views of one vector, and returns it."""
+    owned = list(parameters)
+    flat = nn.utils.parameters_to_vector(owned).detach()
+    nn.utils.vector_to_parameters(flat, owned)
+    return flat
+
+
 class Adam(nn.Module):
     """Takes a dozen operations a step, however many tensors there are.
 
@@ -22,22 +30,25 @@ class Adam(nn.Module):
     def __init__(self, parameters: Iterable[nn.Parameter], beta1: float = 0.9) -> None:
         super().__init__()
         self._owned = list(parameters)
-        self._flat = nn.utils.parameters_to_vector(self._owned).detach()
-        nn.utils.vector_to_parameters(self._flat, self._owned)
-        self.register_buffer("mean", torch.zeros_like(self._flat))
-        self.register_buffer("square", torch.zeros_like(self._flat))
+        self.flat = flatten(self._owned)
+        self.register_buffer("mean", torch.zeros_like(self.flat))
+        self.register_buffer("square", torch.zeros_like(self.flat))
         self._beta1 = beta1
         self._steps = 0
 
     def minimize(self, loss: Tensor, lr: float, max_norm: float) -> None:
-        gradient = torch.cat([g.reshape(-1) for g in torch.autograd.grad(loss, self._owned)])
+        gradients = torch.autograd.grad(loss, self._owned)
+        self.step(torch.cat([gradient.reshape(-1) for gradient in gradients]), lr, max_norm)
+
+    def step(self, gradient: Tensor, lr: float, max_norm: float) -> None:
+        """It writes over `gradient`."""
         gradient /= (torch.linalg.vector_norm(gradient) / max_norm).clamp_(min=1)
         self._steps += 1
         self.mean.lerp_(gradient, 1 - self._beta1)
         self.square.lerp_(gradient.square_(), 1 - _BETA2)
         correction = (1 - _BETA2**self._steps) ** 0.5
         rate = lr * correction / (1 - self._beta1**self._steps)
-        self._flat.addcdiv_(self.mean, self.square.sqrt().add_(_EPSILON * correction), value=-rate)
+        self.flat.addcdiv_(self.mean, self.square.sqrt().add_(_EPSILON * correction), value=-rate)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._steps)

@@ -29,3 +29,27 @@ def vtrace(
         advantages[t] = torch.addcmul(advantages[t], share, advantages[t + 1])
     advantage = torch.stack(advantages, dim=1)
     return v_tm1 + rho * advantage, advantage
+
+
+def n_step_returns(
+    r_t: Tensor, discount_t: Tensor, ends_t: Tensor, n: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The parts of each step's n-step target. It has fewer steps near an episode's or row's end.
+
+    Args:
+        r_t: [B, T, agents].
+        discount_t: [B, T, agents]: gamma, or 0 where that agent's episode terminated.
+        ends_t: [B, T]: whether the episode ended there, for any reason.
+
+    Returns:
+        The discounted sum of rewards, and the discount on the value that follows, both
+        [B, T, agents]; and [B, T], which of the T + 1 observations that value is of.
+    """
+    reward, discount, goes_on = r_t.clone(), discount_t.clone(), ~ends_t[:, :-1]
+    reached = torch.arange(1, r_t.shape[1] + 1, device=r_t.device).repeat(len(r_t), 1)
+    for _ in range(n - 1):
+        r, d, on = r_t[:, :-1], discount_t[:, :-1], goes_on[..., None]
+        reward[:, :-1] = torch.where(on, r + d * reward[:, 1:], r)
+        discount[:, :-1] = torch.where(on, d * discount[:, 1:], d)
+        reached[:, :-1] = torch.where(goes_on, reached[:, 1:], reached[:, :-1])
+    return reward, discount, reached

@@ -24,6 +24,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.policy = path / "policy.safetensors"
         self.checkpoints = path / "checkpoints"
+        self.replay = path / "replay"
         self.tensorboard = path / "tensorboard"
         self.logs = path / "logs"
         self.secrets = path / "secrets"

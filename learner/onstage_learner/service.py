@@ -51,6 +51,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self.identity = secrets.randbits(64)
         self.ledger = Ledger(sharded=bool(plan.shards))
         self.shards: ShardedStore | None = None
+        self.finished_version = 0
         self._status = status
         self._plan = plan
         self._roster = roster
@@ -106,6 +107,8 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             theirs, ours = env.get(key), self._env.get(key)
             if key not in self._plan.local_env_keys and essence(theirs) != essence(ours):
                 return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
+        if unsuited := self._plan.algo.misfit(spec):
+            return unsuited
         if self.spec and not spec.fits(self.spec):
             return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
         for key, value in self.spec.controller.items() if self.spec else ():
@@ -120,7 +123,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 theirs, ours = spec.levels, self.spec.levels
                 return f"its levels are {theirs!s:.1000}, and the run's are {ours!s:.1000}"
         quota = self._plan.orders.snippets_per_version
-        if envs == 0 or quota % envs:
+        if envs == 0 or (quota % envs and not self._plan.orders.HasField("attempts")):
             return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
         batch_bytes = snippet_bytes * self._plan.algo.snippets_per_update()
         if batch_bytes > _MAX_BATCH_BYTES:
@@ -142,6 +145,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         member = self._require_member(request.ticket, context)
         self.ledger.hear(request)
         self._trials.hear(self._roster.hear(member, request))
+        self.finished_version = max(self.finished_version, request.finished_version)
         return learner_pb2.HeartbeatReply(
             interval_seconds=self._roster.heartbeat_interval(),
             shards=[link.for_actors() for link in self.shards.links if link.up]

@@ -205,10 +205,12 @@ def evaluate(
 
 @app.command()
 def export(
-    run_dir: Source, onnx: Annotated[str, _option("FILE", "The ONNX file to write.")]
+    run_dir: Source,
+    onnx: Annotated[str, _option("FILE", "The ONNX file to write.")],
+    agent: Annotated[str | None, _option("NAME", "Only this agent's policy.")] = None,
 ) -> None:
     """Write a trained policy as ONNX, its normalizer and action bounds included."""
-    onstage.export(run_dir, onnx)
+    onstage.export(run_dir, onnx, agent)
     print(f"Wrote {onnx}")
 
 

@@ -96,6 +96,14 @@ def read_preset(name: Any) -> Tree:
     return yaml_text.read_file(presets()[name])[0]
 
 
+def _for_algorithm(preset: Tree, changes: Tree) -> Tree:
+    """A preset's `algo` and `actor` are for its own algorithm, and go if another is named."""
+    own = preset.get("algo", {}).get("name", algorithms.DEFAULT)
+    if changes.get("algo", {}).get("name", own) == own:
+        return preset
+    return {name: section for name, section in preset.items() if name not in ("algo", "actor")}
+
+
 def _layer(base: Tree, changes: Tree) -> Tree:
     changes = sections(changes)
     if any(limit in changes.get("run", {}) for limit in _LIMITS):
@@ -124,6 +132,7 @@ def read_config(path: Path, overrides: Tree | None = None, base: Tree | None = N
     tree, lines = yaml_text.read_file(path)
     with _locating(path, lines, overrides or {}):
         preset = read_preset(tree.pop("preset")) if "preset" in tree else {}
+        preset = _for_algorithm(preset, merge(sections(tree), sections(overrides or {})))
         merged = _layer(_layer(base or preset, tree), overrides or {})
         if "id" not in merged.get("env", {}):
             raise InputError(f"{path} names no env: it needs `preset:`, or `id:` under `env:`")
@@ -179,6 +188,6 @@ def _resolve(what: str, overrides: Tree, base: Tree | None) -> Config:
         raise InputError(f"unknown preset or env '{what}'.{hint or ' See `onstage presets`.'}")
     first = read_preset(what) if what in presets() else {"env": {"id": what}}
     try:
-        return Config.parse(_layer(base or first, overrides))
+        return Config.parse(_layer(base or _for_algorithm(first, sections(overrides)), overrides))
     except UnknownSettingError as error:
         raise InputError(f"{error} `onstage presets {what}` lists them all.") from None

@@ -89,8 +89,8 @@ def gymnasium_env(
     name: str, render_mode: str | None = None, **settings: Any
 ) -> "gymnasium.Env[Any, Any]":
     """A built-in task as a Gymnasium env. `settings` are `env.*` keys, such as `backend`."""
-    from onstage_envs.to_gymnasium import SingleEnv
+    from onstage_envs.to_gymnasium import to_gymnasium
 
     if name not in BUILT_IN:
         raise InputError(f"'{name}' is not a built-in task.{suggestion(name, BUILT_IN)}")
-    return SingleEnv(parse_env({"id": name, **settings}), render_mode)
+    return to_gymnasium(parse_env({"id": name, **settings}), render_mode)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from onstage.config import Config, Tree
 from onstage_actors.supervisor import Supervisor
 from onstage_envs.factories import IN_THIS_PROCESS
+from onstage_envs.registry import named_code
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
 from onstage_protos.tokens import Token
@@ -22,7 +23,8 @@ def running_actors(
     config: Config, count: int, address: Address, token: Token | None, folder: RunFolder
 ) -> Iterator[Callable[[], None]]:
     """Gives a function that keeps the actors going, and raises when they can't."""
-    overrides: Tree = {"env": {"id": config.env.id}, "actor": {"threads": config.actor.threads}}
+    env = {"id": config.env.id} | named_code(config.env.model_dump())
+    overrides: Tree = {"env": env, "actor": {"threads": config.actor.threads}}
     if count and config.env.id in IN_THIS_PROCESS:
         from onstage_actors.actor_thread import ActorThread
 

@@ -51,9 +51,14 @@ def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSet
     return policy, overlay_env(base, changes).for_evaluation(list(changes)), envs
 
 
-def load_policy(run_dir: PathLike) -> Policy:
-    """The latest policy of a run, or the one in a policy or checkpoint file."""
-    return Policy(_read_policy(run_dir)[0])
+def _own_policy(run_dir: PathLike, agent: str | int | None) -> PolicyData:
+    policy = _read_policy(run_dir)[0]
+    return policy if agent is None else policy.of_agent(agent)
+
+
+def load_policy(run_dir: PathLike, agent: str | int | None = None) -> Policy:
+    """The latest policy of a run, or the one in a policy or checkpoint file; or one agent's."""
+    return Policy(_own_policy(run_dir, agent))
 
 
 def evaluate(
@@ -119,9 +124,9 @@ def _picture_path(
     return require_writable(user_path(given), "a picture", [".png"])
 
 
-def export(run_dir: PathLike, onnx: PathLike) -> None:
-    """Writes the run's policy to the file `onnx`."""
-    policy, _ = _read_policy(run_dir)
+def export(run_dir: PathLike, onnx: PathLike, agent: str | int | None = None) -> None:
+    """Writes the run's policy, or one agent's, to the file `onnx`."""
+    policy = _own_policy(run_dir, agent)
     path = user_path(onnx)
     if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
         raise InputError(f"{path} exists and is not an .onnx file, so it is left as it is")

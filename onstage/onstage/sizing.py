@@ -18,6 +18,8 @@ def count_actors(config: Config) -> int:
         return config.actor.processes
     if config.run.lockstep or config.env.backend in ON_JAX or config.env.real_time:
         return 1
+    if config.algo.outpaces_actors():
+        return max(1, available_cores() // 8)
     cores = available_cores()
     shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
     return min(_MAX_AUTO_ACTORS, max(1, shared // config.actor.threads))
@@ -51,13 +53,14 @@ def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
     if config.run.lockstep:
         if config.env.real_time:
             raise InputError("run.lockstep can't be kept with an env that runs in real time")
+        snippets, envs = config.algo.new_snippets(), actors * config.actor.envs
         if orders.HasField("attempts"):
-            raise InputError(
-                f"run.lockstep can't be kept with {config.algo.name}: Reverb draws its batches "
-                "at random, and takes no seed"
-            )
-        snippets, envs = config.algo.snippets_per_update(), actors * config.actor.envs
-        if envs == 0 or snippets % envs:
+            if actors != 1:
+                raise InputError(
+                    f"in lockstep {config.algo.name} takes one actor, and not {actors}: of equal "
+                    "attempts it keeps the first to come"
+                )
+        elif envs == 0 or snippets % envs:
             raise InputError(
                 f"in lockstep every env fills the same share of a batch, but {actors} actors x "
                 f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"

@@ -23,7 +23,7 @@ from onstage.signals import stop_on_signals
 from onstage.sizing import count_actors, count_threads, make_orders
 from onstage.yaml_text import read_keywords
 from onstage_envs.factories import refuse_while_importing
-from onstage_envs.registry import names_code
+from onstage_envs.registry import named_code
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
 from onstage_protos.errors import InputError, require_extra
@@ -128,10 +128,12 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     shards = read_shards(options.replay, token, listen)
     if shards and config.run.lockstep:
         raise InputError("run.lockstep can't be kept with --replay: a shard may lose a snippet")
+    if shards and config.algo.saved_table():
+        raise InputError("algo.save_replay can't go with --replay: shards save nothing")
     # A learner on its own may lack the env's code, and the back end that its actors use.
     if options.local_actors:
         config.env.check()
-    elif not names_code(config.env.id):
+    elif not named_code(config.env.model_dump()):
         config.env.model_copy(update={"backend": "cpu"}).check()
     actors = count_actors(config)
     start_from = user_path(options.checkpoint) if options.checkpoint else None
@@ -183,7 +185,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
 
 def _attach_command(address: Address, config: Config, token: str | None) -> str:
     words = ["onstage", "actor", str(from_afar(address))]
-    words += [f"env.id={config.env.id}"] if names_code(config.env.id) else []
+    words += [f"env.{key}={code}" for key, code in named_code(config.env.model_dump()).items()]
     return shlex.join(words + (["--token", token] if token else []))
 
 

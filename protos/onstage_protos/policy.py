@@ -1,14 +1,16 @@
 """The policy format. A policy is data, never code: a list of layers and their tensors."""
 
+import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from onstage_protos import tensor_file
-from onstage_protos.errors import UNREADABLE
-from onstage_protos.spaces import Space
+from onstage_protos.errors import UNREADABLE, InputError
+from onstage_protos.spaces import Space, join_actions
 from onstage_protos.tensor_file import DamagedError, Tensors
 
 POLICY_FORMAT = 1
@@ -24,7 +26,16 @@ LAYER_TENSORS = {
     "tanh": (),
     "relu": (),
     "elu": (),
+    "split": (),  # [B, size] to [agents, B, the largest]. Layers have an agent axis until `join`.
+    "join": (),
+    "squash": (),  # Last: means and then log-deviations, of a Gaussian whose tanh is the action.
 }
+LOG_STD_RANGE = (-10.0, 2.0)
+"""`squash` keeps to it."""
+
+
+def output_size(action: Space, last_layer: str = "") -> int:
+    return sum(action.choices) or action.elements * (2 if last_layer == "squash" else 1)
 
 
 @dataclass(frozen=True)
@@ -35,16 +46,43 @@ class PolicyData:
     action: Space
     layers: tuple[str, ...]
     tensors: Tensors
-    """Layer i's are `i.weight` and so on. A Box policy also has `log_std`."""
+    """Layer i's are `i.weight` and so on. A Box policy has `log_std`, or ends in `squash`."""
     controller: dict[str, Any] = field(default_factory=dict)
-    """As in `EnvSpec`."""
+    agents: tuple[Space, ...] = ()
+    """Both as in `EnvSpec`."""
+
+    def of_agent(self, name: str | int) -> "PolicyData":
+        """One agent's policy, to run alone."""
+        names = list(map(str, self.observation.keys)) if self.agents else []
+        if str(name) not in names:
+            known = f"Its agents are {', '.join(names)}" if names else "It is for one agent"
+            raise InputError(f"the policy has no agent '{name}'. {known}")
+        index, parts = names.index(str(name)), self.observation.parts
+        observation, action = parts[index], self.agents[index]
+        seen = np.arange(observation.size) + sum(part.size for part in parts[:index])
+        kept = [i for i, layer in enumerate(self.layers) if layer not in ("split", "join")]
+        linear = [i for i in kept if self.layers[i] == "linear"]
+        tensors = {}
+        for new, i in enumerate(kept):
+            for key in LAYER_TENSORS[self.layers[i]]:
+                tensor = self.tensors[f"{i}.{key}"][index if i in linear else seen]
+                tensor = tensor[: observation.size] if (i, key) == (linear[0], "weight") else tensor
+                tensor = tensor[..., : output_size(action)] if i == linear[-1] else tensor
+                tensors[f"{new}.{key}"] = tensor
+        if "log_std" in self.tensors:
+            first = sum(part.elements for part in self.agents[:index])
+            tensors["log_std"] = self.tensors["log_std"][first : first + action.elements]
+        layers = tuple(self.layers[i] for i in kept)
+        return PolicyData(observation, action, layers, tensors, self.controller)
 
     def to_bytes(self) -> bytes:
+        describe = partial(Space.model_dump, mode="json", exclude_defaults=True)
         description = {
-            "observation": self.observation.model_dump(mode="json", exclude_defaults=True),
-            "action": self.action.model_dump(mode="json", exclude_defaults=True),
+            "observation": describe(self.observation),
+            "action": describe(self.action),
             "layers": self.layers,
             **({"controller": self.controller} if self.controller else {}),
+            **({"agents": list(map(describe, self.agents))} if self.agents else {}),
         }
         return tensor_file.dumps("policy", POLICY_FORMAT, description, self.tensors)
 
@@ -66,25 +104,48 @@ class PolicyData:
         try:
             spaces = [Space.model_validate(description[key]) for key in ("observation", "action")]
             controller = dict(description.get("controller", {}))
-            policy = cls(spaces[0], spaces[1], tuple(description["layers"]), tensors, controller)
+            agents = tuple(map(Space.model_validate, description.get("agents", ())))
+            layers = tuple(description["layers"])
+            policy = cls(spaces[0], spaces[1], layers, tensors, controller, agents)
             policy._check()
         except UNREADABLE as error:
             raise DamagedError(f"{source} is not a usable policy: {error}") from None
         return policy
 
+    def _check_order(self) -> None:
+        order = " ".join(self.layers)
+        if self.agents:
+            form = "normalize split( linear (tanh|relu|elu))* linear join( tanh)?"
+            sound = len(self.agents) == len(self.observation.parts) and bool(
+                re.fullmatch(form, order)
+            )
+            sound = sound and str(self.action) == str(join_actions(self.agents))
+        else:
+            sound = not re.search("split|join|squash" + " " * (self.action.kind == "box"), order)
+        if not sound:
+            raise ValueError("its layers are in no order that suits its spaces")
+
     def _check(self) -> None:
-        width = self.observation.size
+        width, last = self.observation.size, self.layers[-1] if self.layers else ""
         shapes: dict[str, tuple[int, ...]] = {}
+        lead: tuple[int, ...] = ()
+        self._check_order()
         for i, layer in enumerate(self.layers):
             if layer not in LAYER_TENSORS:
                 raise ValueError(f"unknown layer '{layer}'")
             inputs = width
-            width = len(self.tensors[f"{i}.bias"]) if layer == "linear" else width
+            if layer == "linear":
+                width = self.tensors[f"{i}.bias"].shape[-1]
+            elif layer == "split":
+                lead, width = (len(self.agents),), max(p.size for p in self.observation.parts)
+            elif layer == "join":
+                fits = width == max(map(output_size, self.agents))
+                lead, width = (), output_size(self.action) * fits
             for name in LAYER_TENSORS[layer]:
-                shapes[f"{i}.{name}"] = (inputs, width) if name == "weight" else (width,)
-        if self.action.kind == "box":
+                shapes[f"{i}.{name}"] = lead + ((inputs, width) if name == "weight" else (width,))
+        if self.action.kind == "box" and last != "squash":
             shapes["log_std"] = (width,)
-        if width != (sum(self.action.choices) or self.action.elements):
+        if width != output_size(self.action, last):
             raise ValueError(f"{width} outputs do not suit the action space {self.action}")
         if shapes != {name: tensor.shape for name, tensor in self.tensors.items()}:
             raise ValueError("its tensors do not match its layers")

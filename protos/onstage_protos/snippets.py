@@ -46,7 +46,7 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
         *[(f"obs.{name}", "<f4", (length + 1, space.size)) for name, space in groups],
         ("action", action, (length, spec.action.elements)),  # As sampled: neither scaled nor cut.
         ("log_prob", "<f4", (length,)),
-        ("reward", "<f4", (length,)),
+        ("reward", "<f4", (length, len(spec.agents)) if spec.agents else (length,)),
         ("terminated", "?", (length,)),
         ("truncated", "?", (length,)),
         ("valid", "?", (length,)),

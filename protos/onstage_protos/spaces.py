@@ -113,17 +113,53 @@ def _one_hot(space: Space, values: Array) -> Array:
     return hot
 
 
+def padded_rows(sizes: Sequence[int]) -> tuple[Array, Array]:
+    """Lays a vector's consecutive parts out as rows, so that uneven parts need no loop.
+
+    Returns:
+        [len(sizes), max(sizes)] indices into the vector, and which of them are not padding.
+    """
+    counts = np.array(sizes)[:, None]
+    column = np.arange(counts.max())
+    return np.cumsum(counts, axis=0) - counts + np.minimum(column, counts - 1), column < counts
+
+
+def join_actions(parts: Sequence[Space]) -> Space:
+    """Several agents' actions as one flat one."""
+    if len({part.kind == "box" for part in parts}) > 1 or any(part.parts for part in parts):
+        raise ValueError(
+            "the agents' actions must be all Boxes, or all Discrete, MultiDiscrete or MultiBinary, "
+            f"not {', '.join(map(str, parts)):.500}. env.mapper can give them all Boxes"
+        )
+    shape = (sum(part.elements for part in parts),)
+    if parts[0].kind == "box":
+        low, high = sum((part.low for part in parts), ()), sum((part.high for part in parts), ())
+        return Space(kind="box", shape=shape, low=low, high=high)
+    counts = sum((part.choices for part in parts), ())
+    starts = sum((part.starts or (0,) * part.elements for part in parts), ())
+    return Space(kind="discrete", shape=shape, dtype="int64", counts=counts, starts=starts)
+
+
+def split_actions(parts: Sequence[Space], joined: Array) -> list[Array]:
+    """[..., elements] of a joined action, to each agent's [..., *shape]."""
+    pieces = np.split(joined, np.cumsum([part.elements for part in parts])[:-1], axis=-1)
+    return [
+        (piece.round() if np.dtype(part.dtype).kind != "f" else piece)
+        .astype(part.dtype)
+        .reshape(joined.shape[:-1] + part.shape)[()]
+        for part, piece in zip(parts, pieces, strict=True)
+    ]
+
+
 def choice_table(choices: Sequence[int]) -> tuple[Array, Array]:
-    """Lays logits out as one row per choice, so that uneven choices need no loop.
+    """Lays logits out as one row per choice.
 
     Returns:
         `index` and `padding`, both [len(choices), max(choices)], such that
         `logits[..., index] + padding` has each choice's logits and then impossible ones.
     """
-    counts = np.array(choices)[:, None]
-    column = np.arange(counts.max())
-    index = np.cumsum(counts, axis=0) - counts + np.minimum(column, counts - 1)
-    return index, np.where(column < counts, 0, -1e9).astype(np.float32)
+    index, real = padded_rows(choices)
+    return index, np.where(real, 0, -1e9).astype(np.float32)
 
 
 class ActionMap:
@@ -138,6 +174,7 @@ class ActionMap:
         self.high: Array = np.array([np.inf if x is None else x for x in space.high], exact)
         # Some envs write "unbounded" as the largest float.
         has_low, has_high = self.low > -1e30, self.high < 1e30
+        self.bounded = bool((has_low & has_high).all())
         # What [-1, 1] maps to: with one bound, the stretch of width 2 nearest to zero within it.
         low = np.where(has_high, np.minimum(self.high - 2, -1), -1)
         low = np.where(has_low, np.where(has_high, self.low, np.maximum(self.low, -1)), low)

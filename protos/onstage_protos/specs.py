@@ -1,11 +1,14 @@
 """What an env takes and gives: all that the learner knows about it."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from onstage_protos.levels import LevelSpace
-from onstage_protos.spaces import MAX_ACTION_SIZE, MAX_OBSERVATION_SIZE, Space
+from onstage_protos.spaces import MAX_ACTION_SIZE, MAX_OBSERVATION_SIZE, Space, join_actions
+
+MAX_AGENTS = 256
 
 
 class EnvSpec(BaseModel):
@@ -18,6 +21,29 @@ class EnvSpec(BaseModel):
     """What a robot needs besides the policy, to run it. It is saved and exported with that."""
     levels: LevelSpace | None = None
     """If a curriculum can choose what it plays."""
+    agents: tuple[Space, ...] = ()
+    """In a multi-agent env, each one's part of `action`.
+
+    `policy` is then a Dict or Tuple with each one's observation, `critic` says which are still
+    playing, and rewards have an agent axis.
+    """
+
+    @classmethod
+    def of_team(cls, observation: Space, actions: Sequence[Space], **more: Any) -> Self:
+        groups = {"policy": observation, "critic": Space(kind="binary", shape=(len(actions),))}
+        return cls(observations=groups, action=join_actions(actions), agents=tuple(actions), **more)
+
+    @model_validator(mode="after")
+    def _agents_agree(self) -> Self:
+        if len(self.agents) > MAX_AGENTS:
+            raise ValueError(f"it has {len(self.agents)} agents, and the limit is {MAX_AGENTS}")
+        if self.agents:
+            seen = [self.observations.get(group, self.action) for group in ("policy", "critic")]
+            sizes = {len(self.agents), len(seen[0].parts), seen[1].size}
+            empty = not all(space.size for space in (*self.agents, *seen[0].parts))
+            if len(sizes) > 1 or empty or str(self.action) != str(join_actions(self.agents)):
+                raise ValueError("each agent needs one observation and one action")
+        return self
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:
@@ -43,7 +69,8 @@ class EnvSpec(BaseModel):
 
     def __str__(self) -> str:
         groups = ", ".join(f"{name} {space}" for name, space in sorted(self.observations.items()))
-        return f"observations: {groups}; action: {self.action}"
+        action = ", ".join(map(str, self.agents or [self.action]))
+        return f"observations: {groups}; action: {action}"
 
     def fits(self, other: "EnvSpec") -> bool:
         """Whether the two agree in all but dtypes, which no network sees."""

@@ -28,6 +28,7 @@ _DTYPES = {
 }
 _CODES = {np.dtype(name): code for code, name in _DTYPES.items()}
 
+Reader = Callable[[reverb_pb2.Item, Mapping[int, reverb_pb2.Chunk]], list[Any]]
 
 LEAST_KEY = 1 << 56
 """From here to 2^63 a key takes nine bytes, so that all items of one shape are of one size."""
@@ -156,6 +157,11 @@ def read_columns(
     except (LookupError, cramjam.DecompressionError) as error:
         raise ValueError(f"item {item.key} can't be read: {error!r}") from None
     return columns
+
+
+def read_bytes(item: reverb_pb2.Item, chunks: Mapping[int, reverb_pb2.Chunk]) -> list[Any]:
+    """As `read_columns`, several times quicker, for an item that is one whole tensor of bytes."""
+    return [cramjam.snappy.decompress_raw(chunks[item.key].data.tensors[0].content)]
 
 
 def _read_tensor(chunk: reverb_pb2.Chunk, index: int) -> NDArray[Any]:

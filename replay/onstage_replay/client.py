@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     key: int
     priority: float
     probability: float
-    columns: list[NDArray[Any]]
+    columns: list[Any]
 
 
 @dataclass
@@ -117,7 +117,9 @@ class ReverbClient:
     def broken(self) -> bool:
         return self._failure is not None
 
-    def sample(self, table: str, count: int, timeout: float) -> list[Sample]:
+    def sample(
+        self, table: str, count: int, timeout: float, read: chunks.Reader = chunks.read_columns
+    ) -> list[Sample]:
         """Up to `count` items: fewer if the rate limiter holds one back for `timeout` seconds."""
         # Only a frozen server can miss this. Cutting a live call short would lose items.
         deadline = count * timeout + _CALL_SECONDS
@@ -137,7 +139,7 @@ class ReverbClient:
                     parts.update({chunk.key: chunk for chunk in entry.chunks})
                     if entry.end_of_sequence:
                         item = info.item
-                        columns = chunks.read_columns(item, parts)
+                        columns = read(item, parts)
                         samples.append(Sample(item.key, item.priority, info.probability, columns))
                         info, parts = None, {}
                 if len(samples) == count:
@@ -152,6 +154,13 @@ class ReverbClient:
     def delete(self, table: str, keys: Sequence[int]) -> None:
         """Passes over keys that the table does not hold."""
         request = reverb_pb2.MutateRequest(table=table, delete_keys=keys)
+        self._call("MutatePriorities", request.SerializeToString())
+
+    def prioritize(self, table: str, keys: Sequence[int], priorities: Sequence[float]) -> None:
+        """Passes over keys that the table does not hold."""
+        request = reverb_pb2.MutateRequest(table=table)
+        for key, priority in zip(keys, priorities, strict=True):
+            request.updates.add(key=key, priority=priority)
         self._call("MutatePriorities", request.SerializeToString())
 
     def sizes(self) -> dict[str, int]:

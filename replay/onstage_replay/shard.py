@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
+import numpy as np
 
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
@@ -115,7 +116,22 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         count = min(request.count, max(1, MAX_REQUEST_BYTES // dtype.itemsize))
         if store.tables[request.table].max_times_sampled:
             count = min(count, store.sizes().get(request.table, 0))
-        return replay_pb2.ReadReply(rows=store.draw(request.table, count, dtype).tobytes())
+        snippets, keys, chances = store.draw(request.table, count, dtype)
+        return replay_pb2.ReadReply(
+            rows=snippets.tobytes(), keys=keys.tolist(), chances=chances.tolist()
+        )
+
+    def Prioritize(
+        self, request: replay_pb2.PrioritizeRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.PrioritizeReply:
+        store = self._leased_to(request.learner, context).store
+        if request.table not in store.tables or len(request.keys) != len(request.priorities):
+            context.abort(
+                grpc.StatusCode.INVALID_ARGUMENT, "it needs a table, and a priority a key"
+            )
+        keys, priorities = np.array(request.keys, np.uint64), np.array(request.priorities)
+        store.prioritize(request.table, keys, priorities)
+        return replay_pb2.PrioritizeReply()
 
     def TakeNew(
         self, request: replay_pb2.TakeNewRequest, context: grpc.ServicerContext

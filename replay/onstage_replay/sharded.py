@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from onstage_protos.snippets import Snippets
+from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, replay_pb2
 from onstage_replay.shard_link import ShardLink
 from onstage_replay.store import Store
-from onstage_replay.tables import TABLES, Table
+from onstage_replay.tables import TABLES, Drawn, Table
 
 _POLL_SECONDS = 0.01
 
@@ -53,9 +54,9 @@ class ShardedStore:
         """So that no shard's actors are always served last."""
         return [self.links[i] for i in self._random.permutation(len(self.links))]
 
-    def _read(self, link: ShardLink, table: str, count: int) -> bytes:
+    def _read(self, link: ShardLink, table: str, count: int) -> replay_pb2.ReadReply:
         reply = link.call("Read", replay_pb2.ReadRequest, table=table, count=count)
-        return reply.rows if reply else b""
+        return reply or replay_pb2.ReadReply()
 
     def sample(
         self,
@@ -70,24 +71,33 @@ class ShardedStore:
             before = len(rows)
             for link in self._in_turn():
                 if missing := count - len(rows) // dtype.itemsize:
-                    rows += self._read(link, table, missing)
+                    rows += self._read(link, table, missing).rows
             if len(rows) == before:
                 progress(before // dtype.itemsize)
                 time.sleep(_POLL_SECONDS)
         return np.frombuffer(rows, dtype)
 
-    def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Snippets:
-        """Each snippet is as likely as any other, however unevenly the shards are filled."""
+    def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Drawn:
+        """Each shard gives its share by size, however unevenly they are filled."""
         if table not in self.tables:
             return self._own.draw(table, count, dtype)
-        sizes, rows = np.array([self._held[link][table] for link in self.links]), bytearray()
+        expires, parts = self.tables[table].expires, []
+        held = (self._held[link] if expires else link.sizes for link in self.links)
+        sizes = np.array([own.get(table, 0) for own in held])
         if sizes.any():
             shares = self._random.multinomial(count, sizes / sizes.sum()).tolist()
-            for link, share in zip(self.links, shares, strict=True):
-                while share and (read := self._read(link, table, share)):
-                    rows += read
-                    share -= len(read) // dtype.itemsize
-        return np.frombuffer(rows, dtype)
+            for link, share, size in zip(self.links, shares, sizes, strict=True):
+                while share and (read := self._read(link, table, share)).keys:
+                    keys, chances = np.array(read.keys, np.uint64), np.array(read.chances)
+                    snippets = np.frombuffer(read.rows, dtype)
+                    parts.append(Drawn(snippets, keys, chances * size / sizes.sum()))
+                    share -= len(keys)
+        return Drawn.join(parts, dtype)
+
+    def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
+        fields = {"table": table, "keys": keys.tolist(), "priorities": priorities.tolist()}
+        for link in self.links:
+            link.call("Prioritize", replay_pb2.PrioritizeRequest, **fields)
 
     def take_new(self, count: int, timeout: float) -> bool:
         """What it finds short of `count` goes towards the next call, or full shards would block."""
@@ -106,7 +116,7 @@ class ShardedStore:
 
     def expire(self, oldest: int) -> tuple[Counter[str], int]:
         """The buffer is shared evenly among the shards that hold any of it."""
-        size, too_old = max(table.max_size for table in self.tables.values() if table.backlog), 0
+        size, too_old = max(table.max_size for table in self.tables.values() if table.expires), 0
         sharing = max(1, sum(bool(held) for held in self._held.values()))
         while True:
             keep = max(1, size // sharing)

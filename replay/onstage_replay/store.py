@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,21 @@ import numpy as np
 
 from onstage_protos.errors import OnstageError
 from onstage_protos.snippets import Snippets, in_requests
+from onstage_protos.spaces import Array
+from onstage_replay.archive import Archive
 from onstage_replay.backlog import Backlog
+from onstage_replay.chunks import read_bytes
 from onstage_replay.client import ReverbClient, ReverbError, Sample
+from onstage_replay.mirror import Mirror
 from onstage_replay.ranking import Entry, Leader, Ranking, snippets_of
 from onstage_replay.server import ReverbServer
-from onstage_replay.tables import Table
+from onstage_replay.tables import Drawn, Table
 
 log = logging.getLogger("onstage.replay")
 
 _MAX_RESTARTS_PER_MINUTE = 5
 _POLL_SECONDS = 0.01
+_LOAD_SECONDS = 10.0
 _NEVER_SECONDS = 2.0
 """The rate limiter's timeout, for items that are there already."""
 
@@ -34,11 +39,16 @@ class Store:
     """An item is one snippet, as a single column of bytes: Reverb's cost is per tensor.
 
     With no tables, as when shards have them all, there is no server.
+
+    Args:
+        seed: for lockstep. Draws are then repeatable, and no backlog holds actors.
     """
 
-    def __init__(self, tables: Sequence[Table], log_file: Path) -> None:
+    def __init__(
+        self, tables: Sequence[Table], log_file: Path, seed: list[int] | None = None
+    ) -> None:
         self.tables = {table.name: table for table in tables}
-        self.backlog = Backlog(max((table.backlog for table in tables), default=0))
+        self.backlog = Backlog(0 if seed else max((t.backlog for t in tables), default=0))
         self._log_file = log_file
         self._restarts: list[float] = []
         self._lock = threading.Lock()
@@ -48,6 +58,9 @@ class Store:
             if t.strata
         }
         self._preloaded: dict[str, Snippets] = {}
+        self._archives: dict[str, Archive] = {}
+        self._seed, self.repeatable = seed, seed is not None
+        self._top_priority = 1.0
         if tables:
             self._start()
 
@@ -55,7 +68,12 @@ class Store:
         tables = list(self.tables.values())
         self.server = ReverbServer(tables, self._log_file)
         self._client = ReverbClient(self.server.wait_until_ready())
-        # The table, key and oldest version of each item that came through the backlog, in order.
+        self._mirrors = {
+            table.name: Mirror(table, np.random.default_rng(self._seed))
+            for table in tables
+            if self._seed and not table.max_times_sampled
+        }
+        # The table, key and oldest version of each item that can expire, in order.
         self._ages: list[tuple[str, int, int]] = []
         self._seen = 0  # How many of them `expire` has looked at.
         self._ages_lock = threading.Lock()
@@ -63,7 +81,7 @@ class Store:
     def revive(self) -> bool:
         """Restarts the server if it has failed. Returns whether it did.
 
-        What was ranked or preloaded is put back, and the rest is lost.
+        What was ranked, preloaded or archived is put back, and the rest is lost.
         """
         if not self.tables or (self.server.alive and not self._client.broken):
             return False
@@ -80,39 +98,62 @@ class Store:
                 self._put_ranked(table, ranking.entries())
         for table, snippets in self._preloaded.items():
             self.preload(table, snippets)
+        for table, archive in self._archives.items():
+            self.restore(table, archive)
         return True
 
     def insert(self, table: str, snippets: Snippets) -> Future[range]:
         """The future gives the new items' keys."""
         if table in self._rankings:
             return self._offer(table, snippets)
-        stored = self._put(table, snippets)
-        if not self.tables[table].backlog:
-            return stored
+        if table in self._archives:
+            self._archives[table].add(snippets)
+        stored = self._put(table, snippets, self._top_priority)
         noted: Future[range] = Future()
-        versions = snippets["version"].min(axis=1).tolist()
-        stored.add_done_callback(partial(self._note_arrival, table, versions, noted))
+        stored.add_done_callback(partial(self._note_arrival, table, snippets, noted))
         return noted
 
     def preload(self, table: str, snippets: Snippets) -> None:
         """For a table with no rate limit. Returns once they are in."""
         self._preloaded[table] = snippets
+        self._load(table, snippets)
+
+    def restore(self, table: str, archive: Archive) -> int:
+        """Preloads what `archive` has, and adds to it from now on. Returns its number of steps."""
+        steps = 0
+        for snippets in archive.read():
+            self._load(table, snippets)
+            steps += int(snippets["valid"].sum())
+        self._archives[table] = archive
+        return steps
+
+    def _load(self, table: str, snippets: Snippets) -> None:
         for part in in_requests(snippets):
-            wait([self._put(table, snippets[part])], _NEVER_SECONDS)
+            with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
+                keys = self._put(table, snippets[part], self._top_priority).result(_LOAD_SECONDS)
+                self._reflect(table, keys, snippets[part])
+
+    def _reflect(self, table: str, keys: range, snippets: Snippets) -> None:
+        if table in self._mirrors:
+            self._mirrors[table].add(keys, snippets)
 
     def _put(self, table: str, snippets: Snippets, ranks: Any = 1.0) -> Future[range]:
         column = snippets.view(np.uint8).reshape(len(snippets), 1, -1)
         return self._client.insert(table, [column], ranks)
 
     def _note_arrival(
-        self, table: str, versions: list[int], noted: Future[range], stored: Future[range]
+        self, table: str, snippets: Snippets, noted: Future[range], stored: Future[range]
     ) -> None:
         if error := stored.exception():
             noted.set_exception(error)
             return
-        with self._ages_lock:
-            self._ages += zip(itertools.repeat(table), stored.result(), versions)
-        self.backlog.add(len(versions))
+        if self.tables[table].expires:
+            versions = snippets["version"].min(axis=1).tolist()
+            with self._ages_lock:
+                self._ages += zip(itertools.repeat(table), stored.result(), versions)
+        self._reflect(table, stored.result(), snippets)
+        if self.tables[table].backlog:
+            self.backlog.add(len(snippets))
         noted.set_result(stored.result())
 
     def take_new(self, count: int, timeout: float) -> bool:
@@ -120,14 +161,14 @@ class Store:
         return self.backlog.take(count, timeout)
 
     def expire(self, oldest: int, keep: int = 0) -> tuple[Counter[str], int]:
-        """Makes one first-in, first-out buffer of the tables with a backlog.
+        """Makes one first-in, first-out buffer of the tables that expire.
 
         Deletes what is past `keep`, or else their size, or was begun before version `oldest`.
 
         Returns:
             What is left, and how many were too old already when they came.
         """
-        shared = [table for table in self.tables.values() if table.backlog]
+        shared = [table for table in self.tables.values() if table.expires]
         with self._ages_lock:
             ages = self._ages
             kept = [
@@ -143,6 +184,8 @@ class Store:
         return Counter(name for name, _, _ in kept), too_old
 
     def _delete(self, table: str, keys: list[int]) -> None:
+        if table in self._mirrors:
+            self._mirrors[table].remove(keys)
         if keys:
             with contextlib.suppress(ReverbError, ValueError):  # It is down, so they are gone.
                 self._client.delete(table, keys)
@@ -164,7 +207,8 @@ class Store:
             for part in in_requests(snippets):
                 stored = self._put(table, snippets[part], snippets["rank"][part])
                 with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
-                    for entry, key in zip(entries[part], stored.result(10), strict=True):
+                    self._reflect(table, keys := stored.result(_LOAD_SECONDS), snippets[part])
+                    for entry, key in zip(entries[part], keys, strict=True):
                         entry.key = key
 
     def ranked(self) -> dict[str, list[Entry]]:
@@ -198,18 +242,35 @@ class Store:
             if not held:
                 break
             try:
-                samples += self._client.sample(table, min(held, missing), _NEVER_SECONDS)
+                samples += self._client.sample(
+                    table, min(held, missing), _NEVER_SECONDS, read_bytes
+                )
             except ReverbError:
                 break
         return _to_snippets(samples, dtype)
 
-    def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Snippets:
+    def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Drawn:
         """`count` snippets, with replacement, or none from a table that is empty or down."""
+        if table in self._mirrors:
+            return self._mirrors[table].draw(count, dtype)
         samples = []
         if count and self.sizes().get(table):
-            with contextlib.suppress(ReverbError):
-                samples = self._client.sample(table, count, _NEVER_SECONDS)
-        return _to_snippets(samples, dtype)
+            with contextlib.suppress(ReverbError, ValueError):
+                samples = self._client.sample(table, count, _NEVER_SECONDS, read_bytes)
+        keys = np.array([sample.key for sample in samples], np.uint64)
+        chances = np.array([sample.probability for sample in samples])
+        return Drawn(_to_snippets(samples, dtype), keys, chances)
+
+    def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
+        """New snippets get the highest of these, so that each is soon drawn."""
+        if not (len(keys) and np.isfinite(priorities).all() and priorities.min() > 0):
+            return
+        if table in self._mirrors:
+            self._mirrors[table].prioritize(keys, priorities)
+        else:
+            self._top_priority = float(priorities.max())
+            with contextlib.suppress(ReverbError, ValueError):
+                self._client.prioritize(table, keys.tolist(), priorities.tolist())
 
     def sizes(self) -> dict[str, int]:
         """Snippets in each table; nothing while the server is down."""
@@ -225,4 +286,4 @@ class Store:
 
 
 def _to_snippets(samples: list[Sample], dtype: np.dtype[Any]) -> Snippets:
-    return np.frombuffer(bytearray().join(sample.columns[0].data for sample in samples), dtype)
+    return np.frombuffer(bytearray().join(sample.columns[0] for sample in samples), dtype)

@@ -1,10 +1,15 @@
 """How an algorithm declares the Reverb tables that it needs."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import TypeAdapter
+
+from onstage_protos.snippets import Snippets
+from onstage_protos.spaces import Array
 
 Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 
@@ -28,8 +33,11 @@ class Table:
     fresh: bool = True
     """Whether its snippets are new env steps, as opposed to copies or demonstrations."""
     backlog: int = 0
-    """If set, actors wait while this many are new to the learner, in all such tables together, and
-    the learner can expire items by age."""
+    """If set, actors wait while this many are new to the learner, in all such tables together.
+
+    Unlike Reverb's own limiter, this can let real-time actors pass."""
+    expires: bool = False
+    """Whether the learner deletes its items by age. Such tables share one `max_size`."""
     strata: int = 0
     """If set, the table keeps the top items by `rank`, in this many stretches of the level."""
     one_attempt: bool = False
@@ -47,7 +55,8 @@ class Table:
         """A shard's part, such that the parts together hold actors back as the whole would."""
         if self.max_times_sampled:
             return self.queue(self.name, max(1, self.max_size // shards))
-        return replace(self, backlog=self.backlog and max(1, self.backlog // shards))
+        size = self.max_size if self.expires else -(-self.max_size // shards)
+        return replace(self, max_size=size, backlog=self.backlog and max(1, self.backlog // shards))
 
     @classmethod
     def ranked(cls, name: str, size: int, strata: int = 1, one_attempt: bool = False) -> Self:
@@ -59,6 +68,19 @@ class Table:
     def queue(cls, name: str, size: int) -> Self:
         """First in, first out, each item once. Inserts wait while it is full."""
         return cls(name, size, "fifo", max_times_sampled=1, min_surplus=0, max_surplus=size)
+
+
+class Drawn(NamedTuple):
+    snippets: Snippets
+    keys: Array
+    chances: Array
+    """With which each was drawn."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Drawn"], dtype: np.dtype[Any]) -> "Drawn":
+        none = np.zeros(0, dtype), np.zeros(0, np.uint64), np.zeros(0)
+        columns = zip(none, *parts, strict=True)
+        return cls(*(np.concatenate(column, dtype=column[0].dtype) for column in columns))
 
 
 TABLES = TypeAdapter(list[Table])

@@ -30,6 +30,12 @@ def test_the_pages_on_the_game_and_on_snippet_ppo_list_their_settings():
         assert [key for key in keys if not re.search(rf"[`.]{key}[`=]", text)] == []
 
 
+@pytest.mark.parametrize("preset", ["halfcheetah-sac", "pong-duel"])
+def test_the_page_on_off_policy_learning_lists_its_settings(preset):
+    text, keys = (ROOT / "docs" / "off-policy.md").read_text(), type(resolve(preset, {}).algo)
+    assert [key for key in keys.model_fields if not re.search(rf"[`.]{key}[`=]", text)] == []
+
+
 @pytest.mark.parametrize("task", ["joystick", "getup", "jump", "terrain", "arena"])
 def test_the_pages_on_the_quadruped_list_its_settings_and_observations(task):
     env = resolve(task, {}).env

@@ -34,7 +34,7 @@ def windows(first, ranks, position=0.0):
 
 
 def held(store, table):
-    found = set(store.draw(table, 300, DTYPE)["sequence"].tolist())
+    found = set(store.draw(table, 300, DTYPE).snippets["sequence"].tolist())
     assert store.sizes()[table] == len(found)
     return found
 

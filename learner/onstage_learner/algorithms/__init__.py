@@ -10,6 +10,9 @@ from onstage_protos.settings import SettingError
 ALGORITHMS = {
     "ppo": "onstage_learner.algorithms.ppo_settings:PPOSettings",
     "snippet-ppo": "onstage_learner.algorithms.snippet_ppo.settings:SnippetPPOSettings",
+    "sac": "onstage_learner.algorithms.off_policy.settings:SACSettings",
+    "td3": "onstage_learner.algorithms.off_policy.settings:TD3Settings",
+    "maddpg": "onstage_learner.algorithms.off_policy.settings:MADDPGSettings",
 }
 DEFAULT = "ppo"
 

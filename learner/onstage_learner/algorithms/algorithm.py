@@ -2,17 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from onstage_learner.feed import Feed
-from onstage_learner.networks import PolicyNetwork
+from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.tensor_file import Tensors
 from onstage_protos.v1.learner_pb2 import Guidance
+
+
+class Exportable(Protocol):
+    def export(self) -> PolicyData: ...
 
 
 class Algorithm(nn.Module, ABC):
@@ -22,7 +27,7 @@ class Algorithm(nn.Module, ABC):
     leaves anything non-finite, and saves checkpoints.
     """
 
-    policy: PolicyNetwork
+    policy: Exportable
 
     def __init__(self, generator: torch.Generator, device: torch.device) -> None:
         super().__init__()
@@ -33,7 +38,7 @@ class Algorithm(nn.Module, ABC):
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         """Samples from `feed` and learns. Returns figures for the metrics."""
 
-    def result(self) -> PolicyNetwork:
+    def result(self) -> Exportable:
         """The policy for the run folder, where that is not the one that actors play."""
         return self.policy
 

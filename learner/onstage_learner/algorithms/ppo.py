@@ -22,6 +22,8 @@ from onstage_protos.specs import EnvSpec
 
 
 class PPO(Algorithm):
+    policy: PolicyNetwork
+
     def __init__(
         self, settings: PPOSettings, spec: EnvSpec, generator: torch.Generator, device: torch.device
     ) -> None:

@@ -5,7 +5,7 @@ and the actors start while torch loads.
 """
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 class AlgorithmSettings(Settings):
     """The `algo` section. Each algorithm has a subclass."""
+
+    MULTI_AGENT: ClassVar[bool] = False
 
     name: str = Field(description="The algorithm.")
     lr: PositiveFloat = Field(
@@ -56,6 +58,29 @@ class AlgorithmSettings(Settings):
     def orders(self) -> learner_pb2.Orders:
         """How actors are to explore and cut snippets. By default, plainly into the first table."""
         return learner_pb2.Orders(snippet_length=self.snippet_length, table=self.tables()[0].name)
+
+    def new_snippets(self) -> int:
+        """How many each update waits for."""
+        return self.snippets_per_update()
+
+    def misfit(self, spec: EnvSpec) -> str:
+        """Why it can't train on such an env, if it can't."""
+        if spec.agents and not self.MULTI_AGENT:
+            return (
+                f"{self.name} is for one agent, and the env has {len(spec.agents)}. Use "
+                "algo.name=maddpg, or env.multi_agent=false if its spaces only look like a team's"
+            )
+        if self.MULTI_AGENT and not spec.agents:
+            return f"{self.name} is for several agents, and the env has one. Use td3, sac or ppo"
+        return ""
+
+    def outpaces_actors(self) -> bool:
+        """Whether updates cost so much more than acting that the learner should have the cores."""
+        return False
+
+    def saved_table(self) -> str:
+        """The one to keep in the run folder, if any."""
+        return ""
 
     def takes_a_curriculum(self) -> bool:
         return False

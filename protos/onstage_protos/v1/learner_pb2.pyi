@@ -186,7 +186,7 @@ class Trial(_message.Message):
     def __init__(self, version: _Optional[int] = ..., cleared: _Optional[bool] = ..., progress: _Optional[float] = ..., repeatable: _Optional[bool] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving", "snippets")
+    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving", "snippets", "finished_version")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -212,6 +212,7 @@ class HeartbeatRequest(_message.Message):
     STEPS_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
     SNIPPETS_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_VERSION_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     episodes: _containers.RepeatedCompositeFieldContainer[Episode]
     episode_count: int
@@ -223,7 +224,8 @@ class HeartbeatRequest(_message.Message):
     steps: int
     leaving: bool
     snippets: SnippetCounts
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., snippets: _Optional[_Union[SnippetCounts, _Mapping]] = ...) -> None: ...
+    finished_version: int
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., snippets: _Optional[_Union[SnippetCounts, _Mapping]] = ..., finished_version: _Optional[int] = ...) -> None: ...
 
 class SnippetCounts(_message.Message):
     __slots__ = ("made", "settled", "unsent")

@@ -121,10 +121,30 @@ class ReadRequest(_message.Message):
     def __init__(self, learner: _Optional[int] = ..., table: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
 
 class ReadReply(_message.Message):
-    __slots__ = ("rows",)
+    __slots__ = ("rows", "keys", "chances")
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    CHANCES_FIELD_NUMBER: _ClassVar[int]
     rows: bytes
-    def __init__(self, rows: _Optional[bytes] = ...) -> None: ...
+    keys: _containers.RepeatedScalarFieldContainer[int]
+    chances: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, rows: _Optional[bytes] = ..., keys: _Optional[_Iterable[int]] = ..., chances: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class PrioritizeRequest(_message.Message):
+    __slots__ = ("learner", "table", "keys", "priorities")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
+    learner: int
+    table: str
+    keys: _containers.RepeatedScalarFieldContainer[int]
+    priorities: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, learner: _Optional[int] = ..., table: _Optional[str] = ..., keys: _Optional[_Iterable[int]] = ..., priorities: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class PrioritizeReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class TakeNewRequest(_message.Message):
     __slots__ = ("learner", "count")

@@ -129,6 +129,11 @@ class ShardStub:
                 request_serializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireRequest.SerializeToString,
                 response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireReply.FromString,
                 _registered_method=True)
+        self.Prioritize = channel.unary_unary(
+                '/onstage.v1.Shard/Prioritize',
+                request_serializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeRequest.SerializeToString,
+                response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeReply.FromString,
+                _registered_method=True)
 
 
 class ShardServicer:
@@ -151,15 +156,22 @@ class ShardServicer:
         raise NotImplementedError('Method not implemented!')
 
     def TakeNew(self, request, context):
-        """Counts up to `count` of the snippets that have come to `alive` and `death` as seen, which lets
-        actors send more.
+        """Counts up to `count` of the snippets that have come to `alive`, `death` or `transitions` as
+        seen, which lets actors send more.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Expire(self, request, context):
-        """Deletes from those two tables all but the newest `keep`, and those begun before `oldest`.
+        """Deletes from the first two all but the newest `keep`, and those begun before `oldest`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prioritize(self, request, context):
+        """Sets the priorities of those of the keys that it holds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -187,6 +199,11 @@ def add_ShardServicer_to_server(servicer, server):
                     servicer.Expire,
                     request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireRequest.FromString,
                     response_serializer=onstage__protos_dot_v1_dot_replay__pb2.ExpireReply.SerializeToString,
+            ),
+            'Prioritize': grpc.unary_unary_rpc_method_handler(
+                    servicer.Prioritize,
+                    request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeRequest.FromString,
+                    response_serializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -299,6 +316,33 @@ class Shard:
             '/onstage.v1.Shard/Expire',
             onstage__protos_dot_v1_dot_replay__pb2.ExpireRequest.SerializeToString,
             onstage__protos_dot_v1_dot_replay__pb2.ExpireReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Prioritize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onstage.v1.Shard/Prioritize',
+            onstage__protos_dot_v1_dot_replay__pb2.PrioritizeRequest.SerializeToString,
+            onstage__protos_dot_v1_dot_replay__pb2.PrioritizeReply.FromString,
             options,
             channel_credentials,
             insecure,

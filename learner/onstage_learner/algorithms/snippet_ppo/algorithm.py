@@ -42,6 +42,8 @@ class Steps(NamedTuple):
 
 
 class SnippetPPO(Algorithm):
+    policy: PolicyNetwork
+
     clone_updates: Tensor
     cloned_at: Tensor
     ppo_updates: Tensor

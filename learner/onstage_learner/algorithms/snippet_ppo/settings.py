@@ -190,10 +190,13 @@ class SnippetPPOSettings(AlgorithmSettings):
     def snippets_per_update(self) -> int:
         return self.batch_windows
 
+    def new_snippets(self) -> int:
+        return self.new_windows
+
     def tables(self) -> list[Table]:
         return [
-            Table(ALIVE, self.buffer_windows, backlog=self.new_windows),
-            Table(DEATH, self.buffer_windows, backlog=self.new_windows),
+            Table(ALIVE, self.buffer_windows, backlog=self.new_windows, expires=True),
+            Table(DEATH, self.buffer_windows, backlog=self.new_windows, expires=True),
             Table.ranked(BEST, self.best_windows, self.best_strata),
             Table.ranked(ROUTE, MAX_ROUTE_WINDOWS, one_attempt=True),
             Table(RECENT, self.best_windows, fresh=False),

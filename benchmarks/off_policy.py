@@ -1,0 +1,134 @@
+"""SAC's speed beside Stable-Baselines3's, replay's memory, and MADDPG's cost by agents."""
+
+import argparse
+import contextlib
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from gymnasium.spaces import Box
+from torch.utils.flop_counter import FlopCounterMode
+
+from compare import HERE, install
+from machine import ONSTAGE, describe, read_curve, spread
+from onstage.config import resolve
+from onstage_envs.gymnasium_spaces import to_team_spec
+from onstage_protos.processes import keep_memory_flat
+from onstage_protos.snippets import Snippets, snippet_dtype
+from onstage_protos.stopwatch import LEARNER_PHASES
+from onstage_replay.store import Store
+
+SECONDS, SEEDS = 15, range(3)
+
+
+def noise(count: int, dtype: np.dtype, random: np.random.Generator) -> Snippets:
+    """Which does not compress."""
+    snippets = np.zeros(count, dtype)
+    for name in dtype.names:
+        if dtype[name].base.kind == "f":
+            snippets[name] = random.uniform(-1, 1, snippets[name].shape)
+    snippets["valid"] = True
+    return snippets
+
+
+def onstage_rate(seed: int) -> tuple[float, float]:
+    """Gradient steps a second, and the learner's share of time spent on replay."""
+    same = ["algo.name=sac", "algo.replay_ratio=256", "algo.new_steps=128", "algo.warm_up=1000"]
+    with tempfile.TemporaryDirectory() as run_dir:
+        flags = ["--seconds", str(SECONDS + 6), "--seed", str(seed), "--run-dir", run_dir]
+        train = [*ONSTAGE, "train", "HalfCheetah-v5", *same, *flags]
+        subprocess.run(train, check=True, capture_output=True)
+        rows = read_curve(Path(run_dir, "metrics.jsonl"))
+    first, *_, last = (row for row in rows[:-1] if row.get("algo/gradient_steps"))
+    spent = {
+        p: last[f"learner_seconds/{p}"] - first[f"learner_seconds/{p}"] for p in LEARNER_PHASES
+    }
+    steps = last["algo/gradient_steps"] - first["algo/gradient_steps"]
+    return steps / (last["time"] - first["time"]), spent["transport"] / sum(spent.values())
+
+
+def speed() -> None:
+    python, rates, shares = install("sb3"), defaultdict(list), []
+    for seed in SEEDS:
+        rate, share = onstage_rate(seed)
+        rates["Onstage"].append(rate)
+        shares.append(share)
+        for threads in (1, 2):
+            peer = [python, HERE / "peers" / "run_sb3_sac.py", *map(str, (SECONDS, threads, seed))]
+            rates[f"Stable-Baselines3, {threads} threads"].append(
+                float(subprocess.check_output(peer))
+            )
+    for name, own in rates.items():
+        print(f"{name}: {spread(own)} gradient steps/s")
+    print(f"Onstage's learner spends {spread(shares, '.1%')} of its time on replay")
+
+
+def memory() -> None:
+    config, random = (
+        resolve("halfcheetah-sac", {"algo": {"capacity": 10**6}}),
+        np.random.default_rng(0),
+    )
+    spec, (table,) = config.env.build(1).spec, config.algo.tables()
+    dtype = snippet_dtype(spec, config.algo.orders())
+    # One observation, the action, the reward and two flags.
+    raw = 10**6 * (4 * (spec.observations["policy"].size + spec.action.elements + 1) + 2)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.closing(Store([table], Path(scratch, "log"))) as store,
+    ):
+        both = psutil.Process(), psutil.Process(store.server.process.pid)
+        before = sum(process.memory_info().rss for process in both)
+        for times in (1, 2, 3):
+            for _ in range(0, table.max_size, 16):
+                store.insert(table.name, noise(16, dtype, random)).result()
+            used = sum(process.memory_info().rss for process in both) - before
+            print(
+                f"After {times} million: {used / 1e6:.0f} MB, {used / raw:.2f} times the raw size"
+            )
+
+
+def agents() -> None:
+    keep_memory_flat()  # As the learner does.
+    torch.set_num_threads(1)
+    settings, learners, seconds = resolve("spread", {}).algo, {}, defaultdict(list)
+    for count in (2, 8):
+        spec = to_team_spec(
+            dict.fromkeys(range(count), Box(-1, 1, (18,))), [Box(0, 1, (5,))] * count
+        )
+        maddpg = settings.build(spec, torch.manual_seed(0), torch.device("cpu"))
+        rows = settings.batch_size // settings.snippet_length
+        snippets = noise(rows, snippet_dtype(spec, settings.orders()), np.random.default_rng(0))
+        snippets["obs.critic"] = 1
+        learners[count] = maddpg, maddpg.transitions(snippets, torch.ones(rows))
+
+    def step(count: int, times: int) -> None:
+        maddpg, batch = learners[count]
+        for maddpg.gradient_steps in range(times):
+            maddpg.learn(batch, settings.lr)
+
+    for _ in range(6):
+        for count in learners:
+            began = time.perf_counter()
+            step(count, 20)
+            seconds[count].append((time.perf_counter() - began) / 20)
+    print("| agents | ms a gradient step | GFLOP in it | GFLOP/s |\n|---|---|---|---|")
+    for count, (_, *own) in seconds.items():
+        with FlopCounterMode(display=False) as counter:
+            step(count, settings.policy_delay)
+        work = counter.get_total_flops() / settings.policy_delay / 1e9
+        cells = spread((1e3 * s for s in own), ".1f"), f"{work:.2f}", spread(work / s for s in own)
+        print(f"| {count} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    commands = {command.__name__: command for command in (speed, memory, agents)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=commands)
+    chosen = commands[parser.parse_args().what]
+    print(f"On {describe()}:\n")
+    chosen()

@@ -1,0 +1,121 @@
+"""Each agent's policy, which sees its own observation, and its critics, which see everything.
+
+An env with one agent is a team of one.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onstage_learner.ensemble import Ensemble
+from onstage_learner.normalizer import Normalizer
+from onstage_learner.optimizer import flatten
+from onstage_protos.policy import PolicyData, output_size
+from onstage_protos.spaces import padded_rows
+from onstage_protos.specs import EnvSpec
+
+
+class Policies(nn.Module):
+    """From all agents' observations, joined, to all their outputs, joined.
+
+    Args:
+        last: the layer that actors put on those outputs, if any.
+
+    Attributes:
+        owner: the agent of each output.
+        log_std: actors' noise, for a Box policy that has none of its own.
+    """
+
+    split: Tensor
+    seen: Tensor
+    join: Tensor
+    owner: Tensor
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        hidden: Sequence[int],
+        activation: str,
+        last: str,
+        generator: torch.Generator,
+        inner: torch.dtype,
+    ) -> None:
+        super().__init__()
+        self._spec, self._last, self.log_std = spec, last, 0.0
+        observation = spec.observations["policy"]
+        inputs = [part.size for part in (observation.parts if spec.agents else [observation])]
+        outputs = [output_size(part, last) for part in spec.agents or [spec.action]]
+        (split, seen), (_, given) = padded_rows(inputs), padded_rows(outputs)
+        layout = {"split": split, "seen": seen[:, None], "join": np.flatnonzero(given)}
+        for name, array in {**layout, "owner": given.nonzero()[0]}.items():
+            self.register_buffer(name, torch.tensor(array), persistent=False)
+        self.normalizer = Normalizer(observation.size)
+        sizes = [max(inputs), *hidden, max(outputs)]
+        self.body = Ensemble(len(inputs), sizes, activation, generator, inner)
+
+    def forward(self, obs: Tensor, body: nn.Module | None = None) -> Tensor:
+        """[B, size], normalized, to [B, outputs]. `body` stands in for its own."""
+        body = body or self.body
+        if not self._spec.agents:
+            return body(obs[None])[0]
+        own = obs[:, self.split].transpose(0, 1) * self.seen
+        return body(own).transpose(0, 1).flatten(1)[:, self.join]
+
+    @torch.no_grad()
+    def export(self) -> PolicyData:
+        """A copy in the format that actors run."""
+        spec, layers = self._spec, ["normalize", *["split"] * bool(self._spec.agents)]
+        tensors = dict(zip(("0.mean", "0.scale"), self.normalizer.mean_and_scale(), strict=True))
+        for i, (weight, bias) in enumerate(self.body.layers()):
+            weight = weight if i else weight * self.seen.transpose(1, 2)
+            pair = (weight, bias[:, 0]) if spec.agents else (weight[0], bias[0, 0])
+            tensors[f"{len(layers)}.weight"], tensors[f"{len(layers)}.bias"] = pair
+            layers += ["linear", self.body.activation]
+        layers[-1:] = [name for name in ("join" * bool(spec.agents), self._last) if name]
+        if self._last == "tanh":
+            tensors["log_std"] = torch.full([spec.action.elements], self.log_std)
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+        spaces = spec.observations["policy"], spec.action
+        return PolicyData(*spaces, tuple(layers), arrays, spec.controller, spec.agents)
+
+
+class Critics(nn.Module):
+    """Action values: `copies` for each agent."""
+
+    def __init__(
+        self,
+        agents: int,
+        copies: int,
+        sizes: Sequence[int],
+        activation: str,
+        generator: torch.Generator,
+        inner: torch.dtype,
+    ) -> None:
+        super().__init__()
+        self._shape = copies, agents
+        self.body = Ensemble(copies * agents, [*sizes, 1], activation, generator, inner)
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """[B, size] and [B, actions], to [copies, agents, B]."""
+        x = torch.cat([state, action], dim=1)
+        return self.body(x.expand(self._shape[0] * self._shape[1], -1, -1)).view(*self._shape, -1)
+
+    def first(self, state: Tensor, actions: Tensor) -> Tensor:
+        """The first copy's [agents, B], each for its own row of [agents, B, actions]."""
+        return self.body(torch.cat([state.expand(len(actions), -1, -1), actions], dim=2))[..., 0]
+
+
+class Target(nn.Module):
+    """A copy of a network that trails it. Make it once the network is on its device."""
+
+    def __init__(self, leader: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(leader).requires_grad_(False)
+        self._flat = flatten(self.network.parameters())
+
+    def follow(self, leader: Tensor, share: float) -> None:
+        """`leader` is its parameters, as one vector."""
+        self._flat.lerp_(leader, share)

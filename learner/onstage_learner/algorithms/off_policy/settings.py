@@ -1,0 +1,193 @@
+"""The settings and the table of the off-policy algorithms."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_protos.settings import Share, elsewhere
+from onstage_protos.spaces import ActionMap
+from onstage_protos.specs import EnvSpec
+from onstage_replay.tables import Table
+
+if TYPE_CHECKING:
+    import torch
+
+    from onstage_learner.algorithms.algorithm import Algorithm
+
+TRANSITIONS = "transitions"
+
+
+class OffPolicySettings(AlgorithmSettings):
+    lr_decay_steps: PositiveInt | None = Field(
+        None, description="The rate is lr / (1 + env steps / this). null keeps it constant."
+    )
+    hidden: tuple[Annotated[int, Field(gt=0, le=16384)], ...] = Field(
+        (256, 256),
+        max_length=16,
+        description="Widths of the hidden layers, in the policy and in the critics.",
+        json_schema_extra=elsewhere("net_arch", "hidden_sizes", "layers"),
+    )
+    activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="Between hidden layers. auto: bfloat16 where a CPU is quicker in it."
+    )
+    snippet_length: int = Field(32, ge=2, le=10_000, description="Steps in a snippet.")
+    new_steps: PositiveInt = Field(
+        512,
+        le=1 << 24,
+        description="Env steps for each update: a multiple of snippet_length.",
+        json_schema_extra=elsewhere("train_freq"),
+    )
+    replay_ratio: float = Field(
+        64.0,
+        gt=0,
+        le=100_000,
+        description="Steps sampled for each one stored. batch_size gives a gradient step for each.",
+        json_schema_extra=elsewhere("samples_per_insert", "gradient_steps", "utd"),
+    )
+    batch_size: int = Field(256, ge=1, le=1 << 20, description="Steps in each gradient step.")
+    capacity: PositiveInt = Field(
+        1_000_000,
+        le=1 << 32,
+        description="Steps that replay keeps.",
+        json_schema_extra=elsewhere("buffer_size"),
+    )
+    warm_up: NonNegativeInt = Field(
+        5000,
+        description="Steps in replay before it learns. A new run acts at random until then.",
+        json_schema_extra=elsewhere("learning_starts", "start_steps"),
+    )
+    save_replay: bool = Field(
+        False, description="Save replay with each checkpoint, and restore it."
+    )
+    gamma: float = Field(
+        0.99, ge=0, le=1, description="Discount.", json_schema_extra=elsewhere("discount")
+    )
+    n_steps: int = Field(1, ge=1, le=100, description="Rewards in each target, before the value.")
+    tau: float = Field(
+        0.005, gt=0, le=1, description="How far target networks follow, for each gradient step."
+    )
+    priority_exponent: Share = Field(
+        0.0, description="Snippets are drawn by their TD error to this power. 0 is uniform."
+    )
+    importance_exponent: Share = Field(0.5, description="How far the loss makes up for that.")
+    max_grad_norm: PositiveFloat = Field(1000.0, description="Longer gradients are scaled to this.")
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.new_steps % self.snippet_length:
+            raise ValueError(
+                f"algo.new_steps ({self.new_steps}) must be a multiple of "
+                f"algo.snippet_length ({self.snippet_length})"
+            )
+        if self.capacity < (least := max(self.warm_up, self.new_steps)):
+            raise ValueError(
+                f"algo.capacity ({self.capacity}) must be at least algo.warm_up and "
+                f"algo.new_steps ({least})"
+            )
+        if (sampled := self.new_steps * self.replay_ratio) < self.batch_size:
+            raise ValueError(
+                f"an update samples algo.new_steps x algo.replay_ratio = {sampled:g} steps, which "
+                f"is less than one algo.batch_size ({self.batch_size})"
+            )
+        return self
+
+    def misfit(self, spec: EnvSpec) -> str:
+        if misfit := super().misfit(spec):
+            return misfit
+        if spec.action.choices and not spec.agents:
+            return f"{self.name} needs a Box of actions, and the env has {spec.action}. Use ppo"
+        if not (spec.action.choices or ActionMap(spec.action).bounded):
+            return f"{self.name} needs bounds on every action, and the env has {spec.action}"
+        return ""
+
+    def rewards(self, given: "torch.Tensor") -> "torch.Tensor":
+        """[..., agents]: what each learns from."""
+        return given
+
+    def outpaces_actors(self) -> bool:
+        return True
+
+    def saved_table(self) -> str:
+        return TRANSITIONS if self.save_replay else ""
+
+    def snippets_per_update(self) -> int:
+        return self.new_steps // self.snippet_length
+
+    def tables(self) -> list[Table]:
+        size = math.ceil(self.capacity / self.snippet_length)
+        sampler: Literal["uniform", "prioritized"]
+        sampler = "prioritized" if self.priority_exponent else "uniform"
+        return [Table(TRANSITIONS, size, sampler, backlog=self.snippets_per_update())]
+
+
+class SACSettings(OffPolicySettings):
+    name: str = Field("sac", description="The algorithm.")
+    initial_temperature: PositiveFloat = Field(
+        0.2,
+        description="The first weight of entropy, which is then learned.",
+        json_schema_extra=elsewhere("alpha", "ent_coef"),
+    )
+    target_entropy: float = Field(-1.0, le=0.69, description="For each element of an action.")
+
+    def build(
+        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
+    ) -> "Algorithm":
+        from onstage_learner.algorithms.off_policy.sac import SAC
+
+        return SAC(self, spec, generator, device)
+
+
+class TD3Settings(OffPolicySettings):
+    name: str = Field("td3", description="The algorithm.")
+    noise: float = Field(
+        0.1,
+        gt=0,
+        le=1,
+        description="Actors' noise on Box actions, 2 wide in all, or the chance of a random one.",
+        json_schema_extra=elsewhere("exploration_noise", "action_noise"),
+    )
+    target_noise: NonNegativeFloat = Field(
+        0.2,
+        description="On the target's Box actions, cut at 2.5 times this.",
+        json_schema_extra=elsewhere("policy_noise", "target_policy_noise"),
+    )
+    policy_delay: PositiveInt = Field(
+        2, description="Critics' gradient steps for each of the policy's."
+    )
+    twin: bool = Field(True, description="Two critics, of which targets take the lower.")
+    output_penalty: NonNegativeFloat = Field(
+        1e-3, description="On the square of the policy's outputs, to keep them from saturating."
+    )
+
+    def build(
+        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
+    ) -> "Algorithm":
+        from onstage_learner.algorithms.off_policy.td3 import TD3
+
+        return TD3(self, spec, generator, device)
+
+    def architecture(self) -> dict[str, object]:
+        return super().architecture() | {"twin": self.twin}
+
+
+class MADDPGSettings(TD3Settings):
+    MULTI_AGENT = True
+
+    name: str = Field("maddpg", description="The algorithm.")
+    rivalry: Share = Field(
+        0.0, description="Each agent learns from its reward, less this share of the others' mean."
+    )
+
+    def rewards(self, given: "torch.Tensor") -> "torch.Tensor":
+        others = (given.sum(dim=-1, keepdim=True) - given) / max(1, given.shape[-1] - 1)
+        return given - self.rivalry * others

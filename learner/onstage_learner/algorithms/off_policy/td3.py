@@ -1,0 +1,66 @@
+"""TD3 (Fujimoto et al., 2018). With several agents it is MADDPG (Lowe et al., 2017) on TD3."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from onstage_learner.algorithms.off_policy.algorithm import Batch, OffPolicy
+from onstage_learner.algorithms.off_policy.networks import Target
+from onstage_learner.algorithms.off_policy.settings import TD3Settings
+from onstage_learner.distributions import Choices
+from onstage_learner.feed import Feed
+from onstage_protos.specs import EnvSpec
+from onstage_protos.v1.learner_pb2 import Guidance
+
+_NOISE_CUT = 2.5
+
+
+class TD3(OffPolicy):
+    def __init__(
+        self, settings: TD3Settings, spec: EnvSpec, generator: torch.Generator, device: torch.device
+    ) -> None:
+        choices = spec.action.choices
+        last, copies = "" if choices else "tanh", 1 + settings.twin
+        super().__init__(settings, spec, generator, device, last, copies)
+        self.settings = settings
+        self.policy.log_std = math.log(settings.noise)
+        self.target_policy = Target(self.policy.body)
+        self._choices = Choices(choices).to(device) if choices else None
+        agents = torch.arange(len(spec.agents) or 1, device=device)
+        self._own = self.policy.owner == agents[:, None, None]  # [agents, 1, actions]
+
+    def guidance(self, feed: Feed) -> Guidance:
+        if self._choices and self.gradient_steps:
+            return Guidance(random=self.settings.noise, random_hold=8)
+        return super().guidance(feed)
+
+    def act(self, out: Tensor, noise: float = 0.0) -> Tensor:
+        """From the policies' outputs to actions as critics take them."""
+        if self._choices:
+            return self._choices.gumbel_softmax(out, self.noise)
+        if not noise:
+            return out.tanh()
+        return (out.tanh() + noise * self.normal(out).clamp(-_NOISE_CUT, _NOISE_CUT)).clamp(-1, 1)
+
+    def learn(self, batch: Batch, lr: float) -> tuple[Tensor, dict[str, Tensor]]:
+        s = self.settings
+        with torch.no_grad():
+            out = self.policy(batch.next_obs, self.target_policy.network)
+            action = self.act(out, s.target_noise) * self.by_action(batch.plays_next)
+            value = self.target_critics.network(batch.next_state, action).amin(dim=0)
+        error, critic_loss = self.fit_critics(batch, value, lr)
+        if self.gradient_steps % s.policy_delay:
+            return error, {"critic_loss": critic_loss}
+
+        # Each agent's critic judges that agent's new action, beside what the others really did.
+        out, plays = self.policy(batch.obs), batch.weight > 0
+        q = self.critics.first(batch.state, torch.where(self._own, self.act(out), batch.action))
+        penalty = (out.square() * self.by_action(plays)).mean()
+        policy_loss = s.output_penalty * penalty - (q * plays.T).mean()
+        self.policy_optimizer.minimize(policy_loss, lr, s.max_grad_norm)
+
+        share = 1 - (1 - s.tau) ** s.policy_delay
+        self.target_critics.follow(self.critic_optimizer.flat, share)
+        self.target_policy.follow(self.policy_optimizer.flat, share)
+        return error, {"critic_loss": critic_loss, "policy_loss": policy_loss, "q": q}

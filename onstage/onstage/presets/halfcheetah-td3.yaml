@@ -1,0 +1,12 @@
+# HalfCheetah, with TD3.
+env:
+  id: halfcheetah
+algo:
+  name: td3
+  hidden: [128, 128]
+  gamma: 0.98
+  tau: 0.01
+  noise: 0.2
+run:
+  steps: null
+  seconds: 900

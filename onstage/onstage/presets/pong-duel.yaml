@@ -1,0 +1,22 @@
+# Two agents learn Pong against each other, with MADDPG.
+env:
+  id: pong-duel
+actor:
+  envs: 64
+algo:
+  name: maddpg
+  hidden: [64, 64]
+  new_steps: 2048
+  replay_ratio: 8
+  batch_size: 256
+  n_steps: 5
+  gamma: 0.95
+  rivalry: 1.0
+  tau: 0.02
+  lr: 2e-3
+  lr_decay_steps: 2_000_000
+  noise: 0.3
+  warm_up: 20000
+run:
+  steps: null
+  seconds: 600

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import onstage
+from onstage_envs.pong.game import PongBatch
+from onstage_envs.registry import parse_env
+from onstage_envs.team import bins
+from onstage_protos.errors import InputError
+
+
+@pytest.mark.parametrize(("output", "action"), [(-1, 5), (-0.34, 5), (-0.33, 6), (0.34, 7), (1, 7)])
+def test_bins_are_equal_and_stay_in_range(output, action):
+    assert bins(np.array([output]), spaces.Discrete(3, start=5)) == action
+
+
+def fail_the_first_agent(form, **settings):
+    env = parse_env({"id": f"team_envs:{form}", "kwargs": {"fragile": True}} | settings).build(1)
+    obs, steps = env.reset(0), []
+    for _ in range(2):
+        action = np.full((1, env.spec.action.elements), 4, np.float32)
+        action[0, 0] = 2 if obs["policy"][0, 1] > 0 else 6
+        steps.append(step := env.step(action))
+        obs = step.obs
+    return steps
+
+
+@pytest.mark.parametrize("form", ["Lists", "Zoo"])
+def test_one_agent_that_is_done_ends_it_for_all_or_pays_once_and_sits_out(form):
+    first, second = fail_the_first_agent(form)
+    assert (first.reward.tolist(), first.terminated[0], second.valid[0]) == (
+        [[0, 0.5]],
+        True,
+        False,
+    )
+    first, second = fail_the_first_agent(form, ends_when="all", out_penalty=3)
+    assert (first.reward.tolist(), second.reward.tolist()) == ([[-3, 0.5]], [[0, 0.5]])
+    assert first.obs["critic"].tolist() == second.obs["critic"].tolist() == [[0, 1]]
+    assert not (first.terminated[0] or second.terminated[0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"id": "team_envs:mixed"}, "env.mapper can"),
+        ({"id": "team_envs:boundless", "mapper": "bins"}, "needs a range"),
+        ({"id": "mpe2.simple_spread_v3:env"}, "parallel_env"),
+        ({"id": "Pendulum-v1", "mapper": "bins"}, "has one"),
+        ({"id": "CartPole-v1", "multi_agent": True}, "neither a list of spaces"),
+        ({"id": "team_envs:Lists", "mapper": "team_envs:nope"}, "neither bins nor"),
+    ],
+)
+def test_what_is_no_team_is_refused_with_the_reason(settings, reason):
+    with pytest.raises(InputError, match=reason):
+        parse_env(settings).build(1)
+
+
+def pong(ball, heading, paddles=(20, 20)):
+    env = PongBatch(1, None, False)
+    env.reset(0)
+    env.ball[0], env.heading[0], env.paddles[0] = ball, heading, paddles
+    return env
+
+
+STAY = np.zeros((1, 2), int)
+
+
+@pytest.mark.parametrize(
+    ("row", "heading"), [(18, [-1, 1]), (20, [0, 1]), (22, [1, 1]), (17, [0, -1]), (23, [0, -1])]
+)
+def test_a_paddle_is_five_cells_long_and_aims_the_ball(row, heading):
+    env = pong((row, 2), (0, -1))
+    env.step(STAY)
+    assert env.heading[0].tolist() == heading
+
+
+def test_an_agent_sees_its_own_paddle_and_the_ball_which_bounces_off_a_wall():
+    seen = pong((0, 14), (-1, 1), (2, 9)).step(np.array([[1, 2]])).obs["policy"].reshape(2, 10)
+    ball = [1 / 40, 15 / 30, 0, 0, 0, 0, 0, 1]
+    np.testing.assert_allclose(seen, [[2 / 40, 1 / 30, *ball], [10 / 40, 28 / 30, *ball]])
+
+
+def test_whoever_scores_gets_one_and_ten_points_end_the_game():
+    env = pong((5, 28), (0, 1))
+    steps = [env.step(STAY)]
+    while not steps[-1].terminated[0]:
+        steps.append(env.step(STAY))
+    assert steps[0].reward.tolist() == [[1, 0]]
+    assert sum(step.reward.sum() for step in steps) == 10
+
+
+def test_an_endless_rally_meets_the_time_limit_through_gymnasium():
+    env = onstage.gymnasium_env("pong-duel", episode_length=3)
+    obs, _ = env.reset(seed=0)
+    assert env.observation_space.contains(obs)
+    assert [env.step((0, 0))[1:4] for _ in range(3)][-1] == ([0, 0], False, True)
+
+
+def test_the_follower_beats_an_idle_agent_on_either_side_and_random_play_does_not():
+    env, totals = PongBatch(100, None, opponents=True), {}
+    env.reset(0)
+    for _ in range(1000):
+        step = env.step(np.zeros((100, 2), int))
+        for name, values in step.figures.items():
+            totals[name] = totals.get(name, 0) + np.nansum(values[step.terminated])
+    assert totals["points_lost_vs_follower"] > 4 * totals["points_won_vs_follower"]
+    assert 0.7 < totals["points_lost_vs_random"] / totals["points_won_vs_random"] < 1.4

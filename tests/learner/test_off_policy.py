@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+import torch
+
+from harness import SPEC, make_plan, make_snippets
+from onstage_actors.inference import Network
+from onstage_envs.registry import parse_env
+from onstage_learner.distributions import Choices, squashed_sample
+from onstage_learner.ensemble import Ensemble
+from onstage_learner.returns import n_step_returns
+from onstage_protos.policy import PolicyData
+
+TEAM = parse_env({"id": "team_envs:Zoo"}).build(1).spec
+
+
+def build(name, *words, spec=SPEC):
+    settings = make_plan(f"algo.name={name}", "algo.hidden=[16,16]", *words).algo
+    return settings.build(spec, torch.Generator().manual_seed(0), torch.device("cpu"))
+
+
+# Step 1 is cut off by a time limit and step 4 terminates. Steps 2 and 5 are the resets.
+REWARDS, VALID = [1, 2, 0, 4, 8, 0, 16, 32], [0, 1, 3, 4, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("n", "rewards", "discounts", "reached"),
+    [
+        (1, [1, 2, 4, 8, 16, 32], [0.5, 0.5, 0.5, 0, 0.5, 0.5], [1, 2, 4, 5, 7, 8]),
+        (3, [2, 2, 8, 8, 32, 32], [0.25, 0.5, 0, 0, 0.25, 0.5], [2, 2, 5, 5, 8, 8]),
+    ],
+)
+def test_targets_across_a_time_limit_a_termination_and_a_snippets_edge(
+    n, rewards, discounts, reached
+):
+    td3, snippets = build("td3", "algo.gamma=0.5", f"algo.n_steps={n}"), make_snippets(1, 8)
+    snippets["reward"], snippets["valid"] = REWARDS, np.isin(range(8), VALID)
+    snippets["truncated"][0, 1] = snippets["terminated"][0, 4] = True
+    batch = td3.transitions(snippets, torch.ones(1))
+    obs = td3.policy.normalizer(torch.tensor(snippets["obs.policy"][0]))
+    assert (batch.reward[:, 0].tolist(), batch.discount[:, 0].tolist()) == (rewards, discounts)
+    torch.testing.assert_close((batch.obs, batch.next_obs), (obs[VALID], obs[reached]))
+
+
+def test_an_agents_return_stops_where_it_goes_out_and_the_others_goes_on():
+    rewards = torch.tensor([[[1.0, 1], [2, 2], [0, 4], [0, 8]]])
+    discounts = torch.tensor([[[0.5, 0.5], [0, 0.5], [0, 0.5], [0, 0.5]]])
+    reward, discount, reached = n_step_returns(rewards, discounts, torch.zeros(1, 4, dtype=bool), 3)
+    assert (reward[0, 0].tolist(), discount[0, 0].tolist()) == ([2, 3], [0, 0.125])
+    assert reached.tolist() == [[3, 4, 4, 4]]
+
+
+def test_rivalry_takes_the_others_reward_from_ones_own():
+    maddpg, snippets = build("maddpg", "algo.rivalry=0.5", spec=TEAM), make_snippets(1, 2, TEAM)
+    snippets["obs.critic"], snippets["reward"] = 1, [[1, 0], [2, 6]]
+    assert maddpg.transitions(snippets, torch.ones(1)).reward.tolist() == [[1, -0.5], [-1, 5]]
+
+
+def fix_output(ensemble, values):
+    weight, bias = ensemble.layers()[-1]
+    weight.data.zero_()
+    bias.data[:] = torch.tensor(values).view(len(bias), 1, -1)
+
+
+@pytest.mark.parametrize(("name", "next_value"), [("td3", 3), ("sac", 3 - 0.2 * 1.5)])
+def test_the_target_takes_the_lower_twin_and_in_sac_the_entropy(name, next_value, monkeypatch):
+    algorithm, snippets = build(name, "algo.gamma=0.5"), make_snippets(1, 2)
+    snippets["reward"], snippets["terminated"] = [1, 2], [False, True]
+    fix_output(algorithm.target_critics.network.body, [7.0, 3.0])
+    fix_output(algorithm.critics.body, [0.0, 0.0])
+    if name == "sac":  # A Gaussian whose density at its mean is e^1.5.
+        fix_output(algorithm.policy.body, [0, -1.5 - 0.5 * np.log(2 * np.pi)])
+        monkeypatch.setattr(algorithm, "normal", torch.zeros_like)
+    error, _ = algorithm.learn(algorithm.transitions(snippets, torch.ones(1)), 0.0)
+    assert error.tolist() == pytest.approx([1 + 0.5 * next_value, 2])
+
+
+def test_each_agent_acts_on_its_own_observation_alone_in_the_learner_and_in_actors():
+    policies = build("maddpg", spec=TEAM).policy
+    data = PolicyData.from_bytes(policies.export().to_bytes(), "a test")
+    obs = torch.rand(1, 6, generator=torch.manual_seed(0))
+    depends = torch.autograd.functional.jacobian(policies, obs)[0, :, 0] != 0
+    assert depends.tolist() == [[1, 1, 0, 0, 0, 0], *[[0, 0, 1, 1, 1, 1]] * 3]
+
+    def act(policy, x):
+        return Network(policy).mode(np, policy.tensors, x.numpy())
+
+    expected = policies(policies.normalizer(obs)).tanh().detach()
+    alone = act(data.of_agent("small"), obs[:, :2]), act(data.of_agent("large"), obs[:, 2:])
+    np.testing.assert_allclose(act(data, obs), expected, atol=1e-6)
+    np.testing.assert_allclose(np.hstack(alone), expected, atol=1e-6)
+
+
+def test_each_critic_uses_every_agents_observation_and_action():
+    critics = build("maddpg", spec=TEAM).critics
+    slopes = torch.autograd.functional.jacobian(critics, (torch.ones(1, 8), torch.ones(1, 4)))
+    assert [slope.squeeze().shape for slope in slopes] == [(2, 2, 8), (2, 2, 4)]
+    assert all(slope.all() for slope in slopes)
+
+
+def test_an_agent_that_is_out_learns_nothing_while_the_other_does():
+    maddpg, snippets = build("maddpg", spec=TEAM), make_snippets(4, spec=TEAM)
+    snippets["obs.critic"] = [0, 1]
+    layers = maddpg.policy.body.layers() + maddpg.critics.body.layers()
+    before = [weight.clone() for weight, _ in layers]
+    maddpg.learn(maddpg.transitions(snippets, torch.ones(4)), 0.1)
+    for (weight, _), old in zip(layers, before, strict=True):
+        assert (weight != old).flatten(1).any(dim=1).tolist() == [False, True] * (len(old) // 2)
+
+
+def test_the_squashed_gaussian_is_torchs_and_actors_play_the_same():
+    sac, obs = build("sac"), torch.rand(5, 3, generator=torch.manual_seed(0))
+    out, data = sac.policy(sac.policy.normalizer(obs)).detach(), sac.policy.export()
+    noise = torch.tensor(np.random.default_rng(0).standard_normal((5, 1))).float()
+    action, log_prob = squashed_sample(out, noise)
+    normal = torch.distributions.Normal(out[:, :1], out[:, 1:].exp())
+    tanh = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform())
+    torch.testing.assert_close(log_prob, tanh.log_prob(action)[:, 0], atol=1e-3, rtol=0)
+    acted = Network(data).sample(np, data.tensors, obs.numpy(), np.random.default_rng(0))
+    np.testing.assert_allclose(acted[0], action, atol=1e-5)
+    np.testing.assert_allclose(acted[1], log_prob, atol=1e-3)
+
+
+def test_gumbel_softmax_draws_one_hots_at_the_policys_odds():
+    chances = torch.tensor([0.2, 0.8, 0.5, 0.3, 0.2])
+    hot = Choices([2, 3]).gumbel_softmax(chances.log().expand(4000, -1), torch.manual_seed(0))
+    assert set(hot.unique().tolist()) == {0, 1}
+    torch.testing.assert_close(hot.mean(dim=0), chances, atol=0.03, rtol=0)
+
+
+def test_bfloat16_between_layers_is_close_and_leaves_the_outputs_float32():
+    x = torch.rand(2, 8, 5, generator=torch.manual_seed(1))
+    exact, quick = (
+        Ensemble(2, [5, 32, 32, 1], "relu", torch.manual_seed(0), inner)(x)
+        for inner in (torch.float32, torch.bfloat16)
+    )
+    assert not torch.equal(exact, quick)
+    torch.testing.assert_close(exact, quick, atol=0.005, rtol=0)

@@ -1,0 +1,74 @@
+"""What every algorithm must do. One that is added to ALGORITHMS needs a case here."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import onstage
+from harness import ROOT, latest, metrics
+from onstage.yaml_text import read_words
+from onstage_learner.algorithms import ALGORITHMS
+from onstage_learner.checkpoints import read_checkpoint
+from onstage_protos.spaces import pick
+
+OFF_POLICY = "hidden=[32,32] warm_up=500 replay_ratio=12 batch_size=128 gamma=0.5 lr=5e-3"
+RIVER = f"{ROOT}/examples/river_crossing.py:River"
+# The env, the settings, the steps, and a return that an untrained policy is far from.
+CASES = {
+    "ppo": ("toy_envs:Aim", "batch_steps=1024 gamma=0.5 lr=5e-3", 10_000, 8),
+    "snippet-ppo": (RIVER, "snippet_length=8 look_ahead=6 gamma=0.7", 18_000, 0.8),
+    "sac": ("toy_envs:Aim", OFF_POLICY, 3000, 8),
+    "td3": ("toy_envs:Aim", f"{OFF_POLICY} priority_exponent=0.6 n_steps=2", 4000, 8),
+    "maddpg": ("team_envs:Zoo", OFF_POLICY, 3000, 7),
+}
+
+
+def train(name, run_dir, steps, **more):
+    env, words, *_ = CASES[name]
+    settings = read_words(f"algo.{word}" for word in (f"name={name}", *words.split()))
+    settings["run"] = {"lockstep": True, "device": "cpu"}
+    return onstage.train(env, run_dir=run_dir, steps=steps, quiet=True, **settings, **more)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_it_learns_exports_and_resumes(name):
+    *_, steps, good = CASES[name]
+    run = train(name, "run", steps)
+    assert onstage.evaluate(run, episodes=50)["return_mean"] > good
+
+    onstage.export(run, "policy.onnx")
+    before, session = read_checkpoint(Path("run")), onnxruntime.InferenceSession("policy.onnx")
+    obs = some_observations(before.policy.observation)
+    leaves = [pick(obs, path) for path, _ in before.policy.observation.leaves()]
+    names = [given.name for given in session.get_inputs()]
+    exported, acted = (
+        session.run(None, dict(zip(names, leaves, strict=True))),
+        onstage.load_policy(run)(obs),
+    )
+    for ours, theirs in zip(exported, acted.values() if name == "maddpg" else [acted], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+    rows = len(metrics("run"))
+    train(name, "run", run.env_steps + 1200)
+    assert metrics("run")[rows]["env_steps"] == run.env_steps
+    assert latest("run", "updates") > before.progress.updates
+    assert onstage.evaluate(run, episodes=50)["return_mean"] > good
+
+
+def some_observations(space):
+    if space.parts:
+        return dict(zip(space.keys, map(some_observations, space.parts), strict=True))
+    return np.random.default_rng(0).integers(0, 2, (5, *space.shape)).astype(np.float32)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_it_repeats_from_a_seed_in_lockstep(name):
+    actors, steps = 1 if name == "snippet-ppo" else 2, CASES[name][2] * 2 // 3
+    for run_dir in "ab":
+        train(name, run_dir, steps, actors=actors, actor={"envs": 8})
+    a, b = (read_checkpoint(Path(run_dir)) for run_dir in "ab")
+    assert a.progress.updates > 3
+    assert a.policy.to_bytes() == b.policy.to_bytes()
+    np.testing.assert_equal(a.state, b.state)

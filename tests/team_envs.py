@@ -1,0 +1,124 @@
+"""One small game for several agents, in each form that such an env may take."""
+
+import numpy as np
+import pettingzoo
+from gymnasium import spaces
+
+STEPS = 8
+
+
+class Cues:
+    """Each agent is shown a sign, and is paid up to 1 for an action at that end of its range.
+
+    A `fragile` first agent is done as soon as it earns under a half.
+    """
+
+    def __init__(self, sizes=(2, 2), choices=None, fragile=False):
+        self.seen = [spaces.Box(-1, 1, (size,)) for size in sizes]
+        self.done = [
+            spaces.Discrete(choices + i, start=-1) if choices else spaces.Box(2, 6, (size - 1,))
+            for i, size in enumerate(sizes)
+        ]
+        self.fragile, self.random = fragile, np.random.default_rng(0)
+
+    def seed(self, seed):
+        self.random = np.random.default_rng(seed)
+
+    def begin(self):
+        self.t, self.out = 0, [False] * len(self.seen)
+        return self.look()
+
+    def look(self):
+        self.obs = [np.sign(self.random.uniform(-1, 1, own.shape)) for own in self.seen]
+        return self.obs
+
+    def play(self, actions):
+        rewards = []
+        for space, obs, action in zip(self.done, self.obs, actions, strict=True):
+            assert space.contains(action), action
+            box = isinstance(space, spaces.Box)
+            share = np.mean((action - 2) / 4) if box else (action + 1) / (space.n - 1)
+            rewards.append(float(share if obs[-1] > 0 else 1 - share))
+        self.t += 1
+        self.out[0] |= self.fragile and rewards[0] < 0.5
+        return self.look(), rewards, list(self.out), self.t == STEPS
+
+
+class Lists(Cues):
+    """As Gym had it before 0.26."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.observation_space, self.action_space = self.seen, self.done
+
+    def reset(self):
+        return self.begin()
+
+    def step(self, actions):
+        obs, rewards, out, over = self.play(actions)
+        return obs, rewards, [gone or over for gone in out], {}
+
+
+class Stacked(Cues):
+    def __init__(self, agents=3):
+        super().__init__([2] * agents)
+        self.observation_space = spaces.Box(-1, 1, (agents, 2))
+        self.action_space = spaces.Box(2, 6, (agents, 1))
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.seed(seed)
+        return np.array(self.begin()), {}
+
+    def step(self, actions):
+        assert self.action_space.contains(actions)
+        obs, rewards, out, over = self.play(actions)
+        return np.array(obs), np.array(rewards), np.array(out), over, {}
+
+
+class Zoo(pettingzoo.ParallelEnv):
+    metadata = {"name": "cues"}  # noqa: RUF012
+    possible_agents = ("small", "large")
+
+    def __init__(self, **options):
+        self.game = Cues(**{"sizes": (2, 4), **options})
+
+    def observation_space(self, agent):
+        return self.game.seen[self.possible_agents.index(agent)]
+
+    def action_space(self, agent):
+        return self.game.done[self.possible_agents.index(agent)]
+
+    def _of_those_playing(self, values):
+        pairs = zip(self.possible_agents, values, strict=True)
+        return {agent: value for agent, value in pairs if agent in self.agents}
+
+    def reset(self, seed=None, options=None):
+        if seed is not None:
+            self.game.seed(seed)
+        self.agents = list(self.possible_agents)
+        return self._of_those_playing(self.game.begin()), self._of_those_playing([{}, {}])
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        filled = [actions.get(a, self.action_space(a).sample()) for a in self.possible_agents]
+        *parts, over = self.game.play(filled)
+        turn = tuple(map(self._of_those_playing, (*parts, [over] * 2, [{}, {}])))
+        self.agents = [agent for agent in self.agents if not (turn[2][agent] or over)]
+        return turn
+
+
+def by_sign(output, space):
+    return space.start + (space.n - 1) * (output[0] > 0)
+
+
+def mixed():
+    env = Lists()
+    env.action_space = [spaces.Discrete(2), spaces.Box(0, 1, (1,))]
+    return env
+
+
+def boundless():
+    env = Lists()
+    env.action_space = [spaces.Box(-np.inf, np.inf, (1,))] * 2
+    return env
