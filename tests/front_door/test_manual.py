@@ -79,3 +79,13 @@ def test_a_run_of_format_1_is_evaluated_exported_and_resumed():
     assert onstage.evaluate(run_dir, episodes=1)["length_mean"] == 200
     succeed("train", "Pendulum-v1", "--run-dir", run_dir, "--steps", before["env_steps"] + 1)
     assert latest(run_dir, "updates") == before["updates"] + 1
+
+
+def test_a_sac_run_with_saved_replay_of_format_1_acts_and_is_resumed():
+    run_dir = shutil.copytree(ROOT / "tests" / "samples" / "sac-1", Path("run"))
+    assert onstage.load_policy(run_dir)([1.0, 0.0, 0.5]).item() == pytest.approx(
+        -0.981473, abs=1e-5
+    )
+    said = succeed("train", "Pendulum-v1", "--run-dir", run_dir, "--steps", 1000).stderr
+    assert "Restored 512 steps of replay" in said
+    assert latest(run_dir, "updates") == 2

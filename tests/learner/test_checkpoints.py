@@ -17,6 +17,8 @@ from onstage_protos.spaces import Space
 
 
 class OneBatch:
+    curriculum = None
+
     def sample(self, *_):
         return make_snippets(16)
 

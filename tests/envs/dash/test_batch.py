@@ -39,7 +39,7 @@ def test_the_generator_repeats_itself_and_follows_its_traits():
 
     assert kinds(plain) == {0, 2}
     assert kinds(rich) == {shape.kind for shape in SHAPES.values()}
-    with pytest.raises(InputError, match="8 numbers from 0 to 1"):
+    with pytest.raises(InputError, match="density must be from 0 to 1"):
         generator.generate([2] * 8, 0)
 
 

@@ -88,6 +88,7 @@ def mirrored_state(env):
 def test_a_mirrored_observation_is_that_of_the_mirrored_state(task, robot):
     names = [name for name, entry in CATALOGUE.items() if entry.task in (None, task)]
     settings = {"critic_sees": names, "robot": robot, "latency": 3, "action_filter": 0.3, **EXACT}
+    settings |= {"height_scan": True} if task == "joystick" else {}
     env, image = build(task, **settings), build(task, **settings)
     if task == "joystick":
         image.state.carry["command"] = env.state.carry["command"] * [1, -1, -1, 1]

@@ -204,7 +204,8 @@ def test_a_blow_up_ends_one_episode_as_a_fall_and_reaches_nothing_else(task, fie
 @pytest.mark.parametrize("task", TASKS)
 def test_the_entries_of_the_catalogue_have_their_sizes(task):
     names = [name for name, entry in CATALOGUE.items() if entry.task in (None, task)]
-    env = build(task, 1, critic_sees=names, latency=1, action_filter=0.5)
+    scan = {"height_scan": True} if task == "joystick" else {}
+    env = build(task, 1, critic_sees=names, latency=1, action_filter=0.5, **scan)
     assert env.spec.observations["critic"].size == sum(CATALOGUE[name].size for name in names)
 
 

@@ -1,0 +1,113 @@
+env:
+  # A built-in task, a Gymnasium id, or module:factory.
+  id: "Pendulum-v1"
+  # Only built-in tasks have another back end than cpu.
+  backend: "auto"
+  # Time limit in steps. null keeps the env's own.
+  episode_length: null
+  # An observation or reward larger than this ends its episode as diverged.
+  value_limit: 1000000.0
+  # Passed to gymnasium.make, or to the factory.
+  kwargs: {}
+  # The env's own steps in each of Onstage's, with one action.
+  action_repeat: 1
+  # Whether it has several agents. null tells that from its spaces.
+  multi_agent: null
+  # Of several agents, how many have to be done to end the episode.
+  ends_when: "any"
+  # With ends_when=all: the cost of being done while others play on.
+  out_penalty: 1.0
+  # From an agent's output in [-1, 1] to its action: bins, or module:function.
+  mapper: null
+actor:
+  # Actors that `train` starts (--actors). null sizes it to the cores.
+  processes: null
+  # Envs that each actor steps together.
+  envs: 16
+  # Threads per actor, for built-in physics.
+  threads: 1
+  # Seconds after which an env that has not returned from a step counts as hung.
+  step_timeout: 60.0
+  # Shown in logs and the status. null is the host's name.
+  name: null
+algo:
+  # The algorithm.
+  name: "sac"
+  # Adam's learning rate.
+  lr: 0.001
+  # The rate is lr / (1 + env steps / this). null keeps it constant.
+  lr_decay_steps: null
+  # Widths of the hidden layers, in the policy and in the critics.
+  hidden: [8]
+  # Between layers.
+  activation: "relu"
+  # Steps in a snippet.
+  snippet_length: 32
+  # Between hidden layers. auto: bfloat16 where a CPU is quicker in it.
+  precision: "auto"
+  # Env steps for each update: a multiple of snippet_length.
+  new_steps: 512
+  # Steps sampled for each one stored. batch_size gives a gradient step for each.
+  replay_ratio: 4.0
+  # Steps in each gradient step.
+  batch_size: 256
+  # Steps that replay keeps.
+  capacity: 1000000
+  # Steps in replay before it learns. A new run acts at random until then.
+  warm_up: 0
+  # Save replay with each checkpoint, and restore it.
+  save_replay: true
+  # Discount.
+  gamma: 0.99
+  # Rewards in each target, before the value.
+  n_steps: 1
+  # How far target networks follow, for each gradient step.
+  tau: 0.005
+  # Snippets are drawn by their TD error to this power. 0 is uniform.
+  priority_exponent: 0.0
+  # How far the loss makes up for that.
+  importance_exponent: 0.5
+  # Longer gradients are scaled to this.
+  max_grad_norm: 1000.0
+  # The first weight of entropy, which is then learned.
+  initial_temperature: 0.2
+  # For each element of an action.
+  target_entropy: -1.0
+curriculum:
+  # Who chooses an env's levels: none (the env), accel, uniform or easy.
+  name: "none"
+  # Steps on a level. null: the env's time limit, or 1,000.
+  visit_steps: null
+  # Scales easy levels: 0 is the easiest, and 1 uniform.
+  easy: 0.3
+  # Levels that accel keeps.
+  capacity: 4000
+  # The chance of replaying one, and not trying a new one.
+  replay: 0.8
+  # Rank r has the weight r^(-1 / this).
+  temperature: 0.3
+  # The share of replays that go by age instead.
+  staleness: 0.3
+  # Numbers changed in a replay's child. 0: no child.
+  mutations: 2
+  # How far each goes up or down.
+  mutation_size: 0.1
+  # Which of accel's levels train the policy. The rest are only scored.
+  train_on: "replayed"
+run:
+  # Seeds weights and envs (--seed).
+  seed: 0
+  # Stop at this many env steps in all (--steps). null for no limit.
+  steps: 500
+  # Stop this long after the command began (--seconds). null for no limit.
+  seconds: null
+  # Actors wait for each update, so that one seed gives one result.
+  lockstep: true
+  # auto, cpu, cuda or cuda:N. auto takes CUDA when there is one.
+  device: "auto"
+  # Threads for torch. null takes the spare cores, up to 4.
+  threads: null
+  # Time between checkpoints.
+  checkpoint_seconds: 30.0
+  # Checkpoints kept, besides the best.
+  keep_checkpoints: 3
