@@ -166,7 +166,9 @@ def test_an_unsupported_space_exits_2_with_its_name():
 
 def test_ctrl_c_in_python_saves_and_then_interrupts_the_caller(start):
     code = (
-        "import onstage\nfor _ in range(2): onstage.train('cartpole', run_dir='run', seconds=999)"
+        "import onstage, signal\n"  # A shell's background jobs inherit an ignored SIGINT.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "for _ in range(2): onstage.train('cartpole', run_dir='run', seconds=999)"
     )
     script = start("-c", code, program=[sys.executable])
     script.until(lambda: latest("run", "updates"))
