@@ -16,14 +16,15 @@ from onstage_envs.real_time import Devices
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.figures import mean_figures
 from onstage_protos.policy import PolicyData
+from onstage_protos.spaces import describe_actions
 from onstage_protos.specs import EnvSpec
 from onstage_protos.stopwatch import ACTOR_PHASES, DEVICE_FAULTS, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance
 
 
 def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
-    theirs = (str(spec.observations["policy"]), ", ".join(map(str, spec.agents or [spec.action])))
-    ours = (str(policy.observation), ", ".join(map(str, policy.agents or [policy.action])))
+    theirs = (str(spec.observations["policy"]), describe_actions(spec.action, spec.agents))
+    ours = (str(policy.observation), describe_actions(policy.action, policy.agents))
     if ours != theirs:
         raise InputError(
             "the policy takes {} and gives {}, but the env gives {} and takes {}".format(

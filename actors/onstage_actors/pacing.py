@@ -18,9 +18,9 @@ class FreeRunning:
 
     def __init__(self, member: Membership, chores: Sequence[Chore]) -> None:
         self._member, self._chores = member, chores
+        member.wait_for_weights(newer_than=0)
 
     def begin(self) -> Latest:
-        self._member.wait_for_weights(newer_than=0)
         return self._member.latest
 
     def hand_over(self, parcels: list[Parcel], episodes: list[Episode]) -> None:

@@ -140,6 +140,11 @@ def join_actions(parts: Sequence[Space]) -> Space:
     return Space(kind="discrete", shape=shape, dtype="int64", counts=counts, starts=starts)
 
 
+def describe_actions(joined: Space, parts: Sequence[Space]) -> str:
+    """Each agent's space, or with no `parts` the one."""
+    return ", ".join(map(str, parts or [joined]))
+
+
 def split_actions(parts: Sequence[Space], joined: Array) -> list[Array]:
     """[..., elements] of a joined action, to each agent's [..., *shape]."""
     pieces = np.split(joined, np.cumsum([part.elements for part in parts])[:-1], axis=-1)

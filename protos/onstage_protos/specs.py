@@ -1,12 +1,18 @@
 """What an env takes and gives: all that the learner knows about it."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from onstage_protos.levels import LevelSpace
-from onstage_protos.spaces import MAX_ACTION_SIZE, MAX_OBSERVATION_SIZE, Space, join_actions
+from onstage_protos.spaces import (
+    MAX_ACTION_SIZE,
+    MAX_OBSERVATION_SIZE,
+    Space,
+    describe_actions,
+    join_actions,
+)
 
 MAX_AGENTS = 256
 
@@ -29,9 +35,9 @@ class EnvSpec(BaseModel):
     """
 
     @classmethod
-    def of_team(cls, observation: Space, actions: Sequence[Space], **more: Any) -> Self:
+    def of_team(cls, observation: Space, actions: Sequence[Space]) -> Self:
         groups = {"policy": observation, "critic": Space(kind="binary", shape=(len(actions),))}
-        return cls(observations=groups, action=join_actions(actions), agents=tuple(actions), **more)
+        return cls(observations=groups, action=join_actions(actions), agents=tuple(actions))
 
     @model_validator(mode="after")
     def _agents_agree(self) -> Self:
@@ -69,7 +75,7 @@ class EnvSpec(BaseModel):
 
     def __str__(self) -> str:
         groups = ", ".join(f"{name} {space}" for name, space in sorted(self.observations.items()))
-        action = ", ".join(map(str, self.agents or [self.action]))
+        action = describe_actions(self.action, self.agents)
         return f"observations: {groups}; action: {action}"
 
     def fits(self, other: "EnvSpec") -> bool:

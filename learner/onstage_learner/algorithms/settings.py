@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 
     from onstage_learner.algorithms.algorithm import Algorithm
 
+Widths = Annotated[
+    tuple[Annotated[int, Field(gt=0, le=16384)], ...],
+    Field(max_length=16, json_schema_extra=elsewhere("net_arch", "hidden_sizes", "layers")),
+]
+
 
 class AlgorithmSettings(Settings):
     """The `algo` section. Each algorithm has a subclass."""
@@ -33,11 +38,9 @@ class AlgorithmSettings(Settings):
         1_000_000,
         description="The rate is lr / (1 + env steps / this). null keeps it constant.",
     )
-    hidden: tuple[Annotated[int, Field(gt=0, le=16384)], ...] = Field(
+    hidden: Widths = Field(
         (64, 64),
-        max_length=16,
         description="Widths of the hidden layers, in the policy and in the critic.",
-        json_schema_extra=elsewhere("net_arch", "hidden_sizes", "layers"),
     )
     activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
     snippet_length: int = Field(

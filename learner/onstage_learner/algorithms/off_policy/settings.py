@@ -1,7 +1,7 @@
 """The settings and the table of the off-policy algorithms."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_learner.algorithms.settings import AlgorithmSettings, Widths
 from onstage_protos.settings import Share, elsewhere
 from onstage_protos.spaces import ActionMap
 from onstage_protos.specs import EnvSpec
@@ -30,11 +30,9 @@ class OffPolicySettings(AlgorithmSettings):
     lr_decay_steps: PositiveInt | None = Field(
         None, description="The rate is lr / (1 + env steps / this). null keeps it constant."
     )
-    hidden: tuple[Annotated[int, Field(gt=0, le=16384)], ...] = Field(
+    hidden: Widths = Field(
         (256, 256),
-        max_length=16,
         description="Widths of the hidden layers, in the policy and in the critics.",
-        json_schema_extra=elsewhere("net_arch", "hidden_sizes", "layers"),
     )
     activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(
