@@ -1,6 +1,7 @@
 """Gymnasium's five v5 locomotion tasks, batched, on the models that Gymnasium installs."""
 
 import importlib.util
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt
 
 from onstage_envs.env import Observations
+from onstage_envs.physics.pairs import list_pairs
 from onstage_envs.physics.task import Fields, Outcome, Random, Task, TaskSettings
 from onstage_protos.spaces import Array
 
@@ -20,7 +22,11 @@ def _load_model(file: str) -> Any:
     assert gymnasium is not None
     assert gymnasium.origin is not None
     path = Path(gymnasium.origin).parent / "envs" / "mujoco" / "assets" / file
-    model = mujoco.MjModel.from_xml_path(str(path))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*settotalmass")  # Deprecated, and in the cheetah's.
+        spec = mujoco.MjSpec.from_file(str(path))
+        list_pairs(spec)
+        model = spec.compile()
     # One robot is one island, so looking for others costs 3% and changes nothing.
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
     return model

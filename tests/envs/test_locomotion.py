@@ -1,4 +1,7 @@
+import ctypes
+
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -137,3 +140,20 @@ def test_first_episodes_lengthen_to_the_time_limit_and_only_whole_ones_are_score
     ends = [(t, bool(s.figures["practice"][0])) for t, s in enumerate(steps, 1) if s.truncated[0]]
     assert ends == [(18, True), (39, True), (62, True), (86, False), (110, False)]
     assert settings.for_evaluation().first_episode is None
+
+
+def test_steps_are_not_profiled_unless_that_would_cost_the_user_a_callback():
+    def seconds_timed():
+        env = build("ant", 1)
+        env.reset(0), env.step(np.zeros((1, 8)))
+        return env.batch.get_data(0).timer[mujoco.mjtTimer.mjTIMER_STEP].duration
+
+    mujoco.set_mjcb_time(None)  # Puts MuJoCo's own clock back.
+    callback = ctypes.CDLL(None).getpid  # A batch takes only C functions. This one is never called.
+    mujoco.set_mjcb_act_dyn(callback)
+    try:
+        assert seconds_timed() > 0
+        assert mujoco.get_mjcb_act_dyn() is callback
+    finally:
+        mujoco.set_mjcb_act_dyn(None)
+    assert seconds_timed() == 0

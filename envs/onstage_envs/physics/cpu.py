@@ -16,11 +16,21 @@ from onstage_protos.spaces import Array
 _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
 
 
+def _stop_profiler() -> None:
+    """MuJoCo reads the clock around each stage of a step, which takes up to a sixth of it.
+
+    The one way to stop that clears all callbacks, so it goes on where the user has set any.
+    """
+    if not any(getattr(mujoco, name)() for name in dir(mujoco) if name.startswith("get_mjcb_")):
+        mujoco.mj_resetCallbacks()
+
+
 class CpuEnv(TaskEnv):
     xp = np
 
     def __init__(self, settings: TaskSettings, count: int, threads: int) -> None:
         super().__init__(settings, count)
+        _stop_profiler()
         self._threads = threads
         self._contact_forces = "cfrc_ext" in self.task.fields
         self._make_batch()

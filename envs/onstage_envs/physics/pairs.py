@@ -1,0 +1,39 @@
+"""Telling MuJoCo beforehand which geoms can touch."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+
+def list_pairs(spec: Any) -> None:
+    """Replaces the search for geoms that are near each other with a list of all that may collide.
+
+    For a small robot the search costs more than trying them all. Each pair gets the parameters that
+    MuJoCo would have mixed for it, given equal priorities and no exclusions, so steps come out the
+    same to the last bit.
+    """
+    model, geoms = spec.compile(), list(spec.geoms)
+    for geom in geoms:
+        geom.name = geom.name or f"geom {geom.id}"
+    for a, b in combinations(geoms, 2):
+        attracted = a.contype & b.conaffinity or b.contype & a.conaffinity
+        if attracted and not _joined(model, a.id, b.id):
+            spec.add_pair(
+                geomname1=a.name,
+                geomname2=b.name,
+                condim=max(a.condim, b.condim),
+                friction=np.maximum(a.friction, b.friction)[[0, 0, 1, 2, 2]],
+                solref=(a.solref + b.solref) / 2,
+                solimp=(a.solimp + b.solimp) / 2,
+                margin=a.margin + b.margin,
+                gap=a.gap + b.gap,
+            )
+    for geom in geoms:
+        geom.contype = geom.conaffinity = 0
+
+
+def _joined(model: Any, *geoms: int) -> bool:
+    """Whether they are on one rigid body, or on a moving one and its child."""
+    first, second = sorted(model.body_weldid[model.geom_bodyid[list(geoms)]])
+    return bool(first == second or 0 < first == model.body_weldid[model.body_parentid[second]])
