@@ -54,6 +54,12 @@ class Gaussian(nn.Module):
         squares = (out - others_out).square().mean(dim=0) * (-2 * other.log_std).exp()
         return (0.5 * ((2 * shift).exp() + squares - 1) - shift).sum()
 
+    def kl_gradients(self, out: Tensor, other: Any, others_out: Tensor) -> list[Tensor]:
+        """Those of `kl`: at `out`, and then at its parameters."""
+        precision = (-2 * other.log_std).exp_()
+        at_log_std = (2 * self.log_std).exp_().mul_(precision).sub_(1)
+        return [(out - others_out).mul_(precision / len(out)), at_log_std]
+
     def constrain(self) -> None:
         self.log_std.data.clamp_(*_LOG_STD_RANGE)
 
@@ -76,6 +82,9 @@ class Choices(nn.Module):
         logits = out.reshape(shape) if self._even else out[:, self.index] + self.padding
         return logits.log_softmax(dim=-1)
 
+    def _unpadded(self, table: Tensor) -> Tensor:
+        return table.flatten(1) if self._even else table[:, self.padding == 0]
+
     def log_prob(self, out: Tensor, action: Tensor) -> Tensor:
         """[N, size] and [N, choices], to [N]."""
         return self._log_probs(out).gather(-1, action.long().unsqueeze(-1)).sum(dim=(1, 2))
@@ -90,7 +99,7 @@ class Choices(nn.Module):
             if at_entropy:
                 centred = log_probs - (chances * log_probs).sum(dim=-1, keepdim=True)
                 at.addcmul_(chances, centred, value=-at_entropy / len(out))
-            return at.flatten(1) if self._even else at[:, self.padding == 0], []
+            return self._unpadded(at), []
 
         return log_probs.gather(-1, chosen).sum(dim=(1, 2)), back
 
@@ -103,6 +112,13 @@ class Choices(nn.Module):
         """The mean divergence from this distribution to another one's."""
         ours = self._log_probs(out)
         return (ours.exp() * (ours - self._log_probs(others_out))).sum() / len(out)
+
+    def kl_gradients(self, out: Tensor, other: Any, others_out: Tensor) -> list[Tensor]:
+        """That of `kl` at `out`."""
+        ours = self._log_probs(out)
+        chances, excess = ours.exp(), ours - self._log_probs(others_out)
+        excess -= (chances * excess).sum(dim=-1, keepdim=True)
+        return [self._unpadded(excess.mul_(chances).div_(len(out)))]
 
     def constrain(self) -> None:
         """Any logits will do."""

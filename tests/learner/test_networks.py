@@ -159,3 +159,13 @@ def test_ppos_written_out_gradient_is_autograds(choices, generator):
         traced, through_head = head.trace(out, action)
         at_out, own = through_head(clipped_policy_gradient(traced - start, advantage, 0.2), -0.1)
         assert_close([traced, *own, *through_body(at_out)], [log_prob, *expected])
+
+
+@pytest.mark.parametrize("choices", [None, [3], [2, 4, 3]])
+def test_the_written_out_gradient_of_a_divergence_is_autograds(choices, generator):
+    head, other = (Choices(choices) if choices else Gaussian(3, std) for std in (0.7, 0.4))
+    out, others_out = torch.randn(2, 40, head.size, generator=generator)
+    divergence = head.kl(out.requires_grad_(), other, others_out)
+    expected = torch.autograd.grad(divergence, [out, *head.parameters()])
+    with torch.no_grad():
+        assert_close(head.kl_gradients(out, other, others_out), list(expected))

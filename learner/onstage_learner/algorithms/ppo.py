@@ -1,9 +1,13 @@
 """PPO (Schulman et al., 2017) that stays right when its data is a few versions old.
 
 It clips around the policy as it stands at the start of the update, not around the one that acted
-(Hilton et al., 2022), and takes V-trace targets from fresh values (Espeholt et al., 2018). On
-fresh data both reduce to ordinary PPO with GAE.
+(Hilton et al., 2022), and takes V-trace targets from fresh values (Espeholt et al., 2018).
+The clip holds the policy only at the actions in the batch, and those of old data are off to one
+side, so the further the policy has drifted from them, the more a penalty on divergence holds it.
+On fresh data all this reduces to ordinary PPO with GAE.
 """
+
+import copy
 
 import torch
 from torch import Tensor
@@ -19,6 +23,12 @@ from onstage_learner.returns import vtrace
 from onstage_protos.snippets import Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
+
+_SLACK = 4.0
+"""Returns flow whole through an action until it is this many times less likely than it was.
+
+Cutting at once, as V-trace does, leaves too little of lambda after a few updates.
+"""
 
 
 class PPO(Algorithm):
@@ -44,7 +54,7 @@ class PPO(Algorithm):
             r_t=batch["reward"],
             discount_t=self.settings.gamma * ~batch["terminated"],
             trace_t=self.settings.gae_lambda * ~batch["truncated"],
-            rho_tm1=rho * batch["valid"],
+            rho_tm1=_SLACK * rho * batch["valid"],
         )
 
     @torch.no_grad()
@@ -73,9 +83,11 @@ class PPO(Algorithm):
         values = critic.value(critic_obs)  # [B, T + 1]
         kept = valid.nonzero(as_tuple=True)
         obs, action = obs[kept], batch["action"][kept]
-        start_log_prob = policy.log_prob(obs, action)
+        start_head, start_out = copy.deepcopy(policy.head), policy.body(obs)
+        start_log_prob = policy.head.log_prob(start_out, action)
         rho = torch.ones_like(batch["log_prob"])
         rho[kept] = (start_log_prob - batch["log_prob"][kept]).exp()
+        drift = 1 - rho[kept].clamp(max=1).mean().item()  # Their distance in total variation.
 
         target, advantage = (each[kept] for each in self.vtrace(batch, values, rho))
         unexplained = (target - values[kept]).var() / (target.var() + 1e-12)
@@ -83,16 +95,20 @@ class PPO(Algorithm):
         advantage = self.advantage_scale(advantage) * rho[kept].clamp(max=MAX_WEIGHT)
 
         # The gradients are written out: with networks this small, autograd doubles their cost.
-        lr = s.lr_at(env_steps)
-        rows = obs, obs if shared else critic_obs[kept], action, start_log_prob, advantage, target
+        lr, kl_weight = s.lr_at(env_steps), s.drift_penalty * drift**2
+        critic_obs = obs if shared else critic_obs[kept]
+        rows = obs, critic_obs, action, start_out, start_log_prob, advantage, target
         for _ in range(s.epochs):
-            for x, critic_x, a, start, adv, y in self.minibatches(rows, s.minibatch_steps):
+            for x, critic_x, a, was, start, adv, y in self.minibatches(rows, s.minibatch_steps):
                 feed.attend()
                 out, through_body = policy.body.trace(x)
                 log_prob, through_head = policy.head.trace(out, a)
                 log_ratio = log_prob.sub_(start)
                 at_log_prob = clipped_policy_gradient(log_ratio, adv, s.clip)
                 at_out, gradients = through_head(at_log_prob, -s.entropy_weight)
+                pulls = policy.head.kl_gradients(out, start_head, was)
+                for gradient, pull in zip((at_out, *gradients), pulls, strict=True):
+                    gradient.add_(pull, alpha=kl_weight)
                 gradients += through_body(at_out)
 
                 value, through_critic = critic.body.trace(critic_x)
@@ -108,5 +124,6 @@ class PPO(Algorithm):
             "kl": (log_ratio.expm1() - log_ratio).mean().item(),
             "clip_fraction": (log_ratio.expm1().abs() > s.clip).float().mean().item(),
             "explained_variance": 1 - unexplained.item(),
+            "drift": drift,
             "lr": lr,
         }

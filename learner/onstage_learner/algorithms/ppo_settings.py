@@ -29,7 +29,7 @@ class PPOSettings(AlgorithmSettings):
     MUTABLE = (
         *AlgorithmSettings.MUTABLE,
         *("gamma", "gae_lambda", "clip", "entropy_weight", "value_weight", "max_grad_norm"),
-        *("momentum", "epochs", "minibatch_steps"),
+        *("drift_penalty", "momentum", "epochs", "minibatch_steps"),
     )
     MUTATION: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("lr", "clip", "entropy_weight"), "mutate_float"),
@@ -71,6 +71,10 @@ class PPOSettings(AlgorithmSettings):
         0.2,
         description="How far an update may move an action's probability, as a ratio less one.",
         json_schema_extra=elsewhere("clip_range", "e_clip"),
+    )
+    drift_penalty: NonNegativeFloat = Field(
+        8.0,
+        description="For old data: an update's KL costs this times the square of the metric drift.",
     )
     entropy_weight: NonNegativeFloat = Field(
         0.0,
