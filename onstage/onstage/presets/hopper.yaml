@@ -4,11 +4,12 @@ env:
 actor:
   envs: 32
 algo:
+  lr: 2e-3
   momentum: 0.8
-  batch_steps: 4096
-  epochs: 8
-  gamma: 0.995
-  # Without this it may settle for standing still, which pays 1,000.
-  entropy_weight: 0.005
+  epochs: 4
+  gamma: 0.993
+  # With less noise than these give, it may settle for standing still, which pays 1,000.
+  initial_std: 0.7
+  entropy_weight: 0.01
 run:
   steps: 5_000_000
