@@ -4,9 +4,9 @@ import numpy as np
 
 from onstage.config import resolve
 from onstage.yaml_text import read_words
-from onstage_actors.cutting import AttemptCutter
 from onstage_actors.offers import BestOffers
 from onstage_actors.rollout import Rollout
+from onstage_actors.windows import AttemptCutter
 from onstage_envs.env import Step
 from onstage_protos.snippets import snippet_dtype
 from onstage_protos.spaces import Space

@@ -108,7 +108,7 @@ class Actor:
         )
         counts = None
         if isinstance(collector, RealTimeCollector):
-            collector.reset(joined.seed)  # Or the first heartbeat would have the last join's ticks.
+            collector.zero_counts()  # Or the first heartbeat would have the last join's ticks.
             counts = collector.counts
         member = self._member = Membership(self._connection, joined, counts, orders.objective)
         try:
@@ -177,6 +177,8 @@ class Actor:
         pacing = Lockstep(member, chores, orders) if lockstep else FreeRunning(member, chores)
         for made in itertools.count():
             latest = pacing.begin()
+            if latest().guidance.env_json != told:
+                break  # A population's member may have moved on from the orders long ago.
             if isinstance(env, Env) and orders.objective and latest().guidance.copies != copies:
                 copies = latest().guidance.copies  # It forgets what the last policy scored.
                 member.addresses = env.watch(orders.objective)

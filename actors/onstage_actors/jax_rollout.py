@@ -1,5 +1,6 @@
 """Policy and physics in one jitted scan."""
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from onstage_envs.env import JaxEnv
 from onstage_envs.jax_random import JaxRandom, key_from
 from onstage_protos.stopwatch import Stopwatch
 
+log = logging.getLogger("onstage.actor")
+
 
 class JaxCollector:
     """Takes up new weights between snippets. Its time all counts as physics."""
@@ -22,13 +25,21 @@ class JaxCollector:
         self._env = env
         self._watchdog = watchdog
         self._compiled: dict[Any, Any] = {}
+        self._warned = False
 
     def reset(self, seed: int) -> None:
         self._watchdog.rest()
         self._carry = (*self._env.initial(seed), jax.random.fold_in(key_from(seed), 1))
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        version, policy, _ = latest()
+        version, policy, guidance = latest()
+        if (guidance.frontier or guidance.sticky or guidance.teach) and not self._warned:
+            self._warned = True
+            log.warning(
+                "On %s an actor only samples from the policy: it has no frontier, sticky actions "
+                "or teacher. env.backend=cpu has them.",
+                self._env.backend,
+            )
         shapes = tuple(sorted((name, tensor.shape) for name, tensor in policy.tensors.items()))
         structure = (length, policy.layers, shapes)
         if structure not in self._compiled:

@@ -63,7 +63,7 @@ class RealTimeCollector:
     """Each rollout is one device's. Whoever calls `collect` must come back within a tick.
 
     Attributes:
-        ticks: of all the devices, since the reset.
+        ticks: of all the devices.
         late_ticks: those that were not answered before the next one came.
         report_trial: if set, every few attempts are trials, and it is given their results.
         trail: if set, other attempts repeat its actions while they are behind the frontier.
@@ -78,9 +78,11 @@ class RealTimeCollector:
         self._lanes: list[_Lane] = []
 
     def reset(self, seed: int) -> None:
-        self.ticks = self.late_ticks = 0
         self._random = np.random.default_rng([seed, 1])
         self._afresh = True
+
+    def zero_counts(self) -> None:
+        self.ticks = self.late_ticks = 0
         for device in self._devices.each:
             device.faults.clear()
 

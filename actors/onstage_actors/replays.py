@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from onstage_actors.chores import Chore
-from onstage_actors.cutting import AttemptCutter
 from onstage_actors.inference import Network
 from onstage_actors.offers import RouteOffers
 from onstage_actors.rollout import Published, Rollout, stack
+from onstage_actors.windows import AttemptCutter
 from onstage_envs.env import Env
 from onstage_protos.attempts import ROUTE
 from onstage_protos.snippets import Parcel, snippet_dtype

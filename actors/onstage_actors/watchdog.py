@@ -23,7 +23,7 @@ class Watchdog:
     def feed(self, times: int = 1) -> None:
         """Allows at least `times` x `timeout` seconds more."""
         now = time.monotonic()
-        if now >= self._feed_after:
+        if now >= self._feed_after or times > 1:
             slack = self.timeout / 10  # Setting the timer starts a thread: too slow for each step.
             allowed = times * self.timeout + slack
             self._feed_after, self.deadline = now + slack, now + allowed

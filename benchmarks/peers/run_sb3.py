@@ -23,6 +23,7 @@ def train(curve: Curve) -> None:
 
     torch.set_num_threads(2)
     s = curve.preset
+    activations = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU}
     envs = make_vec_env(f"{curve.task}-v5", n_envs=s.envs, seed=curve.seed)
     model = PPO(
         "MlpPolicy",
@@ -35,7 +36,11 @@ def train(curve: Curve) -> None:
         gae_lambda=s.gae_lambda,
         ent_coef=s.entropy_weight,
         max_grad_norm=s.max_grad_norm,
-        policy_kwargs={"log_std_init": math.log(s.std), "net_arch": s.hidden},
+        policy_kwargs={
+            "log_std_init": math.log(s.std),
+            "net_arch": s.hidden,
+            "activation_fn": activations[s.activation],
+        },
         seed=curve.seed,
         device="cpu",
     )

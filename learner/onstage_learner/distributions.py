@@ -11,7 +11,7 @@ from onstage_protos.policy import LOG_STD_RANGE
 from onstage_protos.spaces import choice_table
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
-_LOG_STD_RANGE = (-7.0, 3.0)
+_CONSTANT_LOG_STD_RANGE = (-7.0, 3.0)
 
 Back = Callable[[Tensor, float], tuple[Tensor, list[Tensor]]]
 """From the gradients at a head's `log_prob` and `entropy`, those at `out` and at its parameters."""
@@ -61,7 +61,7 @@ class Gaussian(nn.Module):
         return [(out - others_out).mul_(precision / len(out)), at_log_std]
 
     def constrain(self) -> None:
-        self.log_std.data.clamp_(*_LOG_STD_RANGE)
+        self.log_std.data.clamp_(*_CONSTANT_LOG_STD_RANGE)
 
 
 class Choices(nn.Module):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress
+from onstage_learner.checkpoints import Checkpoints, Progress
 from onstage_learner.curriculum import Curriculum
 from onstage_learner.feed import Feed, Patience
 from onstage_learner.intake import Intake
@@ -21,6 +21,7 @@ from onstage_learner.population.remote import PopulationService
 from onstage_learner.report import Report
 from onstage_learner.roster import Roster
 from onstage_learner.run_folder import RunFolder
+from onstage_learner.saver import Saver
 from onstage_learner.service import LearnerService
 from onstage_learner.trials import TrialRecord
 from onstage_learner.web import WebServer
@@ -28,13 +29,11 @@ from onstage_learner.weights import WeightsBoard
 from onstage_protos.atomic import write_atomically
 from onstage_protos.attempts import DEMOS
 from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.policy import PolicyData
 from onstage_protos.ports import bind, bind_grpc
 from onstage_protos.processes import keep_memory_flat
 from onstage_protos.servers import make_server
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, population_pb2_grpc, replay_pb2_grpc
-from onstage_replay.ranking import snippets_of
 
 if TYPE_CHECKING:
     from onstage_learner.trainer import Trainer
@@ -72,9 +71,7 @@ class Learner:
         self.feed: Feed | None = None
         self._report = Report(self)
         self.status = self._report.status
-        self._saved: Progress | None = None
-        self._saved_cleared: PolicyData | None = None
-        self._chores_at = self._save_at = 0.0
+        self._chores_at = 0.0
         self._watch: Callable[[], None] = lambda: None
 
     def __enter__(self) -> Self:
@@ -99,8 +96,7 @@ class Learner:
     def _take_up(self, starts: int) -> None:
         self._origin = find_origin(self.plan, self._checkpoints, self.folder.path)
         resumed = self._origin.resumed
-        # A resumed run's config.yaml is replaced only once the new settings have worked.
-        self._config_is_stale = resumed is not None
+        self.saver = Saver(self, self._checkpoints, resumed is not None)
         self.progress = resumed.progress if resumed else Progress()
         self._steps_before = self.progress.env_steps
         self._start = max(starts, self.progress.version // PER_START) + 1
@@ -174,9 +170,9 @@ class Learner:
                 with contextlib.suppress(_RunOver):
                     self._learn()
             finally:
-                saved = self._save()
+                saved = self.saver.save()
                 if self.member and self.trainer and self.progress.updates:
-                    self.member.finish(self._checkpoint())
+                    self.member.finish(self.saver.checkpoint())
                 self.clock.switch(None)
         if not saved:
             raise OnstageError(f"the last checkpoint could not be saved in {self.folder.path}")
@@ -209,7 +205,7 @@ class Learner:
         if self.member:
             trainer.become(self.member.algo)
         self.trainer = trainer
-        self._save_at = time.monotonic() + plan.run.checkpoint_seconds
+        self.saver.put_off()
         self._fill_tables()
         self._origin = Origin()  # It may be large.
         self.feed = feed = Feed(
@@ -239,7 +235,7 @@ class Learner:
                 self.weights.version,
             )
             if self.member and (
-                swap := self.member.tend(self.progress.env_steps, self._checkpoint)
+                swap := self.member.tend(self.progress.env_steps, self.saver.checkpoint)
             ):
                 self._swap(self.member, swap, trainer, feed)
 
@@ -303,54 +299,4 @@ class Learner:
         if self.intake.store.revive() and self.trainer and self.feed:
             # Actors in lockstep would otherwise never make up for what was lost.
             self._publish(self.trainer, self.feed)
-        if now >= self._save_at:
-            self._save_at = now + self.plan.run.checkpoint_seconds
-            self._save()
-
-    def _checkpoint(self) -> Checkpoint:
-        trainer, spec, cleared = self.trainer, self.service.spec, self.trials.cleared
-        assert trainer and spec
-        tables = {
-            table: snippets_of(held) for table, held in self.intake.store.ranked().items() if held
-        }
-        return Checkpoint(
-            spec,
-            self.plan.algo.architecture(),
-            self.progress,
-            trainer.state,
-            cleared or trainer.result,
-            self.roster.episodes.state(),
-            self.roster.episodes.summary()["episode_return"],
-            self.plan.task(),
-            cleared is not None,
-            tables,
-            self.curriculum.state(),
-            self.member.state() if self.member else {},
-        )
-
-    def _save_checkpoint(self) -> bool:
-        cleared = self.trials.cleared
-        unchanged = self.progress == self._saved and cleared is self._saved_cleared
-        if not (self.trainer and self.progress.updates) or unchanged:
-            return True
-        with self.clock.phase("checkpoint"):
-            try:
-                self._checkpoints.save(self._checkpoint())
-                if self._config_is_stale and self.intake.steps():
-                    write_atomically(self.folder.config, self.plan.config_text.encode())
-                    self._config_is_stale = False
-            except OSError as error:
-                log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
-                return False
-        self._saved, self._saved_cleared = self.progress, cleared
-        return True
-
-    def _save(self) -> bool:
-        saved = self._save_checkpoint()
-        with self.clock.phase("checkpoint"):
-            try:
-                self.intake.save()
-            except OSError as error:
-                log.warning("Can't save replay: %s. What was saved before is kept.", error.strerror)
-                return False
-        return saved
+        self.saver.save_if_due()

@@ -15,7 +15,7 @@ def vtrace(
         discount_t: gamma, or 0 where the episode terminated.
         trace_t: lambda, or 0 where the episode was truncated: the value there is still
             bootstrapped, but nothing flows back from the steps that follow.
-        rho_tm1: the action's probability now over its probability when it was taken.
+        rho_tm1: the action's importance weight, such as its probability now over that when taken.
 
     Returns:
         The value targets, and the advantages before their own step's importance weight.

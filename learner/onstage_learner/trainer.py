@@ -60,7 +60,8 @@ class Trainer:
             self.state = checkpoint.state
         elif ours.without_critic().fits(theirs.without_critic()):
             log.info("The critic sees other observations than before, so it starts afresh.")
-            self.state |= {k: v for k, v in checkpoint.state.items() if k.startswith("policy.")}
+            kept = self.algorithm.POLICY_STATE
+            self.state |= {k: v for k, v in checkpoint.state.items() if k.startswith(kept)}
         else:
             raise InputError(f"the checkpoint has {theirs}, but the env has {ours}")
         self.algorithm.restore(self.state)

@@ -1,4 +1,5 @@
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +98,10 @@ def test_the_steady_action_is_the_mean_of_what_the_env_got_in_training(mean, dev
     sampled = policy(obs, np.random.default_rng(0))
     assert (sampled.mean(), sampled.std()) == pytest.approx((noisy.mean(), noisy.std()), abs=0.01)
     assert policy(obs[0]) == pytest.approx([noisy.mean()], abs=0.03 * deviation + 1e-4)
+
+
+def test_the_time_allowed_for_building_an_env_holds_just_after_a_step():
+    watchdog = Watchdog(None)
+    watchdog.feed()
+    watchdog.feed(times=10)
+    assert watchdog.deadline - time.monotonic() > 9 * watchdog.timeout

@@ -3,12 +3,12 @@ import pytest
 
 from attempt_parts import SPEC, algo_settings, cut, rollouts, windows_of
 from harness import constant_policy
-from onstage_actors.cutting import AttemptCutter
 from onstage_actors.exploration import Explorer
 from onstage_actors.inference import Network
 from onstage_actors.offers import RouteOffers
 from onstage_actors.rollout import NumpyCollector, Published
 from onstage_actors.watchdog import Watchdog
+from onstage_actors.windows import AttemptCutter
 from onstage_envs.registry import parse_env
 from onstage_protos.errors import InputError
 from onstage_protos.snippets import snippet_dtype

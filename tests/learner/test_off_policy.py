@@ -7,10 +7,13 @@ from harness import SPEC, make_plan, make_snippets
 from onstage_actors.inference import Network
 from onstage_envs.gymnasium_spaces import to_team_spec
 from onstage_envs.registry import parse_env
+from onstage_learner.checkpoints import Checkpoint, Progress
 from onstage_learner.distributions import Choices, squashed_sample
 from onstage_learner.ensemble import Ensemble
 from onstage_learner.returns import n_step_returns
+from onstage_learner.trainer import Trainer
 from onstage_protos.policy import PolicyData
+from onstage_protos.spaces import Space
 
 TEAM = parse_env({"id": "team_envs:Zoo"}).build(1).spec
 
@@ -81,15 +84,42 @@ def test_the_target_takes_the_lower_twin_and_in_sac_the_entropy(name, next_value
     assert error.flatten().tolist() == pytest.approx([-1 - 0.5 * next_value, -2] * 2)
 
 
-def test_an_env_that_pays_one_for_ever_under_a_time_limit_learns_the_endless_value():
-    td3, snippets = build("td3", "algo.gamma=0.8", "algo.tau=0.2"), make_snippets(16, 4)
+@pytest.mark.parametrize(
+    "words", [["td3"], ["sac", "algo.initial_temperature=1e-9"], ["maddpg"]], ids=lambda w: w[0]
+)
+def test_an_env_that_pays_one_for_ever_under_a_time_limit_learns_the_endless_value(words):
+    spec = TEAM if words == ["maddpg"] else SPEC
+    algorithm = build(*words, "algo.gamma=0.8", "algo.tau=0.2", spec=spec)
+    snippets = make_snippets(256, 4, spec)  # From few, critics guess at other actions.
     snippets["reward"], snippets["truncated"][:, -1] = 1, True
-    snippets["action"] = np.linspace(-1, 1, 64).reshape(snippets["action"].shape)
-    batch = td3.transitions(snippets, torch.ones(16))
+    snippets["action"] = np.random.default_rng(0).uniform(-1, 1, snippets["action"].shape)
+    if spec.agents:
+        snippets["obs.critic"] = 1
+    batch = algorithm.transitions(snippets, torch.ones(256))
     with torch.no_grad():
         for _ in range(400):
-            td3.learn(batch, 0.01)
-        assert td3.critics(batch.state, batch.action).mean().item() == pytest.approx(5, abs=0.2)
+            algorithm.learn(batch, 0.01)
+        values = algorithm.critics(batch.state, batch.action)
+    assert values.mean().item() == pytest.approx(5, abs=0.2)
+
+
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_actors_begin_at_random_unless_a_trained_policy_is_taken_up_beside_a_new_critic(name):
+    groups = {**SPEC.observations, "critic": Space(kind="box", shape=(5,))}
+    plan, privileged = (
+        make_plan(f"algo.name={name}"),
+        SPEC.model_copy(update={"observations": groups}),
+    )
+    old, new = (
+        Trainer(plan, spec, torch.device("cpu"), i) for i, spec in enumerate((privileged, SPEC))
+    )
+    assert new.algorithm.guidance(None).random > 1
+    old.algorithm.gradient_steps = 9
+    state = old.algorithm.snapshot()
+    new.load(Checkpoint(privileged, {}, Progress(), state, old.policy, {}, None))
+    assert not new.algorithm.guidance(None).random
+    policies = [key for key in state if "policy." in key]
+    np.testing.assert_equal([new.state[key] for key in policies], [state[key] for key in policies])
 
 
 def test_each_agent_acts_on_its_own_observation_alone_in_the_learner_and_in_actors():

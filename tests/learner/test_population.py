@@ -216,7 +216,7 @@ class Bench:
         until(lambda: condition() or self.update(table))
 
     def rival(self, index, score, shift=1.0, **changes):
-        own = self.learner._checkpoint()
+        own = self.learner.saver.checkpoint()
         state = {name: x + shift * (x.dtype.kind == "f") for name, x in own.state.items()}
         theirs = dataclasses.replace(own, state=state, member={"settings": {"algo.lr": 0.5}})
         entries, record = Entries(Path("shared"), index), self.learner.member._record(0, own)

@@ -106,6 +106,27 @@ def test_stale_data_moves_the_policy_from_where_it_is_now_towards_the_reward():
     assert 0.03 < mean < 0.3  # Towards 0.5, but by no more than the clip allows around 0.
 
 
+def test_the_further_the_policy_is_from_its_data_the_more_the_penalty_holds_it():
+    def moved(behaviour_mean, penalty):
+        words = ("algo.initial_std=0.5", f"algo.drift_penalty={penalty}")
+        trainer = one_update(bandit_batch(behaviour_mean), *words)
+        return trainer.figures["kl"], trainer.figures["drift"]
+
+    (free, drift), (held, _) = moved(0.8, 0), moved(0.8, 100)
+    assert drift == pytest.approx(0.576, abs=0.02)  # Of two normals 1.6 deviations apart.
+    assert held < free / 2
+    assert moved(0, 100)[1] < 0.01
+
+
+def test_a_step_that_was_taken_over_does_not_draw_the_policy_to_its_action():
+    a = bandit_batch(0)
+    a["taken_over"][:, ::2] = True
+    b = a.copy()
+    b["action"][:, ::2], b["log_prob"][:, ::2] = 0.9, -3
+    first, second = (one_update(each, "algo.epochs=1") for each in (a, b))
+    assert first.policy.to_bytes() == second.policy.to_bytes()
+
+
 def test_what_an_invalid_step_holds_changes_nothing():
     a = make_snippets(16)
     a["truncated"][:, 9], a["valid"][:, 10] = True, False

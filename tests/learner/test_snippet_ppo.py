@@ -1,5 +1,7 @@
 """The algorithm, on windows that the actors' own code has cut, and on real Reverb tables."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -17,6 +19,8 @@ from onstage_protos.snippets import snippet_dtype
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Trial
 from onstage_replay.store import Store
+
+IDLE = SimpleNamespace(attend=lambda: None)
 
 
 def build(**changes):
@@ -198,10 +202,10 @@ def test_self_imitation_has_the_published_losses():
 def test_self_imitation_with_no_positive_advantage_moves_nothing():
     algorithm = build(look_ahead=0)
     windows, before = windows_of("......D", algorithm.settings), weights(algorithm.policy)
-    assert expect(algorithm, 0).imitate(windows)["positive_share"] == pytest.approx(4 / 7)
+    assert expect(algorithm, 0).imitate(IDLE, windows)["positive_share"] == pytest.approx(4 / 7)
     assert weights(algorithm.policy) != before  # And so Adam has momentum.
     before = weights(expect(algorithm, 1))
-    assert algorithm.imitate(windows)["positive_share"] == 0
+    assert algorithm.imitate(IDLE, windows)["positive_share"] == 0
     assert weights(algorithm) == before
 
 
@@ -209,7 +213,7 @@ def test_rehearsal_copies_the_route_but_not_the_steps_that_killed_it():
     algorithm = build(look_ahead=4, route_steps=100, lr=0.02, normalize_observations=False)
     windows = windows_of(".......D", algorithm.settings)
     windows["action"] = windows["obs.policy"][:, :-1] < 4
-    algorithm.rehearse(windows)
+    algorithm.rehearse(IDLE, windows)
     assert algorithm.policy.body(torch.arange(8.0)[:, None]).argmax(dim=1).tolist() == [1] * 8
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import free_address, latest, learns_more, record, run, status, succeed, until
+from harness import ROOT, free_address, latest, learns_more, record, run, status, succeed, until
 from onstage_learner.checkpoints import read_checkpoint
 from onstage_protos.addresses import Address
 
@@ -72,6 +72,28 @@ def test_the_run_goes_on_when_reverb_or_an_actor_is_killed(lockstep, start):
         train.says(message)
         learns_more(train)
     assert train.finish(signal.SIGINT) == 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("Pendulum-v1", "algo.name=sac", "algo.warm_up=500", "algo.replay_ratio=8"),
+        (f"{ROOT}/examples/river_crossing.py:River", "algo.name=snippet-ppo"),
+    ],
+    ids=["sac", "snippet-ppo"],
+)
+def test_other_algorithms_outlive_reverb_too_and_heed_ctrl_c(words, start):
+    train = start("train", *words, "--actors", 1, *ENDLESS)
+    train.until(lambda: latest("run", "algo/lr"))
+    children(train, "reverb_main")[0].kill()
+    train.says("Reverb died")
+    learns_more(train)
+    family, began = children(train), time.monotonic()
+    assert train.finish(signal.SIGINT) == 0
+    assert time.monotonic() - began < 5
+    assert read_checkpoint(Path("run")).progress.updates == latest("run", "updates")
+    assert not any(map(running, family))
 
 
 @pytest.mark.long

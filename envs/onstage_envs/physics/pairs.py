@@ -10,8 +10,9 @@ def list_pairs(spec: Any) -> None:
     """Replaces the search for geoms that are near each other with a list of all that may collide.
 
     For a small robot the search costs more than trying them all. Each pair gets the parameters that
-    MuJoCo would have mixed for it, given equal priorities and no exclusions, so steps come out the
-    same to the last bit.
+    MuJoCo would have mixed for it, given equal priorities and no exclusions, so the contacts are
+    the same. Their order may differ, which moves the PGS solver's answer within its tolerance.
+    A geom's own friction no longer counts, so this is not for a model that is randomized.
     """
     model, geoms = spec.compile(), list(spec.geoms)
     for geom in geoms:

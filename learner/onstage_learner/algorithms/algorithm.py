@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ class Algorithm(nn.Module, ABC):
     """
 
     policy: Exportable
+    POLICY_STATE: ClassVar[tuple[str, ...]] = ("policy.",)
+    """How the names begin of the state that is of use beside a new critic."""
 
     def __init__(self, generator: torch.Generator, device: torch.device) -> None:
         super().__init__()

@@ -3,7 +3,8 @@
 It clips around the policy as it stands at the start of the update, not around the one that acted
 (Hilton et al., 2022), and takes V-trace targets from fresh values (Espeholt et al., 2018).
 The clip holds the policy only at the actions in the batch, and those of old data are off to one
-side, so the further the policy has drifted from them, the more a penalty on divergence holds it.
+side, so the further the policy has drifted from them, in total variation, the more a penalty on
+divergence holds it.
 On fresh data all this reduces to ordinary PPO with GAE.
 """
 
@@ -27,7 +28,8 @@ from onstage_protos.specs import EnvSpec
 _SLACK = 4.0
 """Returns flow whole through an action until it is this many times less likely than it was.
 
-Cutting at once, as V-trace does, leaves too little of lambda after a few updates.
+Cutting at once, as V-trace does, leaves too little of lambda after a few updates. The price is a
+critic that learns nearly the value of the policies that acted.
 """
 
 
@@ -87,7 +89,9 @@ class PPO(Algorithm):
         start_log_prob = policy.head.log_prob(start_out, action)
         rho = torch.ones_like(batch["log_prob"])
         rho[kept] = (start_log_prob - batch["log_prob"][kept]).exp()
-        drift = 1 - rho[kept].clamp(max=1).mean().item()  # Their distance in total variation.
+        overruled = batch["taken_over"]  # No policy drew these, so they have no weight.
+        drift = (1 - rho.clamp(max=1)).masked_fill_(overruled, 0)[kept].mean().item()
+        rho.masked_fill_(overruled, 0)
 
         target, advantage = (each[kept] for each in self.vtrace(batch, values, rho))
         unexplained = (target - values[kept]).var() / (target.var() + 1e-12)

@@ -61,6 +61,8 @@ class OffPolicy(Algorithm):
     """
 
     policy: Policies
+    # The last is the count of gradient steps, without which actors would begin at random.
+    POLICY_STATE = ("policy.", "target_policy.", "_extra_state")
 
     def __init__(
         self,

@@ -116,9 +116,9 @@ class SnippetPPO(Algorithm):
         if warm and s.imitation_weight:
             recent = feed.draw(RECENT, round(s.recent_share * s.imitation_windows))
             best = feed.draw(BEST, s.imitation_windows - len(recent))
-            figures |= self.imitate(np.concatenate([best, recent], dtype=best.dtype))
+            figures |= self.imitate(feed, np.concatenate([best, recent], dtype=best.dtype))
         if warm and s.route_steps:
-            figures |= self.rehearse(feed.draw(ROUTE, s.route_windows))
+            figures |= self.rehearse(feed, feed.draw(ROUTE, s.route_windows))
         self.ppo_updates += 1
         ranks, route = feed.ranks(BEST), feed.ranks(ROUTE)
         self.average(1 if route else min(s.averaged_updates, int(self.ppo_updates) / 8))
@@ -220,7 +220,7 @@ class SnippetPPO(Algorithm):
         figures["value_loss"] = value_loss
         return {name: torch.as_tensor(value).item() for name, value in figures.items()}
 
-    def imitate(self, windows: Snippets) -> Figures:
+    def imitate(self, feed: Feed, windows: Snippets) -> Figures:
         """Does again, and expects, whatever in `windows` went better than the critic expects."""
         if not len(windows):
             return {}
@@ -228,6 +228,7 @@ class SnippetPPO(Algorithm):
         obs, critic_obs = policy.normalizer(steps.obs), critic.normalizer(steps.critic_obs)
         shares = []
         for _ in range(s.imitation_epochs):
+            feed.attend()
             advantage = steps.returns - critic.value(critic_obs)
             shares.append((advantage > 0).float().mean().item())
             if not shares[-1]:
@@ -248,7 +249,7 @@ class SnippetPPO(Algorithm):
         self.policy.head.constrain()
         return loss
 
-    def rehearse(self, windows: Snippets) -> Figures:
+    def rehearse(self, feed: Feed, windows: Snippets) -> Figures:
         """Copies the furthest attempt, short of the steps that led to its death.
 
         Self-imitation lets go of a step once the critic expects it to go well. A whole level takes
@@ -264,6 +265,7 @@ class SnippetPPO(Algorithm):
         rows = (obs, self.tensor(windows["action"][sound]))
         passes = (self.minibatches(rows, s.minibatch_steps // 2 or 1) for _ in itertools.count())
         for x, a in itertools.islice(itertools.chain.from_iterable(passes), s.route_steps):
+            feed.attend()
             loss = self.copy_step(x, a, self.lr)
         return {"route_loss": loss.item()}
 

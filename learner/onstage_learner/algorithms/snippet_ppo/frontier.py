@@ -10,7 +10,11 @@ _TYPICAL_ATTEMPTS = 32
 
 
 class Frontier:
-    """Positions are progress, from 0 to 1."""
+    """Positions are progress, from 0 to 1.
+
+    It is not saved. It describes recent attempts, and after a resume or a swap those may be of
+    another level or another policy.
+    """
 
     def __init__(self, settings: SnippetPPOSettings) -> None:
         self._settings = settings

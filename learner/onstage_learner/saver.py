@@ -1,0 +1,85 @@
+"""What a learner saves, and when."""
+
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress
+from onstage_protos.atomic import write_atomically
+from onstage_protos.policy import PolicyData
+from onstage_replay.ranking import snippets_of
+
+if TYPE_CHECKING:
+    from onstage_learner.learner import Learner
+
+log = logging.getLogger("onstage.learner")
+
+
+class Saver:
+    """A resumed run's config.yaml is replaced only once the new settings have worked."""
+
+    def __init__(self, learner: "Learner", checkpoints: Checkpoints, resumed: bool) -> None:
+        self._learner = learner
+        self._checkpoints = checkpoints
+        self._config_is_stale = resumed
+        self._saved: Progress | None = None
+        self._saved_cleared: PolicyData | None = None
+        self.put_off()
+
+    def put_off(self) -> None:
+        self._due = time.monotonic() + self._learner.plan.run.checkpoint_seconds
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.put_off()
+            self.save()
+
+    def save(self) -> bool:
+        """Returns False, having said why, if the disk refused any of it."""
+        with self._learner.clock.phase("checkpoint"):
+            return self._save_checkpoint() & self._save_replay()
+
+    def checkpoint(self) -> Checkpoint:
+        learner = self._learner
+        trainer, spec, cleared = learner.trainer, learner.service.spec, learner.trials.cleared
+        assert trainer and spec
+        ranked, episodes = learner.intake.store.ranked(), learner.roster.episodes
+        return Checkpoint(
+            spec,
+            learner.plan.algo.architecture(),
+            learner.progress,
+            trainer.state,
+            cleared or trainer.result,
+            episodes.state(),
+            episodes.summary()["episode_return"],
+            learner.plan.task(),
+            cleared is not None,
+            {table: snippets_of(held) for table, held in ranked.items() if held},
+            learner.curriculum.state(),
+            learner.member.state() if learner.member else {},
+        )
+
+    def _save_checkpoint(self) -> bool:
+        learner = self._learner
+        progress, cleared = learner.progress, learner.trials.cleared
+        unchanged = progress == self._saved and cleared is self._saved_cleared
+        if not (learner.trainer and progress.updates) or unchanged:
+            return True
+        try:
+            self._checkpoints.save(self.checkpoint())
+            if self._config_is_stale and learner.intake.steps():
+                write_atomically(learner.folder.config, learner.plan.config_text.encode())
+                self._config_is_stale = False
+        except OSError as error:
+            log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
+            return False
+        self._saved, self._saved_cleared = progress, cleared
+        return True
+
+    def _save_replay(self) -> bool:
+        try:
+            self._learner.intake.save()
+        except OSError as error:
+            log.warning("Can't save replay: %s. What was saved before is kept.", error.strerror)
+            return False
+        return True
