@@ -4,11 +4,13 @@ env:
 actor:
   envs: 32
 algo:
-  lr: 3e-4
+  lr: 4e-4
   momentum: 0.9
   hidden: [128, 128]
+  activation: elu
   snippet_length: 32
   batch_steps: 4096
+  gamma: 0.985
   gae_lambda: 0.9
   initial_std: 0.5
 run:

@@ -5,13 +5,13 @@ actor:
   envs: 32
 algo:
   lr: 2e-3
+  lr_decay_steps: 2_000_000
   momentum: 0.9
   batch_steps: 4096
   minibatch_steps: 1024
   epochs: 4
-  # With a shorter horizon it learns to lunge and fall.
-  gamma: 0.995
-  initial_std: 0.5
-  entropy_weight: 0.003
+  gamma: 0.992
+  initial_std: 0.7
+  entropy_weight: 0.001
 run:
   steps: 10_000_000
