@@ -2,16 +2,17 @@
 env:
   id: walker2d
 actor:
-  envs: 32
+  envs: 64
 algo:
-  lr: 2e-3
-  lr_decay_steps: 2_000_000
+  lr: 1.5e-3
+  lr_decay_steps: 4_000_000
   momentum: 0.9
-  batch_steps: 4096
+  activation: elu
+  # Smaller batches and less noise get it moving twice as soon, in a gait that stays slow.
+  batch_steps: 8192
   minibatch_steps: 1024
   epochs: 4
-  gamma: 0.992
-  initial_std: 0.7
-  entropy_weight: 0.001
+  initial_std: 1.0
+  entropy_weight: 0.003
 run:
   steps: 10_000_000
