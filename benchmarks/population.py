@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import onstage
 from machine import ONSTAGE, describe, megabytes, read_curve, spread
-from onstage.config import resolve
 
-STARTS = {"bad": 0.01, "good": 1.0}
-"""Of the preset's learning rate."""
+STARTS = {"bad": 1e-5, "good": 1e-3}
+"""Learning rates."""
+SETTINGS = "batch_steps=4096 epochs=8 gamma=0.995 entropy_weight=0.005 initial_std=null"
+"""Stated here, so that the figures do not move with the preset."""
 ARMS = {
     "population": ["--population", "4"],
     "single": [],
@@ -33,9 +34,9 @@ class Result(NamedTuple):
 
 
 def train(start: str, arm: str, seed: int, seconds: float, run_dir: Path) -> Result:
-    lr, began = STARTS[start] * resolve("hopper", {}).algo.lr, time.time()
+    words, began = [f"algo.{w}" for w in f"lr={STARTS[start]} {SETTINGS}".split()], time.time()
     flags = ["--seconds", str(seconds), "--seed", str(seed), "--run-dir", run_dir]
-    command = [*ONSTAGE, "train", "hopper", f"algo.lr={lr}", *ARMS[arm], *flags]
+    command = [*ONSTAGE, "train", "hopper", *words, *ARMS[arm], *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         time.sleep(seconds / 2)
         memory = megabytes(process.pid)
