@@ -1,4 +1,4 @@
-# docker compose -f compose.yaml -f compose.gpu.yaml up --build
+# ONSTAGE_SETTINGS=algo.batch_steps=32768 docker compose -f compose.yaml -f compose.gpu.yaml up --build
 # Needs an NVIDIA GPU, a driver for CUDA 13, and the NVIDIA Container Toolkit.
 
 x-gpu: &gpu

@@ -3,6 +3,7 @@
 Plain MuJoCo stands in for the hardware.
 
     onstage export runs/joystick --onnx joystick.onnx
+    pip install onnxruntime
     python examples/drive_quadruped.py joystick.onnx envs/onstage_envs/quadruped/robots/fourbar.xml
 """
 

@@ -2,6 +2,7 @@
 
 onstage train examples/pendulum.yaml --run-dir runs/pendulum
 onstage export runs/pendulum --onnx pendulum.onnx
+pip install onnxruntime
 python examples/run_onnx.py pendulum.onnx
 """
 
