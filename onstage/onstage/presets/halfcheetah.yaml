@@ -6,7 +6,7 @@ actor:
 algo:
   lr: 3e-3
   momentum: 0.9
-  snippet_length: 32
+  snippet_length: 64
   batch_steps: 4096
   minibatch_steps: 1024
   epochs: 3
