@@ -31,9 +31,7 @@ def evaluated(preset: str, delay: int, seed: int, steps: int) -> float:
     algo = own["algo"] | {"name": f"{__file__}:LateSettings", "delay": delay}
     settings = {"algo": algo, "actor": own["actor"], "run": {"lockstep": True}}
     with tempfile.TemporaryDirectory() as run_dir:
-        onstage.train(
-            preset, run_dir=run_dir, actors=2, steps=steps, seed=seed, quiet=True, **settings
-        )
+        onstage.train(preset, run_dir=run_dir, steps=steps, seed=seed, quiet=True, **settings)
         return onstage.evaluate(run_dir, episodes=32)["return_mean"]
 
 
