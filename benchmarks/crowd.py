@@ -90,6 +90,7 @@ class Run:
         self.listen, self.web = free_address(), free_address()
         words += ("run.checkpoint_seconds=2", "--run-dir", here.folder / "run", *here.tls)
         words += ("--listen", self.listen, "--metrics", self.web)
+        words += ("algo.snippet_length=32",)  # As in gateway.py, since the estimates use both.
         self._start = partial(here.start, "learner", "halfcheetah", *words)
         self.learner = self._start()
 
