@@ -312,6 +312,14 @@ def test_a_torn_entry_another_shape_and_a_missing_member_cost_a_warning_each(cap
     assert "member 3 has published nothing since 0 steps" in caplog.text
 
 
+def test_a_member_that_starts_slowly_and_then_freezes_costs_a_warning_for_each(caplog):
+    with member("pbt.num_policies=2") as bench:
+        bench.until(lambda: "member 1 has published nothing." in caplog.text)
+        bench.rival(1, score=1)
+        bench.until(lambda: "member 1 has published nothing since 0 steps" in caplog.text)
+    assert caplog.text.count("member 1 has published nothing") == 2
+
+
 def test_a_frozen_folder_holds_up_neither_an_update_nor_the_exit(monkeypatch, caplog):
     thaw = threading.Event()
     monkeypatch.setattr(Entries, "publish", lambda *_: thaw.wait())

@@ -226,7 +226,8 @@ class Member:
             newest = self.neighbours.entry(index, math.inf)
             if own.steps - (newest.steps if newest else 0) > _LATE_INTERVALS * self._interval:
                 seen = f"nothing since {newest.steps:,} steps" if newest else "nothing"
-                self._warn(index, "late", f"has published {seen}")
+                # A slow start must not use up the warning for a later freeze.
+                self._warn(index, "late" if newest else "absent", f"has published {seen}")
             if entry := self.neighbours.entry(index, own.steps):
                 if entry.shape != own.shape:
                     self._warn(index, "shape", "has a network of another shape")
