@@ -43,7 +43,7 @@ class Admission:
 
     spec: EnvSpec
     dtype: np.dtype[Any]
-    value_limit: float
+    unused: float = 0.0
 
 
 @dataclass
@@ -55,14 +55,13 @@ class _Sender:
     warned: bool = False
 
 
-def sound(snippets: Snippets, spec: EnvSpec, limit: float) -> NDArray[np.bool_]:
-    """[B]: whether every number in a snippet is finite and in range."""
+def sound(snippets: Snippets, spec: EnvSpec) -> NDArray[np.bool_]:
+    """[B]: whether a snippet's numbers are finite, and its indices in range."""
     ok = np.ones(len(snippets), bool)
     for name in snippets.dtype.names or ():
         column = snippets[name]
         if column.dtype.kind == "f":
-            bound = limit if name.startswith(("obs.", "reward")) else max(limit, 1e9)
-            ok &= (np.abs(column) <= bound).reshape(len(snippets), -1).all(axis=1)
+            ok &= np.isfinite(column).reshape(len(snippets), -1).all(axis=1)
     if "ends_at" in (snippets.dtype.names or ()):
         ok &= snippets["valid"].any(axis=1) & (snippets["ends_at"] >= snippets["died"] - 1)
     if "level" in (snippets.dtype.names or ()):
@@ -140,7 +139,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         snippets["actor"] = request.ticket.actor
         snippets["sequence"] = request.first_sequence + np.arange(len(snippets), dtype=np.uint64)
 
-        ok = sound(snippets, admission.spec, admission.value_limit)
+        ok = sound(snippets, admission.spec)
         with self._lock:
             sender = self._sender(request.ticket.actor, name)
             wanted = ~self._resent(snippets)
@@ -209,7 +208,8 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
             if not (ok.all() or sender.warned):
                 sender.warned = True
                 log.warning(
-                    "Actor %r sent NaN or out-of-range values. Such snippets are dropped.",
+                    "Actor %r sent NaN, infinity or an index out of range. Such snippets are "
+                    "dropped.",
                     sender.name,
                 )
         if len(snippets):

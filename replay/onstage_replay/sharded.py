@@ -34,13 +34,12 @@ class ShardedStore:
         self._new = 0
         self._held = {link: Counter[str]() for link in links}
 
-    def set_up(self, spec: EnvSpec, orders: learner_pb2.Orders, value_limit: float) -> None:
+    def set_up(self, spec: EnvSpec, orders: learner_pb2.Orders, unused: float = 0.0) -> None:
         parts = [table.one_of(len(self.links)) for table in self.tables.values()]
         setup = replay_pb2.Setup(
             tables_json=TABLES.dump_json(parts).decode(),
             spec_json=spec.model_dump_json(),
             orders=orders,
-            value_limit=value_limit,
         )
         for link in self.links:
             link.setup = setup

@@ -85,7 +85,7 @@ def test_reverbs_confirmations_do_not_wait_for_another_actors_request(learner):
 def test_snippets_with_bad_numbers_are_kept_out_and_their_actor_is_named(learner, caplog):
     snippets = make_snippets(6)
     snippets["obs.policy"][0, -1, 2] = np.nan
-    snippets["obs.policy"][1, 0, 0] = 1e7
+    snippets["obs.policy"][1, 0, 0] = np.inf
     snippets["reward"][2, 5] = -np.inf
     snippets["log_prob"][3, 5] = np.nan
     snippets["action"][4, 5] = np.inf
@@ -93,6 +93,17 @@ def test_snippets_with_bad_numbers_are_kept_out_and_their_actor_is_named(learner
     assert drain(learner, snippets)["sequence"].tolist() == [5]
     assert learner.intake.gateway.dropped["bad_value"] == 5
     assert "'bench-3' sent NaN" in caplog.text
+
+
+def test_finite_numbers_are_stored_as_they_are_however_large(learner):
+    snippets = make_snippets(3)
+    snippets["reward"][0, 5] = 2_000_000
+    snippets["obs.policy"][1, 0, 0] = np.finfo(np.float32).max
+    snippets["action"][2, 5] = -1e12
+    deliver(HandActor(learner).join(), snippets)
+    stored = drain(learner, snippets)
+    for column in ("reward", "obs.policy", "action"):
+        np.testing.assert_array_equal(stored[column], snippets[column])
 
 
 def test_a_choice_outside_the_action_space_is_kept_out(learner):

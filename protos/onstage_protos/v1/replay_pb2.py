@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from onstage_protos.v1 import learner_pb2 as onstage__protos_dot_v1_dot_learner__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eonstage_protos/v1/replay.proto\x12\nonstage.v1\x1a\x1fonstage_protos/v1/learner.proto\"B\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x92\x01\n\rInsertRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x04\x12\r\n\x05table\x18\x03 \x01(\t\x12#\n\x07\x63olumns\x18\x04 \x03(\x0b\x32\x12.onstage.v1.Column\x12\x11\n\treal_time\x18\x05 \x01(\x08\"\x1d\n\x0bInsertReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"\xda\x01\n\x0bPollRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12 \n\x05setup\x18\x03 \x01(\x0b\x32\x11.onstage.v1.Setup\x12<\n\x0bwritten_off\x18\x04 \x03(\x0b\x32\'.onstage.v1.PollRequest.WrittenOffEntry\x12\r\n\x05\x65poch\x18\x05 \x01(\x06\x1a\x31\n\x0fWrittenOffEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"h\n\x05Setup\x12\x13\n\x0btables_json\x18\x01 \x01(\t\x12\x11\n\tspec_json\x18\x02 \x01(\t\x12\"\n\x06orders\x18\x03 \x01(\x0b\x32\x12.onstage.v1.Orders\x12\x13\n\x0bvalue_limit\x18\x04 \x01(\x01\"\x9f\x02\n\nShardState\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12\x32\n\x06\x63ounts\x18\x03 \x03(\x0b\x32\".onstage.v1.ShardState.CountsEntry\x12;\n\x0btable_sizes\x18\x04 \x03(\x0b\x32&.onstage.v1.ShardState.TableSizesEntry\x12 \n\x05taken\x18\x05 \x03(\x0b\x32\x11.onstage.v1.Taken\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x31\n\x0fTableSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"2\n\x05Taken\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\x04\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\"<\n\x0bReadRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05table\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"8\n\tReadReply\x12\x0c\n\x04rows\x18\x01 \x01(\x0c\x12\x0c\n\x04keys\x18\x02 \x03(\x06\x12\x0f\n\x07\x63hances\x18\x03 \x03(\x01\"U\n\x11PrioritizeRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\x06\x12\x12\n\npriorities\x18\x04 \x03(\x01\"\x11\n\x0fPrioritizeReply\"0\n\x0eTakeNewRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"\x1d\n\x0cTakeNewReply\x12\r\n\x05\x63ount\x18\x01 \x01(\r\">\n\rExpireRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x0e\n\x06oldest\x18\x02 \x01(\x03\x12\x0c\n\x04keep\x18\x03 \x01(\r\"|\n\x0b\x45xpireReply\x12/\n\x04held\x18\x01 \x03(\x0b\x32!.onstage.v1.ExpireReply.HeldEntry\x12\x0f\n\x07too_old\x18\x02 \x01(\x04\x1a+\n\tHeldEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\x46\n\x06Replay\x12<\n\x06Insert\x12\x19.onstage.v1.InsertRequest\x1a\x17.onstage.v1.InsertReply2\xc1\x02\n\x05Shard\x12\x37\n\x04Poll\x12\x17.onstage.v1.PollRequest\x1a\x16.onstage.v1.ShardState\x12\x36\n\x04Read\x12\x17.onstage.v1.ReadRequest\x1a\x15.onstage.v1.ReadReply\x12?\n\x07TakeNew\x12\x1a.onstage.v1.TakeNewRequest\x1a\x18.onstage.v1.TakeNewReply\x12<\n\x06\x45xpire\x12\x19.onstage.v1.ExpireRequest\x1a\x17.onstage.v1.ExpireReply\x12H\n\nPrioritize\x12\x1d.onstage.v1.PrioritizeRequest\x1a\x1b.onstage.v1.PrioritizeReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eonstage_protos/v1/replay.proto\x12\nonstage.v1\x1a\x1fonstage_protos/v1/learner.proto\"B\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x92\x01\n\rInsertRequest\x12\"\n\x06ticket\x18\x01 \x01(\x0b\x32\x12.onstage.v1.Ticket\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x04\x12\r\n\x05table\x18\x03 \x01(\t\x12#\n\x07\x63olumns\x18\x04 \x03(\x0b\x32\x12.onstage.v1.Column\x12\x11\n\treal_time\x18\x05 \x01(\x08\"\x1d\n\x0bInsertReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"\xda\x01\n\x0bPollRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12 \n\x05setup\x18\x03 \x01(\x0b\x32\x11.onstage.v1.Setup\x12<\n\x0bwritten_off\x18\x04 \x03(\x0b\x32\'.onstage.v1.PollRequest.WrittenOffEntry\x12\r\n\x05\x65poch\x18\x05 \x01(\x06\x1a\x31\n\x0fWrittenOffEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"Y\n\x05Setup\x12\x13\n\x0btables_json\x18\x01 \x01(\t\x12\x11\n\tspec_json\x18\x02 \x01(\t\x12\"\n\x06orders\x18\x03 \x01(\x0b\x32\x12.onstage.v1.OrdersJ\x04\x08\x04\x10\x05\"\x9f\x02\n\nShardState\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12\x32\n\x06\x63ounts\x18\x03 \x03(\x0b\x32\".onstage.v1.ShardState.CountsEntry\x12;\n\x0btable_sizes\x18\x04 \x03(\x0b\x32&.onstage.v1.ShardState.TableSizesEntry\x12 \n\x05taken\x18\x05 \x03(\x0b\x32\x11.onstage.v1.Taken\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x31\n\x0fTableSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"2\n\x05Taken\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\x04\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\"<\n\x0bReadRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05table\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"8\n\tReadReply\x12\x0c\n\x04rows\x18\x01 \x01(\x0c\x12\x0c\n\x04keys\x18\x02 \x03(\x06\x12\x0f\n\x07\x63hances\x18\x03 \x03(\x01\"U\n\x11PrioritizeRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\x06\x12\x12\n\npriorities\x18\x04 \x03(\x01\"\x11\n\x0fPrioritizeReply\"0\n\x0eTakeNewRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"\x1d\n\x0cTakeNewReply\x12\r\n\x05\x63ount\x18\x01 \x01(\r\">\n\rExpireRequest\x12\x0f\n\x07learner\x18\x01 \x01(\x06\x12\x0e\n\x06oldest\x18\x02 \x01(\x03\x12\x0c\n\x04keep\x18\x03 \x01(\r\"|\n\x0b\x45xpireReply\x12/\n\x04held\x18\x01 \x03(\x0b\x32!.onstage.v1.ExpireReply.HeldEntry\x12\x0f\n\x07too_old\x18\x02 \x01(\x04\x1a+\n\tHeldEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\x46\n\x06Replay\x12<\n\x06Insert\x12\x19.onstage.v1.InsertRequest\x1a\x17.onstage.v1.InsertReply2\xc1\x02\n\x05Shard\x12\x37\n\x04Poll\x12\x17.onstage.v1.PollRequest\x1a\x16.onstage.v1.ShardState\x12\x36\n\x04Read\x12\x17.onstage.v1.ReadRequest\x1a\x15.onstage.v1.ReadReply\x12?\n\x07TakeNew\x12\x1a.onstage.v1.TakeNewRequest\x1a\x18.onstage.v1.TakeNewReply\x12<\n\x06\x45xpire\x12\x19.onstage.v1.ExpireRequest\x1a\x17.onstage.v1.ExpireReply\x12H\n\nPrioritize\x12\x1d.onstage.v1.PrioritizeRequest\x1a\x1b.onstage.v1.PrioritizeReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,35 +51,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLLREQUEST_WRITTENOFFENTRY']._serialized_start=497
   _globals['_POLLREQUEST_WRITTENOFFENTRY']._serialized_end=546
   _globals['_SETUP']._serialized_start=548
-  _globals['_SETUP']._serialized_end=652
-  _globals['_SHARDSTATE']._serialized_start=655
-  _globals['_SHARDSTATE']._serialized_end=942
-  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_start=846
-  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_end=891
-  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_start=893
-  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_end=942
-  _globals['_TAKEN']._serialized_start=944
-  _globals['_TAKEN']._serialized_end=994
-  _globals['_READREQUEST']._serialized_start=996
-  _globals['_READREQUEST']._serialized_end=1056
-  _globals['_READREPLY']._serialized_start=1058
-  _globals['_READREPLY']._serialized_end=1114
-  _globals['_PRIORITIZEREQUEST']._serialized_start=1116
-  _globals['_PRIORITIZEREQUEST']._serialized_end=1201
-  _globals['_PRIORITIZEREPLY']._serialized_start=1203
-  _globals['_PRIORITIZEREPLY']._serialized_end=1220
-  _globals['_TAKENEWREQUEST']._serialized_start=1222
-  _globals['_TAKENEWREQUEST']._serialized_end=1270
-  _globals['_TAKENEWREPLY']._serialized_start=1272
-  _globals['_TAKENEWREPLY']._serialized_end=1301
-  _globals['_EXPIREREQUEST']._serialized_start=1303
-  _globals['_EXPIREREQUEST']._serialized_end=1365
-  _globals['_EXPIREREPLY']._serialized_start=1367
-  _globals['_EXPIREREPLY']._serialized_end=1491
-  _globals['_EXPIREREPLY_HELDENTRY']._serialized_start=1448
-  _globals['_EXPIREREPLY_HELDENTRY']._serialized_end=1491
-  _globals['_REPLAY']._serialized_start=1493
-  _globals['_REPLAY']._serialized_end=1563
-  _globals['_SHARD']._serialized_start=1566
-  _globals['_SHARD']._serialized_end=1887
+  _globals['_SETUP']._serialized_end=637
+  _globals['_SHARDSTATE']._serialized_start=640
+  _globals['_SHARDSTATE']._serialized_end=927
+  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_start=831
+  _globals['_SHARDSTATE_COUNTSENTRY']._serialized_end=876
+  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_start=878
+  _globals['_SHARDSTATE_TABLESIZESENTRY']._serialized_end=927
+  _globals['_TAKEN']._serialized_start=929
+  _globals['_TAKEN']._serialized_end=979
+  _globals['_READREQUEST']._serialized_start=981
+  _globals['_READREQUEST']._serialized_end=1041
+  _globals['_READREPLY']._serialized_start=1043
+  _globals['_READREPLY']._serialized_end=1099
+  _globals['_PRIORITIZEREQUEST']._serialized_start=1101
+  _globals['_PRIORITIZEREQUEST']._serialized_end=1186
+  _globals['_PRIORITIZEREPLY']._serialized_start=1188
+  _globals['_PRIORITIZEREPLY']._serialized_end=1205
+  _globals['_TAKENEWREQUEST']._serialized_start=1207
+  _globals['_TAKENEWREQUEST']._serialized_end=1255
+  _globals['_TAKENEWREPLY']._serialized_start=1257
+  _globals['_TAKENEWREPLY']._serialized_end=1286
+  _globals['_EXPIREREQUEST']._serialized_start=1288
+  _globals['_EXPIREREQUEST']._serialized_end=1350
+  _globals['_EXPIREREPLY']._serialized_start=1352
+  _globals['_EXPIREREPLY']._serialized_end=1476
+  _globals['_EXPIREREPLY_HELDENTRY']._serialized_start=1433
+  _globals['_EXPIREREPLY_HELDENTRY']._serialized_end=1476
+  _globals['_REPLAY']._serialized_start=1478
+  _globals['_REPLAY']._serialized_end=1548
+  _globals['_SHARD']._serialized_start=1551
+  _globals['_SHARD']._serialized_end=1872
 # @@protoc_insertion_point(module_scope)

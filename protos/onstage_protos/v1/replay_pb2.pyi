@@ -61,16 +61,14 @@ class PollRequest(_message.Message):
     def __init__(self, learner: _Optional[int] = ..., protocol_version: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., written_off: _Optional[_Mapping[int, int]] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("tables_json", "spec_json", "orders", "value_limit")
+    __slots__ = ("tables_json", "spec_json", "orders")
     TABLES_JSON_FIELD_NUMBER: _ClassVar[int]
     SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
-    VALUE_LIMIT_FIELD_NUMBER: _ClassVar[int]
     tables_json: str
     spec_json: str
     orders: _learner_pb2.Orders
-    value_limit: float
-    def __init__(self, tables_json: _Optional[str] = ..., spec_json: _Optional[str] = ..., orders: _Optional[_Union[_learner_pb2.Orders, _Mapping]] = ..., value_limit: _Optional[float] = ...) -> None: ...
+    def __init__(self, tables_json: _Optional[str] = ..., spec_json: _Optional[str] = ..., orders: _Optional[_Union[_learner_pb2.Orders, _Mapping]] = ...) -> None: ...
 
 class ShardState(_message.Message):
     __slots__ = ("ready", "epoch", "counts", "table_sizes", "taken")
