@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from onstage_protos.atomic import PARTIAL_SUFFIX, write_atomically
+from onstage_protos.atomic import remove_leftovers, write_atomically
 from onstage_protos.errors import UNREADABLE, InputError
 
 RUN_FORMAT = 1
@@ -40,7 +40,7 @@ class RunFolder:
         return self.policy.exists() or any(any(self.path.glob(place)) for place in places)
 
     def read_record(self) -> dict[str, Any]:
-        """run.json: the format, the number of starts, and the addresses last served."""
+        """run.json: the format, the run's id, the number of starts, and the addresses last served."""
         try:
             record = json.loads(self.record.read_bytes())
             version, record["starts"] = int(record["format"]), int(record["starts"])
@@ -76,8 +76,7 @@ class RunFolder:
                             f"{file.name}. Choose another --run-dir"
                         )
             for folder in (self.path, self.checkpoints):
-                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                    leftover.unlink()
+                remove_leftovers(folder)
         except BlockingIOError:
             self._made = []
             raise InputError(f"another learner is using the run folder {self.path}") from None

@@ -104,7 +104,8 @@ def read_preset(name: Any) -> Tree:
     if not isinstance(name, str) or name not in presets():
         hint = suggestion(str(name), presets()) or " `onstage presets` lists them."
         raise SettingError("preset", f"unknown preset '{name}'.{hint}")
-    return yaml_text.read_file(presets()[name])[0]
+    path = presets()[name]
+    return yaml_text.read_text(path.read_text("utf-8"), path)[0]
 
 
 def _for_algorithm(preset: Tree, changes: Tree) -> Tree:

@@ -1,38 +1,23 @@
 """Reading settings from YAML files and `key=value` words, however they were saved."""
 
-import codecs
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-import yaml
+from ruamel import yaml
+from ruamel.yaml.error import MarkedYAMLError
 
 from onstage_protos.errors import InputError
 from onstage_protos.settings import merge
+from onstage_protos.text import decode
 
 MAX_FILE_BYTES = 1 << 20
 _MAX_NODES = 100_000
 
-_DIGITS = r"[0-9](?:_?[0-9])*"
-_INT = re.compile(rf"[-+]?{_DIGITS}$")
-_FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?$")
+# To YAML 1.2 these are text. But as an env's argument, the text "no" would be true.
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _QUOTED_OR_BLANK = re.compile(r"""("[^"\n]*"|'[^'\n]*')|[\t\u00a0]""")
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML 1.1 reads `3e-4` as text, `010` as eight and `1:30` as ninety. This does not."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: [(tag, form) for tag, form in rules if tag.endswith((":bool", ":null"))]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:int", _INT, list("-+0123456789"))
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+.0123456789"))
-_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
 class _Reader:
@@ -42,13 +27,13 @@ class _Reader:
         self.lines: dict[str, int] = {}
         self._source = source
         self._nodes = 0
+        self._yaml = yaml.YAML(typ="safe", pure=True)
 
     def read(self, text: str, path: str = "") -> Any:
         try:
-            self._loader = _Loader(text)
-            node = self._loader.get_single_node()
+            node = self._yaml.compose(text)
             return None if node is None else self._value(node, path)
-        except yaml.MarkedYAMLError as error:
+        except MarkedYAMLError as error:
             mark = error.context_mark or error.problem_mark
             problem = ", ".join(filter(None, (error.context, error.problem)))
             raise self._error(mark.line + 1 if mark else 1, problem) from None
@@ -62,6 +47,16 @@ class _Reader:
     def _error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self._source}, line {line}: {problem}")
 
+    def _scalar(self, node: Any) -> Any:
+        if node.style is None:  # Not in quotes.
+            if node.value == "None":
+                return None
+            if node.value.lower() in _SWITCHES:
+                return _SWITCHES[node.value.lower()]
+        if node.tag.endswith((":timestamp", ":value")):  # Dates and `=`, which JSON lacks.
+            return node.value
+        return self._yaml.constructor.construct_object(node)
+
     def _value(self, node: yaml.Node, path: str) -> Any:
         self._nodes += 1
         if self._nodes > _MAX_NODES:
@@ -69,7 +64,7 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, f"{path}[{i}]") for i, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
-            return self._loader.construct_object(node)
+            return self._scalar(node)
         tree: dict[str, Any] = {}
         for key_node, value_node in node.value:
             line = key_node.start_mark.line + 1
@@ -96,15 +91,6 @@ def nest(dotted: str, value: Any) -> dict[str, Any]:
     return value
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
 def read_file(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
     """The file's tree, and the line of each dotted key in it."""
     try:
@@ -114,7 +100,12 @@ def read_file(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
         raise InputError(f"can't read {path}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for settings")
-    text = re.sub(r"\r\n?", "\n", _decode(data))
+    return read_text(decode(data), path)
+
+
+def read_text(text: str, path: Path) -> tuple[dict[str, Any], dict[str, int]]:
+    """As `read_file`, given the file's text."""
+    text = re.sub(r"\r\n?", "\n", text)
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text)
     text = _QUOTED_OR_BLANK.sub(lambda match: match[1] or " ", text)
     reader = _Reader(str(path))

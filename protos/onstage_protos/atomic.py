@@ -1,14 +1,19 @@
 """Writing a file so that a crash or a full disk leaves the old one whole."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+_PARTIAL_PREFIX = ".onstage-"
 
 
 def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
-    try:
+    # A scratch folder, since a file made in one gets the usual permissions and a scratch file's
+    # are 0600.
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, _PARTIAL_PREFIX, path.parent) as scratch:
+        partial = Path(scratch, "data")
         with partial.open("wb") as file:
             if private:
                 partial.chmod(0o600)
@@ -16,13 +21,17 @@ def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)  # The rename must reach the disk before older files are pruned.
     finally:
         os.close(folder)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Deletes what a killed `write_atomically` left. Nothing else may be writing to `folder`."""
+    for leftover in folder.glob(f"{_PARTIAL_PREFIX}*{PARTIAL_SUFFIX}"):
+        shutil.rmtree(leftover, ignore_errors=True)
 
 
 def append_line(path: Path, line: str) -> None:

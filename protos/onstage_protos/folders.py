@@ -3,19 +3,20 @@
 import os
 from pathlib import Path
 
+import platformdirs
+
 from onstage_protos.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "onstage"
+    return platformdirs.user_cache_path("onstage").absolute()
 
 
 def state_folder() -> Path:
     """For what belongs to no run, and can't be made again."""
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state).absolute() / "onstage"
+    return platformdirs.user_state_path("onstage").absolute()
 
 
 def user_path(path: PathLike) -> Path:

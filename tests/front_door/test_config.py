@@ -1,4 +1,5 @@
 import codecs
+import json
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,19 @@ def test_values_on_the_command_line_have_their_natural_types():
     words = ["a=1e-3", "b=false", "c=[1, 2]", "d=a: b #c.xml", "e=null", "f=-3", "g=4x4", "h=1:30"]
     values = [1e-3, False, [1, 2], "a: b #c.xml", None, -3, "4x4", "1:30"]
     assert list(read_words(words).values()) == values
+
+
+def test_an_envs_arguments_keep_their_meaning_on_the_way_to_an_actor():
+    words = ["env.kwargs={a: no, b: 'no', c: None, d: 2026-01-31, e: '“é” 語→█'}"]
+    config = from_file(resolve("Pendulum-v1", read_words(words)).to_yaml())
+    meant = {"a": False, "b": "no", "c": None, "d": "2026-01-31", "e": "“é” 語→█"}
+    assert json.loads(config.env.model_dump_json())["kwargs"] == meant
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_accents_in_a_value_survive_the_usual_encodings(encoding):
+    config = from_file("preset: hopper\nactor:\n  name: Zoë €\n".encode(encoding))
+    assert config.actor.name == "Zoë €"
 
 
 def test_a_limit_that_is_given_replaces_the_presets():

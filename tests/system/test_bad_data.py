@@ -38,7 +38,7 @@ def freeze_in_a_save(command):
     process = psutil.Process(command.process.pid)
 
     def partial():
-        return list(Path("run/checkpoints").glob(".update-*.partial"))
+        return list(Path("run/checkpoints").glob(".onstage-*.partial/data"))
 
     def caught():
         for _ in range(2000):
