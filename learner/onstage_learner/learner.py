@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -81,6 +82,7 @@ class Learner:
             self.folder.claim()
             stack.push(self._disown_if_refused)
             record = self.folder.read_record()
+            self.run_id = str(record.get("id") or secrets.token_hex(8))
             self._take_up(record["starts"])
             self._serve(stack, record)
             self._cleanup = stack.pop_all()
@@ -137,7 +139,14 @@ class Learner:
                 entries = PopulationService(self.member.entries, self.member.index)
                 population_pb2_grpc.add_PopulationServicer_to_server(entries, server)
             self.service = LearnerService(
-                plan, self.roster, self.weights, self.trials, self.curriculum, spec, self.status
+                plan,
+                self.roster,
+                self.weights,
+                self.trials,
+                self.curriculum,
+                spec,
+                self.status,
+                self.run_id,
             )
             self.intake = Intake(
                 plan, self.service, self.roster, folder.logs / "reverb.log", self._stop, stack
@@ -146,7 +155,10 @@ class Learner:
             learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
             replay_pb2_grpc.add_ReplayServicer_to_server(self.intake.gateway, server)
             folder.write_record(
-                starts=self._start, listen=str(self.address), metrics=str(web.address)
+                id=self.run_id,
+                starts=self._start,
+                listen=str(self.address),
+                metrics=str(web.address),
             )
             if not resumed:
                 write_atomically(folder.config, plan.config_text.encode())

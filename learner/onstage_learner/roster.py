@@ -164,8 +164,8 @@ class Roster:
             member.diverged = max(member.diverged, beat.diverged)
         if first_divergence:
             log.warning(
-                "An env of actor %r diverged: it gave NaN, or a value past env.value_limit. Such "
-                "episodes are ended there, and counted as `diverged`.",
+                "An env of actor %r diverged: it gave NaN or infinity, or its physics blew up. "
+                "Such episodes are ended there, and counted as `diverged`.",
                 member.name,
             )
         for fault in set(risen) & set(DEVICE_FAULTS):

@@ -47,8 +47,11 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         curriculum: Curriculum,
         spec: EnvSpec | None,
         status: Callable[[], dict[str, Any]],
+        run_id: str,
     ) -> None:
         self.spec = spec
+        self._orders = learner_pb2.Orders(run_id=run_id)
+        self._orders.MergeFrom(plan.orders)
         self.identity = secrets.randbits(64)
         self.ledger = Ledger(sharded=bool(plan.shards))
         self.shards: ShardedStore | None = None
@@ -67,12 +70,14 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self, request: learner_pb2.OrdersRequest, context: grpc.ServicerContext
     ) -> learner_pb2.Orders:
         _check_protocol(request.protocol_version, context)
-        return self._plan.orders
+        return self._orders
 
     def Join(
         self, request: learner_pb2.JoinRequest, context: grpc.ServicerContext
     ) -> learner_pb2.JoinReply:
         _check_protocol(request.protocol_version, context)
+        if request.run_id and request.run_id != self._orders.run_id:
+            context.abort(grpc.StatusCode.NOT_FOUND, "those orders were another run's")
         member = Member(
             request.name[:100], request.backend[:20], request.envs, request.device, request.pinned
         )
@@ -105,7 +110,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
 
     def _set_shards_up(self) -> None:
         if self.shards and self.spec:
-            self.shards.set_up(self.spec, self._plan.orders, self._env["value_limit"])
+            self.shards.set_up(self.spec, self._plan.orders)
 
     def _refuses_devices(self) -> str:
         if self._plan.run.lockstep:
@@ -189,7 +194,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         member = self._member(ticket)
         if member is None or self.spec is None:
             return None
-        return member.name, Admission(self.spec, self.dtype, self._env["value_limit"])
+        return member.name, Admission(self.spec, self.dtype)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:

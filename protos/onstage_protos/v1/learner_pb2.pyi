@@ -21,7 +21,7 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits", "device_table", "objective")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits", "device_table", "objective", "run_id")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class Orders(_message.Message):
     VISITS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_TABLE_FIELD_NUMBER: _ClassVar[int]
     OBJECTIVE_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
     snippet_length: int
@@ -40,7 +41,8 @@ class Orders(_message.Message):
     visits: Visits
     device_table: str
     objective: str
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ...) -> None: ...
+    run_id: str
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ...) -> None: ...
 
 class Visits(_message.Message):
     __slots__ = ("steps",)
@@ -113,7 +115,7 @@ class Guidance(_message.Message):
     def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., setback: _Optional[float] = ..., copies: _Optional[int] = ..., env_json: _Optional[str] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
-    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned", "last", "device", "pinned")
+    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned", "last", "device", "pinned", "run_id")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +126,7 @@ class JoinRequest(_message.Message):
     LAST_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     spec_json: str
@@ -134,7 +137,8 @@ class JoinRequest(_message.Message):
     last: Ticket
     device: bool
     pinned: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ..., abandoned: _Optional[int] = ..., last: _Optional[_Union[Ticket, _Mapping]] = ..., device: _Optional[bool] = ..., pinned: _Optional[bool] = ...) -> None: ...
+    run_id: str
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ..., abandoned: _Optional[int] = ..., last: _Optional[_Union[Ticket, _Mapping]] = ..., device: _Optional[bool] = ..., pinned: _Optional[bool] = ..., run_id: _Optional[str] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("ticket", "seed", "sharded_tables")
