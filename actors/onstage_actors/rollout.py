@@ -43,6 +43,8 @@ class Rollout(NamedTuple):
     """What the env's teacher would have done, if it was asked."""
     marks: Mapping[str, Array] = MappingProxyType({})
     """A device's."""
+    sampled: tuple[Array, Array] | None = None
+    """In real time, where `action` is what took effect: the policy's own, and its `log_prob`."""
 
     def columns(self) -> dict[str, Array]:
         """By their names in a snippet. The observations are those that the steps led to."""

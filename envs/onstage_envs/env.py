@@ -119,6 +119,13 @@ class JaxEnv(Env):
     @abstractmethod
     def advance(self, state: Any, action: Array, key: Array) -> tuple[Any, Step]: ...
 
+    def grow_to_fit(self, state: Any) -> bool:
+        """Enlarges any buffer that overflowed on the way to `state`, and says whether one did.
+
+        If so, those steps are wrong: trace `advance` again, and repeat them.
+        """
+        return False
+
 
 class EnvSettings(Settings):
     """The `env` section. Each kind of env has a subclass, which adds its own keys and builds it."""
