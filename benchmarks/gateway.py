@@ -41,7 +41,7 @@ def measure(label: str, table: Table, envs: int) -> None:
         shard = here.start("replay", "--listen", address, *here.tls)
         link = ShardLink(address, here.token, LEARNER, threading.Event())
         store = ShardedStore([table], [link], Store([], here.folder))
-        store.set_up(CHEETAH, ORDERS, 1e6)
+        store.set_up(CHEETAH, ORDERS)
         until(lambda: link.up)
         here.start(address, envs, program=[sys.executable, __file__])
         until(lambda: link.counts()["stored"])

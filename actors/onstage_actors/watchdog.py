@@ -6,6 +6,8 @@ import time
 
 HUNG = "its env hung for longer than actor.step_timeout"
 
+_COMPILING_SECONDS = 3600.0
+
 
 class Watchdog:
     """Writes every thread's traceback to the descriptor `report`, and exits the process.
@@ -25,10 +27,18 @@ class Watchdog:
         now = time.monotonic()
         if now >= self._feed_after or times > 1:
             slack = self.timeout / 10  # Setting the timer starts a thread: too slow for each step.
-            allowed = times * self.timeout + slack
-            self._feed_after, self.deadline = now + slack, now + allowed
-            if self._report is not None:
-                faulthandler.dump_traceback_later(allowed, file=self._report, exit=True)
+            self._feed_after = now + slack
+            self._allow(times * self.timeout + slack)
+
+    def allow_compiling(self) -> None:
+        """Allows as long as a compiler may take, whatever `timeout` is, until the next `feed`."""
+        self._allow(max(_COMPILING_SECONDS, self.timeout))
+        self._feed_after = 0.0
+
+    def _allow(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
+        if self._report is not None:
+            faulthandler.dump_traceback_later(seconds, file=self._report, exit=True)
 
     def rest(self) -> None:
         """Allows any time, until the next `feed`."""

@@ -1,12 +1,11 @@
 """What a MuJoCo task defines, and the settings that put it on a back end."""
 
-import importlib.metadata
 import importlib.util
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from onstage_envs.env import ON_JAX, Env, EnvSettings, Observations
+from onstage_envs.physics.gpu import jax_has_gpu
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.levels import Levels, LevelSpace
 from onstage_protos.spaces import Array
@@ -14,7 +13,8 @@ from onstage_protos.spaces import Array
 Fields = dict[str, Array]
 """Arrays by name, each with a leading env axis."""
 
-_ENVS_FOR_A_GPU = 1024
+ENVS_FOR_A_GPU = 1024
+"""With fewer, `env.backend=auto` stays on the CPU."""
 
 
 class Random(Protocol):
@@ -72,6 +72,8 @@ class Task(ABC):
     model: Any
     substeps = 1
     episode_length = 1000
+    max_speed = 1e4
+    """A joint faster than this, in m/s or rad/s, means that the simulation has blown up."""
     fields: tuple[str, ...] = ()
     view = View()
     stagger = False
@@ -146,6 +148,10 @@ class TaskSettings(EnvSettings):
         """If set, episodes are this short at first, and lengthen to the time limit."""
         return None
 
+    def is_built_in(self) -> bool:
+        """Whether its model is one of Onstage's own, which are known to compile for a GPU."""
+        return True
+
     def check(self) -> None:
         if self.backend in ON_JAX:
             chosen = f"env.backend={self.backend}"
@@ -153,13 +159,11 @@ class TaskSettings(EnvSettings):
                 raise InputError(f"{chosen} can't run {self.id}: {self.NOT_ON_MJX}")
             also = ["warp"] if self.backend == "warp" else []
             require_extra(self.backend, chosen, "jax", "mujoco.mjx", *also)
-        if self.backend == "warp" and not jax_has_gpu():
-            raise InputError("env.backend=warp needs an NVIDIA GPU, and JAX with CUDA")
 
     def choose_backend(self, count: int) -> str:
         if self.backend != "auto":
             return self.backend
-        if count < _ENVS_FOR_A_GPU or self.NOT_ON_MJX or not jax_has_gpu():
+        if count < ENVS_FOR_A_GPU or self.NOT_ON_MJX or not jax_has_gpu():
             return "cpu"
         return "warp" if importlib.util.find_spec("warp") else "mjx"
 
@@ -181,9 +185,3 @@ class TaskSettings(EnvSettings):
         from onstage_envs.physics.cpu import CpuEnv
 
         return CpuEnv(settings, count, threads)
-
-
-def jax_has_gpu() -> bool:
-    """Told without importing JAX, which takes seconds."""
-    plugins = importlib.metadata.entry_points(group="jax_plugins")
-    return Path("/dev/nvidiactl").exists() and any("cuda" in plugin.name for plugin in plugins)
