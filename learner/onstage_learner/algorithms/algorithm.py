@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ class Algorithm(nn.Module, ABC):
     """All that must survive a restart is in `state_dict`: weights, normalizers and optimizers.
 
     The learner does the rest. It publishes `policy` after each update, undoes an update that
-    leaves anything non-finite, and saves checkpoints.
+    blows up, and saves checkpoints.
     """
 
     policy: Exportable
@@ -48,6 +48,13 @@ class Algorithm(nn.Module, ABC):
         """What actors are told along with `policy`."""
         return Guidance()
 
+    def task_state(self) -> dict[str, Any]:
+        """What it knows of this env alone, as JSON. A resume keeps it unless the env changed."""
+        return {}
+
+    def restore_task_state(self, state: dict[str, Any]) -> None:
+        """Takes what `task_state` gave."""
+
     def tensor(self, array: Array) -> Tensor:
         """On the device. It shares the array's memory where it can."""
         # NumPy takes any single row for contiguous, whatever its stride, and torch does not.
@@ -68,7 +75,11 @@ class Algorithm(nn.Module, ABC):
         return zip(*(shuffled[c] for c in columns), strict=True)
 
     def snapshot(self) -> Tensors:
-        return {name: np.array(value.cpu().numpy()) for name, value in self.state_dict().items()}
+        snapshot = {}
+        for name, value in self.state_dict().items():
+            held = value.float() if value.dtype == torch.bfloat16 else value  # NumPy has no such.
+            snapshot[name] = held.cpu().numpy().copy()
+        return snapshot
 
     def restore(self, snapshot: Tensors) -> None:
         self.load_state_dict({name: torch.tensor(value) for name, value in snapshot.items()})
