@@ -98,7 +98,7 @@ class Intake:
         return counts
 
     def table_sizes(self) -> dict[str, int]:
-        return (self.shards or self.store).sizes()
+        return (self.shards or self.store).recent_sizes()
 
     def shard_states(self) -> dict[str, str]:
         return {str(link.address): "up" if link.up else "down" for link in self._links}

@@ -80,10 +80,16 @@ class AlgorithmSettings(Settings):
         return {"name": self.name.rpartition(":")[2], **shape}  # A user's file may have moved.
 
     def orders(self) -> learner_pb2.Orders:
-        """How actors are to explore and cut snippets. By default, plainly into the first table."""
-        names = [table.name for table in self.tables()]
+        """How actors are to explore and cut snippets. By default, plainly into the first table.
+
+        An algorithm that reads that table as a queue is on-policy.
+        """
+        tables = self.tables()
         return learner_pb2.Orders(
-            snippet_length=self.snippet_length, table=names[0], device_table=REAL * (REAL in names)
+            snippet_length=self.snippet_length,
+            table=tables[0].name,
+            device_table=REAL if any(table.name == REAL for table in tables) else "",
+            on_policy=tables[0].max_times_sampled == 1,
         )
 
     def new_snippets(self) -> int:

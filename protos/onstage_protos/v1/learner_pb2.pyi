@@ -21,7 +21,7 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits", "device_table", "objective", "run_id")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits", "device_table", "objective", "run_id", "on_policy")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Orders(_message.Message):
     DEVICE_TABLE_FIELD_NUMBER: _ClassVar[int]
     OBJECTIVE_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ON_POLICY_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
     snippet_length: int
@@ -42,7 +43,8 @@ class Orders(_message.Message):
     device_table: str
     objective: str
     run_id: str
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ...) -> None: ...
+    on_policy: bool
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ..., on_policy: _Optional[bool] = ...) -> None: ...
 
 class Visits(_message.Message):
     __slots__ = ("steps",)
@@ -89,7 +91,7 @@ class Attempts(_message.Message):
     def __init__(self, look_ahead: _Optional[int] = ..., offers_per_attempt: _Optional[int] = ..., trials: _Optional[bool] = ..., route: _Optional[bool] = ...) -> None: ...
 
 class Guidance(_message.Message):
-    __slots__ = ("frontier", "best_above", "recent_from", "teach", "route_above", "sticky", "random", "random_hold", "setback", "copies", "env_json")
+    __slots__ = ("frontier", "best_above", "recent_from", "teach", "route_above", "sticky", "random", "random_hold", "setback", "copies", "env_json", "max_lag")
     FRONTIER_FIELD_NUMBER: _ClassVar[int]
     BEST_ABOVE_FIELD_NUMBER: _ClassVar[int]
     RECENT_FROM_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +103,7 @@ class Guidance(_message.Message):
     SETBACK_FIELD_NUMBER: _ClassVar[int]
     COPIES_FIELD_NUMBER: _ClassVar[int]
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
+    MAX_LAG_FIELD_NUMBER: _ClassVar[int]
     frontier: float
     best_above: _containers.RepeatedScalarFieldContainer[float]
     recent_from: float
@@ -112,10 +115,11 @@ class Guidance(_message.Message):
     setback: float
     copies: int
     env_json: str
-    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., setback: _Optional[float] = ..., copies: _Optional[int] = ..., env_json: _Optional[str] = ...) -> None: ...
+    max_lag: int
+    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., setback: _Optional[float] = ..., copies: _Optional[int] = ..., env_json: _Optional[str] = ..., max_lag: _Optional[int] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
-    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned", "last", "device", "pinned", "run_id")
+    __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned", "last", "device", "pinned", "run_id", "limits_json")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +131,7 @@ class JoinRequest(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_JSON_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     spec_json: str
@@ -138,17 +143,20 @@ class JoinRequest(_message.Message):
     device: bool
     pinned: bool
     run_id: str
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ..., abandoned: _Optional[int] = ..., last: _Optional[_Union[Ticket, _Mapping]] = ..., device: _Optional[bool] = ..., pinned: _Optional[bool] = ..., run_id: _Optional[str] = ...) -> None: ...
+    limits_json: str
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., spec_json: _Optional[str] = ..., env_json: _Optional[str] = ..., backend: _Optional[str] = ..., envs: _Optional[int] = ..., abandoned: _Optional[int] = ..., last: _Optional[_Union[Ticket, _Mapping]] = ..., device: _Optional[bool] = ..., pinned: _Optional[bool] = ..., run_id: _Optional[str] = ..., limits_json: _Optional[str] = ...) -> None: ...
 
 class JoinReply(_message.Message):
-    __slots__ = ("ticket", "seed", "sharded_tables")
+    __slots__ = ("ticket", "seed", "sharded_tables", "limits_json")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SHARDED_TABLES_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_JSON_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     seed: int
     sharded_tables: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., seed: _Optional[int] = ..., sharded_tables: _Optional[_Iterable[str]] = ...) -> None: ...
+    limits_json: str
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., seed: _Optional[int] = ..., sharded_tables: _Optional[_Iterable[str]] = ..., limits_json: _Optional[str] = ...) -> None: ...
 
 class WeightsRequest(_message.Message):
     __slots__ = ("ticket", "have_version")
