@@ -22,6 +22,12 @@ def level_of(*objects, **header):
     return Level((*(Placed(*placed) for placed in objects), Placed(999, 5000, 0)), **header)
 
 
+def high_ship(portal_y):
+    """With no press, a cube rises to a roof, and leaves it as an upright ship at `portal_y`."""
+    roof = [(1, x, portal_y + 30) for x in range(15, 480, 30)]
+    return [(11, 45, 15), *roof, (13, 495, portal_y), (10, 525, portal_y)]
+
+
 def run_level(level, held=lambda tick: False, ticks=1000):
     """The player after each tick, up to a death or a finish."""
     objects, player = lay_out(level)

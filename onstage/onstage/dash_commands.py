@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import logging
 import secrets
-from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +23,6 @@ from onstage_envs.registry import parse_env
 from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.folders import user_path
-from onstage_protos.spaces import Array
 
 log = logging.getLogger("onstage")
 
@@ -108,7 +106,7 @@ def record_attempts(
     with console.logging_to_terminal(), stop_on_signals() as stop:
         if live:
             source, ticks = "live", recorder.by_watching(segment_name(live), stop)
-            ticks = _first_attempts(ticks, episodes) if episodes else ticks
+            ticks = recorder.first_attempts(ticks, episodes, settings) if episodes else ticks
         else:
             source, play = "solver", partial(recorder.by_solver, settings=settings)
             if data:
@@ -127,14 +125,3 @@ def record_attempts(
             log.warning("The recording stops here, at the limit of a file.")
         write_recording(path, slots, source)
     print(f"Wrote {path}: {len(slots):,} ticks, from the {source.replace('live', 'live game')}.")
-
-
-def _first_attempts(ticks: Iterable[Array], count: int) -> Iterator[Array]:
-    before = np.ones(2, bool)
-    for slot in ticks:
-        yield slot
-        flags = np.array([slot["dead"], slot["level_done"]], bool)
-        count -= bool((flags & ~before).any())
-        before = flags
-        if not count:
-            return

@@ -8,11 +8,12 @@ import numpy as np
 
 from onstage_envs.dash import generator
 from onstage_envs.dash.compiled import compiled
-from onstage_envs.dash.frames import FRAME_SIZE, first_decision, write_objects, write_player
+from onstage_envs.dash.frames import FRAME_SIZE, HEADER, first_decision, write_objects, write_player
 from onstage_envs.dash.leads import Leads
 from onstage_envs.dash.level import Level
 from onstage_envs.dash.objects import SPEEDS, TICKS_PER_SECOND
 from onstage_envs.dash.observation import (
+    PORTAL_REACH,
     SENSE,
     SIGHT,
     follow,
@@ -61,7 +62,11 @@ def _play(game: Record, objects: Array, press: bool, ticks: int, frame: Array) -
         if not (p.dead or p.done):
             tick(p, objects, game.pending)
             write_player(p, frame)
-            follow(game.sense, frame, game.pending)
+            # Between decisions, objects matter only to a ship that has just touched a portal.
+            filled = HEADER
+            if p.ship and p.spent:
+                filled = write_objects(p, objects, PORTAL_REACH, frame)
+            follow(game.sense, frame, filled, game.pending)
             game.pending = press
 
 

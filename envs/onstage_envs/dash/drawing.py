@@ -74,12 +74,13 @@ def draw(level: Level, player: Record) -> "Image":
     require_extra("video", "Drawing the game", "PIL")
     from PIL import Image, ImageDraw
 
-    x, y, vy = (float(player[name]) for name in ("x", "y", "vy"))
+    x, y, vy, floor = (float(player[name]) for name in ("x", "y", "vy", "floor"))
     picture = Image.new("RGB", (WIDTH, HEIGHT), _SKY)
     pen, left = ImageDraw.Draw(picture), x - _PLAYER_AT
-    canvas = _Canvas(pen, left, max(-_FLOOR_DEPTH, y + _HEADROOM - HEIGHT))
-    for edge in (-HEIGHT, o.CEILING + HEIGHT) if player["ship"] else (-HEIGHT,):
-        canvas.polygon(_SQUARE, (x, edge), (WIDTH, HEIGHT), fill=_GROUND, outline=_LINE)
+    canvas = _Canvas(pen, left, max(floor - _FLOOR_DEPTH, y + _HEADROOM - HEIGHT))
+    walls = [floor - HEIGHT, floor + o.CORRIDOR + HEIGHT] if player["ship"] else [-HEIGHT]
+    for middle in walls:
+        canvas.polygon(_SQUARE, (x, middle), (WIDTH, HEIGHT), fill=_GROUND, outline=_LINE)
     canvas.polygon(_SQUARE, (level.length + HALF, y), (2, 2 * HEIGHT), fill=_PLAYER)
     first, last = (
         bisect.bisect(level.in_play, edge, key=lambda placed: placed.x)

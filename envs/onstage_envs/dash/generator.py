@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 
 from onstage_envs.dash.level import Level, Placed
-from onstage_envs.dash.objects import BLOCK, CEILING, SLAB_ID, SPEEDS
+from onstage_envs.dash.objects import BLOCK, CORRIDOR, SLAB_ID, SPEEDS
 from onstage_envs.dash.solver import UnpassableError, solve
 from onstage_protos.errors import InputError
 from onstage_protos.levels import LevelSpace
@@ -130,7 +130,7 @@ class _Course:
     def flight(self) -> None:
         self.put(_SHIP, 0, 45)
         self.x += 90 * self.pace
-        storeys, gap, low = round(CEILING / BLOCK), 5 - round(2 * self.tightness), 1
+        storeys, gap, low = round(CORRIDOR / BLOCK), 5 - round(2 * self.tightness), 1
         for _ in range(2 + self.up_to(4)):
             self.x += self.rng.uniform(190, 280) * self.pace
             low = min(max(low + self.rng.randint(-3, 3), 0), storeys - gap)

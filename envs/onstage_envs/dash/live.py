@@ -35,6 +35,8 @@ _LOOK_SECONDS = 0.1
 _RESET_PATIENCE_TICKS = 60
 _MAX_FAILED_STARTS = 3
 _POLLS_PER_TICK = 8
+_LARGEST_NUMBER = 1e9
+"""No level is this long, so a frame with a larger number, or with NaN, is damaged."""
 
 Launch = Callable[[str], "subprocess.Popen[bytes]"]
 
@@ -51,7 +53,6 @@ class LiveGame(Device):
         self.name = name
         self._stream = TickStream(settings)
         self.delay = self._stream.delay
-        self._limit = settings.value_limit
         self._launch = launch
         self._process = launch(name) if launch else None
         self._link: tuple[Segment, RingReader] | None = None
@@ -65,7 +66,7 @@ class LiveGame(Device):
         return self._link is not None
 
     def restart(self) -> None:
-        self._stream.cut_short()
+        self._stream.lose_track()
         self._heard_at = time.monotonic()
         if self._link:
             segment = self._link[0]
@@ -96,11 +97,11 @@ class LiveGame(Device):
 
     def _take(self, slot: Array) -> list[Reading]:
         frame, stream = slot["frame"], self._stream
-        if np.abs(frame).max() <= self._limit:
+        if np.abs(frame).max() <= _LARGEST_NUMBER:
             flags = (bool(slot[name]) for name in ("input", "dead", "level_done"))
             readings = stream.take(frame, *flags)
         else:
-            readings = stream.cut_short()
+            readings = stream.lose_track()
         if stream.playing:
             self._idle_ticks = 0
         elif self._idle_ticks % _RESET_PATIENCE_TICKS == 0:
@@ -185,7 +186,7 @@ class LiveGame(Device):
         self.faults[kind] += 1
         log.warning("The game on %s %s.", self.name, what)
         self._held, self._idle_ticks = False, 0
-        return self._stream.cut_short()
+        return self._stream.lose_track()
 
     def close(self) -> None:
         self._detach()

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 BLOCK = 30.0
-CEILING = 300.0
-"""Only a ship meets it."""
+CORRIDOR = 300.0
+"""From a ship's floor to its ceiling."""
 SPEEDS = (251.16, 311.58, 387.42, 468.0)
 TICKS_PER_SECOND = 120
 
@@ -25,18 +25,19 @@ class Shape(NamedTuple):
     """The vertical speed that a pad or an orb gives, or the speed that a portal sets."""
 
 
-SLAB_ID = 40
+SLAB_ID, BLUE_PAD_ID = 40, 67
 
 SHAPES = {
     **dict.fromkeys((1, 2, 3, 4, 6, 7), Shape(SOLID, 30, 30)),
     SLAB_ID: Shape(SOLID, 30, 14),
+    **dict.fromkeys((62, 65, 66, 68), Shape(SOLID, 30, 16)),
     8: Shape(HAZARD, 6, 12),
     9: Shape(HAZARD, 9, 11),
     39: Shape(HAZARD, 6, 6),
     103: Shape(HAZARD, 4, 8),
     35: Shape(YELLOW_PAD, 25, 4, 864.0),
     140: Shape(PINK_PAD, 25, 4, 561.6),
-    67: Shape(BLUE_PAD, 25, 4),
+    BLUE_PAD_ID: Shape(BLUE_PAD, 25, 4),
     36: Shape(YELLOW_ORB, 36, 36, 603.72),
     141: Shape(PINK_ORB, 36, 36, 434.7),
     84: Shape(BLUE_ORB, 36, 36),

@@ -9,7 +9,7 @@ import numpy as np
 from onstage_envs.dash import frames as f
 from onstage_envs.dash import objects as o
 from onstage_envs.dash.compiled import compiled
-from onstage_envs.dash.physics import GRAVITY, HALF, SHIP_STRONGEST, Record
+from onstage_envs.dash.physics import GRAVITY, HALF, SHIP_STRONGEST, Record, corridor_floor
 from onstage_protos.spaces import Array, Space
 from onstage_protos.specs import EnvSpec
 
@@ -43,7 +43,17 @@ _HALF_SIZES = np.zeros((max(o.SHAPES) + 1, 2))
 for _id, _shape in o.SHAPES.items():
     _HALF_SIZES[_id] = _shape.width / 2, _shape.height / 2
 
-SENSE = np.dtype([("vy", "f8"), ("inverted", "?"), ("held", "?"), ("armed", "?")], align=True)
+_PORTAL_ACROSS, _PORTAL_ALONG = (_HALF_SIZES[13] + HALF).tolist()
+PORTAL_REACH = _PORTAL_ALONG + 1
+"""A ship portal that is further ahead than this is not touched, however it is turned."""
+
+SENSE = np.dtype(
+    [
+        *[(name, "f8") for name in ("y", "vy", "floor")],
+        *[(name, "?") for name in ("ship", "inverted", "held", "armed")],
+    ],
+    align=True,
+)
 """What frames do not say, as told from the ones so far. Zero at an attempt's start."""
 
 
@@ -55,9 +65,38 @@ def make_spec(frame_stack: int) -> EnvSpec:
 
 
 @compiled
-def follow(sense: Record, frame: Array, held: bool) -> None:
+def _follow_corridor(sense: Record, frame: Array, filled: int) -> None:
+    """The ship's corridor is not published, so it is told from the last portal that it entered."""
+    y = frame[f.Y] - f.Y_OFFSET
+    for at in range(f.HEADER, filled, f.PER_OBJECT):
+        dx, dy, kind, id = frame[at], frame[at + 1], frame[at + 2], frame[at + 3]
+        if not id > 0 or abs(dx) > PORTAL_REACH:
+            break
+        if kind != o.SHIP_PORTAL:
+            continue
+        if sense.ship:
+            was_inside = _is_in_portal(dx + frame[f.DX], dy + y - sense.y)
+            entered = _is_in_portal(dx, dy) and not was_inside
+        else:  # The mode has changed, so a portal was touched, though it may be lying on its side.
+            entered = abs(dy) < PORTAL_REACH
+        if entered:
+            sense.floor = corridor_floor(y + dy)
+
+
+@compiled
+def _is_in_portal(dx: float, dy: float) -> bool:
+    return bool(abs(dx) < _PORTAL_ACROSS and abs(dy) < _PORTAL_ALONG)
+
+
+@compiled
+def follow(sense: Record, frame: Array, filled: int, held: bool) -> None:
     """Takes in every tick. Gravity is not published, so it is told from how vy changes."""
     vy, ship = frame[f.VY] * f.VY_UNIT, frame[f.MODE] == 1
+    if ship:
+        _follow_corridor(sense, frame, filled)
+    else:
+        sense.floor = 0.0
+    sense.y, sense.ship = frame[f.Y] - f.Y_OFFSET, ship
     change, was_inverted = vy - sense.vy, sense.inverted
     kicked = abs(change) > 1.2 * (SHIP_STRONGEST if ship else GRAVITY) / o.TICKS_PER_SECOND
     if not kicked and abs(change) > 1 and vy != 0:
@@ -105,7 +144,7 @@ def observe(sense: Record, frame: Array, filled: int, position: bool, out: Array
     up = -1.0 if sense.inverted else 1.0
     y, ship = frame[f.Y] - f.Y_OFFSET, frame[f.MODE] == 1
     for side in range(1 + ship):  # The floor and the ceiling look like rows of blocks.
-        middle = up * ((o.CEILING + HALF if side else -HALF) - y)
+        middle = up * (sense.floor + (o.CORRIDOR + HALF if side else -HALF) - y)
         _cover(out, 0, -SIGHT, SIGHT, middle - HALF, middle + HALF)
 
     taken = 0

@@ -4,6 +4,7 @@ Speeds and accelerations follow players' measurements of Geometry Dash. The cont
 simpler than its own, so the two do not match frame for frame.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ PLAYER = np.dtype(
     [
         *[(name, "f8") for name in ("x", "y", "vy", "dx", "speed")],
         ("up", "f8"),  # 1, or -1 under inverted gravity.
+        ("floor", "f8"),  # Of a ship's corridor. A cube's is the ground, at 0.
         ("length", "f8"),
         ("sky", "f8"),  # An inverted cube that falls past this can meet nothing more, and dies.
         ("begin", "i8"),  # Its level is objects[begin:end].
@@ -62,6 +64,8 @@ def lay_out(level: Level, begin: int = 0) -> tuple[Array, Array]:
         kind, width, height, value = o.SHAPES[placed.id]
         if round(placed.rotation / 90) % 2:
             width, height = height, width
+        if kind == o.BLUE_PAD:
+            value = -1.0 if placed.faces_down else 1.0
         bit = 0 if kind in (o.SOLID, o.HAZARD) else 1 << triggers % 63
         triggers += bool(bit)
         rows.append((placed.x, placed.y, width / 2, height / 2, value, kind, placed.id, bit))
@@ -72,7 +76,7 @@ def lay_out(level: Level, begin: int = 0) -> tuple[Array, Array]:
         "speed": level.speed,
         "up": 1,
         "length": level.length,
-        "sky": objects["y"].max(initial=o.CEILING) + _SKY,
+        "sky": objects["y"].max(initial=o.CORRIDOR) + _SKY,
         "begin": begin,
         "end": begin + len(objects),
         "near": begin,
@@ -82,6 +86,14 @@ def lay_out(level: Level, begin: int = 0) -> tuple[Array, Array]:
     for name, value in start.items():
         player[name] = value
     return objects, player
+
+
+@compiled
+def corridor_floor(portal_y: float) -> float:
+    """The corridor is centred on the ship's portal, lowered onto the grid, and above the ground."""
+    # The small margin keeps a height that has been through float32 on the same row of the grid.
+    rows = math.floor((portal_y + 0.01 - o.CORRIDOR / 2) / o.BLOCK)
+    return max(0.0, rows * o.BLOCK)
 
 
 @compiled
@@ -112,6 +124,8 @@ def _rest_against(p: Record, surface: float, side: float) -> None:
 @compiled
 def _set_off(p: Record, thing: Record) -> None:
     kind = thing.kind
+    if kind == o.BLUE_PAD and thing.value != p.up:  # It acts only on a player who falls onto it.
+        return
     if kind >= o.YELLOW_ORB:
         if not p.armed:
             return
@@ -126,9 +140,11 @@ def _set_off(p: Record, thing: Record) -> None:
         p.speed = thing.value
     elif kind <= o.UPRIGHT_PORTAL:
         p.up = 1.0 if kind == o.UPRIGHT_PORTAL else -1.0
-    elif p.ship != (kind == o.SHIP_PORTAL):
-        p.ship = not p.ship
-        p.vy /= 2
+    else:
+        if p.ship != (kind == o.SHIP_PORTAL):
+            p.ship = not p.ship
+            p.vy /= 2
+        p.floor = corridor_floor(thing.y) if p.ship else 0.0
     p.grounded = p.grounded and p.up == up
 
 
@@ -153,10 +169,10 @@ def tick(p: Record, objects: Array, held: bool) -> None:
         p.x += p.speed * _DT
         p.y += p.vy * _DT
         p.grounded = False
-        if p.y <= HALF:
-            _rest_against(p, 0.0, 1.0)
-        if p.ship and p.y >= o.CEILING - HALF:
-            _rest_against(p, o.CEILING, -1.0)
+        if p.y <= p.floor + HALF:
+            _rest_against(p, p.floor, 1.0)
+        if p.ship and p.y >= p.floor + o.CORRIDOR - HALF:
+            _rest_against(p, p.floor + o.CORRIDOR, -1.0)
 
         while p.near < p.end and objects[p.near].x < p.x - _REACH:
             p.spent &= ~objects[p.near].bit
@@ -188,7 +204,7 @@ def tick(p: Record, objects: Array, held: bool) -> None:
 @compiled
 def is_novel(p: Record, button: int, grain: float, seen: Array) -> bool:
     """Whether the hash table `seen` lacked a state within about `grain` units. It has one now."""
-    key, flags = 0, p.ship + 2 * p.grounded + 4 * (p.up < 0) + 8 * button
+    key, flags = 0, p.ship + 2 * p.grounded + 4 * (p.up < 0) + 8 * button + 32 * int(p.floor)
     for part in (int(p.x), int(p.y / grain), int(p.vy / grain / 8), int(p.speed), flags, p.spent):
         key = (key ^ part) * 0x2545F4914F6CDD1D
         key ^= key >> 29

@@ -62,7 +62,8 @@ def _rejoins(
 def _alike(a: Record, b: Record) -> bool:
     moving = a.y == b.y and a.vy == b.vy and a.speed == b.speed and a.up == b.up
     touching = a.grounded == b.grounded and a.armed == b.armed and a.spent == b.spent
-    return bool(moving and touching and a.ship == b.ship and a.held == b.held)
+    flying = a.ship == b.ship and a.floor == b.floor
+    return bool(moving and touching and flying and a.held == b.held)
 
 
 @compiled

@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 
+from onstage_envs.dash.finish import FinishLine
+from onstage_envs.dash.frames import X
 from onstage_envs.dash.instance import Game
 from onstage_envs.dash.level import Level
 from onstage_envs.dash.segment import RingReader, Segment
@@ -84,3 +86,20 @@ def by_watching(name: str, stop: threading.Event) -> Iterator[Array]:
                 return
     finally:
         segment.close()
+
+
+def first_attempts(ticks: Iterable[Array], count: int, settings: DashSettings) -> Iterator[Array]:
+    """Up to the end of the attempt number `count`. One that was over already is not counted."""
+    level = settings.fixed_level()
+    finish = FinishLine(level.length if level else settings.attached_length)
+    was_over = True
+    for slot in ticks:
+        yield slot
+        dead = bool(slot["dead"])
+        finished = finish.take(float(slot["frame"][X]), dead, bool(slot["level_done"]))
+        over = dead or finished or finish.stranded
+        if over and not was_over:
+            count -= 1
+        if not count:
+            return
+        was_over = over

@@ -115,13 +115,15 @@ def read_attempts(files: Sequence[Path], settings: DashSettings) -> Iterator[lis
 
 
 def _readings(files: Sequence[Path], stream: TickStream) -> Iterator[Reading]:
-    expected = None
+    next_tick = last_episode = None
     for path in files:
         slots = read_recording(path)
         marks = slots[["tick", "episode", "input", "dead", "level_done"]].tolist()
         for frame, (tick, episode, *flags) in zip(slots["frame"], marks, strict=True):
-            if (tick, episode) != expected:  # Frames were lost, or this is another attempt.
+            if tick != next_tick:
+                yield from stream.lose_track()
+            elif episode != last_episode:
                 yield from stream.cut_short()
-            expected = (tick + 1, episode)
+            next_tick, last_episode = tick + 1, episode
             yield from stream.take(frame, *map(bool, flags))
     yield from stream.cut_short()

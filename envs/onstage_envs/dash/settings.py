@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, PositiveFloat, PrivateAttr, field_validator, model_validator
 
 from onstage_envs.dash.level import MAX_COORDINATE, Level
-from onstage_envs.dash.level_files import pack, parse_level, read_level
+from onstage_envs.dash.level_files import pack, read_level, unpack
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.real_time import Devices, Reading
 from onstage_protos.errors import InputError, require_extra, suggestion
@@ -116,7 +116,7 @@ class DashSettings(EnvSettings):
     def _copy_a_file_in(cls, name: str) -> str:
         """So that actors on other machines, and later evaluations, don't need the file."""
         if copy := _COPY.fullmatch(name):
-            parse_level(copy[1])
+            unpack(copy[1])
             return name
         built_in = [GENERATED, *(path.stem for path in _LEVELS.glob("*.txt"))]
         path = user_path(name)
@@ -138,7 +138,7 @@ class DashSettings(EnvSettings):
         if self.level == GENERATED:
             return None
         if copy := _COPY.fullmatch(self.level):
-            return parse_level(copy[1])
+            return unpack(copy[1])
         if number := _NUMBERED.fullmatch(self.level):
             from onstage_envs.dash.generator import numbered
 

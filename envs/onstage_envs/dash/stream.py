@@ -1,9 +1,12 @@
 """From a game's ticks, live or recorded, to the steps that the simulator would have given."""
 
+import logging
+
 import numpy as np
 
 from onstage_envs.dash import frames as f
 from onstage_envs.dash.batch import PAY
+from onstage_envs.dash.finish import LENGTH_SLACK, START_ZONE, FinishLine
 from onstage_envs.dash.generator import LENGTH
 from onstage_envs.dash.observation import SENSE, SIZE, follow, observe, stack_onto
 from onstage_envs.dash.settings import DashSettings
@@ -11,9 +14,7 @@ from onstage_envs.real_time import OFF_BEAT, Reading
 from onstage_protos.errors import InputError
 from onstage_protos.spaces import Array
 
-_START_ZONE = 30.0
-"""An attempt that is first seen further on than this has been missed."""
-_LENGTH_SLACK = 600.0
+log = logging.getLogger("onstage.env")
 
 
 class TickStream:
@@ -37,18 +38,26 @@ class TickStream:
         self._midway = midway
         self._obs = np.zeros((1, settings.frame_stack * SIZE), np.float32)
         self._x = self._progress = 0.0
-        self._was_done = True
+        self._finish = FinishLine(self._length)
 
     def take(self, frame: Array, held: bool, dead: bool, level_done: bool) -> list[Reading]:
         x, readings = float(frame[f.X]), []
-        # The flag stays up in a game that restarts a finished level without loading it again.
-        finished = level_done and (not self._was_done or x >= self._length or x == self._x > 0)
-        self._was_done = level_done
+        finished = self._finish.take(x, dead, level_done)
+        if self._finish.stranded and self.playing:
+            log.warning(
+                "The player has stopped at x = %.0f, but the level is taken to end near %.0f, and "
+                "the game's level_done is left over from before. That is not counted as a clear. "
+                "Load the level again in the game, which lowers level_done.",
+                x,
+                self._finish.expected_x,
+            )
+            readings += self.cut_short()
         if self._must_match and self.playing:
             self._check_the_level(x, finished)
         if self.playing and x < self._x:
             readings += self.cut_short()
-        if not (self.playing or dead or finished) and (self._midway or x < _START_ZONE):
+        may_start = x < START_ZONE or (self._midway and not self._finish.may_be_over)
+        if may_start and not (self.playing or dead or finished):
             self._off_beat = False
             self.playing, self._sense = True, np.zeros(1, SENSE)[0]
             self._steps, self._ticks_left, self._pressed = -1, f.first_decision(self._repeat), False
@@ -57,7 +66,7 @@ class TickStream:
             return readings
 
         changed = held != self._sense["held"]
-        follow(self._sense, frame, held)
+        follow(self._sense, frame, f.FRAME_SIZE, held)
         self._ticks_left -= 1
         on_beat = self._steps >= 0 and self._repeat - self._ticks_left == f.INPUT_DELAY + 1
         self._off_beat |= bool(changed and not (on_beat or self.delay))
@@ -66,10 +75,10 @@ class TickStream:
         self._pressed |= bool(held and felt)
         if dead or finished:
             self.playing = False
-            if finished and not dead:
-                self._length = min(self._length, x) if x > _START_ZONE else self._length
+            if finished:
+                self._length = min(self._length, x)
             if self._steps >= 0:
-                readings.append(self._read(frame, bool(felt), dead=dead, finished=not dead))
+                readings.append(self._read(frame, bool(felt), dead=dead, finished=finished))
         elif not self._ticks_left:
             readings.append(self._read(frame, self._steps >= self.delay))
             self.playing = not readings[-1].truncated
@@ -77,11 +86,16 @@ class TickStream:
 
     def _check_the_level(self, x: float, finished: bool) -> None:
         """A finish of another level would pass for a clear of this one."""
-        if x > self._length + _LENGTH_SLACK or (finished and x < self._length - _LENGTH_SLACK):
+        if x > self._length + LENGTH_SLACK or (finished and x < self._length - LENGTH_SLACK):
             raise InputError(
                 f"the game is not playing the run's env.level, which is {self._length:,.0f} units "
                 f"long: it {'finished at' if finished else 'went on to'} x = {x:,.0f}"
             )
+
+    def lose_track(self) -> list[Reading]:
+        """Call where ticks are missing. Like `cut_short`, it ends the attempt under way."""
+        self._finish.forget()
+        return self.cut_short()
 
     def cut_short(self) -> list[Reading]:
         """Ends the attempt under way, if there is one, as neither a death nor a finish."""

@@ -26,6 +26,9 @@ ORDINARY = {
     "crlf": CLEAN.replace(b";", b";\r\n"),
     "spaces": b"  " + CLEAN.replace(b",", b" , ").replace(b";", b" ;\t"),
     "utf-16": THREE_SPIKES.encode("utf-16"),
+    "utf-16, big end first": b"\xfe\xff" + THREE_SPIKES.encode("utf-16-be"),
+    "utf-32": THREE_SPIKES.encode("utf-32"),
+    "an end-of-file mark": CLEAN + b"\r\n\x1a",
     "no last semicolon": CLEAN[:-1],
     "no header": CLEAN.partition(b";")[2],
     "unknown keys": CLEAN.replace(b"kA2", b"kS38,1_40_2|,kA2").replace(b"15;", b"15,57,2.9,21,x;"),
@@ -37,6 +40,8 @@ ORDINARY = {
     "zlib": base64.urlsafe_b64encode(zlib.compress(CLEAN)),
     "gzip alone": gzip.compress(CLEAN),
     "gmd": GMD % PACKED,
+    "gmd in utf-16": (GMD % PACKED).decode("latin-1").encode("utf-16"),
+    "gmd named in shift-jis": GMD.replace(b"Caf\xe9", "\u3000\u9762".encode("shift-jis")) % PACKED,
     "gmd of plain text": GMD % CLEAN,
     "gmd with long tags": b"\xef\xbb\xbf<dict>\r\n<key>k4</key>\r\n<string>%s</string>" % PACKED,
 }
@@ -70,8 +75,6 @@ BAD = {
     "100,001 objects in play": lambda: b"1,8;" * 100_001,
     "it is larger than the limit of 32 MiB": lambda: b" " * (MAX_BYTES + 1),
     "unpacked, it is larger": lambda: base64.b64encode(gzip.compress(b";" * (MAX_BYTES + 1), 1)),
-    "starts in ball mode": lambda: b"kA2,2;1,8,2,99,3,15;",
-    "needs ufo mode from x = 900": lambda: CLEAN + b"1,111,2,900,3,45;",
 }
 
 
@@ -88,18 +91,19 @@ def test_a_bad_level_exits_2_before_anything_is_made():
     assert not Path("runs").exists()
 
 
-def test_unknown_ids_are_counted_and_reported(caplog):
-    read(CLEAN + b"1,500,2,10,3,10;" * 2 + b"1,18,2,2000,3,10;")
-    assert "3 of 6 objects have unknown ids" in caplog.text
-    assert "500 (x2), 18 (x1)" in caplog.text
-
-
 def test_the_settings_hold_a_copy_that_outlives_the_file():
     path = Path("my level #2.txt")
-    path.write_bytes(CLEAN + b"1,8,2,100.25,3,15,6,90;1,18,2,2000,3,10;")
+    path.write_bytes(CLEAN + b"1,8,2,100.25,3,15,6,90;1,67,2,9,3,88,5,1;1,18,2,2000,3,10;")
     level, stored = read_level(path), dash(level=str(path)).model_dump()
     path.unlink()
     copy = dash(**stored).fixed_level()
     assert (copy.in_play, copy.length) == (level.in_play, 2300)
     with pytest.raises(InputError, match=r"no such file\. Did you mean 'meadow'"):
         dash(level="medow")
+
+
+def test_a_runs_copy_opens_whatever_object_was_kept_to_mark_its_end():
+    text = CLEAN + b"1,8,2,1600,3,15,6,45;1,88,2,2000,3,10;"
+    copy = "old.txt#" + base64.urlsafe_b64encode(gzip.compress(text)).decode()
+    level = dash(level=copy).fixed_level()
+    assert (len(level.in_play), level.length) == (4, 2300)

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from dash_parts import dash, game_on, new_segment_name
+from dash_parts import dash, game_on, high_ship, level_of, new_segment_name
 from harness import ONSTAGE, until
 from onstage_envs.dash import live, segment
 from onstage_envs.dash.instance import Instance
@@ -96,6 +96,26 @@ def test_the_same_inputs_give_the_same_attempt_live_as_in_the_batch(
     assert (readings[-1].terminated, readings[-1].figures["success"]) == (True, solved)
     applied = [reading.applied[0] for reading in readings[device.delay : -1]]
     assert applied == presses[: len(applied)].tolist()
+
+
+@pytest.mark.parametrize("repeat", [3, 60])
+def test_a_high_corridor_is_seen_as_a_low_one_is_live_and_in_the_batch(name, repeat):
+    def view_at_rest(objects):
+        Path("level.txt").write_text(level_of(*objects).to_text())
+        changes = {"level": "level.txt", "action_repeat": repeat, "sees_position": False}
+        with attached(name, **changes) as (instance, device):
+            _, *readings = serve(instance, device, 900)
+        env = dash(**changes).build(1)
+        env.reset(0)
+        for reading in readings:
+            seen = env.step(np.array([0])).obs["policy"][0]
+            np.testing.assert_array_equal(reading.obs["policy"], seen)
+        return seen.tolist()
+
+    on_the_ground = view_at_rest([(13, 45, 15)])
+    assert view_at_rest(high_ship(525)) == on_the_ground
+    assert view_at_rest([*high_ship(525), (13, 1500, 400)]) == on_the_ground
+    assert view_at_rest([*high_ship(525)[:-2], (13, 495, 510, 90), (10, 525, 525)]) == on_the_ground
 
 
 def test_a_step_has_the_input_that_the_game_really_had(name):
@@ -215,14 +235,16 @@ def test_a_game_that_restarts_is_followed(name, caplog, cleanly):
     assert f"{name} has restarted" in caplog.text
 
 
-def test_a_finish_flag_that_stays_up_does_not_end_later_attempts(name):
+def test_a_stale_finish_flag_and_repeated_frames_make_no_clear(name):
     with attached(name) as (instance, device):
-        ring = Segment.attach(name, drive=False).fields["ring"]
-        for index in range(300):
+        fields = Segment.attach(name, drive=False).fields
+        for index in range(0, 480, 2):
             instance.tick()
-            ring["level_done"][index] = 1
-        ends = [reading.figures["progress"] for reading in device.poll() if reading.terminated]
-    assert ends == pytest.approx([0.289], abs=1e-3)
+            fields["ring"]["level_done"][index] = 1
+            fields["ring"][index + 1] = fields["ring"][index]
+            fields["write_index"] += 1
+        (end,) = [reading.figures for reading in device.poll() if reading.terminated]
+    assert (end["success"], end["progress"]) == (0, pytest.approx(0.289, abs=1e-3))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dash_parts import level_of, run_level
+from dash_parts import high_ship, level_of, run_level
 
 BLOCK, SLAB, SPIKE = 1, 40, 8
 SUBSTEP = 311.58 / 240
@@ -35,7 +35,7 @@ def test_a_held_button_jumps_again_on_landing():
 
 def test_a_block_kills_at_the_inner_box_and_carries_a_player_who_lands_on_it():
     assert run_level(level_of((BLOCK, 300, 15)))[-1]["x"] == pytest.approx(280.5, abs=SUBSTEP)
-    for id, top in ((BLOCK, 30), (SLAB, 22)):
+    for id, top in ((BLOCK, 30), (SLAB, 22), (62, 23), (65, 23), (66, 23), (68, 23)):
         row = [(id, x, 15) for x in range(105, 600, 30)]
         last = run_level(level_of(*row), lambda tick: tick == 0, 150)[-1]
         assert (last["y"], last["grounded"], last["dead"]) == (top + 15, True, False)
@@ -73,6 +73,32 @@ def test_blue_things_and_a_portal_turn_gravity_over_and_a_portal_turns_it_back(i
     states = run_level(level, lambda tick: id == 84 and tick in (0, *range(3, 30)), 400)
     assert states[200][["y", "up", "grounded"]].item() == (135, -1, True)
     assert states[-1][["y", "up", "grounded"]].item() == (15, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("rotation", "flipped", "faces_up"),
+    [(0, False, True), (180, False, False), (0, True, False), (-180, True, True)],
+)
+def test_a_blue_pad_acts_only_on_a_player_who_falls_onto_its_face(rotation, flipped, faces_up):
+    upright = run_level(level_of((67, 90, 2, rotation, flipped)), ticks=60)
+    assert upright[-1]["up"] == (-1 if faces_up else 1)
+    roof = [(BLOCK, x, 165) for x in range(15, 900, 30)]
+    level = level_of((11, 90, 45), *roof, (67, 400, 148, rotation, flipped))
+    assert run_level(level, ticks=200)[-1]["up"] == (-1 if faces_up else 1)
+
+
+@pytest.mark.parametrize(("portal_y", "floor"), [(165, 0), (180, 30), (315, 150), (525, 360)])
+def test_a_ships_corridor_is_centred_on_its_portal(portal_y, floor):
+    level = level_of(*high_ship(portal_y))
+    released = run_level(level, ticks=700)[-1]
+    held = run_level(level, lambda tick: tick > 300, 700)[-1]
+    assert (released["y"], released["grounded"]) == (floor + 15, True)
+    assert held["y"] == floor + 300 - 15
+
+
+def test_a_second_ship_portal_moves_the_corridor_and_a_cube_portal_removes_it():
+    states = run_level(level_of(*high_ship(525), (13, 1500, 400), (12, 2100, 255)), ticks=1000)
+    assert states["y"][[550, 780, 999]].tolist() == [375, 255, 15]
 
 
 def test_a_cube_that_falls_into_the_sky_does_not_clear_the_level():

@@ -59,6 +59,25 @@ def test_the_second_before_a_death_is_not_imitated():
     assert readings[-1].figures["progress"] * 1755 == pytest.approx(507 - 311.58, abs=8)
 
 
+def test_a_stale_finish_flag_does_not_make_a_death_a_clear_to_imitate(solved):
+    death = np.array(recorder.by_policy(SETTINGS.fixed_level(), SETTINGS, lambda _: 0), SLOT)
+    death = np.insert(death, 150, death[150])  # The mod repeats frames.
+    death["level_done"], death["episode"] = 1, 2
+    slots = np.concatenate([solved, death])
+    slots["tick"] = np.arange(len(slots))
+    np.savez("a.npz", **theirs(slots))
+    clear, doomed = read_attempts([Path("a.npz")], SETTINGS)
+    assert clear[-1].figures["progress"] > 0.99
+    assert doomed[-1].figures["progress"] * 1755 == pytest.approx(507 - 311.58, abs=12)
+
+
+def test_a_clear_under_a_stale_flag_counts_as_an_attempt_to_record(solved):
+    again = solved.copy()
+    again["level_done"] = 1
+    ticks = np.concatenate([solved, again, again])
+    assert len(list(recorder.first_attempts(ticks, 2, SETTINGS))) == 2 * len(solved)
+
+
 def test_other_types_of_number_read_alike(solved):
     columns = {key: value.astype(float) for key, value in theirs(solved).items()}
     np.savez("a.npz", **columns | {"is_dead": solved["dead"] > 0, "notes": np.zeros(3)})
