@@ -122,3 +122,37 @@ def boundless():
     env = Lists()
     env.action_space = [spaces.Box(-np.inf, np.inf, (1,))] * 2
     return env
+
+
+class Tag(pettingzoo.ParallelEnv):
+    """`b` is out for steps 3 and 4, and is shown them if `watches`. Each is paid its action."""
+
+    metadata = {"name": "tag"}  # noqa: RUF012
+    possible_agents = ("a", "b")
+
+    def __init__(self, watches=False):
+        self.watches = watches
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.t, self.agents = 0, ["a", "b"]
+        return {agent: [0] for agent in self.agents}, {}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.t += 1
+        shown = ["a"] if self.t == 3 and not self.watches else ["a", "b"]
+        self.agents = [] if self.t == 6 else ["a"] if self.t in (2, 3) else ["a", "b"]
+        info = {"success": "nearly", "progress": None}
+        obs, cut, infos = (dict.fromkeys(shown, each) for each in ([self.t], self.t == 6, info))
+        return obs, actions, {"a": False, "b": self.t == 2}, cut, infos
+
+
+class OldTag(Tag):
+    def reset(self, seed=None):
+        return super().reset()[0]

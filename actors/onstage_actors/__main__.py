@@ -15,6 +15,12 @@ from onstage_protos.processes import adopt, reuse_freed_memory
 from onstage_protos.tokens import Token
 
 
+def _leave(*_: object) -> None:
+    """Unwinds, so that the env is closed. A second signal would cut that short."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    sys.exit(0)
+
+
 def main() -> int:
     arguments = adopt()
     report = arguments["report"]
@@ -22,13 +28,14 @@ def main() -> int:
     sys.argv, sys.path[:] = arguments["argv"], arguments["path"]
     os.nice(arguments["niceness"])
     reuse_freed_memory()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the env is closed.
+    signal.signal(signal.SIGTERM, _leave)
     faulthandler.enable(report, all_threads=False)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("onstage").setLevel(logging.INFO)
 
     from onstage_actors.actor import Actor
     from onstage_actors.watchdog import Watchdog
+    from onstage_envs.global_generators import GlobalGenerators
 
     @functools.cache
     def say_working() -> None:
@@ -38,6 +45,8 @@ def main() -> int:
     token = Token.parse(arguments["token"]) if arguments["token"] else None
     try:
         overrides, index = arguments["overrides"], arguments["index"]
+        if arguments["seed"] is not None:
+            GlobalGenerators().seed([arguments["seed"], index])
         Actor(address, token, overrides, index, Watchdog(report), say_working).run()
     except Exception as error:
         text = str(error) if isinstance(error, OnstageError) else traceback.format_exc()

@@ -4,10 +4,11 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from onstage_actors.actor import Actor
+from onstage_actors.closing import await_closing
 from onstage_actors.watchdog import HUNG, Watchdog
 from onstage_protos.addresses import Address
 from onstage_protos.errors import OnstageError
@@ -40,6 +41,11 @@ class ActorThread:
             where = "".join(traceback.format_stack(frame, limit=5))
             raise OnstageError(f"the actor can't work: {HUNG}, at\n{where}")
 
-    def stop(self) -> None:
+    def stop(self, patience: float = 0.0, hurry: Callable[[], bool] = lambda: False) -> None:
+        """Lets the actor close its env, as `await_closing` says, unless that has hung."""
         self._actor.stop()
-        self._thread.join(1.5)
+        await_closing(
+            lambda: not self._thread.is_alive(),
+            patience,
+            lambda: hurry() or time.monotonic() > self._watchdog.deadline,
+        )

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onstage_envs.env import Step
+from onstage_envs.env import GOES_ON, TASK_RETURN, Step
+from onstage_protos.figures import require_reportable
 from onstage_protos.spaces import Array
 
 ENDLESS_STEPS = 100_000
@@ -40,15 +41,21 @@ class EpisodeTally:
         for t, env in np.argwhere(steps.terminated | steps.truncated).tolist():
             figures = {name: float(values[t, env]) for name, values in steps.figures.items()}
             figures = {name: value for name, value in figures.items() if np.isfinite(value)}
-            total, length = float(returns[t, env]), int(lengths[t, env])
+            if figures.pop(GOES_ON, False):
+                continue
+            total, length = figures.pop(TASK_RETURN, float(returns[t, env])), int(lengths[t, env])
             if not figures.pop("practice", False):
                 diverged = bool(steps.diverged[t, env])
                 episodes.append(
                     Episode(int(envs[env]), total, length, diverged, figures, int(begun[env]))
                 )
-            returns[t:, env] -= total
+            # Summed afresh, since taking a huge return away would take the small ones with it.
+            returns[t, env] = 0
+            returns[t + 1 :, env] = reward[t + 1 :, env].cumsum(dtype=np.float64)
             lengths[t:, env] -= length
             begun[env] = versions[min(t + 1, len(versions) - 1), env]
         self._versions[envs] = begun
         self._returns[envs], self._lengths[envs] = returns[-1], lengths[-1]
+        if episodes:
+            require_reportable(steps.figures)
         return episodes

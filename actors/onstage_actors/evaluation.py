@@ -11,7 +11,7 @@ from onstage_actors.real_time import RealTimeCollector
 from onstage_actors.rollout import Published, stack
 from onstage_actors.video import VideoWriter
 from onstage_actors.watchdog import Watchdog
-from onstage_envs.env import Env
+from onstage_envs.env import RAW_OBSERVATIONS, Env
 from onstage_envs.real_time import Devices
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.figures import mean_figures
@@ -30,6 +30,12 @@ def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
             "the policy takes {} and gives {}, but the env gives {} and takes {}".format(
                 *ours, *theirs
             )
+        )
+    if RAW_OBSERVATIONS in spec.controller and RAW_OBSERVATIONS not in policy.controller:
+        raise InputError(
+            "the env has NormalizeObservation, and the policy has none of its statistics: it was "
+            "trained on another env, or by a release that lost them. Train again, or name the env "
+            "without that wrapper if the policy was trained without it"
         )
 
 

@@ -89,6 +89,7 @@ class NumpyCollector:
     def __init__(self, env: Env, watchdog: Watchdog) -> None:
         self._env = env
         self._watchdog = watchdog
+        env.on_progress(watchdog.feed)
 
     def reset(self, seed: int) -> None:
         self._watchdog.feed()

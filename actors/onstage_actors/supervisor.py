@@ -4,16 +4,18 @@ import contextlib
 import logging
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onstage_actors.backoff import backoff
+from onstage_actors.closing import await_closing
 from onstage_actors.watchdog import HUNG
 from onstage_protos import processes
 from onstage_protos.addresses import Address
@@ -45,6 +47,8 @@ class Supervisor:
     Args:
         logs: a folder for each actor's output. With None they share this process's.
         niceness: how far the actors' priority is below this process's.
+        seed: for what envs draw from global generators before their first reset.
+        folder: the actors' working folder, if not this process's.
     """
 
     def __init__(
@@ -55,18 +59,21 @@ class Supervisor:
         count: int,
         logs: Path | None = None,
         niceness: int = 0,
+        seed: int | None = None,
+        folder: Path | None = None,
     ) -> None:
         self._arguments = {
             "address": str(address),
             "token": token and token.reveal(),
             "overrides": overrides,
             "niceness": niceness,
+            "seed": seed,
             # So that the user's code is found, and reads the same arguments, as in this process.
             "argv": sys.argv,
             "path": [str(entry) for entry in sys.path],
         }
         self._threads = overrides.get("actor", {}).get("threads", 1)
-        self._logs = logs
+        self._logs, self._folder = logs, folder
         self._slots = [_Slot(index) for index in range(count)]
         self._shown: deque[str] = deque(maxlen=100)
 
@@ -100,14 +107,15 @@ class Supervisor:
                 [sys.executable, "-u", "-P", "-m", "onstage_actors"],
                 {**self._arguments, "index": slot.index, "report": childs_end},
                 processes.thread_limits(self._threads),
+                cwd=self._folder,
                 pass_fds=[childs_end],
                 stdout=output,
                 stderr=output,
             )
 
-    def _release(self, slot: _Slot, grace: float = 0.0) -> None:
+    def _release(self, slot: _Slot) -> None:
         if slot.process is not None:
-            processes.reap(slot.process, grace)
+            processes.reap(slot.process)
             os.close(slot.pipe)
             slot.process = None
 
@@ -134,10 +142,23 @@ class Supervisor:
         slot.start_at = time.monotonic() + pause
         log.warning("Restarting actor %d in %.1f s: %s", slot.index, pause, cause)
 
-    def stop(self) -> None:
-        for slot in self._slots:
-            if slot.process is not None:
-                slot.process.terminate()
-        deadline = time.monotonic() + 1.5
-        for slot in self._slots:
-            self._release(slot, grace=max(0.0, deadline - time.monotonic()))
+    def stop(self, patience: float = 0.0, hurry: Callable[[], bool] = lambda: False) -> None:
+        """Lets the actors close their envs, as `await_closing` says, and then kills them."""
+        running = [slot.process for slot in self._slots if slot.process is not None]
+        try:
+            for process in running:
+                process.terminate()
+                process.send_signal(signal.SIGCONT)
+            await_closing(lambda: all(each.poll() is not None for each in running), patience, hurry)
+        finally:
+            for slot in self._slots:
+                if slot.process is not None and (report := self._failure_to_close(slot)):
+                    log.warning("Actor %d could not close its envs:\n%s", slot.index, report)
+                self._release(slot)
+
+    def _failure_to_close(self, slot: _Slot) -> str:
+        """The traceback of a `close` that raised or hung, if there is one."""
+        with contextlib.suppress(BlockingIOError):
+            slot.report += os.read(slot.pipe, 1 << 16)
+        report = slot.report.removeprefix(WORKING).decode(errors="replace").strip()
+        return report.rpartition("\n\n")[2] if " in close\n" in report else ""

@@ -1,5 +1,7 @@
 """Showing the policy its last few actions, so that it can allow for those still on their way."""
 
+from collections.abc import Callable
+
 import numpy as np
 from pydantic import Field
 
@@ -59,6 +61,9 @@ class _WithHistory(Env):
 
     def render(self) -> Array:
         return self._env.render()
+
+    def on_progress(self, callback: Callable[[], None]) -> None:
+        self._env.on_progress(callback)
 
     def close(self) -> None:
         self._env.close()

@@ -1,7 +1,7 @@
 """The env contract."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -19,6 +19,12 @@ Observations = dict[str, Array]
 
 ON_JAX = ("mjx", "warp")
 
+TASK_RETURN, GOES_ON = "task_return", "goes_on"
+"""Two of a Step's `figures`."""
+
+RAW_OBSERVATIONS = "bypasses_normalize_observation"
+"""In a spec's `controller`: the policy takes observations from inside that Gymnasium wrapper."""
+
 
 class Step(NamedTuple):
     """One step of every env. Each array has a leading env axis, and is the caller's to keep."""
@@ -34,12 +40,14 @@ class Step(NamedTuple):
     valid: Array
     """False on the step after an episode's end, which ignores its action and only resets."""
     diverged: Array
-    """The step gave numbers that can't be used. It is terminal, pays 0 and repeats the last obs."""
+    """It gave NaN or infinity, or physics blew up. It is terminal, pays 0 and repeats the obs."""
     figures: dict[str, Array]
     """The task's own measures of an episode, such as `success`, read at its end. NaN for none.
 
     `progress`, from 0 to 1, is read at every step. An episode with `practice` did not begin at the
-    start, so it is learned from but not scored.
+    start, so it is learned from but not scored. `task_return` is scored in place of the sum of
+    the rewards, where a wrapper has scaled those. An end with `goes_on`, such as a lost life, ends
+    the episode only for learning.
     """
 
 
@@ -105,6 +113,9 @@ class Env(ABC):
     def render(self) -> Array:
         """The first env, as a [height, width, 3] uint8 picture."""
 
+    def on_progress(self, callback: Callable[[], None]) -> None:  # noqa: B027
+        """Has `close` call back before each of its parts, if it has parts that may be slow."""
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -159,6 +170,10 @@ class EnvSettings(Settings):
 
     def check(self) -> None:
         """Raises InputError if the env can't be found here. Quick: it builds nothing."""
+
+    def choose_backend(self, count: int) -> str:
+        """What `count` envs would step on here: `backend`, with `auto` resolved."""
+        return "cpu" if self.backend == "auto" else self.backend
 
     @abstractmethod
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env: ...

@@ -1,16 +1,20 @@
 """Finding a user's env: a Gymnasium id, `module:factory`, `file.py:factory` or a given name."""
 
-from collections.abc import Callable
+import copy
+import importlib
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, PrivateAttr, field_validator
 
 from onstage_envs.action_history import HistorySettings
 from onstage_envs.env import ON_JAX, Env, EnvSettings
 from onstage_envs.hardware.driver import Driver
-from onstage_envs.physics.task import Task, TaskSettings
+from onstage_envs.physics.task import ENVS_FOR_A_GPU, Task, TaskSettings
 from onstage_envs.registry import BUILT_IN
+from onstage_envs.suites import advice_on_suites, installed_suite
 from onstage_protos.errors import InputError, suggestion
 from onstage_protos.user_code import (
     find_code,
@@ -22,8 +26,16 @@ from onstage_protos.user_code import (
 
 Factory = Callable[..., Any]
 
+_ONLY_WHERE_REGISTERED = " A name that a script registered is known only in that script."
+
 IN_THIS_PROCESS: dict[str, Factory] = {}
 """Factories that no other process could import, such as a notebook's, by name."""
+
+IMPORTED_FROM: dict[str, Path] = {}
+"""For an env whose module changed the working folder on import, the folder before that."""
+
+AGREED_STATES: set[tuple[str, ...]] = set()
+"""Each env's id and `script_state` that this process has had. Running the env may change it."""
 
 
 class FactorySettings(HistorySettings):
@@ -48,13 +60,30 @@ class FactorySettings(HistorySettings):
         None,
         description="From an agent's output in [-1, 1] to its action: bins, or module:function.",
     )
+    script_state: tuple[str, ...] = Field(
+        (),
+        description="Set by onstage.train: checksums of what its script changed for the env.",
+    )
+    _insists_on_length: bool = PrivateAttr(True)
 
     @field_validator("id", "mapper")
     @classmethod
     def _holds_from_any_folder(cls, given: str | None) -> str | None:
         return from_any_folder(given)
 
+    @property
+    def insists_on_length(self) -> bool:
+        """Whether to refuse an `episode_length` that the env's own code cuts short."""
+        return self._insists_on_length
+
+    def for_evaluation(self, given: Sequence[str] = ()) -> Self:
+        """A stored run is evaluated as it was trained, whichever limit came first then."""
+        settings = self.model_copy()
+        settings._insists_on_length = "episode_length" in given
+        return settings
+
     def check(self) -> None:
+        self._require_script_state()
         if self._makes(Driver):
             raise InputError(f"that is a driver. Use: onstage train device device.driver={self.id}")
         if self._makes(Task):
@@ -64,6 +93,11 @@ class FactorySettings(HistorySettings):
         if self.mapper and self.mapper != "bins":
             find_mapper(self.mapper)
 
+    def choose_backend(self, count: int) -> str:
+        if self.backend == "auto" and count >= ENVS_FOR_A_GPU and self._makes(Task):
+            return self._as_task().choose_backend(count)
+        return super().choose_backend(count)
+
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
         self.check()
         if self._makes(Task):
@@ -71,6 +105,21 @@ class FactorySettings(HistorySettings):
         from onstage_envs.from_gymnasium import GymnasiumBatch
 
         return self.with_history(GymnasiumBatch(self, find_factory(self.id), count, render))
+
+    def _require_script_state(self) -> None:
+        if not self.script_state or (self.id, *self.script_state) in AGREED_STATES:
+            return
+        from onstage_envs.fingerprint import fingerprint
+
+        here = fingerprint(find_factory(self.id))
+        stored = (entry.rpartition("=") for entry in self.script_state)
+        if other := [name for name, _, checksum in stored if here.get(name, "") != checksum]:
+            raise InputError(
+                f"'{self.id}' is another env here than in training, where a script had changed "
+                f"{', '.join(other):.300}. Call Onstage from a script that makes the same "
+                "changes, or give 'env.script_state=[]' to take the env as it is here"
+            )
+        AGREED_STATES.add((self.id, *self.script_state))
 
     def _makes(self, kind: type) -> bool:
         return isinstance(found := find_factory(self.id), type) and issubclass(found, kind)
@@ -88,7 +137,7 @@ class _OwnTaskSettings(TaskSettings):
 
     def task(self, count: int = 1) -> Task:
         try:
-            task = find_factory(self.id)(**self.kwargs)
+            task = find_factory(self.id)(**copy.deepcopy(self.kwargs))
         except Exception as error:
             raise InputError(f"can't make the task '{self.id}': {in_one_line(error)}") from error
         if not hasattr(getattr(task, "model", None), "actuator_ctrlrange"):
@@ -106,15 +155,35 @@ def known_names() -> list[str]:
     return [*BUILT_IN, *IN_THIS_PROCESS, *gymnasium.registry]
 
 
+def is_known(env_id: str) -> bool:
+    """Whether an id that names no code names an env. It imports a suite only to find out."""
+    if env_id not in known_names() and (suite := installed_suite(env_id)):
+        importlib.import_module(suite)
+    return env_id in known_names()
+
+
+def advice_on_unknown(env_id: str, others: Sequence[str] = ()) -> str:
+    """Sentences to follow "unknown env". `others` are more names that may have been meant."""
+    return advice_on_suites(env_id) or suggestion(env_id, [*others, *known_names()])
+
+
 def find_factory(env_id: str) -> Factory:
-    if callable(factory := IN_THIS_PROCESS.get(env_id) or find_code(env_id)):
+    folder = Path.cwd()
+    factory = IN_THIS_PROCESS.get(env_id) or find_code(env_id)
+    if Path.cwd() != folder:
+        IMPORTED_FROM[env_id] = folder
+    if callable(factory):
         return factory
     import gymnasium
 
-    if (name := env_id.rpartition(":")[2]) in gymnasium.registry:
+    name = env_id.rpartition(":")[2]
+    if is_known(name) and name in gymnasium.registry:
         return partial(gymnasium.make, name, disable_env_checker=True)
-    near = [*dir(find_module(env_id)), *gymnasium.registry] if names_code(env_id) else known_names()
-    raise InputError(f"unknown env '{env_id}'.{suggestion(name, near)}")
+    if names_code(env_id):
+        advice = suggestion(name, [*dir(find_module(env_id)), *gymnasium.registry])
+    else:
+        advice = advice_on_unknown(env_id) + _ONLY_WHERE_REGISTERED
+    raise InputError(f"unknown env '{env_id}'.{advice}")
 
 
 def find_mapper(given: str) -> Factory:

@@ -1,98 +1,84 @@
 """Any Gymnasium env, behind the batched contract."""
 
-import inspect
-import re
-from numbers import Real
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from onstage_envs.env import Env, Observations, Step
+from onstage_envs.env import GOES_ON, RAW_OBSERVATIONS, TASK_RETURN, Env, Observations, Step
 from onstage_envs.factories import Factory, FactorySettings
+from onstage_envs.global_generators import GlobalGenerators, seed_late_torch
 from onstage_envs.gymnasium_spaces import has_groups, to_level_space, to_spec
-from onstage_envs.info_watch import InfoWatch
-from onstage_envs.physics.opengl import choose_opengl
+from onstage_envs.info_watch import InfoWatch, reported, reported_return, to_number
+from onstage_envs.making import Made, make
+from onstage_envs.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.team import Team
-from onstage_envs.team_forms import find_form
+from onstage_envs.wrapper_chain import AnyEnv
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array, flatten, pick
-from onstage_protos.user_code import in_one_line, names_code
 
 _MAX_FAULTS_IN_A_ROW = 100
-_SIGNATURE_ERROR = re.compile("unexpected keyword argument|missing .* required|takes no arguments")
-
-
-def _make(settings: FactorySettings, factory: Factory, render: bool) -> gymnasium.Env[Any, Any]:
-    kwargs: dict[str, Any] = dict(settings.kwargs)
-    by_id = getattr(factory, "func", None) is gymnasium.make
-    if render:
-        choose_opengl()
-        takes = inspect.signature(factory).parameters.values()
-        if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in takes):
-            kwargs["render_mode"] = "rgb_array"
-    if by_id and settings.episode_length:
-        kwargs["max_episode_steps"] = settings.episode_length * settings.action_repeat
-    try:
-        env = factory(**kwargs)
-    except Exception as error:
-        # Anything else from the user's own code deserves its traceback, and another try.
-        wrong_keyword = isinstance(error, TypeError) and _SIGNATURE_ERROR.search(str(error))
-        mistake = wrong_keyword or isinstance(error, gymnasium.error.Error | ImportError)
-        if not mistake and (names_code(settings.id) or not by_id):
-            raise
-        given = f" with env.kwargs {settings.kwargs}" if settings.kwargs else ""
-        reason = in_one_line(error)
-        raise InputError(f"can't make the env '{settings.id}'{given}: {reason}") from error
-    try:
-        if form := find_form(env, settings.multi_agent):
-            env = Team(form, settings)
-    except InputError as error:
-        raise InputError(f"can't use '{settings.id}' as a multi-agent env: {error}") from None
-    if settings.mapper and not form:
-        raise InputError(f"env.mapper is for several agents, and '{settings.id}' has one")
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"'{settings.id}' made a {type(env).__name__}, not a gymnasium.Env")
-    if settings.episode_length and not by_id:
-        env = gymnasium.wrappers.TimeLimit(env, settings.episode_length * settings.action_repeat)
-    return env
+_CUTS_THAT_SHOW_A_LIMIT = 10
 
 
 class GymnasiumBatch(Env):
     def __init__(
         self, settings: FactorySettings, factory: Factory, count: int, render: bool
     ) -> None:
-        first = _make(settings, factory, render)
-        offered = first.has_wrapper_attr("level_space") and first.get_wrapper_attr("level_space")
-        levels = to_level_space(offered) if isinstance(offered, dict) else None
-        if isinstance(team := first.unwrapped, Team):
-            self.spec, grouped = team.team_spec, True
-        else:
-            self.spec = to_spec(first.observation_space, first.action_space, levels)
-            grouped = has_groups(first.observation_space)
-        self.count = count
-        self.episode_length = settings.episode_length or getattr(
-            first.spec, "max_episode_steps", None
-        )
-        frames_per_second = first.metadata.get("render_fps") or self.steps_per_second
-        self.steps_per_second = frames_per_second / settings.action_repeat
-        self._settings = settings
-        self._envs = [first, *(_make(settings, factory, False) for _ in range(count - 1))]
-        if len({id(getattr(env.unwrapped, "inner", env.unwrapped)) for env in self._envs}) < count:
-            raise InputError(f"'{settings.id}' must make a new env each time it is called")
+        self.count, self._settings = count, settings
+        self._folder, self._generators = Path.cwd(), GlobalGenerators()
+        self._on_progress: Callable[[], None] = lambda: None
+        self._made: list[Made] = []
+        seed_late_torch()
+        try:
+            self._made.append(make(settings, factory, render))
+            self._describe(self._made[0])
+            self._made.extend(make(settings, factory, False) for _ in range(count - 1))
+            self._envs = [made.env for made in self._made]
+            cores = {id(getattr(env.unwrapped, "inner", env.unwrapped)) for env in self._envs}
+            if len(cores) < count:
+                raise InputError(f"'{settings.id}' must make a new env each time it is called")
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
 
         # Observations are copied into these on receipt, since envs may reuse their arrays.
         self._leaves = [
             (group, path, leaf, np.zeros((count, *leaf.shape), np.float64))
             for group, space in self.spec.observations.items()
-            for path, leaf in space.leaves((group,) if grouped else ())
+            for path, leaf in space.leaves((group,) if self._grouped else ())
         ]
         self._resets: list[dict[str, Any]] = [{}] * count
+        self._reset_early: dict[int, tuple[Any, Any]] = {}
         self._obs: Observations = {}
         self._ended = np.zeros(count, bool)
-        self._faults = np.zeros(count, int)
+        self._faults, self._ages = np.zeros((2, count), int)
+        # Levels may each have a limit of their own.
+        suspect = settings.episode_length and settings.insists_on_length and not self.spec.levels
+        self._cut_at: list[int] | None = [] if suspect else None
         self._watch: InfoWatch | None = None
+
+    def _describe(self, made: Made) -> None:
+        env, settings = made.env, self._settings
+        offered = env.has_wrapper_attr("level_space") and env.get_wrapper_attr("level_space")
+        levels = to_level_space(offered) if isinstance(offered, dict) else None
+        if isinstance(team := env.unwrapped, Team):
+            self.spec, self._grouped = team.team_spec, True
+        else:
+            self.spec = to_spec(env.observation_space, env.action_space, levels)
+            self._grouped = has_groups(env.observation_space)
+        if made.normalizer_bypassed:
+            self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
+        own_limit = getattr(env.spec, "max_episode_steps", None)
+        self.episode_length = settings.episode_length or own_limit
+        frames_per_second = env.metadata.get("render_fps") or self.steps_per_second
+        self.steps_per_second = frames_per_second / settings.action_repeat
 
     def watch(self, address: str) -> set[str]:
         self._watch = InfoWatch(address, self.count)
@@ -107,40 +93,67 @@ class GymnasiumBatch(Env):
         ]
 
     def reset(self, seed: int) -> Observations:
+        self._generators.seed(seed)
         # 31 bits, which even the oldest seeding code takes.
-        seeds = np.random.SeedSequence(seed).generate_state(self.count) >> 1
-        for i, env in enumerate(self._envs):
-            self._receive(i, env.reset(seed=int(seeds[i]), **self._resets[i])[0])
+        seeds = (np.random.SeedSequence(seed).generate_state(self.count) >> 1).tolist()
+        with self._calling_envs():
+            for i, env in enumerate(self._envs):
+                _seed_what_reset_may_not(env.unwrapped, seeds[i])
+                self._receive(i, self._reset(i, seed=seeds[i])[0])
         self._obs = {
             group: np.zeros((self.count, space.size), np.float32)
             for group, space in self.spec.observations.items()
         }
-        self._faults[:] = 0
+        self._reset_early.clear()
+        self._faults[:] = self._ages[:] = 0
         self._ended = self._observe(np.zeros(self.count))
         return self._obs
+
+    @contextlib.contextmanager
+    def _calling_envs(self) -> Iterator[None]:
+        self._generators.take()
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            refuse_old_api_error(self._settings.id, error)
+            raise
+
+    def _reset(self, index: int, **seed: int) -> tuple[Any, Any]:
+        result = self._envs[index].reset(**seed, **self._resets[index])
+        return reset_result(self._settings.id, result)
 
     def step(self, action: Array) -> Step:
         agents = len(self.spec.agents)
         reward = np.zeros((self.count, agents) if agents else self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
-        success, progress = np.full((2, self.count), np.nan)
-        actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
-        for i, (env, ended) in enumerate(zip(self._envs, self._ended.tolist(), strict=True)):
-            if ended:
-                obs, info = env.reset(**self._resets[i])
-            else:
-                for _ in range(self._settings.action_repeat):
-                    obs, pay, terminated[i], truncated[i], info = env.step(actions[i])
-                    if self._watch and info:
+        names = ("success", "progress", TASK_RETURN, GOES_ON)
+        figures = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
+        whole = action.ndim == 1 and action.dtype.kind != "f"
+        actions, repeats = action.tolist() if whole else action, range(self._settings.action_repeat)
+        with self._calling_envs():
+            for i, (env, ended) in enumerate(zip(self._envs, self._ended.tolist(), strict=True)):
+                done = cut = False
+                if ended:
+                    obs, info = self._reset_early.pop(i, None) or self._reset(i)
+                for _ in () if ended else repeats:
+                    own = actions[i] if whole else actions[i].copy()  # The env may change it.
+                    obs, pay, done, cut, info = env.step(own)
+                    if self._watch and isinstance(info, Mapping):
                         self._watch.look(i, info)
-                    reward[i] += pay.item() if hasattr(pay, "item") and not agents else pay
-                    if terminated[i] or truncated[i]:
-                        success[i] = info.get("is_success", info.get("success", np.nan))
+                    reward[i] += pay if agents or type(pay) is float else self._to_reward(pay)
+                    if done or cut:
+                        done, cut = to_number(done) > 0, to_number(cut) > 0  # Either may be a list.
+                    if done or cut:
                         break
-            if info and isinstance(info.get("progress"), Real):
-                progress[i] = info["progress"]
-            self._receive(i, obs)
+                if type(info) is not dict or "progress" in info:
+                    figures["progress"][i] = reported(info, "progress")
+                self._receive(i, obs)
+                if done or cut:
+                    terminated[i], truncated[i] = done, cut
+                    self._note_end(i, info, figures, done and not cut)
 
+        with np.errstate(over="ignore"):
+            reward = reward.astype(np.float32)
         valid = ~self._ended
         bad = self._observe(reward)
         self._faults[valid & ~bad] = 0
@@ -148,12 +161,47 @@ class GymnasiumBatch(Env):
         terminated |= diverged
         self._ended = terminated | truncated | bad
         reward[bad] = 0
-        figures = {"success": success, "progress": progress}
+        if self._cut_at is not None:
+            self._look_for_own_limit(valid, truncated)
         if self._watch and self._watch.address not in figures:
             figures[self._watch.address] = self._watch.last.copy()
-        return Step(
-            self._obs, reward.astype(np.float32), terminated, truncated, valid, diverged, figures
-        )
+        return Step(self._obs, reward, terminated, truncated, valid, diverged, figures)
+
+    def _to_reward(self, pay: Any) -> float:
+        number = to_number(pay)
+        is_array = isinstance(pay, list | tuple) or getattr(pay, "ndim", 0)
+        if is_array and math.prod(np.shape(pay)) != 1:
+            raise InputError(f"the env '{self._settings.id}' gave {pay!r:.100} as one reward")
+        return float(pay) if math.isnan(number) and not is_array else number
+
+    def _note_end(self, index: int, info: Any, figures: dict[str, Array], died: bool) -> None:
+        figures["success"][index] = reported(info, "is_success", "success")
+        if (task := self._made[index].task_return) is None:
+            if not self.spec.agents:  # A team's info is one agent's.
+                figures[TASK_RETURN][index] = reported_return(info)
+            return
+        figures[TASK_RETURN][index], resets = task.total, task.resets
+        if died and math.isnan(reported_return(info)):
+            # Only the reset shows whether the task has ended, or just one of its lives.
+            self._reset_early[index] = self._reset(index)
+            figures[GOES_ON][index] = task.resets == resets
+
+    def _look_for_own_limit(self, valid: Array, truncated: Array) -> None:
+        """Refuses an env.episode_length that the env's own code never lets an episode reach."""
+        assert self._cut_at is not None
+        self._ages = (self._ages + 1) * valid
+        self._cut_at += self._ages[truncated].tolist()
+        if not self._cut_at:
+            return
+        limit = self._cut_at[0]
+        if limit == self.episode_length or len(set(self._cut_at)) > 1 or self._ages.max() > limit:
+            self._cut_at = None
+        elif len(self._cut_at) >= _CUTS_THAT_SHOW_A_LIMIT:
+            raise InputError(
+                f"env.episode_length is {self.episode_length}, but the code of "
+                f"'{self._settings.id}' truncates its episodes after {limit} steps. Raise the "
+                "limit there or through env.kwargs, or set env.episode_length=null"
+            )
 
     def _receive(self, index: int, obs: Any) -> None:
         for _, path, leaf, buffer in self._leaves:
@@ -167,13 +215,12 @@ class GymnasiumBatch(Env):
 
     def _observe(self, reward: Array) -> Array:
         """Takes in what was received. Returns the envs whose numbers can't be used."""
-        limit = self._settings.value_limit
-        bad = ~(np.abs(reward) <= limit).reshape(self.count, -1).all(axis=1)
+        bad = ~np.isfinite(reward).reshape(self.count, -1).all(axis=1)
         obs = {}
         for group in self._obs:
             _, _, leaves, buffers = zip(*(e for e in self._leaves if e[0] == group), strict=True)
             obs[group] = flatten(leaves, buffers)
-            bad |= ~(np.abs(obs[group]).max(axis=1) <= limit)
+            bad |= ~np.isfinite(obs[group]).all(axis=1)
         if bad.any():
             for group, last in self._obs.items():
                 obs[group][bad] = last[bad]
@@ -181,7 +228,7 @@ class GymnasiumBatch(Env):
             if self._faults.max() >= _MAX_FAULTS_IN_A_ROW:
                 raise OnstageError(
                     f"the env '{self._settings.id}' gives only observations or rewards that are "
-                    f"NaN or larger than env.value_limit ({limit:g})"
+                    "NaN, or infinite as float32"
                 )
         self._obs = obs
         return bad
@@ -193,6 +240,23 @@ class GymnasiumBatch(Env):
             raise InputError(f"the env '{self._settings.id}' has no render_mode 'rgb_array'")
         return frame
 
+    def on_progress(self, callback: Callable[[], None]) -> None:
+        self._on_progress = callback
+
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        """Closes every env, even if one raises, and undoes what they did to the process."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._generators.give_back)
+            stack.callback(os.chdir, self._folder)
+            for made in reversed(self._made):
+                stack.callback(made.env.close)
+                stack.callback(self._on_progress)
+
+
+def _seed_what_reset_may_not(env: AnyEnv, seed: int) -> None:
+    """Many an env samples from its spaces, or uses `np_random` and never passes the seed on."""
+    for part, name in enumerate(("observation_space", "action_space")):
+        if hasattr(space := getattr(env, name, None), "seed"):
+            space.seed(seed ^ (part + 1))
+    if env._np_random is None:
+        env.np_random = np.random.default_rng(seed)

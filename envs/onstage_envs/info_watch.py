@@ -1,5 +1,6 @@
-"""Following one number in the `info` of Gymnasium envs."""
+"""Reading numbers from the `info` of Gymnasium envs, which may hold anything."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,15 +9,37 @@ import numpy as np
 _MAX_DEPTH, _MAX_SEEN = 8, 200
 
 
+def to_number(value: Any) -> float:
+    """The mean of an array, a tensor or a list. NaN for anything that holds no numbers."""
+    try:
+        if isinstance(value, float | int | np.floating | np.integer | np.bool_):
+            return float(value)
+        is_tensor = hasattr(value, "tolist") and not isinstance(value, np.ndarray)
+        array = np.asarray(value.tolist() if is_tensor else value)
+    except (ValueError, TypeError, OverflowError, RuntimeError):
+        return math.nan
+    return float(array.mean()) if array.size and array.dtype.kind in "biuf" else math.nan
+
+
+def reported(info: Any, *keys: str) -> float:
+    """The first number under one of `keys`, or NaN."""
+    for key in keys if isinstance(info, Mapping) else ():
+        if key in info and not math.isnan(number := to_number(info[key])):
+            return number
+    return math.nan
+
+
+def reported_return(info: Any) -> float:
+    """As RecordEpisodeStatistics gives it at an episode's end, or NaN."""
+    return reported(info.get("episode"), "r") if isinstance(info, Mapping) else math.nan
+
+
 def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """An array counts as its mean."""
     for key, value in info.items():
         if isinstance(value, Mapping):
             yield from _numbers(value, f"{prefix}{key}.") if prefix.count(".") < _MAX_DEPTH else ()
-        elif isinstance(value, int | float | np.number | np.bool_):
-            yield f"{prefix}{key}", float(value)
-        elif isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biuf":
-            yield f"{prefix}{key}", float(value.mean())
+        elif not math.isnan(number := to_number(value)):
+            yield f"{prefix}{key}", number
 
 
 class InfoWatch:

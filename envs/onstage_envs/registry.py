@@ -51,7 +51,8 @@ def overlay_env(base: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSetti
     old, new = settings_class(base["id"]), settings_class(changes.get("id", base["id"]))
     known = EnvSettings.model_fields.keys() - EnvSettings.LOCAL
     if new is old:
-        known = set(base)
+        same_env = changes.get("id", base["id"]) == base["id"]
+        known = set(base) if same_env else set(base) - {"script_state"}
     elif new.FAMILY and new.FAMILY == old.FAMILY:
         known = new.model_fields.keys() - {"episode_length"}
     return parse_env(lay_over({key: base[key] for key in base if key in known}, changes))

@@ -47,7 +47,6 @@ class Team(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs = self._form.reset(seed)
         self._playing = np.array([name in obs for name in self._names])
-        self._out = np.zeros_like(self._playing)
         # One that has yet to come is masked, so anything from its space will do.
         absent = {k: own for k, own in self._form.observation_spaces.items() if k not in obs}
         self._obs = {name: (own.seed(0), own.sample())[1] for name, own in absent.items()} | obs
@@ -61,25 +60,25 @@ class Team(gymnasium.Env[Any, Any]):
                 space = self._form.action_spaces[name]
                 actions[name] = self._mapper(own, space) if self._mapper else own
         turn = self._form.step(actions)
-        reward = np.where(playing, self._each(turn.reward, float), 0)
-        done = self._each(turn.terminated, bool) & playing
-        truncated = bool((self._each(turn.truncated, bool) & playing).any())
+        out, cut = self._each(turn.terminated, bool), self._each(turn.truncated, bool)
+        done, truncated = out & playing, bool((cut & playing).any())
         present = np.array([name in turn.obs for name in self._names])
+        listed = np.array([name in turn.listed for name in self._names])
+        # An agent that is out may come back. One that is cut short stays, to be bootstrapped from.
+        self._playing = present & ~out & (listed | (playing & truncated))
+        involved = playing | self._playing
+        reward = np.where(involved, self._each(turn.reward, float), 0)
         self._obs |= {
             name: turn.obs[name]
-            for name, out in zip(self._names, self._out, strict=True)
-            if name in turn.obs and not out
+            for name, shown in zip(self._names, involved & present, strict=True)
+            if shown
         }
-        self._out |= done
-        self._playing = present & ~self._out
         terminated = not self._playing.any() and not truncated
         if self._settings.ends_when == "any":
             terminated |= bool(done.any())
         elif self._playing.any():
             reward -= self._settings.out_penalty * done
-        given = turn.info if isinstance(turn.info, dict) else {}
-        info = {k: np.mean(given[k]) for k in ("success", "is_success", "progress") if k in given}
-        return self._observe(), reward, terminated, truncated, given | info
+        return self._observe(), reward, terminated, truncated, turn.info
 
     def _each(self, values: ByAgent, kind: type) -> Array:
         return np.array([np.asarray(values.get(name, 0)).item() for name in self._names], kind)

@@ -2,15 +2,21 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from onstage_envs.info_watch import to_number
 from onstage_protos.errors import InputError
 
 ByAgent = dict[str | int, Any]
+
+_OLD_PETTINGZOO = (
+    "the env follows Gym's old API: its {}. In PettingZoo's, reset returns (observations, infos), "
+    "and step returns (observations, rewards, terminations, truncations, infos)"
+)
 
 
 class Turn(NamedTuple):
@@ -21,6 +27,8 @@ class Turn(NamedTuple):
     terminated: ByAgent
     truncated: ByAgent
     info: Any
+    listed: Container[str | int]
+    """The agents that the env would take an action from next."""
 
 
 class Form(ABC):
@@ -54,12 +62,21 @@ class PettingZooForm(Form):
         return {name: values[agent] for name, agent in self._names.items() if agent in values}
 
     def reset(self, seed: int | None) -> ByAgent:
-        return self._by_name(self.env.reset(seed=seed)[0])
+        result = self.env.reset(seed=seed)
+        if isinstance(result, Mapping):
+            raise InputError(_OLD_PETTINGZOO.format("reset returns only observations"))
+        return self._by_name(result[0])
 
     def step(self, actions: ByAgent) -> Turn:
         given = {self._names[str(name)]: action for name, action in actions.items()}
-        obs, reward, terminated, truncated, infos = map(self._by_name, self.env.step(given))
-        return Turn(obs, reward, terminated, truncated, next(iter(infos.values()), {}))
+        *parts, infos = self.env.step(given)
+        if len(parts) == 3:
+            raise InputError(_OLD_PETTINGZOO.format("step returns four values"))
+        obs, reward, terminated, truncated = map(self._by_name, parts)
+        infos = self._by_name(infos) if isinstance(infos, Mapping) else {}
+        info = next(iter(infos.values()), {})
+        listed = set(map(str, getattr(self.env, "agents", self._names)))
+        return Turn(obs, reward, terminated, truncated, info, listed)
 
 
 class ListForm(Form):
@@ -89,7 +106,7 @@ class ListForm(Form):
         if isinstance(self.env.action_space, spaces.Box):
             given = np.array(given)
         obs, reward, done, *cut, info = self.env.step(given)
-        if not cut and isinstance(info, dict) and info.get("TimeLimit.truncated"):
+        if not cut and isinstance(info, dict) and to_number(info.get("TimeLimit.truncated")) > 0:
             done, cut = False, [True]
         parts = {"rewards": reward, "dones": done, "truncations": cut[0] if cut else False}
         count = len(self.action_spaces)
@@ -97,7 +114,8 @@ class ListForm(Form):
             self._by_index(np.ravel(part) if np.ndim(part) else [part] * count, name)
             for name, part in parts.items()
         )
-        return Turn(self._by_index(obs, "observations"), reward, done, truncated, info)
+        obs = self._by_index(obs, "observations")
+        return Turn(obs, reward, done, truncated, info, range(count))
 
     def _by_index(self, values: Any, what: str) -> ByAgent:
         if len(values) != len(self.action_spaces):

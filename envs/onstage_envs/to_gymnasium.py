@@ -11,13 +11,13 @@ from onstage_protos.spaces import ActionMap, Array, Space
 
 
 class SingleEnv(gymnasium.Env[Any, Any]):
-    def __init__(self, env: Env, limit: float, render_mode: str | None) -> None:
+    def __init__(self, env: Env, render_mode: str | None) -> None:
         self._env = env
         self.render_mode = render_mode
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.steps_per_second}
         self.action_space = _action_space(env.spec.action)
         groups: dict[str, gymnasium.Space[Any]] = {
-            name: Box(-limit, limit, space.shape)
+            name: Box(-np.inf, np.inf, space.shape)
             for name, space in self._env.spec.observations.items()
         }
         self.observation_space = (
@@ -53,10 +53,10 @@ class SingleEnv(gymnasium.Env[Any, Any]):
 class SingleTeam(SingleEnv):
     """Observations, actions and rewards have a part for each agent."""
 
-    def __init__(self, env: Env, limit: float, render_mode: str | None) -> None:
-        super().__init__(env, limit, render_mode)
+    def __init__(self, env: Env, render_mode: str | None) -> None:
+        super().__init__(env, render_mode)
         seen = env.spec.observations["policy"].parts
-        self.observation_space = Tuple([Box(-limit, limit, part.shape) for part in seen])
+        self.observation_space = Tuple([Box(-np.inf, np.inf, part.shape) for part in seen])
         self.action_space = Tuple(map(_action_space, env.spec.agents))
         self._ends = np.cumsum([part.size for part in seen])[:-1]
 
@@ -66,7 +66,7 @@ class SingleTeam(SingleEnv):
 
 def to_gymnasium(settings: EnvSettings, render_mode: str | None) -> SingleEnv:
     env = settings.build(1, render=render_mode is not None)
-    return (SingleTeam if env.spec.agents else SingleEnv)(env, settings.value_limit, render_mode)
+    return (SingleTeam if env.spec.agents else SingleEnv)(env, render_mode)
 
 
 def _action_space(action: Space) -> gymnasium.Space[Any]:

@@ -1,10 +1,8 @@
 """Giving one's own envs names, and getting the built-in ones as Gymnasium envs."""
 
 import ast
-import inspect
 import sys
 import traceback
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +10,7 @@ from onstage.config import presets
 from onstage_envs.factories import IN_THIS_PROCESS, Factory
 from onstage_envs.registry import BUILT_IN, parse_env
 from onstage_protos.errors import InputError, suggestion
-from onstage_protos.user_code import names_code
+from onstage_protos.user_code import find_module, names_code
 
 if TYPE_CHECKING:
     import gymnasium
@@ -26,8 +24,8 @@ def register_env(name: str, factory: Factory | str) -> None:
     Args:
         factory: makes a Gymnasium env; or `module:factory`. Actor processes import it: from its
             module, or from the top level of a script that trains under a `__main__` guard. Where
-            they can't (a lambda, a notebook, a script with no guard), one actor runs on a thread
-            of this process instead, which is slower.
+            they can't (a lambda, a notebook, a script with no guard), or would miss what the script
+            has set, one actor runs on a thread of this process instead, which is slower.
     """
     if not name or names_code(name) or name in (*BUILT_IN, *presets()):
         raise InputError(f"'{name}' can't name an env: it is taken, empty, or holds a colon")
@@ -38,7 +36,7 @@ def register_env(name: str, factory: Factory | str) -> None:
 
 def portable_id(name: str) -> str:
     """The id under which actors, and later commands, can find the env called `name` here."""
-    factory = _REGISTERED.get(name) or _registered_with_gymnasium_here(name)
+    factory = _REGISTERED.get(name)
     if factory is None:
         return name
     path = factory if isinstance(factory, str) else _import_path(factory)
@@ -47,13 +45,10 @@ def portable_id(name: str) -> str:
     return path or name
 
 
-def _registered_with_gymnasium_here(name: str) -> Factory | None:
-    gymnasium = sys.modules.get("gymnasium")
-    if gymnasium is None or name not in gymnasium.registry:
-        return None
-    # The registry does not say who added an id. Gymnasium's own are all in this one file.
-    stock = f'"{name}"' in inspect.getsource(gymnasium.envs)
-    return None if stock else partial(gymnasium.make, name)
+def can_be_imported(code: str) -> bool:
+    """Whether another process may import a `module:name`: not if it is a script with no guard."""
+    module = find_module(code)
+    return module.__name__ != "__main__" or _is_under_guard(Path(getattr(module, "__file__", "")))
 
 
 def _import_path(factory: Factory) -> str | None:
@@ -65,11 +60,12 @@ def _import_path(factory: Factory) -> str | None:
     if module.__name__ != "__main__":
         return f"{module.__name__}:{name}"
     source = module.__spec__.name if module.__spec__ else file  # It has a name under `python -m`.
-    return f"{source}:{name}" if _is_safe_to_import(Path(file), name) else None
+    found_there = _is_under_guard(Path(file)) and _defines_outside_guard(Path(file), name)
+    return f"{source}:{name}" if found_there else None
 
 
-def _is_safe_to_import(script: Path, name: str) -> bool:
-    """Whether the running script defines `name` outside its guard, and is now inside it.
+def _is_under_guard(script: Path) -> bool:
+    """Whether the running script is now inside its `__main__` guard.
 
     Importing a script with no guard would repeat all that it does, deleting old runs included.
     """
@@ -77,13 +73,17 @@ def _is_safe_to_import(script: Path, name: str) -> bool:
         return False
     statements = ast.parse(script.read_bytes()).body
     lines = [f.lineno or 0 for f in traceback.extract_stack() if f.filename == str(script)]
-    guarded = any(
+    return any(
         isinstance(statement, ast.If)
         and ast.unparse(statement.test) == "__name__ == '__main__'"
         and any(statement.lineno <= line <= (statement.end_lineno or 0) for line in lines)
         for statement in statements
     )
-    return guarded and any(getattr(statement, "name", None) == name for statement in statements)
+
+
+def _defines_outside_guard(script: Path, name: str) -> bool:
+    statements = ast.parse(script.read_bytes()).body
+    return any(getattr(statement, "name", None) == name for statement in statements)
 
 
 def gymnasium_env(

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from onstage.config import Config, Tree
+from onstage.script_state import WHY_NOT_ELSEWHERE, running_here
 from onstage_actors.supervisor import Supervisor
-from onstage_envs.factories import IN_THIS_PROCESS
+from onstage_envs.factories import IMPORTED_FROM, IN_THIS_PROCESS, FactorySettings
 from onstage_envs.registry import named_code
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
@@ -32,7 +33,8 @@ def running_beside(
     """Gives a function that keeps its actors going, and raises when they can't."""
     where = from_here(learner.address), learner.identity.token, learner.folder
     with contextlib.ExitStack() as stack:
-        tenders = [stack.enter_context(_simulators(config, count, *where))]
+        simulators = _simulators(config, count, learner.plan.run.seed, *where, stop)
+        tenders = [stack.enter_context(simulators)]
         if device:
             tenders.append(stack.enter_context(_device(config, *where, stop)))
 
@@ -45,27 +47,48 @@ def running_beside(
 
 @contextlib.contextmanager
 def _simulators(
-    config: Config, count: int, address: Address, token: Token | None, folder: RunFolder
+    config: Config,
+    count: int,
+    seed: int,
+    address: Address,
+    token: Token | None,
+    folder: RunFolder,
+    stop: threading.Event,
 ) -> Iterator[Callable[[], None]]:
-    env = {"id": config.env.id} | named_code(config.env.model_dump())
+    name = config.env.id
+    env = {"id": name} | named_code(config.env.model_dump())
     overrides: Tree = {"env": env, "actor": {"threads": config.actor.threads}}
-    if count and config.env.id in IN_THIS_PROCESS:
-        from onstage_actors.actor_thread import ActorThread
+    # A user's env may have something to give back. Each copy gets as long as for a step.
+    is_users = isinstance(config.env, FactorySettings)
+    patience = (config.actor.envs + 1) * config.actor.step_timeout if is_users else 0.0
+    with contextlib.ExitStack() as stack:
+        if count and name in IN_THIS_PROCESS:
+            from onstage_actors.actor_thread import ActorThread
 
-        log.info(
-            "Other processes can't import '%s', so its actor runs in this one. For more speed, "
-            "name it as module:Id-v0 or module:factory, or train under a __main__ guard.",
-            config.env.id,
-        )
-        actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
-    else:
-        niceness = 0 if config.env.real_time else _ACTOR_NICENESS
-        actors = Supervisor(address, token, overrides, count, folder.logs, niceness)
-    try:
+            _say_why_on_a_thread(name)
+            stack.enter_context(running_here(config.env, [seed, 0]))
+            actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
+        else:
+            niceness = 0 if config.env.real_time else _ACTOR_NICENESS
+            start_in = IMPORTED_FROM.get(name)
+            actors = Supervisor(
+                address, token, overrides, count, folder.logs, niceness, seed, start_in
+            )
+        stack.callback(actors.stop, patience, stop.is_set)
         actors.tend()
         yield actors.tend
-    finally:
-        actors.stop()
+
+
+def _say_why_on_a_thread(name: str) -> None:
+    if changed := WHY_NOT_ELSEWHERE.get(name):
+        cause = f"would import '{name}' with other values of {changed:.300}"
+        remedy = "pass such values in env.kwargs"
+    else:
+        cause = f"can't import '{name}'"
+        remedy = "name it as module:Id-v0 or module:factory, or train under a __main__ guard"
+    log.info(
+        "Other processes %s, so its actor runs in this one. For more speed, %s.", cause, remedy
+    )
 
 
 @contextlib.contextmanager
@@ -75,8 +98,10 @@ def _device(
     from onstage_actors.hardware.process import DeviceProcess
     from onstage_envs.hardware.panel import KEYS, keyboard
 
-    spool = config.device.spool or str(folder.spool.absolute())
-    settings = config.device.model_copy(update={"spool": spool})
+    settings = config.device
+    if not settings.spool:  # Whatever is spooled in the run's own folder is the run's.
+        own = {"spool": str(folder.spool.absolute()), "adopt_spool": True}
+        settings = settings.model_copy(update=own)
     with keyboard() as keys, handling(FREEZING, lambda _: stop.set()):
         if keys is not None:
             log.info("Keys: %s.", KEYS)

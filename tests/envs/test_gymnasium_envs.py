@@ -26,14 +26,26 @@ def test_the_true_last_observation_survives_a_time_limit_and_a_reused_buffer():
 
 
 @pytest.mark.parametrize("odd_reward", [False, True])
-@pytest.mark.parametrize("odd_value", ["nan", "-inf", "1e300", "2e6"])
-def test_a_nan_or_huge_number_ends_the_episode_and_goes_no_further(odd_value, odd_reward):
+@pytest.mark.parametrize("odd_value", ["nan", "-inf", "1e300"])
+def test_a_number_that_is_not_finite_as_float32_ends_the_episode_and_goes_no_further(
+    odd_value, odd_reward
+):
     env = build("toy_envs:Counter", odd_at=2, odd_value=odd_value, odd_reward=odd_reward)
     assert play(env, 3)[1:] == [(1, 0, True, False, True, True), (0, 0, False, False, False, False)]
 
 
-def test_an_env_that_gives_nothing_usable_stops_and_names_the_limit():
-    with pytest.raises(OnstageError, match=r"env\.value_limit"):
+@pytest.mark.parametrize("large", [2e6, -1e30])
+def test_a_finite_number_is_the_tasks_own_however_large(large):
+    seen, paid = (
+        play(build("toy_envs:Counter", odd_at=1, odd_value=large, odd_reward=odd_reward), 1)[0]
+        for odd_reward in (False, True)
+    )
+    assert seen == (np.float32(large), 1, False, False, True, False)
+    assert paid == (1, np.float32(large), False, False, True, False)
+
+
+def test_an_env_that_gives_nothing_usable_stops_and_says_so():
+    with pytest.raises(OnstageError, match="only observations or rewards that are NaN"):
         play(build("toy_envs:Counter", odd_at=1), 300)
 
 

@@ -46,9 +46,22 @@ def test_one_agent_that_is_done_ends_it_for_all_or_pays_once_and_sits_out(form):
     assert not (first.terminated[0] or second.terminated[0])
 
 
+@pytest.mark.parametrize("watches", [False, True])
+def test_an_agent_that_comes_back_plays_on_until_the_time_limit(watches):
+    settings = {"kwargs": {"watches": watches}, "ends_when": "all", "out_penalty": 0}
+    env = parse_env({"id": "team_envs:Tag"} | settings).build(1)
+    env.reset(0)
+    steps = [env.step(np.ones((1, 2), int)) for _ in range(6)]
+    assert [step.reward[0, 1] for step in steps] == [1, 1, 0, 0, 1, 1]
+    assert [step.obs["critic"][0, 1] for step in steps] == [1, 0, 0, 1, 1, 1]
+    assert [step.obs["policy"][0, 1] for step in steps] == [1, 2, 2, 4, 5, 6]
+    assert (steps[-1].terminated[0], steps[-1].truncated[0]) == (False, True)
+
+
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
+        ({"id": "team_envs:OldTag"}, "Gym's old API"),
         ({"id": "team_envs:mixed"}, "env.mapper can"),
         ({"id": "team_envs:boundless", "mapper": "bins"}, "needs a range"),
         ({"id": "mpe2.simple_spread_v3:env"}, "parallel_env"),
@@ -59,7 +72,7 @@ def test_one_agent_that_is_done_ends_it_for_all_or_pays_once_and_sits_out(form):
 )
 def test_what_is_no_team_is_refused_with_the_reason(settings, reason):
     with pytest.raises(InputError, match=reason):
-        parse_env(settings).build(1)
+        parse_env(settings).build(1).reset(0)
 
 
 def pong(ball, heading, paddles=(20, 20)):

@@ -1,0 +1,91 @@
+"""Seeding the global random generators that users' envs draw from: Python's, NumPy's, torch's."""
+
+import random
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+_lock = threading.RLock()
+
+
+def _torch_generator() -> Any:
+    """None unless something else has imported torch."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+class GlobalGenerators:
+    """One owner's state of the global generators.
+
+    Several envs, and the program that called Onstage, may share a process. The state is swapped
+    only when the owner changes, so an env that has the process to itself pays nothing.
+    """
+
+    def __init__(self) -> None:
+        self._states: dict[str, Any] = {}
+        self._torch_seed: int | None = None
+
+    def seed(self, seed: int | Sequence[int]) -> None:
+        """Takes the generators, and starts each on a stream of its own."""
+        # A spawn key keeps these streams apart from those of envs with the same seed.
+        seeds = np.random.SeedSequence(seed, spawn_key=[1]).generate_state(3).tolist()
+        with _lock:
+            self.take()
+            random.seed(seeds[0])
+            np.random.seed(seeds[1])
+            self._torch_seed = seeds[2]
+            if generator := _torch_generator():
+                generator.manual_seed(seeds[2])
+
+    def take(self) -> None:
+        """Has the global generators go on from where this owner left them."""
+        global _owner
+        if _owner is not self:
+            with _lock:
+                _owner._save()
+                self._restore()
+                _owner = self
+
+    def give_back(self) -> None:
+        with _lock:
+            if _owner is self:
+                _CALLER.take()
+
+    def _save(self) -> None:
+        self._states = {"python": random.getstate(), "numpy": np.random.get_state(legacy=False)}
+        if generator := _torch_generator():
+            self._states["torch"] = generator.get_state()
+
+    def _restore(self) -> None:
+        if self._states:
+            random.setstate(self._states["python"])
+            np.random.set_state(self._states["numpy"])
+        if "torch" in self._states:
+            _torch_generator().set_state(self._states["torch"])
+
+
+_CALLER = GlobalGenerators()
+_owner = _CALLER
+
+
+@contextmanager
+def seeded_globals(seed: int | Sequence[int]) -> Iterator[None]:
+    """For importing and building envs, which may draw before their first reset."""
+    generators = GlobalGenerators()
+    generators.seed(seed)
+    try:
+        yield
+    finally:
+        generators.give_back()
+
+
+def seed_late_torch() -> None:
+    """Within `seeded_globals`, seeds a torch that an env's module has imported and not seeded."""
+    generator = _torch_generator()
+    # Left alone, torch seeds itself with 64 random bits. People choose smaller numbers.
+    if generator and _owner._torch_seed is not None and generator.initial_seed() >> 32:
+        _CALLER._states.setdefault("torch", generator.get_state())
+        generator.manual_seed(_owner._torch_seed)
