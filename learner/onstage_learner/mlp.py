@@ -1,9 +1,13 @@
-"""A multi-layer perceptron, with its backward pass written out for speed on a CPU."""
+"""A multi-layer perceptron.
+
+`forward` is ordinary torch, which can be traced, exported, compiled and differentiated twice.
+`trace` is the same function with its backward pass written out, for PPO's speed on a CPU.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,9 +17,14 @@ from onstage_protos.errors import InputError
 from onstage_protos.policy import MAX_POLICY_BYTES
 
 _aten = torch.ops.aten
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "elu": nn.functional.elu,
+}
 
 
-def activate(activation: str, z: Tensor) -> Tensor:
+def _activate(activation: str, z: Tensor) -> Tensor:
     """It may write over `z`.
 
     Torch's own elu, and on some CPUs its tanh, cost several times the matrix product before them.
@@ -43,38 +52,21 @@ def _trace(activation: str, x: Tensor, tensors: Sequence[Tensor]) -> tuple[Tenso
     """The output, and each layer's input. `tensors` is each one's weight and then its bias."""
     inputs = [x]
     for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
-        inputs.append(activate(activation, nn.functional.linear(inputs[-1], weight, bias)))
+        inputs.append(_activate(activation, nn.functional.linear(inputs[-1], weight, bias)))
     # A CPU's library takes several times as long for a narrow result as for a flat one.
     return torch.addmm(tensors[-1][:, None], tensors[-2], inputs[-1].T).T, inputs
 
 
 def _back(
     activation: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], gradient: Tensor
-) -> tuple[list[Tensor], Tensor]:
-    """The gradient of each weight and bias, and that at the first layer's product."""
+) -> list[Tensor]:
+    """The gradient of each weight and bias."""
     found = []
     for i in reversed(range(len(inputs))):
         found += [gradient.sum(dim=0), gradient.T @ inputs[i]]
         if i:
             gradient = back_through(activation, gradient @ weights[i], inputs[i])
-    return found[::-1], gradient
-
-
-class _Layers(torch.autograd.Function):
-    """All the layers as one node of autograd's graph."""
-
-    @staticmethod
-    def forward(ctx: Any, activation: str, x: Tensor, *tensors: Tensor) -> Tensor:
-        out, inputs = _trace(activation, x, tensors)
-        ctx.activation = activation
-        ctx.save_for_backward(*inputs, *tensors[::2])
-        return out.contiguous()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        depth = len(saved := ctx.saved_tensors) // 2
-        found, at_first = _back(ctx.activation, saved[:depth], saved[depth:], gradient)
-        return None, at_first @ saved[depth] if ctx.needs_input_grad[1] else None, *found
+    return found[::-1]
 
 
 def require_small_enough(sizes: Sequence[int], copies: int = 1) -> None:
@@ -92,7 +84,12 @@ class MLP(nn.Module):
     ) -> None:
         super().__init__()
         require_small_enough(sizes)
+        if activation not in _ACTIVATIONS:
+            raise InputError(
+                f"an MLP's activation is one of {', '.join(_ACTIVATIONS)}, and not {activation!r}"
+            )
         self.activation = activation
+        self._names = [(f"weight{i}", f"bias{i}") for i in range(len(sizes) - 1)]
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             gain = last_gain if i == len(sizes) - 2 else math.sqrt(2)
             weight = _initial_weight(outputs, inputs, gain, generator)
@@ -101,20 +98,20 @@ class MLP(nn.Module):
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Each layer's [outputs, inputs] weight and its bias."""
-        tensors = list(self.parameters())
-        return list(zip(tensors[::2], tensors[1::2], strict=True))
+        return [(getattr(self, weight), getattr(self, bias)) for weight, bias in self._names]
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., inputs] to [..., outputs]."""
-        if x.ndim > 2:
-            return self.forward(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
-        return _Layers.apply(self.activation, x, *self._parameters.values())
+        *hidden, last = self.layers()
+        for weight, bias in hidden:
+            x = _ACTIVATIONS[self.activation](nn.functional.linear(x, weight, bias))
+        return nn.functional.linear(x, *last)
 
     def trace(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         """With autograd off: the outputs, and the way from a gradient there to its parameters'."""
         tensors = cast(list[Tensor], list(self._parameters.values()))
         out, inputs = _trace(self.activation, x, tensors)
-        return out, lambda gradient: _back(self.activation, inputs, tensors[::2], gradient)[0]
+        return out, lambda gradient: _back(self.activation, inputs, tensors[::2], gradient)
 
 
 def _initial_weight(outputs: int, inputs: int, gain: float, generator: torch.Generator) -> Tensor:

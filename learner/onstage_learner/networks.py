@@ -28,6 +28,8 @@ class PolicyNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self._spec = spec
+        self.gave_gradients = False
+        """Whether `log_prob` has been called with autograd on."""
         self.inputs, action = spec.observations["policy"].size, spec.action
         self.normalizer = Normalizer(self.inputs) if normalize else Unscaled()
         self.head: Choices | Gaussian = (
@@ -41,6 +43,8 @@ class PolicyNetwork(nn.Module):
 
     def log_prob(self, normalized: Tensor, action: Tensor) -> Tensor:
         """[N, inputs] and [N, elements], to [N]."""
+        if not torch.compiler.is_compiling():
+            self.gave_gradients |= torch.is_grad_enabled()
         return self.head.log_prob(self.body(normalized), action)
 
     def export(self) -> PolicyData:
@@ -99,10 +103,12 @@ class Critic(nn.Module):
         """Moves the units towards those of `targets`, and returns them in the new units."""
         self.batches += 1
         share = (1 / self.batches).clamp(min=_RETURN_MOMENTUM)
-        shift = targets.mean() - self.return_mean
-        kept = (1 - share) * (self.return_std**2 + share * shift**2)
-        mean = self.return_mean + share * shift
-        std = (kept + share * targets.var()).sqrt().maximum(1e-4 * mean.abs()).clamp(min=1e-6)
+        # In float64, where the squares of large returns do not overflow.
+        variance, batch_mean = torch.var_mean(targets.double())
+        shift = batch_mean - self.return_mean
+        kept = (1 - share) * (self.return_std.double() ** 2 + share * shift**2)
+        mean = (self.return_mean + share * shift).float()
+        std = (kept + share * variance).sqrt().float().maximum(1e-4 * mean.abs()).clamp(min=1e-6)
         if self.batches > 1:  # The first values are noise, in units that mean nothing yet.
             weight, bias = self.body.layers()[-1]
             weight *= self.return_std / std

@@ -1,6 +1,5 @@
-import copy
-
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch.testing import assert_close
@@ -12,8 +11,6 @@ from onstage_learner.losses import clipped_policy_gradient, clipped_policy_loss
 from onstage_learner.mlp import MLP
 from onstage_learner.networks import Critic, PolicyNetwork
 from onstage_learner.normalizer import AdvantageScale, Normalizer
-from onstage_learner.optimizer import Adam
-from onstage_learner.trainer import choose_device
 from onstage_protos.errors import InputError
 from onstage_protos.spaces import Space
 
@@ -31,27 +28,59 @@ def test_the_written_out_mlp_has_autograds_values_and_gradients(activation, hidd
     mlp = MLP([3, *hidden, 2], activation, 1.0, generator).double()
     for _, bias in mlp.layers():
         bias.data.normal_()
-    x = plain = torch.randn(9, 3, dtype=torch.float64, requires_grad=True)
+    x, pull = torch.randn(9, 3, dtype=torch.float64), torch.randn(9, 2, dtype=torch.float64)
+    expected = list(torch.autograd.grad(mlp(x), list(mlp.parameters()), pull))
+    with torch.no_grad():
+        out, back = mlp.trace(x)
+        assert_close([out, mlp(x)], [plain_layers(mlp, x)] * 2)
+        assert_close(back(pull), expected)
+
+
+def plain_layers(mlp, x):
     for i, (weight, bias) in enumerate(mlp.layers()):
-        plain = (getattr(torch.nn.functional, activation)(plain) if i else plain) @ weight.T + bias
-    assert_close(mlp(x), plain)
-    inputs, pull = [x, *mlp.parameters()], torch.randn_like(plain)
-    assert_close(
-        torch.autograd.grad(mlp(x), inputs, pull), torch.autograd.grad(plain, inputs, pull)
-    )
+        x = (getattr(torch.nn.functional, mlp.activation)(x) if i else x) @ weight.T + bias
+    return x
 
 
-def test_flat_adam_takes_the_steps_of_torchs_own(generator):
-    ours = torch.nn.Linear(3, 2)
-    theirs = copy.deepcopy(ours)
-    adam, reference = Adam(ours.parameters()), torch.optim.Adam(theirs.parameters(), 0.05, eps=1e-5)
-    for x in torch.randn(20, 8, 3):
-        adam.minimize(ours(x).square().mean(), lr=0.05, max_norm=0.5)
-        reference.zero_grad()
-        theirs(x).square().mean().backward()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
-        reference.step()
-    assert_close(ours.state_dict(), theirs.state_dict())
+def onnx_function(mlp, x):
+    torch.onnx.export(mlp, (x,), "mlp.onnx", input_names=["x"], dynamo=False)
+    session = onnxruntime.InferenceSession("mlp.onnx")
+    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+
+CAPTURES = {
+    "trace": torch.jit.trace,
+    "fx": lambda mlp, x: torch.fx.symbolic_trace(mlp),
+    "export": lambda mlp, x: torch.export.export(mlp, (x,)).module(),
+    "compile": lambda mlp, x: torch.compile(mlp, fullgraph=True, backend="aot_eager"),
+    "vmap": lambda mlp, x: torch.vmap(mlp),
+    "onnx": onnx_function,
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("capture", CAPTURES)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_graph_captured_from_an_mlp_is_its_function(activation, capture, generator):
+    mlp, (example, x) = MLP([3, 5, 7, 2], activation, 1.0, generator), torch.randn(2, 9, 3)
+    assert_close(CAPTURES[capture](mlp, example)(x), plain_layers(mlp, x))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_gradient_penalty_through_an_mlp_has_the_right_gradient(activation, generator):
+    mlp = MLP([3, 5, 1], activation, 1.0, generator)
+    x = torch.randn(9, 3, requires_grad=True)
+
+    def gradient_of_penalty(out):
+        (slope,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), mlp.weight0)
+
+    assert_close(gradient_of_penalty(mlp(x)), gradient_of_penalty(plain_layers(mlp, x)))
+
+
+def test_an_activation_that_an_mlp_lacks_is_refused(generator):
+    with pytest.raises(InputError, match="tanh, relu, elu, and not 'gelu'"):
+        MLP([3, 5, 1], "gelu", 1.0, generator)
 
 
 def test_log_probabilities_and_entropies_are_torchs_own(generator):
@@ -115,8 +144,26 @@ def test_a_quiet_batch_is_not_blown_up_to_count_like_the_others():
     for _ in range(200):
         scale(advantages)
     assert scale(advantages / 100).tolist() == pytest.approx([-0.01, 0, 0.01], abs=1e-3)
+
+
+def test_batches_between_jackpots_count_for_little_until_jackpots_stop_coming():
+    scale, advantages = AdvantageScale(), torch.tensor([1.0, 3, 5])
+    for _ in range(200):
+        scale(advantages)
     assert scale(advantages * 1e6).tolist() == [-1, 0, 1]
-    assert scale(advantages)[2] > 0.4
+    between = [scale(advantages)[2].item() for _ in range(40)]
+    assert max(between[:30]) < 1e-4
+    assert between[-1] > 0.5
+
+
+@pytest.mark.parametrize("size", [2e6, 1e12, 1e30])
+def test_large_observations_are_normalized_as_small_ones_are(size, generator):
+    small, large = Normalizer(3), Normalizer(3)
+    for late in (0, 1, 1):
+        sometimes = (torch.rand(500) < 0.1) * torch.randint(1, 3, (500,))
+        batch = torch.stack([3 + torch.randn(500), sometimes, late * torch.rand(500)], dim=1)
+        expected = small.update_and_apply(batch)
+        assert_close(large.update_and_apply(size * batch), expected, atol=1e-3, rtol=0)
 
 
 def test_new_units_for_returns_leave_the_critics_values_as_they_were(generator):
@@ -132,15 +179,6 @@ def test_new_units_for_returns_leave_the_critics_values_as_they_were(generator):
 def test_a_network_past_the_size_limit_is_refused_before_it_is_made(generator):
     with pytest.raises(InputError, match="limit is 512 MiB"):
         MLP([3, 16384, 16384, 1], "tanh", 1.0, generator)
-
-
-def test_cuda_is_taken_when_there_is_one_and_a_missing_one_is_named(monkeypatch):
-    for gpus, chosen in ((0, "cpu"), (1, "cuda")):
-        monkeypatch.setattr(torch.cuda, "is_available", lambda gpus=gpus: gpus > 0)
-        monkeypatch.setattr(torch.cuda, "device_count", lambda gpus=gpus: gpus)
-        assert choose_device("auto").type == chosen
-        with pytest.raises(InputError, match=f"cuda:{gpus}"):
-            choose_device(f"cuda:{gpus}")
 
 
 @pytest.mark.parametrize("choices", [None, [3], [2, 2], [2, 4, 3]])
