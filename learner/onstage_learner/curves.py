@@ -9,7 +9,7 @@ from typing import Any
 from onstage_protos.errors import UNREADABLE
 
 _POINTS = 300
-_LONGEST_LINE = 1 << 16
+_LONGEST_LINE = 1 << 20
 _SHOWN = (
     "env_steps",
     "episode_return",

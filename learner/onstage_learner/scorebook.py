@@ -1,22 +1,20 @@
 """The episodes that actors report, and what they come to."""
 
-import re
+import sys
 import threading
 from collections import deque
 from statistics import fmean
 from typing import Any
 
-from onstage_protos.figures import mean_figures
+from onstage_protos.figures import MAX_FIGURES, can_name_a_figure, mean_figures
 from onstage_protos.v1 import learner_pb2
 
 RECENT_EPISODES = 100
-TOO_LARGE = 1e30
-"""Sums of such numbers could overflow. NaN is not below it either."""
+TOO_LARGE = 1e150
+"""The square of such a number could overflow. No sum of float32 rewards comes near it."""
 _RECENT_BY_SOURCE = 20
 """A device makes few episodes."""
-_MAX_FIGURES = 32
 _MAX_ADDRESSES = 200
-_FIGURE_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 
 Episode = tuple[float, int, dict[str, float]]
 """Return, length and the task's own figures."""
@@ -65,10 +63,11 @@ class Scorebook:
             self._addresses.update(name[:200] for name in beat.addresses[:room])
 
     def _note_figures(self, episode: learner_pb2.Episode, device: bool) -> None:
+        # An actor refuses an env that is past these limits. They bound what any peer can store.
         figures = {
-            name: value
-            for name, value in sorted(episode.figures.items())[:_MAX_FIGURES]
-            if _FIGURE_NAME.fullmatch(name) and abs(value) < TOO_LARGE
+            sys.intern(name): value
+            for name, value in sorted(episode.figures.items())[:MAX_FIGURES]
+            if can_name_a_figure(name) and abs(value) < TOO_LARGE
         }
         self._recent.append((episode.episode_return, episode.length, figures))
         self._recent_by_source[device].append(self._recent[-1])

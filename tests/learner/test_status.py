@@ -8,7 +8,10 @@ import pytest
 from harness import HandActor, get, serving
 from onstage_learner.bottleneck import name_bottleneck
 from onstage_learner.curves import read_curves
-from onstage_protos.v1.learner_pb2 import HeartbeatRequest
+from onstage_learner.metrics_log import MetricsLog
+from onstage_protos.errors import InputError
+from onstage_protos.figures import MAX_FIGURES, require_reportable
+from onstage_protos.v1.learner_pb2 import Episode, HeartbeatRequest
 
 
 def actor(busy=1.0, late=None, state="connected"):
@@ -64,3 +67,34 @@ def test_the_series_stay_the_same_as_actors_come_and_go():
             client.learner.Heartbeat(beat)
         assert series() == before
         assert 'onstage_actors{state="left"} 25.0' in get(learner.web_address, "/metrics")
+
+
+def test_every_metric_of_an_episode_is_kept_whatever_its_name_or_size():
+    figures = {f"Reward/term {i}": float(i) for i in range(MAX_FIGURES - 1)} | {"wealth": 1e60}
+    require_reportable(figures)
+    episode = Episode(episode_return=3e38, length=1, figures=figures)
+    with serving(Path("run")) as learner:
+        client = HandActor(learner).join()
+        beat = HeartbeatRequest(ticket=client.ticket, episode_count=1, episodes=[episode])
+        client.learner.Heartbeat(beat)
+        status = json.loads(get(learner.web_address, "/api/status"))
+        MetricsLog(learner.folder, 1).write(status | {"updates": 1, "env_steps": 1})
+    assert status["episode_return"] == 3e38
+    assert status["figures"] == {f"{name}_mean": value for name, value in figures.items()}
+    assert read_curves(Path("run/metrics.jsonl"))[-1]["figures/wealth_mean"] == 1e60
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (
+            [f"term_{i}" for i in range(1001)],
+            "1,001 metrics for an episode, and the limit is 1,000",
+        ),
+        (["x" * 101], "1 to 100 printable characters"),
+        ([7], "named 7"),
+    ],
+)
+def test_episode_metrics_past_the_limits_are_refused(names, cause):
+    with pytest.raises(InputError, match=cause):
+        require_reportable(names)
