@@ -36,7 +36,8 @@ class AWR(onstage.Algorithm):
 
     def update(self, feed, env_steps):
         s = self.settings
-        batch = self.columns(feed.sample("queue", s.snippets, max_lag=8))
+        count = feed.batch_size(s.snippets, max_lag=8)
+        batch = self.columns(feed.sample("queue", count, max_lag=8))
         obs = self.policy.observe(batch["obs.policy"])  # [B, T + 1, inputs]
         value = self.critic(obs).detach()[..., 0]
 

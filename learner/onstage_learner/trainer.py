@@ -1,14 +1,20 @@
 """An algorithm, its last good state, and the rule that only finite updates count."""
 
 import logging
+import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
+from onstage_learner.blow_ups import BlowUpCheck
 from onstage_learner.checkpoints import Checkpoint
 from onstage_learner.feed import Feed
 from onstage_learner.plan import Plan
+from onstage_learner.policy_check import PolicyCheck
+from onstage_learner.torch_device import choose_device  # noqa: F401
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.specs import EnvSpec
 from onstage_protos.tensor_file import Tensors
@@ -18,27 +24,26 @@ log = logging.getLogger("onstage.learner")
 _MAX_SKIPS_IN_A_ROW = 20
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"run.device is '{name}', but torch sees {torch.cuda.device_count()} GPUs")
-    return device
-
-
 class Trainer:
     """`state`, `policy` and `result` are copies from the last good update, always safe to save."""
 
     def __init__(self, plan: Plan, spec: EnvSpec, device: torch.device, start: int) -> None:
         seed = np.random.SeedSequence([plan.run.seed, start]).generate_state(1)[0]
-        self.algorithm = plan.algo.build(spec, torch.Generator().manual_seed(int(seed)), device)
-        self.figures: dict[str, float] = {}
+        self.figures: dict[str, float | None] = {}
         self.skipped = 0
         self._skips_in_a_row = 0
         self._spec = spec
+        self._build(plan.algo, torch.Generator().manual_seed(int(seed)), device)
         self.state = self.algorithm.snapshot()
         self._export()
+
+    def _build(
+        self, settings: AlgorithmSettings, generator: torch.Generator, device: torch.device
+    ) -> None:
+        # A part left on the CPU would go unnoticed until the algorithm first met a GPU.
+        self.algorithm = settings.build(self._spec, generator, device).to(device)
+        self._blow_ups = BlowUpCheck(self.algorithm)
+        self._policy_check = PolicyCheck(self.algorithm, self._spec)
 
     def _export(self) -> None:
         acting, result = self.algorithm.policy, self.algorithm.result()
@@ -47,8 +52,7 @@ class Trainer:
 
     def become(self, settings: AlgorithmSettings, state: Tensors | None = None) -> None:
         """It is built anew, so that settings which are read only then take effect too."""
-        old = self.algorithm
-        self.algorithm = settings.build(self._spec, old.generator, old.device)
+        self._build(settings, self.algorithm.generator, self.algorithm.device)
         self.state = state or self.state
         self.algorithm.restore(self.state)
         self._export()
@@ -71,8 +75,10 @@ class Trainer:
         """Returns False if the update was undone."""
         figures = self.algorithm.update(feed, env_steps)
         state = self.algorithm.snapshot()
-        if all(np.isfinite(x).all() for x in (*state.values(), np.array([*figures.values()]))):
-            self.state, self.figures = state, figures
+        spoiled = self._blow_ups.first_spoiled(state)
+        if spoiled is None:
+            self._policy_check.after_update()
+            self.state, self.figures = state, _plain_numbers(figures or {})
             self._export()
             self._skips_in_a_row = 0
             return True
@@ -80,10 +86,30 @@ class Trainer:
         self.skipped += 1
         self._skips_in_a_row += 1
         if self._skips_in_a_row == 1:
-            log.warning("An update gave NaN or infinity, and was undone.")
+            log.warning("An update left NaN or infinity in %s, and was undone.", spoiled)
         if self._skips_in_a_row >= _MAX_SKIPS_IN_A_ROW:
             raise OnstageError(
-                f"{_MAX_SKIPS_IN_A_ROW} updates in a row gave NaN or infinity. The last good "
-                "weights are kept. Try a smaller algo.lr"
+                f"{_MAX_SKIPS_IN_A_ROW} updates in a row gave NaN or infinity, the last in "
+                f"{spoiled}. The last good weights are kept. Try a smaller algo.lr"
             )
         return False
+
+
+def _plain_numbers(figures: Mapping[str, Any]) -> dict[str, float | None]:
+    """Metrics as JSON can hold them, from any type of scalar. None stands for NaN or infinity."""
+    if not isinstance(figures, Mapping):
+        raise InputError(f"the algorithm's update returned {figures!r:.100}, not a dict of metrics")
+    plain: dict[str, float | None] = {}
+    for name, value in figures.items():
+        try:
+            number = value.item() if hasattr(value, "item") else value
+            finite = number is not None and math.isfinite(number)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(
+                f"the algorithm's metric '{name}' must be one number, and is {value!r:.100}"
+            ) from None
+        if not finite:
+            plain[str(name)] = None
+        else:
+            plain[str(name)] = number if type(number) is int else float(number)
+    return plain

@@ -7,7 +7,8 @@ import onnxruntime
 import pytest
 
 import onstage
-from harness import ROOT, latest, metrics
+from harness import ROOT, get, latest, metrics, record, status
+from harness import run as run_command
 from onstage.yaml_text import read_words
 from onstage_learner.algorithms import ALGORITHMS
 from onstage_learner.checkpoints import read_checkpoint
@@ -81,9 +82,28 @@ def test_an_own_algorithm_may_draw_from_a_buffer_and_its_policy_runs_without_its
     text = (ROOT / "examples" / "own_algorithm.py").read_text()
     text = text.replace('Table.queue("queue", self.snippets)', 'Table("queue", 256, backlog=64)')
     drawn = 'feed.await_new(s.snippets) or feed.draw("queue", s.snippets)'
-    Path("mine.py").write_text(text.replace('feed.sample("queue", s.snippets, max_lag=8)', drawn))
+    Path("mine.py").write_text(text.replace('feed.sample("queue", count, max_lag=8)', drawn))
     algo = {"name": "mine.py:AWRSettings", "snippet_length": 8}
     run = onstage.train("toy_envs:Aim", run_dir="run", steps=5000, algo=algo, quiet=True)
     assert latest("run", "table_size/queue") == 256
     Path("mine.py").unlink()
     assert onstage.evaluate(run, episodes=2)["episodes"] == 2
+
+
+def test_a_run_whose_actors_would_leave_out_a_layer_stops_before_its_first_step():
+    done = run_command(
+        "train", "toy_envs:Aim", "algo.name=own_algorithms:Residual", "--run-dir", "run"
+    )
+    assert done.returncode == 2
+    assert "actors would not run the policy" in done.stderr
+    assert "adds `residual`" in done.stderr
+    assert not latest("run", "snippets_made")
+
+
+def test_odd_metrics_reach_every_place_that_shows_metrics(start):
+    words = "algo.name=own_algorithms:OddMetrics", "algo.snippet_length=8", "run.steps=null"
+    command = start("train", "toy_envs:Aim", *words, "--actors", 1, "--run-dir", "run")
+    command.until(lambda: latest("run", "algo/single") == 0.5)
+    now = status("run")
+    assert (now["algo"]["single"], now["algo"]["nan"], now["skipped_updates"]) == (0.5, None, 0)
+    assert 'onstage_algo{figure="single"} 0.5' in get(record("run")["metrics"], "/metrics")
