@@ -23,6 +23,7 @@ from onstage_learner.plan import Plan
 from onstage_learner.run_folder import RunFolder
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.channels import open_channel
+from onstage_protos.peers import identify
 from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import encode, snippet_dtype
 from onstage_protos.spaces import Space
@@ -189,6 +190,16 @@ def constant_policy(spec, outputs):
     return PolicyData(observation, spec.action, ("linear",), tensors)
 
 
+def connect(address, token=None):
+    """A channel whose calls carry the token, or else the user's own."""
+    return open_channel(address, identify(address, token))
+
+
+def connect_bare(address, token=None):
+    """A channel whose calls carry only the metadata that they are given."""
+    return open_channel(address, identify(address, token)._replace(token=None))
+
+
 def refusal(call):
     with pytest.raises(grpc.RpcError) as error:
         call()
@@ -199,7 +210,7 @@ class HandActor:
     """Speaks the protocol one call at a time."""
 
     def __init__(self, learner):
-        self._channel = open_channel(learner.address)
+        self._channel = connect(learner.address, learner.identity.token)
         self._env_json = learner.plan.orders.env_json
         self.learner = learner_pb2_grpc.LearnerStub(self._channel)
         self.replay = replay_pb2_grpc.ReplayStub(self._channel)

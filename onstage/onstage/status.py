@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from onstage.console import Status, describe
 from onstage.lineage import draw_population
 from onstage_protos.addresses import Address
-from onstage_protos.channels import MAX_MESSAGE_BYTES, credentials, open_channel
+from onstage_protos.channels import MAX_MESSAGE_BYTES, open_channel
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.peers import identify
 from onstage_protos.tokens import Token
@@ -22,7 +22,7 @@ _PATIENCE_SECONDS = 10.0
 
 
 def fetch_status(address: Address, token: Token | None) -> Status:
-    """From either of a learner's ports. Only the one that actors use needs the token."""
+    """From either of a learner's ports. Only the one that actors use can need a token."""
     try:
         status = json.loads(_over_http(address) or _over_grpc(address, token))
     except OSError as error:
@@ -50,7 +50,7 @@ def _over_grpc(address: Address, token: Token | None) -> str:
     with open_channel(address, identify(address, token)) as channel:
         ask = learner_pb2_grpc.LearnerStub(channel).GetStatus
         try:
-            return ask(learner_pb2.StatusRequest(), _PATIENCE_SECONDS, credentials(token)).json
+            return ask(learner_pb2.StatusRequest(), _PATIENCE_SECONDS).json
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                 raise InputError(f"the learner at {address} refused: {error.details()}") from None

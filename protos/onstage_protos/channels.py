@@ -1,7 +1,8 @@
 """gRPC channels, with Onstage's limits."""
 
 import ssl
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -22,7 +23,13 @@ KEEPALIVE = {
     "grpc.http2.ping_timeout_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
 }
-
+_OPTIONS = {
+    **SIZE_LIMITS,
+    "grpc.enable_http_proxy": 0,  # `http_proxy` would send loopback calls to the proxy.
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 2000,
+    "grpc.use_local_subchannel_pool": 1,  # Or a new channel inherits another's back-off.
+}
 
 REFUSALS = (
     grpc.StatusCode.UNAUTHENTICATED,
@@ -34,39 +41,57 @@ REFUSALS = (
 
 
 class Peer(NamedTuple):
-    """With no certificate, it is on this machine and speaks without TLS."""
+    """A server that has passed `identify`."""
 
-    certificate: bytes | None = None
+    ip: str
+    """At which it answered."""
+    certificate: bytes
     """In DER form."""
-    name: str = ""
+    name: str
     """A host that the certificate is good for."""
+    token: Token | None = None
+    """What it may be shown."""
 
     @property
-    def pin(self) -> str | None:
-        return pin_of(self.certificate) if self.certificate else None
+    def pin(self) -> str:
+        return pin_of(self.certificate)
 
 
-def open_channel(address: Address, peer: Peer | None = None, **options: int) -> grpc.Channel:
-    """`peer` is what `identify` found there, and None only for a child of this process.
+def open_channel(address: Address, peer: Peer) -> grpc.Channel:
+    """`peer` is what `identify` found there. Every call carries its token.
 
-    `options` are gRPC's own, less their `grpc.`.
+    It dials the peer's IP address, since gRPC's resolver knows fewer names than the system's.
     """
-    chosen: dict[str, int | str] = {
-        **SIZE_LIMITS,
-        **(KEEPALIVE if peer else {}),
-        "grpc.enable_http_proxy": 0,  # `http_proxy` would send loopback calls to the proxy.
-        "grpc.initial_reconnect_backoff_ms": 100,
-        "grpc.max_reconnect_backoff_ms": 2000,
-        "grpc.use_local_subchannel_pool": 1,  # Or a new channel inherits another's back-off.
-        **{f"grpc.{name}": value for name, value in options.items()},
-    }
-    if not (peer and peer.certificate):
-        return grpc.insecure_channel(str(address), list(chosen.items()))
+    options = {**_OPTIONS, **KEEPALIVE, "grpc.ssl_target_name_override": peer.name}
     trusted = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(peer.certificate).encode())
-    chosen["grpc.ssl_target_name_override"] = peer.name
-    return grpc.secure_channel(str(address), trusted, list(chosen.items()))
+    scheme = "ipv6" if ":" in peer.ip else "ipv4"
+    target = f"{scheme}:{Address(peer.ip.replace('%', '%25'), address.port)}"
+    channel = grpc.secure_channel(target, trusted, list(options.items()))
+    return grpc.intercept_channel(channel, _ShowToken(peer.token)) if peer.token else channel
+
+
+class _ShowToken(
+    grpc.UnaryUnaryClientInterceptor,
+    grpc.UnaryStreamClientInterceptor,
+    grpc.StreamStreamClientInterceptor,
+):
+    """gRPC's own call credentials would start a thread for every call."""
+
+    def __init__(self, token: Token) -> None:
+        self._metadata = credentials(token)
+
+    def _show(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
+        return continuation(client_call_details._replace(metadata=self._metadata), request)
+
+    intercept_unary_unary = intercept_unary_stream = intercept_stream_stream = _show
 
 
 def credentials(token: Token | None) -> tuple[tuple[str, str], ...]:
-    """The metadata that every call carries."""
+    """The metadata that shows a token."""
     return (("authorization", f"Bearer {token.secret}"),) if token else ()
+
+
+def open_unix_channel(socket_path: Path) -> grpc.Channel:
+    """To a child of this process, whose replies may be of any size."""
+    options = {**_OPTIONS, "grpc.max_receive_message_length": -1}
+    return grpc.insecure_channel(f"unix:{socket_path}", list(options.items()))

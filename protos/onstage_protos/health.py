@@ -6,17 +6,16 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from onstage_protos.addresses import Address
-from onstage_protos.channels import credentials, open_channel
+from onstage_protos.channels import open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.peers import identify
 from onstage_protos.tokens import check_token
 
 
 def serves(address: Address) -> bool:
-    token = check_token(None)
-    with open_channel(address, identify(address, token)) as channel:
+    with open_channel(address, identify(address, check_token(None))) as channel:
         check = health_pb2_grpc.HealthStub(channel).Check
-        reply = check(health_pb2.HealthCheckRequest(), 5.0, credentials(token))
+        reply = check(health_pb2.HealthCheckRequest(), 5.0)
     return reply.status == health_pb2.HealthCheckResponse.SERVING
 
 

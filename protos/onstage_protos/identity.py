@@ -1,4 +1,4 @@
-"""What a server proves itself with, and asks of its clients. Off loopback it makes both."""
+"""What a server proves itself with, and asks of its clients. It makes what it is not given."""
 
 import datetime
 import secrets
@@ -13,6 +13,7 @@ from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import InputError
 from onstage_protos.folders import PathLike, user_path
 from onstage_protos.tokens import Token, pin_of
+from onstage_protos.user_key import ensure_user_token, key_file
 
 _MAX_PEM_BYTES = 1 << 20
 
@@ -69,12 +70,21 @@ class Certificate:
 @dataclass(frozen=True)
 class Identity:
     token: Token | None = None
+    """What clients must be given."""
     certificate: Certificate | None = None
+    user_token: Token | None = None
+    """In place of `token`, where only this user is let in. Clients find it for themselves."""
 
     def to_listen_on(self, address: Address | None, folder: Path) -> "Identity":
-        """TLS takes both parts. Any that it lacks is kept in `folder`, and made the first time."""
-        if not self.certificate and (address is None or address.is_loopback):
-            return Identity(self.token and Token(self.token.secret))
+        """Completes it. With nothing given, a server on loopback takes the user's own key.
+
+        Otherwise a part that is lacking is kept in `folder`, and made the first time.
+        """
+        if self.user_token:
+            return self
+        for_this_user = self == Identity() and (address is None or address.is_loopback)
+        if for_this_user and (user_token := ensure_user_token(_self_signed)):
+            return Identity(None, Certificate.read(key_file(), key_file()), user_token)
         folder.mkdir(mode=0o700, exist_ok=True)
         token, certificate = self.token, self.certificate
         if token is None:

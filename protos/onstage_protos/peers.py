@@ -4,11 +4,9 @@ gRPC can't check a pin, and does not say why a handshake failed. So a handshake 
 comes first, and gRPC is then told to accept nothing but the certificate that passed.
 """
 
-import contextlib
 import ipaddress
 import socket
 import ssl
-from collections.abc import Iterator
 from typing import Any
 
 import grpc
@@ -17,47 +15,49 @@ from onstage_protos.addresses import Address
 from onstage_protos.channels import Peer, open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.tokens import Token, pin_of, proof_of
+from onstage_protos.user_key import user_token
 
 NO_TOKEN = "it needs a token (--token or ONSTAGE_TOKEN)"
 PROOF = "onstage-proof"
 
 _PATIENCE_SECONDS = 5.0
+_NUMERIC = socket.NI_NUMERICHOST | socket.NI_NUMERICSERV
 
 
 def identify(address: Address, token: Token | None) -> Peer:
-    """Raises OSError if nothing answers, and InputError if what answers can't be trusted."""
+    """Raises OSError if nothing answers, and InputError if what answers can't be trusted.
+
+    A loopback server that has this user's own key needs no `token`.
+    """
     with _connect(address) as plain:
-        local = ipaddress.ip_address(plain.getpeername()[0]).is_loopback
+        ip, _ = socket.getnameinfo(plain.getpeername(), _NUMERIC)
         try:
             with _context(verify=False).wrap_socket(plain) as secured:
                 certificate = secured.getpeercert(binary_form=True) or b""
         except ssl.SSLError as error:
             if error.reason not in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 raise
-            if token and token.pin:
-                raise InputError(
-                    f"{address} shows no certificate, and the token pins one, so nothing was sent "
-                    "to it. Is the token another run's?"
-                ) from None
-            if local:
-                return Peer()
             raise InputError(
                 f"{address} answers without TLS, so it is no learner's or shard's --listen address"
             ) from None
+    found = Address(ip, address.port)
+    if found.is_loopback and (own := user_token()) and own.pin == pin_of(certificate):
+        token = own
     if token is None:
-        raise InputError(f"{address} can't be used: {NO_TOKEN}")
+        whose = ". Without one, only the user who started it is let in" if found.is_loopback else ""
+        raise InputError(f"{address} can't be used: {NO_TOKEN}{whose}")
     if token.pin not in (None, pin_of(certificate)):
         raise InputError(
             f"{address} shows another certificate than the one that the token pins, so nothing was "
             "sent to it. Is the token another run's?"
         )
-    peer = Peer(certificate, _a_name_in(certificate, address))
+    peer = Peer(ip, certificate, _a_name_in(certificate, found))
     if token.pin is None and not _proves_itself(address, peer, token):
         raise InputError(
             f"the token is wrong: {address} did not prove that it has the same one, so nothing "
             "was sent to it"
         )
-    return peer
+    return peer._replace(token=token)
 
 
 def _proves_itself(address: Address, peer: Peer, token: Token) -> bool:
@@ -83,7 +83,7 @@ def _a_name_in(certificate: bytes, address: Address) -> str:
     context.load_verify_locations(cadata=certificate)
     context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
     try:
-        with _handshake(address, context) as secured:
+        with _connect(address) as plain, context.wrap_socket(plain) as secured:
             fields: Any = secured.getpeercert() or {}
     except ssl.SSLCertVerificationError as error:
         raise InputError(
@@ -107,12 +107,3 @@ def _context(verify: bool) -> ssl.SSLContext:
 
 def _connect(address: Address) -> socket.socket:
     return socket.create_connection(address, _PATIENCE_SECONDS)
-
-
-@contextlib.contextmanager
-def _handshake(address: Address, context: ssl.SSLContext) -> Iterator[ssl.SSLSocket]:
-    with (
-        _connect(address) as plain,
-        context.wrap_socket(plain, server_hostname=address.host) as tls,
-    ):
-        yield tls

@@ -36,14 +36,14 @@ def bind(listen: Callable[[Address], T], given: Address | None, last_time: str |
 
 
 def bind_grpc(server: grpc.Server, certificate: Certificate | None, address: Address) -> Address:
-    # gRPC logs a paragraph when it can't bind, and does not say why. A plain socket does.
+    # gRPC logs a paragraph when it can't bind, and does not say why. A plain socket does, and
+    # also resolves a host name as the rest of the system would.
+    assert certificate, "`Identity.to_listen_on` gives one"
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    socket.create_server(address, family=family).close()
+    with socket.create_server(address, family=family) as trial:
+        resolved = Address(trial.getsockname()[0], address.port)
     try:
-        if certificate:
-            port = server.add_secure_port(str(address), certificate.credentials())
-        else:
-            port = server.add_insecure_port(str(address))
+        port = server.add_secure_port(str(resolved), certificate.credentials())
     except RuntimeError:
         raise OSError("the port is taken") from None
     return Address(address.host, port)

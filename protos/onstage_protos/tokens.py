@@ -1,6 +1,5 @@
 """The secret that actors show the learner, and the pin by which they know its certificate."""
 
-import codecs
 import functools
 import hashlib
 import os
@@ -10,6 +9,7 @@ from typing import Self
 
 from onstage_protos.errors import InputError
 from onstage_protos.folders import user_path
+from onstage_protos.text import decode
 
 _PINNED = re.compile(r"pin-([0-9a-f]{32})-(.+)")
 
@@ -20,7 +20,7 @@ def pin_of(certificate: bytes) -> str:
 
 
 @functools.lru_cache(256)
-def proof_of(secret: str, pin: str | None) -> str:
+def proof_of(secret: str, pin: str) -> str:
     """Ties a certificate to a secret. Anyone may see it, so it is slow, against guessing."""
     salt = f"onstage {pin}".encode()
     return hashlib.scrypt(secret.encode(), salt=salt, n=1 << 15, r=8, p=1, maxmem=1 << 26).hex()[
@@ -60,7 +60,6 @@ def _from_file() -> str:
             data = file.read(4096)
     except OSError as error:
         raise InputError(f"can't read ONSTAGE_TOKEN_FILE, {path}: {error.strerror}") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not (text := data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()):
+    if not (text := decode(data).strip()):
         raise InputError(f"ONSTAGE_TOKEN_FILE, {path}, is empty")
     return text

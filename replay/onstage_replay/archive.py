@@ -1,8 +1,12 @@
 """A table's snippets on disk. Each save adds one file, with what has come since the last."""
 
+import errno
+import json
 import logging
+import shutil
 import threading
-from collections import deque
+import zlib
+from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,78 +14,118 @@ from typing import Any
 import numpy as np
 
 from onstage_protos import tensor_file
-from onstage_protos.atomic import PARTIAL_SUFFIX, write_atomically
-from onstage_protos.errors import UNREADABLE, InputError
+from onstage_protos.atomic import remove_leftovers, write_atomically
+from onstage_protos.errors import InputError
 from onstage_protos.snippets import DEVICE_COLUMNS, Snippets, note_spools
 
 log = logging.getLogger("onstage.replay")
 
 REPLAY_FORMAT = 1
 
+_NUMBERED = f"{'[0-9]' * 9}.safetensors"
+_SPARE_BYTES, _SPARE_SHARE = 1 << 30, 0.02
+"""The smaller of these is left free on the disk, for checkpoints."""
+
 
 class Archive:
     """Keeps at least the newest `size` snippets. Safe to share between threads.
+
+    Files of another task or snippet length are moved to a subfolder, and moved back by a run that
+    has those settings again.
 
     Attributes:
         spools: for each device's spool, the number below which its snippets are on disk.
 
     Args:
         task: differs where the env's settings do.
+        stop: cuts `read` short when set.
     """
 
-    def __init__(self, folder: Path, size: int, dtype: np.dtype[Any], task: str = "") -> None:
-        self._task, self._warned = task, False
-        self._folder, self._size, self._dtype = folder, size, dtype
+    def __init__(
+        self,
+        folder: Path,
+        size: int,
+        dtype: np.dtype[Any],
+        task: str = "",
+        stop: threading.Event | None = None,
+    ) -> None:
+        self._stop = stop or threading.Event()
+        self._folder, self._size, self.dtype, self._task = folder, size, dtype, task
         self.spools: dict[int, int] = {}
         self._files: dict[Path, int] = {}
         self._unsaved: deque[Snippets] = deque()
         self._unsaved_count = 0
         self._lock = threading.Lock()
 
-    def _numbered(self) -> list[Path]:
-        return sorted(self._folder.glob(f"{'[0-9]' * 9}.safetensors"))
-
     def read(self) -> Iterator[Snippets]:
-        """All that it has, saved or not, oldest first. A damaged file is set aside."""
-        for leftover in self._folder.glob(f".*{PARTIAL_SUFFIX}"):
-            leftover.unlink()
-        for path in self._numbered():
+        """All that it has for this task, saved or not, oldest first."""
+        remove_leftovers(self._folder)
+        self._bring_back()
+        steps_aside = Counter[Path]()
+        for path in sorted(self._folder.glob(_NUMBERED)):
+            if self._stop.is_set():
+                return
             try:
-                snippets = self._read(path)
+                task, columns = _read(path)
             except tensor_file.DamagedError as error:
                 log.warning("%s. Replay goes on without its steps.", error)
                 path.replace(path.with_suffix(".damaged"))
                 self._files.pop(path, None)
                 continue
-            self._files[path] = len(snippets)
-            note_spools(snippets, self.spools)
-            yield snippets
+            length = columns["valid"].shape[1]
+            snippets = self._to_snippets(columns) if task == self._task else None
+            if snippets is not None:
+                self._files[path] = len(snippets)
+                note_spools(snippets, self.spools)
+                yield snippets
+            elif task == self._task and np.any(columns.get("spool", 0)):
+                raise InputError(
+                    f"the devices' steps in {self._folder} are in snippets of {length} steps, or "
+                    "of other spaces. Go back to that algo.snippet_length, or move them away"
+                )
+            else:
+                aside = self._aside(task, length)
+                aside.mkdir(exist_ok=True)
+                path.replace(aside / path.name)
+                steps_aside[aside] += int(columns["valid"].sum())
+        for aside, steps in steps_aside.items():
+            log.warning(
+                "%s steps of replay were recorded with other env settings or another "
+                "algo.snippet_length, so they are not trained on. They are kept in %s.",
+                f"{steps:,}",
+                aside,
+            )
         with self._lock:
             unsaved = list(self._unsaved)
         yield from unsaved
 
-    def _read(self, path: Path) -> Snippets:
-        description, columns = tensor_file.read(path, {"replay": REPLAY_FORMAT})
-        if description.get("task") != self._task and not self._warned:
-            self._warned = True
-            log.warning(
-                "Some of %s was recorded with other env settings, and is trained on all the same. "
-                "Move it away if its rewards or its physics no longer hold.",
-                self._folder,
-            )
-        try:
-            snippets = np.zeros(len(columns["valid"]), self._dtype)
-        except UNREADABLE:
-            raise tensor_file.DamagedError(f"{path} holds no snippets") from None
-        for name in self._dtype.names or ():
+    def reread(self) -> Iterator[Snippets]:
+        """The files that it has now, each read when it is asked for, unless it is gone by then."""
+        return self._read_each(list(self._files))
+
+    def _read_each(self, paths: list[Path]) -> Iterator[Snippets]:
+        for path in paths:
+            if path in self._files and (snippets := self._to_snippets(_read(path)[1])) is not None:
+                yield snippets
+
+    def _aside(self, task: object, length: int) -> Path:
+        return self._folder / f"set-aside-{zlib.crc32(json.dumps([task, length]).encode()):08x}"
+
+    def _bring_back(self) -> None:
+        aside = self._aside(self._task, self.dtype["valid"].shape[0])
+        for path in list(aside.glob(_NUMBERED)):
+            path.replace(self._folder / path.name)
+        if aside.is_dir() and not any(aside.iterdir()):
+            aside.rmdir()
+
+    def _to_snippets(self, columns: tensor_file.Tensors) -> Snippets | None:
+        """None if they have other shapes."""
+        snippets = np.zeros(len(columns["valid"]), self.dtype)
+        for name in self.dtype.names or ():
             if name in DEVICE_COLUMNS and name not in columns:
                 continue
             if name not in columns or columns[name].shape != snippets[name].shape:
-                raise InputError(
-                    f"the saved replay in {self._folder} has snippets of "
-                    f"{columns['valid'].shape[1]} steps, or of other spaces. Go back to that "
-                    "algo.snippet_length, or move it away"
-                )
+                return None
             snippets[name] = columns[name]
         return snippets
 
@@ -99,16 +143,22 @@ class Archive:
             self._files.popitem()[0].unlink(missing_ok=True)
 
     def save(self) -> None:
-        """Raises OSError if the disk refuses, having lost nothing."""
+        """Raises OSError if the disk refuses or is nearly full, having lost nothing."""
         with self._lock:
             parts = list(self._unsaved)
         if not parts:
             return
-        snippets = np.concatenate(parts, dtype=self._dtype)
-        columns = {name: snippets[name] for name in self._dtype.names or ()}
-        number = max((int(path.stem) for path in self._numbered()), default=0) + 1
-        path = self._folder / f"{number:09d}.safetensors"
         self._folder.mkdir(parents=True, exist_ok=True)
+        disk = shutil.disk_usage(self._folder)
+        spare = min(_SPARE_BYTES, _SPARE_SHARE * disk.total)
+        if disk.total and disk.free - sum(part.nbytes for part in parts) < spare:
+            raise OSError(errno.ENOSPC, "it would leave too little of the disk for checkpoints")
+        snippets = np.concatenate(parts, dtype=self.dtype)
+        columns = {name: snippets[name] for name in self.dtype.names or ()}
+        # Those set aside count too, so that they can come back under their names.
+        taken = [*self._folder.glob(_NUMBERED), *self._folder.glob(f"set-aside-*/{_NUMBERED}")]
+        number = max((int(path.stem) for path in taken), default=0) + 1
+        path = self._folder / f"{number:09d}.safetensors"
         description = {"task": self._task}
         write_atomically(path, tensor_file.dumps("replay", REPLAY_FORMAT, description, columns))
         self._files[path] = len(snippets)
@@ -123,3 +173,11 @@ class Archive:
                 break
             old.unlink(missing_ok=True)
             del self._files[old]
+
+
+def _read(path: Path) -> tuple[object, tensor_file.Tensors]:
+    """A file's task and columns."""
+    description, columns = tensor_file.read(path, {"replay": REPLAY_FORMAT})
+    if "valid" not in columns or columns["valid"].ndim != 2:
+        raise tensor_file.DamagedError(f"{path} holds no snippets")
+    return description.get("task"), columns

@@ -1,4 +1,4 @@
-"""A client for Reverb's gRPC protocol that needs no TensorFlow. Every wait has a deadline."""
+"""A client for Reverb's gRPC protocol that needs no TensorFlow."""
 
 import contextlib
 import queue
@@ -7,13 +7,13 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import grpc
 from numpy.typing import ArrayLike, NDArray
 
-from onstage_protos.addresses import Address
-from onstage_protos.channels import open_channel
+from onstage_protos.channels import open_unix_channel
 from onstage_replay import chunks, reverb_pb2
 
 _SERVICE = "/deepmind.reverb.ReverbService/"
@@ -52,9 +52,9 @@ def _pieces(count: int, inserts_wait: bool) -> list[int]:
 class ReverbClient:
     """Safe to share between threads. It sees the tables whose names begin with `prefix`."""
 
-    def __init__(self, address: Address, prefix: str = "") -> None:
+    def __init__(self, socket_path: Path, prefix: str = "") -> None:
         self._prefix = prefix
-        self._channel = open_channel(address, max_receive_message_length=-1)
+        self._channel = open_unix_channel(socket_path)
         self._sample = self._stream("SampleStream", reverb_pb2.SampleResponse)
         self._insert = self._stream("InsertStream", reverb_pb2.InsertResponse)
         self._lock = threading.Lock()
@@ -183,7 +183,22 @@ class ReverbClient:
 
     def sizes(self) -> dict[str, int]:
         """Items in each table."""
-        reply = reverb_pb2.ServerInfoResponse.FromString(self._call("ServerInfo", b""))
+        return self._sizes_in(self._call("ServerInfo", b""))
+
+    def ask_sizes(self) -> Future[dict[str, int]]:
+        """As `sizes`, but returns at once and has no deadline. A server that is gone has none."""
+        sizes: Future[dict[str, int]] = Future()
+
+        def note(call: grpc.Future) -> None:
+            failed = call.cancelled() or call.exception()
+            sizes.set_result({} if failed else self._sizes_in(call.result()))
+
+        ask: Any = self._channel.unary_unary(_SERVICE + "ServerInfo")
+        ask.future(b"").add_done_callback(note)
+        return sizes
+
+    def _sizes_in(self, server_info: bytes) -> dict[str, int]:
+        reply = reverb_pb2.ServerInfoResponse.FromString(server_info)
         own = [table for table in reply.tables if table.name.startswith(self._prefix)]
         return {table.name.removeprefix(self._prefix): table.current_size for table in own}
 

@@ -43,7 +43,6 @@ class Admission:
 
     spec: EnvSpec
     dtype: np.dtype[Any]
-    unused: float = 0.0
 
 
 @dataclass

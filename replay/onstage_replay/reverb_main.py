@@ -2,11 +2,14 @@
 
 import ctypes
 import importlib.util
+import mmap
 import os
+import re
 import runpy
 import signal
 import socket
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -49,16 +52,42 @@ def make_table(reverb: Any, table: dict[str, Any]) -> Any:
     )
 
 
-def confine_to_loopback() -> int:
-    """Reverb listens on every interface, with no credentials. Undoes that, and returns its port."""
-    ports = []
-    for entry in list(Path("/proc/self/fd").iterdir()):
-        if entry.is_socket():
-            with socket.socket(fileno=os.dup(int(entry.name))) as listener:
-                if listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                    listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-                    ports.append(listener.getsockname()[1])
-    return ports[0]
+def listen_on_unix_sockets() -> None:
+    """Turns the `[::]:PORT` that Reverb listens on into `unix:PORT`, a file in the working folder.
+
+    The address is compiled in, with no credentials, and any user could reach a TCP port however
+    briefly it was open. So the text is changed in this process's copy of the library.
+    """
+    old, new = b"[::]:\0", b"unix:\0"
+    places = []
+    for mapping in Path("/proc/self/maps").read_bytes().splitlines():
+        span, access = mapping.split()[:2]
+        if mapping.endswith(b"/libpybind.so") and access.startswith(b"r"):
+            start, end = (int(edge, 16) for edge in span.split(b"-"))
+            found = re.finditer(re.escape(old), ctypes.string_at(start, end - start))
+            places += [start + match.start() for match in found]
+    if len(places) != 1:
+        sys.exit(f"{sys.executable} has a build of Reverb that can't be kept from other users")
+    (place,) = places
+    within_page = place % mmap.PAGESIZE
+    pages = ctypes.c_void_p(place - within_page), ctypes.c_size_t(within_page + len(new))
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.mprotect(*pages, mmap.PROT_READ | mmap.PROT_WRITE):
+        sys.exit(f"can't keep Reverb from other users: {os.strerror(ctypes.get_errno())}")
+    ctypes.memmove(place, new, len(new))
+    libc.mprotect(*pages, mmap.PROT_READ | mmap.PROT_EXEC)
+
+
+def serve_privately(reverb: Any, tables: list[Any]) -> tuple[Any, int]:
+    """Returns the server, and a descriptor of its socket's file, which is the only way to it.
+
+    The file is deleted at once, so nothing is left behind however the process ends.
+    """
+    listen_on_unix_sockets()
+    with tempfile.TemporaryDirectory(prefix="onstage-reverb-") as folder:
+        os.chdir(folder)
+        server = reverb.Server(tables, 0, None)
+        return server, os.open("0", os.O_PATH)
 
 
 def main() -> None:
@@ -66,8 +95,10 @@ def main() -> None:
     processes["keep_memory_flat"]()
     arguments = processes["adopt"]()
     reverb = load_reverb()
-    server = reverb.Server([make_table(reverb, table) for table in arguments["tables"]], 0, None)
-    print(confine_to_loopback(), flush=True)
+    tables = [make_table(reverb, table) for table in arguments["tables"]]
+    server, socket_file = serve_privately(reverb, tables)
+    with socket.socket(fileno=arguments["parent"]) as parent:
+        socket.send_fds(parent, [b"ready"], [socket_file])
     signal.pause()
     server.Stop()
 

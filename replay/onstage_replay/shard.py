@@ -23,6 +23,7 @@ from onstage_protos.snippets import MAX_REQUEST_BYTES, snippet_dtype
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import replay_pb2, replay_pb2_grpc
 from onstage_replay.gateway import Admission, Gateway
+from onstage_replay.shard_archive import Outbox
 from onstage_replay.store import Store
 from onstage_replay.tables import TABLES
 
@@ -39,6 +40,7 @@ class _Lease:
     store: Store
     gateway: Gateway
     admission: Admission
+    outboxes: dict[str, Outbox]
     heard_at: float = 0.0
 
 
@@ -77,12 +79,17 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
             lease.heard_at = time.monotonic()
         lease.gateway.write_off(dict(request.written_off))
         counts, taken = lease.gateway.report()
+        new_rows, room = {}, MAX_REQUEST_BYTES
+        for table, outbox in lease.outboxes.items():
+            new_rows[table] = outbox.take(room)
+            room -= len(new_rows[table])
         return replay_pb2.ShardState(
             ready=True,
             epoch=lease.epoch,
             counts=counts,
             taken=[stretch._asdict() for stretch in taken],
-            table_sizes=lease.store.sizes(),
+            table_sizes=lease.store.recent_sizes(),
+            new_rows=new_rows,
         )
 
     def _set_up(self, request: replay_pb2.PollRequest) -> _Lease:
@@ -93,7 +100,9 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         log.info("Serving a learner, with the tables %s.", list(store.tables))
         gateway = Gateway(store, lambda ticket: (f"number {ticket.actor}", admission))
         gateway.write_off(dict(request.written_off))
-        return _Lease(request.learner, secrets.randbits(64), store, gateway, admission)
+        outboxes = {t.name: Outbox(t.max_size) for t in store.tables.values() if t.saved}
+        store.copy_to |= {table: outbox.add for table, outbox in outboxes.items()}
+        return _Lease(request.learner, secrets.randbits(64), store, gateway, admission, outboxes)
 
     def _leased_to(self, learner: int, context: grpc.ServicerContext) -> _Lease:
         lease = self._lease
@@ -133,6 +142,17 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         store.prioritize(request.table, keys, priorities)
         return replay_pb2.PrioritizeReply()
 
+    def Restore(
+        self, request: replay_pb2.RestoreRequest, context: grpc.ServicerContext
+    ) -> replay_pb2.RestoreReply:
+        lease, rows = self._leased_to(request.learner, context), request.rows
+        if request.table not in lease.outboxes or len(rows) % lease.admission.dtype.itemsize:
+            context.abort(
+                grpc.StatusCode.INVALID_ARGUMENT, "it needs a saved table, and whole snippets"
+            )
+        lease.store.load(request.table, np.frombuffer(rows, lease.admission.dtype))
+        return replay_pb2.RestoreReply()
+
     def TakeNew(
         self, request: replay_pb2.TakeNewRequest, context: grpc.ServicerContext
     ) -> replay_pb2.TakeNewReply:
@@ -144,8 +164,8 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         self, request: replay_pb2.ExpireRequest, context: grpc.ServicerContext
     ) -> replay_pb2.ExpireReply:
         store = self._leased_to(request.learner, context).store
-        held, too_old = store.expire(request.oldest, request.keep)
-        return replay_pb2.ExpireReply(held=held, too_old=too_old)
+        held, unused = store.remove_expired(request.oldest, request.keep)
+        return replay_pb2.ExpireReply(held=held, unused=[part._asdict() for part in unused])
 
     def _let_go(self) -> None:
         lease, self._lease = self._lease, None
@@ -159,7 +179,8 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
 
 @contextlib.contextmanager
 def serving_shard(listen: Address, identity: Identity, log_file: Path) -> Iterator[Address]:
-    """Gives the address that it listens on."""
+    """Gives the address that it listens on. What `identity` lacks is kept beside the log."""
+    identity = identity.to_listen_on(listen, log_file.parent / "secrets")
     keep_memory_flat()
     shard = Shard(log_file)
     server = make_server(identity, ("onstage.v1.Shard", "onstage.v1.Replay"))

@@ -5,14 +5,14 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import grpc
 
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
-from onstage_protos.channels import REFUSALS, credentials, open_channel
+from onstage_protos.channels import REFUSALS, open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.peers import identify
 from onstage_protos.tokens import Token
@@ -38,6 +38,7 @@ class ShardLink:
         setup: what to ask of the shard, once that is known.
         refusal: why it can't be used at all. One that has worked is waited for instead.
         written_off: for its gateway's `write_off`.
+        copy_to: for a saved table, what is given the rows of its new snippets.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class ShardLink:
         self.refusal: InputError | None = None
         self.sizes: dict[str, int] = {}
         self.written_off: Mapping[int, int] = {}
+        self.copy_to: dict[str, Callable[[bytes], None]] = {}
         self._token = token
         self._learner = learner
         self._stop = stop
@@ -92,9 +94,7 @@ class ShardLink:
         if stub := self._stub:
             request = kind(learner=self._learner, **fields)
             try:
-                reply = getattr(stub, method).future(
-                    request, _CALL_SECONDS, credentials(self._token)
-                )
+                reply = getattr(stub, method).future(request, _CALL_SECONDS)
                 while not self._stop.is_set():
                     with contextlib.suppress(grpc.FutureTimeoutError):
                         return reply.result(_POLL_SECONDS)
@@ -130,7 +130,10 @@ class ShardLink:
                 epoch=self._epoch,
             )
             patience = _SET_UP_SECONDS if setup else _CALL_SECONDS
-            state = stub.Poll(request, patience, credentials(self._token))
+            state = stub.Poll(request, patience)
+            for table, rows in state.new_rows.items():
+                if rows and table in self.copy_to:
+                    self.copy_to[table](rows)
             if state.ready:
                 with self._lock:
                     self._epoch, self._counts = state.epoch, Counter(state.counts)

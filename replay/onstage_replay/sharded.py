@@ -16,6 +16,9 @@ from onstage_protos.snippets import Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, replay_pb2
+from onstage_replay.ages import Unused, by_actor
+from onstage_replay.archive import Archive
+from onstage_replay.shard_archive import ShardArchive
 from onstage_replay.shard_link import ShardLink
 from onstage_replay.store import Store
 from onstage_replay.tables import TABLES, Drawn, Table
@@ -33,8 +36,9 @@ class ShardedStore:
         self._random = np.random.default_rng()
         self._new = 0
         self._held = {link: Counter[str]() for link in links}
+        self._archives: list[ShardArchive] = []
 
-    def set_up(self, spec: EnvSpec, orders: learner_pb2.Orders, unused: float = 0.0) -> None:
+    def set_up(self, spec: EnvSpec, orders: learner_pb2.Orders) -> None:
         parts = [table.one_of(len(self.links)) for table in self.tables.values()]
         setup = replay_pb2.Setup(
             tables_json=TABLES.dump_json(parts).decode(),
@@ -44,11 +48,21 @@ class ShardedStore:
         for link in self.links:
             link.setup = setup
 
+    def restore(self, table: str, archive: Archive) -> int:
+        """As `Store.restore`. A shard that is down gets its share when it comes up."""
+        if table not in self.tables:
+            return self._own.restore(table, archive)
+        self._archives.append(shared := ShardArchive(table, archive, self.links))
+        shared.hand_out()
+        return shared.steps
+
     def check(self) -> None:
-        """Raises InputError for a shard that could never be used."""
+        """Raises InputError for a shard that could never be used. Fills any that has come up."""
         for link in self.links:
             if link.refusal:
                 raise link.refusal
+        for archive in self._archives:
+            archive.hand_out()
 
     def _in_turn(self) -> list[ShardLink]:
         """So that no shard's actors are always served last."""
@@ -121,20 +135,27 @@ class ShardedStore:
                 return False
             time.sleep(_POLL_SECONDS)
 
-    def expire(self, oldest: int) -> tuple[Counter[str], int]:
+    def remove_expired(self, oldest: int) -> tuple[Counter[str], list[Unused]]:
         """The buffer is shared evenly among the shards that hold any of it."""
-        size, too_old = max(table.max_size for table in self.tables.values() if table.expires), 0
+        size = max(table.max_size for table in self.tables.values() if table.expires)
+        unused: list[Unused] = []
         sharing = max(1, sum(bool(held) for held in self._held.values()))
         while True:
             keep = max(1, size // sharing)
             for link in self.links:
                 reply = link.call("Expire", replay_pb2.ExpireRequest, oldest=oldest, keep=keep)
                 self._held[link] = Counter(reply.held if reply else {})
-                too_old += reply.too_old if reply else 0
+                for part in reply.unused if reply else ():
+                    unused.append(Unused(part.actor, part.snippets, part.steps))
             assumed, sharing = sharing, sum(bool(held) for held in self._held.values())
             if sharing <= assumed:
-                return sum(self._held.values(), Counter()), too_old
+                return sum(self._held.values(), Counter()), by_actor(unused)
 
     def sizes(self) -> dict[str, int]:
-        spread = {name: sum(link.sizes.get(name, 0) for link in self.links) for name in self.tables}
-        return spread | self._own.sizes()
+        return self._spread_sizes() | self._own.sizes()
+
+    def recent_sizes(self) -> dict[str, int]:
+        return self._spread_sizes() | self._own.recent_sizes()
+
+    def _spread_sizes(self) -> dict[str, int]:
+        return {name: sum(link.sizes.get(name, 0) for link in self.links) for name in self.tables}

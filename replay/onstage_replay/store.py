@@ -1,4 +1,4 @@
-"""Snippets in a Reverb server that is started again when it dies."""
+"""Snippets in a Reverb server that is started again when it dies or freezes."""
 
 import contextlib
 import threading
@@ -14,7 +14,7 @@ import numpy as np
 
 from onstage_protos.snippets import Snippets, in_requests
 from onstage_protos.spaces import Array
-from onstage_replay.ages import Ages
+from onstage_replay.ages import Ages, Unused
 from onstage_replay.archive import Archive
 from onstage_replay.backlog import Backlog
 from onstage_replay.chunks import read_bytes
@@ -26,6 +26,7 @@ from onstage_replay.tables import Drawn, Table
 
 _PROGRESS_SECONDS, _POLL_SECONDS = 0.05, 0.002
 _LOAD_SECONDS = 10.0
+_STATUS_SECONDS = 1.0
 _NEVER_SECONDS = 2.0
 """The rate limiter's timeout, for items that are there already."""
 
@@ -53,20 +54,23 @@ class Store:
         self._rankings = _rankings_for(tables)
         self._preloaded: dict[str, Snippets] = {}
         self._archives: dict[str, Archive] = {}
+        self.copy_to: dict[str, Callable[[Snippets], None]] = {}
+        """For a table, what is given each snippet that is inserted."""
         self._seed, self.repeatable = seed, seed is not None
-        self._top_priority = 1.0
+        self._last_sizes: dict[str, int] = {}
         self._offering = threading.Condition()
         self._start()
 
     def _start(self) -> None:
         tables = list(self.tables.values())
-        self.server, address = self._kept.current
-        self._client = ReverbClient(address, self._prefix)
+        self.server, socket_path = self._kept.current
+        self._client = ReverbClient(socket_path, self._prefix)
         self._mirrors = {
             table.name: Mirror(table, np.random.default_rng(self._seed))
             for table in tables
             if self._seed and not table.max_times_sampled
         }
+        self._top_priority = dict.fromkeys(self.tables, 1.0)
         self._ages = Ages()
         self._offered = Counter[str]()  # To each table, less what has been sampled.
 
@@ -93,10 +97,10 @@ class Store:
         """The future gives the new items' keys."""
         if table in self._rankings:
             return self._offer(table, snippets)
-        if table in self._archives:
-            self._archives[table].add(snippets)
+        if table in self.copy_to:
+            self.copy_to[table](snippets)
         self._copy_takeovers(table, snippets)
-        stored = self._put(table, snippets, self._top_priority)
+        stored = self._put(table, snippets, self._top_priority[table])
         noted: Future[range] = Future()
         stored.add_done_callback(partial(self._note_arrival, table, snippets, noted))
         return noted
@@ -104,16 +108,16 @@ class Store:
     def preload(self, table: str, snippets: Snippets) -> None:
         """For a table with no rate limit. Returns once they are in."""
         self._preloaded[table] = snippets
-        self._load(table, snippets)
+        self.load(table, snippets)
 
     def restore(self, table: str, archive: Archive) -> int:
         """Preloads what `archive` has, and adds to it from now on. Returns its number of steps."""
         steps = 0
         for snippets in archive.read():
-            self._load(table, snippets)
+            self.load(table, snippets)
             self._copy_takeovers(table, snippets)
             steps += int(snippets["valid"].sum())
-        self._archives[table] = archive
+        self._archives[table], self.copy_to[table] = archive, archive.add
         return steps
 
     def _copy_takeovers(self, table: str, snippets: Snippets) -> None:
@@ -124,11 +128,11 @@ class Store:
                 copies["valid"] = shown[rows]
                 self.insert(to, copies)
 
-    def _load(self, table: str, snippets: Snippets, ranked: bool = False) -> dict[int, int]:
-        """Waits until they are in. Returns the keys of those that are, by row."""
+    def load(self, table: str, snippets: Snippets, ranked: bool = False) -> dict[int, int]:
+        """For snippets that are not new. Waits, and gives the keys of those that got in, by row."""
         found: dict[int, int] = {}
         for part in in_requests(snippets):
-            ranks = snippets["rank"][part] if ranked else self._top_priority
+            ranks = snippets["rank"][part] if ranked else self._top_priority[table]
             with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
                 keys = self._put(table, snippets[part], ranks).result(_LOAD_SECONDS)
                 self._reflect(table, keys, snippets[part])
@@ -154,7 +158,7 @@ class Store:
             noted.set_exception(error)
             return
         if self.tables[table].expires:
-            self._ages.add(table, stored.result(), snippets["version"].min(axis=1).tolist())
+            self._ages.add(table, stored.result(), snippets)
         self._reflect(table, stored.result(), snippets)
         if self.tables[table].backlog:
             self.backlog.add(len(snippets))
@@ -164,13 +168,13 @@ class Store:
         """Waits for `count` more snippets in the tables with a backlog. False on a timeout."""
         return self.backlog.take(count, timeout)
 
-    def expire(self, oldest: int, keep: int = 0) -> tuple[Counter[str], int]:
-        """As `Ages.expire`, by default to the tables' size. Returns `left` and `too_old`."""
+    def remove_expired(self, oldest: int, keep: int = 0) -> tuple[Counter[str], list[Unused]]:
+        """As `Ages.expire`, by default to the tables' size. Returns `left` and `unused`."""
         size = max((table.max_size for table in self.tables.values() if table.expires), default=0)
-        gone, left, too_old = self._ages.expire(oldest, keep or size)
+        gone, left, unused = self._ages.expire(oldest, keep or size)
         for table, keys in gone.items():
             self._delete(table, keys)
-        return left, too_old
+        return left, unused
 
     def start_afresh(self, oldest: int, ranked: Mapping[str, Snippets], spared: str) -> None:
         """Empties every table but devices' and `spared`, and fills the ranked ones with `ranked`.
@@ -182,6 +186,7 @@ class Store:
                 if not (table.local or table.max_times_sampled or name == spared):
                     with contextlib.suppress(ReverbError, ValueError):  # It is down, and so empty.
                         self._client.reset(name)
+                    self._top_priority[name] = 1.0
                     if name in self._archives:
                         self._archives[name].clear()
             self._ages = Ages()
@@ -211,7 +216,7 @@ class Store:
     def _put_ranked(self, table: str, entries: list[Entry]) -> None:
         """Waits, since an item can't be deleted while it is on its way in."""
         if entries:
-            for row, key in self._load(table, snippets_of(entries), ranked=True).items():
+            for row, key in self.load(table, snippets_of(entries), ranked=True).items():
                 entries[row].key = key
 
     def ranked(self) -> dict[str, list[Entry]]:
@@ -284,13 +289,13 @@ class Store:
         return Drawn(_to_snippets(samples, dtype), keys, chances)
 
     def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
-        """New snippets get the highest of these, so that each is soon drawn."""
+        """The table's new snippets get the highest of these, so that each is soon drawn."""
         if not (len(keys) and np.isfinite(priorities).all() and priorities.min() > 0):
             return
         if table in self._mirrors:
             self._mirrors[table].prioritize(keys, priorities)
         else:
-            self._top_priority = float(priorities.max())
+            self._top_priority[table] = float(priorities.max())
             with contextlib.suppress(ReverbError, ValueError):
                 self._client.prioritize(table, keys.tolist(), priorities.tolist())
 
@@ -300,6 +305,13 @@ class Store:
             return self._client.sizes()
         except (ReverbError, ValueError):  # gRPC raises ValueError on a closed channel.
             return {}
+
+    def recent_sizes(self) -> dict[str, int]:
+        """For a status: as `sizes`, or the last that were known if the server is slow to answer."""
+        if self.server.answering:
+            with contextlib.suppress(TimeoutError, ValueError):
+                self._last_sizes = self._client.ask_sizes().result(_STATUS_SECONDS)
+        return self._last_sizes
 
     def close(self) -> None:
         self._client.close()

@@ -1,7 +1,10 @@
 """Whom an actor trusts, and whom a learner lets in."""
 
+import contextlib
 import ipaddress
+import socket
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -14,21 +17,22 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from certificates import issue
-from harness import serving
+from harness import connect, connect_bare, refusal, serving
 from onstage_protos.addresses import Address
-from onstage_protos.channels import credentials, open_channel
+from onstage_protos.channels import open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.identity import Certificate, Identity
 from onstage_protos.peers import identify
 from onstage_protos.ports import bind_grpc
 from onstage_protos.servers import make_server
 from onstage_protos.tokens import Token, check_token
+from onstage_protos.user_key import key_file, user_token
 
 
 def health(address, token, service="onstage.v1.Learner"):
-    with open_channel(address, identify(address, token)) as channel:
+    with connect(address, token) as channel:
         request = health_pb2.HealthCheckRequest(service=service)
-        reply = health_pb2_grpc.HealthStub(channel).Check(request, 30, credentials(token))
+        reply = health_pb2_grpc.HealthStub(channel).Check(request, 30)
         return health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status)
 
 
@@ -37,7 +41,7 @@ def with_own(*files, secret=None):
 
 
 def test_health_and_reflection_are_the_standard_ones():
-    with serving(Path("run")) as learner, open_channel(learner.address) as channel:
+    with serving(Path("run")) as learner, connect(learner.address) as channel:
         assert health(learner.address, None) == health(learner.address, None, "") == "SERVING"
         database = ProtoReflectionDescriptorDatabase(channel)
         assert {"onstage.v1.Replay", "grpc.health.v1.Health"} < set(database.get_services())
@@ -62,12 +66,90 @@ def test_with_no_pin_the_server_must_prove_that_it_has_the_same_token():
             health(learner.address, Token("s3cre"))
 
 
-def test_a_pinned_token_is_not_sent_without_tls_even_on_loopback():
-    pinned = Token("s3cret", "0" * 32)
-    with serving(Path("run"), identity=Identity(pinned)) as learner:
-        assert health(learner.address, learner.identity.token) == "SERVING"
-        with pytest.raises(InputError, match="shows no certificate"):
-            identify(learner.address, pinned)
+@contextlib.contextmanager
+def listening(identity, host="127.0.0.1"):
+    """A server with nothing but the standard services."""
+    identity = identity.to_listen_on(Address("127.0.0.1", 0), Path("secrets"))
+    server = make_server(identity, ())
+    address = bind_grpc(server, identity.certificate, Address(host, 0))
+    server.start()
+    try:
+        yield address
+    finally:
+        server.stop(0)
+
+
+@pytest.mark.parametrize("token", [None, Token("s3cret")])
+def test_no_token_is_sent_without_tls_even_on_loopback(token):
+    server = grpc.server(ThreadPoolExecutor(1))
+    address = Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
+    server.start()
+    with pytest.raises(InputError, match="answers without TLS"):
+        identify(address, token)
+    server.stop(0)
+
+
+def test_on_loopback_a_call_needs_the_users_key_which_their_clients_find():
+    with listening(Identity()) as address, connect_bare(address) as bare:
+        assert health(address, None, "") == health(address, Token("for another"), "") == "SERVING"
+        check = health_pb2_grpc.HealthStub(bare).Check
+        assert "UNAUTHENTICATED" in refusal(lambda: check(health_pb2.HealthCheckRequest()))
+    assert stat.S_IMODE(key_file().stat().st_mode) == 0o600
+    assert not Path("secrets").exists()
+
+
+def test_the_users_secret_is_for_no_server_but_one_that_has_their_key(monkeypatch):
+    Identity().to_listen_on(None, Path("secrets"))
+    with contextlib.ExitStack() as stack:
+        with monkeypatch.context() as another_user:
+            another_user.setenv("XDG_STATE_HOME", str(Path("theirs").absolute()))
+            theirs = stack.enter_context(listening(Identity()))
+        with pytest.raises(InputError, match="only the user who started it"):
+            identify(theirs, None)
+    with listening(Identity(Token("s3cret"))) as address:
+        assert identify(address, Token("s3cret")).token == Token("s3cret")
+        with pytest.raises(InputError, match="needs a token"):
+            identify(address, None)
+
+
+@pytest.mark.parametrize("spoil", [lambda f: f.chmod(0o644), lambda f: f.write_text("damaged")])
+def test_a_key_that_others_could_read_or_that_is_damaged_is_replaced(spoil):
+    first = Identity().to_listen_on(None, Path("secrets"))
+    assert first == Identity().to_listen_on(None, Path("secrets"))
+    spoil(key_file())
+    assert user_token() is None
+    assert Identity().to_listen_on(None, Path("secrets")).user_token not in (None, first.user_token)
+
+
+def test_first_runs_at_once_make_one_key():
+    with ThreadPoolExecutor(4) as pool:
+        made = set(pool.map(lambda _: Identity().to_listen_on(None, Path("secrets")), range(4)))
+    assert [identity.user_token for identity in made] == [user_token()]
+
+
+def test_a_user_with_no_home_gets_a_token_for_the_run(monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("file/state").absolute()))
+    with listening(Identity()) as address:
+        assert health(address, Token(Path("secrets/token").read_text().strip()), "") == "SERVING"
+
+
+def test_a_host_name_that_only_the_system_knows_is_enough(monkeypatch):
+    def resolve(host, *rest, system=socket.getaddrinfo, **options):
+        return system("127.0.0.1" if host == "rig.invalid" else host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    with listening(Identity(Token("s3cret"))) as address:
+        assert health(Address("rig.invalid", address.port), Token("s3cret"), "") == "SERVING"
+
+
+def test_ipv6_loopback_works_as_ipv4_does():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("needs IPv6")
+    with listening(Identity(), "::1") as address:
+        assert health(address, None, "") == "SERVING"
 
 
 def test_a_proof_that_was_made_for_another_certificate_is_no_good():
@@ -84,14 +166,14 @@ def test_a_proof_that_was_made_for_another_certificate_is_no_good():
 
 def test_a_certificate_that_is_swapped_in_after_the_check_is_not_sent_the_token():
     with with_own(*issue()) as learner:
-        peer, token = identify(learner.address, learner.identity.token), learner.identity.token
+        peer = identify(learner.address, learner.identity.token)
     with (
         with_own(*issue()) as other,
         open_channel(other.address, peer) as channel,
         pytest.raises(grpc.RpcError, match="CERTIFICATE_VERIFY_FAILED"),
     ):
         check = health_pb2_grpc.HealthStub(channel).Check
-        check(health_pb2.HealthCheckRequest(), 30, credentials(token))
+        check(health_pb2.HealthCheckRequest(), 30)
 
 
 def test_what_is_made_is_private_and_made_once():

@@ -1,4 +1,5 @@
 import json
+import os
 from concurrent.futures import wait
 from pathlib import Path
 
@@ -21,14 +22,14 @@ def server(tmp_path):
         Table("ranked", 10, sampler="prioritized"),
     ]
     server = ReverbServer(tables, tmp_path / "reverb.log")
-    server.address = server.wait_until_ready()
+    server.path = server.wait_until_ready()
     yield server
     server.stop()
 
 
 @pytest.fixture
 def client(server):
-    client = ReverbClient(server.address)
+    client = ReverbClient(server.path)
     yield client
     client.close()
 
@@ -59,7 +60,8 @@ def test_this_client_and_the_official_one_read_what_the_other_wrote(compressible
     columns = [obs, obs[..., 0] > 5, obs.astype(np.uint8)]
     client.insert("ours", columns, priority=1.5).result(10)
     script = Path(__file__).with_name("official_client.py")
-    read = json.loads(succeed(script, server.address, program=[ensure_python(), "-I"]).stdout)
+    address = f"unix:/proc/{os.getpid()}/fd/{server.path.name}"
+    read = json.loads(succeed(script, address, program=[ensure_python(), "-I"]).stdout)
     assert read == [
         {"priority": 1.5, "columns": [[c.dtype.name, c[row].tolist()] for c in columns]}
         for row in range(3)

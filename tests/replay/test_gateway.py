@@ -2,8 +2,9 @@ import grpc
 import numpy as np
 import pytest
 
-from harness import SPEC, HandActor, make_snippets, serving, unaccounted, until
+from harness import SPEC, HandActor, connect, make_snippets, serving, unaccounted, until
 from onstage_learner.metrics_log import flatten
+from onstage_protos import channels
 from onstage_protos.spaces import Space
 from onstage_protos.v1.learner_pb2 import HeartbeatRequest, SnippetCounts
 from onstage_replay import gateway
@@ -131,8 +132,9 @@ def test_requests_that_do_not_belong_to_the_run_are_refused(learner):
     assert learner.intake.store.sizes() == {"queue": 0, "real": 0}
 
 
-def test_a_message_past_the_limit_is_refused_before_it_is_read(learner):
-    with grpc.insecure_channel(str(learner.address), [("grpc.enable_http_proxy", 0)]) as channel:
+def test_a_message_past_the_limit_is_refused_before_it_is_read(learner, monkeypatch):
+    monkeypatch.setitem(channels._OPTIONS, "grpc.max_send_message_length", -1)
+    with connect(learner.address) as channel:
         with pytest.raises(grpc.RpcError) as error:
             channel.unary_unary("/onstage.v1.Replay/Insert")(bytes(65 << 20))
         assert error.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED

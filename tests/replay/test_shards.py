@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 
 from attempt_parts import SPEC, algo_settings, windows_of
-from harness import HandActor, make_snippets, serving, unaccounted, until
+from harness import HandActor, connect, free_address, make_snippets, serving, unaccounted, until
 from onstage_actors.courier import Courier
 from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
 from onstage_learner.feed import Feed
 from onstage_learner.metrics_log import flatten
 from onstage_protos.addresses import Address
-from onstage_protos.channels import open_channel
 from onstage_protos.identity import Identity
 from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import HeartbeatRequest, JoinReply
+from onstage_protos.v1.replay_pb2 import ReadRequest
 from onstage_protos.v1.replay_pb2_grpc import ReplayStub
 from onstage_replay.shard import serving_shard
 
@@ -37,7 +37,7 @@ def actors_of(learner, *spec):
     """One for each shard, once they are up."""
     actors = [HandActor(learner).join(*spec) for _ in learner.intake.shards.links]
     for actor, link in zip(actors, learner.intake.shards.links, strict=True):
-        actor.replay = ReplayStub(open_channel(link.address))
+        actor.replay = ReplayStub(connect(link.address))
         until(lambda link=link: link.up)
     return actors
 
@@ -97,7 +97,10 @@ def test_the_death_floor_the_age_cap_and_the_buffers_size_hold_across_shards(sha
 
         run.put(0, "alive", 150)
         run.put(1, "alive", 150)
-        assert run.feed.expire(4).total() == 200
+        held, unused = learner.intake.shards.remove_expired(96)
+        assert held.total() == 200
+        pushed_out = {part.actor: (part.snippets, part.steps) for part in unused}
+        assert pushed_out == {actor.ticket.actor: (50, 50 * 4) for actor in run.actors}
 
 
 def test_actors_are_held_to_the_learners_pace_and_one_shard_can_feed_an_update(shards):
@@ -184,3 +187,34 @@ def test_a_shard_serves_one_learner_at_a_time(shards, caplog):
             actors_of(second)
             with pytest.raises(grpc.RpcError, match="does not serve that learner"):
                 actor.insert(make_snippets(1))
+
+
+def test_saved_replay_is_shared_among_shards_even_one_that_comes_up_late(shards):
+    def held(link):
+        rows = link.call("Read", ReadRequest, table="transitions", count=200).rows
+        return set(np.frombuffer(rows, snippets.dtype)["reward"][:, 0].tolist())
+
+    snippets = make_snippets(6)
+    snippets["reward"][:, 0] = range(6)
+    with serving(Path("run"), "algo.name=sac", shards=shards) as learner:
+        actors = actors_of(learner)
+        learner.intake.restore(Path("replay"), snippets.dtype, "")
+        for actor, part in zip(actors, (snippets[:5], snippets[5:]), strict=True):
+            actor.replay.Insert(actor.request(part, table="transitions"))
+        until(lambda: learner.intake.steps() == 6 * 32)
+        learner.intake.save()
+
+    early, late = Address.parse(free_address()), Address.parse(free_address())
+    with (
+        serving_shard(early, Identity(), Path("c")),
+        serving(Path("run"), "algo.name=sac", shards={early: None, late: None}) as learner,
+    ):
+        HandActor(learner).join()
+        first, second = learner.intake.shards.links
+        until(lambda: first.up)
+        assert learner.intake.restore(Path("replay"), snippets.dtype, "") == 6 * 32
+        with serving_shard(late, Identity(), Path("d")):
+            until(lambda: second.up)
+            learner.intake.shards.check()
+            assert (len(held(first)), held(first) | held(second)) == (3, set(range(6)))
+            assert not learner.intake.shards.take_new(1, 0)

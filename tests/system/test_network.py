@@ -7,7 +7,6 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from harness import latest, learns_more, record, run, succeed
@@ -43,11 +42,9 @@ def test_the_printed_line_attaches_another_host_and_outlasts_a_restart(hosts, st
     second.until(lambda: latest("run", "policy_version") > 2 * 10**9)
     learns_more(second)
 
-    (reverb,) = psutil.Process(second.process.pid).children()
-    (port,) = re.findall(rf":(\d+) .*pid={reverb.pid},", near.sh("ss -Hltnp"))
     metrics = record("run")["metrics"].rpartition(":")[2]
-    assert [far.reaches(near.ip, p) for p in (7600, port, metrics)] == [True, False, False]
-    assert near.reaches("127.0.0.1", port)
+    assert set(re.findall(r":(\d+) ", near.sh("ss -Hltn"))) == {"7600", metrics}
+    assert [far.reaches(near.ip, port) for port in (7600, metrics)] == [True, False]
 
     secret = words[-1].rpartition("-")[2]
     fetch = f"print([get('127.0.0.1:{metrics}', r) for r in ('/', '/metrics', '/api/status')])"

@@ -7,6 +7,7 @@ import pytest
 
 import onstage
 from harness import free_address, latest, metrics, succeed
+from onstage_protos import tensor_file
 from onstage_protos.errors import InputError
 
 SMALL = {"hidden": [32, 32], "warm_up": 500, "replay_ratio": 12, "batch_size": 128, "lr": 5e-3}
@@ -73,8 +74,8 @@ def test_the_ratio_of_samples_to_inserts_holds(actors):
     assert sampled / last["env_steps"] == pytest.approx(16, rel=0.12)
 
 
-def test_replay_survives_a_stop_whole_and_a_kill_up_to_its_last_save(start):
-    words = ("Pendulum-v1", *TINY, "algo.save_replay=true", "--run-dir", "run")
+def test_replay_survives_a_stop_and_a_kill_but_is_set_aside_when_the_env_changes(start):
+    words = ("Pendulum-v1", *TINY, "--run-dir", "run")
     succeed("train", *words, "--steps", 3000)
     steps, held = latest("run", "env_steps"), latest("run", "table_size/transitions")
 
@@ -86,9 +87,16 @@ def test_replay_survives_a_stop_whole_and_a_kill_up_to_its_last_save(start):
     learner = start("learner", *words)
     learner.until(lambda: "Restored" in learner.output and latest("run", "snippets_stored") == 0)
     learner.until(lambda: latest("run", "table_size/transitions") > held)
+    assert learner.finish(signal.SIGINT) == 0
+
+    files = {file.name for file in Path("run/replay").glob("*.safetensors")}
+    changed = start("learner", *words, "env.kwargs.g=5")
+    changed.says("Learning on")
+    assert "Restored" not in changed.output
+    assert {file.name for file in Path("run/replay").glob("set-aside-*/*")} == files
 
 
-def test_priorities_reach_shards(start):
+def test_priorities_reach_shards_and_what_they_held_is_saved(start):
     shards = [free_address() for _ in range(2)]
     for shard in shards:
         start("replay", "--listen", shard)
@@ -96,3 +104,5 @@ def test_priorities_reach_shards(start):
     succeed("train", "Pendulum-v1", *words, "--steps", 10_000, "--run-dir", "run")
     assert latest("run", "algo/gradient_steps") > 100
     assert latest("run", "skipped_updates") == 0
+    saved = [tensor_file.read(f, {"replay": 1})[1] for f in Path("run/replay").glob("*.*")]
+    assert sum(columns["valid"].sum() for columns in saved) >= latest("run", "env_steps")

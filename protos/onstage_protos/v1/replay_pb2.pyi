@@ -71,7 +71,7 @@ class Setup(_message.Message):
     def __init__(self, tables_json: _Optional[str] = ..., spec_json: _Optional[str] = ..., orders: _Optional[_Union[_learner_pb2.Orders, _Mapping]] = ...) -> None: ...
 
 class ShardState(_message.Message):
-    __slots__ = ("ready", "epoch", "counts", "table_sizes", "taken")
+    __slots__ = ("ready", "epoch", "counts", "table_sizes", "taken", "new_rows")
     class CountsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -86,17 +86,26 @@ class ShardState(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class NewRowsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     READY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TABLE_SIZES_FIELD_NUMBER: _ClassVar[int]
     TAKEN_FIELD_NUMBER: _ClassVar[int]
+    NEW_ROWS_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     epoch: int
     counts: _containers.ScalarMap[str, int]
     table_sizes: _containers.ScalarMap[str, int]
     taken: _containers.RepeatedCompositeFieldContainer[Taken]
-    def __init__(self, ready: _Optional[bool] = ..., epoch: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., table_sizes: _Optional[_Mapping[str, int]] = ..., taken: _Optional[_Iterable[_Union[Taken, _Mapping]]] = ...) -> None: ...
+    new_rows: _containers.ScalarMap[str, bytes]
+    def __init__(self, ready: _Optional[bool] = ..., epoch: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., table_sizes: _Optional[_Mapping[str, int]] = ..., taken: _Optional[_Iterable[_Union[Taken, _Mapping]]] = ..., new_rows: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class Taken(_message.Message):
     __slots__ = ("actor", "first", "end")
@@ -144,6 +153,20 @@ class PrioritizeReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class RestoreRequest(_message.Message):
+    __slots__ = ("learner", "table", "rows")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    learner: int
+    table: str
+    rows: bytes
+    def __init__(self, learner: _Optional[int] = ..., table: _Optional[str] = ..., rows: _Optional[bytes] = ...) -> None: ...
+
+class RestoreReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class TakeNewRequest(_message.Message):
     __slots__ = ("learner", "count")
     LEARNER_FIELD_NUMBER: _ClassVar[int]
@@ -169,7 +192,7 @@ class ExpireRequest(_message.Message):
     def __init__(self, learner: _Optional[int] = ..., oldest: _Optional[int] = ..., keep: _Optional[int] = ...) -> None: ...
 
 class ExpireReply(_message.Message):
-    __slots__ = ("held", "too_old")
+    __slots__ = ("held", "unused")
     class HeldEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -178,7 +201,17 @@ class ExpireReply(_message.Message):
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     HELD_FIELD_NUMBER: _ClassVar[int]
-    TOO_OLD_FIELD_NUMBER: _ClassVar[int]
+    UNUSED_FIELD_NUMBER: _ClassVar[int]
     held: _containers.ScalarMap[str, int]
-    too_old: int
-    def __init__(self, held: _Optional[_Mapping[str, int]] = ..., too_old: _Optional[int] = ...) -> None: ...
+    unused: _containers.RepeatedCompositeFieldContainer[Unused]
+    def __init__(self, held: _Optional[_Mapping[str, int]] = ..., unused: _Optional[_Iterable[_Union[Unused, _Mapping]]] = ...) -> None: ...
+
+class Unused(_message.Message):
+    __slots__ = ("actor", "snippets", "steps")
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    SNIPPETS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    actor: int
+    snippets: int
+    steps: int
+    def __init__(self, actor: _Optional[int] = ..., snippets: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...

@@ -134,6 +134,11 @@ class ShardStub:
                 request_serializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeRequest.SerializeToString,
                 response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeReply.FromString,
                 _registered_method=True)
+        self.Restore = channel.unary_unary(
+                '/onstage.v1.Shard/Restore',
+                request_serializer=onstage__protos_dot_v1_dot_replay__pb2.RestoreRequest.SerializeToString,
+                response_deserializer=onstage__protos_dot_v1_dot_replay__pb2.RestoreReply.FromString,
+                _registered_method=True)
 
 
 class ShardServicer:
@@ -177,6 +182,13 @@ class ShardServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Restore(self, request, context):
+        """Puts saved snippets back in a table. They do not count as new.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ShardServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -204,6 +216,11 @@ def add_ShardServicer_to_server(servicer, server):
                     servicer.Prioritize,
                     request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeRequest.FromString,
                     response_serializer=onstage__protos_dot_v1_dot_replay__pb2.PrioritizeReply.SerializeToString,
+            ),
+            'Restore': grpc.unary_unary_rpc_method_handler(
+                    servicer.Restore,
+                    request_deserializer=onstage__protos_dot_v1_dot_replay__pb2.RestoreRequest.FromString,
+                    response_serializer=onstage__protos_dot_v1_dot_replay__pb2.RestoreReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -343,6 +360,33 @@ class Shard:
             '/onstage.v1.Shard/Prioritize',
             onstage__protos_dot_v1_dot_replay__pb2.PrioritizeRequest.SerializeToString,
             onstage__protos_dot_v1_dot_replay__pb2.PrioritizeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Restore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onstage.v1.Shard/Restore',
+            onstage__protos_dot_v1_dot_replay__pb2.RestoreRequest.SerializeToString,
+            onstage__protos_dot_v1_dot_replay__pb2.RestoreReply.FromString,
             options,
             channel_credentials,
             insecure,
