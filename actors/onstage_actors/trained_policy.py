@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 
 from onstage_actors.inference import Network
-from onstage_protos.errors import InputError
+from onstage_envs.hardware.limits import Limits
+from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.policy import PolicyData
-from onstage_protos.spaces import flatten, pick
+from onstage_protos.spaces import Array, flatten, pick
 
 
 class Policy:
     """Call it with an env's observation to get the env's action. It needs only NumPy.
+
+    A policy that has a device's limits keeps to them. Each call is then one tick of the device:
+    the slew goes from the last call's action, and an observation past its limits raises
+    OnstageError.
 
     Attributes:
         controller: what a robot needs to run it, such as the order of its observations.
@@ -22,9 +27,15 @@ class Policy:
         self.controller = data.controller
         self._data = data
         self._network = Network(data)
+        self._limits = Limits.of_policy(data)
+        self._last: Array | None = None
         self._paths, self._leaves = zip(*data.observation.leaves(), strict=True)
         names = data.observation.keys if data.agents else ()
         self._agents = {str(name): Policy(data.of_agent(name)) for name in names}
+
+    def reset(self) -> None:
+        """Begins an episode, so that a limit on slew goes from rest."""
+        self._last = None
 
     def __call__(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
         """The steady action, or with `rng` a sampled one.
@@ -53,7 +64,22 @@ class Policy:
         else:
             action, _ = self._network.sample(np, weights, obs, rng)
         action = self._network.to_env(np, action)
+        if self._limits:
+            action = self._within(self._limits, obs, action)
         return action[0] if single else action
+
+    def _within(self, limits: Limits, obs: Array, action: Array) -> Array:
+        for row in obs:
+            if breach := limits.breach(row):
+                raise OnstageError(f"the policy gives no action, since {breach}")
+        asked = action.reshape(len(action), -1)
+        if not np.isfinite(asked).all():
+            raise OnstageError(f"the policy's action is {action!s:.200}, which is within no limits")
+        last = self._last
+        if last is None or len(last) != len(asked):
+            last = limits.rest
+        self._last = limits.nearest(asked, last)
+        return self._last.astype(action.dtype).reshape(action.shape)
 
     def _for_each_agent(self, observations: Any, rng: np.random.Generator | None) -> Any:
         agents = self._agents

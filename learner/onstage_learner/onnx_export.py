@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.policy import OBSERVATION_CLIP, PolicyData, rounding_width
 from onstage_protos.spaces import ActionMap, Space, choice_table
 
@@ -77,7 +78,7 @@ def _clipped_mean(graph: _Graph, x: str, log_std: Any) -> str:
     return graph.op("Add", graph.op("Clip", x, *edges), rounding)
 
 
-def _action(graph: _Graph, space: Space, x: str) -> tuple[str, type]:
+def _action(graph: _Graph, space: Space, limits: DeviceLimits, x: str) -> tuple[str, type]:
     to_env = ActionMap(space)
     if space.kind != "box":
         index, padding = choice_table(space.choices)
@@ -87,7 +88,7 @@ def _action(graph: _Graph, space: Space, x: str) -> tuple[str, type]:
         ), np.int64
     with np.errstate(over="ignore"):
         radius, centre, low, high = np.array(
-            [to_env.radius, to_env.centre, to_env.low, to_env.high], np.float32
+            [to_env.radius, to_env.centre, *limits.action_range(space)], np.float32
         )
     x = graph.op("Add", graph.op("Mul", x, radius), centre)
     x = graph.op("Min", graph.op("Max", x, low), high)
@@ -97,12 +98,16 @@ def _action(graph: _Graph, space: Space, x: str) -> tuple[str, type]:
 
 
 def to_onnx(policy: PolicyData) -> bytes:
-    """The steady action, or each agent's. Every input and output has a leading batch axis."""
+    """The steady action, or each agent's. Every input and output has a leading batch axis.
+
+    A device's bounds on the action are in the graph. All of its limits are in the metadata.
+    """
+    limits = DeviceLimits.of_controller(policy.controller)
     graph, outputs = _Graph(), []
     names = policy.observation.keys if policy.agents else ()
     for suffix, own in [(f".{name}", policy.of_agent(name)) for name in names] or [("", policy)]:
         x = _layers(graph, own, _observation(graph, own.observation, suffix))
-        action, dtype = _action(graph, own.action, x)
+        action, dtype = _action(graph, own.action, limits, x)
         graph.op("Reshape", action, [0, *own.action.shape])
         graph.nodes[-1].output[0] = name = f"action{suffix}"
         outputs.append(helper.make_tensor_value_info(name, _type(dtype), ["N", *own.action.shape]))

@@ -92,7 +92,7 @@ def examine_device(overrides: dict[str, Any]) -> None:
     settings = DeviceSettings.parse("device", sections(overrides, ("device",)).get("device", {}))
     with interruptible(), open_driver(settings, {}) as (driver, _):
         spec, own = Senses(driver).spec, driver.hz
-        Limits(settings, spec, own)
+        Limits(settings, spec.observations["policy"], spec.action, own).require_bounded()
         print(f"{settings.label}: {spec}")
         print(f"{'Hz':>6} {'late':>7} {'unread':>7}   round trip, median and worst")
         held = []

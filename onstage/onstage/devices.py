@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onstage import console
-from onstage.config import Tree, read_for_acting, sections
+from onstage.config import Tree, sections
 from onstage.yaml_text import read_keywords
 from onstage_actors.connection import Connection
 from onstage_actors.evaluation import summarize
@@ -26,9 +26,6 @@ from onstage_protos.policy import PolicyData
 from onstage_protos.tokens import check_token
 
 log = logging.getLogger("onstage")
-
-_LIMITS = {"action_low", "action_high", "slew", "state_limits"}
-"""A policy in a run folder brings those of the run."""
 
 
 def run_device(
@@ -80,9 +77,7 @@ def drive(
         raise InputError("a device has one actor, so --processes can't go with it")
     length = NoSimulator.parse("env", {"id": "device", **env}).episode_length
     named = {"name": type(driver).__name__} if driver else {}
-    weights, folder = read_policy(policy) if policy else (None, None)
-    if folder and folder.config.exists():
-        named |= read_for_acting(folder.config).device.model_dump(include=_LIMITS)
+    weights = read_policy(policy)[0] if policy else None
     settings = DeviceSettings.parse("device", named | given.get("device", {}))
     link = Connection(Address.parse_remote(address), check_token(token)) if address else None
 

@@ -1,6 +1,7 @@
 """A driver as a real-time device: on a fixed rate, within its limits, and stopped when in doubt."""
 
 import contextlib
+import json
 import logging
 import threading
 import time
@@ -18,6 +19,7 @@ from onstage_envs.hardware.panel import Panel
 from onstage_envs.hardware.senses import Senses
 from onstage_envs.hardware.settings import DeviceSettings
 from onstage_envs.real_time import Device, Marks, Reading
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.errors import InputError
 from onstage_protos.spaces import ActionMap, Array
 from onstage_protos.specs import EnvSpec
@@ -71,6 +73,14 @@ class Hardware(Device):
         spec = with_history(spec, history)
         self._recent = deque([np.zeros(spec.observations["policy"].size, np.float32)], _RECENT)
         return spec
+
+    def settle_limits(self, inherited: DeviceLimits) -> None:
+        """Before it first moves. The policy's limits hold wherever the settings state no others."""
+        limits = self._settings.over(inherited)
+        self._limits.change_to(limits)
+        self._limits.require_bounded()
+        if in_force := limits.in_force():
+            log.info("%s keeps to %s.", self.name, json.dumps(in_force))
 
     def recent(self) -> Array:
         """The policy's last few observations. Any thread may ask."""
@@ -167,7 +177,7 @@ class Hardware(Device):
             elif not breach:
                 self._end_episode()
         marks = self._marks._replace(late=self._marks.late or late)
-        # What was only cut to the space's own bounds is learned from as it was sampled.
+        # What was only cut to the space's own bounds counts as applied, as in a simulator.
         changed = applied if np.abs(self._sent - self._asked).max() > 1e-6 else None
         step = float(sample.reward), terminated, truncated, True
         return Reading(self._observe(), *step, figures, changed, marks)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from onstage_protos.device_limits import USUAL_HZ
+
 
 class Sample(NamedTuple):
     """What a device says of itself, now.
@@ -45,7 +47,7 @@ class Driver(ABC):
 
     observation_space: Any
     action_space: Any
-    hz = 50.0
+    hz = USUAL_HZ
     episode_length = 1000
     stale_seconds = 0.2
     bad_frames = 0

@@ -1,56 +1,49 @@
-"""What a device may be told, and where it may be."""
+"""Keeping to a device's limits: what it may be told, and where it may be."""
+
+from typing import Self
 
 import numpy as np
 
-from onstage_envs.hardware.settings import DeviceSettings
+from onstage_protos.device_limits import USUAL_HZ, DeviceLimits, no_range
 from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.spaces import ActionMap, Array
-from onstage_protos.specs import EnvSpec
+from onstage_protos.policy import PolicyData
+from onstage_protos.spaces import ActionMap, Array, Space
 
 
 class Limits:
-    """Actions are flat, and in the device's own units."""
+    """Actions are flat, and in the device's own units. `nearest` and `outside` take batches too.
 
-    def __init__(self, settings: DeviceSettings, spec: EnvSpec, hz: float) -> None:
-        space, self._map = spec.action, ActionMap(spec.action)
-        self._whole = space.kind != "box" or self._map.rounds
-        if self._whole and (settings.action_low or settings.action_high or settings.slew):
-            raise InputError(f"limits on action and slew need a Box of floats, not {space}")
+    Attributes:
+        rest: the allowed action that is nearest to zero.
+    """
 
-        def each(key: str, otherwise: float) -> Array:
-            given = getattr(settings, key) or (otherwise,)
-            if len(given) not in (1, space.elements):
-                raise InputError(
-                    f"device.{key} has {len(given)} numbers, and an action has {space.elements}"
-                )
-            return np.resize(given, space.elements)
+    def __init__(self, limits: DeviceLimits, observation: Space, action: Space, hz: float) -> None:
+        self._observation, self._action, self._hz = observation, action, hz
+        self._whole = action.kind != "box" or ActionMap(action).rounds
+        self.change_to(limits)
 
-        if space.kind == "box":
-            self.low = np.maximum(self._map.low, each("action_low", -np.inf))
-            self.high = np.minimum(self._map.high, each("action_high", np.inf))
-        else:
-            self.low = np.resize(self._map.starts, space.elements)
-            self.high = self.low + space.choices - 1
-        if not (np.isfinite(self.high - self.low) & (self.low <= self.high)).all():
-            raise InputError(
-                f"with device.action_low and device.action_high, actions go from {self.low} to "
-                f"{self.high}. Each must have a range, with both ends"
-            )
-        self.rest = np.zeros(space.elements).clip(self.low, self.high)
-        self._step = each("slew", np.inf) / hz
-        self._hz, self._last, self._last_at = hz, self.rest, -np.inf
+    @classmethod
+    def of_policy(cls, policy: PolicyData) -> Self | None:
+        """Those that a policy keeps, at its own control rate. None if it keeps none."""
+        limits = DeviceLimits.of_controller(policy.controller)
+        if not limits.in_force():
+            return None
+        if policy.agents:
+            raise InputError("a device's limits are for one agent, and the policy is for several")
+        hz = policy.controller.get("control_hz", USUAL_HZ)
+        return cls(limits, policy.observation, policy.action, hz)
 
-        size = spec.observations["policy"].size
-        self._state = np.array([[-np.inf], [np.inf]]).repeat(size, axis=1)
-        for place, (low, high) in settings.state_limits.items():
-            if place >= size:
-                raise InputError(
-                    f"device.state_limits names place {place}, and the last is {size - 1}"
-                )
-            ends = -np.inf if low is None else low, np.inf if high is None else high
-            if ends[0] >= ends[1]:
-                raise InputError(f"device.state_limits has {list(ends)}, which is no range")
-            self._state[:, place] = ends
+    def change_to(self, limits: DeviceLimits) -> None:
+        """Only while nothing is moving."""
+        self.low, self.high = limits.action_range(self._action)
+        self.rest = np.zeros(self._action.elements).clip(self.low, self.high)
+        self._step = limits.slew_rates(self._action) / self._hz
+        self._state_low, self._state_high = limits.state_range(self._observation)
+        self._last, self._last_at = self.rest, -np.inf
+
+    def require_bounded(self) -> None:
+        if not np.isfinite(self.high - self.low).all():
+            raise no_range(self.low, self.high)
 
     def flat(self, action: Array, whose: str) -> Array:
         action = np.asarray(action, np.float64).ravel()
@@ -66,16 +59,24 @@ class Limits:
 
     def allow(self, action: Array, now: float) -> Array:
         """The nearest action to one that may be applied now. It is taken to have been."""
-        step = self._step * min(1.0, (now - self._last_at) * self._hz)
-        action = np.minimum(np.maximum(action, self._last - step), self._last + step)
-        action = np.minimum(np.maximum(action, self.low), self.high)
-        self._last, self._last_at = action.round() if self._whole else action, now
+        ticks = min(1.0, (now - self._last_at) * self._hz)
+        self._last, self._last_at = self.nearest(action, self._last, ticks), now
         return self._last
+
+    def nearest(self, action: Array, last: Array, ticks: float = 1.0) -> Array:
+        """The allowed action that is nearest to `action`, that many ticks after `last`."""
+        step = self._step * ticks
+        action = np.minimum(np.maximum(action, last - step), last + step)
+        action = np.minimum(np.maximum(action, self.low), self.high)
+        return action.round() if self._whole else action
+
+    def outside(self, obs: Array) -> Array:
+        """Which numbers of a flat observation are past their limits."""
+        return (obs < self._state_low) | (obs > self._state_high)
 
     def breach(self, obs: Array) -> str:
         """What is past its limit, if anything is."""
-        low, high = self._state
-        if not (outside := (obs < low) | (obs > high)).any():
+        if not (outside := self.outside(obs)).any():
             return ""
-        i = outside.argmax()
+        i, low, high = outside.argmax(), self._state_low, self._state_high
         return f"observation {i} is {obs[i]:g}, outside its limits of {low[i]:g} to {high[i]:g}"

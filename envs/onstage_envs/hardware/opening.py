@@ -98,7 +98,7 @@ def open_device(
 ) -> Iterator[Hardware]:
     with open_driver(settings, controller, driver) as (driver, switches):
         senses = Senses(driver)
-        limits = Limits(settings, senses.spec, driver.hz)
+        limits = Limits(settings, senses.spec.observations["policy"], senses.spec.action, driver.hz)
         with (
             contextlib.closing(Panel(switches, limits, keys)) as panel,
             contextlib.closing(Hardware(driver, senses, limits, panel, settings)) as device,

@@ -1,28 +1,20 @@
-"""The `device` section. It is never among the learner's orders, so none can change a limit."""
+"""The `device` section. It is read beside the device, so no learner can change what it states."""
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    JsonValue,
-    NonNegativeInt,
-    PositiveFloat,
-    field_validator,
-)
+from pydantic import Field, JsonValue, PositiveFloat, field_validator
 
-from onstage_protos.settings import Settings, as_list, elsewhere
+from onstage_protos.device_limits import DeviceLimits
+from onstage_protos.settings import elsewhere
 from onstage_protos.user_code import from_any_folder
 
 EMULATED = "rig"
 """The port that stands for an emulated rig, started for this actor alone."""
 
-Numbers = Annotated[tuple[float, ...], BeforeValidator(as_list)]
 
-
-class DeviceSettings(Settings):
+class DeviceSettings(DeviceLimits):
     driver: str | None = Field(
         None, description="module:Class, file.py:Class, wire, pendulum or quadruped."
     )
@@ -43,14 +35,6 @@ class DeviceSettings(Settings):
         description="The control rate. null: a deployed policy's, or else the driver's.",
         json_schema_extra=elsewhere("rate", "control_hz", "frequency"),
     )
-    action_low: Numbers = Field((), description="The least action, in its units: one, or one each.")
-    action_high: Numbers = Field((), description="The greatest.")
-    slew: Annotated[tuple[PositiveFloat, ...], BeforeValidator(as_list)] = Field(
-        (), description="The most that an action may change in a second: one, or one each."
-    )
-    state_limits: dict[NonNegativeInt, tuple[float | None, float | None]] = Field(
-        {}, description="[low, high] by place in the flat observation. Past one, it is stopped."
-    )
     stale_seconds: float | None = Field(
         None,
         gt=0,
@@ -58,7 +42,7 @@ class DeviceSettings(Settings):
         description="It is stopped after this long with no reading. null: 0.2 s, or 3 ticks.",
     )
     resume: bool = Field(
-        False, description="Go on by itself after those two stops, which otherwise latch."
+        False, description="Go on by itself after a stop for state or for stale readings."
     )
     wait_for_person: bool = Field(False, description="Before each reset.")
     hold_weights: bool = Field(False, description="Take up new weights only between episodes.")
@@ -69,8 +53,11 @@ class DeviceSettings(Settings):
     spool: str | None = Field(
         None, description="The folder for snippets that the learner has not saved yet."
     )
+    adopt_spool: bool = Field(
+        False, description="Give this run the steps in `spool` that name no run, as in format 1."
+    )
     spool_mb: PositiveFloat = Field(
-        1024.0, description="The most that it, or a recording, holds. It is stopped when full."
+        1024.0, description="The most that a spool, or a recording, holds. It is stopped when full."
     )
 
     @field_validator("driver")
