@@ -1,8 +1,10 @@
 """Drivers that note all that they are told, and policies that try to break their limits."""
 
+import contextlib
 import json
 import math
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
@@ -10,6 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from onstage import Driver, Sample
+from onstage_envs.gymnasium_spaces import to_spec
 
 
 class Cart(Driver):
@@ -68,6 +71,9 @@ class Cart(Driver):
         return [value for what, value, _ in self.calls if what == "write"]
 
 
+CART_SPEC = to_spec(Cart.observation_space, Cart.action_space)
+
+
 class Gearbox(Cart):
     action_space = Discrete(3, start=-1)
 
@@ -81,6 +87,39 @@ class Gearbox(Cart):
 def diary(path="diary"):
     lines = Path(path).read_text().split("\n")[:-1] if Path(path).exists() else []
     return [tuple(json.loads(line)) for line in lines]
+
+
+@contextlib.contextmanager
+def driving(driver, address, **device):
+    """The device's actor, on a thread until the block ends. Gives the future of its end."""
+    from onstage.devices import session_on
+    from onstage_actors.connection import Connection
+    from onstage_envs.hardware.settings import DeviceSettings
+
+    settings = DeviceSettings.parse("device", {"name": "Cart", "stale_seconds": 30} | device)
+    with (
+        session_on(settings, None, driver, None, None, {}) as session,
+        ThreadPoolExecutor() as pool,
+    ):
+        ending = pool.submit(session.train, Connection(address, None), settings.label)
+        try:
+            yield ending
+        finally:
+            session.end_at = 0
+
+
+class PaidForSpeed(gymnasium.Env):
+    """It observes how far it has gone, and pays the action."""
+
+    observation_space, action_space = Cart.observation_space, Cart.action_space
+
+    def reset(self, *, seed=None, options=None):
+        self._place = 0.0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self._place += float(action[0])
+        return np.array([self._place, 0], np.float32), float(action[0]), False, False, {}
 
 
 def simulated_cart():

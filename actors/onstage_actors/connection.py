@@ -13,7 +13,7 @@ import grpc
 from onstage_actors.backoff import backoff
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.addresses import Address
-from onstage_protos.channels import REFUSALS, Peer, credentials, open_channel
+from onstage_protos.channels import REFUSALS, Peer, open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.peers import identify
 from onstage_protos.specs import EnvSpec
@@ -33,16 +33,20 @@ class Dismissed(Exception):
 
 
 class Connection:
-    """`learner` and `replay` are there once `dial` has returned."""
+    """It belongs to the first run that it finds at the address.
+
+    `learner` and `replay` are there once `dial` has returned.
+    """
 
     def __init__(self, address: Address, token: Token | None) -> None:
         self.address = address
-        self.options: dict[str, Any] = {"metadata": credentials(token), "timeout": 60.0}
+        self.options: dict[str, Any] = {"timeout": 60.0}
         self.closed = threading.Event()
         self._token = token
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
         self._peer: Peer | None = None
+        self._run_id: str | None = None
         self._remind_at = self._look_at = 0.0
 
     def dial(self) -> None:
@@ -61,15 +65,22 @@ class Connection:
         return self.persist(partial(method, request, **self.options), self.closed)
 
     def get_orders(self) -> learner_pb2.Orders:
-        """Dials first."""
+        """Dials first. Raises InputError if another run has taken the address."""
         self.dial()
         request = learner_pb2.OrdersRequest(protocol_version=PROTOCOL_VERSION)
-        return self.call(self.learner.GetOrders, request)
+        orders = self.call(self.learner.GetOrders, request)
+        if self._run_id not in (None, orders.run_id):
+            raise InputError(
+                f"another run is at {self.address} now, and an actor belongs to one run, so "
+                "nothing was sent to it. Start the actor again to join that run"
+            )
+        self._run_id = orders.run_id
+        return orders
 
     def join(self, spec: EnvSpec, **fields: Any) -> learner_pb2.JoinReply:
         spec_json = spec.model_dump_json(exclude_defaults=True)
         request = learner_pb2.JoinRequest(
-            protocol_version=PROTOCOL_VERSION, spec_json=spec_json, **fields
+            protocol_version=PROTOCOL_VERSION, run_id=self._run_id, spec_json=spec_json, **fields
         )
         return self.call(self.learner.Join, request)
 

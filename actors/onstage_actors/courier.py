@@ -10,7 +10,7 @@ import grpc
 
 from onstage_actors.connection import Connection, Dismissed
 from onstage_protos.addresses import Address
-from onstage_protos.channels import credentials, open_channel
+from onstage_protos.channels import open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.peers import identify
 from onstage_protos.tokens import Token
@@ -33,7 +33,7 @@ class _Shard:
         if self._channel is None:
             self._channel = open_channel(self.address, identify(self.address, self._token))
             self._stub = replay_pb2_grpc.ReplayStub(self._channel)
-        return self._stub.Insert(request, 60.0, credentials(self._token)).stored
+        return self._stub.Insert(request, 60.0).stored
 
     def hang_up(self) -> None:
         if self._channel:

@@ -20,7 +20,7 @@ class Cutter(Protocol):
 def make_cutter(env: Env | Devices, orders: Orders, seed: int) -> Cutter:
     dtype, attempts = snippet_dtype(env.spec, orders), orders.attempts
     if not orders.HasField("attempts"):
-        return RolloutCutter(dtype, orders.table)
+        return RolloutCutter(dtype, orders.table, orders.on_policy)
     offers: list[Offers] = []
     if attempts.offers_per_attempt:
         offers.append(BestOffers(env.count, attempts.offers_per_attempt, seed))
@@ -30,11 +30,19 @@ def make_cutter(env: Env | Devices, orders: Orders, seed: int) -> Cutter:
 
 
 class RolloutCutter:
-    """One snippet per env and rollout, running on through the ends of episodes."""
+    """One snippet per env and rollout, running on through the ends of episodes.
 
-    def __init__(self, dtype: np.dtype[Any], table: str) -> None:
+    Args:
+        on_policy: whether to keep the policy's own sample where another action took effect.
+    """
+
+    def __init__(self, dtype: np.dtype[Any], table: str, on_policy: bool) -> None:
         self._dtype = dtype
         self._table = table
+        self._on_policy = on_policy
 
     def cut(self, rollout: Rollout, guidance: Guidance) -> list[Parcel]:
+        if self._on_policy and rollout.sampled:
+            action, log_prob = rollout.sampled
+            rollout = rollout._replace(action=action, log_prob=log_prob)
         return [Parcel(self._table, rollout.to_snippets(self._dtype))]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,16 +25,25 @@ T = TypeVar("T")
 _ATTEMPTS_PER_TRIAL = 6
 
 
+class _Answer(NamedTuple):
+    """What a reading was answered with."""
+
+    by: Published
+    sampled: Decision
+    applied: Decision
+    """The same, until the device says that another action took effect."""
+
+
 @dataclass
 class _Lane:
-    """One device's steps. Decision i answers reading i, and led to reading i + 1."""
+    """One device's steps. Answer i is to reading i, and led to reading i + 1."""
 
     index: int
     device: Device
     attempts: int
     explorer: Explorer | None = None
     readings: list[Reading] = field(default_factory=list)
-    decisions: list[tuple[Published, Decision]] = field(default_factory=list)
+    answers: list[_Answer] = field(default_factory=list)
     on_trial: Published | None = None
     taken: list[bytes] | None = None
     """This attempt's actions, for as long as they could be repeated exactly."""
@@ -114,14 +123,14 @@ class RealTimeCollector:
         """At the end, the steps that have not made a whole rollout, cut off there and padded."""
         rollouts = []
         for lane in self._lanes:
-            del lane.readings[len(lane.decisions) + 1 :]
+            del lane.readings[len(lane.answers) + 1 :]
             if len(lane.readings) > 1:
                 last = lane.readings.pop()
                 lane.readings.append(last._replace(truncated=last.valid and not last.terminated))
                 if not (last.terminated or last.truncated):
                     lane.readings[-1] = lane.readings[-1]._replace(figures={"practice": 1.0})
                 lane.readings += [Reading(last.obs, 0.0, False, False, False, {})] * length
-                lane.decisions += lane.decisions[-1:] * length
+                lane.answers += lane.answers[-1:] * length
                 rollouts.append(self._harvest(lane, length))
         self._lanes = []
         return rollouts
@@ -138,7 +147,7 @@ class RealTimeCollector:
         def play() -> None:
             for lane in self._lanes:
                 self._serve(lane, self._latest, clock)
-                del lane.readings[:-2], lane.decisions[:-2]
+                del lane.readings[:-2], lane.answers[:-2]
             self._lanes[0].device.wait(self._devices.poll_seconds)
 
         return play_on_while(wait, play)
@@ -178,7 +187,7 @@ class RealTimeCollector:
                 decision = _overrule(explorer.network, published, decision, action)
             lane.taken.append(decision.action.tobytes())
         lane.readings.append(reading)
-        lane.decisions.append((published, decision))
+        lane.answers.append(_Answer(published, decision, decision))
         return explorer.network.to_env(np, decision.action)[0]
 
     def _follow_attempt(self, lane: _Lane, reading: Reading, published: Published) -> None:
@@ -198,17 +207,17 @@ class RealTimeCollector:
     def _correct(self, lane: _Lane, network: Network, applied: Array) -> None:
         """Stores what the device really did, where that is not what it was told."""
         index = -1 - lane.device.delay
-        published, decision = lane.decisions[index]
-        if (decision.action[0] != applied).any():
-            real = _overrule(network, published, decision, applied[None])
-            lane.decisions[index] = published, real
+        answer = lane.answers[index]
+        if (answer.applied.action[0] != applied).any():
+            real = _overrule(network, answer.by, answer.applied, applied[None])
+            lane.answers[index] = answer._replace(applied=real)
             lane.on_trial = lane.taken = None  # Neither would show what the actions do.
 
     def _harvest(self, lane: _Lane, length: int) -> Rollout:
         first, *readings = lane.readings[: length + 1]
-        published, decisions = zip(*lane.decisions[:length], strict=True)
-        del lane.readings[:length], lane.decisions[:length]
-        action, log_prob, greedy, forced, _ = zip(*decisions, strict=True)
+        published, sampled, applied = zip(*lane.answers[:length], strict=True)
+        del lane.readings[:length], lane.answers[:length]
+        action, log_prob, greedy, forced, _ = zip(*applied, strict=True)
         marks = np.array([reading.marks for reading in readings]).T[..., None]
         return Rollout(
             {group: obs[None] for group, obs in first.obs.items()},
@@ -220,4 +229,8 @@ class RealTimeCollector:
             np.array(greedy),
             np.array(forced),
             marks=dict(zip(Marks._fields, marks, strict=True)),
+            sampled=(
+                np.array([each.action for each in sampled]),
+                np.array([each.log_prob for each in sampled]),
+            ),
         )

@@ -9,12 +9,19 @@ import torch
 from harness import SPEC, make_plan, make_snippets
 from onstage.config import resolve
 from onstage.yaml_text import read_words
+from onstage_actors.cutting import make_cutter
 from onstage_actors.evaluation import play, summarize
+from onstage_actors.real_time import RealTimeCollector
 from onstage_actors.rollout import NumpyCollector, Published
+from onstage_actors.trained_policy import Policy
 from onstage_actors.watchdog import Watchdog
+from onstage_envs.hardware.limits import Limits
+from onstage_envs.real_time import Device, Devices, Reading
 from onstage_learner.trainer import Trainer
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.errors import OnstageError
 from onstage_protos.snippets import snippet_dtype
+from onstage_protos.spaces import ActionMap
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
@@ -28,6 +35,9 @@ class Batches:
     def __init__(self, next_batch):
         self.sample = lambda *_: next_batch()
         self.attend = lambda: None
+
+    def batch_size(self, least, max_lag):
+        return least
 
 
 def learn(what, *words, updates, lag=0):
@@ -125,6 +135,61 @@ def test_a_step_that_was_taken_over_does_not_draw_the_policy_to_its_action():
     b["action"][:, ::2], b["log_prob"][:, ::2] = 0.9, -3
     first, second = (one_update(each, "algo.epochs=1") for each in (a, b))
     assert first.policy.to_bytes() == second.policy.to_bytes()
+
+
+class Valve(Device):
+    """An episode is one step from a random opening, which the slew lets change by only 0.1.
+
+    It pays for the opening that it began with, and for closing. So the best action is to close,
+    though the actions that take effect are the more open the more it pays.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self._limits = Limits(DeviceLimits(slew=0.1), SPEC.observations["policy"], SPEC.action, 1)
+        self._random = np.random.default_rng(0)
+
+    def restart(self):
+        pass
+
+    close = restart
+
+    def wait(self, seconds):
+        pass
+
+    def poll(self):
+        self.ticks += 1
+        obs = {"policy": np.zeros(3, np.float32)}
+        if self.ticks % 2:
+            self._start = self._random.uniform(-1, 1, 1)
+            return [Reading(obs, 0.0, False, False, False, {})]
+        reward = self._start + 3 * (self._start - self._opening)
+        applied = ActionMap(SPEC.action).inverse(self._opening)
+        return [Reading(obs, reward.item(), True, False, True, {}, applied)]
+
+    def write(self, action):
+        self._opening = self._limits.nearest(action, self._start)
+        return True
+
+
+def test_ppo_finds_the_best_action_under_a_slew_that_changes_nearly_all_of_them():
+    plan, devices = make_plan(*SMALL), Devices(SPEC, [Valve()], 0.0)
+    trainer, cutter = Trainer(plan, SPEC, CPU, 1), make_cutter(devices, plan.orders, 0)
+    collector = RealTimeCollector(devices, Watchdog(None))
+    collector.reset(0)
+
+    def next_snippet():
+        published = Published(0, trainer.policy, Guidance())
+        rollout = collector.collect(lambda: published, 32, Stopwatch(ACTOR_PHASES))
+        return cutter.cut(rollout, published.guidance)[0].snippets
+
+    def next_batch():
+        snippets = [next_snippet() for _ in range(16)]
+        return np.concatenate(snippets, dtype=snippets[0].dtype)
+
+    for _ in range(6):
+        trainer.update(Batches(next_batch), 0)
+    assert Policy(trainer.policy)(np.zeros(3)).item() < -0.5
 
 
 def test_what_an_invalid_step_holds_changes_nothing():

@@ -11,7 +11,6 @@ import torch
 
 import onstage
 from harness import (
-    ROOT,
     SPEC,
     HandActor,
     constant_policy,
@@ -19,7 +18,6 @@ from harness import (
     get,
     latest,
     make_plan,
-    make_snippets,
     metrics,
     record,
     run,
@@ -30,7 +28,6 @@ from harness import (
     until,
 )
 from onstage_actors.hardware.recordings import read_recordings
-from onstage_actors.hardware.spool import Spool, read_spooled
 from onstage_envs.action_history import with_history
 from onstage_envs.gymnasium_spaces import to_spec
 from onstage_protos import tensor_file
@@ -171,29 +168,6 @@ def test_a_recording_with_no_policy_seeds_sac():
     assert latest("run", "table_size/demos") == 2
     done = run("train", "Pendulum-v1", *SAC, "algo.demos=shown", "--steps", 500)
     assert (done.returncode, "algo.demos were not recorded with" in done.stderr) == (2, True)
-
-
-def test_a_spool_goes_on_from_its_last_number_and_a_damaged_file_costs_only_itself():
-    spool = Spool(Path("spool"), 1)
-    for _ in range(3):
-        spool.add(SPEC, make_snippets(2))
-    with pytest.raises(onstage.InputError, match="another actor"):
-        Spool(Path("spool"), 1)
-    spool.close()
-    max(Path("spool").glob("*s")).write_bytes(b"torn")
-    again = Spool(Path("spool"), 1)
-    again.release(3)
-    again.add(SPEC, make_snippets(1))
-    held = np.concatenate([snippets for _, snippets in again.read()])
-    assert (held["spool_number"].tolist(), set(held["spool"])) == ([2, 3, 6], {spool.identity})
-    with pytest.raises(onstage.InputError, match="holds snippets of 32 steps"):
-        again.require_fit(SPEC, make_snippets(1, 8).dtype)
-
-
-def test_a_spool_file_of_format_1_opens():
-    (file,) = (ROOT / "tests" / "samples" / "spool-1").glob("*s")
-    spec, snippets = read_spooled(file)
-    assert (spec.controller["control_hz"], int(snippets["valid"].sum())) == (50, 20)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onstage_actors.hardware.spool import read_spooled
+from onstage_actors.hardware.spool_files import read_spooled
 from onstage_protos.errors import InputError
 from onstage_protos.snippets import Snippets, snippet_dtype
 from onstage_protos.v1.learner_pb2 import Orders
@@ -14,7 +14,7 @@ from onstage_protos.v1.learner_pb2 import Orders
 def read_recordings(files: Sequence[Path], orders: Orders, most_steps: int) -> Snippets:
     spec, parts, steps = None, [], 0
     for file in files:
-        own, snippets = read_spooled(file)
+        own, snippets, _ = read_spooled(file)
         if spec and not own.fits(spec):
             raise InputError(f"{file} has {own}, and the recordings before it have {spec}")
         if (steps := steps + int(snippets["valid"].sum())) > most_steps:

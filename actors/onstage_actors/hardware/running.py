@@ -14,6 +14,7 @@ from onstage_actors.connection import Connection
 from onstage_actors.episodes import Episode
 from onstage_actors.hardware.scribe import Scribe
 from onstage_actors.hardware.spool import Spool
+from onstage_actors.hardware.spool_folders import check_spool_folder
 from onstage_actors.hardware.uplink import Uplink
 from onstage_actors.hardware.vetting import vet
 from onstage_actors.punctuality import keeping_time, logging_aside
@@ -23,8 +24,8 @@ from onstage_actors.watchdog import Watchdog
 from onstage_envs.hardware.device import Hardware
 from onstage_envs.hardware.settings import DeviceSettings
 from onstage_envs.real_time import Devices
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.folders import state_folder, user_path
 from onstage_protos.policy import PolicyData
 from onstage_protos.specs import EnvSpec
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
@@ -65,14 +66,9 @@ class Session:
 
     def train(self, connection: Connection, name: str) -> None:
         device, settings = self._device, self._settings
-        address = f"{connection.address.host}-{connection.address.port}"
-        usual = state_folder() / "spool" / f"{settings.label}@{address}"
+        check_spool_folder(settings)
         with self._running() as stack:
-            spool = Spool(user_path(settings.spool or usual), settings.spool_mb)
-            stack.callback(spool.close)
-            uplink = Uplink(
-                connection, device, spool, name, self.collector.counts, settings.allow_swaps
-            )
+            uplink = Uplink(connection, device, settings, name, self.collector.counts)
             stack.callback(uplink.close)
             pinned: Published | None = None
             was_full = False
@@ -109,11 +105,12 @@ class Session:
     ) -> None:
         """With its steady actions. With no policy it rests, but for takeovers."""
         device = self._device
-        history = policy.controller.get("action_history", 0) if policy else 0
-        spec = device.set_task(history, episode_length)
-        policy = policy or _resting(spec, device)
-        if flaw := vet(policy, spec, device.recent()):
+        controller = policy.controller if policy else {}
+        spec = device.set_task(controller.get("action_history", 0), episode_length)
+        if policy and (flaw := vet(policy, spec, device.recent())):
             raise InputError(flaw)
+        device.settle_limits(DeviceLimits.of_controller(controller))
+        policy = policy or _resting(spec, device)
         published = Published(0, policy, Guidance(frontier=math.inf))
         with self._running() as stack:
             spool = Spool(record, self._settings.spool_mb) if record else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from onstage_actors.episodes import Episode, EpisodeTally
 from onstage_actors.hardware.spool import Spool
+from onstage_actors.hardware.spool_files import SAMPLED, with_samples
 from onstage_actors.rollout import Rollout
 from onstage_protos.snippets import Snippets, snippet_dtype
 from onstage_protos.specs import EnvSpec
@@ -24,6 +25,7 @@ class Scribe:
 
     Attributes:
         steps: how many it has been given.
+        run_dtype: the columns that a learner takes, which are fewer than the spool's.
         failure: what ended its thread, if anything has.
     """
 
@@ -33,9 +35,10 @@ class Scribe:
         self.steps, self.length = 0, length
         self.failure: Exception | None = None
         self._spool, self._spec, self._finished = spool, spec, finished
-        self._dtype = snippet_dtype(spec, Orders(snippet_length=length))
+        self.run_dtype = snippet_dtype(spec, Orders(snippet_length=length))
+        self._dtype = with_samples(self.run_dtype)
         if spool:
-            spool.require_fit(spec, self._dtype)
+            spool.require_fit(spec, self.run_dtype)
         self._inbox: queue.SimpleQueue[Rollout] = queue.SimpleQueue()
         self._tally, self._unwritten, self._refusal = EpisodeTally(1), list[Snippets](), ""
         self._closed = threading.Event()
@@ -69,13 +72,18 @@ class Scribe:
             for episode in self._tally.add(rollout.steps, rollout.envs, rollout.version):
                 self._finished(episode)
             if self._spool:
-                self._unwritten.append(rollout.to_snippets(self._dtype))
+                self._unwritten.append(self._to_snippets(rollout))
         if self._spool and self._unwritten:
             try:
                 self._spool.add(self._spec, np.concatenate(self._unwritten, dtype=self._dtype))
                 self._unwritten, self._refusal = [], ""
             except OSError as error:
                 self._refusal = error.strerror or str(error)
+
+    def _to_snippets(self, rollout: Rollout) -> Snippets:
+        assert rollout.sampled is not None
+        samples = dict(zip(SAMPLED.values(), rollout.sampled, strict=True))
+        return rollout._replace(marks={**rollout.marks, **samples}).to_snippets(self._dtype)
 
     def close(self) -> None:
         self._closed.set()

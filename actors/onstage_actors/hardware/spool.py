@@ -1,27 +1,27 @@
-"""A device's snippets on disk: until the learner has saved them, or for good as a recording."""
+"""A device's snippets on disk: until their run has saved them, or for good as a recording."""
 
 import logging
+import math
 import re
 import secrets
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from onstage_actors.hardware.spool_files import Spooled, has_columns, read_spooled
 from onstage_envs.hardware.switches import lock
-from onstage_protos import tensor_file
-from onstage_protos.atomic import PARTIAL_SUFFIX, write_atomically
-from onstage_protos.errors import UNREADABLE, InputError
-from onstage_protos.snippets import Snippets, snippet_dtype
+from onstage_protos.atomic import remove_leftovers, write_atomically
+from onstage_protos.errors import InputError
+from onstage_protos.snippets import Snippets
 from onstage_protos.specs import EnvSpec
 from onstage_protos.tensor_file import DamagedError
-from onstage_protos.v1.learner_pb2 import Orders
 
 log = logging.getLogger("onstage.device")
 
-SPOOL_FORMAT = 1
 _NAME = re.compile(r"([0-9a-f]{16})-([0-9]{12})\.(safetensors|damaged)")
 _BLOCK_BYTES = 4096
 
@@ -33,59 +33,96 @@ class _File(NamedTuple):
     size: int
 
 
-def read_spooled(path: Path) -> tuple[EnvSpec, Snippets]:
-    description, columns = tensor_file.read(path, {"spool": SPOOL_FORMAT})
-    try:
-        spec, (count, length) = EnvSpec.model_validate(description["spec"]), columns["valid"].shape
-        snippets = np.zeros(count, snippet_dtype(spec, Orders(snippet_length=length)))
-        for name, column in columns.items():
-            snippets[name] = column
-    except UNREADABLE:
-        raise DamagedError(f"{path} holds no snippets") from None
-    return spec, snippets
+def _on_disk(size: int) -> int:
+    return math.ceil(size / _BLOCK_BYTES) * _BLOCK_BYTES
+
+
+def _files_by_spool(folder: Path) -> dict[int, list[_File]]:
+    """Oldest first, and with those that were set aside as damaged."""
+    spools = defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        if match := _NAME.fullmatch(path.name):
+            size = _on_disk(path.stat().st_size)
+            spools[int(match[1], 16)].append(_File(path, int(match[2]), size))
+    return spools
+
+
+def _is_set_aside(file: _File) -> bool:
+    return file.path.suffix == ".damaged"
+
+
+def _set_aside(file: _File, error: DamagedError) -> None:
+    log.warning("%s. Its steps are lost.", error)
+    file.path.replace(file.path.with_suffix(".damaged"))
+
+
+def owners(folder: Path) -> dict[int, str | None]:
+    """The run of each spool in a folder, by the spool's number: that of its newest whole file."""
+    runs = {}
+    for identity, files in _files_by_spool(folder).items():
+        for file in reversed(files):
+            if _is_set_aside(file):
+                continue
+            try:
+                runs[identity] = read_spooled(file.path).run
+                break
+            except DamagedError as error:
+                _set_aside(file, error)
+    return runs
 
 
 class Spool:
-    """Numbers its snippets, and goes on from the last after a restart. Safe between threads.
+    """One run's snippets in a folder. It leaves other runs' files there as they are.
+
+    It numbers its snippets, and goes on from the last after a restart. Safe between threads.
+
+    Args:
+        run: the run's id, or None for a recording.
+        adopt: whether the run takes over a spool that names no run.
 
     Attributes:
         identity: with a snippet's number, it is how a learner knows one that it has had.
         size: bytes on disk.
+        other_runs: how many spools of other runs are in the folder.
     """
 
-    def __init__(self, folder: Path, megabytes: float) -> None:
-        self.folder, self.limit = folder, megabytes * 1e6
-        self.size = 0
-        self.identity, self._next = 1 + secrets.randbits(63), 0
-        self._files: list[_File] = []
+    def __init__(
+        self, folder: Path, megabytes: float, run: str | None = None, adopt: bool = False
+    ) -> None:
+        self.folder, self.limit, self._run = folder, megabytes * 1e6, run
         self._lock = threading.Lock()
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._claim = lock(folder / ".lock", f"the folder {folder}")
-            for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
-            named = [match for path in folder.iterdir() if (match := _NAME.fullmatch(path.name))]
-            held = [match for match in sorted(named, key=lambda m: m[0]) if match[3] != "damaged"]
-            if len({match[1] for match in held}) > 1:
-                raise InputError(f"{folder} holds the files of several spools. Give each a folder")
-            for match in held:
-                self.identity = int(match[1], 16)
-                self._note(folder / match[0], int(match[2]))
-            self._next = max(
-                (int(m[2]) for m in named if int(m[1], 16) == self.identity), default=0
-            )
+            try:
+                remove_leftovers(folder)
+                self._take_up(adopt)
+            except BaseException:
+                self.close()
+                raise
         except OSError as error:
             raise InputError(f"can't use the folder {folder}: {error.strerror}") from None
 
-    def _note(self, path: Path, end: int) -> None:
-        size = -(-path.stat().st_size // _BLOCK_BYTES) * _BLOCK_BYTES
-        with self._lock:
-            self._files.append(_File(path, end, size))
-            self.size += size
+    def _take_up(self, adopt: bool) -> None:
+        runs = owners(self.folder)
+        if self._run is not None and None in runs.values() and not adopt:
+            raise InputError(
+                f"{self.folder} holds steps that name no run, and they are left as they are. To "
+                "give them to this run, add device.adopt_spool=true. Or choose another device.spool"
+            )
+        own = [identity for identity, run in runs.items() if run in (self._run, None)]
+        if len(own) > 1:
+            raise InputError(f"{self.folder} holds the files of several spools. Give each a folder")
+        self.identity = own[0] if own else 1 + secrets.randbits(63)
+        self.other_runs = len(runs) - len(own)
+        files = _files_by_spool(self.folder).get(self.identity, [])
+        self._next = max((file.end for file in files), default=0)
+        self._files = [file for file in files if not _is_set_aside(file)]
+        self.size = sum(file.size for file in self._files)
 
     def require_fit(self, spec: EnvSpec, dtype: np.dtype[Any]) -> None:
-        for theirs, snippets in self.read():
-            if not theirs.fits(spec) or snippets.dtype != dtype:
+        for theirs, snippets, _ in self.read():
+            if not (theirs.fits(spec) and has_columns(snippets, dtype)):
                 raise InputError(
                     f"{self.folder} holds snippets of {snippets['valid'].shape[1]} steps, with "
                     f"{theirs}, and these have {dtype['valid'].shape[0]}, with {spec}. Move it "
@@ -97,14 +134,16 @@ class Spool:
         """For one thread. Raises OSError if the disk refuses, having harmed nothing."""
         end = self._next + len(snippets)
         snippets["spool"], snippets["spool_number"] = self.identity, range(self._next, end)
-        columns = {name: snippets[name] for name in snippets.dtype.names or ()}
-        description = {"spec": spec.model_dump(mode="json", exclude_defaults=True)}
         path = self.folder / f"{self.identity:016x}-{end:012d}.safetensors"
-        write_atomically(path, tensor_file.dumps("spool", SPOOL_FORMAT, description, columns))
-        self._next = end
-        self._note(path, end)
+        data = Spooled(spec, snippets, self._run).to_bytes()
+        write_atomically(path, data)
+        # In one step, or a reader could find the end moved and no file up to it, and pass it over.
+        with self._lock:
+            self._files.append(_File(path, end, _on_disk(len(data))))
+            self.size += self._files[-1].size
+            self._next = end
 
-    def read(self, first: int = 0) -> Iterator[tuple[EnvSpec, Snippets]]:
+    def read(self, first: int = 0) -> Iterator[Spooled]:
         """The files from the one with that number on. A damaged one is set aside."""
         with self._lock:
             files = [file for file in self._files if file.end > first]
@@ -115,8 +154,7 @@ class Spool:
                 if file.path.exists():
                     if not isinstance(error, DamagedError):
                         raise
-                    log.warning("%s. Its steps are lost.", error)
-                    file.path.replace(file.path.with_suffix(".damaged"))
+                    _set_aside(file, error)
                 self._forget([file])
 
     def release(self, below: int) -> None:

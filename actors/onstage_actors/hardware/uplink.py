@@ -16,10 +16,14 @@ from onstage_actors.connection import Connection, Dismissed
 from onstage_actors.episodes import Episode
 from onstage_actors.hardware.scribe import Scribe
 from onstage_actors.hardware.spool import Spool
+from onstage_actors.hardware.spool_files import for_learner
+from onstage_actors.hardware.spool_folders import open_spool
 from onstage_actors.hardware.vetting import vet
 from onstage_actors.membership import Membership
 from onstage_actors.rollout import Published
 from onstage_envs.hardware.device import Hardware
+from onstage_envs.hardware.settings import DeviceSettings
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.errors import InputError
 from onstage_protos.processes import hurry_threads
 from onstage_protos.snippets import Parcel
@@ -55,7 +59,7 @@ class _Membership(Membership):
 
 
 class Uplink:
-    """Follows the learner through its restarts. Each one is sent all that the spool holds.
+    """Follows one run through its learner's restarts. Each is sent all that the spool holds.
 
     Attributes:
         spec, scribe: there once the first orders have come, and before `latest` is.
@@ -64,23 +68,23 @@ class Uplink:
     """
 
     spec: EnvSpec
+    _spool: Spool
 
     def __init__(
         self,
         connection: Connection,
         device: Hardware,
-        spool: Spool,
+        settings: DeviceSettings,
         name: str,
         counts: Callable[[], dict[str, int]],
-        allow_swaps: bool,
     ) -> None:
         self.connection, self.counts = connection, counts
         self.clock = Stopwatch(ACTOR_PHASES)
         self.latest: Published | None = None
         self.scribe: Scribe | None = None
         self.failure: Exception | None = None
-        self._device, self._spool, self._name = device, spool, name
-        self._allow_swaps = allow_swaps
+        self._device, self._settings, self._name = device, settings, name
+        self._cleanup = contextlib.ExitStack()
         self._task: tuple[Any, ...] = ()
         self._member: Membership | None = None
         self._episodes: deque[Episode] = deque(maxlen=_MAX_UNTOLD_EPISODES)
@@ -103,7 +107,8 @@ class Uplink:
 
     def offer(self, newer: Published) -> None:
         copied = self.latest and newer.guidance.copies != self.latest.guidance.copies
-        if copied and not self._allow_swaps:  # So is every later one, so there is no going on.
+        if copied and not self._settings.allow_swaps:
+            # Every later policy descends from the copy, so there is no going on.
             self.failure = InputError(
                 "the learner has taken another member's policy, and device.allow_swaps is off. "
                 "Start the device again to accept it"
@@ -142,8 +147,11 @@ class Uplink:
             backend="device",
             envs=1,
             device=True,
-            pinned=not self._allow_swaps,
+            pinned=not self._settings.allow_swaps,
+            limits_json=json.dumps(self._settings.stated()),
         )
+        if self._member is None:  # Only once, so that no learner changes a moving device's limits.
+            self._device.settle_limits(DeviceLimits.model_validate_json(joined.limits_json or "{}"))
         member = self._member = _Membership(self, joined, orders.objective)
         with contextlib.suppress(OSError):
             hurry_threads()  # Or one could lose its core while it has the interpreter's lock.
@@ -154,7 +162,7 @@ class Uplink:
             while True:
                 member.steps = scribe.steps - steps_before
                 member.send([], [self._episodes.popleft() for _ in range(len(self._episodes))])
-                if not self._deliver(member, orders.device_table):
+                if not self._deliver(member, orders, scribe.run_dtype):
                     time.sleep(_PAUSE_SECONDS)
         finally:
             member.leave()
@@ -164,6 +172,8 @@ class Uplink:
         task = env.get("action_history", 0), env.get("episode_length"), orders.snippet_length
         if self.scribe is None:
             self._task, self.spec = task, self._device.set_task(*task[:2])
+            self._spool = open_spool(self._settings, orders.run_id)
+            self._cleanup.callback(self._spool.close)
             self.scribe = Scribe(self._spool, self.spec, task[2], self._episodes.append)
         elif task != self._task:
             raise InputError(
@@ -172,16 +182,18 @@ class Uplink:
             )
         return self.scribe
 
-    def _deliver(self, member: Membership, table: str) -> bool:
+    def _deliver(
+        self, member: Membership, orders: learner_pb2.Orders, dtype: np.dtype[Any]
+    ) -> bool:
         if self._delivered >= (end := self._spool.end):
             return False
         parts = []
-        for _, snippets in self._spool.read(self._delivered):
-            parts.append(snippets)
+        for spooled in self._spool.read(self._delivered):
+            parts.append(for_learner(spooled.snippets, dtype, orders.on_policy))
             if sum(map(len, parts)) >= _PARCEL_SNIPPETS:
                 break
         if parts:
-            member.send([Parcel(table, np.concatenate(parts, dtype=parts[0].dtype))], [])
+            member.send([Parcel(orders.device_table, np.concatenate(parts, dtype=dtype))], [])
             member.wait_until_delivered()
         self._delivered = int(parts[-1]["spool_number"][-1]) + 1 if parts else end
         return True
@@ -189,8 +201,9 @@ class Uplink:
     def close(self) -> None:
         """Tries briefly to deliver the rest. What is not saved yet stays in the spool."""
         give_up = time.monotonic() + _PARTING_SECONDS
-        while self._delivered < self._spool.end and not self.away and time.monotonic() < give_up:
+        while not self.away and self._delivered < self._spool.end and time.monotonic() < give_up:
             time.sleep(_PAUSE_SECONDS)
         if self._member and not self.away:
             self._member.say_goodbye()
         self.connection.close()
+        self._cleanup.close()

@@ -69,7 +69,8 @@ class PPO(Algorithm):
     @torch.inference_mode()
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy, critic = self.settings, self.policy, self.critic
-        snippets = feed.sample(QUEUE, s.snippets_per_update(), s.max_lag, s.real_share)
+        count = feed.batch_size(s.snippets_per_update(), s.max_lag)
+        snippets = feed.sample(QUEUE, count, s.max_lag, s.real_share)
         if feed.curriculum:
             snippets = feed.curriculum.sift(snippets, self.advantages)
         batch = self.columns(snippets)
@@ -89,7 +90,7 @@ class PPO(Algorithm):
         start_log_prob = policy.head.log_prob(start_out, action)
         rho = torch.ones_like(batch["log_prob"])
         rho[kept] = (start_log_prob - batch["log_prob"][kept]).exp()
-        overruled = batch["taken_over"]  # No policy drew these, so they have no weight.
+        overruled = batch["taken_over"]  # The policy's sample had no effect, so it has no weight.
         drift = (1 - rho.clamp(max=1)).masked_fill_(overruled, 0)[kept].mean().item()
         rho.masked_fill_(overruled, 0)
 

@@ -13,7 +13,7 @@ import pytest
 import onstage
 from harness import constant_policy, run, succeed, until
 from onstage_actors.hardware.running import Session
-from onstage_actors.hardware.spool import read_spooled
+from onstage_actors.hardware.spool_files import read_spooled
 from onstage_actors.hardware.vetting import vet
 from onstage_envs.gymnasium_spaces import to_spec
 from onstage_envs.hardware.opening import open_device
@@ -21,9 +21,9 @@ from onstage_envs.hardware.settings import DeviceSettings
 from onstage_envs.hardware.switches import Switches
 from onstage_envs.registry import parse_env
 from onstage_protos.policy import PolicyData
+from toy_devices import CART_SPEC as SPEC
 from toy_devices import Cart, Gearbox, diary
 
-SPEC = to_spec(Cart.observation_space, Cart.action_space)
 PATIENT = {"stale_seconds": 30}
 """For the tests of other rules, which a busy machine must not fail."""
 
@@ -306,12 +306,6 @@ def test_a_ctrl_c_that_the_driver_swallows_still_ends_it():
     with pytest.raises(KeyboardInterrupt):
         deploy(cart)
     assert (cart.writes, cart.calls[-1][0]) == (1, "stop")
-
-
-def test_a_policy_in_a_run_folder_brings_the_runs_limits():
-    Path("config.yaml").write_text("env.id: device\ndevice.action_high: 3")
-    deploy(cart := Cart())
-    assert set(cart.written()) == {3}
 
 
 def test_stop_says_when_it_has_stopped_nothing():

@@ -1,0 +1,78 @@
+"""The files of a spool or a recording: a tensor for each column, whichever columns those are."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onstage_protos import tensor_file
+from onstage_protos.errors import UNREADABLE
+from onstage_protos.snippets import Snippets, snippet_dtype
+from onstage_protos.specs import EnvSpec
+from onstage_protos.tensor_file import DamagedError
+from onstage_protos.v1.learner_pb2 import Orders
+
+SPOOL_FORMAT = 2
+
+SAMPLED = {"action": "sampled_action", "log_prob": "sampled_log_prob"}
+"""The first columns are about the applied action. The second are the same for the policy's own."""
+
+
+class Spooled(NamedTuple):
+    spec: EnvSpec
+    snippets: Snippets
+    run: str | None = None
+    """The id of the run that they were made for. A recording has none, nor has format 1."""
+
+    def to_bytes(self) -> bytes:
+        columns = {name: self.snippets[name] for name in self.snippets.dtype.names or ()}
+        spec = self.spec.model_dump(mode="json", exclude_defaults=True)
+        return tensor_file.dumps("spool", SPOOL_FORMAT, {"run": self.run, "spec": spec}, columns)
+
+
+def read_spooled(path: Path) -> Spooled:
+    description, columns = tensor_file.read(path, {"spool": SPOOL_FORMAT})
+    try:
+        spec, (count, length) = EnvSpec.model_validate(description["spec"]), columns["valid"].shape
+        dtype = [(name, column.dtype, column.shape[1:]) for name, column in sorted(columns.items())]
+        snippets = np.zeros(count, dtype)
+        for name, column in columns.items():
+            snippets[name] = column
+        whole = count and has_columns(snippets, snippet_dtype(spec, Orders(snippet_length=length)))
+    except UNREADABLE:
+        whole = False
+    if not whole:
+        raise DamagedError(f"{path} holds no snippets")
+    return Spooled(spec, snippets, description.get("run"))
+
+
+def has_columns(snippets: Snippets, dtype: np.dtype[Any]) -> bool:
+    """Whether they have every column of `dtype`, in its shape."""
+    own = snippets.dtype
+    return all(
+        name in (own.names or ()) and own[name].shape == dtype[name].shape
+        for name in dtype.names or ()
+    )
+
+
+def with_samples(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The columns that a device spools, for a run whose snippets have `dtype`."""
+    columns = [(name, dtype[name]) for name in dtype.names or ()]
+    return np.dtype(columns + [(sampled, dtype[name]) for name, sampled in SAMPLED.items()])
+
+
+def for_learner(spooled: Snippets, dtype: np.dtype[Any], on_policy: bool) -> Snippets:
+    """Spooled snippets with the run's columns, and with the action that it is to learn from.
+
+    A policy gradient is right only for actions that the policy drew. So to an on-policy learner
+    the limits and any takeover are part of the env, and the action is the sample that went in.
+    """
+    snippets = np.zeros(len(spooled), dtype)
+    for name in dtype.names or ():
+        snippets[name] = spooled[name]
+    if on_policy and SAMPLED["action"] in (spooled.dtype.names or ()):
+        for name, sampled in SAMPLED.items():
+            snippets[name] = spooled[sampled]
+    elif on_policy:
+        snippets["version"] = 0  # Format 1 did not keep the samples. This makes its steps stale.
+    return snippets
