@@ -1,6 +1,7 @@
 """`onstage doctor`: tries each part on this machine, and says what to do about those that fail."""
 
 import importlib.metadata
+import os
 import platform
 import subprocess
 import sys
@@ -49,7 +50,7 @@ def _physics() -> str:
 
 def _learner() -> str:
     _optional("learner", "Training", "torch")
-    from onstage_learner.trainer import choose_device
+    from onstage_learner.torch_device import choose_device
 
     return f"torch {version('torch')} on {choose_device('auto')}"
 
@@ -76,7 +77,9 @@ def _reverb() -> str:
 
 def _in_a_child(code: str) -> str:
     """For libraries that may crash the process, or that must be set up before MuJoCo loads."""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    env = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # A run may be using the GPU.
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
     if done.returncode:
         raise _Absent(done.stderr.strip().rpartition("\n")[2] or "it crashed")
     return done.stdout.strip()

@@ -28,13 +28,21 @@ def count_actors(config: Config) -> int:
         return 1
     if config.actor.processes is not None:
         return config.actor.processes
-    if config.run.lockstep or config.env.backend in ON_JAX or config.env.real_time:
+    if config.run.lockstep or config.env.real_time or _steps_on_jax(config):
         return 1
     cores, members = available_cores(), count_members(config)
     if config.algo.outpaces_actors():
         return max(1, cores // members // 8)
     shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
     return min(_MAX_AUTO_ACTORS, max(1, shared // members // config.actor.threads))
+
+
+def _steps_on_jax(config: Config) -> bool:
+    """More such actors would only take turns on the one card."""
+    try:
+        return config.env.choose_backend(config.actor.envs) in ON_JAX
+    except InputError:  # A learner on its own may lack the env's code.
+        return False
 
 
 def count_threads(config: Config, local_actors: int) -> int:

@@ -11,7 +11,6 @@ algo:
   new_windows: 8
   batch_windows: 32
   buffer_windows: 64
-  max_age: 200  # A window takes 2 s to grade, and with a simulator too, updates are quick.
   minibatch_steps: 256
   entropy_weight: 0.08
   idle_weight: 0.2
