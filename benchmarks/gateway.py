@@ -9,7 +9,7 @@ import time
 from cluster_parts import CHEETAH, cluster, cpu_seconds, free_address, noise, until
 from machine import describe, spread
 from onstage_protos.addresses import Address
-from onstage_protos.channels import credentials, open_channel
+from onstage_protos.channels import open_channel
 from onstage_protos.peers import identify
 from onstage_protos.snippets import encode
 from onstage_protos.tokens import check_token
@@ -31,7 +31,7 @@ def send(address: Address, actor: int, envs: int) -> None:
         request = replay_pb2.InsertRequest(
             ticket=ticket, first_sequence=first, table="table", columns=encode(snippets)
         )
-        while not insert(request, 60, credentials(token)).stored:
+        while not insert(request, 60).stored:
             pass
 
 
