@@ -14,7 +14,7 @@ from onstage_protos.spaces import ActionMap, Array, Space, join_actions
 from onstage_protos.tensor_file import DamagedError, Tensors
 
 POLICY_FORMAT = 1
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 MAX_POLICY_BYTES = 1 << 30
 
 OBSERVATION_CLIP = 10.0
