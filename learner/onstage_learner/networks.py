@@ -96,7 +96,11 @@ class Critic(nn.Module):
 
     def value(self, normalized: Tensor) -> Tensor:
         """[..., inputs] to [...], in the env's own units."""
-        return self.return_mean + self.return_std * self.body(normalized)[..., 0]
+        if torch.is_grad_enabled():
+            out = self.body(normalized)
+        else:
+            out = self.body.trace(normalized.flatten(0, -2))[0]
+        return self.return_mean + self.return_std * out.reshape(normalized.shape[:-1])
 
     @torch.no_grad()
     def rescale_to(self, targets: Tensor) -> Tensor:
