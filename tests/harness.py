@@ -215,7 +215,7 @@ class HandActor:
         self.learner = learner_pb2_grpc.LearnerStub(self._channel)
         self.replay = replay_pb2_grpc.ReplayStub(self._channel)
 
-    def join(self, spec=SPEC, metadata=(), **changes):
+    def join(self, spec=SPEC, **changes):
         fields = {
             "protocol_version": PROTOCOL_VERSION,
             "name": "by hand",
@@ -223,7 +223,7 @@ class HandActor:
             "env_json": self._env_json,
             "envs": 1,
         }
-        reply = self.learner.Join(learner_pb2.JoinRequest(**fields | changes), metadata=metadata)
+        reply = self.learner.Join(learner_pb2.JoinRequest(**fields | changes))
         self.ticket, self.seed = reply.ticket, reply.seed
         return self
 

@@ -83,7 +83,9 @@ class _ShowToken(
     def _show(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
         return continuation(client_call_details._replace(metadata=self._metadata), request)
 
-    intercept_unary_unary = intercept_unary_stream = intercept_stream_stream = _show
+    intercept_unary_unary: Any = _show
+    intercept_unary_stream: Any = _show
+    intercept_stream_stream: Any = _show
 
 
 def credentials(token: Token | None) -> tuple[tuple[str, str], ...]:

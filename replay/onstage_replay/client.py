@@ -189,7 +189,7 @@ class ReverbClient:
         """As `sizes`, but returns at once and has no deadline. A server that is gone has none."""
         sizes: Future[dict[str, int]] = Future()
 
-        def note(call: grpc.Future) -> None:
+        def note(call: Any) -> None:
             failed = call.cancelled() or call.exception()
             sizes.set_result({} if failed else self._sizes_in(call.result()))
 

@@ -94,7 +94,7 @@ class ReverbServer:
 
 
 class KeptServer:
-    """A server that is replaced when it dies. Several stores may share one."""
+    """A server that is replaced when it dies or freezes. Several stores may share one."""
 
     def __init__(self, tables: Sequence[Table], log_file: Path) -> None:
         self._tables, self._log_file = tables, log_file
@@ -115,7 +115,7 @@ class KeptServer:
             if len(self._restarts) >= _MAX_RESTARTS_PER_MINUTE:
                 raise OnstageError(f"Reverb keeps dying; see {self._log_file}")
             self._restarts.append(now)
-            log.warning("Reverb died, and the snippets in it are lost. Starting it again.")
+            log.warning("Reverb died. Starting it again, with the snippets that have a copy.")
             failed.stop()
             self._start()
 

@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness import SPEC, HandActor, get, make_plan, make_snippets, refusal, serving, until
+from harness import (
+    SPEC,
+    HandActor,
+    connect_bare,
+    get,
+    make_plan,
+    make_snippets,
+    refusal,
+    serving,
+    until,
+)
 from onstage_actors.membership import assemble
 from onstage_learner import roster
 from onstage_protos.channels import credentials
@@ -15,7 +25,7 @@ from onstage_protos.policy import PolicyData
 from onstage_protos.spaces import Space
 from onstage_protos.tensor_file import DamagedError
 from onstage_protos.tokens import Token
-from onstage_protos.v1 import learner_pb2, replay_pb2
+from onstage_protos.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
 
 BATCH_OF_4 = ("algo.snippet_length=32", "algo.batch_steps=128", "algo.minibatch_steps=128")
 
@@ -64,7 +74,9 @@ def test_an_env_whose_batches_would_not_fit_in_memory_is_refused(learner):
 
 def test_with_a_token_every_call_needs_it(tmp_path):
     with serving(tmp_path / "run", identity=Identity(Token("s3cret"))) as learner:
-        actor = HandActor(learner).join(metadata=credentials(Token("s3cret")))
+        actor, bare = HandActor(learner).join(), connect_bare(learner.address, Token("s3cret"))
+        actor.learner = learner_pb2_grpc.LearnerStub(bare)
+        actor.replay = replay_pb2_grpc.ReplayStub(bare)
         for token, message in ((None, "needs a token"), (Token("s3cre"), "token is wrong")):
             for method, request in (
                 (actor.learner.GetOrders, learner_pb2.OrdersRequest()),

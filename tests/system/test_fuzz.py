@@ -11,7 +11,17 @@ import numpy as np
 import pytest
 
 from fuzzing import damaged, stretched, twisted
-from harness import ROOT, SPEC, HandActor, constant_policy, get, make_snippets, serving, until
+from harness import (
+    ROOT,
+    SPEC,
+    HandActor,
+    connect,
+    constant_policy,
+    get,
+    make_snippets,
+    serving,
+    until,
+)
 from onstage.config import resolve
 from onstage_actors.membership import assemble
 from onstage_envs.dash.level_files import pack, read_level
@@ -22,7 +32,6 @@ from onstage_learner.run_folder import RunFolder
 from onstage_learner.weights import WeightsBoard
 from onstage_protos import PROTOCOL_VERSION, tensor_file
 from onstage_protos.addresses import Address
-from onstage_protos.channels import open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.identity import Identity
 from onstage_protos.policy import PolicyData
@@ -71,7 +80,7 @@ def test_calls_to_the_learner(monkeypatch, caplog):
     caplog.set_level("CRITICAL", "grpc")
     monkeypatch.setattr("onstage_learner.service._WEIGHTS_WAIT_SECONDS", 0)
     rng, codes = random.Random(0), set()
-    with serving(Path("run")) as learner, open_channel(learner.address) as channel:
+    with serving(Path("run")) as learner, connect(learner.address) as channel:
         actor, env = HandActor(learner).join(), json.loads(learner.plan.orders.env_json)
         for i in range(200):
             beat = learner_pb2.HeartbeatRequest(
@@ -110,17 +119,18 @@ def test_calls_to_a_shard():
         learner = stack.enter_context(serving(Path("run"), shards={used: None}))
         actor, (link,) = HandActor(learner).join(), learner.intake.shards.links
         until(lambda: link.up)
-        channel, me = open_channel(used), actor.ticket.learner
+        channel, me = connect(used), actor.ticket.learner
         for _ in range(100):
             for method, request in {
                 "Shard/Read": replay_pb2.ReadRequest(learner=me, table="queue", count=1),
+                "Shard/Restore": replay_pb2.RestoreRequest(learner=me, table="queue", rows=b"a"),
                 "Shard/TakeNew": replay_pb2.TakeNewRequest(learner=me, count=1),
                 "Shard/Expire": replay_pb2.ExpireRequest(learner=me, keep=1),
             }.items():
                 codes |= {call(channel, method, data) for data in variations(request, rng)}
         assert link.up
 
-        channel = open_channel(spare)
+        channel = connect(spare)
         for i in range(30):
             poll = replay_pb2.PollRequest(protocol_version=PROTOCOL_VERSION, setup=link.setup)
             if i % 2:

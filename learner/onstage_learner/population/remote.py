@@ -7,7 +7,7 @@ import grpc
 from onstage_learner.population.entries import Entries
 from onstage_learner.weights import PIECE_BYTES
 from onstage_protos.addresses import Address
-from onstage_protos.channels import credentials, open_channel
+from onstage_protos.channels import open_channel
 from onstage_protos.errors import InputError
 from onstage_protos.peers import identify
 from onstage_protos.tokens import Token
@@ -58,7 +58,7 @@ class RemoteEntries:
         with self._channel() as channel:
             ask = population_pb2_grpc.PopulationStub(channel).GetLog
             try:
-                log = ask(population_pb2.LogRequest(), _LOG_SECONDS, credentials(self._token))
+                log = ask(population_pb2.LogRequest(), _LOG_SECONDS)
             except grpc.RpcError as error:
                 raise OSError(error.details()) from None
         self.index = log.policy_idx
@@ -69,7 +69,7 @@ class RemoteEntries:
         with self._channel() as channel:
             ask = population_pb2_grpc.PopulationStub(channel).GetEntry
             try:
-                for piece in ask(request, _ENTRY_SECONDS, credentials(self._token)):
+                for piece in ask(request, _ENTRY_SECONDS):
                     data += piece.data
                     if len(data) > _MAX_ENTRY_BYTES:
                         raise OSError("its entry is over 8 GiB")
