@@ -25,9 +25,9 @@ def _joined(tensors: Iterable[Tensor]) -> Tensor:
 
 def _clipping_divisor(gradient: Tensor, max_norm: float) -> Tensor:
     """What brings the norm of `gradient` down to `max_norm`, or 1."""
-    norm = torch.linalg.vector_norm(gradient)
-    # Squares overflow float32 long before the gradient does. Asking a GPU would stall it.
-    if not gradient.is_cpu or math.isinf(norm):
+    # Squares overflow float32 long before the gradient does. Asking a GPU if they did is slow.
+    norm = torch.linalg.vector_norm(gradient, dtype=None if gradient.is_cpu else torch.float64)
+    if gradient.is_cpu and math.isinf(norm):
         norm = torch.linalg.vector_norm(gradient, dtype=torch.float64)
     return norm.div_(max_norm).clamp_(min=1).float()
 

@@ -75,8 +75,8 @@ class PolicyCheck:
             policies.append(result)
         state = algorithm.snapshot()
         try:
+            _perturb(algorithm, random)
             with torch.no_grad():
-                _perturb(algorithm, random)
                 for policy in policies:
                     if isinstance(policy, PolicyNetwork) or not _is_onstages(policy):
                         self._compare(policy, random)
@@ -116,7 +116,7 @@ class PolicyCheck:
             if body is not policy.body or torch.compiler.is_compiling():
                 return  # A copy of the policy has a copy of this hook.
             self._body_was_trained |= torch.is_grad_enabled()
-            behind = _leaves_behind(inputs[0]) - set(policy.body.parameters())
+            behind = _leaves_behind(inputs) - set(policy.body.parameters())
             for name, parameter in self._algorithm.named_parameters():
                 if parameter in behind:
                     raise self._refusal(f"the policy's input depends on the parameter `{name}`")
@@ -137,6 +137,7 @@ def _is_onstages(thing: object) -> bool:
     return type(thing).__module__.startswith("onstage_learner.")
 
 
+@torch.inference_mode()
 def _perturb(algorithm: Algorithm, random: np.random.Generator) -> None:
     for parameter in algorithm.parameters():
         if parameter.is_floating_point():
@@ -167,10 +168,10 @@ def _some_actions(spec: EnvSpec, random: np.random.Generator) -> Array:
     return random.standard_normal(shape, np.float32)
 
 
-def _leaves_behind(tensor: Tensor) -> set[Tensor]:
-    """Those to which a gradient at `tensor` would flow."""
+def _leaves_behind(tensors: tuple[Tensor, ...]) -> set[Tensor]:
+    """Those to which a gradient at `tensors` would flow."""
     leaves, seen = set(), set()
-    waiting = [tensor.grad_fn]
+    waiting = [tensor.grad_fn for tensor in tensors]
     while waiting:
         node = waiting.pop()
         if node is None or node in seen:

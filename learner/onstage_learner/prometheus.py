@@ -1,4 +1,4 @@
-"""A status, in Prometheus's text format. No label holds anything that a user or an actor wrote."""
+"""A status, in Prometheus's text format. No label holds anything that an actor wrote."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

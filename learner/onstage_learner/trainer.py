@@ -14,7 +14,6 @@ from onstage_learner.checkpoints import Checkpoint
 from onstage_learner.feed import Feed
 from onstage_learner.plan import Plan
 from onstage_learner.policy_check import PolicyCheck
-from onstage_learner.torch_device import choose_device  # noqa: F401
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.specs import EnvSpec
 from onstage_protos.tensor_file import Tensors

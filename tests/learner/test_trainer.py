@@ -235,6 +235,16 @@ def test_an_update_is_undone_only_for_what_was_not_meant_to_be_infinite(name, va
     assert np.array_equal(trainer.algorithm.snapshot()["policy.body.weight0"], before) != counts
 
 
+def test_a_buffer_that_is_made_in_inference_mode_is_checked_and_restored_like_any_other():
+    @torch.inference_mode()
+    def replace(algorithm):
+        algorithm.average = algorithm.average + 1
+
+    trainer = scripted(replace)
+    assert update(trainer)
+    assert trainer.algorithm.average.tolist() == [1, 1]
+
+
 def chance_of_gambling(pay, updates):
     """PPO on a bandit, where action 0 pays 1, and action 1 pays `pay(update)`, a [512]."""
     action = Space(kind="discrete", shape=(), counts=(2,), starts=(0,))

@@ -81,4 +81,6 @@ class Algorithm(nn.Module, ABC):
         return snapshot
 
     def restore(self, snapshot: Tensors) -> None:
-        self.load_state_dict({name: torch.tensor(value) for name, value in snapshot.items()})
+        state = {name: torch.tensor(value) for name, value in snapshot.items()}
+        with torch.inference_mode():  # Only there can a buffer that was made there be written to.
+            self.load_state_dict(state)
