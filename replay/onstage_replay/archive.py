@@ -1,5 +1,6 @@
 """A table's snippets on disk. Each save adds one file, with what has come since the last."""
 
+import contextlib
 import errno
 import json
 import logging
@@ -7,7 +8,7 @@ import shutil
 import threading
 import zlib
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ class Archive:
     Args:
         task: differs where the env's settings do.
         stop: cuts `read` short when set.
+        former_tasks: what this same task was called when its files were written.
     """
 
     def __init__(
@@ -48,7 +50,9 @@ class Archive:
         dtype: np.dtype[Any],
         task: str = "",
         stop: threading.Event | None = None,
+        former_tasks: Collection[str] = (),
     ) -> None:
+        self._former_tasks = former_tasks
         self._stop = stop or threading.Event()
         self._folder, self._size, self.dtype, self._task = folder, size, dtype, task
         self.spools: dict[int, int] = {}
@@ -72,6 +76,10 @@ class Archive:
                 path.replace(path.with_suffix(".damaged"))
                 self._files.pop(path, None)
                 continue
+            if task != self._task and task in self._former_tasks:
+                task = self._task
+                with contextlib.suppress(OSError):  # A full disk must not stop the run.
+                    self._write(path, columns)
             length = columns["valid"].shape[1]
             snippets = self._to_snippets(columns) if task == self._task else None
             if snippets is not None:
@@ -129,6 +137,10 @@ class Archive:
             snippets[name] = columns[name]
         return snippets
 
+    def _write(self, path: Path, columns: tensor_file.Tensors) -> None:
+        description = {"task": self._task}
+        write_atomically(path, tensor_file.dumps("replay", REPLAY_FORMAT, description, columns))
+
     def add(self, snippets: Snippets) -> None:
         with self._lock:
             self._unsaved.append(snippets)
@@ -159,8 +171,7 @@ class Archive:
         taken = [*self._folder.glob(_NUMBERED), *self._folder.glob(f"set-aside-*/{_NUMBERED}")]
         number = max((int(path.stem) for path in taken), default=0) + 1
         path = self._folder / f"{number:09d}.safetensors"
-        description = {"task": self._task}
-        write_atomically(path, tensor_file.dumps("replay", REPLAY_FORMAT, description, columns))
+        self._write(path, columns)
         self._files[path] = len(snippets)
         note_spools(snippets, self.spools)
         with self._lock:

@@ -109,6 +109,12 @@ def test_replay_of_other_settings_is_set_aside_until_they_are_used_again(task, l
     assert saved() == [12, 13]
 
 
+def test_replay_under_a_former_name_of_the_same_task_is_taken_over_for_good():
+    save_one_file(0, "former")
+    assert len(list(Archive(FOLDER, 9, DTYPE, former_tasks=["former"]).read())) == 1
+    assert saved() == [0, 1]
+
+
 def test_a_devices_steps_are_not_left_out_for_the_sake_of_a_snippet_length():
     archive, snippets = Archive(FOLDER, 9, DTYPE), numbered(0, 2)
     snippets["spool"] = 7
