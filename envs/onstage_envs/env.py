@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from onstage_envs.real_time import Devices, Reading
 from onstage_protos.errors import InputError
@@ -156,11 +156,6 @@ class EnvSettings(Settings):
         None,
         description="Time limit in steps. null keeps the env's own.",
         json_schema_extra=elsewhere("max_episode_steps", "time_limit"),
-    )
-    value_limit: PositiveFloat = Field(
-        1e6,
-        le=1e15,
-        description="An observation or reward larger than this ends its episode as diverged.",
     )
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import copy
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -116,7 +116,7 @@ class FactorySettings(HistorySettings):
         if other := [name for name, _, checksum in stored if here.get(name, "") != checksum]:
             raise InputError(
                 f"'{self.id}' is another env here than in training, where a script had changed "
-                f"{', '.join(other):.300}. Call Onstage from a script that makes the same "
+                f"{name_differences(other, here)}. Call Onstage from a script that makes the same "
                 "changes, or give 'env.script_state=[]' to take the env as it is here"
             )
         AGREED_STATES.add((self.id, *self.script_state))
@@ -146,6 +146,11 @@ class _OwnTaskSettings(TaskSettings):
         if not len(low) or any(least >= most for least, most in zip(low, high, strict=True)):
             raise InputError(f"the task '{self.id}' needs actuators, each with a ctrlrange")
         return task
+
+
+def name_differences(names: Sequence[str], fingerprint: Container[str]) -> str:
+    """For a message. What `fingerprint` lacks altogether mostly follows from what it has."""
+    return ", ".join([name for name in names if name in fingerprint] or names)[:300]
 
 
 def known_names() -> list[str]:

@@ -35,7 +35,7 @@ def fingerprint(factory: Any, load: bool = True) -> dict[str, str]:
     """A checksum of each thing that is read, by its name, such as `train.CONFIG`.
 
     Args:
-        load: whether to import a registered id's module. Until then, nothing can have changed it.
+        load: whether to import modules that the env will. Until then, nothing has changed them.
     """
     reader = _Reader(getattr(factory, "__module__", None) or "", load)
     if getattr(factory, "func", None) is gymnasium.make:
@@ -80,9 +80,9 @@ class _Reader:
         spec = gymnasium.registry[env_id]
         self.note(f"the registration of {env_id}", spec)
         module, _, name = str(spec.entry_point).partition(":")
-        if isinstance(spec.entry_point, str) and (self._load or module in sys.modules):
+        if isinstance(spec.entry_point, str):
             with contextlib.suppress(Exception):  # Making the env will report it.
-                creator = getattr(importlib.import_module(module), name)
+                creator = getattr(self._import(module), name)
                 self._homes.add(creator.__module__)
                 self.note(spec.entry_point, creator)
 
@@ -183,7 +183,12 @@ class _Reader:
                     self.note(f"{_short_name(namespace)}.{name}", namespace[name])
             elif instruction.opname == "IMPORT_NAME" and self._is_own(name):
                 with contextlib.suppress(ImportError):  # It is relative, or optional.
-                    self._modules[importlib.import_module(name)] = None
+                    self._modules[self._import(name)] = None
+
+    def _import(self, module: str) -> types.ModuleType:
+        if not self._load and module not in sys.modules:
+            raise ImportError(module)
+        return importlib.import_module(module)
 
 
 def _contents(value: Any) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from onstage_envs.env import GOES_ON, RAW_OBSERVATIONS, TASK_RETURN, Env, Observations, Step
@@ -17,13 +18,13 @@ from onstage_envs.info_watch import InfoWatch, reported, reported_return, to_num
 from onstage_envs.making import Made, make
 from onstage_envs.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.team import Team
+from onstage_envs.time_limits import OwnLimitCheck
 from onstage_envs.wrapper_chain import AnyEnv
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array, flatten, pick
 
 _MAX_FAULTS_IN_A_ROW = 100
-_CUTS_THAT_SHOW_A_LIMIT = 10
 
 
 class GymnasiumBatch(Env):
@@ -58,10 +59,10 @@ class GymnasiumBatch(Env):
         self._reset_early: dict[int, tuple[Any, Any]] = {}
         self._obs: Observations = {}
         self._ended = np.zeros(count, bool)
-        self._faults, self._ages = np.zeros((2, count), int)
+        self._faults = np.zeros(count, int)
         # Levels may each have a limit of their own.
-        suspect = settings.episode_length and settings.insists_on_length and not self.spec.levels
-        self._cut_at: list[int] | None = [] if suspect else None
+        self._checks_length = settings.insists_on_length and not self.spec.levels
+        self._own_limit: OwnLimitCheck | None = None
         self._watch: InfoWatch | None = None
 
     def _describe(self, made: Made) -> None:
@@ -105,7 +106,9 @@ class GymnasiumBatch(Env):
             for group, space in self.spec.observations.items()
         }
         self._reset_early.clear()
-        self._faults[:] = self._ages[:] = 0
+        if self._checks_length and (length := self._settings.episode_length):
+            self._own_limit = OwnLimitCheck(self._settings.id, length, self.count)
+        self._faults[:] = 0
         self._ended = self._observe(np.zeros(self.count))
         return self._obs
 
@@ -118,7 +121,7 @@ class GymnasiumBatch(Env):
             refuse_old_api_error(self._settings.id, error)
             raise
 
-    def _reset(self, index: int, **seed: int) -> tuple[Any, Any]:
+    def _reset(self, index: int, **seed: Any) -> tuple[Any, Any]:
         result = self._envs[index].reset(**seed, **self._resets[index])
         return reset_result(self._settings.id, result)
 
@@ -128,23 +131,16 @@ class GymnasiumBatch(Env):
         terminated, truncated = np.zeros((2, self.count), bool)
         names = ("success", "progress", TASK_RETURN, GOES_ON)
         figures = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
-        whole = action.ndim == 1 and action.dtype.kind != "f"
-        actions, repeats = action.tolist() if whole else action, range(self._settings.action_repeat)
+        actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
         with self._calling_envs():
-            for i, (env, ended) in enumerate(zip(self._envs, self._ended.tolist(), strict=True)):
-                done = cut = False
+            for i, ended in enumerate(self._ended.tolist()):
                 if ended:
-                    obs, info = self._reset_early.pop(i, None) or self._reset(i)
-                for _ in () if ended else repeats:
-                    own = actions[i] if whole else actions[i].copy()  # The env may change it.
-                    obs, pay, done, cut, info = env.step(own)
-                    if self._watch and isinstance(info, Mapping):
-                        self._watch.look(i, info)
-                    reward[i] += pay if agents or type(pay) is float else self._to_reward(pay)
-                    if done or cut:
-                        done, cut = to_number(done) > 0, to_number(cut) > 0  # Either may be a list.
-                    if done or cut:
-                        break
+                    obs, info = (
+                        self._reset_early.pop(i) if i in self._reset_early else self._reset(i)
+                    )
+                    done = cut = False
+                else:
+                    obs, reward[i], done, cut, info = self._repeat(i, actions[i])
                 if type(info) is not dict or "progress" in info:
                     figures["progress"][i] = reported(info, "progress")
                 self._receive(i, obs)
@@ -161,18 +157,34 @@ class GymnasiumBatch(Env):
         terminated |= diverged
         self._ended = terminated | truncated | bad
         reward[bad] = 0
-        if self._cut_at is not None:
-            self._look_for_own_limit(valid, truncated)
+        if self._own_limit:
+            self._own_limit.look(valid, truncated)
         if self._watch and self._watch.address not in figures:
             figures[self._watch.address] = self._watch.last.copy()
         return Step(self._obs, reward, terminated, truncated, valid, diverged, figures)
 
+    def _repeat(self, index: int, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        """Steps one env `action_repeat` times, or until its episode ends."""
+        env: Any = self._envs[index]
+        total: Any = 0.0
+        for _ in range(self._settings.action_repeat):
+            own = action if isinstance(action, int) else action.copy()  # The env may change it.
+            obs, pay, done, cut, info = env.step(own)
+            if self._watch and isinstance(info, Mapping):
+                self._watch.look(index, info)
+            total += pay if type(pay) is float or self.spec.agents else self._to_reward(pay)
+            if type(done) is not bool or type(cut) is not bool:
+                done, cut = to_number(done) > 0, to_number(cut) > 0
+            if done or cut:
+                break
+        return obs, total, done, cut, info
+
     def _to_reward(self, pay: Any) -> float:
-        number = to_number(pay)
-        is_array = isinstance(pay, list | tuple) or getattr(pay, "ndim", 0)
-        if is_array and math.prod(np.shape(pay)) != 1:
+        if isinstance(pay, int | float | np.number):
+            return float(pay)
+        if pay is None or math.prod(np.shape(pay)) != 1:
             raise InputError(f"the env '{self._settings.id}' gave {pay!r:.100} as one reward")
-        return float(pay) if math.isnan(number) and not is_array else number
+        return to_number(pay) if hasattr(pay, "shape") or np.ndim(pay) else float(pay)
 
     def _note_end(self, index: int, info: Any, figures: dict[str, Array], died: bool) -> None:
         figures["success"][index] = reported(info, "is_success", "success")
@@ -185,23 +197,6 @@ class GymnasiumBatch(Env):
             # Only the reset shows whether the task has ended, or just one of its lives.
             self._reset_early[index] = self._reset(index)
             figures[GOES_ON][index] = task.resets == resets
-
-    def _look_for_own_limit(self, valid: Array, truncated: Array) -> None:
-        """Refuses an env.episode_length that the env's own code never lets an episode reach."""
-        assert self._cut_at is not None
-        self._ages = (self._ages + 1) * valid
-        self._cut_at += self._ages[truncated].tolist()
-        if not self._cut_at:
-            return
-        limit = self._cut_at[0]
-        if limit == self.episode_length or len(set(self._cut_at)) > 1 or self._ages.max() > limit:
-            self._cut_at = None
-        elif len(self._cut_at) >= _CUTS_THAT_SHOW_A_LIMIT:
-            raise InputError(
-                f"env.episode_length is {self.episode_length}, but the code of "
-                f"'{self._settings.id}' truncates its episodes after {limit} steps. Raise the "
-                "limit there or through env.kwargs, or set env.episode_length=null"
-            )
 
     def _receive(self, index: int, obs: Any) -> None:
         for _, path, leaf, buffer in self._leaves:
@@ -256,7 +251,7 @@ class GymnasiumBatch(Env):
 def _seed_what_reset_may_not(env: AnyEnv, seed: int) -> None:
     """Many an env samples from its spaces, or uses `np_random` and never passes the seed on."""
     for part, name in enumerate(("observation_space", "action_space")):
-        if hasattr(space := getattr(env, name, None), "seed"):
+        if isinstance(space := getattr(env, name, None), gymnasium.Space):
             space.seed(seed ^ (part + 1))
     if env._np_random is None:
         env.np_random = np.random.default_rng(seed)

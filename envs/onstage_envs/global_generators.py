@@ -14,7 +14,11 @@ _lock = threading.RLock()
 
 def _torch_generator() -> Any:
     """None unless something else has imported torch."""
-    return getattr(sys.modules.get("torch"), "default_generator", None)
+    torch = sys.modules.get("torch")
+    # The learner's thread may be half way through that import, when a call would crash.
+    if torch is None or getattr(torch.__spec__, "_initializing", False):
+        return None
+    return torch.default_generator
 
 
 class GlobalGenerators:

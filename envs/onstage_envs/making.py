@@ -13,7 +13,8 @@ from onstage_envs.other_apis import refuse_vector_env, require_gymnasium_env
 from onstage_envs.physics.opengl import choose_opengl
 from onstage_envs.team import Team
 from onstage_envs.team_forms import find_form
-from onstage_envs.wrapper_chain import AnyEnv, ReplacedTimeLimit, TaskReturn, bypass_normalizer
+from onstage_envs.time_limits import ReplacedTimeLimit
+from onstage_envs.wrapper_chain import AnyEnv, TaskReturn, bypass_normalizer
 from onstage_protos.errors import InputError
 from onstage_protos.user_code import in_one_line, names_code
 

@@ -25,8 +25,8 @@ def old_api(env_id: str, evidence: str) -> InputError:
 def refuse_old_api_error(env_id: str, error: Exception) -> None:
     """Raises InputError if `error` is from a call of step or reset, at any depth of wrappers."""
     line = traceback.extract_tb(error.__traceback__)[-1].line or ""
-    if _OLD_API_ERROR.search(str(error)) and _ENV_CALL.search(line):
-        raise old_api(env_id, f'`{line}` failed with "{error}"') from error
+    if _OLD_API_ERROR.search(str(error)) and (call := _ENV_CALL.search(line)):
+        raise old_api(env_id, f"a call of {call[1]} failed ({error})") from error
 
 
 def reset_result(env_id: str, result: Any) -> tuple[Any, Any]:

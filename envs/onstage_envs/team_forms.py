@@ -74,7 +74,7 @@ class PettingZooForm(Form):
             raise InputError(_OLD_PETTINGZOO.format("step returns four values"))
         obs, reward, terminated, truncated = map(self._by_name, parts)
         infos = self._by_name(infos) if isinstance(infos, Mapping) else {}
-        info = next(iter(infos.values()), {})
+        info: Any = next(iter(infos.values()), {})
         listed = set(map(str, getattr(self.env, "agents", self._names)))
         return Turn(obs, reward, terminated, truncated, info, listed)
 

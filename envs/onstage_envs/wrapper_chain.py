@@ -1,7 +1,6 @@
 """Adjusting the Gymnasium wrappers that a user's env comes in."""
 
 import math
-import sys
 from typing import Any
 
 import gymnasium
@@ -36,7 +35,7 @@ _NARROWEST_CLIP = 3.0
 """A clip of normalized observations at least this wide is there for outliers."""
 
 
-def _chain(env: Any) -> list[Wrapper]:
+def wrappers_of(env: Any) -> list[Wrapper]:
     """Outermost first."""
     chain = []
     while isinstance(env, gymnasium.Wrapper):
@@ -60,7 +59,7 @@ def bypass_normalizer(env_id: str, env: Any) -> bool:
     Returns:
         Whether there was one to bypass.
     """
-    chain = _chain(env)
+    chain = wrappers_of(env)
     running = [
         wrapper
         for wrapper in chain
@@ -104,28 +103,6 @@ def _only_clips(wrapper: Wrapper) -> bool:
     )
 
 
-class ReplacedTimeLimit(wrappers.TimeLimit[Any, Any]):
-    """A time limit that takes the place of those in `inner`'s wrappers, be it shorter or longer."""
-
-    def __init__(self, env: AnyEnv, inner: Any, steps: int) -> None:
-        super().__init__(env, steps)
-        self._replaced = [each for each in _chain(inner) if isinstance(each, wrappers.TimeLimit)]
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._limit_replaced(sys.maxsize)
-        return super().reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        if self._elapsed_steps == self._max_episode_steps - 1:
-            # So that the wrappers in between see the end too. They may count steps differently.
-            self._limit_replaced(1)
-        return super().step(action)
-
-    def _limit_replaced(self, steps: int) -> None:
-        for limit in self._replaced:
-            limit._max_episode_steps = steps
-
-
 class TaskReturn(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Adds up rewards where they are still the task's own: inside any recorder or normalizer.
 
@@ -139,7 +116,7 @@ class TaskReturn(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     @classmethod
     def insert_into(cls, env: AnyEnv) -> "TaskReturn | None":
-        for wrapper in reversed(_chain(env)):
+        for wrapper in reversed(wrappers_of(env)):
             if _records_episodes(wrapper) or isinstance(wrapper, wrappers.NormalizeReward):
                 wrapper.env = inserted = cls(wrapper.env)
                 return inserted

@@ -81,7 +81,7 @@ def _simulators(
 
 def _say_why_on_a_thread(name: str) -> None:
     if changed := WHY_NOT_ELSEWHERE.get(name):
-        cause = f"would import '{name}' with other values of {changed:.300}"
+        cause = f"would import '{name}' with other values of {changed}"
         remedy = "pass such values in env.kwargs"
     else:
         cause = f"can't import '{name}'"

@@ -20,6 +20,7 @@ from onstage_envs.factories import (
     Factory,
     FactorySettings,
     find_factory,
+    name_differences,
 )
 from onstage_envs.global_generators import seeded_globals
 from onstage_envs.registry import BUILT_IN
@@ -66,8 +67,9 @@ def _compare_with_fresh_processes(name: str, factory: Factory) -> list[str]:
     if for_commands is None or _differing(here, for_commands):
         for_actors = fresh_fingerprint(name, folder, *as_an_actor)
 
-    WHY_NOT_ELSEWHERE[name] = ", ".join(_differing(here, for_actors))
-    if for_actors is None or WHY_NOT_ELSEWHERE[name]:
+    missed = _differing(here, for_actors)
+    WHY_NOT_ELSEWHERE[name] = name_differences(missed, for_actors or {})
+    if for_actors is None or missed:
         IN_THIS_PROCESS[name] = factory
     else:
         IN_THIS_PROCESS.pop(name, None)
