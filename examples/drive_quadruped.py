@@ -58,6 +58,7 @@ def main(policy: str, mjcf: str) -> None:
     mujoco.mj_forward(model, data)
     joints = [model.joint(name).id for name in controller.about["joints"]]
     qpos, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+    model.dof_damping[dofs] = 0  # Many models keep the servos' damping here, and `kd` includes it.
     command = np.array([0.4, 0, 0, np.median(controller.about["stance_heights"])])
     hz = controller.about["control_hz"]
     kp, kd, most = (np.array(controller.about[name]) for name in ("kp", "kd", "max_torque"))

@@ -28,12 +28,12 @@ _AHEAD = ((0.3, 0.7), (0, 0), (0, 0))
 class Commands:
     """Each kind is a box, from which a command is drawn uniformly."""
 
-    def __init__(self, settings: JoystickSettings, size: float) -> None:
+    def __init__(self, settings: JoystickSettings, height: tuple[float, float]) -> None:
+        """`height` is the range of those commands, in m."""
         box = (settings.vx, settings.vy, settings.yaw)
         pure = [
             [own or usual for own, usual in zip(kind, box, strict=True)] for kind in PURE.values()
         ]
-        height: Array = np.multiply(settings.height, size)
         kinds: list[Any] = [[(0, 0)] * 3, *pure, box, _AHEAD]
         self._boxes = np.array([[*kind, height] for kind in kinds])
         shares = [settings.pure_commands[name] for name in PURE]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onstage_envs.quadruped.robot import Robot
 from onstage_envs.quadruped.terrain_settings import ArenaSettings, CourseSettings, TerrainSettings
 from onstage_envs.terrain import levels
 from onstage_protos.levels import Levels
@@ -32,7 +33,9 @@ def drop_robots(settings: TerrainSettings) -> list[Landing]:
         "stagger": False,
         "episode_length": _STEPS + 1,
     }
-    changes |= {"randomize": {}, "measure": False, "height": (settings.height[1],) * 2}
+    robot = Robot(settings)
+    tallest = robot.stances.heights[-1] / robot.size
+    changes |= {"randomize": {}, "measure": False, "height": (tallest, tallest)}
     if isinstance(settings, ArenaSettings):
         tiles = {"flat": _FLAT, "pit": _PIT} | (
             {"env.level": settings.level} if settings.level else {}

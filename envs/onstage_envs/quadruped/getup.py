@@ -82,7 +82,7 @@ class Getup(Quadruped):
         return xp.where(dropped, pick(xp, random, shared["fallen"], count), standing), still
 
     def start(self, xp: Any, random: Random, body: Body) -> Fields:
-        fallen = rewards.has_fallen(body, self.settings, self.robot.size)
+        fallen = rewards.has_fallen(body, self.settings, self.robot)
         return {"began_fallen": fallen, "stood_for": xp.zeros(body.count)}
 
     def advance(self, random: Random, m: Moment) -> tuple[Array, Fields]:

@@ -66,7 +66,7 @@ class Stride(Moment):
 
     @cached_property
     def fallen(self) -> Array:
-        fallen = has_fallen(self.body, self.settings, self.robot.size)
+        fallen = has_fallen(self.body, self.settings, self.robot)
         return fallen | self.body.footing.base_touches if self.settings.on_base_contact else fallen
 
 
@@ -118,7 +118,7 @@ class Joystick(Quadruped):
 
     def __init__(self, settings: JoystickSettings) -> None:
         super().__init__(settings)
-        self.commands = Commands(settings, self.robot.size)
+        self.commands = Commands(settings, self.robot.stances.span)
 
     def stance(self, xp: Any, carry: Fields) -> Stance:
         return self.robot.stances.at(xp, carry["command"][:, 3])

@@ -14,6 +14,8 @@ from onstage_protos.errors import InputError
 
 _ROUND = (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CAPSULE)
 _CONTACTS_ON_MJX = 20
+_KP_PER_KG, _KP_PER_KD = 3, 40
+"""The gains that a torque motor gets."""
 
 
 class Adapted(NamedTuple):
@@ -27,7 +29,7 @@ class Adapted(NamedTuple):
 
 def adapt(path: Path, settings: QuadrupedSettings, ground: Ground | None = None) -> Adapted:
     try:
-        spec = mujoco.MjSpec.from_file(str(path))
+        spec = _read(path)
         theirs = spec.compile()
     except ValueError as error:
         raise InputError(f"MuJoCo can't read it: {' '.join(str(error).split()):.500}") from None
@@ -53,9 +55,7 @@ def adapt(path: Path, settings: QuadrupedSettings, ground: Ground | None = None)
     for part in (*spec.keys, *spec.sensors, *spec.pairs, *spec.actuators):
         spec.delete(part)
     for actuator in (i for leg in legs for i in leg.actuators):
-        _add_servo(
-            spec, joints[theirs.actuator_trnid[actuator, 0]].name, theirs, actuator, settings
-        )
+        _add_servo(spec, joints[theirs.actuator_trnid[actuator, 0]], theirs, actuator, settings)
     if not any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in body.joints):
         for joint in body.joints:
             spec.delete(joint)
@@ -74,6 +74,14 @@ def adapt(path: Path, settings: QuadrupedSettings, ground: Ground | None = None)
     return Adapted(model, np.array([model.geom(name).id for name in feet_names]), np.array(qpos))
 
 
+def _read(path: Path) -> Any:
+    """MuJoCo picks its parser by the file's suffix, and knows only those in lower case."""
+    if path.suffix.islower():
+        return mujoco.MjSpec.from_file(str(path))
+    alias = str(path.with_name(path.name + path.suffix.lower()))
+    return mujoco.MjSpec.from_file(alias, include={alias: path.read_bytes()})
+
+
 def _collide_with_the_floor_alone(geoms: dict[int, Any], solid: Any, feet: list[int]) -> None:
     for number, geom in geoms.items():
         geom.contype, geom.conaffinity = 0, int(solid[number] or number in feet)
@@ -81,7 +89,7 @@ def _collide_with_the_floor_alone(geoms: dict[int, Any], solid: Any, feet: list[
         geom.priority = int(number in feet)  # Or the floor's friction would win where it is larger.
 
 
-def _add_servo(spec: Any, joint: str, theirs: Any, i: int, settings: QuadrupedSettings) -> None:
+def _add_servo(spec: Any, joint: Any, theirs: Any, i: int, settings: QuadrupedSettings) -> None:
     """In place of actuator `i`, with its gains if it is a servo already."""
     gear, gain = abs(theirs.actuator_gear[i, 0]), theirs.actuator_gainprm[i, 0]
     _, stiffness, damping = -theirs.actuator_biasprm[i, :3] * gear**2
@@ -94,15 +102,26 @@ def _add_servo(spec: Any, joint: str, theirs: Any, i: int, settings: QuadrupedSe
     if theirs.jnt_actfrclimited[number := theirs.actuator_trnid[i, 0]]:
         limits.append(theirs.jnt_actfrcrange[number, 1])
     if not (limits or is_servo or settings.max_torque):
-        raise InputError(f"the motor of '{joint}' has no torque limit. Give one as env.max_torque")
+        raise InputError(
+            f"the motor of '{joint.name}' has no torque limit. Give one as env.max_torque"
+        )
     # A servo with no limit, or only a nominal one, gets what the robot's weight gives at 0.3 m.
     mass = theirs.body_subtreemass[theirs.body_rootid[theirs.jnt_bodyid[number]]]
     torque = settings.max_torque or min((t for t in limits if t < 9 * mass), default=3 * mass)
-    kp = settings.kp or (stiffness if is_servo else 3 * mass)
-    kd = settings.kd if settings.kd is not None else damping if is_servo else kp / 40
-    servo = spec.add_actuator(default=spec.default, trntype=mujoco.mjtTrn.mjTRN_JOINT, target=joint)
-    servo.set_to_position(kp=kp, kv=kd)
+    kp = settings.kp or (stiffness if is_servo else _KP_PER_KG * mass)
+    kd = damping if is_servo else kp / _KP_PER_KD
+    # Many models give the servo's damping to the joint, where it is more than the servo has left.
+    # A real joint has no such friction, so the real motor has to supply it.
+    joint.damping[0] += theirs.actuator_damping[i] * gear**2
+    if joint.damping[0] > (damping if is_servo else _KP_PER_KG * mass / _KP_PER_KD):
+        kd += joint.damping[0]
+        joint.damping[0] = 0
+    servo = spec.add_actuator(
+        default=spec.default, trntype=mujoco.mjtTrn.mjTRN_JOINT, target=joint.name
+    )
+    servo.set_to_position(kp=kp, kv=kd if settings.kd is None else settings.kd)
     servo.gear, servo.forcerange = [1, 0, 0, 0, 0, 0], [-torque, torque]
+    servo.damping[0] = 0  # Whatever the model's defaults have set is counted above.
     servo.forcelimited, servo.ctrllimited = True, False
 
 

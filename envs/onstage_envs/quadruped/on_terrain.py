@@ -78,7 +78,7 @@ class OnTerrain(Joystick):
     def draw_commands(self, xp: Any, random: Random, count: int) -> Array:
         if not self.settings.measure:
             return super().draw_commands(xp, random, count)
-        height = np.clip(MEASURED_HEIGHT, *self.settings.height) * self.robot.size
+        height = np.clip(MEASURED_HEIGHT * self.robot.size, *self.robot.stances.span)
         return xp.zeros((count, 4)) + np.array([MEASURED_SPEED, 0, 0, height])
 
     def first_height(self, xp: Any, body: Body, drawn: Array) -> Array:

@@ -17,9 +17,9 @@ UPRIGHT = math.cos(math.radians(15))
 _HEIGHT_TOLERANCE = 0.02
 
 
-def has_fallen(body: Body, settings: QuadrupedSettings, size: float) -> Array:
+def has_fallen(body: Body, settings: QuadrupedSettings, robot: Robot) -> Array:
     tilted = body.upright < math.cos(math.radians(settings.fall_tilt_deg))
-    return tilted | (body.height < settings.fall_height * size)
+    return tilted | (body.height < robot.fall_height)
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Moment:
 
     @cached_property
     def fallen(self) -> Array:
-        return has_fallen(self.body, self.settings, self.robot.size)
+        return has_fallen(self.body, self.settings, self.robot)
 
     @cached_property
     def standing(self) -> Array:

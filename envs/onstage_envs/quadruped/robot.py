@@ -7,13 +7,20 @@ import numpy as np
 
 from onstage_envs.physics.task_env import silence_mujoco
 from onstage_envs.quadruped.mjcf import adapt
-from onstage_envs.quadruped.settings import USUAL_HEIGHT, QuadrupedSettings
-from onstage_envs.quadruped.stances import Poser, Stances
+from onstage_envs.quadruped.randomization import weakest
+from onstage_envs.quadruped.settings import HEIGHT_RANGE, USUAL_HEIGHT, QuadrupedSettings
+from onstage_envs.quadruped.stances import LEAST_SHARE, Poser, Stances, held_span
 from onstage_envs.terrain.ground import Ground
 from onstage_protos.errors import InputError
 
 OTHER_LEG = np.array([1, 0, 3, 2])
 """Across the robot from each."""
+
+_HEIGHTS_TRIED = 17
+_LEAST_STRETCH = 1.05
+"""Legs that can't lift it this much above its usual height are too straight to walk on."""
+_USUAL_SHARE = 0.8
+"""`env.fall_height` is meant for a robot that keeps this share of its stance's height, or more."""
 
 
 class Robot:
@@ -22,6 +29,7 @@ class Robot:
     Attributes:
         size: what the tasks' lengths are multiplied by.
         home: the angles at its usual height, from which it senses its own.
+        fall_height: in m. A base that is lower has fallen.
         belly: points on the base's underside, in its frame.
         toggles: where in `qpos` its linkages' toggle angles are, if it has any.
         other_joint, mirror_sign: in a mirror, joint i has `mirror_sign[i]` x `other_joint[i]`'s.
@@ -55,8 +63,9 @@ class Robot:
         self.size = settings.size or built_in or round(poser.home_height / USUAL_HEIGHT, 2)
         usual = poser.stand(USUAL_HEIGHT * self.size)
         self.home = usual[self.qpos]
-        self.stances = Stances(poser, self.qpos, np.multiply(settings.heights(), self.size))
+        self.stances = self._find_stances(poser)
         self.foot_radius = np.maximum(poser.foot_radius, self.stances.foot_heights)
+        self.fall_height = settings.fall_height * self.size * self._allowance_for_sag()
 
         self.belly = _belly(model, usual)
 
@@ -64,6 +73,32 @@ class Robot:
         self.mirror_sign = _mirror_signs(model, usual, joints, self.other_joint)
         if settings.symmetry and not self.mirror_sign.all():
             raise InputError("its left legs do not mirror its right ones, as env.symmetry needs")
+
+    def _find_stances(self, poser: Poser) -> Stances:
+        """An end of `env.height` that is at its default gives way to what this robot can hold."""
+        asked = np.array(self._settings.heights())
+        try:
+            return Stances(poser, self.qpos, self.size * asked)
+        except InputError:
+            poser.stand(_LEAST_STRETCH * USUAL_HEIGHT * self.size)
+            held = held_span(
+                poser, self.qpos, self.size * np.linspace(*HEIGHT_RANGE, _HEIGHTS_TRIED)
+            )
+            if held is None:
+                raise
+        is_default = asked == self._settings.default_heights()
+        span = np.where(is_default, np.clip(self.size * asked, *held), self.size * asked)
+        try:
+            return Stances(poser, self.qpos, np.sort(span))
+        except InputError as error:
+            low, high = np.divide(held, self.size)
+            raise InputError(f"{error}. It can hold env.height=[{low:g},{high:g}]") from None
+
+    def _allowance_for_sag(self) -> float:
+        """Up to 1. It goes by the weakest robot that randomization can draw."""
+        model = weakest(self.model, self._settings.randomize)
+        kept = self.stances.deepest_dip(model) / self.stances.heights[0]
+        return float(np.clip(kept, LEAST_SHARE, _USUAL_SHARE)) / _USUAL_SHARE
 
     def model_on(self, ground: Ground) -> Any:
         return adapt(self._settings.robot_file(), self._settings, ground).model

@@ -28,6 +28,8 @@ CONTROL_STEP = PHYSICS_STEP * SUBSTEPS
 GRACE_SECONDS = 2.0
 USUAL_HEIGHT = 0.13
 """Of a robot of size 1."""
+HEIGHT_RANGE = (0.09, 0.17)
+"""Over which a robot of size 1 is expected to stand."""
 
 ROBOTS = {path.stem: path for path in sorted(Path(__file__).with_name("robots").glob("*.xml"))}
 
@@ -77,7 +79,7 @@ class QuadrupedSettings(TaskSettings):
         None, description="Servo stiffness. null: the model's, or for torque motors 3 x its mass."
     )
     kd: NonNegativeFloat | None = Field(
-        None, description="Servo damping. null: the model's, or for torque motors kp / 40."
+        None, description="Servo damping. null: the model's, in its servos or joints, or kp / 40."
     )
     max_torque: PositiveFloat | None = Field(None, description="In Nm. null: the model's.")
     solver_iterations: int = Field(10, ge=2, le=100, description="Newton's, at most, in each step.")
@@ -93,7 +95,9 @@ class QuadrupedSettings(TaskSettings):
     )
     action_delay: bool = Field(False, description=_DELAY)
     rewards: dict[str, float] = Field(description=_REWARDS, json_schema_extra=elsewhere("scales"))
-    fall_height: NonNegativeFloat = Field(0.06, description="A base under this has fallen.")
+    fall_height: NonNegativeFloat = Field(
+        0.06, description="A base under this has fallen. It is lowered for a robot that sags."
+    )
     fall_tilt_deg: float = Field(66.0, gt=0, le=180, description="So has one tilted past this.")
     randomize: dict[str, bool] = Field(
         tables.RANDOMIZE, description="What differs between envs. false turns all of it off."
@@ -177,12 +181,19 @@ class QuadrupedSettings(TaskSettings):
         for_training = {"stagger", "no_progress"} & type(self).model_fields.keys()
         return self.model_copy(update=dict.fromkeys(for_training - set(given), False))
 
+    def is_built_in(self) -> bool:
+        return self.robot in ROBOTS
+
     def critic_entries(self) -> tuple[str, ...]:
         return self.critic_sees
 
     def heights(self) -> tuple[float, float]:
         """The least and the most at which it has to stand."""
         return _twice(self.model_dump()["height"])
+
+    @classmethod
+    def default_heights(cls) -> tuple[float, float]:
+        return _twice(cls.model_fields["height"].default)
 
     def robot_file(self) -> Path:
         path = ROBOTS.get(self.robot, Path(self.robot))
@@ -209,7 +220,10 @@ class JoystickSettings(QuadrupedSettings):
     vx: Span = Field((-0.6, 0.6), description="The range of forward commands, in m/s.")
     vy: Span = Field((-0.4, 0.4), description="Of sideways ones.")
     yaw: Span = Field((-0.7, 0.7), description="Of turning ones, in rad/s.")
-    height: Span = Field((0.09, 0.17), description="Of heights, in m, for a robot of size 1.")
+    height: Span = Field(
+        HEIGHT_RANGE,
+        description="Of heights, in m, for a robot of size 1. A default narrows to what it holds.",
+    )
     command_every: PositiveInt = Field(250, description="Steps between commands.")
     stand_share: Share = Field(0.15, description="Of commands, which ask it to stand.")
     push: NonNegativeFloat = Field(0.4, description="The speed that a push adds, in m/s.")

@@ -1,6 +1,7 @@
 """How a robot stands at each height, with every joint set, so that its loops are shut."""
 
 import copy
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import mujoco
@@ -8,6 +9,9 @@ import numpy as np
 
 from onstage_protos.errors import InputError
 from onstage_protos.spaces import Array
+
+LEAST_SHARE = 0.4
+"""A robot that sags below this share of its stance's height has collapsed."""
 
 _ROWS = 9
 _SETTLE_SECONDS = 1.0
@@ -37,14 +41,20 @@ class Poser:
                 "its feet are not below it in its standing pose. Give another env.home"
             )
 
-    def stand(self, height: float) -> Array:
-        """`qpos`, with no load on the joints."""
+    def reach(self, height: float) -> Array | None:
+        """`qpos`, with no load on the joints. None if its legs can't put it at that height."""
         assert self._home is not None
         start = self._home.copy()
         start[2] = height
         qpos, model = self._solve(start, self._joints, self._prints), self.model
         low, high = np.where(model.jnt_limited[1:, None], model.jnt_range[1:], [-np.inf, np.inf]).T
         if qpos is None or not ((low <= qpos[7:]) & (qpos[7:] <= high)).all():
+            return None
+        return qpos
+
+    def stand(self, height: float) -> Array:
+        qpos = self.reach(height)
+        if qpos is None:
             raise InputError(
                 f"it can't stand {height:.3f} m high. Its standing pose is {self.home_height:.3f} "
                 "m high: give one with bent legs as env.home, or change env.size, or env.height, "
@@ -82,28 +92,63 @@ class Stance(NamedTuple):
     """Where it comes to rest with those targets."""
 
 
+def _settle(model: Any, pose: Array, driven: Array) -> Any:
+    """The `MjData` of a robot that was put in `pose`, and whose servos were told to keep it."""
+    data = mujoco.MjData(model)
+    data.qpos, data.ctrl = pose, pose[driven]
+    mujoco.mj_step(model, data, round(_SETTLE_SECONDS / model.opt.timestep))
+    return data
+
+
+def _holds(pose: Array, settled: Any) -> bool:
+    stands = settled.xmat[1, 8] > 0.95 and settled.qpos[2] > LEAST_SHARE * pose[2]
+    return stands and np.abs(settled.qvel).max() <= 5 and not settled.warning.number.any()
+
+
+def held_span(poser: Poser, driven: Array, heights: Array) -> tuple[float, float] | None:
+    """The ends of the longest run of `heights` that its legs reach and its servos hold."""
+
+    def is_held(height: float) -> bool:
+        pose = poser.reach(height)
+        if pose is None:
+            return False
+        settled = _settle(poser.model, pose, driven)
+        # With a servo at its limit, what holds it up is a joint's stop or the floor.
+        has_torque_left = np.abs(settled.actuator_force) < poser.model.actuator_forcerange[:, 1]
+        return _holds(pose, settled) and bool(has_torque_left.all())
+
+    runs = [list(run) for held, run in groupby(heights.tolist(), is_held) if held]
+    longest = max(runs, key=len, default=None)
+    return (longest[0], longest[-1]) if longest else None
+
+
 class Stances:
     """`settled` has a `qpos` for each of `heights`, in which the robot stands still."""
 
     def __init__(self, poser: Poser, driven: Array, span: Array) -> None:
-        low, high = span
+        low, high = self.span = tuple(span)
         self.heights = np.linspace(low, high, _ROWS if high > low else 1)
         poses = np.array([poser.stand(height) for height in self.heights])
         self.targets, self.settled = poses[:, driven], np.empty_like(poses)
-        model = poser.model
         for row, pose in enumerate(poses):
-            data = mujoco.MjData(model)
-            data.qpos, data.ctrl = pose, self.targets[row]
-            mujoco.mj_step(model, data, round(_SETTLE_SECONDS / model.opt.timestep))
-            stands = data.xmat[1, 8] > 0.95 and data.qpos[2] > 0.4 * pose[2]
-            if not stands or np.abs(data.qvel).max() > 5 or data.warning.number.any():
+            data = _settle(poser.model, pose, driven)
+            if not _holds(pose, data):
                 raise InputError(
                     f"its servos do not hold it still and upright at {pose[2]:.3f} m. Change "
-                    "env.kp, env.kd or env.max_torque, or the lowest env.height"
+                    "env.kp, env.kd, env.max_torque or env.height"
                 )
             self.settled[row] = [0, 0, *data.qpos[2:]]
         self.foot_heights = data.geom_xpos[poser.feet, 2]
         self._table = np.column_stack([self.targets, self.settled[:, 2], self.settled[:, driven]])
+
+    def deepest_dip(self, model: Any) -> float:
+        """How low the base gets when it is sent from the tallest stance to the lowest."""
+        data, heights = mujoco.MjData(model), []
+        data.qpos, data.ctrl = self.settled[-1], self.targets[0]
+        while data.time < _SETTLE_SECONDS and not data.warning.number.any():
+            mujoco.mj_step(model, data)
+            heights.append(data.qpos[2])
+        return float(min(heights))
 
     def at(self, xp: Any, height: Array) -> Stance:
         """Between the rows of the table."""

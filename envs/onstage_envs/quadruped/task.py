@@ -32,6 +32,7 @@ class Quadruped(Task):
     TARGETS_FROM: ClassVar[str] = "stance"
 
     substeps = SUBSTEPS
+    max_speed = 200.0
     fields = ("geom_xpos", "subtree_com", "cvel", "actuator_force")
 
     def __init__(self, settings: QuadrupedSettings) -> None:

@@ -39,6 +39,12 @@ class TerrainSettings(JoystickSettings):
     def ground(self, size: float, tiles: int = 1, seed: int = 0) -> Ground:
         """`tiles` and `seed` are the arena's."""
 
+    def choose_backend(self, count: int) -> str:
+        """Warp's contacts with a heightfield have been checked with the built-in robots alone."""
+        chosen = super().choose_backend(count)
+        is_untried = self.backend == "auto" and chosen == "warp" and not self.is_built_in()
+        return "mjx" if is_untried else chosen
+
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
         """The same test for any policy, whatever it was trained with."""
         settings = super().for_evaluation(given)
@@ -142,7 +148,7 @@ class ArenaSettings(TerrainSettings):
     def check_reach(self, size: float) -> None:
         from onstage_envs.quadruped.commands import MEASURED_SPEED, Commands
 
-        speed = MEASURED_SPEED if self.measure else Commands(self, size).top_speed()
+        speed = MEASURED_SPEED if self.measure else Commands(self, self.height).top_speed()
         steps, still = self.episode_length or ARENA_STEPS, (SPAWN_JITTER + self.sensing()) * size
         needed, has = still + steps * CONTROL_STEP * speed, self.reach * size
         if needed > has:

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -107,6 +108,74 @@ def test_stiff_servos_keep_their_gains_and_thrashing_launches_nothing():
     steps = play(env, 100, size=0.6)
     assert not steps.diverged.any()
     assert steps.obs["critic"].max() < 0.7
+
+
+def test_a_file_whose_suffix_is_in_capitals_is_read_with_what_it_includes():
+    scene = Path(write_menagerie_robot())
+    expected = build(robot=str(scene)).spec
+    assert build(robot=str(scene.rename(scene.with_suffix(".XML")))).spec == expected
+
+
+def servos(gains):
+    limits = ('ctrlrange="-24 24"', f'{gains} forcerange="-24 24"')
+    return [("<motor ", "<position "), limits, (' ctrlrange="-20 20" gear="2"', "")]
+
+
+LITTLE_FRICTION = ('damping="2"', 'damping="0.1"')
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "kd", "left_in_the_joint"),
+    [
+        (servos('kp="100"'), {}, 2, 0),
+        (servos('kp="100"'), {"kd": 1.5}, 1.5, 0),
+        (servos('kp="100" kv="5"'), {}, 5, 2),
+        ([LITTLE_FRICTION, *servos('kp="100" damping="2"')], {}, 2.1, 0),
+        ([], {"kp": 40}, 3, 0),
+        ([LITTLE_FRICTION], {"kp": 40, "kd": 0.5}, 0.5, 0.1),
+    ],
+)
+def test_the_exported_kd_is_all_the_damping_that_a_real_motor_must_supply(
+    changes, settings, kd, left_in_the_joint
+):
+    env = build(robot=write_menagerie_robot(changes), **settings)
+    model = env.task.model
+    assert env.spec.controller["kd"] == [kd] * 12
+    assert -model.actuator_biasprm[:, 2] == pytest.approx([kd] * 12)
+    assert model.dof_damping[6:] + model.actuator_damping == pytest.approx([left_in_the_joint] * 12)
+
+
+SOFT = {"kp": 20, "kd": 0.5}
+
+
+@pytest.mark.parametrize("settings", [SOFT, SOFT | {"randomize": True}, {"home": [0, 0.8, -1.5]}])
+def test_a_robot_that_sags_has_not_fallen_while_it_is_upright(settings):
+    env = build(
+        count=24, robot=write_menagerie_robot([LITTLE_FRICTION]), command_every=40, **settings
+    )
+    for _ in range(130):
+        step = env.step(np.zeros((24, 12)))
+        upright = env.task.sense(np, env._read(env.batch)).upright
+        assert (upright[step.terminated] < 0.9).all()
+
+
+def test_a_robot_that_sags_has_fallen_when_it_lies_on_its_belly():
+    env = build(robot=write_menagerie_robot([LITTLE_FRICTION]), **SOFT)
+    assert env.task.robot.fall_height < 0.06 * env.task.robot.size
+    env.batch.qpos[0, 2:] = [0.055, 1, 0, 0, 0, *[0, 1.4, -2.7] * 4]
+    assert env.step(np.zeros((4, 12))).figures["fall"].tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("task", ["joystick", "jump"])
+def test_default_heights_narrow_to_what_a_robot_holds_and_given_ones_are_refused(task):
+    tall = {"robot": write_menagerie_robot([("0.9 -1.8", "0.55 -1.1")])}
+    env = build(task, 32, **tall)
+    highest = env.spec.controller["stance_heights"][-1]
+    assert 0.39 < highest < 0.44 * np.cos(0.85 / 2) + 0.022  # Its knees bend 0.85 rad at least.
+    assert env.task.stance(np, env.state.carry).height.max() <= highest + 1e-4
+    with pytest.raises(InputError, match=r"It can hold env.height=\[0.09,0.135\]"):
+        build(task, height=0.16, **tall)
+    build(task, height=0.135, **tall)
 
 
 def test_getup_refuses_a_robot_that_would_sink_through_the_floor():
