@@ -13,6 +13,7 @@ from onstage_actors.rollout import Latest, Rollout
 from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import JaxEnv
 from onstage_envs.jax_random import JaxRandom, key_from
+from onstage_protos.policy import PolicyData
 from onstage_protos.stopwatch import Stopwatch
 
 log = logging.getLogger("onstage.actor")
@@ -28,7 +29,7 @@ class JaxCollector:
         self._warned = False
 
     def reset(self, seed: int) -> None:
-        self._watchdog.rest()
+        self._watchdog.allow_compiling()
         self._carry = (*self._env.initial(seed), jax.random.fold_in(key_from(seed), 1))
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
@@ -42,20 +43,30 @@ class JaxCollector:
             )
         shapes = tuple(sorted((name, tensor.shape) for name, tensor in policy.tensors.items()))
         structure = (length, policy.layers, shapes)
-        if structure not in self._compiled:
-            clock.switch(None)
-            self._watchdog.rest()
-            unroll = jax.jit(partial(self._unroll, Network(policy), length))
-            self._compiled = {structure: unroll.lower(policy.tensors, self._carry).compile()}
-            version, policy, _ = latest()  # Compiling took a while.
-        clock.switch("physics")
-        self._watchdog.feed()
-        first_obs = self._carry[1]
-        self._carry, columns = self._compiled[structure](policy.tensors, self._carry)
-        first_obs, (action, log_prob, steps) = jax.device_get((first_obs, columns))
+        while True:
+            if structure not in self._compiled:
+                clock.switch(None)
+                self._compiled[structure] = self._compile(policy, length)
+                version, policy, _ = latest()  # Compiling took a while.
+            clock.switch("physics")
+            self._watchdog.feed()
+            carry, columns = self._compiled[structure](policy.tensors, self._carry)
+            if not self._env.grow_to_fit(carry[0]):
+                break
+            self._compiled.clear()  # Those steps dropped contacts, so they are taken again.
+        first_obs, (action, log_prob, steps) = jax.device_get((self._carry[1], columns))
+        self._carry = carry
         clock.switch("transport")
         versions, envs = np.full((length, 1), version), np.arange(self._env.count)
         return Rollout(first_obs, versions, action, log_prob, steps, envs)
+
+    def _compile(self, policy: PolicyData, length: int) -> Any:
+        self._watchdog.allow_compiling()
+        unroll = jax.jit(partial(self._unroll, Network(policy), length))
+        compiled = unroll.lower(policy.tensors, self._carry).compile()
+        if self._env.backend == "warp":  # It compiles its kernels when they first run.
+            jax.block_until_ready(compiled(policy.tensors, self._carry))
+        return compiled
 
     def _unroll(self, network: Network, length: int, weights: Weights, carry: Any) -> Any:
         def one_step(carry: Any, _: None) -> Any:

@@ -43,6 +43,8 @@ def _between(low: float, x: Array, high: float) -> Array:
 class Locomotion(Task):
     """Go fast along x, with little effort, and without falling."""
 
+    max_speed = 200.0
+
     file: str
     spawn_noise: float
     normal_speed_noise = False

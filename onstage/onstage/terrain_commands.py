@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from onstage.config import resolve, sections
 from onstage.yaml_text import read_words
-from onstage_envs.physics.task import jax_has_gpu
+from onstage_envs.physics.gpu import jax_has_gpu
 from onstage_envs.quadruped.robot import Robot
 from onstage_envs.quadruped.terrain_settings import TerrainSettings
 from onstage_envs.registry import overlay_env

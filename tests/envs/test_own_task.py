@@ -62,3 +62,44 @@ def test_the_example_steps_alike_on_both_back_ends():
 def test_a_mistake_is_named(settings, cause):
     with pytest.raises(onstage.InputError, match=cause):
         parse_env({"id": "least", **settings}).build(1)
+
+
+class Rich(Least):
+    """It is pushed to hundreds of m/s, and counts in large units."""
+
+    def observe(self, xp, random, carry, data):
+        return {"policy": 1e12 * data["qvel"]}
+
+    def judge(self, xp, random, carry, data, action):
+        return onstage.Outcome(xp.where(action[:, 0] > 0, 2e20, xp.nan))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "mjx", pytest.param("warp", marks=pytest.mark.long)])
+def test_large_numbers_are_the_tasks_own_and_a_blow_up_is_told_from_the_physics(
+    backend, monkeypatch
+):
+    monkeypatch.setitem(IN_THIS_PROCESS, "rich", Rich)
+    kwargs = {"motor": 'ctrlrange="-1e6 1e6" gear="1e6"'}
+    env = parse_env({"id": "rich", "backend": backend, "kwargs": kwargs}).build(4)
+    env.reset(0)
+    step = env.step(np.array([[1], [1e6], [-1], [np.nan]], np.float32))
+    assert step.diverged.tolist() == step.terminated.tolist() == [False, True, True, True]
+    assert step.reward.tolist() == pytest.approx([2e20, 0, 0, 0])
+    speed = 1e6 / env.task.model.body_mass[1] * env.task.model.opt.timestep
+    assert step.obs["policy"][:, 0].tolist() == pytest.approx([1e12 * speed, 0, 0, 0], rel=1e-5)
+    assert speed > 400
+
+
+@pytest.mark.parametrize("length", [1200, 2**32 + 5])
+def test_a_time_limit_longer_than_the_tasks_own_is_honoured(length):
+    env = parse_env({"id": "least", "episode_length": length}).build(1)
+    env.reset(0)
+    ends = [t for t in range(1, 1301) if env.step(np.zeros((1, 1))).truncated[0]]
+    assert ends == [length] * (length < 1300)
+
+
+def test_a_model_that_a_class_shares_is_not_changed_by_a_back_end(monkeypatch):
+    shared = type("Shared", (Least,), {"model": Least().model, "__init__": lambda self: None})
+    monkeypatch.setitem(IN_THIS_PROCESS, "shared", shared)
+    env = parse_env({"id": "shared", "backend": "mjx"}).build(1)
+    assert (env.task.model.opt.iterations, shared.model.opt.iterations) == (10, 100)

@@ -9,11 +9,15 @@ from mujoco.batch import Batch, SimulationError
 
 from onstage_envs.env import Observations, Step
 from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
-from onstage_envs.physics.task_env import TaskEnv, where_rows
+from onstage_envs.physics.task_env import Simulated, TaskEnv, where_rows
+from onstage_protos.errors import InputError
 from onstage_protos.spaces import Array
 
 # On these MuJoCo resets the simulation by itself, which would pass for an ordinary step.
 _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
+_FULL = slice(
+    int(mujoco.mjtWarning.mjWARN_CONTACTFULL), int(mujoco.mjtWarning.mjWARN_CNSTRFULL) + 1
+)
 
 
 def _stop_profiler() -> None:
@@ -39,7 +43,7 @@ class CpuEnv(TaskEnv):
         model, count = self.task.model, self.count
         self.batch = Batch(model, count, self._threads, persistent=self._contact_forces)
         self._control = self.batch.bind("ctrl")
-        self._warnings = self.batch.warning[:, _UNSTABLE, 1]
+        self._warnings = self.batch.warning[:, :, 1]
         self._data = {name: self.batch.bind(name) for name in self._field_names}
         if self._contact_forces:
             self._data["cfrc_ext"] = np.zeros((count, model.nbody, 6))
@@ -61,7 +65,7 @@ class CpuEnv(TaskEnv):
             self.state, step = self._advance(self.state, action, self._random)
         return step
 
-    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> tuple[Any, Array]:
+    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> Simulated:
         if drive.push is not None:
             self._data["qvel"][:, : drive.push.shape[1]] += drive.push
         ids = (~skip).nonzero()[0]
@@ -80,7 +84,15 @@ class CpuEnv(TaskEnv):
             for i in ids.tolist():
                 mujoco.mj_rnePostConstraint(self.task.model, physics.get_data(i, self._scratch))
                 self._data["cfrc_ext"][i] = self._scratch.cfrc_ext
-        return physics, failed | self._warnings.any(axis=1)
+        if self._warnings.any():
+            failed |= self._warnings[:, _UNSTABLE].any(axis=1)
+            if self._warnings[~failed, _FULL].any():
+                raise InputError(
+                    "MuJoCo dropped contacts or constraints, since the model's memory "
+                    f'({self.task.model.narena:,} bytes) is full. Raise <size memory="..."/> in '
+                    "its MJCF"
+                )
+        return Simulated(physics, failed)
 
     def _respawn(
         self, scene: Scene, physics: Any, which: Array, random: Random, last: Fields

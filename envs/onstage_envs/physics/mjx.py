@@ -1,7 +1,9 @@
 """The `mjx` back end: MuJoCo in JAX."""
 
 import contextlib
+import copy
 import io
+import logging
 import os
 from collections.abc import Callable
 from functools import partial
@@ -9,16 +11,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 
 from onstage_envs.env import JaxEnv, Observations, Step
 from onstage_envs.jax_random import JaxRandom, key_from
 from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
-from onstage_envs.physics.task_env import State, TaskEnv, where_rows
+from onstage_envs.physics.task_env import Simulated, State, TaskEnv, where_rows
 from onstage_protos.folders import cache_folder
 from onstage_protos.spaces import Array
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
     from mujoco import mjx
+
+log = logging.getLogger("onstage.env")
+
+_CARRIED = ("qpos", "qvel", "act", "qacc_warmstart", "time")
+"""The arrays that carry a simulation from step to step. MJX computes the rest from them."""
 
 
 def _firmly_typed(tree: Any) -> Any:
@@ -38,14 +46,20 @@ class MjxEnv(TaskEnv, JaxEnv):
         # A GPU's default keeps 10 bits, which is too few for a solver or a log-probability.
         jax.config.update("jax_default_matmul_precision", "highest")
         super().__init__(settings, count)
+        self.task.model = copy.copy(self.task.model)  # A task's class may share it among envs.
         # In float32 the solver never meets a tolerance meant for float64, and would run all its
         # iterations at every step: five times slower, for the same answer.
         options = self.task.model.opt
         options.tolerance = max(options.tolerance, 1e-5)
         options.iterations = min(options.iterations, 10)
         options.ls_iterations = min(options.ls_iterations, 12)
+        self._load()
+
+    def _load(self) -> None:
         self._model, self._blank = self._put(self.task.model)
-        self._jitted_begin, self._jitted_advance = jax.jit(self._first), jax.jit(self.advance)
+        # JAX keeps its traces by function, and each `partial` is a new one.
+        self._jitted_begin = jax.jit(partial(self._first))
+        self._jitted_advance = jax.jit(partial(self.advance))
 
     def _put(self, model: Any) -> tuple[Any, Any]:
         """The model and a blank simulation, on the device."""
@@ -58,14 +72,43 @@ class MjxEnv(TaskEnv, JaxEnv):
             data = stage(model, data)
         return data
 
+    def _contact_limit(self) -> Any:
+        """A view of the model's `max_contact_points`, past which MJX keeps only the deepest."""
+        model = self.task.model
+        number = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "max_contact_points")
+        return model.numeric(number).data if number >= 0 else None
+
+    def _faults(self, data: Any) -> tuple[Array, Array]:
+        """Whether one simulation's step failed, and whether it ran out of room."""
+        failed = ~(jnp.abs(data.qacc).max() <= mujoco.mjMAXVAL)
+        limit, contacts = self._contact_limit(), data._impl.contact
+        if limit is None or not 0 < limit[0] <= len(contacts.dist):
+            return failed, jnp.zeros((), bool)
+        return failed, (contacts.dist < contacts.includemargin).sum() >= limit[0]
+
+    def _double_capacity(self) -> str:
+        """Returns the new one, in words."""
+        limit = self._contact_limit()
+        limit *= 2
+        return f"{limit[0]:g} contacts"
+
+    def grow_to_fit(self, state: State) -> bool:
+        if not state.overflowed:
+            return False
+        log.info(
+            "The %s back end ran out of room. It repeats those steps with %s for each env.",
+            self.backend,
+            self._double_capacity(),
+        )
+        self._load()
+        return True
+
     def initial(self, seed: int) -> tuple[State, Observations]:
         state = self._jitted_begin(self.task.prepare(seed, self.count), key_from(seed))
         return state, state.obs
 
     def _first(self, scene: Scene, key: Array) -> State:
-        # The arrays that carry a simulation from step to step; MJX computes the rest from them.
-        names = (*self._field_names, "act", "qacc_warmstart", "time")
-        blank = {name: getattr(self._blank, name) for name in names}
+        blank = {name: getattr(self._blank, name) for name in (*_CARRIED, *self._field_names)}
         physics = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.count, *x.shape)), blank)
         return _firmly_typed(self._begin(scene, physics, JaxRandom(key)))
 
@@ -79,38 +122,45 @@ class MjxEnv(TaskEnv, JaxEnv):
 
     def step(self, action: Array) -> Step:
         self._key, key = jax.random.split(self._key)
-        self.state, step = self._jitted_advance(self.state, action, key)
-        return jax.device_get(step)
+        while True:
+            state, step = self._jitted_advance(self.state, action, key)
+            if not self.grow_to_fit(state):
+                self.state = state
+                return jax.device_get(step)
 
     def _run(
         self, function: Callable[..., Any], scene: Scene, physics: Fields, ctrl: Array
-    ) -> Fields:
-        """Applies an MJX function to every simulation."""
-
+    ) -> Simulated:
+        """Applies an MJX function to every simulation. `overflowed` is by env too."""
         common = self._model
         if "hfield_data" in scene.shared:
             # Never by env: Warp would have them all collide with the first one's, and say nothing.
             common = common.replace(hfield_data=scene.shared["hfield_data"])
 
-        def one(model: Fields, own: Fields) -> Fields:
+        def one(model: Fields, own: Fields) -> Simulated:
             data = function(common.replace(**model), self._blank.replace(**own))
-            return {name: getattr(data, name) for name in physics}
+            return Simulated({name: getattr(data, name) for name in physics}, *self._faults(data))
 
-        return jax.vmap(one)(scene.models, {**physics, "ctrl": ctrl})
+        # No other field goes in: Warp takes the places of fixed geoms as they are in the blank.
+        carried = {name: physics[name] for name in _CARRIED}
+        return jax.vmap(one)(scene.models, carried | {"ctrl": ctrl})
 
-    def _simulate(
-        self, scene: Scene, physics: Fields, drive: Drive, skip: Array
-    ) -> tuple[Fields, Array]:
-        def substep(i: Array, physics: Fields) -> Fields:
+    def _simulate(self, scene: Scene, physics: Fields, drive: Drive, skip: Array) -> Simulated:
+        def substep(i: Array, last: Simulated) -> Simulated:
             control = drive.control[:, i] if drive.control.ndim == 3 else drive.control
-            return self._run(mjx.step, scene, physics, control)
+            physics, failed, overflowed = self._run(mjx.step, scene, last.physics, control)
+            failed |= last.failed | ~jnp.isfinite(control).all(axis=1)
+            return Simulated(
+                physics, failed, last.overflowed | (overflowed & ~skip & ~failed).any()
+            )
 
         scene = scene._replace(models=scene.models | self.task.surroundings(jnp, physics["qpos"]))
         if drive.push is not None:
             physics = physics | {
                 "qvel": physics["qvel"].at[:, : drive.push.shape[1]].add(drive.push)
             }
-        return jax.lax.fori_loop(0, self.task.substeps, substep, physics), jnp.zeros_like(skip)
+        first = Simulated(physics, jnp.zeros_like(skip), jnp.zeros((), bool))
+        return jax.lax.fori_loop(0, self.task.substeps, substep, first)
 
     def _respawn(
         self, scene: Scene, physics: Fields, which: Array, random: Random, last: Fields
@@ -120,7 +170,7 @@ class MjxEnv(TaskEnv, JaxEnv):
         fresh["qpos"], fresh["qvel"] = self.task.spawn(jnp, random, envs, scene.shared, last)
         if self.task.fields:
             control = jnp.zeros((self.count, self.task.model.nu)) + self.task.holding(fresh["qpos"])
-            sensed = self._run(self._sense, scene, fresh, control)
+            sensed = self._run(self._sense, scene, fresh, control).physics
             fresh |= {name: sensed[name] for name in self.task.fields}
         return self._replace(which, lambda: fresh, physics)
 

@@ -14,8 +14,8 @@ from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array, Space
 from onstage_protos.specs import EnvSpec
 
-MAX_SPEED = 200.0
-"""A joint faster than this, in m/s or rad/s, means that the simulation has blown up."""
+_MOST_STEPS = 2**30
+"""Steps are counted in int32."""
 
 
 def silence_mujoco() -> None:
@@ -34,6 +34,15 @@ class State(NamedTuple):
     ended: Array
     limit: Array
     """Of this episode. One that is short of the time limit is practice."""
+    overflowed: Array
+    """Whether any step so far has dropped contacts or constraints for lack of room."""
+
+
+class Simulated(NamedTuple):
+    physics: Any
+    failed: Array
+    """[envs]: where the engine itself found the step unsound."""
+    overflowed: Array = False
 
 
 class TaskEnv(Env):
@@ -46,10 +55,10 @@ class TaskEnv(Env):
         silence_mujoco()
         self.task = task = settings.task(count)
         self.count = count
-        self._time_limit = self.episode_length = settings.episode_length or task.episode_length
+        self.episode_length = settings.episode_length or task.episode_length
+        self._time_limit = min(self.episode_length, _MOST_STEPS)
         self.steps_per_second = 1 / (task.model.opt.timestep * task.substeps)
         self._first_limit = settings.first_limit()
-        self._value_limit = settings.value_limit
         self._field_names = ("qpos", "qvel", *task.fields)
         self._camera: Camera | None = None
 
@@ -72,8 +81,8 @@ class TaskEnv(Env):
         self.task.set_levels(levels)
 
     @abstractmethod
-    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> tuple[Any, Array]:
-        """One control step, which the envs in `skip` may sit out. Also says which ones failed."""
+    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> Simulated:
+        """One control step, which the envs in `skip` may sit out."""
 
     @abstractmethod
     def _respawn(
@@ -96,12 +105,13 @@ class TaskEnv(Env):
         first = self._first_limit or self._time_limit
         limit = xp.asarray(np.minimum(self._time_limit - head_start, first), xp.int32)
         age, ended = xp.zeros(self.count, xp.int32), xp.zeros(self.count, bool)
-        return State(scene, physics, carry, self._observe(random, carry, data), age, ended, limit)
+        obs = self._observe(random, carry, data)
+        return State(scene, physics, carry, obs, age, ended, limit, xp.zeros((), bool))
 
     def _advance(self, state: State, action: Array, random: Random) -> tuple[State, Step]:
         xp, task, resetting = self.xp, self.task, state.ended
         drive = task.act(xp, random, state.carry, action)
-        physics, failed = self._simulate(state.scene, state.physics, drive, resetting)
+        physics, failed, overflowed = self._simulate(state.scene, state.physics, drive, resetting)
         physics = self._respawn(state.scene, physics, resetting, random, state.carry)
         fields = self._read(physics)
         data = task.sense(xp, state.scene.shared | fields)
@@ -112,16 +122,18 @@ class TaskEnv(Env):
         carry = self._replace(resetting, lambda: task.begin(xp, random, data), carry)
         obs = self._observe(random, carry, data)
 
-        # Written so that a NaN, which fails every comparison, fails the guard.
-        sound = (xp.abs(fields["qvel"]).max(axis=1) <= MAX_SPEED) & ~failed
-        sound &= xp.isfinite(fields["qpos"].sum(axis=1)) & (xp.abs(reward) <= self._value_limit)
+        # Only the physics is judged by size. A NaN fails every comparison, and so the guard.
+        sound = (xp.abs(fields["qvel"]).max(axis=1) <= task.max_speed) & ~failed
+        sound &= xp.abs(fields["qpos"]).max(axis=1) <= mujoco.mjMAXVAL
+        reward = xp.asarray(reward, xp.float32)
+        sound &= xp.isfinite(reward)
         for group in obs.values():
-            sound &= xp.abs(group).max(axis=1) <= self._value_limit
+            sound &= xp.isfinite(group).all(axis=1)
         valid = ~resetting
         diverged = valid & ~sound
         obs = self._replace(diverged, lambda: state.obs, obs)
         carry = self._replace(diverged, lambda: state.carry, carry)
-        reward = xp.where(valid & sound, reward, 0).astype(xp.float32)
+        reward = xp.where(valid & sound, reward, 0)
 
         age = (state.age + 1) * valid
         terminated = (terminated & valid) | diverged
@@ -132,7 +144,8 @@ class TaskEnv(Env):
             figures["practice"] = limit < self._time_limit
         truncated = (age >= limit) | (truncated & valid & ~terminated)
         step = Step(obs, reward, terminated, truncated, valid, diverged, figures)
-        return State(state.scene, physics, carry, obs, age, terminated | truncated, limit), step
+        ended, overflowed = terminated | truncated, state.overflowed | overflowed
+        return State(state.scene, physics, carry, obs, age, ended, limit, overflowed), step
 
     def _observe(self, random: Random, carry: Fields, data: Any) -> Observations:
         groups = self.task.observe(self.xp, random, carry, data)

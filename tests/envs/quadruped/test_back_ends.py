@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from onstage_envs.physics.task import jax_has_gpu
+from onstage_envs.physics.gpu import jax_has_gpu
 from quadruped_parts import TASKS, actions, build, play
 
 ON_A_GPU = pytest.mark.skipif(not jax_has_gpu(), reason="needs a GPU")
@@ -47,12 +47,12 @@ def test_a_tasks_code_gives_the_same_in_jax_as_in_numpy(task):
     ("task", "robot", "backend"),
     [
         ("joystick", "fourbar", "mjx"),
+        ("joystick", "fourbar", "warp"),
         *(
             pytest.param(*case, marks=ON_A_GPU)
             for case in [
                 ("getup", "fourbar", "mjx"),
                 ("jump", "serial", "mjx"),
-                ("joystick", "fourbar", "warp"),
                 ("getup", "fourbar", "warp"),
             ]
         ),

@@ -10,7 +10,6 @@ from harness import ROOT
 from onstage.config import resolve
 from onstage.results import policy_and_env
 from onstage_actors.evaluation import play as play_episodes
-from onstage_envs.physics.task import jax_has_gpu
 from onstage_envs.quadruped.drop_check import drop_robots
 from onstage_envs.quadruped.footing import SCAN
 from onstage_envs.registry import overlay_env, parse_env
@@ -26,7 +25,7 @@ SMALL = {"reach": 4, "episode_length": 100}
 BACK_ENDS = [
     "cpu",
     pytest.param("mjx", marks=pytest.mark.long),
-    pytest.param("warp", marks=pytest.mark.skipif(not jax_has_gpu(), reason="needs a GPU")),
+    pytest.param("warp", marks=pytest.mark.long),
 ]
 
 
