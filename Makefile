@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install train test test-long test-cluster stand-in lint protos constraints benchmark
+.PHONY: install train test test-long test-gpu-kit test-cluster stand-in lint protos constraints benchmark
 
 # Everything: .venv at the tested versions, and Reverb's own environment.
 install: $(INSTALLED)
@@ -30,6 +30,10 @@ test: install
 # Outages, floods and MJX's larger compilations.
 test-long: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m long
+
+# Packs the GPU kit, and runs the GPU benchmark's small mode from it.
+test-gpu-kit: install
+	$(BIN)/pytest --quiet tests/cluster/test_gpu_kit.py
 
 # Builds the images and runs the compose file. Needs root, Docker, debootstrap and prometheus.
 test-cluster: install stand-in

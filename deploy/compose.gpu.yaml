@@ -1,4 +1,4 @@
-# ONSTAGE_SETTINGS=algo.batch_steps=32768 docker compose -f compose.yaml -f compose.gpu.yaml up --build
+# ONSTAGE_SETTINGS=env.backend=mjx docker compose -f compose.yaml -f compose.gpu.yaml up --build
 # Needs an NVIDIA GPU, a driver for CUDA 13, and the NVIDIA Container Toolkit.
 
 x-gpu: &gpu
@@ -15,5 +15,4 @@ services:
   actor:
     build:
       args: {EXTRAS: "--extra mjx jax[cuda13]"}
-    command: actor learner:7600 env.backend=mjx actor.envs=1024 ${ONSTAGE_ACTOR_ARGS:-}
     deploy: *gpu

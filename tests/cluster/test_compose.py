@@ -154,7 +154,8 @@ def test_the_gpu_override_fits_the_compose_file(built):
     services = yaml.safe_load(built("-f", DEPLOY / "compose.gpu.yaml", "config"))["services"]
     with_gpu = [name for name, service in services.items() if "nvidia" in str(service)]
     assert sorted(with_gpu) == ["actor", "learner"]
-    assert "env.backend=mjx" in services["actor"]["command"]
+    # The learner sizes the envs with the batch, so the actor must not have sizes of its own.
+    assert services["actor"]["command"] == ["actor", "learner:7600"]
 
 
 def test_the_override_launches_a_population(compose):
