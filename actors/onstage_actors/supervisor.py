@@ -48,7 +48,6 @@ class Supervisor:
         logs: a folder for each actor's output. With None they share this process's.
         niceness: how far the actors' priority is below this process's.
         seed: for what envs draw from global generators before their first reset.
-        folder: the actors' working folder, if not this process's.
     """
 
     def __init__(
@@ -60,7 +59,6 @@ class Supervisor:
         logs: Path | None = None,
         niceness: int = 0,
         seed: int | None = None,
-        folder: Path | None = None,
     ) -> None:
         self._arguments = {
             "address": str(address),
@@ -73,7 +71,7 @@ class Supervisor:
             "path": [str(entry) for entry in sys.path],
         }
         self._threads = overrides.get("actor", {}).get("threads", 1)
-        self._logs, self._folder = logs, folder
+        self._logs = logs
         self._slots = [_Slot(index) for index in range(count)]
         self._shown: deque[str] = deque(maxlen=100)
 
@@ -107,7 +105,6 @@ class Supervisor:
                 [sys.executable, "-u", "-P", "-m", "onstage_actors"],
                 {**self._arguments, "index": slot.index, "report": childs_end},
                 processes.thread_limits(self._threads),
-                cwd=self._folder,
                 pass_fds=[childs_end],
                 stdout=output,
                 stderr=output,

@@ -1,7 +1,9 @@
 """Finding a user's env: a Gymnasium id, `module:factory`, `file.py:factory` or a given name."""
 
+import contextlib
 import copy
 import importlib
+import os
 from collections.abc import Callable, Container, Sequence
 from functools import partial
 from pathlib import Path
@@ -31,8 +33,8 @@ _ONLY_WHERE_REGISTERED = " A name that a script registered is known only in that
 IN_THIS_PROCESS: dict[str, Factory] = {}
 """Factories that no other process could import, such as a notebook's, by name."""
 
-IMPORTED_FROM: dict[str, Path] = {}
-"""For an env whose module changed the working folder on import, the folder before that."""
+_MOVED_TO: dict[str, Path] = {}
+"""By module or file: the working folder that it changed to when it was imported."""
 
 AGREED_STATES: set[tuple[str, ...]] = set()
 """Each env's id and `script_state` that this process has had. Running the env may change it."""
@@ -137,7 +139,9 @@ class _OwnTaskSettings(TaskSettings):
 
     def task(self, count: int = 1) -> Task:
         try:
-            task = find_factory(self.id)(**copy.deepcopy(self.kwargs))
+            factory = find_factory(self.id)
+            with contextlib.chdir(working_folder(self.id)):
+                task = factory(**copy.deepcopy(self.kwargs))
         except Exception as error:
             raise InputError(f"can't make the task '{self.id}': {in_one_line(error)}") from error
         if not hasattr(getattr(task, "model", None), "actuator_ctrlrange"):
@@ -176,7 +180,8 @@ def find_factory(env_id: str) -> Factory:
     folder = Path.cwd()
     factory = IN_THIS_PROCESS.get(env_id) or find_code(env_id)
     if Path.cwd() != folder:
-        IMPORTED_FROM[env_id] = folder
+        _MOVED_TO[env_id.rpartition(":")[0]] = Path.cwd()
+        os.chdir(folder)
     if callable(factory):
         return factory
     import gymnasium
@@ -189,6 +194,11 @@ def find_factory(env_id: str) -> Factory:
     else:
         advice = advice_on_unknown(env_id) + _ONLY_WHERE_REGISTERED
     raise InputError(f"unknown env '{env_id}'.{advice}")
+
+
+def working_folder(env_id: str) -> Path:
+    """Where an env that has been found expects to be made and run."""
+    return _MOVED_TO.get(env_id.rpartition(":")[0], Path.cwd())
 
 
 def find_mapper(given: str) -> Factory:

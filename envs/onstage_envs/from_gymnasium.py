@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from onstage_envs.env import GOES_ON, RAW_OBSERVATIONS, TASK_RETURN, Env, Observations, Step
-from onstage_envs.factories import Factory, FactorySettings
+from onstage_envs.factories import Factory, FactorySettings, working_folder
 from onstage_envs.global_generators import GlobalGenerators, seed_late_torch
 from onstage_envs.gymnasium_spaces import has_groups, to_level_space, to_spec
 from onstage_envs.info_watch import InfoWatch, reported, reported_return, to_number
@@ -37,6 +37,7 @@ class GymnasiumBatch(Env):
         self._made: list[Made] = []
         seed_late_torch()
         try:
+            os.chdir(working_folder(settings.id))
             self._made.append(make(settings, factory, render))
             self._describe(self._made[0])
             self._made.extend(make(settings, factory, False) for _ in range(count - 1))

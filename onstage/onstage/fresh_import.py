@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from onstage_envs.factories import find_factory
 from onstage_envs.fingerprint import fingerprint
@@ -16,7 +15,7 @@ _PATIENCE_SECONDS = 600.0
 
 
 def fresh_fingerprint(
-    env_id: str, folder: Path, argv: Sequence[str], environment: Mapping[str, str]
+    env_id: str, argv: Sequence[str], environment: Mapping[str, str]
 ) -> dict[str, str] | None:
     """None if a process with those arguments and variables can't find the env."""
     with tempfile.TemporaryFile() as answer:
@@ -31,7 +30,6 @@ def fresh_fingerprint(
             [sys.executable, "-P", "-m", __name__],
             arguments,
             {},
-            cwd=folder,
             pass_fds=[answer.fileno()],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from onstage.config import Config, Tree
 from onstage.script_state import WHY_NOT_ELSEWHERE, running_here
 from onstage_actors.supervisor import Supervisor
-from onstage_envs.factories import IMPORTED_FROM, IN_THIS_PROCESS, FactorySettings
+from onstage_envs.factories import IN_THIS_PROCESS, FactorySettings
 from onstage_envs.registry import named_code
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
@@ -70,10 +70,7 @@ def _simulators(
             actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
         else:
             niceness = 0 if config.env.real_time else _ACTOR_NICENESS
-            start_in = IMPORTED_FROM.get(name)
-            actors = Supervisor(
-                address, token, overrides, count, folder.logs, niceness, seed, start_in
-            )
+            actors = Supervisor(address, token, overrides, count, folder.logs, niceness, seed)
         stack.callback(actors.stop, patience, stop.is_set)
         actors.tend()
         yield actors.tend

@@ -15,7 +15,6 @@ from onstage.env_names import can_be_imported, portable_id
 from onstage_envs.env import EnvSettings
 from onstage_envs.factories import (
     AGREED_STATES,
-    IMPORTED_FROM,
     IN_THIS_PROCESS,
     Factory,
     FactorySettings,
@@ -60,12 +59,12 @@ def _compare_with_fresh_processes(name: str, factory: Factory) -> list[str]:
     if not (can_be_imported(name) if names_code(name) else name in gymnasium.registry):
         IN_THIS_PROCESS[name] = factory
         return []
-    here, folder = _fingerprint_of_script(factory), IMPORTED_FROM.get(name, Path.cwd())
+    here = _fingerprint_of_script(factory)
     as_a_command = sys.argv[:1], _environment_at_start()
     as_an_actor = sys.argv, dict(os.environ)
-    for_commands = for_actors = fresh_fingerprint(name, folder, *as_a_command)
+    for_commands = for_actors = fresh_fingerprint(name, *as_a_command)
     if for_commands is None or _differing(here, for_commands):
-        for_actors = fresh_fingerprint(name, folder, *as_an_actor)
+        for_actors = fresh_fingerprint(name, *as_an_actor)
 
     missed = _differing(here, for_actors)
     WHY_NOT_ELSEWHERE[name] = name_differences(missed, for_actors or {})

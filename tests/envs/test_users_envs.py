@@ -176,6 +176,18 @@ def test_closing_puts_the_working_folder_back(tmp_path):
     assert Path.cwd() == tmp_path
 
 
+def test_a_folder_changed_on_import_holds_only_while_the_env_lives(tmp_path):
+    Path("assets").mkdir()
+    Path("moves.py").write_text("import os\nfrom users_envs import Plain\nos.chdir('assets')")
+    settings = parse_env({"id": "moves.py:Plain"})
+    settings.check()
+    assert Path.cwd() == tmp_path
+    env = settings.build(1)
+    assert Path.cwd() == tmp_path / "assets"
+    env.close()
+    assert Path.cwd() == tmp_path
+
+
 def test_every_env_is_closed_even_if_one_fails_to():
     Path("seats").mkdir()
     env = build(envs.Leased, 3, kwargs={"seats": "seats", "fails": True})
