@@ -55,8 +55,11 @@ class DeviceLimits(Settings):
         return {key: limit for key, limit in self.stated().items() if limit}
 
     def over(self, others: "DeviceLimits") -> "DeviceLimits":
-        """These limits where they are stated, and elsewhere the others."""
-        return DeviceLimits.parse("device", others.stated() | self.stated())
+        """These limits where they are stated, and elsewhere the others. Each place is a limit."""
+        own, theirs = self.stated(), others.stated()
+        if own.get("state_limits"):
+            own["state_limits"] = theirs.get("state_limits", {}) | own["state_limits"]
+        return DeviceLimits.parse("device", theirs | own)
 
     def saved_in(self, policy: PolicyData) -> PolicyData:
         """The policy, with these limits in place of its own."""

@@ -77,11 +77,12 @@ def test_a_learner_that_is_killed_and_away_for_60_s_gets_every_step_once(start):
 
 def test_the_spool_outlasts_its_actor_and_what_is_sent_again_is_stored_once(start):
     address = free_address()
-    learner = start("learner", "device", *SMALL[:3], "--listen", address, "--run-dir", "run")
+    saves_only_at_its_end = *SMALL[:3], "run.checkpoint_seconds=1000", "--run-dir", "run"
+    learner = start("learner", "device", *saves_only_at_its_end, "--listen", address)
     actor = start("actor", address, *CART)
     actor.until(lambda: latest("run", "real/steps") > 200)
     learner.process.send_signal(signal.SIGSTOP)
-    actor.says("is stopped: the learner is away")
+    actor.until(lambda: actor.output.endswith("is stopped: the learner is away.\n"))
     assert diary()[-1] == ("stop", None)
     assert actor.finish(signal.SIGTERM) == 0
     made = json.loads(actor.output.splitlines()[-1])["steps"]

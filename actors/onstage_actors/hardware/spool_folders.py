@@ -1,6 +1,5 @@
 """Where a device spools for a run, and what it says of the steps that it keeps for other runs."""
 
-import contextlib
 import logging
 import urllib.parse
 from pathlib import Path
@@ -25,29 +24,34 @@ def open_spool(settings: DeviceSettings, run: str) -> Spool:
     """In the folder that the settings name, or else in one for this device and this run."""
     if settings.spool:
         spool = Spool(user_path(settings.spool), settings.spool_mb, run, settings.adopt_spool)
-        if spool.other_runs:
-            _say_kept(spool.folder)
+        _tell_of_other_runs([spool.folder] if spool.other_runs else [])
         return spool
     usual = state_folder() / "spool"
     spool = Spool(usual / f"{settings.label}@{urllib.parse.quote(run, '')}", settings.spool_mb, run)
-    for folder in sorted(set(usual.glob(f"{settings.label}@*")) - {spool.folder}):
-        with contextlib.suppress(OSError, InputError):  # Another actor may be at work there.
-            _tell_of(folder)
+    _tell_of_kept_steps(sorted(set(usual.glob(f"{settings.label}@*")) - {spool.folder}))
     return spool
 
 
-def _tell_of(folder: Path) -> None:
-    runs = owners(folder).values()
-    if None in runs:
-        log.warning(
-            "%s holds steps that name no run, and they are kept. To give them to a run, start its "
-            "device with device.spool=%s device.adopt_spool=true.",
-            folder,
-            folder,
-        )
-    elif runs:
-        _say_kept(folder)
+def _tell_of_kept_steps(folders: list[Path]) -> None:
+    of_other_runs = []
+    for folder in folders:
+        try:
+            runs = owners(folder).values()
+        except (OSError, InputError):  # Another actor may be at work there.
+            continue
+        if None in runs:
+            log.warning(
+                "%s holds steps that name no run, and they are kept. To give them to a run, start "
+                "its device with device.spool=%s device.adopt_spool=true.",
+                folder,
+                folder,
+            )
+        elif runs:
+            of_other_runs.append(folder)
+    _tell_of_other_runs(of_other_runs)
 
 
-def _say_kept(folder: Path) -> None:
-    log.info("%s holds another run's steps. They are kept for when that run is resumed.", folder)
+def _tell_of_other_runs(folders: list[Path]) -> None:
+    if folders:
+        more = f" and {len(folders) - 1} more beside it" if len(folders) > 1 else ""
+        log.info("Other runs' steps are kept for when they are resumed, in %s%s.", folders[0], more)

@@ -86,7 +86,7 @@ class PPO(Algorithm):
         values = critic.value(critic_obs)  # [B, T + 1]
         kept = valid.nonzero(as_tuple=True)
         obs, action = obs[kept], batch["action"][kept]
-        start_head, start_out = copy.deepcopy(policy.head), policy.body(obs)
+        start_head, start_out = copy.deepcopy(policy.head), policy.body.trace(obs)[0].contiguous()
         start_log_prob = policy.head.log_prob(start_out, action)
         rho = torch.ones_like(batch["log_prob"])
         rho[kept] = (start_log_prob - batch["log_prob"][kept]).exp()
