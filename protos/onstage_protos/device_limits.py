@@ -26,16 +26,19 @@ class DeviceLimits(Settings):
     """A limit that is None has not been stated. An empty one has been: there is no such limit."""
 
     action_low: Numbers | None = Field(
-        None,
+        default=None,
         description="The least action, in its units: one number, or one for each element.\n"
-        "For this limit and the next three, null takes the policy's, and [] or {} lifts it.",
+        "For this limit and the next two, null takes the policy's, and [] lifts it.",
     )
-    action_high: Numbers | None = Field(None, description="The greatest.")
+    action_high: Numbers | None = Field(default=None, description="The greatest.")
     slew: Rates | None = Field(
-        None, description="The most that an action may change in a second: one, or one each."
+        default=None,
+        description="The most that an action may change in a second: one, or one each.",
     )
     state_limits: Ranges | None = Field(
-        None, description="[low, high] by place in the flat observation. Past one, it is stopped."
+        default=None,
+        description="[low, high] by place in the flat observation. Past one, it is stopped.\n"
+        "null takes the policy's, and [null, null] lifts the limit on a place.",
     )
 
     @classmethod
