@@ -16,6 +16,7 @@ from onstage_learner.feed import Feed
 from onstage_learner.normalizer import Normalizer
 from onstage_learner.optimizer import Adam
 from onstage_learner.returns import n_step_returns
+from onstage_learner.reward_unit import RewardUnit
 from onstage_protos.policy import output_size
 from onstage_protos.snippets import REAL, Snippets
 from onstage_protos.specs import EnvSpec
@@ -83,6 +84,7 @@ class OffPolicy(Algorithm):
         self.policy = Policies(spec, s.hidden, s.activation, last, generator, inner)
         self.critics = Critics(agents, copies, sizes, s.activation, generator, inner)
         self.extra_normalizer = Normalizer(extra) if extra and not spec.agents else None
+        self.reward_unit = RewardUnit()
         self.to(device)
         self.target_critics = Target(self.critics)
         self.policy_optimizer = Adam(self.policy.parameters())
@@ -129,6 +131,7 @@ class OffPolicy(Algorithm):
         for _ in range(pools):
             figures |= self._learn_from_a_pool(feed, shares, wanted / pools, s.lr_at(env_steps))
         counts = {"gradient_steps": self.gradient_steps, "lr": s.lr_at(env_steps)}
+        counts["reward_unit"] = self.reward_unit.unit.item()
         counts["replay_ratio"] = self._sampled / self._stored
         return {name: value.mean().item() for name, value in figures.items()} | counts
 
@@ -205,7 +208,9 @@ class OffPolicy(Algorithm):
         action = action.clamp(-1, 1) * self.by_action(plays[row, t])
         observed = obs[row, t], state[row, t], action, obs[row, then], state[row, then]
         weight = plays[row, t] * weights[row, None]
-        return Batch(*observed, reward[row, t], discount[row, t], weight, plays[row, then], row)
+        critics = self.critics.body, self.target_critics.network.body
+        reward = self.reward_unit(reward[row, t], critics)
+        return Batch(*observed, reward, discount[row, t], weight, plays[row, then], row)
 
     def by_action(self, by_agent: Tensor) -> Tensor:
         """[B, agents] to what broadcasts against [B, actions]."""

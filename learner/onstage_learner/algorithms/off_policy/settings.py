@@ -81,9 +81,7 @@ class OffPolicySettings(AlgorithmSettings):
     warm_up_hold: int = Field(
         16, ge=1, le=10_000, description="The most steps for which each of those actions is kept."
     )
-    save_replay: bool = Field(
-        False, description="Save replay with each checkpoint, and restore it."
-    )
+    save_replay: bool = Field(True, description="Save replay with each checkpoint, and restore it.")
     gamma: float = Field(
         0.99, ge=0, le=1, description="Discount.", json_schema_extra=elsewhere("discount")
     )
