@@ -21,6 +21,7 @@ from onstage_actors.punctuality import keeping_time
 from onstage_actors.real_time import RealTimeCollector
 from onstage_actors.replays import Replays
 from onstage_actors.rollout import Collector, NumpyCollector
+from onstage_actors.rollout_length import RolloutLength, pad
 from onstage_actors.settings import ActorSettings
 from onstage_actors.trail import Trail
 from onstage_actors.trials import Trials
@@ -175,6 +176,7 @@ class Actor:
         started = time.monotonic()
         lockstep = orders.snippets_per_version
         pacing = Lockstep(member, chores, orders) if lockstep else FreeRunning(member, chores)
+        length = RolloutLength(orders.snippet_length)
         for made in itertools.count():
             latest = pacing.begin()
             if latest().guidance.env_json != told:
@@ -186,14 +188,15 @@ class Actor:
                 member.clock.switch("levels")
                 visits.begin(collector)
                 tally = EpisodeTally(env.count)
-            rollout = collector.collect(latest, orders.snippet_length, member.clock)
+            rollout = collector.collect(latest, length.steps, member.clock)
+            length.adapt(rollout, latest())
             if latest().guidance.env_json != told:
                 break
-            parcels = cutter.cut(rollout, latest().guidance)
+            parcels = cutter.cut(pad(rollout, orders.snippet_length), latest().guidance)
             member.steps += int(rollout.steps.valid.sum())
             episodes = tally.add(rollout.steps, rollout.envs, rollout.version)
             if visits:
-                episodes = visits.mark(parcels, episodes)
+                episodes = visits.mark(parcels, episodes, len(rollout.action))
             if made >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
                 self._on_working()
             member.clock.switch("waiting")

@@ -11,13 +11,13 @@ from onstage_actors.real_time import RealTimeCollector
 from onstage_actors.rollout import Published, stack
 from onstage_actors.video import VideoWriter
 from onstage_actors.watchdog import Watchdog
-from onstage_envs.env import RAW_OBSERVATIONS, Env
+from onstage_envs.env import Env
 from onstage_envs.real_time import Devices
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.figures import mean_figures
 from onstage_protos.policy import PolicyData
 from onstage_protos.spaces import describe_actions
-from onstage_protos.specs import EnvSpec
+from onstage_protos.specs import RAW_OBSERVATIONS, EnvSpec
 from onstage_protos.stopwatch import ACTOR_PHASES, DEVICE_FAULTS, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance
 

@@ -1,6 +1,5 @@
 """Playing the levels that the learner hands out. All envs change together, between snippets."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -30,15 +29,14 @@ class Visits:
         seed: int,
         ask: Callable[[int], Sequence[learner_pb2.Level]],
     ) -> None:
-        steps = orders.visits.steps or env.episode_length or _STEPS_WITH_NO_LIMIT
-        self._length = math.ceil(steps / orders.snippet_length)
+        self._length = orders.visits.steps or env.episode_length or _STEPS_WITH_NO_LIMIT
         self._left = 0
         self._env, self._ask = env, ask
         self._random = np.random.default_rng([seed, 3])
 
     @property
     def over(self) -> bool:
-        return not self._left
+        return self._left <= 0
 
     def begin(self, collector: Collector) -> None:
         env, space = self._env, self._env.spec.levels
@@ -58,12 +56,12 @@ class Visits:
         self._columns = {name: column[slots] for name, column in columns.items()}
         self._left, self._scored = self._length, set[int]()
 
-    def mark(self, parcels: list[Parcel], episodes: list[Episode]) -> list[Episode]:
-        """Writes the levels into a rollout's snippets, and returns the episodes to report.
+    def mark(self, parcels: list[Parcel], episodes: list[Episode], steps: int) -> list[Episode]:
+        """Writes the levels into the snippets of a rollout of `steps`. Returns episodes to report.
 
         Those are each env's first. Of later ones, only the short would ever be heard of.
         """
-        self._left -= 1
+        self._left -= steps
         (parcel,) = parcels
         for name, column in {**self._columns, "ends_visit": self.over}.items():
             parcel.snippets[name] = column

@@ -22,9 +22,6 @@ ON_JAX = ("mjx", "warp")
 TASK_RETURN, GOES_ON = "task_return", "goes_on"
 """Two of a Step's `figures`."""
 
-RAW_OBSERVATIONS = "bypasses_normalize_observation"
-"""In a spec's `controller`: the policy takes observations from inside that Gymnasium wrapper."""
-
 
 class Step(NamedTuple):
     """One step of every env. Each array has a leading env axis, and is the caller's to keep."""

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from onstage_envs.env import GOES_ON, RAW_OBSERVATIONS, TASK_RETURN, Env, Observations, Step
+from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Observations, Step
 from onstage_envs.factories import Factory, FactorySettings, working_folder
 from onstage_envs.global_generators import GlobalGenerators, seed_late_torch
 from onstage_envs.gymnasium_spaces import has_groups, to_level_space, to_spec
@@ -23,6 +23,7 @@ from onstage_envs.wrapper_chain import AnyEnv
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.levels import Levels
 from onstage_protos.spaces import Array, flatten, pick
+from onstage_protos.specs import RAW_OBSERVATIONS
 
 _MAX_FAULTS_IN_A_ROW = 100
 

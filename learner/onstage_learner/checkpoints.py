@@ -2,15 +2,17 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import cramjam
 import numpy as np
 
 from onstage_learner.population.entries import best_entry
 from onstage_learner.run_folder import RunFolder
+from onstage_learner.scorebook import RECENT_EPISODES
 from onstage_protos import tensor_file
 from onstage_protos.atomic import write_atomically
 from onstage_protos.errors import UNREADABLE, InputError
@@ -55,6 +57,17 @@ class Checkpoint:
     """The curriculum's buffer."""
     member: dict[str, Any] = field(default_factory=dict)
     """In a population: its `settings` by now, and its counts."""
+    task_state: dict[str, Any] = field(default_factory=dict)
+    """The algorithm's. It too belongs to `task`."""
+    controller_is_current: bool = True
+    """Format 1 left joints' damping out of `kd`, so an actor has to tell the controller anew."""
+    format: int = CHECKPOINT_FORMAT
+    """That it was read from."""
+
+    @property
+    def has_enough_episodes(self) -> bool:
+        """Whether `episode_return` is over a full window: the first few to end may be lucky."""
+        return len(self.episodes.get("recent", ())) >= RECENT_EPISODES
 
     def to_bytes(self) -> bytes:
         description: dict[str, Any] = {
@@ -65,10 +78,13 @@ class Checkpoint:
             "episode_return": self.episode_return,
             "task": self.task,
             "cleared": self.cleared,
+            "controller_is_current": self.controller_is_current,
             "tables": {name: _describe(table.dtype) for name, table in self.tables.items()},
         }
         if self.member:
             description["member"] = self.member
+        if self.task_state:
+            description["task_state"] = self.task_state
         if self.levels is not None:
             description["levels"] = _describe(self.levels.dtype)
         tensors = {f"state.{name}": tensor for name, tensor in self.state.items()}
@@ -114,6 +130,9 @@ class Checkpoint:
             tables,
             levels,
             dict(saved.get("member", {})),
+            dict(saved.get("task_state", {})),
+            saved.get("controller_is_current", False),
+            saved["format"],
         )
 
     def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
@@ -138,6 +157,19 @@ def _unpack(packed: Array, columns: list[Any]) -> Array:
     return np.frombuffer(cramjam.snappy.decompress(packed.tobytes()), dtype)
 
 
+class _Standing(NamedTuple):
+    """What a checkpoint is compared by."""
+
+    task: str
+    updates: int
+    score: float | None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        score = checkpoint.episode_return if checkpoint.has_enough_episodes else None
+        return cls(checkpoint.task, checkpoint.progress.updates, score)
+
+
 class Checkpoints:
     """A run folder's checkpoints, which are named by their update count."""
 
@@ -145,7 +177,9 @@ class Checkpoints:
         self._folder = folder
         self._keep = keep
         self._damaged: list[Path] = []
-        self._best_return: float | None = None
+        self._best: _Standing | None = None
+        self.former_tasks: Sequence[str] = ()
+        """Other names of the env that is being trained on."""
 
     def _numbered(self) -> list[Path]:
         """Newest first."""
@@ -175,10 +209,7 @@ class Checkpoints:
         folder, data = self._folder.checkpoints, checkpoint.to_bytes()
         write_atomically(folder / f"update-{checkpoint.progress.updates:09d}.safetensors", data)
         write_atomically(self._folder.policy, checkpoint.policy.to_bytes())
-        score = checkpoint.episode_return
-        if score is not None and score > self._best_so_far():
-            write_atomically(folder / _BEST, data)
-            self._best_return = score
+        self._keep_if_best(checkpoint, data)
         for old in self._numbered()[self._keep :]:
             old.unlink()
 
@@ -188,14 +219,29 @@ class Checkpoints:
             path = self._damaged.pop()
             path.replace(path.with_suffix(".damaged"))
 
-    def _best_so_far(self) -> float:
-        path = self._folder.checkpoints / _BEST
-        if self._best_return is None and path.exists():
+    def _keep_if_best(self, checkpoint: Checkpoint, data: bytes) -> None:
+        """Until the run has had enough episodes to compare returns, the newest is the best."""
+        path, new = self._folder.checkpoints / _BEST, _Standing.of(checkpoint)
+        best = self._best or self._read_best(path)
+        if best and best.task not in (new.task, *self.former_tasks):
+            path.replace(path.with_stem(f"best-of-earlier-env-{best.updates:09d}"))
+            best = self._best = None
+        if best is None or best.score is None or (new.score is not None and new.score > best.score):
+            write_atomically(path, data)
+            best = new
+        elif best.task != new.task:  # So that the next start need not know the former name.
+            restamped = dataclasses.replace(Checkpoint.read(path), task=new.task)
+            write_atomically(path, restamped.to_bytes())
+            best = best._replace(task=new.task)
+        self._best = best
+
+    def _read_best(self, path: Path) -> _Standing | None:
+        if path.exists():
             try:
-                self._best_return = Checkpoint.read(path).episode_return
+                return _Standing.of(Checkpoint.read(path))
             except InputError as error:
                 log.warning("%s. The next checkpoint takes its place.", error)
-        return -np.inf if self._best_return is None else self._best_return
+        return None
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from onstage_learner.batch_size import least_batch
 from onstage_learner.curriculum import Curriculum
 from onstage_learner.roster import Roster
 from onstage_protos.attempts import DEMOS
 from onstage_protos.snippets import REAL, Snippets
 from onstage_protos.spaces import Array
 from onstage_protos.stopwatch import Stopwatch
+from onstage_replay.ages import Unused
 from onstage_replay.sharded import ShardedStore
 from onstage_replay.store import Store
 from onstage_replay.tables import Drawn
@@ -63,10 +65,16 @@ class Feed:
         self.attend = attend
         self.stale = 0
         """Snippets dropped for their age."""
+        self.stale_steps = 0
+        self.sampled_steps = 0
+        """The env steps that `sample` has given out."""
+        self.max_lag = 0
+        """As `sample` was last told. Actors size their rollouts by it."""
+        self.largest_batch: float = math.inf
+        """In snippets. `batch_size` grows no batch past it."""
         self.lag: float | None = None
         """Mean age of the last batch's steps, in policy versions."""
-        self._oldest = self._excused = self._used = 0
-        self._warned = False
+        self._oldest = self._grown_to = 0
         self._store = store
         self._source = shards or store
         self.dtype = dtype
@@ -83,6 +91,17 @@ class Feed:
     def _oldest_within(self, age: int) -> int:
         return max(self._oldest, self._version() - age)
 
+    def batch_size(self, least: int, max_lag: int) -> int:
+        """The snippets to `sample`: `least`, or more if the actors' envs would outrun `max_lag`."""
+        if self._store.repeatable:
+            return least  # In lockstep, actors make one batch at a time.
+        envs = self._roster.simulated_envs()
+        count = max(least, int(min(least_batch(envs, max_lag), self.largest_batch)))
+        if count > max(least, self._grown_to):
+            self._grown_to = count
+            log.info("Batches grow to %d snippets, to use all that %d envs make.", count, envs)
+        return count
+
     def sample(self, table: str, count: int, max_lag: int, real_share: float = 0) -> Snippets:
         """Waits for `count` snippets that were begun at most `max_lag` versions ago.
 
@@ -90,6 +109,7 @@ class Feed:
             real_share: of them, that it takes from the table `real` while a device is running
                 beside simulators. With no simulator it takes them all from there.
         """
+        self.max_lag = max_lag
         batch, filled, real, patience = np.empty(count, self.dtype), 0, 0, Patience()
 
         def waiting(arrived: int) -> None:
@@ -108,26 +128,28 @@ class Feed:
             snippets = self._source.sample(source, missing, self.dtype, _POLL_SECONDS, waiting)
             self._clock.switch("transport")
             begun = snippets["version"].min(axis=1)
-            fresh = snippets[begun >= self._oldest_within(max_lag)]
-            self.stale += len(snippets) - len(fresh)
-            self._excused += int((begun < self._oldest).sum())
+            young = begun >= self._oldest_within(max_lag)
+            fresh = snippets if young.all() else snippets[young]
+            self._count_dropped(snippets[~young])
             batch[filled : filled + len(fresh)] = fresh
             filled += len(fresh)
             real += len(fresh) * (source == REAL)
-        self._used += count
-        if self.stale - self._excused > max(count, self._used / 4) and not self._warned:
-            self._warned = True
-            log.warning(
-                "%d snippets were too old to use, against %d used. Actors make more at a time than "
-                "the learner takes in algo.max_lag updates: use larger batches, or fewer envs.",
-                self.stale,
-                self._used,
-            )
+        self.sampled_steps += int(batch["valid"].sum())
         self.note_lag(batch)
         # In an order that does not depend on which actor was quicker.
         batch = batch[np.lexsort((batch["sequence"], batch["actor"]))]
         self._clock.switch("update")
         return batch
+
+    def _count_dropped(self, snippets: Snippets) -> None:
+        for actor in np.unique(snippets["actor"]).tolist():
+            own = snippets[snippets["actor"] == actor]
+            self._count_unused(Unused(actor, len(own), int(own["valid"].sum())))
+
+    def _count_unused(self, unused: Unused) -> None:
+        self.stale += unused.snippets
+        self.stale_steps += unused.steps
+        self._roster.note_unused(unused)
 
     def note_lag(self, batch: Snippets) -> None:
         self.lag = float((self._version() - batch["version"]).mean())
@@ -147,8 +169,9 @@ class Feed:
     def expire(self, max_age: int) -> Counter[str]:
         """Deletes snippets begun over `max_age` versions ago. Returns how many each table has."""
         with self._clock.phase("transport"):
-            held, too_old = self._source.expire(self._oldest_within(max_age))
-        self.stale += too_old
+            held, unused = self._source.remove_expired(self._oldest_within(max_age))
+        for of_one_actor in unused:
+            self._count_unused(of_one_actor)
         return held
 
     def draw(self, table: str, count: int, max_age: int | None = None) -> Snippets:

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,19 +49,21 @@ class Intake:
         service.shards = self.shards
         self._ledger = service.ledger
         self._lock = threading.Lock()
-        self._roster = roster
+        self._roster, self._stop = roster, stop
         self._lockstep, self._device_table = plan.run.lockstep, plan.orders.device_table
         self._archives: dict[str, Archive] = {}
         service.spool_kept = self.spool_kept
 
-    def restore(self, folder: Path, dtype: np.dtype[Any], task: str) -> int:
+    def restore(
+        self, folder: Path, dtype: np.dtype[Any], task: str, former_tasks: Sequence[str]
+    ) -> int:
         """Fills the tables that are saved. Returns the steps in them."""
-        steps = 0
-        for table in self.store.tables.values():
+        steps, spread = 0, self.shards.tables if self.shards else {}
+        for table in (self.store.tables | spread).values():
             if table.saved:
                 own = folder if table.can_be_sharded else folder / table.name
-                archive = Archive(own, table.max_size, dtype, task)
-                steps += self.store.restore(table.name, archive)
+                archive = Archive(own, table.max_size, dtype, task, self._stop, former_tasks)
+                steps += (self.shards or self.store).restore(table.name, archive)
                 self._archives[table.name] = archive
         if archive_of_devices := self._archives.get(self._device_table):
             self.gateway.spools |= archive_of_devices.spools

@@ -22,6 +22,7 @@ from onstage_learner.population.remote import PopulationService
 from onstage_learner.report import Report
 from onstage_learner.roster import Roster
 from onstage_learner.run_folder import RunFolder
+from onstage_learner.run_limits import RunLimits
 from onstage_learner.saver import Saver
 from onstage_learner.service import LearnerService
 from onstage_learner.trials import TrialRecord
@@ -29,6 +30,7 @@ from onstage_learner.web import WebServer
 from onstage_learner.weights import WeightsBoard
 from onstage_protos.atomic import write_atomically
 from onstage_protos.attempts import DEMOS
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.ports import bind, bind_grpc
 from onstage_protos.processes import keep_memory_flat
@@ -37,6 +39,8 @@ from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, population_pb2_grpc, replay_pb2_grpc
 
 if TYPE_CHECKING:
+    import torch
+
     from onstage_learner.trainer import Trainer
 
 log = logging.getLogger("onstage.learner")
@@ -98,7 +102,9 @@ class Learner:
     def _take_up(self, starts: int) -> None:
         self._origin = find_origin(self.plan, self._checkpoints, self.folder.path)
         resumed = self._origin.resumed
-        self.saver = Saver(self, self._checkpoints, resumed is not None)
+        self._checkpoints.former_tasks = self._origin.former_tasks
+        self.saver = Saver(self, self._checkpoints, self._origin)
+        self.device_limits = RunLimits(self.folder.device_limits)
         self.progress = resumed.progress if resumed else Progress()
         self._steps_before = self.progress.env_steps
         self._start = max(starts, self.progress.version // PER_START) + 1
@@ -147,7 +153,9 @@ class Learner:
                 spec,
                 self.status,
                 self.run_id,
+                self.device_limits,
             )
+            self.service.controller_is_current = not resumed or resumed.controller_is_current
             self.intake = Intake(
                 plan, self.service, self.roster, folder.logs / "reverb.log", self._stop, stack
             )
@@ -156,12 +164,14 @@ class Learner:
             replay_pb2_grpc.add_ReplayServicer_to_server(self.intake.gateway, server)
             folder.write_record(
                 id=self.run_id,
+                preset=plan.preset or record.get("preset"),
                 starts=self._start,
                 listen=str(self.address),
                 metrics=str(web.address),
             )
-            if not resumed:
-                write_atomically(folder.config, plan.config_text.encode())
+            if config_text := plan.interim_config_text if resumed else plan.config_text:
+                write_atomically(folder.config, config_text.encode())
+            self._record_device_limits()
             self._checkpoints.set_damaged_aside()
         except OSError as error:
             raise OnstageError(f"can't write to {folder.path}: {error.strerror}") from None
@@ -169,6 +179,13 @@ class Learner:
             server.start()
         web.start()
         stack.callback(web.shutdown)
+
+    def _record_device_limits(self) -> None:
+        self.device_limits.configure(self.plan.device_limits)
+        if not self._origin.resumed:
+            self.device_limits.inherit(self.plan.start_from_limits)
+        if weights := self._origin.weights:
+            self.device_limits.inherit(DeviceLimits.of_controller(weights.policy.controller))
 
     def run(self, watch: Callable[[], None] = lambda: None) -> None:
         """Trains until the run's limit or `stop`, and saves however it ends.
@@ -193,18 +210,20 @@ class Learner:
         collecting = gc.isenabled()
         gc.disable()  # Otherwise a quarter of torch's import goes to looking for garbage.
         try:
-            import torch
-
-            from onstage_learner.trainer import Trainer, choose_device
+            from onstage_learner.torch_device import choose_device
+            from onstage_learner.torch_state import torch_set_up
         finally:
             if collecting:
                 gc.enable()
 
+        device = choose_device(self.plan.run.device)
+        with torch_set_up(self.plan.threads):
+            self._learn_on(device)
+
+    def _learn_on(self, device: "torch.device") -> None:
+        from onstage_learner.trainer import Trainer
+
         plan = self.plan
-        device = choose_device(plan.run.device)
-        torch.set_num_threads(plan.threads)
-        # Adam's moments for inputs that are mostly zero decay into denormals, which are very slow.
-        torch.set_flush_denormal(True)
         patience = Patience()
         while (spec := self.service.spec) is None:
             self._attend()
@@ -216,6 +235,8 @@ class Learner:
             trainer.load(self._origin.weights)
         if self.member:
             trainer.become(self.member.algo)
+        if self._origin.task_state:
+            trainer.algorithm.restore_task_state(self._origin.task_state)
         self.trainer = trainer
         self.saver.put_off()
         self._fill_tables()
@@ -230,6 +251,7 @@ class Learner:
             self.roster,
             self.curriculum if plan.orders.HasField("visits") else None,
         )
+        feed.largest_batch = self.service.memory.largest_batch(spec, feed.dtype.itemsize)
         log.info("Learning on %s.", device)
         if plan.run.steps and self.progress.env_steps >= plan.run.steps:
             log.info("The run has all its steps already. A larger --steps takes it further.")
@@ -242,7 +264,7 @@ class Learner:
             counted = trainer.update(feed, self.progress.env_steps)
             # Read before the next publish, when in lockstep no actor can be adding to it.
             self.progress = Progress(
-                self._steps_before + self.intake.steps(),
+                max(self.progress.env_steps, self._steps_before + self._steps_used(feed)),
                 self.progress.updates + counted,
                 self.weights.version,
             )
@@ -251,11 +273,19 @@ class Learner:
             ):
                 self._swap(self.member, swap, trainer, feed)
 
+    def _steps_used(self, feed: Feed) -> int:
+        """Since this start: what was taken from queues, or else what was stored in time."""
+        if self.plan.orders.on_policy:
+            return feed.sampled_steps
+        return self.intake.steps() - feed.stale_steps
+
     def _swap(self, member: Member, swap: Swap, trainer: "Trainer", feed: Feed) -> None:
         """In place: actors stay attached, and versions keep rising."""
         began, oldest, leader = time.monotonic(), self.weights.version + 1, swap.leader
         env_before = member.guidance().env_json
         member.became(swap)
+        if leader:
+            self.device_limits.inherit(DeviceLimits.of_controller(leader.policy.controller))
         trainer.become(member.algo, leader.state if leader else None)
         self.roster.episodes.start_afresh(oldest)
         if leader or member.guidance().env_json != env_before:
@@ -286,13 +316,15 @@ class Learner:
             if demos.dtype != self.service.dtype:
                 raise InputError(f"algo.demos were not recorded with the run's {self.service.spec}")
             self.intake.store.preload(DEMOS, demos)
-        if steps := self.intake.restore(self.folder.replay, self.service.dtype, self.plan.task()):
+        tasks = self.plan.task(), self._origin.former_tasks
+        if steps := self.intake.restore(self.folder.replay, self.service.dtype, *tasks):
             log.info("Restored %s steps of replay.", f"{steps:,}")
 
     def _publish(self, trainer: "Trainer", feed: Feed) -> None:
         if self.plan.orders.attempts.trials:
             self.trials.remember(self.weights.version + 1, trainer.policy)
         guidance = trainer.algorithm.guidance(feed)
+        guidance.max_lag = feed.max_lag
         if self.member:
             guidance.MergeFrom(self.member.guidance())
         self.weights.publish(trainer.policy, guidance)

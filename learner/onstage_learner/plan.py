@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from onstage_learner.population.genes import Genes
 from onstage_learner.population.settings import PbtSettings
 from onstage_learner.settings import CurriculumSettings, RunSettings
 from onstage_protos.addresses import Address
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.identity import Identity
 from onstage_protos.settings import essence
 from onstage_protos.snippets import Snippets
@@ -40,6 +41,10 @@ class Plan:
     shards: Mapping[Address, Token | None] = field(default_factory=dict)
     start_from: Path | None = None
     """Another run's checkpoint or folder, for a run that has no checkpoint of its own."""
+    start_from_limits: DeviceLimits = field(default_factory=DeviceLimits)
+    """Those of the run folder that `start_from` is in."""
+    device_limits: DeviceLimits = field(default_factory=DeviceLimits)
+    """As the run's settings state them."""
     demos: Snippets | None = None
     env_defaults: Mapping[str, object] = field(default_factory=dict)
     name: str = ""
@@ -50,6 +55,19 @@ class Plan:
     peers: Mapping[Address, Token | None] = field(default_factory=dict)
     reverb: tuple[KeptServer, str] | None = None
     """As in `Store`."""
+    local_envs: int = 0
+    """Those of the actors that the command starts for this learner."""
+    learners_here: int = 1
+    """Those that the command starts, which share the machine's memory."""
+    preset: str | None = None
+    changes: Sequence[str] = ()
+    """How a resumed run's settings differ from those that it had, as `key=value` words."""
+    interim_config_text: str = ""
+    """If set, it is a resumed run's config.yaml until `config_text` has worked."""
+
+    def changes_the_env(self) -> bool:
+        keys = [word.partition("=")[0] for word in self.changes if word.startswith("env.")]
+        return any(key.removeprefix("env.") not in self.local_env_keys for key in keys)
 
     def task(self) -> str:
         """Differs when the env does, in a way that would void what was ranked or cleared."""

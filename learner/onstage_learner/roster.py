@@ -18,6 +18,7 @@ from onstage_protos.stopwatch import (
     REAL_TIME_COUNTS,
 )
 from onstage_protos.v1 import learner_pb2
+from onstage_replay.ages import Unused
 
 log = logging.getLogger("onstage.learner")
 
@@ -25,6 +26,9 @@ STATES = ("connected", "lost", "left")
 _RECENT_SECONDS = 10
 _LOST_SECONDS = 10.0
 _FORGET_SECONDS = 600.0
+_MUCH_UNUSED = 0.25
+_ROUNDS_TO_SETTLE = 4
+"""An actor may lose its first snippets, before it has sized its rollouts to its pace."""
 
 
 @dataclass
@@ -41,6 +45,9 @@ class Member:
     seconds: dict[str, float] = field(default_factory=dict)
     real_time: dict[str, int] = field(default_factory=dict)
     steps: int = 0
+    unused_snippets: int = 0
+    unused_steps: int = 0
+    warned_of_unused: bool = False
     left: bool = False
     device_state: str = "stopped"
     device_figures: dict[str, float] = field(default_factory=dict)
@@ -70,6 +77,7 @@ class Member:
             "state": self.state,
             "episodes": self.episodes,
             "diverged": self.diverged,
+            "unused_steps": self.unused_steps,
             "steps_per_second": round(rates["steps"], 1),
             "busy_share": round(share(seconds - rates["waiting"], seconds), 3),
             "late_share": round(late, 5) if self.real_time else None,
@@ -110,6 +118,26 @@ class Roster:
     def _connected(self) -> list[Member]:
         with self._lock:
             return [member for member in self._members.values() if member.state == "connected"]
+
+    def simulated_envs(self) -> int:
+        return sum(member.envs for member in self._connected() if not member.device)
+
+    def note_unused(self, unused: Unused) -> None:
+        """Counts an actor's snippets that were too old to train on, and warns if they are many."""
+        if not (member := self._members.get(unused.actor)):
+            return
+        member.unused_snippets += unused.snippets
+        member.unused_steps += unused.steps
+        settled = member.unused_snippets > _ROUNDS_TO_SETTLE * member.envs
+        much = member.unused_steps > _MUCH_UNUSED * member.steps > 0
+        if settled and much and not member.warned_of_unused:
+            member.warned_of_unused = True
+            log.warning(
+                "%s steps of actor %r were too old to use, and don't count as env steps. It is far "
+                "slower than the others, or has too many envs for the learner's batches.",
+                f"{member.unused_steps:,}",
+                member.name,
+            )
 
     def sources(self) -> tuple[bool, bool | None]:
         """Whether any simulator is connected; and whether a device is moving, if one is."""

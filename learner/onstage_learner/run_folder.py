@@ -11,7 +11,7 @@ from typing import Any
 from onstage_protos.atomic import remove_leftovers, write_atomically
 from onstage_protos.errors import UNREADABLE, InputError
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 
 class RunFolder:
@@ -27,11 +27,21 @@ class RunFolder:
         self.replay = path / "replay"
         self.members = path / "members"
         self.spool = path / "spool"
+        self.device_limits = path / "device-limits.json"
         self.tensorboard = path / "tensorboard"
         self.logs = path / "logs"
         self.secrets = path / "secrets"
         self._lock: int | None = None
         self._made: list[Path] = []
+        self._was_unused = False
+
+    @classmethod
+    def around(cls, path: Path) -> "RunFolder":
+        """The folder itself, or the one that a policy or checkpoint file belongs to."""
+        if not path.is_file():
+            return cls(path)
+        home = path.absolute().parent
+        return cls(home.parent if home.name == "checkpoints" else home)
 
     @property
     def has_results(self) -> bool:
@@ -39,8 +49,21 @@ class RunFolder:
         places = ("checkpoints/*.safetensors", "members/*/checkpoints/*.safetensors")
         return self.policy.exists() or any(any(self.path.glob(place)) for place in places)
 
+    @property
+    def holds_a_run(self) -> bool:
+        """Whether one has been started here, though it may not have saved anything yet."""
+        return self.record.exists() or self.has_results
+
+    def owns(self, file: Path) -> bool:
+        """Whether it is the config.yaml of a run, or of a population's entries."""
+        of_entries = (self.path / "lineage.jsonl").exists()
+        return file.name == self.config.name and (self.holds_a_run or of_entries)
+
     def read_record(self) -> dict[str, Any]:
-        """run.json: the format, the run's id, the number of starts, and the addresses last served."""
+        """run.json: the format, the run's id and preset, its starts, and the addresses last served.
+
+        Format 1 has no id and no preset. The next start adds them.
+        """
         try:
             record = json.loads(self.record.read_bytes())
             version, record["starts"] = int(record["format"]), int(record["starts"])
@@ -57,8 +80,8 @@ class RunFolder:
             )
         return record
 
-    def write_record(self, **fields: Any) -> None:
-        text = json.dumps({"format": RUN_FORMAT, **fields}, indent=2)
+    def write_record(self, **changes: Any) -> None:
+        text = json.dumps(self.read_record() | changes | {"format": RUN_FORMAT}, indent=2)
         write_atomically(self.record, f"{text}\n".encode())
 
     def claim(self) -> None:
@@ -68,13 +91,14 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not (self.record.exists() or self.has_results):
-                for file in (self.config, self.metrics):
+            if not self.holds_a_run:
+                for file in (self.config, self.metrics, self.device_limits):
                     if file.exists():
                         raise InputError(
                             f"{self.path} is not a run folder, and a run would write to its "
                             f"{file.name}. Choose another --run-dir"
                         )
+                self._was_unused = True
             for folder in (self.path, self.checkpoints):
                 remove_leftovers(folder)
         except BlockingIOError:
@@ -89,10 +113,12 @@ class RunFolder:
             folder.mkdir(exist_ok=True)
 
     def disown(self) -> None:
-        """Empties a folder that `claim` made, if nothing has been learned in it."""
-        if self.path in self._made and not self.has_results:
-            for file in (self.record, self.config, self.metrics):
-                file.unlink(missing_ok=True)
+        """Undoes a first start in which nothing was learned, so that its settings don't stick."""
+        if not self._was_unused or self.has_results:
+            return
+        for file in (self.record, self.config, self.metrics, self.device_limits):
+            file.unlink(missing_ok=True)
+        if self.path in self._made:
             for folder in (self.checkpoints, self.tensorboard, self.logs, self.secrets):
                 shutil.rmtree(folder, ignore_errors=True)
 

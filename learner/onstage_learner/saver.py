@@ -1,12 +1,13 @@
 """What a learner saves, and when."""
 
+import dataclasses
 import logging
 import time
 from typing import TYPE_CHECKING
 
-from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress
+from onstage_learner.checkpoints import Checkpoint, Checkpoints
+from onstage_learner.origin import Origin
 from onstage_protos.atomic import write_atomically
-from onstage_protos.policy import PolicyData
 from onstage_replay.ranking import snippets_of
 
 if TYPE_CHECKING:
@@ -16,14 +17,14 @@ log = logging.getLogger("onstage.learner")
 
 
 class Saver:
-    """A resumed run's config.yaml is replaced only once the new settings have worked."""
+    """A resumed run's checkpoint and config.yaml are replaced only once it has gone further."""
 
-    def __init__(self, learner: "Learner", checkpoints: Checkpoints, resumed: bool) -> None:
+    def __init__(self, learner: "Learner", checkpoints: Checkpoints, origin: Origin) -> None:
         self._learner = learner
         self._checkpoints = checkpoints
-        self._config_is_stale = resumed
-        self._saved: Progress | None = None
-        self._saved_cleared: PolicyData | None = None
+        self._config_is_stale = origin.resumed is not None
+        self._saved = origin.resumed.progress if origin.resumed else None
+        self._saved_cleared = origin.cleared
         self.put_off()
 
     def put_off(self) -> None:
@@ -44,12 +45,13 @@ class Saver:
         trainer, spec, cleared = learner.trainer, learner.service.spec, learner.trials.cleared
         assert trainer and spec
         ranked, episodes = learner.intake.store.ranked(), learner.roster.episodes
+        policy = dataclasses.replace(cleared or trainer.result, controller=spec.controller)
         return Checkpoint(
             spec,
             learner.plan.algo.architecture(),
             learner.progress,
             trainer.state,
-            cleared or trainer.result,
+            learner.device_limits.saved_in(policy),
             episodes.state(),
             episodes.summary()["episode_return"],
             learner.plan.task(),
@@ -57,6 +59,8 @@ class Saver:
             {table: snippets_of(held) for table, held in ranked.items() if held},
             learner.curriculum.state(),
             learner.member.state() if learner.member else {},
+            trainer.algorithm.task_state(),
+            learner.service.controller_is_current,
         )
 
     def _save_checkpoint(self) -> bool:

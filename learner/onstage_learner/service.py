@@ -15,16 +15,19 @@ from pydantic import ValidationError
 from onstage_learner.algorithms import advice
 from onstage_learner.curriculum import Curriculum
 from onstage_learner.ledger import Ledger
+from onstage_learner.memory import MemoryBudget
 from onstage_learner.plan import Plan
 from onstage_learner.roster import Member, Roster
+from onstage_learner.run_limits import RunLimits
 from onstage_learner.trials import TrialRecord
 from onstage_learner.weights import WeightsBoard
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.channels import MAX_ACTORS
+from onstage_protos.errors import InputError
 from onstage_protos.levels import MAX_LEVELS
 from onstage_protos.settings import essence
 from onstage_protos.snippets import snippet_dtype
-from onstage_protos.specs import EnvSpec
+from onstage_protos.specs import RAW_OBSERVATIONS, EnvSpec
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
 from onstage_replay.gateway import Admission
 from onstage_replay.sharded import ShardedStore
@@ -32,7 +35,6 @@ from onstage_replay.sharded import ShardedStore
 log = logging.getLogger("onstage.learner")
 
 _WEIGHTS_WAIT_SECONDS = 30.0
-_MAX_BATCH_BYTES = 4 << 30
 
 
 class LearnerService(learner_pb2_grpc.LearnerServicer):
@@ -48,6 +50,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         spec: EnvSpec | None,
         status: Callable[[], dict[str, Any]],
         run_id: str,
+        device_limits: RunLimits,
     ) -> None:
         self.spec = spec
         self._orders = learner_pb2.Orders(run_id=run_id)
@@ -57,9 +60,12 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self.shards: ShardedStore | None = None
         self.spool_kept: Callable[[int], int] = lambda _: 0
         self.finished_version = 0
+        self.controller_is_current = True
+        self.memory = MemoryBudget(plan)
         self._status = status
         self._plan = plan
         self._roster = roster
+        self._device_limits = device_limits
         self._weights = weights
         self._trials = trials
         self._curriculum = curriculum
@@ -93,12 +99,21 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             misfit = self._refuses_devices() if member.device else ""
             if misfit := misfit or self._misfit(spec, env, member.envs, dtype.itemsize):
                 _refuse(member.name, misfit, context)
+            try:
+                self._device_limits.admit(member.name, request.limits_json, spec)
+            except InputError as error:
+                _refuse(member.name, str(error), context)
+            except OSError as error:
+                _refuse(member.name, f"its limits can't be saved: {error.strerror}", context)
             actor = self._roster.add(member)
             if actor is None:
                 _refuse(
                     member.name, f"the run has {MAX_ACTORS} actors, which is its limit", context
                 )
             self.spec = self.spec or spec
+            if not (self.controller_is_current or member.device):
+                self.spec = self.spec.model_copy(update={"controller": spec.controller})
+                self.controller_is_current = True
             self._set_shards_up()
             written_off = request.last.learner == self.identity
             self.ledger.open(actor, 0 if written_off else request.abandoned)
@@ -106,7 +121,12 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         seed = np.random.SeedSequence([self._plan.run.seed, actor]).generate_state(1, np.uint64)
         ticket = learner_pb2.Ticket(learner=self.identity, actor=actor)
         sharded = list(self.shards.tables) if self.shards else []
-        return learner_pb2.JoinReply(ticket=ticket, seed=int(seed[0]), sharded_tables=sharded)
+        return learner_pb2.JoinReply(
+            ticket=ticket,
+            seed=int(seed[0]),
+            sharded_tables=sharded,
+            limits_json=json.dumps(self._device_limits.current.in_force()),
+        )
 
     def _set_shards_up(self) -> None:
         if self.shards and self.spec:
@@ -129,7 +149,13 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             return f"{unsuited}.{advice(lambda algo: not algo.misfit(spec))}"
         if self.spec and not spec.fits(self.spec):
             return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
-        for key, value in self.spec.controller.items() if self.spec else ():
+        if RAW_OBSERVATIONS in spec.controller and not self.controller_is_current:
+            return (
+                "its env has NormalizeObservation, whose statistics this run never saved. Start a "
+                "new run"
+            )
+        controller = self.spec.controller if self.spec and self.controller_is_current else {}
+        for key, value in controller.items():
             if (theirs := spec.controller.get(key, value)) != value:
                 return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
         if self._plan.orders.HasField("visits"):
@@ -143,13 +169,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         quota = self._plan.orders.snippets_per_version
         if envs == 0 or (quota % envs and not self._plan.orders.HasField("attempts")):
             return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
-        batch_bytes = snippet_bytes * self._plan.algo.snippets_per_update()
-        if batch_bytes > _MAX_BATCH_BYTES:
-            return (
-                f"a batch would take {batch_bytes >> 20} MiB, and the limit is "
-                f"{_MAX_BATCH_BYTES >> 20} MiB. Use smaller batches or observations"
-            )
-        return ""
+        return self.memory.shortfall(spec, snippet_bytes)
 
     def GetWeights(
         self, request: learner_pb2.WeightsRequest, context: grpc.ServicerContext

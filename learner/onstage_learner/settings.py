@@ -23,7 +23,7 @@ class RunSettings(Settings):
     device: str = Field(
         "auto",
         pattern=r"^(auto|cpu|cuda(:\d+)?)$",
-        description="auto, cpu, cuda or cuda:N. auto takes CUDA when there is one.",
+        description="auto, cpu, cuda or cuda:N. auto takes the first GPU that torch can run on.",
     )
     threads: PositiveInt | None = Field(
         None, le=256, description="Threads for torch. null takes the spare cores, up to 4."

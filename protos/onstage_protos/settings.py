@@ -22,8 +22,10 @@ class UnknownSettingError(SettingError):
     def __init__(self, key: str, valid: Mapping[str, str]) -> None:
         """`valid` maps each name worth offering to the dotted key that it stands for."""
         name = key.rpartition(".")[2]
-        hint = f" Did you mean '{valid[name]}'?" if name in valid else ""
-        super().__init__(key, f"unknown setting '{key}'.{hint or suggestion(key, valid.values())}")
+        self.has_exact_hint = valid.get(name, key) != key
+        others = [other for other in valid.values() if other != key]
+        hint = f" Did you mean '{valid[name]}'?" if self.has_exact_hint else suggestion(key, others)
+        super().__init__(key, f"unknown setting '{key}'.{hint}")
 
 
 class Settings(BaseModel):

@@ -16,6 +16,9 @@ from onstage_protos.spaces import (
 
 MAX_AGENTS = 256
 
+RAW_OBSERVATIONS = "bypasses_normalize_observation"
+"""In a spec's `controller`: the policy takes observations from inside that Gymnasium wrapper."""
+
 
 class EnvSpec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

@@ -36,7 +36,7 @@ def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_v
             tally = EpisodeTally(3)
         rollout = collector.collect(lambda: published, 8, Stopwatch(ACTOR_PHASES))
         parcels = cutter.cut(rollout, Guidance())
-        episodes = visits.mark(parcels, tally.add(rollout.steps, rollout.envs))
+        episodes = visits.mark(parcels, tally.add(rollout.steps, rollout.envs), 8)
         returns += [episode.episode_return for episode in episodes]
         made.append(parcels[0].snippets)
     made = np.array(made)

@@ -19,6 +19,9 @@ from onstage_protos.spaces import Space
 class OneBatch:
     curriculum = None
 
+    def batch_size(self, least, max_lag):
+        return least
+
     def sample(self, *_):
         return make_snippets(16)
 
@@ -30,9 +33,9 @@ def new_trainer(spec=SPEC, start=1):
     return Trainer(make_plan(), spec, torch.device("cpu"), start)
 
 
-def checkpoint_of(trainer, updates=1, score=None):
-    progress = Progress(updates=updates)
-    return Checkpoint(SPEC, {}, progress, trainer.state, trainer.policy, {}, score)
+def checkpoint_of(trainer, updates=1, score=None, episodes=100, task=""):
+    progress, recent = Progress(updates=updates), {"recent": [(score, 1, {})] * episodes}
+    return Checkpoint(SPEC, {}, progress, trainer.state, trainer.policy, recent, score, task)
 
 
 @pytest.fixture
@@ -85,6 +88,23 @@ def test_the_last_few_and_the_best_are_kept_across_restarts(trainer, folder):
     assert Checkpoint.read(folder.checkpoints / "best.safetensors").progress.updates == 2
 
 
+def best_after(folder, checkpoint):
+    Checkpoints(folder).save(checkpoint)
+    return Checkpoint.read(folder.checkpoints / "best.safetensors").progress.updates
+
+
+def test_a_few_lucky_episodes_do_not_make_the_best(trainer, folder):
+    assert best_after(folder, checkpoint_of(trainer, 1, score=500.0, episodes=2)) == 1
+    assert best_after(folder, checkpoint_of(trainer, 2, score=20.0)) == 2
+    assert best_after(folder, checkpoint_of(trainer, 3, score=900.0, episodes=3)) == 2
+
+
+def test_the_best_starts_afresh_in_another_env_and_the_old_one_is_kept(trainer, folder):
+    assert best_after(folder, checkpoint_of(trainer, 1, score=500.0, task="easy")) == 1
+    assert best_after(folder, checkpoint_of(trainer, 2, score=5.0, task="hard")) == 2
+    assert "best-of-earlier-env-000000001" in names(folder)
+
+
 def test_a_full_disk_leaves_the_last_checkpoint_good(trainer, folder, small_disk):
     checkpoints = Checkpoints(folder)
     checkpoints.save(checkpoint_of(trainer, 1))
@@ -92,7 +112,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(trainer, folder, small_disk
     with pytest.raises(OSError, match="too large"):
         checkpoints.save(checkpoint_of(trainer, 2))
     small_disk(None)
-    assert names(folder) == ["update-000000001"]
+    assert names(folder) == ["best", "update-000000001"]
     assert checkpoints.newest().progress.updates == 1
     assert PolicyData.read(folder.policy).layers == trainer.policy.layers
 
@@ -120,9 +140,9 @@ def test_being_killed_while_saving_leaves_the_last_checkpoint_good(trainer, fold
     )
     target = folder.checkpoints / "update-000000001.safetensors"
     done = run("-Bc", die_half_way, target, program=[sys.executable])
-    assert (done.returncode, len(names(folder))) == (-signal.SIGXFSZ, 2)
+    assert (done.returncode, len(names(folder))) == (-signal.SIGXFSZ, 3)
     folder.claim()
-    assert names(folder) == ["update-000000001"]
+    assert names(folder) == ["best", "update-000000001"]
     assert Checkpoints(folder).newest().progress.updates == 1
 
 
@@ -136,7 +156,7 @@ def test_a_damaged_checkpoint_is_named_passed_over_and_set_aside(trainer, folder
     assert f"{damaged} is damaged" in caplog.text
     checkpoints.set_damaged_aside()
     checkpoints.save(checkpoint_of(trainer, 2))
-    assert names(folder) == ["update-000000001", "update-000000002", "update-000000009.damaged"]
+    assert names(folder)[1:] == ["update-000000001", "update-000000002", "update-000000009.damaged"]
 
 
 def test_another_run_gives_its_policy_to_one_whose_critic_sees_more(trainer):

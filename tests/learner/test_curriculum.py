@@ -143,6 +143,9 @@ def test_only_replayed_levels_train_unless_told_otherwise(settings, replayed, tr
         curriculum = teacher
         attend = staticmethod(lambda: None)
 
+        def batch_size(self, least, max_lag):
+            return least
+
         def sample(self, *_):
             batch = snippets_on(self.curriculum.hand_out(SPACE, 4), np.arange(32) % 5)
             batch["replayed"], batch["obs.policy"] = replayed, np.arange(33)[:, None]

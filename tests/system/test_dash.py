@@ -11,7 +11,8 @@ import pytest
 
 import onstage
 from dash_parts import THREE_SPIKES, new_segment_name
-from harness import Command, latest, record, run, status, succeed, until
+from harness import Command, latest, record, run, serving, status, succeed, until
+from onstage.config import resolve
 from onstage_learner.checkpoints import read_checkpoint
 
 
@@ -45,6 +46,17 @@ def test_it_clears_its_own_level_which_it_keeps_and_plays_another_if_given_one(c
     succeed("dash", "record", "policy.npz", "--policy", cleared)
     with np.load("policy.npz") as recording:
         assert (recording["source"], recording["level_done"][-1]) == ("policy", 1)
+
+
+@pytest.mark.parametrize(("words", "kept"), [((), True), (("env.level=marathon",), False)])
+def test_a_resume_keeps_the_frontier_unless_the_level_has_changed(words, kept, cleared):
+    run_dir = shutil.copytree(cleared, Path("run"))
+    before = read_checkpoint(run_dir)
+    plan = {"what": "run/config.yaml", "env_defaults": resolve("dash", {}).env.defaults()}
+    with serving(run_dir, *words, learning=True, **plan) as learner:
+        assert until(lambda: learner.feed and learner.trainer).algorithm.frontier.furthest == kept
+    # It learned nothing, so it has given up nothing.
+    assert read_checkpoint(run_dir).to_bytes() == before.to_bytes()
 
 
 def test_best_and_the_policy_that_cleared_survive_a_restart_that_ruins_the_weights(cleared, start):

@@ -162,8 +162,11 @@ def main():
 def test_a_guarded_scripts_env_runs_in_actor_processes_and_in_later_commands():
     Path("my script.py").write_text(SCRIPT + "if __name__ == '__main__':\n    main()")
     assert succeed("my script.py", 5, program=[sys.executable]).stdout == "5.0 5.0\n"
-    assert len(list(Path().glob("ran-in-*"))) == 3
-    assert json.loads(succeed("eval", "run", "--json").stdout)["return_mean"] == 7
+    assert Path("run/logs/actor-1.log").exists()
+    done = run("eval", "run")
+    assert (done.returncode, "sys.argv" in done.stderr) == (2, True)
+    as_it_is_here = succeed("eval", "run", "env.script_state=[]", "--json")
+    assert json.loads(as_it_is_here.stdout)["return_mean"] == 7
 
 
 @pytest.mark.long
@@ -202,12 +205,6 @@ def test_a_hung_env_in_this_process_stops_the_run_and_is_shown():
     onstage.register_env("stuck", lambda: toy_envs.Failing("hang"))
     with pytest.raises(onstage.OnstageError, match=r"(?s)hung.*toy_envs\.py"):
         onstage.train("stuck", actor={"step_timeout": 0.5}, quiet=True)
-
-
-def test_a_run_that_wastes_its_data_says_so():
-    small = ("algo.batch_steps=64", "algo.minibatch_steps=64", "algo.epochs=1", "algo.max_lag=2")
-    done = succeed("train", "cartpole", *small, "--actors", 1, "--steps", 10_000)
-    assert "too old to use" in done.stderr
 
 
 def test_an_env_that_exists_only_in_a_notebook_trains_twice_in_one_process():

@@ -1,5 +1,6 @@
 """PPO's settings and table."""
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import (
@@ -12,6 +13,7 @@ from pydantic import (
 )
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
+from onstage_learner.batch_size import least_batch
 from onstage_protos.settings import elsewhere
 from onstage_protos.snippets import REAL
 from onstage_protos.specs import EnvSpec
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from onstage_learner.algorithms.algorithm import Algorithm
 
 QUEUE = "queue"
+_SHORTEST_SNIPPET = 16
+"""That sizing makes. With fewer steps, advantages rest almost wholly on the critic."""
+_MAX_BATCH_STEPS = 1 << 24
 
 
 class PPOSettings(AlgorithmSettings):
@@ -45,8 +50,8 @@ class PPOSettings(AlgorithmSettings):
     )
     batch_steps: PositiveInt = Field(
         2048,
-        le=1 << 24,
-        description="Steps in each update: a multiple of snippet_length.",
+        le=_MAX_BATCH_STEPS,
+        description="Steps in an update: a multiple of snippet_length. It grows for many envs.",
         json_schema_extra=elsewhere("batch_size"),
     )
     minibatch_steps: PositiveInt = Field(
@@ -114,6 +119,18 @@ class PPOSettings(AlgorithmSettings):
 
     def snippets_per_update(self) -> int:
         return self.batch_steps // self.snippet_length
+
+    def sized_for(self, envs: int, fixed: Container[str]) -> dict[str, int]:
+        """Shorter snippets come first, since larger batches mean fewer updates."""
+        snippets, length = least_batch(envs, self.max_lag), self.snippet_length
+        while snippets * length > self.batch_steps and "snippet_length" not in fixed:
+            if length % 2 or length // 2 < _SHORTEST_SNIPPET:
+                break
+            length //= 2
+        steps = min(snippets, _MAX_BATCH_STEPS // length) * length
+        if "batch_steps" in fixed or steps < self.batch_steps:
+            steps = self.batch_steps
+        return {"snippet_length": length, "batch_steps": steps}
 
     def tables(self) -> list[Table]:
         # Room for one batch lets actors work through an update. More would only add lag.

@@ -5,6 +5,7 @@ and the actors start while torch loads.
 """
 
 from abc import abstractmethod
+from collections.abc import Container
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
@@ -95,6 +96,10 @@ class AlgorithmSettings(Settings):
     def new_snippets(self) -> int:
         """How many each update waits for."""
         return self.snippets_per_update()
+
+    def sized_for(self, envs: int, fixed: Container[str]) -> dict[str, int]:
+        """The settings to change, of those not `fixed`, so that all data of `envs` envs is used."""
+        return {}
 
     def misfit(self, spec: EnvSpec) -> str:
         """Why it can't train on such an env, if it can't."""

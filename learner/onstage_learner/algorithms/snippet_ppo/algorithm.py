@@ -6,7 +6,7 @@ graded windows with self-imitation (Oh et al., 2018) of the attempts that got fu
 
 import copy
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -82,6 +82,12 @@ class SnippetPPO(Algorithm):
 
     def result(self) -> PolicyNetwork:
         return self.averaged
+
+    def task_state(self) -> dict[str, Any]:
+        return {"frontier": self.frontier.state()}
+
+    def restore_task_state(self, state: dict[str, Any]) -> None:
+        self.frontier.restore(state["frontier"])
 
     @torch.no_grad()
     def average(self, over: float) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from statistics import median
+from typing import Any
 
 from onstage_learner.algorithms.snippet_ppo.settings import SnippetPPOSettings
 
@@ -10,17 +11,25 @@ _TYPICAL_ATTEMPTS = 32
 
 
 class Frontier:
-    """Positions are progress, from 0 to 1.
-
-    It is not saved. It describes recent attempts, and after a resume or a swap those may be of
-    another level or another policy.
-    """
+    """Positions are progress, from 0 to 1."""
 
     def __init__(self, settings: SnippetPPOSettings) -> None:
         self._settings = settings
         self._furthest: deque[float] = deque(maxlen=settings.frontier_memory)
         self._latest: deque[float] = deque(maxlen=_TYPICAL_ATTEMPTS)
         self._updates = 0
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "furthest": list(self._furthest),
+            "latest": list(self._latest),
+            "updates": self._updates,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._furthest.extend(state["furthest"])
+        self._latest.extend(state["latest"])
+        self._updates = state["updates"]
 
     def follow(self, reached: Sequence[float]) -> None:
         """Takes, once an update, how far the attempts since the last one got."""

@@ -1,5 +1,7 @@
 """Snippet-PPO's settings, tables and orders."""
 
+import math
+from collections.abc import Container
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -67,7 +69,7 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     buffer_windows: Windows = Field(256, description="What `alive` and `death` hold together.")
     max_age: NonNegativeInt = Field(
-        32, description="Windows begun more than this many updates ago are dropped."
+        256, description="Windows begun more than this many updates ago are dropped."
     )
     new_windows: Windows = Field(128, description="Windows that must arrive for each update.")
     batch_windows: Windows = Field(
@@ -202,6 +204,14 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     def new_snippets(self) -> int:
         return self.new_windows
+
+    def sized_for(self, envs: int, fixed: Container[str]) -> dict[str, int]:
+        """Each env ends a window in every rollout, and the buffer must hold them all."""
+        names = ("buffer_windows", "new_windows", "batch_windows")
+        if envs <= self.buffer_windows or any(name in fixed for name in names):
+            return {}
+        factor = math.ceil(2 * envs / self.buffer_windows)
+        return {name: factor * getattr(self, name) for name in names}
 
     def tables(self) -> list[Table]:
         return [

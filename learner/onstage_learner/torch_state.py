@@ -1,0 +1,36 @@
+"""The settings of torch that hold for a whole thread or process, which may be the caller's."""
+
+import contextlib
+import ctypes
+import sys
+from collections.abc import Iterator
+
+import torch
+
+_OMP_PAUSE_SOFT = 1
+
+
+@contextlib.contextmanager
+def torch_set_up(threads: int) -> Iterator[None]:
+    """For training, and afterwards as it was."""
+    threads_before, flushed_before = torch.get_num_threads(), _flushes_denormals()
+    torch.set_num_threads(threads)
+    # Adam's moments for inputs that are mostly zero decay into denormals, which are very slow.
+    _flush_denormals(True)
+    try:
+        yield
+    finally:
+        _flush_denormals(flushed_before)
+        torch.set_num_threads(threads_before)
+
+
+def _flush_denormals(on: bool) -> None:
+    """OpenMP's workers keep the mode that they began with, so they are made to begin again."""
+    torch.set_flush_denormal(on)
+    if end_workers := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        end_workers(_OMP_PAUSE_SOFT)
+
+
+def _flushes_denormals() -> bool:
+    """Torch has no getter for this."""
+    return sys.float_info.min / 2 == 0
