@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from onstage import yaml_text
+from onstage.named_code import require_named
 from onstage_actors.settings import ActorSettings
 from onstage_envs import registry
 from onstage_envs.env import EnvSettings
-from onstage_envs.factories import known_names
+from onstage_envs.factories import advice_on_unknown, is_known
 from onstage_envs.hardware.settings import DeviceSettings
 from onstage_learner import algorithms
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.population.settings import PbtSettings
+from onstage_learner.run_folder import RunFolder
 from onstage_learner.settings import CurriculumSettings, RunSettings
 from onstage_protos.errors import InputError, suggestion
 from onstage_protos.folders import user_path
@@ -55,9 +57,10 @@ class Config:
                 RunSettings.parse("run", run),
             )
         except UnknownSettingError as error:
-            if error.key.rpartition(".")[2] in (names := _all_names()):  # In another section.
-                raise UnknownSettingError(error.key, names) from None
-            raise
+            raise _pointing_elsewhere(error, algo.get("name", algorithms.DEFAULT)) from None
+
+    def to_tree(self) -> Tree:
+        return {section: getattr(self, section).model_dump(mode="json") for section in SECTIONS}
 
     def to_yaml(self) -> str:
         """Every setting, each under its description."""
@@ -72,13 +75,37 @@ class Config:
         return "\n".join(lines) + "\n"
 
 
-def _all_names() -> dict[str, str]:
+def _all_names(algo: Any) -> dict[str, str]:
+    """Where algorithms share a name, it means what it does in that of the section `algo`."""
     names = EnvSettings.names("env") | ActorSettings.names("actor") | RunSettings.names("run")
     names = CurriculumSettings.names("curriculum") | DeviceSettings.names("device") | names
     names = PbtSettings.names("pbt") | names
-    for algorithm in algorithms.ALGORITHMS:
+    own = algo.get("name", algorithms.DEFAULT) if isinstance(algo, Mapping) else algorithms.DEFAULT
+    for algorithm in sorted(algorithms.ALGORITHMS, key=lambda name: name == own):
         names |= algorithms.settings_class(algorithm).names("algo")
     return names
+
+
+def _pointing_elsewhere(error: UnknownSettingError, algorithm: str) -> SettingError:
+    """Says where a setting is to be found, if another section or algorithm has its name."""
+    section, _, name = error.key.rpartition(".")
+    if error.has_exact_hint:
+        return error
+    if section == "algo":
+        owners = [
+            other
+            for other in algorithms.ALGORITHMS
+            if name in algorithms.settings_class(other).names("algo")
+        ]
+        if owners:
+            return SettingError(
+                error.key,
+                f"'{error.key}' is a setting of {', '.join(owners)}, and not of {algorithm}.",
+            )
+    elsewhere = _all_names({"name": algorithm}).get(name)
+    if elsewhere and not elsewhere.startswith(f"{section}."):
+        return UnknownSettingError(error.key, {name: elsewhere})
+    return error
 
 
 def sections(tree: Tree, allowed: tuple[str, ...] = SECTIONS) -> dict[str, Tree]:
@@ -86,7 +113,7 @@ def sections(tree: Tree, allowed: tuple[str, ...] = SECTIONS) -> dict[str, Tree]
     for name, section in tree.items():
         leaf = f".{next(iter(section))}" if isinstance(section, Mapping) and section else ""
         if name not in SECTIONS:
-            raise UnknownSettingError(name + leaf, _all_names())
+            raise UnknownSettingError(name + leaf, _all_names(tree.get("algo")))
         if name not in allowed:
             kinds = " and ".join(f"{kind}.*" for kind in allowed)
             raise SettingError(name, f"'{name}{leaf}' can't be set here: only {kinds} can")
@@ -139,9 +166,24 @@ def _locating(path: Path, lines: Mapping[str, int], overrides: Tree) -> Iterator
         raise
 
 
+def _read(path: Path) -> tuple[Tree, dict[str, int]]:
+    tree, lines = yaml_text.read_file(path)
+    if isinstance(tree.get("env"), dict):
+        tree["env"].pop("value_limit", None)  # Every config.yaml of run format 1 has it.
+    return tree, lines
+
+
+def _read_to_run(path: Path, overrides: Tree) -> tuple[Tree, dict[str, int]]:
+    """A file of the user's own may name any code. A run's config.yaml may be anybody's."""
+    tree, lines = _read(path)
+    if RunFolder(path.parent).owns(path):
+        require_named(tree, overrides, path)
+    return tree, lines
+
+
 def read_config(path: Path, overrides: Tree | None = None, base: Tree | None = None) -> Config:
     """A YAML file's settings, over `base` or else its preset, and under `overrides`."""
-    tree, lines = yaml_text.read_file(path)
+    tree, lines = _read_to_run(path, overrides or {})
     with _locating(path, lines, overrides or {}):
         preset = read_preset(tree.pop("preset")) if "preset" in tree else {}
         preset = _for_algorithm(preset, merge(sections(tree), sections(overrides or {})))
@@ -151,43 +193,37 @@ def read_config(path: Path, overrides: Tree | None = None, base: Tree | None = N
         return Config.parse(merged)
 
 
+def read_stored(path: Path, given: Tree) -> Config:
+    """A run's config.yaml. It imports the algorithm, from where `given` says if it does."""
+    tree, lines = _read(path)
+    with _locating(path, lines, {}):
+        tree = sections(tree)
+        require_named({"algo": tree.get("algo")}, given, path)
+        stored_name, given_name = (each.get("algo", {}).get("name") for each in (tree, given))
+        if names_code(str(stored_name)) and given_name:
+            tree["algo"]["name"] = given_name
+        return Config.parse(tree)
+
+
 def read_for_acting(path: Path) -> Config:
-    """A run's config.yaml less its `algo`: running a policy needs none of an algorithm's code."""
-    tree, lines = yaml_text.read_file(path)
+    """A run's config.yaml less its `algo`. It imports nothing."""
+    tree, lines = _read(path)
     with _locating(path, lines, {}):
         return Config.parse({name: section for name, section in tree.items() if name != "algo"})
 
 
 def read_device(path: Path, overrides: Tree) -> Tree:
     """`overrides`, over the `device` section of a YAML file."""
-    tree, lines = yaml_text.read_file(path)
+    tree, lines = _read(path)
     with _locating(path, lines, overrides):
         preset = read_preset(tree.pop("preset")) if "preset" in tree else {}
         if not (device := merge(preset, sections(tree)).get("device")):
             raise InputError(f"{path} has no `device:` section")
+        if RunFolder(path.parent).owns(path):
+            require_named({"device": device}, overrides, path)
         merged = merge({"device": device}, sections(overrides))
         DeviceSettings.parse("device", merged["device"])
     return merged
-
-
-def resolve(what: str, overrides: Tree, stored: Path | None = None) -> Config:
-    """The settings for `onstage train WHAT`.
-
-    Args:
-        stored: the config.yaml of the run being resumed. It takes the place of the preset, so
-            that the run keeps the settings it has, but for those given again.
-    """
-    if stored is None:
-        return _resolve(what, overrides, None)
-    before = read_config(stored)
-    base = {section: getattr(before, section).model_dump(mode="json") for section in SECTIONS}
-    named = registry.parse_env({"id": env_id(what, overrides)}).id
-    if named != before.env.id:
-        raise InputError(
-            f"{stored.parent} holds a run of '{before.env.id}', not '{named}'. Choose another "
-            f"--run-dir; `--checkpoint {stored.parent}` starts a new run from this one"
-        )
-    return _resolve(what, overrides, base)
 
 
 def _is_file(what: str) -> bool:
@@ -198,26 +234,49 @@ def _is_file(what: str) -> bool:
     )
 
 
+def given_settings(what: str, overrides: Tree) -> Tree:
+    """What the user has set, in the command or in the YAML file that it names. Unchecked."""
+    if not _is_file(what):
+        own = {} if what in presets() else {"env": {"id": what}}
+        return merge(own, sections(overrides))
+    tree, lines = _read_to_run(user_path(what), overrides)
+    tree.pop("preset", None)
+    with _locating(Path(what), lines, {}):
+        tree = sections(tree)
+    return merge(tree, sections(overrides))
+
+
+def preset_name(what: str) -> str | None:
+    """The preset that a command builds on, if any."""
+    if not _is_file(what):
+        return what if what in presets() else None
+    tree, lines = _read(user_path(what))
+    if "preset" in tree:
+        with _locating(Path(what), lines, {}):
+            read_preset(tree["preset"])
+    return tree.get("preset")
+
+
 def env_id(what: str, overrides: Tree) -> Any:
     """The id that a command names, unchecked."""
-    if _is_file(what):
-        tree, lines = yaml_text.read_file(user_path(what))
-        with _locating(Path(what), lines, {}):
-            tree = merge(
-                read_preset(tree.pop("preset")) if "preset" in tree else {}, sections(tree)
-            )
-    else:
-        tree = read_preset(what) if what in presets() else {"env": {"id": what}}
-    return merge(tree, sections({"env": overrides.get("env")})).get("env", {}).get("id")
+    given, preset = given_settings(what, overrides).get("env", {}), preset_name(what)
+    return read_preset(preset)["env"]["id"] if preset and "id" not in given else given.get("id")
 
 
-def _resolve(what: str, overrides: Tree, base: Tree | None) -> Config:
+def resolve(what: str, overrides: Tree, base: Tree | None = None) -> Config:
+    """The settings for `onstage train WHAT`.
+
+    Args:
+        base: those of the run being resumed, which take the place of the preset.
+    """
     if _is_file(what):
         return read_config(user_path(what), overrides, base)
-    if not (what in presets() or names_code(what) or what in known_names()):
-        hint = suggestion(what, [*presets(), *known_names()])
+    if not (what in presets() or names_code(what) or is_known(what)):
+        hint = advice_on_unknown(what, list(presets()))
         raise InputError(f"unknown preset or env '{what}'.{hint or ' See `onstage presets`.'}")
     first = read_preset(what) if what in presets() else {"env": {"id": what}}
+    if base and what not in presets():
+        base = merge(base, first)  # The env's file may have moved.
     try:
         return Config.parse(_layer(base or _for_algorithm(first, sections(overrides)), overrides))
     except UnknownSettingError as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any
 
-from onstage.config import SECTIONS, Config, read_config
+from onstage.config import Config, Tree, read_stored
 from onstage_envs.registry import parse_env
 from onstage_learner.population import selection
 from onstage_learner.population.entries import best_entry
@@ -81,20 +81,15 @@ def make_genes(config: Config) -> Genes:
     return genes
 
 
-def export_config(run_dir: PathLike, file: PathLike) -> None:
-    """The best member's last settings, as those of a single run."""
+def export_config(run_dir: PathLike, file: PathLike, given: Tree) -> None:
+    """The best member's last settings, as those of a single run. `given` may name its algorithm."""
     folder, path = user_path(run_dir), user_path(file)
     if not (best := best_entry(folder)):
         raise InputError(f"{folder} holds no population. A run's own settings are its config.yaml")
     if os.path.lexists(path):
         raise InputError(f"{path} exists, so it is left as it is")
-    config = read_config(RunFolder(best[0].parent).config)
-    tree = {
-        section: laid_over(
-            section, getattr(config, section).model_dump(mode="json"), best[1].settings
-        )
-        for section in SECTIONS
-    }
+    stored = read_stored(RunFolder(best[0].parent).config, given).to_tree()
+    tree = {name: laid_over(name, section, best[1].settings) for name, section in stored.items()}
     try:
         write_atomically(path, Config.parse(tree | {"pbt": {}}).to_yaml().encode())
     except OSError as error:

@@ -32,12 +32,24 @@ def as_member(plan: Plan, index: int) -> Plan:
     return dataclasses.replace(plan, run=run, pbt=pbt.model_copy(update={"policy_idx": index}))
 
 
+def _addresses_of_members(plan: Plan) -> Sequence[Address | None]:
+    """The ports in a row from the given one, passing over the given metrics port."""
+    count, listen = plan.pbt.num_policies, plan.listen
+    if not (listen and listen.port):
+        return [listen] * count
+    metrics_port = plan.metrics.port if plan.metrics else None
+    later = [port for port in range(listen.port + 1, 1 << 16) if port != metrics_port]
+    ports = [listen.port, *later][:count]
+    if len(ports) < count:
+        raise InputError(f"--listen needs {count} ports in a row, from {listen.port}")
+    return [Address(listen.host, port) for port in ports]
+
+
 @contextlib.contextmanager
 def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFolder]]]:
-    """Member i listens on the given port plus i. The first has the given metrics port."""
+    """The first member has the given metrics port."""
     count, listen = plan.pbt.num_policies, plan.listen
-    if listen and listen.port + count > 1 << 16:
-        raise InputError(f"--listen needs {count} ports in a row, from {listen.port}")
+    addresses = _addresses_of_members(plan)
     keep_memory_flat()
     with contextlib.ExitStack() as stack:
         stack.callback(folder.release)
@@ -49,9 +61,10 @@ def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFo
             )
         folder.logs.mkdir(exist_ok=True)
         folder.tensorboard.mkdir(exist_ok=True)
-        folder.write_record(starts=folder.read_record()["starts"] + 1)
-        if not folder.has_results:
-            write_atomically(folder.config, plan.config_text.encode())
+        record = folder.read_record()
+        folder.write_record(starts=record["starts"] + 1, preset=plan.preset or record.get("preset"))
+        if config_text := plan.interim_config_text if folder.has_results else plan.config_text:
+            write_atomically(folder.config, config_text.encode())
         tables = [
             dataclasses.replace(table, name=f"{index}/{table.name}")
             for index in range(count)
@@ -66,7 +79,7 @@ def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFo
             (
                 dataclasses.replace(
                     as_member(shared, index),
-                    listen=listen and Address(listen.host, listen.port and listen.port + index),
+                    listen=addresses[index],
                     metrics=None if index else plan.metrics,
                     identity=identity,
                     name=f"{folder.path.absolute().name}, member {index}",
@@ -96,10 +109,13 @@ def run_all(
     Args:
         tenders: for each, what keeps its actors going, and what ends them.
     """
+    from onstage_learner.torch_state import torch_set_up
+
     first, starts = learners[0], folder.read_record()["starts"]
-    folder.write_record(starts=starts, listen=str(first.address), metrics=str(first.web_address))
+    folder.write_record(listen=str(first.address), metrics=str(first.web_address))
     metrics, failures = MetricsLog(folder, starts), list[BaseException]()
-    with ThreadPoolExecutor(len(learners)) as pool:
+    # Here too, or one member would take another's settings for the caller's, and put those back.
+    with torch_set_up(first.plan.threads), ThreadPoolExecutor(len(learners)) as pool:
         running: dict[int, Future[None]] = {
             i: pool.submit(learner.run, tenders[i][0]) for i, learner in enumerate(learners)
         }

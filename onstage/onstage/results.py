@@ -2,22 +2,28 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from onstage.config import Tree, read_for_acting, sections
 from onstage.env_names import portable_id
+from onstage.named_code import require_named
+from onstage.policy_limits import limits_among, with_folders_limits, with_stated_limits
+from onstage.script_state import running_here
 from onstage.yaml_text import read_keywords
 from onstage_actors.evaluation import play, play_live, summarize
 from onstage_actors.punctuality import keeping_time
 from onstage_actors.trained_policy import Policy
 from onstage_actors.video import VideoWriter, check_video_path
 from onstage_envs.env import EnvSettings, Evaluation
+from onstage_envs.hardware.limited_env import within_limits
 from onstage_envs.hardware.settings import DeviceSettings
 from onstage_envs.registry import overlay_env
 from onstage_learner.population.entries import best_entry
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.atomic import write_atomically
+from onstage_protos.device_limits import LIMIT_KEYS
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.folders import PathLike, require_writable, user_path
 from onstage_protos.policy import PolicyData
@@ -31,15 +37,16 @@ def read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
     path = user_path(run_dir)
     if best := best_entry(path):
         path = best[0]
+    folder = RunFolder.around(path)
     if path.is_file():
-        home = path.absolute().parent
-        return PolicyData.read(path), RunFolder(home.parent if home.name == "checkpoints" else home)
-    folder = RunFolder(path)
+        return with_folders_limits(PolicyData.read(path), folder), folder
     if not path.is_dir():
-        raise InputError(f"there is no run folder at {path}")
+        is_a_files_name = path.suffix == folder.policy.suffix
+        kind = "policy or checkpoint file" if is_a_files_name else "run folder or policy file"
+        raise InputError(f"there is no {kind} at {path}")
     if not folder.policy.exists():
         raise InputError(f"{path} has no {folder.policy.name}: no run has saved a policy there")
-    return PolicyData.read(folder.policy), folder
+    return with_folders_limits(PolicyData.read(folder.policy), folder), folder
 
 
 def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSettings, int]:
@@ -48,6 +55,7 @@ def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSet
     if folder.config.exists():
         config = read_for_acting(folder.config)
         base, envs = config.env.model_dump(), config.actor.envs
+        require_named({"env": base}, {"env": changes}, folder.config)
         base["id"] = portable_id(base["id"])
     elif "id" in changes:
         base, envs = {"id": changes["id"]}, 1
@@ -61,9 +69,15 @@ def _own_policy(run_dir: PathLike, agent: str | int | None) -> PolicyData:
     return policy if agent is None else policy.of_agent(agent)
 
 
-def load_policy(run_dir: PathLike, agent: str | int | None = None) -> Policy:
-    """The latest policy of a run, or the one in a policy or checkpoint file; or one agent's."""
-    return Policy(_own_policy(run_dir, agent))
+def load_policy(
+    run_dir: PathLike, agent: str | int | None = None, *, limits: Mapping[str, Any] | None = None
+) -> Policy:
+    """The latest policy of a run, or the one in a policy or checkpoint file; or one agent's.
+
+    Args:
+        limits: a device's, by their keys in `device`. They take the place of the policy's own.
+    """
+    return Policy(with_stated_limits(_own_policy(run_dir, agent), limits or {}))
 
 
 def evaluate(
@@ -80,6 +94,9 @@ def evaluate(
         raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}")
+    # The env may change the working folder.
+    run_dir = user_path(run_dir).absolute()
+    video, picture = (user_path(path).absolute() if path else None for path in (video, picture))
     given = sections(read_keywords(overrides), allowed=("env", "device"))
     changes = given.get("env", {})
     if device := _device_to_score_on(run_dir, given.get("device", {})):
@@ -89,6 +106,7 @@ def evaluate(
     if isinstance(changes.get("id"), str):
         changes["id"] = portable_id(changes["id"])
     policy, settings, envs = policy_and_env(run_dir, changes)
+    policy = with_stated_limits(policy, limits_among(given.get("device", {})))
     usual = settings.evaluation()
     episodes, envs = episodes or usual.episodes, usual.envs or envs
     drawn = _picture_path(run_dir, picture, usual.picture, whole=episodes >= usual.episodes)
@@ -105,12 +123,13 @@ def evaluate(
             stack.enter_context(keeping_time())
             played, late_share = play_live(devices, policy, episodes)
             return summarize(played) | {"late_share": late_share}
+        stack.enter_context(running_here(settings, seed))
         env = settings.build(min(episodes, envs), render=film is not None)
         stack.callback(env.close)
         writer = VideoWriter(film, env.steps_per_second) if film else None
         if writer:
             stack.callback(writer.close)
-        played = play(env, policy, episodes, seed, writer)
+        played = play(within_limits(env, policy), policy, episodes, seed, writer)
     result = summarize(played) | settings.report([episode.figures for episode in played], drawn)
     result["picture"] = drawn and str(drawn)
     return {name: value for name, value in result.items() if value is not None}
@@ -119,11 +138,16 @@ def evaluate(
 def _device_to_score_on(run_dir: PathLike, changes: Tree) -> DeviceSettings | None:
     """Real hardware moves only if the command itself names it."""
     config = read_policy(run_dir)[1].config
-    stored = read_for_acting(config).device.model_dump() if config.exists() else {}
+    stored = {}
+    if config.exists():  # Less its limits, which the policy brings.
+        stored = read_for_acting(config).device.model_dump(exclude=set(LIMIT_KEYS))
     device = DeviceSettings.parse("device", merge(stored, changes))
     unnamed = any(changes.get(key, "") is None for key in ("driver", "port"))
     asked = changes.get("driver") or changes.get("port")
-    return device if asked or (device.emulated and not unnamed) else None
+    if not (asked or (device.emulated and not unnamed)):
+        return None
+    require_named({"device": stored}, {"device": changes}, config)
+    return device
 
 
 def _evaluate_on(
@@ -132,7 +156,10 @@ def _evaluate_on(
     from onstage.devices import session_on
 
     policy, folder = read_policy(run_dir)
-    length = policy_and_env(run_dir, changes)[1].episode_length if folder.config.exists() else None
+    length = None
+    if folder.config.exists():
+        stored = read_for_acting(folder.config).env.model_dump()
+        length = overlay_env(stored, changes).for_evaluation(list(changes)).episode_length
     summary: dict[str, Any] = {}
     with session_on(device, policy, None, None, episodes, summary) as session:
         session.deploy(policy, None, length)

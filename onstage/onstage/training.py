@@ -15,18 +15,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onstage import console
-from onstage.config import Config, Tree, env_id, resolve
+from onstage.batch_sizing import fit_to_envs
+from onstage.config import Config, Tree, env_id, given_settings, preset_name
 from onstage.demos import load_demos
 from onstage.env_names import portable_id
+from onstage.gpu_sizing import fit_to_gpu
 from onstage.local_actors import running_beside
+from onstage.named_code import remember
+from onstage.policy_limits import folders_limits
+from onstage.resuming import find_start
+from onstage.script_state import with_script_state
 from onstage.shards import REPLAY_MODULES, read_shards
 from onstage.signals import stop_on_signals
-from onstage.sizing import count_actors, count_threads, make_orders
+from onstage.sizing import count_actors, count_members, count_threads, make_orders
 from onstage.yaml_text import read_keywords
 from onstage_envs.registry import named_code
 from onstage_learner.population.settings import PbtSettings
 from onstage_learner.run_folder import RunFolder
 from onstage_protos.addresses import Address
+from onstage_protos.device_limits import DeviceLimits
 from onstage_protos.errors import InputError, require_extra
 from onstage_protos.folders import PathLike, user_path
 from onstage_protos.identity import Certificate, Identity
@@ -40,7 +47,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("onstage")
 
-_LEARNER_MODULES = ("torch", "prometheus_client", "tensorboard", *REPLAY_MODULES)
+_LEARNER_MODULES = ("torch", "psutil", "prometheus_client", "tensorboard", *REPLAY_MODULES)
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,7 @@ def train(
     network = (listen, metrics, token, tls_cert, tls_key, as_list(replay), as_list(peers))
     options = Options(time.monotonic(), run_dir, checkpoint, *network, quiet=quiet)
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
+    tree = with_script_state(os.fspath(what), tree)
     # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
     with stop_on_signals(pass_on=True) as stop:
         return launch(os.fspath(what), tree, options, stop)
@@ -126,12 +134,16 @@ def with_flags(
 
 def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) -> Run:
     """Everything that can be refused without starting a process is refused first."""
-    folder = RunFolder(user_path(options.run_dir)) if options.run_dir else None
-    stored = folder.config if folder and folder.has_results and folder.config.exists() else None
+    here = Path.cwd()  # An env in this process may go to another folder.
+    folder = RunFolder(here / user_path(options.run_dir)) if options.run_dir else None
+    start_from = here / user_path(options.checkpoint) if options.checkpoint else None
     what = portable_id(what)
     if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
         overrides = merge(overrides, {"env": {"id": portable_id(named)}})
-    config = resolve(what, overrides, stored)
+    start = find_start(what, overrides, folder)
+    config, given, preset = start.config, given_settings(what, overrides), preset_name(what)
+    given_keys = {f"{name}.{key}" for name, section in given.items() for key in section}
+    remember(config.to_tree())
     listen = Address.parse(options.listen) if options.listen else None
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
@@ -143,8 +155,6 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         _check_population(config.pbt, bool(peers), bool(shards))
     if shards and config.run.lockstep:
         raise InputError("run.lockstep can't be kept with --replay: a shard may lose a snippet")
-    if shards and any(table.saved and table.can_be_sharded for table in config.algo.tables()):
-        raise InputError("algo.save_replay can't go with --replay: shards save nothing")
     if "device" in overrides and not options.local_actors:
         raise InputError(
             "device.* settings hold only on a device's own side. Give them to `onstage actor`"
@@ -158,8 +168,11 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
             find_driver(config.device)
     elif not named_code(config.env.model_dump()):
         config.env.model_copy(update={"backend": "cpu"}).check()
+    if start.before is None:  # A resumed run keeps its sizes.
+        config = fit_to_gpu(config, given_keys, options.local_actors)
     actors = count_actors(config)
-    start_from = user_path(options.checkpoint) if options.checkpoint else None
+    if start.before is None or start.before.actor != config.actor:
+        config = fit_to_envs(config, actors if options.local_actors else 1, given_keys)
     if start_from and not start_from.exists():
         raise InputError(f"there is no checkpoint or run folder at {start_from}")
 
@@ -184,13 +197,22 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         identity=identity,
         shards=shards,
         start_from=start_from,
+        start_from_limits=(
+            folders_limits(RunFolder.around(start_from)) if start_from else DeviceLimits()
+        ),
+        device_limits=config.device,
         demos=demos,
         env_defaults=config.env.defaults(),
         pbt=config.pbt,
         genes=make_genes(config) if config.pbt.enabled else None,
         peers=peers,
+        local_envs=local * config.actor.envs,
+        learners_here=count_members(config),
+        preset=preset,
+        changes=start.changes(),
+        interim_config_text=start.interim_config(),
     )
-    return _run(config, plan, folder or RunFolder(_new_run_dir(what)), local, options, stop)
+    return _run(config, plan, folder or RunFolder(here / _new_run_dir(what)), local, options, stop)
 
 
 def _check_population(pbt: PbtSettings, peers: bool, shards: bool) -> None:

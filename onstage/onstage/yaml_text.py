@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel import yaml
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from onstage_protos.errors import InputError
 from onstage_protos.settings import merge
@@ -39,7 +39,7 @@ class _Reader:
             raise self._error(mark.line + 1 if mark else 1, problem) from None
         except RecursionError:
             raise InputError(f"{self._source} is nested too deeply") from None
-        except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
+        except (YAMLError, ValueError, KeyError, AttributeError) as error:
             if isinstance(error, InputError):
                 raise
             raise InputError(f"{self._source} is not YAML: {str(error).splitlines()[0]}") from None

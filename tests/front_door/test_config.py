@@ -99,13 +99,18 @@ def test_a_limit_that_is_given_replaces_the_presets():
     assert (run.steps, run.seconds) == (None, 5)
 
 
-def test_a_resumed_run_keeps_its_settings_but_for_those_given_again():
-    stored = Path("config.yaml")
-    stored.write_text(resolve("hopper", read_words(["algo.hidden=[8]", "algo.lr=1"])).to_yaml())
-    algo = resolve("hopper", read_words(["algo.lr=2"]), stored).algo
-    assert (algo.hidden, algo.lr) == ((8,), 2)
-    with pytest.raises(InputError, match="holds a run of 'hopper', not 'ant'"):
-        resolve("ant", {}, stored)
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["algo.n_steps=8"], "Did you mean 'algo.snippet_length'"),
+        (["n_steps=8"], "Did you mean 'algo.snippet_length'"),
+        (["n_steps=8", "algo.name=sac"], "Did you mean 'algo.n_steps'"),
+        (["algo.capacity=8"], "a setting of sac, td3, maddpg, and not of ppo"),
+    ],
+)
+def test_an_unknown_setting_is_never_its_own_suggestion(words, hint):
+    with pytest.raises(InputError, match=hint):
+        resolve("Pendulum-v1", read_words(words))
 
 
 @pytest.mark.parametrize("what", [*presets(), "Pendulum-v1"])

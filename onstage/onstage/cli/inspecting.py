@@ -79,6 +79,7 @@ def evaluate(
 @app.command()
 def export(
     run_dir: Source,
+    words: Words = None,
     onnx: Annotated[str | None, option("FILE", "The ONNX file to write.")] = None,
     agent: Annotated[str | None, option("NAME", "Only this agent's policy.")] = None,
     config: Annotated[str | None, option("FILE", "For the best member's settings.")] = None,
@@ -86,13 +87,17 @@ def export(
     """Write a trained policy as ONNX, or a population's best settings as YAML."""
     if not (onnx or config):
         raise InputError("give --onnx FILE, or for a population --config FILE")
+    if words and not config:
+        raise InputError(f"'{words[0]}' can't be set here: an ONNX file needs only the policy")
     if onnx:
         onstage.export(run_dir, onnx, agent)
         print(f"Wrote {onnx}")
     if config:
+        from onstage.config import sections
         from onstage.genes import export_config
+        from onstage.yaml_text import read_words
 
-        export_config(run_dir, config)
+        export_config(run_dir, config, sections(read_words(words or ()), allowed=("algo",)))
         print(f"Wrote {config}")
 
 
