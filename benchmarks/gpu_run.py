@@ -38,7 +38,8 @@ class Run:
     def status(self) -> dict | None:
         """None while the learner does not answer."""
         if (code := self._process.poll()) is not None:
-            raise Failed(f"it ended with status {code}")
+            last_line = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise Failed(f"it ended with status {code}: {last_line}")
         try:
             address = json.loads((self._run_dir / "run.json").read_text())["metrics"]
             with _DIRECT.open(f"http://{address}/api/status", timeout=1) as reply:

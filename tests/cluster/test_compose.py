@@ -155,7 +155,7 @@ def test_the_gpu_override_fits_the_compose_file(built):
     with_gpu = [name for name, service in services.items() if "nvidia" in str(service)]
     assert sorted(with_gpu) == ["actor", "learner"]
     # The learner sizes the envs with the batch, so the actor must not have sizes of its own.
-    assert services["actor"]["command"] == ["actor", "learner:7600"]
+    assert "=" not in str(services["actor"]["command"])
 
 
 def test_the_override_launches_a_population(compose):

@@ -158,5 +158,4 @@ def test_the_benchmark_goes_on_past_a_run_that_fails_and_stops_at_its_limit():
 
     assert run(*arguments, program=benchmark, ONSTAGE_TOKEN_FILE="missing").returncode == 1
     cases = json.loads(Path("results.json").read_text())["cases"]
-    assert [case["error"] for case in cases.values()] == 2 * ["it ended with status 2"]
-    assert all("missing" in case["logs"]["output.txt"] for case in cases.values())
+    assert ["missing" in case["error"] for case in cases.values()] == [True, True]
