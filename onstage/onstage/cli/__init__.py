@@ -10,6 +10,7 @@ from typer import Option
 
 import onstage
 from onstage.cli import dash, hardware, inspecting, running, terrain
+from onstage.cli.hidden_tokens import hide_tokens
 from onstage_protos.errors import InputError, OnstageError
 from onstage_protos.processes import thread_limits
 
@@ -38,6 +39,7 @@ def _root(
 
 
 def main() -> None:
+    hide_tokens()
     # Before NumPy loads. Torch and the actors are given their own counts.
     for variable, value in thread_limits(1).items():
         os.environ.setdefault(variable, value)
