@@ -13,6 +13,8 @@ from onstage_protos.snippets import Parcel
 from onstage_protos.v1 import learner_pb2
 
 _STEPS_WITH_NO_LIMIT = 1000
+_MOST_STEPS_WITH_NO_LIMIT = 10_000
+"""With no time limit, a visit goes on between these two until every env has ended an episode."""
 
 
 class Visits:
@@ -30,13 +32,18 @@ class Visits:
         ask: Callable[[int], Sequence[learner_pb2.Level]],
     ) -> None:
         self._length = orders.visits.steps or env.episode_length or _STEPS_WITH_NO_LIMIT
-        self._left = 0
+        self._has_no_limit = not (orders.visits.steps or env.episode_length)
+        self._steps, self._scored = 0, set[int]()
+        self._begun = False
         self._env, self._ask = env, ask
         self._random = np.random.default_rng([seed, 3])
 
     @property
     def over(self) -> bool:
-        return self._left <= 0
+        if not self._begun:
+            return True
+        awaits_an_end = self._has_no_limit and len(self._scored) < self._env.count
+        return self._steps >= (_MOST_STEPS_WITH_NO_LIMIT if awaits_an_end else self._length)
 
     def begin(self, collector: Collector) -> None:
         env, space = self._env, self._env.spec.levels
@@ -54,17 +61,17 @@ class Visits:
         columns["replayed"] = np.array([level.replayed for level in given])
         slots = np.arange(env.count) % len(given)
         self._columns = {name: column[slots] for name, column in columns.items()}
-        self._left, self._scored = self._length, set[int]()
+        self._steps, self._scored, self._begun = 0, set(), True
 
     def mark(self, parcels: list[Parcel], episodes: list[Episode], steps: int) -> list[Episode]:
         """Writes the levels into the snippets of a rollout of `steps`. Returns episodes to report.
 
         Those are each env's first. Of later ones, only the short would ever be heard of.
         """
-        self._left -= steps
+        self._steps += steps
+        firsts = {e.env: e for e in reversed(episodes) if e.env not in self._scored}
+        self._scored |= firsts.keys()
         (parcel,) = parcels
         for name, column in {**self._columns, "ends_visit": self.over}.items():
             parcel.snippets[name] = column
-        firsts = {e.env: e for e in reversed(episodes) if e.env not in self._scored}
-        self._scored |= firsts.keys()
         return list(firsts.values())

@@ -37,7 +37,7 @@ class CurriculumSettings(Settings):
         "none", description="Who chooses an env's levels: none (the env), accel, uniform or easy."
     )
     visit_steps: PositiveInt | None = Field(
-        None, le=1_000_000, description="Steps on a level. null: the env's time limit, or 1,000."
+        None, le=1_000_000, description="Steps on a level. null: the time limit, or an episode."
     )
     easy: Share = Field(0.3, description="Scales easy levels: 0 is the easiest, and 1 uniform.")
     capacity: PositiveInt = Field(4000, le=100_000, description="Levels that accel keeps.")

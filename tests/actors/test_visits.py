@@ -5,7 +5,7 @@ import pytest
 
 from harness import constant_policy
 from onstage_actors.cutting import make_cutter
-from onstage_actors.episodes import EpisodeTally
+from onstage_actors.episodes import Episode, EpisodeTally
 from onstage_actors.rollout import NumpyCollector, Published
 from onstage_actors.visits import Visits
 from onstage_actors.watchdog import Watchdog
@@ -13,6 +13,7 @@ from onstage_envs.dash.generator import SPACE, generate
 from onstage_envs.gymnasium_spaces import to_level_space
 from onstage_envs.registry import parse_env
 from onstage_protos.errors import InputError
+from onstage_protos.snippets import Parcel, snippet_dtype
 from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Level, Orders
 
@@ -45,6 +46,19 @@ def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_v
     assert (made["obs.policy"][..., 0] == made["level"]).all()
     assert (made["obs.policy"][..., 1] == made["level_seed"][..., None]).all()
     assert sorted(returns) == [5 * n / 8 for n in range(1, 7)]
+
+
+@pytest.mark.parametrize(("ends_at", "steps"), [(100, 1000), (2500, 2500), (None, 10_000)])
+def test_with_no_time_limit_a_visit_waits_for_its_episodes(ends_at, steps):
+    env = parse_env({"id": "toy_envs:Levelled"}).build(1)
+    orders = Orders(snippet_length=100, visits={})
+    visits = Visits(env, orders, 0, lambda _: [Level(numbers=[0.5])])
+    visits.begin(NumpyCollector(env, Watchdog(None)))
+    parcel, taken = Parcel("queue", np.zeros(1, snippet_dtype(env.spec, orders))), 0
+    while not visits.over:
+        taken += 100
+        visits.mark([parcel], [Episode(0, 1.0, taken, False, {})] * (taken == ends_at), 100)
+    assert taken == steps
 
 
 @pytest.mark.parametrize("numbers", [[np.nan], [1.5], [0.5, 0.5], []])
