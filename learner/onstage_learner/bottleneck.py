@@ -39,7 +39,7 @@ def name_bottleneck(
             "quieter machine, or real-time priority."
         )
     if stale >= _MUCH:
-        return f"{stale:.0%} of snippets are too old to use: use larger batches, or fewer envs."
+        return f"{stale:.0%} of snippets are too old to use: the log names their actors."
     spent = {phase: share(seconds, total) for phase, seconds in phases.items()}
     if spent["checkpoint"] >= _MUCH:
         return (
