@@ -65,8 +65,10 @@ def stepped(env):
 def collected(env, watchdog=None):
     collector = JaxCollector(env, watchdog or Watchdog(None))
     collector.reset(0)
-    published = Published(1, constant_policy(env.spec, [0, 0]), Guidance())
-    return collector.collect(lambda: published, STEPS, Stopwatch()).steps.obs["policy"]
+    published = Published(1, constant_policy(env.spec, [0.0]), Guidance())
+    return collector.collect(
+        lambda: published, STEPS, Stopwatch(["physics", "transport"])
+    ).steps.obs["policy"]
 
 
 @pytest.mark.long
