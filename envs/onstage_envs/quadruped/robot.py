@@ -110,7 +110,7 @@ class Robot:
 
 
 def _belly(model: Any, qpos: Any) -> Any:
-    """Of the box around the base's geoms: the solid ones, if it has any."""
+    """Under each of the base's geoms: the solid ones, if it has any."""
     data = mujoco.MjData(model)
     data.qpos[7:], data.qpos[:7] = qpos[7:], [0, 0, 0, 1, 0, 0, 0]
     mujoco.mj_kinematics(model, data)
@@ -122,10 +122,15 @@ def _belly(model: Any, qpos: Any) -> Any:
     turns, box = data.geom_xmat[geoms].reshape(-1, 3, 3), model.geom_aabb[geoms, :, None]
     centres = data.geom_xpos[geoms] + (turns @ box[:, :3])[..., 0]
     halves = (np.abs(turns) @ box[:, 3:])[..., 0]
-    low, high = (centres - halves).min(axis=0), (centres + halves).max(axis=0)
-    return np.array(
-        [(x, y, low[2]) for x in np.linspace(low[0], high[0], 5) for y in (low[1], high[1])]
-    )
+    points = []
+    for kind, centre, half in zip(model.geom_type[geoms], centres, halves, strict=True):
+        low, high = centre - half, centre + half
+        if kind == mujoco.mjtGeom.mjGEOM_SPHERE:
+            points.append((*centre[:2], low[2]))
+        else:
+            along = np.linspace(low[0], high[0], 5)
+            points += [(x, y, low[2]) for x in along for y in (low[1], high[1])]
+    return np.array(points)
 
 
 def _mirror_signs(model: Any, qpos: Any, joints: Any, other: Any) -> Any:

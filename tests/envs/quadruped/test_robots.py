@@ -159,6 +159,15 @@ def test_a_robot_that_sags_has_not_fallen_while_it_is_upright(settings):
         assert (upright[step.terminated] < 0.9).all()
 
 
+def test_a_low_chin_does_not_lower_the_whole_belly():
+    chin = '<site name="imu"/>', '<site name="imu"/><geom size="0.04" pos="0.3 0 -0.08"/>'
+    env = build(count=2, robot=write_menagerie_robot([chin]))
+    for row, pitch in enumerate([-0.1, 0.1]):  # Nose up, and nose down.
+        env.batch.qpos[row, 2:7] = [0.125, np.cos(pitch / 2), 0, np.sin(pitch / 2), 0]
+    body = env.task.sense(np, env._read(env.batch))
+    assert body.footing.base_touches.tolist() == [False, True]
+
+
 def test_a_robot_that_sags_has_fallen_when_it_lies_on_its_belly():
     env = build(robot=write_menagerie_robot([LITTLE_FRICTION]), **SOFT)
     assert env.task.robot.fall_height < 0.06 * env.task.robot.size
