@@ -40,7 +40,8 @@ def measure(label: str, table: Table, envs: int) -> None:
         address = Address.parse(free_address())
         shard = here.start("replay", "--listen", address, *here.tls)
         link = ShardLink(address, here.token, LEARNER, threading.Event())
-        store = ShardedStore([table], [link], Store([], here.folder))
+        local = Store([], here.folder / "reverb.log")
+        store = ShardedStore([table], [link], local)
         store.set_up(CHEETAH, ORDERS)
         until(lambda: link.up)
         here.start(address, envs, program=[sys.executable, __file__])
@@ -62,6 +63,7 @@ def measure(label: str, table: Table, envs: int) -> None:
             steps, *seconds = (now - then for now, then in zip(reading(), before, strict=True))
             rows.append([steps / spent for spent in seconds])
         link.close()
+        local.close()
     wall, gateway, server = map(spread, zip(*rows[1:], strict=True))
     print(f"{label}: {wall} steps/s\n  for each core: of the gateway {gateway}, of Reverb {server}")
 
