@@ -93,6 +93,11 @@ def latest(run_dir, key):
     return (rows[-1].get(key) if rows else 0) or 0
 
 
+def left_behind():
+    """What is in the working folder, but for the user's state folder, which tests keep there."""
+    return [path for path in Path().iterdir() if path.name != "state"]
+
+
 def record(run_dir):
     return json.loads(Path(run_dir, "run.json").read_text())
 

@@ -213,6 +213,12 @@ class Checkpoints:
         for old in self._numbered()[self._keep :]:
             old.unlink()
 
+    def mend_policy(self, checkpoint: Checkpoint) -> None:
+        """Writes the checkpoint's policy again, if the policy file is missing or another."""
+        path, data = self._folder.policy, checkpoint.policy.to_bytes()
+        if not path.exists() or path.read_bytes() != data:
+            write_atomically(path, data)
+
     def set_damaged_aside(self) -> None:
         """Renames what `newest` passed over, so that it can't crowd good checkpoints out."""
         while self._damaged:

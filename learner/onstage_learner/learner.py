@@ -173,6 +173,8 @@ class Learner:
                 write_atomically(folder.config, config_text.encode())
             self._record_device_limits()
             self._checkpoints.set_damaged_aside()
+            if resumed:
+                self._checkpoints.mend_policy(resumed)
         except OSError as error:
             raise OnstageError(f"can't write to {folder.path}: {error.strerror}") from None
         finally:

@@ -94,9 +94,6 @@ def evaluate(
         raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}")
-    # The env may change the working folder.
-    run_dir = user_path(run_dir).absolute()
-    video, picture = (user_path(path).absolute() if path else None for path in (video, picture))
     given = sections(read_keywords(overrides), allowed=("env", "device"))
     changes = given.get("env", {})
     if device := _device_to_score_on(run_dir, given.get("device", {})):
@@ -110,7 +107,7 @@ def evaluate(
     usual = settings.evaluation()
     episodes, envs = episodes or usual.episodes, usual.envs or envs
     drawn = _picture_path(run_dir, picture, usual.picture, whole=episodes >= usual.episodes)
-    film = user_path(video) if video else None
+    film = user_path(video).absolute() if video else None  # The env may go to another folder.
     if film:
         check_video_path(film)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import run
+from harness import left_behind, run
 from onstage import cli
 
 MISTAKES = [
@@ -100,7 +100,7 @@ def contents(folder):
 @pytest.mark.parametrize(("command", "message"), MISTAKES, ids=[m[0] for m in MISTAKES])
 def test_a_mistake_is_named_and_leaves_nothing_behind(command, message, refused):
     assert message in refused(*command.split())
-    assert not list(Path().iterdir())
+    assert not left_behind()
 
 
 def test_a_mistake_is_refused_without_loading_torch():
@@ -117,7 +117,7 @@ def test_a_port_in_use_is_named(flag, refused):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert f"{address}: Address already in use" in refused("train", "cartpole", flag, address)
-    assert not list(Path().iterdir())
+    assert not left_behind()
 
 
 def test_what_is_not_a_run_folder_is_left_alone(refused):
@@ -144,7 +144,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_is_not_started_over(run_dir, re
     assert ".safetensors is damaged" in refused("train", "Pendulum-v1", "--run-dir", run_dir)
     assert "is damaged" in refused("train", "Pendulum-v1", "--checkpoint", run_dir)
     assert contents(run_dir) == before
-    assert list(Path().iterdir()) == [run_dir]
+    assert left_behind() == [run_dir]
 
 
 def test_a_damaged_policy_is_named_and_replaces_no_export(run_dir, refused):

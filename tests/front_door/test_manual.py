@@ -89,10 +89,11 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_a_run_of_format_1_is_evaluated_exported_and_resumed():
-    run_dir = shutil.copytree(ROOT / "tests" / "samples" / "run-1", Path("run"))
+@pytest.mark.parametrize(("sample", "action"), [("run-1", 0.07244), ("run-2", 0.03658)])
+def test_a_run_of_each_format_is_evaluated_exported_and_resumed(sample, action):
+    run_dir = shutil.copytree(ROOT / "tests" / "samples" / sample, Path("run"))
     before = metrics(run_dir)[-1]
-    assert onstage.load_policy(run_dir)([1.0, 0.0, 0.5]).item() == pytest.approx(0.07244, abs=1e-5)
+    assert onstage.load_policy(run_dir)([1.0, 0.0, 0.5]).item() == pytest.approx(action, abs=1e-5)
     onstage.export(run_dir, "policy.onnx")
     assert onstage.evaluate(run_dir, episodes=1)["length_mean"] == 200
     succeed("train", "Pendulum-v1", "--run-dir", run_dir, "--steps", before["env_steps"] + 1)

@@ -114,6 +114,9 @@ class SameData:
 
     sample = draw
 
+    def batch_size(self, least, max_lag):
+        return least
+
     def draw_ahead(self, table, count):
         return Drawn(self.draw(table, count), np.zeros(count), np.ones(count))
 

@@ -49,7 +49,7 @@ def test_an_actor_that_does_not_fit_is_shown_both_sides_and_the_run_goes_on(lear
     wider = SPEC.model_copy(update={"observations": {"policy": Space(kind="box", shape=(4,))}})
     env = json.loads(learner.plan.orders.env_json)
     assert refusal(lambda: actor.join(protocol_version=7)) == (
-        "FAILED_PRECONDITION: it speaks protocol 7, and the learner speaks 1"
+        "FAILED_PRECONDITION: it speaks protocol 7, and the learner speaks 2"
     )
     shapes = refusal(lambda: actor.join(wider))
     assert shapes.index("Box([4])") < shapes.index("the run has") < shapes.index("Box([3])")

@@ -26,6 +26,7 @@ from harness import (
 from onstage_learner.checkpoints import read_checkpoint
 from onstage_learner.metrics_log import flatten
 from onstage_protos.addresses import Address
+from onstage_protos.identity import Identity
 
 SAVING_OFTEN = ("run.checkpoint_seconds=0.1", "run.steps=null", "--run-dir", "run")
 
@@ -125,7 +126,8 @@ def test_truncated_oversized_misshapen_and_nan_snippets_cost_only_themselves(sta
     train = start("train", "Pendulum-v1", "algo.snippet_length=32", "--actors", 1, *SAVING_OFTEN)
     learns_more(train)
     address = Address.parse(record("run")["listen"])
-    actor = HandActor(SimpleNamespace(address=address, plan=make_plan())).join(name="rogue")
+    learner = SimpleNamespace(address=address, plan=make_plan(), identity=Identity())
+    actor = HandActor(learner).join(name="rogue")
 
     truncated = actor.request(make_snippets(2), first=0)
     truncated.columns[1].data = truncated.columns[1].data[:-1]

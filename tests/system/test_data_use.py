@@ -52,10 +52,10 @@ def test_a_slow_actors_steps_are_used(start):
 
     def slow():
         rows = [row for row in status("run")["actors"] if row["name"] == "slow-0"]
-        return rows and rows[0]["episodes"] >= 12 and rows[0]
+        return rows and rows[0]["episodes"] >= 8 and rows[0]
 
     # Its first snippet spans 50 versions. Those that follow are cut to its pace.
-    assert learner.until(slow)["unused_steps"] <= 100
+    assert learner.until(slow)["unused_steps"] <= 80
 
 
 def test_what_is_too_old_is_named_by_actor_and_not_counted(tmp_path, caplog):

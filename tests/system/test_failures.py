@@ -10,7 +10,18 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import ROOT, free_address, latest, learns_more, record, run, status, succeed, until
+from harness import (
+    ROOT,
+    free_address,
+    latest,
+    learns_more,
+    left_behind,
+    record,
+    run,
+    status,
+    succeed,
+    until,
+)
 from onstage_learner.checkpoints import read_checkpoint
 from onstage_protos.addresses import Address
 
@@ -187,7 +198,7 @@ def test_an_unsupported_space_exits_2_with_its_name():
     assert done.returncode == 2
     assert "Text" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
-    assert not list(Path().iterdir())
+    assert not left_behind()
 
 
 def test_ctrl_c_in_python_saves_and_then_interrupts_the_caller(start):
