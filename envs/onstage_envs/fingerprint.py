@@ -5,16 +5,23 @@ factory on, and stops at libraries.
 """
 
 import argparse
+import array
 import contextlib
+import datetime
+import decimal
 import dis
 import enum
+import fractions
 import functools
 import importlib
 import importlib.util
 import inspect
 import os
+import re
 import sys
+import time
 import types
+import uuid
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -28,7 +35,13 @@ _MAX_DEPTH = 12
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _ONSTAGE = ("onstage", "onstage_envs", "onstage_protos", "onstage_actors", "onstage_learner")
 _READS_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
-_PLAIN = (type(None), int, float, complex, str, bytes, range, PurePath, enum.Enum, np.generic)
+_PLAIN = (
+    *(type(None), int, float, complex, str, bytes, range, PurePath, enum.Enum, np.generic),
+    *(bytearray, array.array, decimal.Decimal, fractions.Fraction, re.Pattern, uuid.UUID),
+    *(datetime.date, datetime.time, datetime.timedelta),
+)
+"""Values that their `repr` describes."""
+_DAY_SECONDS = 86_400
 
 
 def fingerprint(factory: Any, load: bool = True) -> dict[str, str]:
@@ -118,6 +131,8 @@ class _Reader:
         return bool(paths) and not _LIBRARY_FOLDERS & set(paths[0].parts)
 
     def _checksum(self, value: Any) -> int:
+        if _is_a_reading_of_the_clock(value):
+            return 1
         if isinstance(value, _PLAIN):
             if isinstance(value, str) and value in gymnasium.registry:
                 self._words.add(value)
@@ -149,9 +164,10 @@ class _Reader:
         if isinstance(value, gymnasium.Space):
             return repr(value)
         if hasattr(type(value), "__array__"):
-            array = np.asarray(value)
-            is_objects = array.dtype.hasobject
-            return self._checksum(array.tolist()) if is_objects else zlib.crc32(array.tobytes())
+            is_a_tensor = hasattr(type(value), "detach")
+            items = np.asarray(value.detach().cpu().double() if is_a_tensor else value)
+            is_objects = items.dtype.hasobject
+            return self._checksum(items.tolist()) if is_objects else zlib.crc32(items.tobytes())
         return self._checksum(type(value)), self._checksum(_contents(value))
 
     def _follow_class(self, kind: type) -> None:
@@ -191,6 +207,13 @@ class _Reader:
         return importlib.import_module(module)
 
 
+def _is_a_reading_of_the_clock(value: Any) -> bool:
+    """Such as the time of the import, which sets no two envs apart."""
+    if isinstance(value, datetime.datetime) and value.year >= 2000:
+        value = value.timestamp()
+    return isinstance(value, float) and 0 <= time.time() - value < _DAY_SECONDS
+
+
 def _contents(value: Any) -> Any:
     """What sets an object apart from others of its class. Of a logger or a lock, nothing."""
     if isinstance(value, functools.partial):
@@ -206,5 +229,8 @@ def _contents(value: Any) -> Any:
     is_record = isinstance(value, argparse.Namespace | types.SimpleNamespace)
     if type(value).__module__.partition(".")[0] in sys.stdlib_module_names and not is_record:
         return None
+    is_a_generator = type(value).__module__.startswith("numpy.random")
+    if not (hasattr(value, "__dict__") or hasattr(value, "__slots__") or is_a_generator):
+        return value.__getstate__()  # A compiled class, such as MuJoCo's MjModel.
     slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
     return slots | getattr(value, "__dict__", {})

@@ -58,6 +58,7 @@ class GymnasiumBatch(Env):
             for path, leaf in space.leaves((group,) if self._grouped else ())
         ]
         self._resets: list[dict[str, Any]] = [{}] * count
+        self._success_if_unreported = math.nan  # Until the env shows that it has such a thing.
         self._reset_early: dict[int, tuple[Any, Any]] = {}
         self._obs: Observations = {}
         self._ended = np.zeros(count, bool)
@@ -189,7 +190,11 @@ class GymnasiumBatch(Env):
         return to_number(pay) if hasattr(pay, "shape") or np.ndim(pay) else float(pay)
 
     def _note_end(self, index: int, info: Any, figures: dict[str, Array], died: bool) -> None:
-        figures["success"][index] = reported(info, "is_success", "success")
+        if math.isfinite(success := reported(info, "is_success", "success")):
+            self._success_if_unreported = 0.0
+        figures["success"][index] = (
+            success if math.isfinite(success) else self._success_if_unreported
+        )
         if (task := self._made[index].task_return) is None:
             if not self.spec.agents:  # A team's info is one agent's.
                 figures[TASK_RETURN][index] = reported_return(info)

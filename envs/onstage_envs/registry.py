@@ -40,7 +40,12 @@ def parse_env(values: Mapping[str, Any]) -> EnvSettings:
 
 
 def lay_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Merges two `env` sections. A bundle in `changes` wins over what `base` has."""
+    """Merges two `env` sections. A bundle in `changes` wins over what `base` has.
+
+    `kwargs` are merged one by one, but empty ones drop all of `base`'s.
+    """
+    if changes.get("kwargs") == {}:
+        base = {key: value for key, value in base.items() if key != "kwargs"}
     env_id = changes.get("id", base.get("id"))
     kind = settings_class(env_id) if isinstance(env_id, str) and env_id in BUILT_IN else EnvSettings
     return merge(kind.unbundle(base), kind.unbundle(changes))

@@ -31,6 +31,11 @@ _BLIND_TO_SCALE = (
 )
 """Wrappers that do the same whatever the scale of the observations that pass through them."""
 
+_REMEDY = (
+    "whose running statistics can't be saved with the policy. Remove NormalizeObservation: "
+    "Onstage normalizes observations, and saves the statistics"
+)
+
 _NARROWEST_CLIP = 3.0
 """A clip of normalized observations at least this wide is there for outliers."""
 
@@ -60,12 +65,12 @@ def bypass_normalizer(env_id: str, env: Any) -> bool:
         Whether there was one to bypass.
     """
     chain = wrappers_of(env)
-    running = [
-        wrapper
-        for wrapper in chain
-        if isinstance(wrapper, wrappers.NormalizeObservation) and wrapper.update_running_mean
-    ]
-    if not running:
+    for name, held in getattr(chain[-1].env if chain else env, "__dict__", {}).items():
+        if _running_normalizers(held):
+            raise InputError(
+                f"the env '{env_id}' has as `{name}` a NormalizeObservation, {_REMEDY}"
+            )
+    if not (running := _running_normalizers(env)):
         return False
     for wrapper in chain[: chain.index(running[-1]) + 1]:
         if wrapper in running or _only_clips(wrapper):
@@ -75,10 +80,17 @@ def bypass_normalizer(env_id: str, env: Any) -> bool:
         elif not _is_blind_to_scale(wrapper):
             raise InputError(
                 f"the env '{env_id}' has {type(wrapper).__name__} around NormalizeObservation, "
-                "whose running statistics can't be saved with the policy. Remove "
-                "NormalizeObservation: Onstage normalizes observations, and saves the statistics"
+                f"{_REMEDY}"
             )
     return True
+
+
+def _running_normalizers(env: Any) -> list[Wrapper]:
+    return [
+        wrapper
+        for wrapper in wrappers_of(env)
+        if isinstance(wrapper, wrappers.NormalizeObservation) and wrapper.update_running_mean
+    ]
 
 
 def _is_blind_to_scale(wrapper: Wrapper) -> bool:

@@ -1,6 +1,6 @@
 """One sentence on what holds a run back, and what to do about it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -15,6 +15,7 @@ def name_bottleneck(
     stale: float,
     actors: Sequence[Mapping[str, Any]],
     shards: Mapping[str, str],
+    algo_keys: Collection[str] = (),
 ) -> str:
     """It holds nothing that an actor wrote. Faults come before matters of balance.
 
@@ -23,6 +24,7 @@ def name_bottleneck(
         stale: the share of recent snippets that were too old to use.
         actors: the status's rows.
         shards: the state of each.
+        algo_keys: the settings that the run's algorithm has.
     """
     connected = [actor for actor in actors if actor["state"] == "connected"]
     if not connected:
@@ -56,8 +58,9 @@ def name_bottleneck(
     if spent["waiting"] >= _MUCH:
         return f"The learner waits for data {spent['waiting']:.0%} of the time: add actors."
     if idle >= _MUCH:
+        lower = [f", or lower algo.{key}" for key in ("epochs", "replay_ratio") if key in algo_keys]
         return (
             f"Actors wait for the learner {idle:.0%} of the time: give it a GPU or more "
-            "run.threads, or lower algo.epochs or algo.replay_ratio."
+            f"run.threads{''.join(lower)}."
         )
     return "The learner and the actors are both busy: going faster takes more of each."

@@ -199,6 +199,11 @@ class Checkpoints:
             for fault in faults:
                 log.warning("%s. Falling back to %s.", fault, path.name)
             return checkpoint
+        if self._folder.has_results and not (faults or self._folder.record.exists()):
+            raise InputError(
+                f"{self._folder.path} is not a run folder, and a run would write to its "
+                f"{self._folder.policy.name}. Choose another --run-dir"
+            )
         if self._folder.has_results:
             reason = faults[0] if faults else f"{self._folder.checkpoints} has no checkpoint"
             raise InputError(f"can't go on from {self._folder.path}: {reason}")
@@ -209,6 +214,7 @@ class Checkpoints:
         folder, data = self._folder.checkpoints, checkpoint.to_bytes()
         write_atomically(folder / f"update-{checkpoint.progress.updates:09d}.safetensors", data)
         write_atomically(self._folder.policy, checkpoint.policy.to_bytes())
+        self._folder.starting_checkpoint.unlink(missing_ok=True)
         self._keep_if_best(checkpoint, data)
         for old in self._numbered()[self._keep :]:
             old.unlink()
@@ -230,7 +236,7 @@ class Checkpoints:
         path, new = self._folder.checkpoints / _BEST, _Standing.of(checkpoint)
         best = self._best or self._read_best(path)
         if best and best.task not in (new.task, *self.former_tasks):
-            path.replace(path.with_stem(f"best-of-earlier-env-{best.updates:09d}"))
+            self._set_best_aside(best)
             best = self._best = None
         if best is None or best.score is None or (new.score is not None and new.score > best.score):
             write_atomically(path, data)
@@ -240,6 +246,14 @@ class Checkpoints:
             write_atomically(path, restamped.to_bytes())
             best = best._replace(task=new.task)
         self._best = best
+
+    def _set_best_aside(self, best: _Standing) -> None:
+        """With the settings of its env, which config.yaml still has."""
+        earlier = RunFolder(self._folder.path / "earlier-envs" / f"{best.updates:09d}")
+        earlier.checkpoints.mkdir(parents=True, exist_ok=True)
+        if self._folder.config.exists():
+            write_atomically(earlier.config, self._folder.config.read_bytes())
+        (self._folder.checkpoints / _BEST).replace(earlier.checkpoints / _BEST)
 
     def _read_best(self, path: Path) -> _Standing | None:
         if path.exists():

@@ -175,6 +175,8 @@ class Learner:
             self._checkpoints.set_damaged_aside()
             if resumed:
                 self._checkpoints.mend_policy(resumed)
+            elif weights := self._origin.weights:  # For a resume before the first checkpoint.
+                write_atomically(folder.starting_checkpoint, weights.to_bytes())
         except OSError as error:
             raise OnstageError(f"can't write to {folder.path}: {error.strerror}") from None
         finally:

@@ -7,6 +7,7 @@ from typing import Any
 
 from onstage_learner.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from onstage_learner.plan import Plan
+from onstage_learner.run_folder import RunFolder
 from onstage_protos.errors import InputError
 from onstage_protos.policy import PolicyData
 from onstage_protos.snippets import Snippets
@@ -30,10 +31,13 @@ class Origin:
 def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
     """It changes nothing in the folder."""
     if not (own := checkpoints.newest()):
-        if not plan.start_from:
+        kept = RunFolder(folder).starting_checkpoint
+        if not (plan.start_from or kept.exists()):
             return Origin()
-        other = read_checkpoint(plan.start_from)
-        other.require_architecture(plan.algo.architecture(), plan.start_from)
+        source = plan.start_from or kept
+        other = read_checkpoint(source)
+        other.require_architecture(plan.algo.architecture(), source)
+        log.info("Starting from the weights in %s.", source)
         return Origin(other)
 
     own.require_architecture(plan.algo.architecture(), folder)

@@ -93,7 +93,9 @@ class Report:
             "actor_seconds": _rounded(roster.seconds()),
             "learner_seconds": _rounded(learner.clock.seconds()),
             "actors": actors,
-            "bottleneck": name_bottleneck(phases, stale, actors, shards),
+            "bottleneck": name_bottleneck(
+                phases, stale, actors, shards, type(plan.algo).model_fields
+            ),
         }
 
 

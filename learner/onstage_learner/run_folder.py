@@ -23,6 +23,7 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.metrics = path / "metrics.jsonl"
         self.policy = path / "policy.safetensors"
+        self.starting_checkpoint = path / "starting-checkpoint.safetensors"
         self.checkpoints = path / "checkpoints"
         self.replay = path / "replay"
         self.members = path / "members"
@@ -31,6 +32,7 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.logs = path / "logs"
         self.secrets = path / "secrets"
+        self._own_files = self.config, self.metrics, self.device_limits, self.starting_checkpoint
         self._lock: int | None = None
         self._made: list[Path] = []
         self._was_unused = False
@@ -48,6 +50,13 @@ class RunFolder:
         """Whether anything learned is here, readable or not."""
         places = ("checkpoints/*.safetensors", "members/*/checkpoints/*.safetensors")
         return self.policy.exists() or any(any(self.path.glob(place)) for place in places)
+
+    @property
+    def has_something_to_lose(self) -> bool:
+        """Results, a device's limits, or the weights that it was started from."""
+        names = (self.device_limits.name, self.starting_checkpoint.name)
+        homes = (self.path, *self.members.glob("*"))
+        return self.has_results or any((home / name).exists() for home in homes for name in names)
 
     @property
     def holds_a_run(self) -> bool:
@@ -92,7 +101,7 @@ class RunFolder:
             self._lock = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not self.holds_a_run:
-                for file in (self.config, self.metrics, self.device_limits):
+                for file in self._own_files:
                     if file.exists():
                         raise InputError(
                             f"{self.path} is not a run folder, and a run would write to its "
@@ -116,7 +125,7 @@ class RunFolder:
         """Undoes a first start in which nothing was learned, so that its settings don't stick."""
         if not self._was_unused or self.has_results:
             return
-        for file in (self.record, self.config, self.metrics, self.device_limits):
+        for file in (self.record, *self._own_files):
             file.unlink(missing_ok=True)
         if self.path in self._made:
             for folder in (self.checkpoints, self.tensorboard, self.logs, self.secrets):

@@ -83,8 +83,9 @@ class RunLimits:
             raise InputError(f"its limits can't be read: {error.errors()[0]['msg']}") from None
         with self._lock:
             record = self._record
-            if stated and stated.stated():
-                own = stated.over(record.devices.get(name, DeviceLimits()))
+            # Other devices may rely on a limit, so one that an actor lifts stays in the run.
+            if stated and stated.without_lifts().stated():
+                own = stated.without_lifts().over(record.devices.get(name, DeviceLimits()))
                 record = record.model_copy(update={"devices": record.devices | {name: own}})
             hz = spec.controller.get("control_hz")
             if stated and isinstance(hz, int | float) and hz > 0:

@@ -1,6 +1,7 @@
 """A run's settings: where they come from, in what order, and how they are written out."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -118,6 +119,8 @@ def sections(tree: Tree, allowed: tuple[str, ...] = SECTIONS) -> dict[str, Tree]
             kinds = " and ".join(f"{kind}.*" for kind in allowed)
             raise SettingError(name, f"'{name}{leaf}' can't be set here: only {kinds} can")
         if not isinstance(section, Mapping | None):
+            if isinstance(section, str) and re.match(r"\w+:\S", section) and name != "env":
+                raise SettingError(name, f"under '{name}', '{section:.80}' needs a space after `:`")
             example = "env.id" if name == "env" else f"{name}.KEY"
             raise SettingError(name, f"'{name}' is a section, not a setting. Set {example}")
     return {name: dict(section) for name, section in tree.items() if section}

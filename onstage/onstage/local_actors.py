@@ -97,7 +97,7 @@ def _device(
 
     settings = config.device
     if not settings.spool:  # Whatever is spooled in the run's own folder is the run's.
-        own = {"spool": str(folder.spool.absolute()), "adopt_spool": True}
+        own = {"spool": str(folder.spool.absolute()), "adopt_spool": folder.spool.is_dir()}
         settings = settings.model_copy(update=own)
     with keyboard() as keys, handling(FREEZING, lambda _: stop.set()):
         if keys is not None:

@@ -65,9 +65,8 @@ def find_start(what: str, overrides: Tree, folder: RunFolder | None) -> Start:
         return Start(resolve(what, overrides))
     stored = read_for_acting(folder.config)
     if difference := _another_run(what, overrides, folder, stored):
-        had_a_device = stored.device.named or folder.device_limits.exists()
-        if not (folder.has_results or had_a_device):
-            return Start(resolve(what, overrides))  # It ended with nothing to lose.
+        if not (folder.has_something_to_lose or stored.device.named):
+            return Start(resolve(what, overrides))
         raise InputError(
             f"{folder.path} holds a run of {difference}. Choose another --run-dir; `--checkpoint "
             f"{folder.path}` starts a new run from this one"

@@ -72,7 +72,12 @@ def _compare_with_fresh_processes(name: str, factory: Factory) -> list[str]:
         IN_THIS_PROCESS[name] = factory
     else:
         IN_THIS_PROCESS.pop(name, None)
-    return [f"{key}={here[key]}" for key in _differing(here, for_commands)]
+    changed = _differing(here, for_commands)
+    if changed and for_commands:
+        # What is drawn anew at each import is not the script's change, and can't be matched.
+        drawn_anew = _differing(for_commands, fresh_fingerprint(name, *as_a_command))
+        changed = [key for key in changed if key not in drawn_anew]
+    return [f"{key}={here[key]}" for key in changed]
 
 
 def _differing(here: dict[str, str], there: dict[str, str] | None) -> list[str]:

@@ -57,10 +57,18 @@ class DeviceLimits(Settings):
         """`stated`, less the limits that are lifted."""
         return {key: limit for key, limit in self.stated().items() if limit}
 
+    def without_lifts(self) -> "DeviceLimits":
+        """Only the limits that hold something back."""
+        limits = self.in_force()
+        places = limits.pop("state_limits", {})
+        if kept := {place: ends for place, ends in places.items() if ends != [None, None]}:
+            limits["state_limits"] = kept
+        return DeviceLimits.parse("device", limits)
+
     def over(self, others: "DeviceLimits") -> "DeviceLimits":
         """These limits where they are stated, and elsewhere the others. Each place is a limit."""
         own, theirs = self.stated(), others.stated()
-        if own.get("state_limits"):
+        if "state_limits" in own:
             own["state_limits"] = theirs.get("state_limits", {}) | own["state_limits"]
         return DeviceLimits.parse("device", theirs | own)
 

@@ -18,7 +18,10 @@ def _name_of_mean(name: str) -> str:
 
 
 def mean_figures(episodes: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    values = defaultdict(list)
+    """An episode that does not report `success`, where others do, has failed."""
+    values, episodes = defaultdict(list), list(episodes)
+    if any("success" in figures for figures in episodes):
+        episodes = [{"success": 0.0, **figures} for figures in episodes]
     for figures in episodes:
         for name, value in figures.items():
             values[_name_of_mean(name)].append(value)

@@ -11,6 +11,8 @@ import onstage
 from harness import ROOT, SPEC, make_snippets
 from onstage_actors.hardware.spool import Spool
 from onstage_actors.hardware.spool_files import Spooled, for_learner, read_spooled
+from onstage_actors.hardware.spool_folders import check_spool_folder
+from onstage_envs.hardware.settings import DeviceSettings
 from onstage_protos.snippets import snippet_dtype
 from onstage_protos.v1.learner_pb2 import Orders
 
@@ -73,6 +75,12 @@ def test_it_deletes_no_file_that_is_not_onstages():
     (FOLDER / ".thesis.docx.partial").write_text("years of work")
     Spool(FOLDER, 1, "a run").release(100)
     assert [path.name for path in FOLDER.glob(".*.partial")] == [".thesis.docx.partial"]
+
+
+def test_a_spool_to_adopt_must_be_there():
+    settings = DeviceSettings.parse("device", {"spool": "mistyped", "adopt_spool": True})
+    with pytest.raises(onstage.InputError, match="there is no folder mistyped"):
+        check_spool_folder(settings)
 
 
 def test_a_spool_of_format_1_goes_to_the_run_that_adopts_it_and_is_then_that_runs():

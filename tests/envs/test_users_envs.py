@@ -171,6 +171,18 @@ def test_a_wrapper_that_may_need_normalized_observations_is_refused(wrap):
         build(lambda: wrap(wrappers.NormalizeObservation(Plain())))
 
 
+def test_a_normalizer_that_an_env_keeps_inside_itself_is_refused():
+    holder = Plain()
+    holder.inner = wrappers.NormalizeObservation(Plain())
+    with pytest.raises(InputError, match="has as `inner` a NormalizeObservation"):
+        build(lambda: holder)
+
+
+def test_an_episode_that_reports_no_success_where_others_do_has_failed():
+    infos = iter([{}, {}, {}, {"is_success": True}])
+    assert score(build(lambda: Plain(next(infos)), 4), 4)["success_rate"] == 0.25
+
+
 def test_closing_puts_the_working_folder_back(tmp_path):
     build(envs.Wanders, 2).close()
     assert Path.cwd() == tmp_path

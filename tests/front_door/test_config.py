@@ -55,6 +55,7 @@ def test_a_file_reads_alike_however_it_was_saved(content):
         (PLAIN.replace("16]", "16"), "line 4"),
         (PLAIN.replace("3e-4", "!!python/object/apply:os.getpid []"), "line 3"),
         (PLAIN.replace("3e-4", "!!bool x"), "is not YAML"),
+        ("preset: hopper\nalgo:\n  lr:3e-4", "'lr:3e-4' needs a space"),
         ("algo: {lr: 1}", "names no env"),
         ("", "holds no settings"),
         ("- a\n- b", "holds no settings"),
@@ -92,6 +93,12 @@ def test_an_envs_arguments_keep_their_meaning_on_the_way_to_an_actor():
 def test_accents_in_a_value_survive_the_usual_encodings(encoding):
     config = from_file("preset: hopper\nactor:\n  name: Zoë €\n".encode(encoding))
     assert config.actor.name == "Zoë €"
+
+
+def test_empty_kwargs_drop_those_that_a_run_has():
+    base = resolve("Pendulum-v1", read_words(["env.kwargs.g=2"])).to_tree()
+    assert resolve("Pendulum-v1", {}, base).env.kwargs == {"g": 2}
+    assert resolve("Pendulum-v1", read_words(["env.kwargs={}"]), base).env.kwargs == {}
 
 
 def test_a_limit_that_is_given_replaces_the_presets():

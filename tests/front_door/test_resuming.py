@@ -3,9 +3,10 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness import ROOT, SPEC, HandActor, make_plan, record, refusal, run, serving
+from harness import ROOT, SPEC, HandActor, make_plan, record, refusal, run, serving, until
 from onstage.config import read_for_acting, resolve
 from onstage.population import members_of
 from onstage.resuming import find_start
@@ -88,6 +89,15 @@ def test_a_checkpoint_of_format_1_takes_its_controller_from_the_first_actor():
         join(kd=2)
         assert learner.service.spec.controller == {"kd": 2}
         assert "its robot's kd is 3" in refusal(lambda: join(kd=3))
+
+
+def test_a_run_that_has_saved_nothing_still_starts_from_the_weights_it_was_given(pendulum_run):
+    with serving(Path("run"), start_from=pendulum_run):
+        pass
+    with serving(Path("run"), learning=True) as learner:
+        HandActor(learner).join()
+        policy = until(lambda: learner.trainer).policy
+    np.testing.assert_equal(policy.tensors, read_checkpoint(pendulum_run).policy.tensors)
 
 
 def test_a_run_keeps_its_id_and_deletes_nothing_of_the_users():

@@ -100,9 +100,11 @@ def test_a_few_lucky_episodes_do_not_make_the_best(trainer, folder):
 
 
 def test_the_best_starts_afresh_in_another_env_and_the_old_one_is_kept(trainer, folder):
+    folder.config.write_text("easy")
     assert best_after(folder, checkpoint_of(trainer, 1, score=500.0, task="easy")) == 1
     assert best_after(folder, checkpoint_of(trainer, 2, score=5.0, task="hard")) == 2
-    assert "best-of-earlier-env-000000001" in names(folder)
+    earlier = RunFolder(folder.path / "earlier-envs" / "000000001")
+    assert Checkpoints(earlier).newest().task == earlier.config.read_text() == "easy"
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_good(trainer, folder, small_disk):

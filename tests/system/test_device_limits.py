@@ -75,6 +75,7 @@ def test_an_attached_devices_limits_hold_for_the_run_until_its_user_states_other
         assert attached(learner, action_high=4) == {4}
         assert attached(learner, name="another") == {4}
         assert attached(learner, action_high=[]) == {10}
+        assert attached(learner, name="third") == {4}
 
 
 def test_a_new_run_keeps_the_limits_of_the_checkpoint_that_it_starts_from():
@@ -113,7 +114,8 @@ def test_a_bare_policy_file_brings_its_limits_to_a_device_unless_others_are_stat
     own = deployed()
     assert (own[0], max(own)) == (0.5, 3) and len(own) < 50
     assert len(deployed(state_limits={1: [None, 1000]})) < 50
-    assert deployed(action_high=4, slew=[], state_limits={}) == [4] * 50
+    assert len(deployed(state_limits={})) < 50
+    assert deployed(action_high=4, slew=[], state_limits={0: [None, None]}) == [4] * 50
 
 
 def test_a_policy_with_no_limits_of_its_own_takes_those_of_its_run_folder():

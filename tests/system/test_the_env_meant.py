@@ -67,6 +67,12 @@ def test_what_the_env_never_reads_or_changes_itself_keeps_its_actors_in_processe
     assert changed("a_game:Game") == ([], False)
 
 
+def test_what_is_drawn_at_import_is_trained_on_as_drawn_and_stops_no_later_command(game):
+    Path("game_options.py").write_text("import random\nHEAT = random.random()")
+    importlib.reload(game.game_options)
+    assert changed("a_game:Game") == ([], True)
+
+
 SCRIPT = """
 import gymnasium, onstage, users_envs
 

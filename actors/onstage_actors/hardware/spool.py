@@ -119,6 +119,8 @@ class Spool:
         self._next = max((file.end for file in files), default=0)
         self._files = [file for file in files if not _is_set_aside(file)]
         self.size = sum(file.size for file in self._files)
+        if adopt and None in runs.values():
+            log.info("This run takes over the %d files in %s.", len(self._files), self.folder)
 
     def require_fit(self, spec: EnvSpec, dtype: np.dtype[Any]) -> None:
         for theirs, snippets, _ in self.read():

@@ -15,7 +15,10 @@ log = logging.getLogger("onstage.device")
 def check_spool_folder(settings: DeviceSettings) -> None:
     """Refuses what can be refused before a learner has said which run it is."""
     if settings.spool:
-        Spool(user_path(settings.spool), settings.spool_mb).close()
+        folder = user_path(settings.spool)
+        if settings.adopt_spool and not folder.is_dir():
+            raise InputError(f"device.adopt_spool finds no spool: there is no folder {folder}")
+        Spool(folder, settings.spool_mb).close()
     elif settings.adopt_spool:
         raise InputError("device.adopt_spool needs device.spool, the folder that holds the steps")
 

@@ -81,6 +81,8 @@ class Hardware(Device):
         self._limits.require_bounded()
         if in_force := limits.in_force():
             log.info("%s keeps to %s.", self.name, json.dumps(in_force))
+        else:
+            log.info("%s has no limits but those of its spaces.", self.name)
 
     def recent(self) -> Array:
         """The policy's last few observations. Any thread may ask."""
