@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 
 # Everything: .venv at the tested versions, and Reverb's own environment.
 install: $(INSTALLED)
-	@$(BIN)/python -m onstage_replay.environment
+	@$(BIN)/python -m onstage_replay.reverb.environment
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -12,7 +12,7 @@ import psutil
 
 from machine import ONSTAGE, describe, spread
 from onstage_envs.registry import parse_env
-from onstage_protos.processes import available_cores
+from onstage_protos.runtime.processes import available_cores
 
 REPEATS = 5
 

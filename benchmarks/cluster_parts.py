@@ -15,11 +15,11 @@ import numpy as np
 import psutil
 
 from machine import ONSTAGE
-from onstage_protos.addresses import Address
-from onstage_protos.identity import Identity
-from onstage_protos.snippets import Snippets, snippet_dtype
-from onstage_protos.spaces import Space
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.snippets import Snippets, snippet_dtype
+from onstage_protos.data.spaces import Space
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Identity
 from onstage_protos.v1.learner_pb2 import Orders
 
 CHEETAH = EnvSpec(

@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 
 from machine import ONSTAGE, describe, read_curve, spread
-from onstage.config import resolve
-from onstage_protos.folders import cache_folder
-from onstage_protos.processes import reap
+from onstage.config.sources import resolve
+from onstage_protos.runtime.folders import cache_folder
+from onstage_protos.runtime.processes import reap
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "peers.json"

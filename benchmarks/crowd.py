@@ -18,11 +18,11 @@ import grpc
 from cluster_parts import CHEETAH, Cluster, cluster, cpu_seconds, free_address, noise, status, until
 from machine import describe, spread
 from onstage_protos import PROTOCOL_VERSION
-from onstage_protos.addresses import Address
-from onstage_protos.channels import KEEPALIVE, credentials
-from onstage_protos.peers import identify
-from onstage_protos.snippets import encode
-from onstage_protos.tokens import check_token
+from onstage_protos.data.snippets import encode
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.channels import KEEPALIVE, credentials
+from onstage_protos.rpc.peers import identify
+from onstage_protos.rpc.tokens import check_token
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
 
 ACTORS, SECONDS, RESTARTS, PERIOD = 500, 60, 3, 5

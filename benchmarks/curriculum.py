@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from machine import ONSTAGE, describe, read_curve, spread
-from onstage_protos.stopwatch import ACTOR_PHASES
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES
 
 
 def train_and_score(options: argparse.Namespace, name: str, seed: int) -> list[float]:

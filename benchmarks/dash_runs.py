@@ -13,7 +13,7 @@ from pathlib import Path
 
 import onstage
 from machine import ONSTAGE, read_curve
-from onstage.config import read_config
+from onstage.config.sources import read_config
 
 
 @dataclass

@@ -8,14 +8,14 @@ import time
 
 from cluster_parts import CHEETAH, cluster, cpu_seconds, free_address, noise, until
 from machine import describe, spread
-from onstage_protos.addresses import Address
-from onstage_protos.channels import open_channel
-from onstage_protos.peers import identify
-from onstage_protos.snippets import encode
-from onstage_protos.tokens import check_token
+from onstage_protos.data.snippets import encode
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.channels import open_channel
+from onstage_protos.rpc.peers import identify
+from onstage_protos.rpc.tokens import check_token
 from onstage_protos.v1 import learner_pb2, replay_pb2, replay_pb2_grpc
-from onstage_replay.shard_link import ShardLink
-from onstage_replay.sharded import ShardedStore
+from onstage_replay.sharding.shard_link import ShardLink
+from onstage_replay.sharding.sharded import ShardedStore
 from onstage_replay.store import Store
 from onstage_replay.tables import Table
 

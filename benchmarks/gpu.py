@@ -24,8 +24,8 @@ from typing import NamedTuple
 
 from gpu_run import POLL_SECONDS, Failed, Run
 from machine import describe
-from onstage_protos.atomic import write_atomically
-from onstage_protos.processes import available_cores
+from onstage_protos.runtime.atomic import write_atomically
+from onstage_protos.runtime.processes import available_cores
 
 PRESETS = {
     "ppo": "halfcheetah",

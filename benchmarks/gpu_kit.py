@@ -15,7 +15,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from onstage_replay.environment import ensure_python
+from onstage_replay.reverb.environment import ensure_python
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from machine import ONSTAGE
-from onstage.yaml_text import read_file
+from onstage.config.yaml_text import read_file
 
 POLL_SECONDS = 0.1
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

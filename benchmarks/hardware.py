@@ -10,9 +10,9 @@ from pathlib import Path
 
 import onstage
 from machine import ONSTAGE, describe, read_curve, spread
-from onstage_actors.punctuality import keeping_time
-from onstage_envs.hardware.metronome import Metronome
-from onstage_envs.rig.drivers import PendulumDriver
+from onstage_actors.collect.real_time_priority import keeping_time
+from onstage_envs.realtime.rate_keeper import RateKeeper
+from onstage_envs.tasks.rig.drivers import PendulumDriver
 
 COACHED_EPISODES = 4
 VARIANTS = {
@@ -80,11 +80,11 @@ def learn(args: argparse.Namespace) -> None:
 
 def empty_loop(hz: float, seconds: float) -> float:
     """The share of ticks that a loop with nothing in it misses."""
-    metronome, ticks, late = Metronome(hz), 0, 0
+    rate_keeper, ticks, late = RateKeeper(hz), 0, 0
     with keeping_time():
         while ticks < hz * seconds:
-            time.sleep(max(0, metronome.left()))
-            due = metronome.take()
+            time.sleep(max(0, rate_keeper.left()))
+            due = rate_keeper.take()
             ticks, late = ticks + due, late + max(0, due - 1)
     return late / ticks
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import onstage
 from machine import spread
-from onstage.config import read_preset
+from onstage.config.sources import read_preset
 from onstage_learner.algorithms.ppo import PPO
 from onstage_learner.algorithms.ppo_settings import PPOSettings
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from onstage_protos.processes import available_cores
+from onstage_protos.runtime.processes import available_cores
 
 ONSTAGE = [sys.executable, "-m", "onstage"]
 

@@ -17,11 +17,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from compare import HERE, install
 from machine import ONSTAGE, describe, read_curve, spread
-from onstage.config import resolve
-from onstage_envs.gymnasium_spaces import to_team_spec
-from onstage_protos.processes import keep_memory_flat
-from onstage_protos.snippets import Snippets, snippet_dtype
-from onstage_protos.stopwatch import LEARNER_PHASES
+from onstage.config.sources import resolve
+from onstage_envs.adapters.gymnasium_spaces import to_team_spec
+from onstage_protos.data.snippets import Snippets, snippet_dtype
+from onstage_protos.runtime.processes import keep_memory_flat
+from onstage_protos.runtime.stopwatch import LEARNER_PHASES
 from onstage_replay.store import Store
 
 SECONDS, SEEDS = 15, range(3)

@@ -13,7 +13,7 @@ import psutil
 
 from actor import physics_rate
 from machine import ONSTAGE, describe, read_curve, spread
-from onstage_protos.processes import available_cores
+from onstage_protos.runtime.processes import available_cores
 
 SEEDS, SECONDS = range(3), 15
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from machine import ONSTAGE, describe, read_curve, spread
 from onstage_actors.actor import collector_for
-from onstage_actors.rollout import Published
-from onstage_actors.watchdog import Watchdog
+from onstage_actors.collect.rollout import Published
+from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.physics.cpu import CpuEnv
 from onstage_envs.registry import parse_env
-from onstage_protos.policy import PolicyData
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance
 
 REPEATS, STEPS = 5, 32

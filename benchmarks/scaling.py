@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from machine import ONSTAGE, describe, megabytes, read_curve, spread
-from onstage_envs.locomotion import HalfCheetah
+from onstage_envs.tasks.locomotion import HalfCheetah
 
 STEPS = 200_000
 CASES = {

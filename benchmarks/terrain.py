@@ -7,13 +7,13 @@ from statistics import fmean
 
 import onstage
 from machine import describe, spread
-from onstage.config import resolve
-from onstage.results import policy_and_env
+from onstage.api.results import policy_and_env
+from onstage.config.sources import resolve
 from onstage_actors.actor import collector_for
-from onstage_actors.rollout import Published
-from onstage_actors.watchdog import Watchdog
-from onstage_envs.terrain.course import DIFFICULTIES
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_actors.collect.rollout import Published
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.tasks.terrain.course import DIFFICULTIES
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance
 
 REPEATS, STEPS = 5, 64

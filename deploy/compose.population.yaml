@@ -8,7 +8,7 @@ services:
       --run-dir "${ONSTAGE_PRESET:-halfcheetah}-population${ONSTAGE_RUN_SUFFIX:-}"
       --listen 0.0.0.0:7610 --metrics 0.0.0.0:7601
     healthcheck:
-      test: [CMD, python, -m, onstage_protos.health, "127.0.0.1:7610"]
+      test: [CMD, python, -m, onstage_protos.rpc.health, "127.0.0.1:7610"]
   replay:
     profiles: [unused]
   actor:

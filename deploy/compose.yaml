@@ -53,7 +53,7 @@ services:
     stop_grace_period: 30s
     healthcheck:
       <<: *often
-      test: [CMD, python, -m, onstage_protos.health, "127.0.0.1:7600"]
+      test: [CMD, python, -m, onstage_protos.rpc.health, "127.0.0.1:7600"]
 
   replay:
     <<: *service
@@ -64,7 +64,7 @@ services:
     restart: unless-stopped
     healthcheck:
       <<: *often
-      test: [CMD, python, -m, onstage_protos.health, "127.0.0.1:${ONSTAGE_REPLAY_PORT:-7700}"]
+      test: [CMD, python, -m, onstage_protos.rpc.health, "127.0.0.1:${ONSTAGE_REPLAY_PORT:-7700}"]
 
   actor:
     <<: *service

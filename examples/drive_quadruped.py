@@ -4,7 +4,8 @@ Plain MuJoCo stands in for the hardware.
 
     onstage export runs/joystick --onnx joystick.onnx
     pip install onnxruntime
-    python examples/drive_quadruped.py joystick.onnx envs/onstage_envs/quadruped/robots/fourbar.xml
+    python examples/drive_quadruped.py joystick.onnx \
+        envs/onstage_envs/tasks/quadruped/robots/fourbar.xml
 """
 
 import json

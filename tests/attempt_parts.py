@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from onstage.config import resolve
-from onstage.yaml_text import read_words
-from onstage_actors.offers import BestOffers
-from onstage_actors.rollout import Rollout
-from onstage_actors.windows import AttemptCutter
+from onstage.config.sources import resolve
+from onstage.config.yaml_text import read_words
+from onstage_actors.adders.offers import BestOffers
+from onstage_actors.adders.windows import AttemptAdder
+from onstage_actors.collect.rollout import Rollout
 from onstage_envs.env import Step
-from onstage_protos.snippets import snippet_dtype
-from onstage_protos.spaces import Space
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.data.spaces import Space
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
 
 SPEC = EnvSpec(
@@ -42,9 +42,9 @@ def cut(story, settings, guidance=None, pace=None):
     """The parcels that each rollout gives, by table."""
     dtype = snippet_dtype(SPEC, settings.orders())
     offers = [BestOffers(1, settings.best_per_attempt)]
-    cutter = AttemptCutter(dtype, 1, settings.look_ahead, offers)
+    adder = AttemptAdder(dtype, 1, settings.look_ahead, offers)
     parts = rollouts(story, pace or settings.snippet_length)
-    return [dict(cutter.cut(rollout, guidance or Guidance())) for rollout in parts]
+    return [dict(adder.cut(rollout, guidance or Guidance())) for rollout in parts]
 
 
 def windows_of(story, settings, tables=("alive", "death"), **options):

@@ -5,10 +5,10 @@ import secrets
 
 import numpy as np
 
-from onstage_envs.dash.instance import Game
-from onstage_envs.dash.level import Level, Placed
-from onstage_envs.dash.physics import lay_out, tick
 from onstage_envs.registry import parse_env
+from onstage_envs.tasks.dash.instance import Game
+from onstage_envs.tasks.dash.level import Level, Placed
+from onstage_envs.tasks.dash.physics import lay_out, tick
 
 THREE_SPIKES = "kA2,0,kA4,0;1,8,2,525,3,15;1,8,2,975,3,15;1,8,2,1455,3,15;"
 

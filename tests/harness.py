@@ -15,19 +15,19 @@ import grpc
 import numpy as np
 import pytest
 
-from onstage.config import resolve
-from onstage.sizing import make_orders
-from onstage.yaml_text import read_words
+from onstage.config.sizing import make_orders
+from onstage.config.sources import resolve
+from onstage.config.yaml_text import read_words
+from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.learner import Learner
 from onstage_learner.plan import Plan
-from onstage_learner.run_folder import RunFolder
 from onstage_protos import PROTOCOL_VERSION
-from onstage_protos.channels import open_channel
-from onstage_protos.peers import identify
-from onstage_protos.policy import PolicyData
-from onstage_protos.snippets import encode, snippet_dtype
-from onstage_protos.spaces import Space
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.snippets import encode, snippet_dtype
+from onstage_protos.data.spaces import Space
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.rpc.channels import open_channel
+from onstage_protos.rpc.peers import identify
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
 
 ROOT = Path(__file__).resolve().parents[1]

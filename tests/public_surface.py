@@ -7,11 +7,11 @@ import typer.main
 
 import onstage
 from onstage.cli import app
-from onstage.config import SECTIONS, presets, resolve
+from onstage.config.sources import SECTIONS, presets, resolve
 from onstage_envs import registry
 from onstage_learner import algorithms
 from onstage_learner.feed import Feed
-from onstage_learner.prometheus import METRICS
+from onstage_learner.monitoring.prometheus import METRICS
 from onstage_protos.v1 import learner_pb2, population_pb2, replay_pb2
 
 STORED = Path(__file__).with_name("samples") / "interface.txt"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onstage_actors.rollout import stack
+from onstage_actors.collect.rollout import stack
 from onstage_envs.registry import parse_env
 
 TASKS = ("joystick", "getup", "jump")

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from onstage import Driver, Sample
-from onstage_envs.gymnasium_spaces import to_spec
+from onstage_envs.adapters.gymnasium_spaces import to_spec
 
 
 class Cart(Driver):
@@ -92,9 +92,9 @@ def diary(path="diary"):
 @contextlib.contextmanager
 def driving(driver, address, **device):
     """The device's actor, on a thread until the block ends. Gives the future of its end."""
-    from onstage.devices import session_on
-    from onstage_actors.connection import Connection
-    from onstage_envs.hardware.settings import DeviceSettings
+    from onstage.api.devices import session_on
+    from onstage_actors.client.connection import Connection
+    from onstage_envs.realtime.settings import DeviceSettings
 
     settings = DeviceSettings.parse("device", {"name": "Cart", "stale_seconds": 30} | device)
     with (

@@ -8,11 +8,11 @@ import signal
 import sys
 import traceback
 
-from onstage_actors.supervisor import REPORT_LIMIT, WORKING
-from onstage_protos.addresses import Address
-from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.processes import adopt, reuse_freed_memory
-from onstage_protos.tokens import Token
+from onstage_actors.process.supervisor import REPORT_LIMIT, WORKING
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.processes import adopt, reuse_freed_memory
 
 
 def _leave(*_: object) -> None:
@@ -34,8 +34,8 @@ def main() -> int:
     logging.getLogger("onstage").setLevel(logging.INFO)
 
     from onstage_actors.actor import Actor
-    from onstage_actors.watchdog import Watchdog
-    from onstage_envs.global_generators import GlobalGenerators
+    from onstage_actors.process.watchdog import Watchdog
+    from onstage_envs.adapters.global_generators import GlobalGenerators
 
     @functools.cache
     def say_working() -> None:

@@ -11,28 +11,28 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from onstage_actors.chores import Chore
-from onstage_actors.connection import Connection, Dismissed
-from onstage_actors.cutting import Cutter, make_cutter
-from onstage_actors.episodes import EpisodeTally
-from onstage_actors.membership import Membership
-from onstage_actors.pacing import FreeRunning, Lockstep
-from onstage_actors.punctuality import keeping_time
-from onstage_actors.real_time import RealTimeCollector
-from onstage_actors.replays import Replays
-from onstage_actors.rollout import Collector, NumpyCollector
-from onstage_actors.rollout_length import RolloutLength, pad
+from onstage_actors.adders.adder import Adder, make_adder
+from onstage_actors.client.connection import Connection, Dismissed
+from onstage_actors.client.membership import Membership
+from onstage_actors.collect.episodes import EpisodeTally
+from onstage_actors.collect.level_assignments import LevelAssignments
+from onstage_actors.collect.pacing import FreeRunning, Lockstep
+from onstage_actors.collect.periodic_tasks import PeriodicTask
+from onstage_actors.collect.real_time import RealTimeCollector
+from onstage_actors.collect.real_time_priority import keeping_time
+from onstage_actors.collect.replays import Replays
+from onstage_actors.collect.rollout import Collector, NumpyCollector
+from onstage_actors.collect.rollout_length import RolloutLength, pad
+from onstage_actors.collect.trail import Trail
+from onstage_actors.collect.trials import Trials
+from onstage_actors.process.watchdog import Watchdog
 from onstage_actors.settings import ActorSettings
-from onstage_actors.trail import Trail
-from onstage_actors.trials import Trials
-from onstage_actors.visits import Visits
-from onstage_actors.watchdog import Watchdog
 from onstage_envs.env import Env, EnvSettings, JaxEnv
-from onstage_envs.real_time import Devices
+from onstage_envs.realtime.contract import Devices
 from onstage_envs.registry import named_code, overlay_env
-from onstage_protos.addresses import Address
-from onstage_protos.errors import InputError
-from onstage_protos.tokens import Token
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2
 
 log = logging.getLogger("onstage.actor")
@@ -137,7 +137,7 @@ class Actor:
         """Until the guidance has other env settings than `told`. Returns those."""
         env, collector = self._build(env_settings, settings)
         with contextlib.ExitStack() as stack:
-            chores: list[Chore] = []
+            periodic_tasks: list[PeriodicTask] = []
             if isinstance(collector, RealTimeCollector):
                 self._wait(partial(member.wait_for_weights, newer_than=0))
                 collector.report_trial = member.report_trial if orders.attempts.trials else None
@@ -147,13 +147,13 @@ class Actor:
                 spare = env_settings.for_evaluation().build(1, settings.threads)
                 stack.callback(spare.close)
                 if orders.attempts.trials:
-                    chores.append(Trials(spare, self._watchdog, seed, member.report_trial))
+                    periodic_tasks.append(Trials(spare, self._watchdog, seed, member.report_trial))
                 if orders.attempts.route:
-                    chores.append(Replays(env, spare, orders, lambda p: member.send(p, [])))
-            cutter, visits = make_cutter(env, orders, seed), None
+                    periodic_tasks.append(Replays(env, spare, orders, lambda p: member.send(p, [])))
+            adder, visits = make_adder(env, orders, seed), None
             if isinstance(env, Env) and orders.HasField("visits"):
-                visits = Visits(env, orders, seed, partial(self._ask_for_levels, member))
-            return self._act(env, collector, cutter, visits, chores, member, orders, told)
+                visits = LevelAssignments(env, orders, seed, partial(self._ask_for_levels, member))
+            return self._act(env, collector, adder, visits, periodic_tasks, member, orders, told)
 
     def _ask_for_levels(self, member: Membership, count: int) -> Sequence[learner_pb2.Level]:
         request = learner_pb2.LevelsRequest(ticket=member.ticket, count=count)
@@ -164,9 +164,9 @@ class Actor:
         self,
         env: Env | Devices,
         collector: Collector,
-        cutter: Cutter,
-        visits: Visits | None,
-        chores: list[Chore],
+        adder: Adder,
+        visits: LevelAssignments | None,
+        periodic_tasks: list[PeriodicTask],
         member: Membership,
         orders: learner_pb2.Orders,
         told: str,
@@ -175,7 +175,11 @@ class Actor:
         self._watchdog.rest()
         started = time.monotonic()
         lockstep = orders.snippets_per_version
-        pacing = Lockstep(member, chores, orders) if lockstep else FreeRunning(member, chores)
+        pacing = (
+            Lockstep(member, periodic_tasks, orders)
+            if lockstep
+            else FreeRunning(member, periodic_tasks)
+        )
         length = RolloutLength(orders.snippet_length)
         for made in itertools.count():
             latest = pacing.begin()
@@ -192,7 +196,7 @@ class Actor:
             length.adapt(rollout, latest())
             if latest().guidance.env_json != told:
                 break
-            parcels = cutter.cut(pad(rollout, orders.snippet_length), latest().guidance)
+            parcels = adder.cut(pad(rollout, orders.snippet_length), latest().guidance)
             member.steps += int(rollout.steps.valid.sum())
             episodes = tally.add(rollout.steps, rollout.envs, rollout.version)
             if visits:
@@ -245,7 +249,7 @@ def collector_for(env: Env | Devices, watchdog: Watchdog) -> Collector:
     if isinstance(env, Devices):
         return RealTimeCollector(env, watchdog)
     if isinstance(env, JaxEnv):
-        from onstage_actors.jax_rollout import JaxCollector
+        from onstage_actors.collect.jax_rollout import JaxCollector
 
         return JaxCollector(env, watchdog)
     return NumpyCollector(env, watchdog)

@@ -2,7 +2,7 @@
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from onstage_protos.settings import Settings, elsewhere
+from onstage_protos.runtime.settings import Settings, elsewhere
 
 
 class ActorSettings(Settings):

@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from onstage_envs.env import Env, EnvSettings, Observations, Step
-from onstage_protos.errors import InputError
-from onstage_protos.levels import Levels
-from onstage_protos.spaces import ActionMap, Array, Space
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.levels import Levels
+from onstage_protos.data.spaces import ActionMap, Array, Space
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import InputError
 
 
 class HistorySettings(EnvSettings):

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt
 
-from onstage_envs.real_time import Devices, Reading
-from onstage_protos.errors import InputError
-from onstage_protos.levels import Levels
-from onstage_protos.settings import Settings, elsewhere
-from onstage_protos.spaces import Array
-from onstage_protos.specs import EnvSpec
+from onstage_envs.realtime.contract import Devices, Reading
+from onstage_protos.data.levels import Levels
+from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.settings import Settings, elsewhere
 
 Observations = dict[str, Array]
 """Flat float32 observations by group, each [envs, size]."""

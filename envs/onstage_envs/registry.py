@@ -5,32 +5,34 @@ from collections.abc import Mapping
 from typing import Any
 
 from onstage_envs.env import EnvSettings
-from onstage_protos.settings import SettingError, merge
-from onstage_protos.user_code import names_code
+from onstage_protos.runtime.settings import SettingError, merge
+from onstage_protos.runtime.user_code import names_code
 
 BUILT_IN = {
-    "halfcheetah": "onstage_envs.locomotion:HalfCheetahSettings",
-    "hopper": "onstage_envs.locomotion:HopperSettings",
-    "walker2d": "onstage_envs.locomotion:Walker2dSettings",
-    "ant": "onstage_envs.locomotion:AntSettings",
-    "humanoid": "onstage_envs.locomotion:HumanoidSettings",
-    "joystick": "onstage_envs.quadruped.settings:JoystickSettings",
-    "getup": "onstage_envs.quadruped.settings:GetupSettings",
-    "jump": "onstage_envs.quadruped.settings:JumpSettings",
-    "terrain": "onstage_envs.quadruped.terrain_settings:CourseSettings",
-    "arena": "onstage_envs.quadruped.terrain_settings:ArenaSettings",
-    "pong-duel": "onstage_envs.pong.settings:PongSettings",
-    "swing-up": "onstage_envs.rig.swing_up:SwingUpSettings",
-    "device": "onstage_envs.hardware.no_simulator:NoSimulator",
-    "dash": "onstage_envs.dash.settings:DashSettings",
-    "dash-live": "onstage_envs.dash.settings:DashSettings",
+    "halfcheetah": "onstage_envs.tasks.locomotion:HalfCheetahSettings",
+    "hopper": "onstage_envs.tasks.locomotion:HopperSettings",
+    "walker2d": "onstage_envs.tasks.locomotion:Walker2dSettings",
+    "ant": "onstage_envs.tasks.locomotion:AntSettings",
+    "humanoid": "onstage_envs.tasks.locomotion:HumanoidSettings",
+    "joystick": "onstage_envs.tasks.quadruped.settings:JoystickSettings",
+    "getup": "onstage_envs.tasks.quadruped.settings:GetupSettings",
+    "jump": "onstage_envs.tasks.quadruped.settings:JumpSettings",
+    "terrain": "onstage_envs.tasks.quadruped.terrain_settings:CourseSettings",
+    "arena": "onstage_envs.tasks.quadruped.terrain_settings:ArenaSettings",
+    "pong-duel": "onstage_envs.tasks.pong.settings:PongSettings",
+    "swing-up": "onstage_envs.tasks.rig.swing_up:SwingUpSettings",
+    "device": "onstage_envs.realtime.no_simulator:NoSimulator",
+    "dash": "onstage_envs.tasks.dash.settings:DashSettings",
+    "dash-live": "onstage_envs.tasks.dash.settings:DashSettings",
 }
 
 
 def settings_class(env_id: Any) -> type[EnvSettings]:
     if not isinstance(env_id, str) or not env_id:
         raise SettingError("env.id", f"'env.id' must name an env, not {env_id!r}")
-    return pkgutil.resolve_name(BUILT_IN.get(env_id, "onstage_envs.factories:FactorySettings"))
+    return pkgutil.resolve_name(
+        BUILT_IN.get(env_id, "onstage_envs.adapters.factories:FactorySettings")
+    )
 
 
 def parse_env(values: Mapping[str, Any]) -> EnvSettings:

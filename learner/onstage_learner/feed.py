@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from onstage_learner.batch_size import least_batch
-from onstage_learner.curriculum import Curriculum
-from onstage_learner.roster import Roster
-from onstage_protos.attempts import DEMOS
-from onstage_protos.snippets import REAL, Snippets
-from onstage_protos.spaces import Array
-from onstage_protos.stopwatch import Stopwatch
+from onstage_learner.curriculum.curriculum import Curriculum
+from onstage_learner.server.actor_registry import ActorRegistry
+from onstage_learner.server.batch_size import least_batch
+from onstage_protos.data.attempts import DEMOS
+from onstage_protos.data.snippets import REAL, Snippets
+from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.stopwatch import Stopwatch
 from onstage_replay.ages import Unused
-from onstage_replay.sharded import ShardedStore
+from onstage_replay.sharding.sharded import ShardedStore
 from onstage_replay.store import Store
 from onstage_replay.tables import Drawn
 
@@ -46,8 +46,8 @@ class Feed:
     """Fills batches from the store.
 
     Attributes:
-        attend: the learner's chores. It raises to end the run, and costs next to nothing, so a long
-            update should call it between gradient steps.
+        attend: the learner's periodic tasks. It raises to end the run, and costs next to nothing,
+            so a long update should call it between gradient steps.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Feed:
         clock: Stopwatch,
         attend: Callable[[], None],
         version: Callable[[], int],
-        roster: Roster,
+        registry: ActorRegistry,
         curriculum: Curriculum | None = None,
     ) -> None:
         self.curriculum = curriculum
@@ -80,7 +80,7 @@ class Feed:
         self.dtype = dtype
         self._clock = clock
         self._version = version
-        self._roster = roster
+        self._registry = registry
         self._beside = ThreadPoolExecutor(1)
         self._ahead: dict[str, tuple[int, Future[Drawn]]] = {}
 
@@ -95,7 +95,7 @@ class Feed:
         """The snippets to `sample`: `least`, or more if the actors' envs would outrun `max_lag`."""
         if self._store.repeatable:
             return least  # In lockstep, actors make one batch at a time.
-        envs = self._roster.simulated_envs()
+        envs = self._registry.simulated_envs()
         count = max(least, int(min(least_batch(envs, max_lag), self.largest_batch)))
         if count > max(least, self._grown_to):
             self._grown_to = count
@@ -119,7 +119,7 @@ class Feed:
         while filled < count:
             self._clock.switch("waiting")
             source, missing = table, count - filled
-            simulators, devices = self._roster.sources()
+            simulators, devices = self._registry.sources()
             if real_share and devices is not None:
                 due = math.ceil(real_share * count) - real if simulators else missing
                 due = due if devices else min(due, self.sizes()[REAL])
@@ -149,7 +149,7 @@ class Feed:
     def _count_unused(self, unused: Unused) -> None:
         self.stale += unused.snippets
         self.stale_steps += unused.steps
-        self._roster.note_unused(unused)
+        self._registry.note_unused(unused)
 
     def note_lag(self, batch: Snippets) -> None:
         self.lag = float((self._version() - batch["version"]).mean())
@@ -162,7 +162,7 @@ class Feed:
         while not self._source.take_new(count, _POLL_SECONDS / 5):
             self.attend()
             patience.wait_for(
-                lambda: f"{count} new snippets, from {self._roster.connected()} actors"
+                lambda: f"{count} new snippets, from {self._registry.connected()} actors"
             )
         self._clock.switch("update")
 
@@ -221,9 +221,9 @@ class Feed:
 
     def episodes(self) -> list[dict[str, float]]:
         """The figures of the episodes reported since the last call."""
-        return self._roster.episodes.take_news()
+        return self._registry.episodes.take_news()
 
     def _describe(self, table: str, have: int, count: int) -> str:
         stale = f"; {self.stale} dropped so far as older than algo.max_lag" if self.stale else ""
-        actors = self._roster.connected()
+        actors = self._registry.connected()
         return f"snippets in '{table}': {have} of {count}, from {actors} actors{stale}"

@@ -10,32 +10,32 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from onstage_learner.checkpoints import Checkpoints, Progress
-from onstage_learner.curriculum import Curriculum
+from onstage_learner.checkpoint.checkpoints import Checkpoints, Progress
+from onstage_learner.checkpoint.origin import Origin, find_origin
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.checkpoint.saver import Saver
+from onstage_learner.curriculum.curriculum import Curriculum
 from onstage_learner.feed import Feed, Patience
-from onstage_learner.intake import Intake
-from onstage_learner.metrics_log import MetricsLog
-from onstage_learner.origin import Origin, find_origin
+from onstage_learner.monitoring.metrics_log import MetricsLog
+from onstage_learner.monitoring.report import Report
+from onstage_learner.monitoring.web import WebServer
 from onstage_learner.plan import Plan
 from onstage_learner.population.member import Member, Swap
 from onstage_learner.population.remote import PopulationService
-from onstage_learner.report import Report
-from onstage_learner.roster import Roster
-from onstage_learner.run_folder import RunFolder
-from onstage_learner.run_limits import RunLimits
-from onstage_learner.saver import Saver
-from onstage_learner.service import LearnerService
-from onstage_learner.trials import TrialRecord
-from onstage_learner.web import WebServer
-from onstage_learner.weights import WeightsBoard
-from onstage_protos.atomic import write_atomically
-from onstage_protos.attempts import DEMOS
-from onstage_protos.device_limits import DeviceLimits
-from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.ports import bind, bind_grpc
-from onstage_protos.processes import keep_memory_flat
-from onstage_protos.servers import make_server
-from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
+from onstage_learner.server.actor_registry import ActorRegistry
+from onstage_learner.server.intake import Intake
+from onstage_learner.server.run_limits import RunLimits
+from onstage_learner.server.service import LearnerService
+from onstage_learner.server.trials import TrialRecord
+from onstage_learner.server.weights import WeightsBoard
+from onstage_protos.data.attempts import DEMOS
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.rpc.ports import bind, bind_grpc
+from onstage_protos.rpc.servers import make_server
+from onstage_protos.runtime.atomic import write_atomically
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.processes import keep_memory_flat
+from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2_grpc, population_pb2_grpc, replay_pb2_grpc
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ PER_START = 10**9
 So both rise across a restart, even one that goes back to an older checkpoint.
 """
 
-_CHORE_SECONDS = 0.05
+_ATTEND_SECONDS = 0.05
 
 
 class _RunOver(Exception):
@@ -76,7 +76,7 @@ class Learner:
         self.feed: Feed | None = None
         self._report = Report(self)
         self.status = self._report.status
-        self._chores_at = 0.0
+        self._attend_at = 0.0
         self._watch: Callable[[], None] = lambda: None
 
     def __enter__(self) -> Self:
@@ -109,12 +109,12 @@ class Learner:
         self._steps_before = self.progress.env_steps
         self._start = max(starts, self.progress.version // PER_START) + 1
         self.weights = WeightsBoard(self._start * PER_START)
-        self.roster = Roster(self._start * PER_START, bool(self.plan.orders.objective))
+        self.registry = ActorRegistry(self._start * PER_START, bool(self.plan.orders.objective))
         self.trials = TrialRecord(self._origin.cleared)
         seed, levels = [self.plan.run.seed, self._start, 1], resumed.levels if resumed else None
         self.curriculum = Curriculum(self.plan.curriculum, seed, levels)
         if resumed:
-            self.roster.episodes.restore(resumed.episodes)
+            self.registry.episodes.restore(resumed.episodes)
 
     def _serve(self, stack: contextlib.ExitStack, record: dict[str, Any]) -> None:
         plan, folder, resumed = self.plan, self.folder, self._origin.resumed
@@ -126,7 +126,7 @@ class Learner:
             )
         )
         self.identity = plan.identity.to_listen_on(plan.listen, folder.secrets)
-        services = ["Learner", "Replay", *["Population"] * bool(plan.genes)]
+        services = ["Learner", "Replay", *["Population"] * bool(plan.hyperparameters)]
         server = make_server(self.identity, [f"onstage.v1.{name}" for name in services])
         listen = partial(bind_grpc, server, self.identity.certificate)
         self.address = bind(listen, plan.listen, record.get("listen"))
@@ -136,17 +136,22 @@ class Learner:
         try:
             folder.lay_out()
             spec = resumed.spec if resumed else None
-            if plan.genes:
+            if plan.hyperparameters:
                 saved = resumed.member if resumed else {}
                 self.member = Member(
-                    plan, folder.path, self.roster, self.progress.env_steps, saved, self._start == 1
+                    plan,
+                    folder.path,
+                    self.registry,
+                    self.progress.env_steps,
+                    saved,
+                    self._start == 1,
                 )
                 stack.callback(self.member.close)
                 entries = PopulationService(self.member.entries, self.member.index)
                 population_pb2_grpc.add_PopulationServicer_to_server(entries, server)
             self.service = LearnerService(
                 plan,
-                self.roster,
+                self.registry,
                 self.weights,
                 self.trials,
                 self.curriculum,
@@ -157,7 +162,7 @@ class Learner:
             )
             self.service.controller_is_current = not resumed or resumed.controller_is_current
             self.intake = Intake(
-                plan, self.service, self.roster, folder.logs / "reverb.log", self._stop, stack
+                plan, self.service, self.registry, folder.logs / "reverb.log", self._stop, stack
             )
             stack.callback(self.weights.close)
             learner_pb2_grpc.add_LearnerServicer_to_server(self.service, server)
@@ -214,8 +219,8 @@ class Learner:
         collecting = gc.isenabled()
         gc.disable()  # Otherwise a quarter of torch's import goes to looking for garbage.
         try:
-            from onstage_learner.torch_device import choose_device
-            from onstage_learner.torch_state import torch_set_up
+            from onstage_learner.models.torch_device import choose_device
+            from onstage_learner.models.torch_state import torch_set_up
         finally:
             if collecting:
                 gc.enable()
@@ -252,7 +257,7 @@ class Learner:
             self.clock,
             self._attend,
             lambda: self.weights.version,
-            self.roster,
+            self.registry,
             self.curriculum if plan.orders.HasField("visits") else None,
         )
         feed.largest_batch = self.service.memory.largest_batch(spec, feed.dtype.itemsize)
@@ -291,7 +296,7 @@ class Learner:
         if leader:
             self.device_limits.inherit(DeviceLimits.of_controller(leader.policy.controller))
         trainer.become(member.algo, leader.state if leader else None)
-        self.roster.episodes.start_afresh(oldest)
+        self.registry.episodes.start_afresh(oldest)
         if leader or member.guidance().env_json != env_before:
             ranked = {
                 t: s for t, s in (leader.tables if leader else {}).items() if s.dtype == feed.dtype
@@ -335,9 +340,9 @@ class Learner:
 
     def _attend(self) -> None:
         now = time.monotonic()
-        if now < self._chores_at:
+        if now < self._attend_at:
             return
-        self._chores_at = now + _CHORE_SECONDS
+        self._attend_at = now + _ATTEND_SECONDS
         seconds = self.plan.run.seconds
         if self._stop.is_set() or (seconds and now - self.plan.started_at >= seconds):
             raise _RunOver

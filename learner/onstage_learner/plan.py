@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.population.genes import Genes
+from onstage_learner.population.hyperparameters import Hyperparameters
 from onstage_learner.population.settings import PbtSettings
 from onstage_learner.settings import CurriculumSettings, RunSettings
-from onstage_protos.addresses import Address
-from onstage_protos.device_limits import DeviceLimits
-from onstage_protos.identity import Identity
-from onstage_protos.settings import essence
-from onstage_protos.snippets import Snippets
-from onstage_protos.tokens import Token
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Identity
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.settings import essence
 from onstage_protos.v1 import learner_pb2
-from onstage_replay.server import KeptServer
+from onstage_replay.reverb.server import KeptServer
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Plan:
     name: str = ""
     """For people, where the run folder's would say too little."""
     pbt: PbtSettings = field(default_factory=lambda: PbtSettings.parse("", {}))
-    genes: Genes | None = None
+    hyperparameters: Hyperparameters | None = None
     """For a member of a population."""
     peers: Mapping[Address, Token | None] = field(default_factory=dict)
     reverb: tuple[KeptServer, str] | None = None

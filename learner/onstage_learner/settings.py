@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from onstage_protos.settings import Settings, Share, elsewhere
+from onstage_protos.runtime.settings import Settings, Share, elsewhere
 
 
 class RunSettings(Settings):

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.blow_ups import BlowUpCheck
-from onstage_learner.checkpoints import Checkpoint
+from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.feed import Feed
+from onstage_learner.models.blow_ups import BlowUpCheck
+from onstage_learner.models.policy_check import PolicyCheck
 from onstage_learner.plan import Plan
-from onstage_learner.policy_check import PolicyCheck
-from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.specs import EnvSpec
-from onstage_protos.tensor_file import Tensors
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.tensor_file import Tensors
+from onstage_protos.runtime.errors import InputError, OnstageError
 
 log = logging.getLogger("onstage.learner")
 

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 _IMPORTED_AT = time.monotonic()
 
 if TYPE_CHECKING:
-    from onstage.devices import run_device
-    from onstage.env_names import gymnasium_env, register_env
-    from onstage.genes import register_mutation
-    from onstage.results import evaluate, export, load_policy
-    from onstage.training import Run, train
-    from onstage_actors.trained_policy import Policy
-    from onstage_envs.hardware.driver import Driver, Sample
-    from onstage_envs.hardware.wire import WireDriver
+    from onstage.api.devices import run_device
+    from onstage.api.env_names import gymnasium_env, register_env
+    from onstage.api.mutations import register_mutation
+    from onstage.api.results import evaluate, export, load_policy
+    from onstage.api.training import Run, train
+    from onstage_actors.policy.trained_policy import Policy
     from onstage_envs.physics.task import Outcome, Task
+    from onstage_envs.realtime.driver import Driver, Sample
+    from onstage_envs.realtime.wire.driver import WireDriver
     from onstage_learner.algorithms.algorithm import Algorithm
     from onstage_learner.algorithms.settings import AlgorithmSettings
-    from onstage_learner.mlp import MLP
-    from onstage_learner.networks import PolicyNetwork
-    from onstage_learner.optimizer import Adam
-    from onstage_protos.errors import InputError, OnstageError
+    from onstage_learner.models.mlp import MLP
+    from onstage_learner.models.networks import PolicyNetwork
+    from onstage_learner.models.optimizer import Adam
+    from onstage_protos.runtime.errors import InputError, OnstageError
     from onstage_replay.tables import Table
 
 __all__ = [
@@ -55,21 +55,21 @@ __all__ = [
 
 # Loaded on first use, so that each command pays only for what it needs.
 _HOMES = {
-    "onstage.devices": ("run_device",),
-    "onstage.env_names": ("gymnasium_env", "register_env"),
-    "onstage.genes": ("register_mutation",),
-    "onstage.results": ("evaluate", "export", "load_policy"),
-    "onstage.training": ("Run", "train"),
-    "onstage_actors.trained_policy": ("Policy",),
-    "onstage_envs.hardware.driver": ("Driver", "Sample"),
-    "onstage_envs.hardware.wire": ("WireDriver",),
+    "onstage.api.devices": ("run_device",),
+    "onstage.api.env_names": ("gymnasium_env", "register_env"),
+    "onstage.api.mutations": ("register_mutation",),
+    "onstage.api.results": ("evaluate", "export", "load_policy"),
+    "onstage.api.training": ("Run", "train"),
+    "onstage_actors.policy.trained_policy": ("Policy",),
+    "onstage_envs.realtime.driver": ("Driver", "Sample"),
+    "onstage_envs.realtime.wire.driver": ("WireDriver",),
     "onstage_envs.physics.task": ("Outcome", "Task"),
     "onstage_learner.algorithms.algorithm": ("Algorithm",),
     "onstage_learner.algorithms.settings": ("AlgorithmSettings",),
-    "onstage_learner.mlp": ("MLP",),
-    "onstage_learner.networks": ("PolicyNetwork",),
-    "onstage_learner.optimizer": ("Adam",),
-    "onstage_protos.errors": ("InputError", "OnstageError"),
+    "onstage_learner.models.mlp": ("MLP",),
+    "onstage_learner.models.networks": ("PolicyNetwork",),
+    "onstage_learner.models.optimizer": ("Adam",),
+    "onstage_protos.runtime.errors": ("InputError", "OnstageError"),
     "onstage_replay.tables": ("Table",),
 }
 

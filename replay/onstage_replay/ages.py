@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onstage_protos.snippets import Snippets
+from onstage_protos.data.snippets import Snippets
 
 
 class Unused(NamedTuple):

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from onstage_protos import tensor_file
-from onstage_protos.atomic import remove_leftovers, write_atomically
-from onstage_protos.errors import InputError
-from onstage_protos.snippets import DEVICE_COLUMNS, Snippets, note_spools
+from onstage_protos.data import tensor_file
+from onstage_protos.data.snippets import DEVICE_COLUMNS, Snippets, note_spools
+from onstage_protos.runtime.atomic import remove_leftovers, write_atomically
+from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.replay")
 

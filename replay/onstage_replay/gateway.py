@@ -13,10 +13,10 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
-from onstage_protos.channels import MAX_ACTORS
-from onstage_protos.levels import SEEDS
-from onstage_protos.snippets import MalformedError, Snippets, decode, from_devices, note_spools
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.levels import SEEDS
+from onstage_protos.data.snippets import MalformedError, Snippets, decode, from_devices, note_spools
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.rpc.channels import MAX_ACTORS
 from onstage_protos.v1 import learner_pb2, replay_pb2, replay_pb2_grpc
 from onstage_replay.store import Store
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onstage_protos.snippets import Snippets
-from onstage_protos.spaces import Array
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.spaces import Array
 from onstage_replay.tables import Drawn, Table
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onstage_protos.attempts import stratum
-from onstage_protos.snippets import Snippets
+from onstage_protos.data.attempts import stratum
+from onstage_protos.data.snippets import Snippets
 
 
 @dataclass(order=True)

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from onstage_protos.snippets import Snippets, in_requests
-from onstage_protos.spaces import Array
+from onstage_protos.data.snippets import Snippets, in_requests
+from onstage_protos.data.spaces import Array
 from onstage_replay.ages import Ages, Unused
 from onstage_replay.archive import Archive
 from onstage_replay.backlog import Backlog
-from onstage_replay.chunks import read_bytes
-from onstage_replay.client import ReverbClient, ReverbError, Sample
 from onstage_replay.mirror import Mirror
 from onstage_replay.ranking import Entry, Leader, Ranking, snippets_of
-from onstage_replay.server import KeptServer
+from onstage_replay.reverb.chunks import read_bytes
+from onstage_replay.reverb.client import ReverbClient, ReverbError, Sample
+from onstage_replay.reverb.server import KeptServer
 from onstage_replay.tables import Drawn, Table
 
 _PROGRESS_SECONDS, _POLL_SECONDS = 0.05, 0.002

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import TypeAdapter
 
-from onstage_protos.snippets import Snippets
-from onstage_protos.spaces import Array
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.spaces import Array
 
 Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 

@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 
 from harness import SPEC, constant_policy, serving, until
-from onstage_actors.actor_thread import ActorThread
-from onstage_actors.episodes import EpisodeTally
-from onstage_actors.evaluation import play
-from onstage_actors.inference import Network
-from onstage_actors.rollout import NumpyCollector, Published
-from onstage_actors.trained_policy import Policy
-from onstage_actors.watchdog import Watchdog
+from onstage_actors.collect.episodes import EpisodeTally
+from onstage_actors.collect.rollout import NumpyCollector, Published
+from onstage_actors.evaluation.play import play
+from onstage_actors.policy.inference import Network
+from onstage_actors.policy.trained_policy import Policy
+from onstage_actors.process.actor_thread import ActorThread
+from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.registry import parse_env
-from onstage_protos.errors import InputError
-from onstage_protos.snippets import snippet_dtype
-from onstage_protos.spaces import Space
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.data.spaces import Space
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 
@@ -78,7 +78,7 @@ def test_an_actor_is_heard_from_during_a_slow_first_reset(monkeypatch):
     heard = threading.Event()
     monkeypatch.setattr(NumpyCollector, "reset", lambda *_: heard.wait())
     with serving(Path("run")) as learner:
-        monkeypatch.setattr(learner.roster, "hear", lambda *_: heard.set() or [])
+        monkeypatch.setattr(learner.registry, "hear", lambda *_: heard.set() or [])
         actor = ActorThread(learner.address, None, {})
         try:
             until(lambda: actor.tend() or heard.is_set())

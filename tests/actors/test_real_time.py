@@ -8,17 +8,17 @@ import pytest
 
 from attempt_parts import SPEC
 from harness import constant_policy, make_snippets, serving, until
-from onstage_actors import membership
-from onstage_actors.actor_thread import ActorThread
-from onstage_actors.connection import Connection
-from onstage_actors.membership import Membership
-from onstage_actors.real_time import RealTimeCollector
-from onstage_actors.rollout import Published
-from onstage_actors.trail import Trail
-from onstage_actors.watchdog import Watchdog
-from onstage_envs.real_time import OFF_BEAT, Device, Devices, Reading
-from onstage_protos.snippets import Parcel
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_actors.client import membership
+from onstage_actors.client.connection import Connection
+from onstage_actors.client.membership import Membership
+from onstage_actors.collect.real_time import RealTimeCollector
+from onstage_actors.collect.rollout import Published
+from onstage_actors.collect.trail import Trail
+from onstage_actors.process.actor_thread import ActorThread
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.realtime.contract import OFF_BEAT, Device, Devices, Reading
+from onstage_protos.data.snippets import Parcel
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, JoinReply
 
 
@@ -115,7 +115,7 @@ def test_it_plays_on_while_a_restarted_learner_has_no_policy_yet():
         until(lambda: actor.tend() or learner.intake.gateway.steps)
     try:
         with serving(*run, what="dash-live") as learner:
-            until(lambda: actor.tend() or learner.roster.real_time()["ticks"] > 120)
+            until(lambda: actor.tend() or learner.registry.real_time()["ticks"] > 120)
             assert learner.weights.version % 10**9 == 0
     finally:
         actor.stop()

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from harness import constant_policy, make_plan
-from onstage_actors.rollout import NumpyCollector, Published
-from onstage_actors.rollout_length import RolloutLength, pad
-from onstage_actors.watchdog import Watchdog
+from onstage_actors.collect.rollout import NumpyCollector, Published
+from onstage_actors.collect.rollout_length import RolloutLength, pad
+from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.registry import parse_env
-from onstage_protos.snippets import snippet_dtype
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 

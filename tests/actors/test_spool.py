@@ -12,8 +12,8 @@ from harness import ROOT, SPEC, make_snippets
 from onstage_actors.hardware.spool import Spool
 from onstage_actors.hardware.spool_files import Spooled, for_learner, read_spooled
 from onstage_actors.hardware.spool_folders import check_spool_folder
-from onstage_envs.hardware.settings import DeviceSettings
-from onstage_protos.snippets import snippet_dtype
+from onstage_envs.realtime.settings import DeviceSettings
+from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.v1.learner_pb2 import Orders
 
 FOLDER = Path("spool")

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from harness import ROOT, free_address, get, run, succeed, unaccounted, until
-from onstage_learner.metrics_log import flatten
+from onstage_learner.monitoring.metrics_log import flatten
 
 DEPLOY, HERE = ROOT / "deploy", Path(__file__).parent
 SERVICES = ("learner", "replay", "actor")

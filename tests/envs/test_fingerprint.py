@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from onstage_envs.fingerprint import fingerprint
+from onstage_envs.adapters.fingerprint import fingerprint
 
 
 def of(value):

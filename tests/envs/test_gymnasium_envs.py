@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onstage_envs.registry import overlay_env, parse_env
-from onstage_protos.errors import InputError, OnstageError
+from onstage_protos.runtime.errors import InputError, OnstageError
 
 
 def build(name, count=1, episode_length=None, **kwargs):

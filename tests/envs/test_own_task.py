@@ -4,7 +4,7 @@ import pytest
 
 import onstage
 from harness import ROOT
-from onstage_envs.factories import IN_THIS_PROCESS
+from onstage_envs.adapters.factories import IN_THIS_PROCESS
 from onstage_envs.registry import parse_env
 
 REACH = f"{ROOT}/examples/own_task.py:Reach"

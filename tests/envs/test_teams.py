@@ -3,10 +3,10 @@ import pytest
 from gymnasium import spaces
 
 import onstage
-from onstage_envs.pong.game import PongBatch
+from onstage_envs.adapters.multi_agent.env import bins
 from onstage_envs.registry import parse_env
-from onstage_envs.team import bins
-from onstage_protos.errors import InputError
+from onstage_envs.tasks.pong.game import PongBatch
+from onstage_protos.runtime.errors import InputError
 
 
 @pytest.mark.parametrize(("output", "action"), [(-1, 5), (-0.34, 5), (-0.33, 6), (0.34, 7), (1, 7)])

@@ -11,12 +11,12 @@ from gymnasium import wrappers
 
 import users_envs as envs
 from harness import constant_policy
-from onstage_actors.evaluation import play, require_fit, summarize
-from onstage_envs.factories import FactorySettings, is_known
-from onstage_envs.from_gymnasium import GymnasiumBatch
-from onstage_envs.global_generators import seeded_globals
+from onstage_actors.evaluation.play import play, require_fit, summarize
+from onstage_envs.adapters.factories import FactorySettings, is_known
+from onstage_envs.adapters.from_gymnasium import GymnasiumBatch
+from onstage_envs.adapters.global_generators import seeded_globals
 from onstage_envs.registry import parse_env
-from onstage_protos.errors import InputError
+from onstage_protos.runtime.errors import InputError
 from users_envs import Plain
 
 

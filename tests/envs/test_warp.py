@@ -11,13 +11,13 @@ import pytest
 
 import onstage
 from harness import constant_policy
-from onstage_actors.jax_rollout import JaxCollector
-from onstage_actors.rollout import Guidance, Published
-from onstage_actors.watchdog import Watchdog
-from onstage_envs.factories import IN_THIS_PROCESS
+from onstage_actors.collect.jax_rollout import JaxCollector
+from onstage_actors.collect.rollout import Guidance, Published
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.adapters.factories import IN_THIS_PROCESS
 from onstage_envs.physics.capacity import estimate_capacity
 from onstage_envs.registry import parse_env
-from onstage_protos.stopwatch import Stopwatch
+from onstage_protos.runtime.stopwatch import Stopwatch
 
 FEET, STEPS = 20, 20
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from onstage.config import presets, resolve
-from onstage.yaml_text import read_words
-from onstage_protos.errors import InputError
+from onstage.config.sources import presets, resolve
+from onstage.config.yaml_text import read_words
+from onstage_protos.runtime.errors import InputError
 
 PLAIN = "preset: hopper\nalgo:\n  lr: 3e-4  # café\n  hidden: [32, 16]\nrun:\n  steps: 1000000\n"
 

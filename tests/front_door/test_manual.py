@@ -9,11 +9,11 @@ import pytest
 import onstage
 import public_surface as surface
 from harness import ROOT, latest, metrics, serving, succeed
-from onstage.config import resolve
+from onstage.config.sources import resolve
 from onstage_envs.env import EnvSettings
-from onstage_envs.quadruped.catalogue import CATALOGUE
+from onstage_envs.tasks.quadruped.catalogue import CATALOGUE
 from onstage_learner.algorithms import ALGORITHMS, settings_class
-from onstage_learner.prometheus import METRICS
+from onstage_learner.monitoring.prometheus import METRICS
 
 INTERFACE = (ROOT / "docs" / "interface.md").read_text()
 

@@ -9,11 +9,11 @@ import pytest
 
 import onstage
 from harness import ROOT, run, succeed
-from onstage.config import read_device, resolve
-from onstage.genes import export_config
-from onstage.named_code import remember, require_named
-from onstage.resuming import find_start
-from onstage_learner.run_folder import RunFolder
+from onstage.api.mutations import export_config
+from onstage.config.named_code import remember, require_named
+from onstage.config.resuming import find_start
+from onstage.config.sources import read_device, resolve
+from onstage_learner.checkpoint.run_folder import RunFolder
 
 THEIRS = """
 import pathlib

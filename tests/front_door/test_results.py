@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import onstage
 from harness import run, succeed
-from onstage_envs.gymnasium_spaces import to_spec
-from onstage_learner.networks import PolicyNetwork
+from onstage_envs.adapters.gymnasium_spaces import to_spec
+from onstage_learner.models.networks import PolicyNetwork
 from toy_envs import Quiz
 
 

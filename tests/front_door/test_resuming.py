@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from harness import ROOT, SPEC, HandActor, make_plan, record, refusal, run, serving, until
-from onstage.config import read_for_acting, resolve
-from onstage.population import members_of
-from onstage.resuming import find_start
-from onstage.yaml_text import read_words
-from onstage_learner.checkpoints import read_checkpoint
-from onstage_learner.run_folder import RunFolder
-from onstage_protos.addresses import Address
-from onstage_protos.errors import InputError
-from onstage_protos.specs import RAW_OBSERVATIONS
+from onstage.config.resuming import find_start
+from onstage.config.sources import read_for_acting, resolve
+from onstage.config.yaml_text import read_words
+from onstage.launch.population import members_of
+from onstage_learner.checkpoint.checkpoints import read_checkpoint
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_protos.data.specs import RAW_OBSERVATIONS
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.runtime.errors import InputError
 
 
 def unsaved_run(preset, *words):

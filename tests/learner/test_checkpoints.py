@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from harness import SPEC, make_plan, make_snippets, run
-from onstage_learner.checkpoints import Checkpoint, Checkpoints, Progress
-from onstage_learner.metrics_log import MetricsLog
-from onstage_learner.run_folder import RunFolder
+from onstage_learner.checkpoint.checkpoints import Checkpoint, Checkpoints, Progress
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.monitoring.metrics_log import MetricsLog
 from onstage_learner.trainer import Trainer
-from onstage_protos.errors import InputError
-from onstage_protos.policy import PolicyData
-from onstage_protos.spaces import Space
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Space
+from onstage_protos.runtime.errors import InputError
 
 
 class OneBatch:
@@ -134,7 +134,7 @@ def test_being_killed_while_saving_leaves_the_last_checkpoint_good(trainer, fold
     folder.release()
     die_half_way = (
         "import pathlib, resource, signal, sys\n"
-        "from onstage_protos.atomic import write_atomically\n"
+        "from onstage_protos.runtime.atomic import write_atomically\n"
         "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))\n"

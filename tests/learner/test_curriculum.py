@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from harness import SPEC, HandActor, make_plan, refusal, serving
-from onstage_learner.curriculum import Curriculum
-from onstage_learner.level_buffer import Level, LevelBuffer
+from onstage_learner.curriculum.curriculum import Curriculum
+from onstage_learner.curriculum.level_buffer import Level, LevelBuffer
 from onstage_learner.settings import CurriculumSettings
 from onstage_learner.trainer import Trainer
-from onstage_protos.levels import LevelSpace
-from onstage_protos.snippets import snippet_dtype
+from onstage_protos.data.levels import LevelSpace
+from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.v1 import learner_pb2
 
 SPACE = LevelSpace(names=("a", "b", "c", "d"), easiest=(0, 1, 0.5, None))

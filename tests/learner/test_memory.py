@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from harness import SPEC, HandActor, refusal, serving
-from onstage_learner import memory
-from onstage_protos.spaces import Space
+from onstage_learner.server import memory
+from onstage_protos.data.spaces import Space
 
 GIB = 1 << 30
 WIDE = SPEC.model_copy(update={"observations": {"policy": Space(kind="box", shape=(100_000,))}})

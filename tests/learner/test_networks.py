@@ -5,14 +5,14 @@ import torch
 from torch.testing import assert_close
 
 from harness import SPEC
-from onstage_actors.inference import Network
-from onstage_learner.distributions import Choices, Gaussian
-from onstage_learner.losses import clipped_policy_gradient, clipped_policy_loss
-from onstage_learner.mlp import MLP
-from onstage_learner.networks import Critic, PolicyNetwork
-from onstage_learner.normalizer import AdvantageScale, Normalizer
-from onstage_protos.errors import InputError
-from onstage_protos.spaces import Space
+from onstage_actors.policy.inference import Network
+from onstage_learner.models.distributions import Choices, Gaussian
+from onstage_learner.models.mlp import MLP
+from onstage_learner.models.networks import Critic, PolicyNetwork
+from onstage_learner.models.normalizer import AdvantageScale, Normalizer
+from onstage_learner.ops.losses import clipped_policy_gradient, clipped_policy_loss
+from onstage_protos.data.spaces import Space
+from onstage_protos.runtime.errors import InputError
 
 ACTIVATIONS = ["tanh", "relu", "elu"]
 

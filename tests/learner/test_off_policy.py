@@ -4,16 +4,16 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from harness import SPEC, make_plan, make_snippets
-from onstage_actors.inference import Network
-from onstage_envs.gymnasium_spaces import to_team_spec
+from onstage_actors.policy.inference import Network
+from onstage_envs.adapters.gymnasium_spaces import to_team_spec
 from onstage_envs.registry import parse_env
-from onstage_learner.checkpoints import Checkpoint, Progress
-from onstage_learner.distributions import Choices, squashed_sample
-from onstage_learner.ensemble import Ensemble
-from onstage_learner.returns import n_step_returns
+from onstage_learner.checkpoint.checkpoints import Checkpoint, Progress
+from onstage_learner.models.distributions import Choices, squashed_sample
+from onstage_learner.models.ensemble import Ensemble
+from onstage_learner.ops.returns import n_step_returns
 from onstage_learner.trainer import Trainer
-from onstage_protos.policy import PolicyData
-from onstage_protos.spaces import Space
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Space
 
 TEAM = parse_env({"id": "team_envs:Zoo"}).build(1).spec
 

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from onstage_learner.optimizer import Adam
-from onstage_protos.errors import InputError
+from onstage_learner.models.optimizer import Adam
+from onstage_protos.runtime.errors import InputError
 
 LR, MAX_NORM = 0.05, 0.5
 

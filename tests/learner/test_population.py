@@ -13,14 +13,14 @@ import pytest
 import torch
 
 from harness import SPEC, HandActor, make_plan, make_snippets, serving, until
-from onstage.config import resolve
-from onstage.genes import make_genes
-from onstage.sizing import count_actors
-from onstage.yaml_text import read_words
-from onstage_actors.membership import assemble
+from onstage.api.mutations import make_hyperparameters
+from onstage.config.sizing import count_actors
+from onstage.config.sources import resolve
+from onstage.config.yaml_text import read_words
+from onstage_actors.client.membership import assemble
 from onstage_envs.registry import parse_env
 from onstage_learner.algorithms import ALGORITHMS
-from onstage_learner.checkpoints import Checkpoint
+from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.population.entries import Entries, Record, best_entry
 from onstage_learner.population.selection import (
     choose_leaders,
@@ -30,9 +30,9 @@ from onstage_learner.population.selection import (
     mutate_float,
 )
 from onstage_learner.trainer import Trainer
-from onstage_protos import tensor_file
-from onstage_protos.errors import InputError
-from onstage_protos.snippets import snippet_dtype
+from onstage_protos.data import tensor_file
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2
 from onstage_replay.store import Store
 from onstage_replay.tables import Drawn, Table
@@ -157,16 +157,18 @@ def test_each_mutable_setting_changes_what_is_learned_or_how_actors_explore(name
     spec = parse_env({"id": "team_envs:Zoo"}).build(1).spec if name == "maddpg" else SPEC
     listed = {f"algo.{key}": "mutate_float" for key in config.algo.MUTABLE}
     assert config.algo.MUTATION.keys() <= set(config.algo.MUTABLE)
-    genes = make_genes(resolve("Pendulum-v1", {"algo": small, "pbt": {"mutation": listed}}))
+    hyperparameters = make_hyperparameters(
+        resolve("Pendulum-v1", {"algo": small, "pbt": {"mutation": listed}})
+    )
 
     def outcome(values):
-        algo = genes.algo_with(values)
+        algo = hyperparameters.algo_with(values)
         assert (algo.tables(), algo.orders()) == (config.algo.tables(), config.algo.orders())
         algorithm = algo.build(spec, torch.manual_seed(0), torch.device("cpu"))
         algorithm.update(SameData(spec, algo.orders()), 1000)
         return algorithm.policy.export().to_bytes()
 
-    given, usual = genes.given(), outcome({})
+    given, usual = hyperparameters.given(), outcome({})
     assert outcome({}) == usual
     halved = {key: type(value)(value / 2) for key, value in given.items()}
     assert [key for key in listed if outcome({key: halved[key]}) == usual] == []
@@ -239,7 +241,7 @@ def member(*words, algo=("algo.batch_steps=64", "algo.minibatch_steps=64")):
     )
     words = "algo.hidden=[4]", *algo, *(f"pbt.{word}" for word in pbt), *words
     config = resolve("Pendulum-v1", read_words(["algo.snippet_length=32", *words]))
-    fields = {"pbt": config.pbt, "genes": make_genes(config)}
+    fields = {"pbt": config.pbt, "hyperparameters": make_hyperparameters(config)}
     with serving(Path("run"), *words, learning=True, **fields) as learner:
         yield Bench(learner)
 
@@ -353,7 +355,7 @@ def test_a_device_that_joins_after_a_leader_is_chosen_is_not_swapped_either():
 
 
 def test_a_setting_of_zero_is_left_out_of_the_default_list():
-    listed = [make_genes(resolve(what, {})).mutations for what in ("cartpole", "hopper")]
+    listed = [make_hyperparameters(resolve(what, {})).mutations for what in ("cartpole", "hopper")]
     assert ["algo.entropy_weight" in each for each in listed] == [False, True]
 
 

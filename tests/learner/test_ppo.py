@@ -7,22 +7,22 @@ import pytest
 import torch
 
 from harness import SPEC, make_plan, make_snippets
-from onstage.config import resolve
-from onstage.yaml_text import read_words
-from onstage_actors.cutting import make_cutter
-from onstage_actors.evaluation import play, summarize
-from onstage_actors.real_time import RealTimeCollector
-from onstage_actors.rollout import NumpyCollector, Published
-from onstage_actors.trained_policy import Policy
-from onstage_actors.watchdog import Watchdog
-from onstage_envs.hardware.limits import Limits
-from onstage_envs.real_time import Device, Devices, Reading
+from onstage.config.sources import resolve
+from onstage.config.yaml_text import read_words
+from onstage_actors.adders.adder import make_adder
+from onstage_actors.collect.real_time import RealTimeCollector
+from onstage_actors.collect.rollout import NumpyCollector, Published
+from onstage_actors.evaluation.play import play, summarize
+from onstage_actors.policy.trained_policy import Policy
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.realtime.contract import Device, Devices, Reading
+from onstage_envs.realtime.limits import Limits
 from onstage_learner.trainer import Trainer
-from onstage_protos.device_limits import DeviceLimits
-from onstage_protos.errors import OnstageError
-from onstage_protos.snippets import snippet_dtype
-from onstage_protos.spaces import ActionMap
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.data.spaces import ActionMap
+from onstage_protos.runtime.errors import OnstageError
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 CPU = torch.device("cpu")
@@ -174,14 +174,14 @@ class Valve(Device):
 
 def test_ppo_finds_the_best_action_under_a_slew_that_changes_nearly_all_of_them():
     plan, devices = make_plan(*SMALL), Devices(SPEC, [Valve()], 0.0)
-    trainer, cutter = Trainer(plan, SPEC, CPU, 1), make_cutter(devices, plan.orders, 0)
+    trainer, adder = Trainer(plan, SPEC, CPU, 1), make_adder(devices, plan.orders, 0)
     collector = RealTimeCollector(devices, Watchdog(None))
     collector.reset(0)
 
     def next_snippet():
         published = Published(0, trainer.policy, Guidance())
         rollout = collector.collect(lambda: published, 32, Stopwatch(ACTOR_PHASES))
-        return cutter.cut(rollout, published.guidance)[0].snippets
+        return adder.cut(rollout, published.guidance)[0].snippets
 
     def next_batch():
         snippets = [next_snippet() for _ in range(16)]

@@ -5,8 +5,8 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from onstage_learner.losses import clipped_policy_loss
-from onstage_learner.returns import vtrace
+from onstage_learner.ops.losses import clipped_policy_loss
+from onstage_learner.ops.returns import vtrace
 
 
 def returns(discount=(0.5, 0.5, 0.5), trace=(0.5, 0.5, 0.5), rho=(1.0, 1.0, 1.0)):

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from harness import SPEC, make_plan, make_snippets
-from onstage_learner.ensemble import Ensemble
-from onstage_learner.reward_unit import RewardUnit
+from onstage_learner.models.ensemble import Ensemble
+from onstage_learner.models.reward_unit import RewardUnit
 
 
 @pytest.mark.parametrize(("name", "size"), [("sac", 2e6), ("td3", 1e25)])

@@ -17,14 +17,14 @@ from harness import (
     serving,
     until,
 )
-from onstage_actors.membership import assemble
-from onstage_learner import roster
-from onstage_protos.channels import credentials
-from onstage_protos.identity import Identity
-from onstage_protos.policy import PolicyData
-from onstage_protos.spaces import Space
-from onstage_protos.tensor_file import DamagedError
-from onstage_protos.tokens import Token
+from onstage_actors.client.membership import assemble
+from onstage_learner.server import actor_registry as registry
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Space
+from onstage_protos.data.tensor_file import DamagedError
+from onstage_protos.rpc.channels import credentials
+from onstage_protos.rpc.identity import Identity
+from onstage_protos.rpc.tokens import Token
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
 
 BATCH_OF_4 = ("algo.snippet_length=32", "algo.batch_steps=128", "algo.minibatch_steps=128")
@@ -59,7 +59,7 @@ def test_an_actor_that_does_not_fit_is_shown_both_sides_and_the_run_goes_on(lear
     for junk in ({"spec_json": "{"}, {"spec_json": '{"observations": {}}'}, {"env_json": "7"}):
         assert refusal(lambda junk=junk: actor.join(**junk)).startswith("INVALID_ARGUMENT")
     actor.join(env_json=json.dumps({**env, "backend": "cpu"}))
-    assert len(learner.roster.rows()) == 2
+    assert len(learner.registry.rows()) == 2
 
 
 def test_an_env_whose_batches_would_not_fit_in_memory_is_refused(learner):
@@ -134,13 +134,13 @@ def test_a_repeated_heartbeat_is_counted_once(learner):
     assert status["actor_seconds"]["physics"] == 3
 
 
-def test_the_roster_is_bounded(learner, monkeypatch):
-    monkeypatch.setattr(roster, "MAX_ACTORS", 2)
+def test_the_actor_registry_is_bounded(learner, monkeypatch):
+    monkeypatch.setattr(registry, "MAX_ACTORS", 2)
     actor = HandActor(learner).join().join()
     assert "its limit" in refusal(actor.join)
-    monkeypatch.setattr(roster, "_LOST_SECONDS", 0)
+    monkeypatch.setattr(registry, "_LOST_SECONDS", 0)
     actor.join()
-    assert len(learner.roster.rows()) == 1
+    assert len(learner.registry.rows()) == 1
 
 
 def test_snippets_older_than_the_cap_are_dropped_and_counted(tmp_path):

@@ -10,13 +10,13 @@ from attempt_parts import SPEC, algo_settings, windows_of
 from harness import constant_policy
 from onstage_learner.algorithms.snippet_ppo.batches import count_deaths, draw_batch
 from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
-from onstage_learner.distributions import Choices, Gaussian
 from onstage_learner.feed import Feed
-from onstage_learner.losses import self_imitation_losses
-from onstage_learner.roster import Roster
-from onstage_learner.trials import TrialRecord
-from onstage_protos.snippets import snippet_dtype
-from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
+from onstage_learner.models.distributions import Choices, Gaussian
+from onstage_learner.ops.losses import self_imitation_losses
+from onstage_learner.server.actor_registry import ActorRegistry
+from onstage_learner.server.trials import TrialRecord
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Trial
 from onstage_replay.store import Store
 
@@ -104,7 +104,7 @@ def tables(tmp_path):
             if also:
                 store.insert(also, windows).result(10)
 
-        return Feed(store, None, dtype, clock, lambda: None, lambda: 100, Roster(1)), put
+        return Feed(store, None, dtype, clock, lambda: None, lambda: 100, ActorRegistry(1)), put
 
     yield tables
     for store in stores:

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from harness import HandActor, get, serving
-from onstage_learner.bottleneck import name_bottleneck
-from onstage_learner.curves import read_curves
-from onstage_learner.metrics_log import MetricsLog
-from onstage_protos.errors import InputError
-from onstage_protos.figures import MAX_FIGURES, require_reportable
+from onstage_learner.monitoring.bottleneck import name_bottleneck
+from onstage_learner.monitoring.curves import read_curves
+from onstage_learner.monitoring.metrics_log import MetricsLog
+from onstage_protos.data.episode_metrics import MAX_FIGURES, require_reportable
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Episode, HeartbeatRequest
 
 

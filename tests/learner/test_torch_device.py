@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from onstage_learner.torch_device import choose_device
-from onstage_protos.errors import InputError
+from onstage_learner.models.torch_device import choose_device
+from onstage_protos.runtime.errors import InputError
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"
 

@@ -15,10 +15,10 @@ from torch import nn
 import onstage
 import own_algorithms
 from harness import SPEC, make_plan, make_snippets
-from onstage_actors.inference import Network
+from onstage_actors.policy.inference import Network
 from onstage_learner.trainer import Trainer
-from onstage_protos.errors import InputError
-from onstage_protos.spaces import Space
+from onstage_protos.data.spaces import Space
+from onstage_protos.runtime.errors import InputError
 from own_algorithms import AWR, AWRSettings, WithResidual
 
 CPU = torch.device("cpu")

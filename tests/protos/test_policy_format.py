@@ -5,10 +5,10 @@ import pytest
 import safetensors.numpy
 
 from harness import SPEC
-from onstage_protos import tensor_file
-from onstage_protos.errors import InputError
-from onstage_protos.policy import PolicyData
-from onstage_protos.tensor_file import DamagedError
+from onstage_protos.data import tensor_file
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.tensor_file import DamagedError
+from onstage_protos.runtime.errors import InputError
 
 TENSORS = {
     "0.weight": np.arange(3, dtype=np.float32).reshape(3, 1),

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from onstage_protos.processes import available_cores, real_time_priority
+from onstage_protos.runtime.processes import available_cores, real_time_priority
 
 
 @pytest.mark.parametrize(

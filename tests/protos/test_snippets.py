@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from harness import SPEC, make_snippets
-from onstage_protos.snippets import MalformedError, decode, encode, snippet_dtype
+from onstage_protos.data.snippets import MalformedError, decode, encode, snippet_dtype
 from onstage_protos.v1.learner_pb2 import Orders
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onstage_protos.spaces import ActionMap, Space, choice_table, flatten
+from onstage_protos.data.spaces import ActionMap, Space, choice_table, flatten
 
 
 def test_discrete_observations_are_one_hot_from_their_start():

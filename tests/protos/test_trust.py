@@ -18,15 +18,15 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from certificates import issue
 from harness import connect, connect_bare, refusal, serving
-from onstage_protos.addresses import Address
-from onstage_protos.channels import open_channel
-from onstage_protos.errors import InputError
-from onstage_protos.identity import Certificate, Identity
-from onstage_protos.peers import identify
-from onstage_protos.ports import bind_grpc
-from onstage_protos.servers import make_server
-from onstage_protos.tokens import Token, check_token
-from onstage_protos.user_key import key_file, user_token
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.channels import open_channel
+from onstage_protos.rpc.identity import Certificate, Identity
+from onstage_protos.rpc.peers import identify
+from onstage_protos.rpc.ports import bind_grpc
+from onstage_protos.rpc.servers import make_server
+from onstage_protos.rpc.tokens import Token, check_token
+from onstage_protos.rpc.user_key import key_file, user_token
+from onstage_protos.runtime.errors import InputError
 
 
 def health(address, token, service="onstage.v1.Learner"):

@@ -7,10 +7,10 @@ import sys
 
 import grpc
 
-from onstage_protos.addresses import Address
-from onstage_protos.channels import open_channel
-from onstage_protos.errors import InputError
-from onstage_protos.peers import identify
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.channels import open_channel
+from onstage_protos.rpc.peers import identify
+from onstage_protos.runtime.errors import InputError
 
 NOBODY = 65534
 

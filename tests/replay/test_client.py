@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from harness import succeed
-from onstage_replay.client import ReverbClient, ReverbError
-from onstage_replay.environment import ensure_python
-from onstage_replay.server import ReverbServer
+from onstage_replay.reverb.client import ReverbClient, ReverbError
+from onstage_replay.reverb.environment import ensure_python
+from onstage_replay.reverb.server import ReverbServer
 from onstage_replay.tables import Table
 
 

@@ -10,20 +10,20 @@ import psutil
 import pytest
 
 from harness import HandActor, make_snippets, serving, until
-from onstage_protos.addresses import Address
-from onstage_protos.identity import Identity
-from onstage_replay.liveness import PATIENCE_SECONDS, Silence, state_of
-from onstage_replay.shard import serving_shard
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Identity
+from onstage_replay.reverb.liveness import PATIENCE_SECONDS, Silence, state_of
+from onstage_replay.sharding.shard import serving_shard
 
 
 @pytest.fixture(autouse=True)
 def _quick_probes(monkeypatch):
-    monkeypatch.setattr("onstage_replay.server._PROBE_SECONDS", 0.02)
+    monkeypatch.setattr("onstage_replay.reverb.server._PROBE_SECONDS", 0.02)
     monkeypatch.setitem(PATIENCE_SECONDS, "stopped", 1e9)  # Until a test has had its look.
 
 
 def test_the_status_answers_while_reverb_is_frozen_and_it_is_then_replaced(monkeypatch):
-    monkeypatch.setattr("onstage_replay.client._CALL_SECONDS", 1000)
+    monkeypatch.setattr("onstage_replay.reverb.client._CALL_SECONDS", 1000)
     with serving(Path("run")) as learner:
         actor, store = HandActor(learner).join(), learner.intake.store
         until(lambda: actor.insert(make_snippets(2)))

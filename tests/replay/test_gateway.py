@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from harness import SPEC, HandActor, connect, make_snippets, serving, unaccounted, until
-from onstage_learner.metrics_log import flatten
-from onstage_protos import channels
-from onstage_protos.spaces import Space
+from onstage_learner.monitoring.metrics_log import flatten
+from onstage_protos.data.spaces import Space
+from onstage_protos.rpc import channels
 from onstage_protos.v1.learner_pb2 import HeartbeatRequest, SnippetCounts
 from onstage_replay import gateway
 
@@ -56,7 +56,7 @@ def test_what_a_lost_actor_held_is_counted_as_dropped_and_stays_so(learner, monk
     actor.learner.Heartbeat(HeartbeatRequest(ticket=actor.ticket, snippets=told))
     deliver(actor, snippets)
     until(lambda: fates() == (2, 4, 0))
-    monkeypatch.setattr("onstage_learner.roster._LOST_SECONDS", 0)
+    monkeypatch.setattr("onstage_learner.server.actor_registry._LOST_SECONDS", 0)
     until(lambda: fates() == (2, 0, 4))
     for first in (2, 4, 6):
         deliver(actor, snippets, first)

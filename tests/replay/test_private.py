@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from harness import serving, succeed
-from onstage_protos.user_key import key_file
+from onstage_protos.rpc.user_key import key_file
 from onstage_replay.store import Store
 from onstage_replay.tables import Table
 

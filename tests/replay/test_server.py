@@ -6,12 +6,12 @@ import sys
 import pytest
 
 from harness import environment, run, until
-from onstage_protos.errors import InputError, OnstageError
-from onstage_replay.environment import ensure_python
-from onstage_replay.server import ReverbServer
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_replay.reverb.environment import ensure_python
+from onstage_replay.reverb.server import ReverbServer
 from onstage_replay.tables import Table
 
-SET_UP = [sys.executable, "-m", "onstage_replay.environment"]
+SET_UP = [sys.executable, "-m", "onstage_replay.reverb.environment"]
 
 
 def test_set_up_survives_an_interruption_and_two_first_runs_at_once(tmp_path):
@@ -31,7 +31,7 @@ def test_set_up_survives_an_interruption_and_two_first_runs_at_once(tmp_path):
     said = "".join(process.communicate(timeout=600)[1] for process in both)
     assert [process.returncode for process in both] == [0, 0], said
     assert said.count("Setting up Reverb") == 1
-    doctor = "from onstage.doctor import _reverb; print(_reverb())"
+    doctor = "from onstage.cli.doctor import _reverb; print(_reverb())"
     done = run("-c", doctor, program=[sys.executable], XDG_CACHE_HOME=str(tmp_path))
     assert f"under {folder}" in done.stdout, done.stderr
     shutil.rmtree(folder)

@@ -10,17 +10,17 @@ import pytest
 
 from attempt_parts import SPEC, algo_settings, windows_of
 from harness import HandActor, connect, free_address, make_snippets, serving, unaccounted, until
-from onstage_actors.courier import Courier
+from onstage_actors.client.writer import Writer
 from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
 from onstage_learner.feed import Feed
-from onstage_learner.metrics_log import flatten
-from onstage_protos.addresses import Address
-from onstage_protos.identity import Identity
-from onstage_protos.stopwatch import LEARNER_PHASES, Stopwatch
+from onstage_learner.monitoring.metrics_log import flatten
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Identity
+from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import HeartbeatRequest, JoinReply
 from onstage_protos.v1.replay_pb2 import ReadRequest
 from onstage_protos.v1.replay_pb2_grpc import ReplayStub
-from onstage_replay.shard import serving_shard
+from onstage_replay.sharding.shard import serving_shard
 
 ATTEMPTS = ("algo.name=snippet-ppo", "algo.snippet_length=4", "algo.look_ahead=0")
 
@@ -69,7 +69,7 @@ class Attempts:
     def __init__(self, learner):
         self.actors, self._sent = actors_of(learner, SPEC), 0
         parts = (learner.service.dtype, Stopwatch(LEARNER_PHASES), lambda: None, lambda: 100)
-        self.feed = Feed(learner.intake.store, learner.intake.shards, *parts, learner.roster)
+        self.feed = Feed(learner.intake.store, learner.intake.shards, *parts, learner.registry)
 
     def request(self, shard, table, count, version=100):
         window = windows_of(".D" if table == "death" else "....", algo_settings(look_ahead=0))
@@ -122,10 +122,10 @@ def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
         with serving(Path("run"), shards={doomed: None, next(iter(shards)): None}) as learner:
             actor = next(each for each in actors_of(learner) if each.ticket.actor % 2 == 0)
             joined = JoinReply(ticket=actor.ticket, sharded_tables=["queue"])
-            courier = Courier(None, joined, threading.Event())
-            courier.hear([link.for_actors() for link in learner.intake.shards.links])
+            writer = Writer(None, joined, threading.Event())
+            writer.hear([link.for_actors() for link in learner.intake.shards.links])
             for first in (0, 2, 4):
-                courier.deliver(actor.request(make_snippets(2), first))
+                writer.deliver(actor.request(make_snippets(2), first))
                 stack.close()
             left = learner.intake.shards.sample("queue", 3, make_snippets(1).dtype, 0.5)
             assert left["sequence"].tolist() == [4, 5]
@@ -137,13 +137,13 @@ def test_an_actor_gives_up_on_a_full_shard_that_the_learner_has_lost(shards):
     with serving(Path("run"), "algo.batch_steps=512", shards=shards) as learner:
         actor = actors_of(learner)[0]
         joined = JoinReply(ticket=actor.ticket, sharded_tables=["queue"])
-        courier = Courier(None, joined, threading.Event())
-        courier.hear([learner.intake.shards.links[0].for_actors()])
+        writer = Writer(None, joined, threading.Event())
+        writer.hear([learner.intake.shards.links[0].for_actors()])
         request = actor.request(make_snippets(100))
-        sender = threading.Thread(target=courier.deliver, args=(request,), daemon=True)
+        sender = threading.Thread(target=writer.deliver, args=(request,), daemon=True)
         sender.start()
         until(lambda: learner.status()["table_size"]["queue"])
-        courier.hear([])
+        writer.hear([])
         until(lambda: not sender.is_alive())
 
 
@@ -155,7 +155,7 @@ def test_what_a_shard_held_when_the_learner_lost_it_stays_dropped(shards, monkey
         until(lambda: fates(learner) == (2, 100, 0))
 
         with monkeypatch.context() as patch:  # Polls fail, while the shard lives on.
-            patch.setattr("onstage_replay.shard_link._CALL_SECONDS", 0)
+            patch.setattr("onstage_replay.sharding.shard_link._CALL_SECONDS", 0)
             until(lambda: not link.up)
         until(lambda: fates(learner) == (2, 0, 100) and link.up)
         assert actor.insert(make_snippets(100), first=2)
@@ -168,7 +168,7 @@ def test_a_shard_takes_nothing_from_an_actor_that_the_learner_has_forgotten(shar
     with serving(Path("run"), shards=shards) as learner:
         actor, link = actors_of(learner)[0], learner.intake.shards.links[0]
         actor.learner.Heartbeat(HeartbeatRequest(ticket=actor.ticket, snippets={"made": 4}))
-        monkeypatch.setattr("onstage_learner.roster._FORGET_SECONDS", 0)
+        monkeypatch.setattr("onstage_learner.server.actor_registry._FORGET_SECONDS", 0)
         until(lambda: learner.status()["dropped_snippets"]["actor_lost"] == 4)
         until(lambda: link.caught_up)
         assert actor.insert(make_snippets(6))

@@ -5,7 +5,7 @@ import pytest
 
 from attempt_parts import SPEC, algo_settings
 from harness import HandActor, serving, until
-from onstage_protos.snippets import snippet_dtype
+from onstage_protos.data.snippets import snippet_dtype
 from onstage_replay.store import Store
 from onstage_replay.tables import Table
 

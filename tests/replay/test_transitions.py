@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from harness import make_snippets, until
-from onstage_protos.errors import InputError
+from onstage_protos.runtime.errors import InputError
 from onstage_replay.archive import Archive
 from onstage_replay.store import Store
 from onstage_replay.tables import Table

@@ -9,10 +9,10 @@ import pytest
 import onstage
 from harness import ROOT, get, latest, metrics, record, status
 from harness import run as run_command
-from onstage.yaml_text import read_words
+from onstage.config.yaml_text import read_words
 from onstage_learner.algorithms import ALGORITHMS
-from onstage_learner.checkpoints import read_checkpoint
-from onstage_protos.spaces import pick
+from onstage_learner.checkpoint.checkpoints import read_checkpoint
+from onstage_protos.data.spaces import pick
 
 OFF_POLICY = "hidden=[32,32] warm_up=500 replay_ratio=12 batch_size=128 gamma=0.5 lr=5e-3"
 OWN = f"{ROOT}/examples/own_algorithm.py:AWRSettings"

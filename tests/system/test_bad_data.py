@@ -23,10 +23,10 @@ from harness import (
     run,
     unaccounted,
 )
-from onstage_learner.checkpoints import read_checkpoint
-from onstage_learner.metrics_log import flatten
-from onstage_protos.addresses import Address
-from onstage_protos.identity import Identity
+from onstage_learner.checkpoint.checkpoints import read_checkpoint
+from onstage_learner.monitoring.metrics_log import flatten
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Identity
 
 SAVING_OFTEN = ("run.checkpoint_seconds=0.1", "run.steps=null", "--run-dir", "run")
 

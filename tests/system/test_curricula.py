@@ -11,7 +11,7 @@ from PIL import Image
 
 import onstage
 from harness import ROOT, get, latest, record, run, status, succeed
-from onstage_learner.checkpoints import read_checkpoint
+from onstage_learner.checkpoint.checkpoints import read_checkpoint
 
 HURDLES = f"{ROOT / 'examples' / 'own_levels.py'}:Hurdles"
 SMALL = ("actor.envs=8", "algo.batch_steps=256", "algo.minibatch_steps=256", "--actors", 1)

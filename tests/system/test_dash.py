@@ -12,8 +12,8 @@ import pytest
 import onstage
 from dash_parts import THREE_SPIKES, new_segment_name
 from harness import Command, latest, record, run, serving, status, succeed, until
-from onstage.config import resolve
-from onstage_learner.checkpoints import read_checkpoint
+from onstage.config.sources import resolve
+from onstage_learner.checkpoint.checkpoints import read_checkpoint
 
 
 @pytest.fixture(scope="module")

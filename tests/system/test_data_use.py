@@ -3,9 +3,9 @@
 import pytest
 
 from harness import HandActor, latest, make_snippets, record, serving, status, until
-from onstage.batch_sizing import fit_to_envs
-from onstage.config import presets, resolve
-from onstage.yaml_text import read_words
+from onstage.config.batch_sizing import fit_to_envs
+from onstage.config.sources import presets, resolve
+from onstage.config.yaml_text import read_words
 from onstage_protos.v1 import learner_pb2
 
 QUICK = ("algo.epochs=1", "algo.batch_steps=256", "algo.minibatch_steps=256", "run.steps=null")

@@ -11,10 +11,10 @@ import pytest
 
 import onstage
 from harness import HandActor, constant_policy, refusal, serving, until
-from onstage.results import read_policy
-from onstage_learner.run_limits import RunLimits
-from onstage_protos.device_limits import DeviceLimits
-from onstage_protos.policy import PolicyData
+from onstage.api.results import read_policy
+from onstage_learner.server.run_limits import RunLimits
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.policy import PolicyData
 from toy_devices import CART_SPEC, Cart, diary, driving
 
 SIMULATOR = "toy_devices:simulated_cart"

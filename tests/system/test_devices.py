@@ -29,8 +29,8 @@ from harness import (
 )
 from onstage_actors.hardware.recordings import read_recordings
 from onstage_envs.action_history import with_history
-from onstage_envs.gymnasium_spaces import to_spec
-from onstage_protos import tensor_file
+from onstage_envs.adapters.gymnasium_spaces import to_spec
+from onstage_protos.data import tensor_file
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
 from toy_devices import Cart, diary
 

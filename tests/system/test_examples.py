@@ -7,8 +7,8 @@ import pytest
 
 import onstage
 from harness import ROOT, constant_policy, succeed
-from onstage_protos.policy import PolicyData
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.specs import EnvSpec
 
 EXAMPLES = ROOT / "examples"
 

@@ -22,8 +22,8 @@ from harness import (
     succeed,
     until,
 )
-from onstage_learner.checkpoints import read_checkpoint
-from onstage_protos.addresses import Address
+from onstage_learner.checkpoint.checkpoints import read_checkpoint
+from onstage_protos.rpc.addresses import Address
 
 ENDLESS = ("run.steps=null", "--run-dir", "run")
 

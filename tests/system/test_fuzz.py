@@ -22,27 +22,28 @@ from harness import (
     serving,
     until,
 )
-from onstage.config import resolve
-from onstage_actors.membership import assemble
-from onstage_envs.dash.level_files import pack, read_level
-from onstage_envs.dash.recordings import read_recording
-from onstage_learner.checkpoints import Checkpoint
-from onstage_learner.curves import read_curves
-from onstage_learner.run_folder import RunFolder
-from onstage_learner.weights import WeightsBoard
-from onstage_protos import PROTOCOL_VERSION, tensor_file
-from onstage_protos.addresses import Address
-from onstage_protos.errors import InputError
-from onstage_protos.identity import Identity
-from onstage_protos.policy import PolicyData
+from onstage.config.sources import resolve
+from onstage_actors.client.membership import assemble
+from onstage_envs.tasks.dash.level_files import pack, read_level
+from onstage_envs.tasks.dash.recordings import read_recording
+from onstage_learner.checkpoint.checkpoints import Checkpoint
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.monitoring.curves import read_curves
+from onstage_learner.server.weights import WeightsBoard
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.data import tensor_file
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Identity
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2, replay_pb2
-from onstage_replay import chunks
-from onstage_replay.reverb_pb2 import InsertRequest
-from onstage_replay.shard import serving_shard
+from onstage_replay.reverb import chunks
+from onstage_replay.reverb.reverb_pb2 import InsertRequest
+from onstage_replay.sharding.shard import serving_shard
 
 SAMPLES = ROOT / "tests" / "samples"
 CHECKPOINT = SAMPLES / "run-1" / "checkpoints" / "update-000000002.safetensors"
-LEVEL = ROOT / "envs" / "onstage_envs" / "dash" / "levels" / "three-spikes.txt"
+LEVEL = ROOT / "envs" / "onstage_envs" / "tasks" / "dash" / "levels" / "three-spikes.txt"
 
 
 def refusals(read, inputs, kind=InputError):
@@ -78,7 +79,7 @@ def variations(request, rng):
 
 def test_calls_to_the_learner(monkeypatch, caplog):
     caplog.set_level("CRITICAL", "grpc")
-    monkeypatch.setattr("onstage_learner.service._WEIGHTS_WAIT_SECONDS", 0)
+    monkeypatch.setattr("onstage_learner.server.service._WEIGHTS_WAIT_SECONDS", 0)
     rng, codes = random.Random(0), set()
     with serving(Path("run")) as learner, connect(learner.address) as channel:
         actor, env = HandActor(learner).join(), json.loads(learner.plan.orders.env_json)

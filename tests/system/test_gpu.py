@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, record, run, succeed
-from onstage import sizing
-from onstage.config import presets, read_config, resolve
-from onstage.gpu_sizing import fit_to_gpu
-from onstage.yaml_text import read_words
-from onstage_actors.watchdog import Watchdog
+from onstage.config import sizing
+from onstage.config.gpu_sizing import fit_to_gpu
+from onstage.config.sources import presets, read_config, resolve
+from onstage.config.yaml_text import read_words
+from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.physics import gpu
-from onstage_envs.quadruped.settings import ROBOTS
+from onstage_envs.tasks.quadruped.settings import ROBOTS
 
 OWN_TASK = f"{ROOT / 'examples' / 'own_task.py'}:Reach"
 WITHOUT_A_GPU = pytest.mark.skipif(gpu.jax_has_gpu(), reason="needs a machine with no GPU")

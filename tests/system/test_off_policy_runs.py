@@ -7,8 +7,8 @@ import pytest
 
 import onstage
 from harness import free_address, latest, metrics, succeed
-from onstage_protos import tensor_file
-from onstage_protos.errors import InputError
+from onstage_protos.data import tensor_file
+from onstage_protos.runtime.errors import InputError
 
 SMALL = {"hidden": [32, 32], "warm_up": 500, "replay_ratio": 12, "batch_size": 128, "lr": 5e-3}
 TINY = ("algo.name=sac", "algo.hidden=[8]", "algo.warm_up=0", "algo.replay_ratio=4")

@@ -8,10 +8,10 @@ import pytest
 
 import onstage
 from harness import PATIENCE, constant_policy, free_address, serving, until
-from onstage_actors.actor_thread import ActorThread
 from onstage_actors.hardware.spool_files import read_spooled
-from onstage_protos.addresses import Address
-from onstage_protos.folders import state_folder
+from onstage_actors.process.actor_thread import ActorThread
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.runtime.folders import state_folder
 from toy_devices import CART_SPEC, Cart, driving
 
 SIMULATOR = "toy_devices:simulated_cart"

@@ -9,7 +9,7 @@ import pytest
 
 import onstage
 from harness import ROOT, free_address, latest, record, run, status, succeed
-from onstage.config import resolve
+from onstage.config.sources import resolve
 from onstage_learner.learner import Learner
 from onstage_learner.population.entries import Entries, best_entry, parse_log
 

@@ -11,7 +11,7 @@ import pytest
 
 import onstage
 from harness import ROOT, latest, record, run, succeed
-from onstage_envs.quadruped.settings import ROBOTS
+from onstage_envs.tasks.quadruped.settings import ROBOTS
 from quadruped_parts import build, write_menagerie_robot
 
 EXAMPLE = ROOT / "examples" / "drive_quadruped.py"

@@ -12,8 +12,8 @@ import pytest
 import onstage
 import users_envs
 from harness import latest, run, succeed
-from onstage.script_state import running_here, with_script_state
-from onstage_envs.factories import IN_THIS_PROCESS
+from onstage.api.script_state import running_here, with_script_state
+from onstage_envs.adapters.factories import IN_THIS_PROCESS
 from onstage_envs.registry import parse_env
 
 SMALL = ("algo.batch_steps=512", "algo.minibatch_steps=128", "actor.envs=4", "--actors", 1)

@@ -14,7 +14,7 @@ import pytest
 import onstage
 import toy_envs
 from harness import free_address, latest, metrics, record, run, status, succeed
-from onstage_learner.checkpoints import read_checkpoint
+from onstage_learner.checkpoint.checkpoints import read_checkpoint
 
 
 @pytest.mark.long

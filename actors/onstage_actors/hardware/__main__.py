@@ -5,10 +5,10 @@ import os
 import sys
 import traceback
 
-from onstage_protos.addresses import Address
-from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.processes import adopt
-from onstage_protos.tokens import Token
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.processes import adopt
 
 
 def main() -> int:
@@ -17,11 +17,11 @@ def main() -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("onstage.device").setLevel(logging.INFO)
 
-    from onstage_actors.connection import Connection
+    from onstage_actors.client.connection import Connection
     from onstage_actors.hardware.interrupts import interruptible
     from onstage_actors.hardware.running import Session
-    from onstage_envs.hardware.opening import open_device
-    from onstage_envs.hardware.settings import DeviceSettings
+    from onstage_envs.realtime.opening import open_device
+    from onstage_envs.realtime.settings import DeviceSettings
 
     settings = DeviceSettings.parse("device", arguments["device"])
     token = Token.parse(arguments["token"]) if arguments["token"] else None

@@ -4,7 +4,7 @@ import contextlib
 import signal
 from collections.abc import Callable, Iterator
 
-from onstage_protos.signals import ENDING, FREEZING, handling
+from onstage_protos.runtime.signals import ENDING, FREEZING, handling
 
 
 @contextlib.contextmanager

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onstage_actors.punctuality import keeping_time
-from onstage_envs.hardware.driver import Driver
-from onstage_envs.hardware.metronome import Metronome, Timings
-from onstage_envs.hardware.senses import Senses
+from onstage_actors.collect.real_time_priority import keeping_time
+from onstage_envs.realtime.driver import Driver
+from onstage_envs.realtime.rate_keeper import RateKeeper, Timings
+from onstage_envs.realtime.sensor_readings import SensorReadings
 
 _RATES = (10, 20, 50, 100, 200, 500, 1000, 2000)
 _LEAST_TICKS, _SETTLING_TICKS = 10, 3
@@ -29,18 +29,23 @@ class Trial(NamedTuple):
 
 def try_rate(driver: Driver, hz: float) -> Trial:
     """With a driver that reports no round trip, it is the time that `read` takes."""
-    driver.hz, senses, metronome, trips = hz, Senses(driver), Metronome(hz), Timings(1000)
+    driver.hz, sensors, rate_keeper, trips = (
+        hz,
+        SensorReadings(driver),
+        RateKeeper(hz),
+        Timings(1000),
+    )
     ticks, late, unread = -_SETTLING_TICKS, 0, 0
     while ticks < max(_LEAST_TICKS, _SECONDS * hz):
-        if (left := metronome.left()) > 0:
+        if (left := rate_keeper.left()) > 0:
             driver.wait(left)
-        elif due := metronome.take():
+        elif due := rate_keeper.take():
             began = time.monotonic()
-            if fresh := senses.read(driver):
-                trips.recent.append(senses.sample.round_trip or time.monotonic() - began)
+            if fresh := sensors.read(driver):
+                trips.recent.append(sensors.sample.round_trip or time.monotonic() - began)
             driver.safe_stop()  # It stands in for a write.
             if ticks >= 0:
-                late += due - (metronome.left() >= 0)
+                late += due - (rate_keeper.left() >= 0)
                 unread += not fresh
             ticks += due if ticks >= 0 else 1
     return Trial(hz, late / ticks, unread / ticks, trips.summary("round_trip"))

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import threading
 
-from onstage_envs.hardware.settings import DeviceSettings
-from onstage_protos import processes
-from onstage_protos.addresses import Address
-from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.tokens import Token
+from onstage_envs.realtime.settings import DeviceSettings
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime import processes
+from onstage_protos.runtime.errors import InputError, OnstageError
 
 log = logging.getLogger("onstage.device")
 

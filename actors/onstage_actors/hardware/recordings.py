@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from onstage_actors.hardware.spool_files import read_spooled
-from onstage_protos.errors import InputError
-from onstage_protos.snippets import Snippets, snippet_dtype
+from onstage_protos.data.snippets import Snippets, snippet_dtype
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Orders
 
 

@@ -10,25 +10,25 @@ from pathlib import Path
 
 import numpy as np
 
-from onstage_actors.connection import Connection
-from onstage_actors.episodes import Episode
-from onstage_actors.hardware.scribe import Scribe
+from onstage_actors.client.connection import Connection
+from onstage_actors.collect.episodes import Episode
+from onstage_actors.collect.real_time import RealTimeCollector
+from onstage_actors.collect.real_time_priority import keeping_time, logging_aside
+from onstage_actors.collect.rollout import Latest, Published
+from onstage_actors.hardware.client import DeviceClient
 from onstage_actors.hardware.spool import Spool
+from onstage_actors.hardware.spool_adder import SpoolAdder
 from onstage_actors.hardware.spool_folders import check_spool_folder
-from onstage_actors.hardware.uplink import Uplink
-from onstage_actors.hardware.vetting import vet
-from onstage_actors.punctuality import keeping_time, logging_aside
-from onstage_actors.real_time import RealTimeCollector
-from onstage_actors.rollout import Latest, Published
-from onstage_actors.watchdog import Watchdog
-from onstage_envs.hardware.device import Hardware
-from onstage_envs.hardware.settings import DeviceSettings
-from onstage_envs.real_time import Devices
-from onstage_protos.device_limits import DeviceLimits
-from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.policy import PolicyData
-from onstage_protos.specs import EnvSpec
-from onstage_protos.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_actors.hardware.validation import vet
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.realtime.contract import Devices
+from onstage_envs.realtime.device import Hardware
+from onstage_envs.realtime.settings import DeviceSettings
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance
 
 log = logging.getLogger("onstage.device")
@@ -68,37 +68,37 @@ class Session:
         device, settings = self._device, self._settings
         check_spool_folder(settings)
         with self._running() as stack:
-            uplink = Uplink(connection, device, settings, name, self.collector.counts)
-            stack.callback(uplink.close)
+            client = DeviceClient(connection, device, settings, name, self.collector.counts)
+            stack.callback(client.close)
             pinned: Published | None = None
             was_full = False
 
             def hold() -> str:
                 nonlocal was_full
-                if uplink.failure:
-                    raise uplink.failure
-                if not (uplink.latest and uplink.scribe):
+                if client.failure:
+                    raise client.failure
+                if not (client.latest and client.adder):
                     return "it has no policy yet"
-                full = uplink.scribe.no_room()
+                full = client.adder.no_room()
                 device.faults["spool_full"] += bool(full) and not was_full
                 was_full = bool(full)
                 if full:
                     return f"{full}. It goes on when the learner has saved those steps"
-                return "the learner is away" * (uplink.away and settings.when_away == "stop")
+                return "the learner is away" * (client.away and settings.when_away == "stop")
 
             def latest() -> Published:
                 nonlocal pinned
                 if not (settings.hold_weights and device.age):
-                    pinned = uplink.latest
+                    pinned = client.latest
                 assert pinned is not None
                 return pinned
 
             self._hold_while(lambda: hold() or "it has no policy yet")
-            while not (uplink.latest and uplink.scribe):
+            while not (client.latest and client.adder):
                 device.wait(0)
                 device.poll()
             self._hold_while(hold)
-            self._play(latest, uplink.scribe, uplink.clock)
+            self._play(latest, client.adder, client.clock)
 
     def deploy(
         self, policy: PolicyData | None, record: Path | None, episode_length: int | None = None
@@ -116,15 +116,15 @@ class Session:
             spool = Spool(record, self._settings.spool_mb) if record else None
             if spool:
                 stack.callback(spool.close)
-            scribe = Scribe(spool, spec, _RECORDED_LENGTH, self.played.append)
+            adder = SpoolAdder(spool, spec, _RECORDED_LENGTH, self.played.append)
 
             def hold() -> str:
-                if full := scribe.no_room():
+                if full := adder.no_room():
                     raise OnstageError(full)
                 return ""
 
             self._hold_while(hold)
-            self._play(lambda: published, scribe, Stopwatch(ACTOR_PHASES))
+            self._play(lambda: published, adder, Stopwatch(ACTOR_PHASES))
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[contextlib.ExitStack]:
@@ -143,16 +143,16 @@ class Session:
 
         self._device.hold = hold
 
-    def _play(self, latest: Latest, scribe: Scribe, clock: Stopwatch) -> None:
-        with contextlib.closing(scribe), keeping_time():
+    def _play(self, latest: Latest, adder: SpoolAdder, clock: Stopwatch) -> None:
+        with contextlib.closing(adder), keeping_time():
             try:
-                while not scribe.failure:
-                    scribe.add(self.collector.collect(latest, scribe.length, clock))
-                raise scribe.failure
+                while not adder.failure:
+                    adder.add(self.collector.collect(latest, adder.length, clock))
+                raise adder.failure
             finally:
                 self._device.close()
-                for rollout in self.collector.leftovers(scribe.length):
-                    scribe.add(rollout)
+                for rollout in self.collector.leftovers(adder.length):
+                    adder.add(rollout)
 
 
 def _resting(spec: EnvSpec, device: Hardware) -> PolicyData:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onstage_actors.hardware.spool_files import Spooled, has_columns, read_spooled
-from onstage_envs.hardware.switches import lock
-from onstage_protos.atomic import remove_leftovers, write_atomically
-from onstage_protos.errors import InputError
-from onstage_protos.snippets import Snippets
-from onstage_protos.specs import EnvSpec
-from onstage_protos.tensor_file import DamagedError
+from onstage_envs.realtime.switches import lock
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.tensor_file import DamagedError
+from onstage_protos.runtime.atomic import remove_leftovers, write_atomically
+from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.device")
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onstage_protos import tensor_file
-from onstage_protos.errors import UNREADABLE
-from onstage_protos.snippets import Snippets, snippet_dtype
-from onstage_protos.specs import EnvSpec
-from onstage_protos.tensor_file import DamagedError
+from onstage_protos.data import tensor_file
+from onstage_protos.data.snippets import Snippets, snippet_dtype
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.tensor_file import DamagedError
+from onstage_protos.runtime.errors import UNREADABLE
 from onstage_protos.v1.learner_pb2 import Orders
 
 SPOOL_FORMAT = 2

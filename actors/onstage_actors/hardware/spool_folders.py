@@ -5,9 +5,9 @@ import urllib.parse
 from pathlib import Path
 
 from onstage_actors.hardware.spool import Spool, owners
-from onstage_envs.hardware.settings import DeviceSettings
-from onstage_protos.errors import InputError
-from onstage_protos.folders import state_folder, user_path
+from onstage_envs.realtime.settings import DeviceSettings
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.folders import state_folder, user_path
 
 log = logging.getLogger("onstage.device")
 

@@ -6,8 +6,8 @@ from typing import Any
 import mujoco
 
 from onstage_envs.physics.task import View
-from onstage_protos.errors import OnstageError
-from onstage_protos.spaces import Array
+from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.errors import OnstageError
 
 
 class Camera:

@@ -10,8 +10,8 @@ from mujoco.batch import Batch, SimulationError
 from onstage_envs.env import Observations, Step
 from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
 from onstage_envs.physics.task_env import Simulated, TaskEnv, where_rows
-from onstage_protos.errors import InputError
-from onstage_protos.spaces import Array
+from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.errors import InputError
 
 # On these MuJoCo resets the simulation by itself, which would pass for an ordinary step.
 _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import mujoco
 
 from onstage_envs.env import JaxEnv, Observations, Step
-from onstage_envs.jax_random import JaxRandom, key_from
+from onstage_envs.physics.jax_random import JaxRandom, key_from
 from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
 from onstage_envs.physics.task_env import Simulated, State, TaskEnv, where_rows
-from onstage_protos.folders import cache_folder
-from onstage_protos.spaces import Array
+from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.folders import cache_folder
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
     from mujoco import mjx

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from onstage_envs.env import ON_JAX, Env, EnvSettings, Observations
 from onstage_envs.physics.gpu import jax_has_gpu
-from onstage_protos.errors import InputError, require_extra
-from onstage_protos.levels import Levels, LevelSpace
-from onstage_protos.spaces import Array
+from onstage_protos.data.levels import Levels, LevelSpace
+from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.errors import InputError, require_extra
 
 Fields = dict[str, Array]
 """Arrays by name, each with a leading env axis."""

@@ -10,9 +10,9 @@ import numpy as np
 from onstage_envs.env import Env, Observations, Step
 from onstage_envs.physics.camera import Camera
 from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
-from onstage_protos.levels import Levels
-from onstage_protos.spaces import Array, Space
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.levels import Levels
+from onstage_protos.data.spaces import Array, Space
+from onstage_protos.data.specs import EnvSpec
 
 _MOST_STEPS = 2**30
 """Steps are counted in int32."""

@@ -10,7 +10,7 @@ from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
 from onstage_envs.physics.capacity import Capacity, estimate_capacity
 from onstage_envs.physics.mjx import MjxEnv
-from onstage_protos.spaces import Array
+from onstage_protos.data.spaces import Array
 
 _BUFFER_FULL = (
     OverflowType.NEFC

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_protos.errors import suggestion
-from onstage_protos.settings import SettingError
-from onstage_protos.user_code import find_code, names_code
+from onstage_protos.runtime.errors import suggestion
+from onstage_protos.runtime.settings import SettingError
+from onstage_protos.runtime.user_code import find_code, names_code
 
 ALGORITHMS = {
     "ppo": "onstage_learner.algorithms.ppo_settings:PPOSettings",

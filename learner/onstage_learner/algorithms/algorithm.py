@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.feed import Feed
-from onstage_protos.policy import PolicyData
-from onstage_protos.snippets import Snippets
-from onstage_protos.spaces import Array
-from onstage_protos.tensor_file import Tensors
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.spaces import Array
+from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.v1.learner_pb2 import Guidance
 
 

@@ -16,14 +16,14 @@ from torch import Tensor
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo_settings import QUEUE, PPOSettings
 from onstage_learner.feed import Feed
-from onstage_learner.losses import MAX_WEIGHT, clipped_policy_gradient, clipped_policy_loss
-from onstage_learner.networks import Critic, PolicyNetwork
-from onstage_learner.normalizer import AdvantageScale
-from onstage_learner.optimizer import Adam
-from onstage_learner.returns import vtrace
-from onstage_protos.snippets import Snippets
-from onstage_protos.spaces import Array
-from onstage_protos.specs import EnvSpec
+from onstage_learner.models.networks import Critic, PolicyNetwork
+from onstage_learner.models.normalizer import AdvantageScale
+from onstage_learner.models.optimizer import Adam
+from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_gradient, clipped_policy_loss
+from onstage_learner.ops.returns import vtrace
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import EnvSpec
 
 _SLACK = 4.0
 """Returns flow whole through an action until it is this many times less likely than it was.

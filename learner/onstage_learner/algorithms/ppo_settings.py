@@ -13,10 +13,10 @@ from pydantic import (
 )
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
-from onstage_learner.batch_size import least_batch
-from onstage_protos.settings import elsewhere
-from onstage_protos.snippets import REAL
-from onstage_protos.specs import EnvSpec
+from onstage_learner.server.batch_size import least_batch
+from onstage_protos.data.snippets import REAL
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.settings import elsewhere
 from onstage_replay.tables import Table
 
 if TYPE_CHECKING:

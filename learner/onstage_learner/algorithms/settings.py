@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from onstage_protos.settings import Settings, elsewhere
-from onstage_protos.snippets import REAL
-from onstage_protos.specs import EnvSpec
-from onstage_protos.user_code import from_any_folder
+from onstage_protos.data.snippets import REAL
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.settings import Settings, elsewhere
+from onstage_protos.runtime.user_code import from_any_folder
 from onstage_protos.v1 import learner_pb2
 from onstage_replay.tables import Table
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
-from onstage_protos import tensor_file
-from onstage_protos.atomic import append_line, write_atomically
-from onstage_protos.errors import InputError
-from onstage_protos.policy import CHECKPOINT_FORMAT
+from onstage_protos.data import tensor_file
+from onstage_protos.data.policy import CHECKPOINT_FORMAT
+from onstage_protos.runtime.atomic import append_line, write_atomically
+from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.learner")
 

@@ -14,15 +14,15 @@ from random import Random
 from typing import Any, NamedTuple
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.checkpoints import Checkpoint
+from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.plan import Plan
 from onstage_learner.population import selection
 from onstage_learner.population.entries import Entries, Record
-from onstage_learner.population.genes import Values, laid_over
+from onstage_learner.population.hyperparameters import Values, laid_over
 from onstage_learner.population.neighbours import Neighbours
-from onstage_learner.roster import Roster
-from onstage_protos.atomic import write_atomically
-from onstage_protos.errors import UNREADABLE, InputError
+from onstage_learner.server.actor_registry import ActorRegistry
+from onstage_protos.runtime.atomic import write_atomically
+from onstage_protos.runtime.errors import UNREADABLE, InputError
 from onstage_protos.v1.learner_pb2 import Guidance
 
 log = logging.getLogger("onstage.learner")
@@ -55,17 +55,21 @@ class Member:
         self,
         plan: Plan,
         folder: Path,
-        roster: Roster,
+        registry: ActorRegistry,
         steps: int,
         saved: dict[str, Any],
         first_start: bool,
     ) -> None:
-        assert plan.genes and plan.pbt.policy_idx is not None
-        self.index, self._pbt, self._genes = plan.pbt.policy_idx, plan.pbt, plan.genes
+        assert plan.hyperparameters and plan.pbt.policy_idx is not None
+        self.index, self._pbt, self._hyperparameters = (
+            plan.pbt.policy_idx,
+            plan.pbt,
+            plan.hyperparameters,
+        )
         self._interval = plan.pbt.interval_steps or plan.algo.PBT_INTERVAL
-        self._objective, self._roster = plan.orders.objective, roster
+        self._objective, self._registry = plan.orders.objective, registry
         self._random = Random(f"{plan.run.seed} {steps}")
-        self.values = self._genes.given()
+        self.values = self._hyperparameters.given()
         spread = self._pbt.lr_spread, self.index, self._pbt.num_policies
         self.values["algo.lr"] = selection.first_lr(plan.algo.lr, *spread)
         self.values = self._inherit(saved.get("settings", {}))
@@ -98,23 +102,25 @@ class Member:
 
     def _inherit(self, theirs: Values) -> dict[str, float]:
         values = {key: theirs.get(key, own) for key, own in self.values.items()}
-        return values if self._genes.valid(values) else self.values
+        return values if self._hyperparameters.valid(values) else self.values
 
     @property
     def algo(self) -> AlgorithmSettings:
-        return self._genes.algo_with(self.values)
+        return self._hyperparameters.algo_with(self.values)
 
     def state(self) -> dict[str, Any]:
         counts = {"copies": self._copies, "changes": self._changes, "grace": self._grace}
         return {"settings": self.values, **counts}
 
     def guidance(self) -> Guidance:
-        env = laid_over("env", self._genes.env, self.values)
-        return Guidance(copies=self._copies, env_json=json.dumps(env) * (env != self._genes.env))
+        env = laid_over("env", self._hyperparameters.env, self.values)
+        return Guidance(
+            copies=self._copies, env_json=json.dumps(env) * (env != self._hyperparameters.env)
+        )
 
     def figures(self) -> dict[str, float | None]:
         counts = {"copies": self._copies, "changes": self._changes, "pause_seconds": self.pause}
-        return {"policy_idx": self.index, "score": self._roster.episodes.score(), **counts}
+        return {"policy_idx": self.index, "score": self._registry.episodes.score(), **counts}
 
     def tend(self, steps: int, checkpoint: Callable[[], Checkpoint]) -> Swap | None:
         """Between updates. The learner takes what it returns, and then calls `became`."""
@@ -126,7 +132,7 @@ class Member:
             job, self._job = self._job, None
             swap = job.result()
             # A device may have joined since the leader was chosen.
-            return None if swap and swap.leader and self._roster.has_pinned_device() else swap
+            return None if swap and swap.leader and self._registry.has_pinned_device() else swap
         if steps // self._interval > self._published:
             self._require_objective()
             # On the interval, or another member's entry for it would often count as ahead.
@@ -167,7 +173,7 @@ class Member:
             log.warning("Member %d leaves no last entry: %s hangs.", self.index, self.entries.path)
 
     def _require_objective(self) -> None:
-        if (known := self._roster.episodes.unresolved()) is not None:
+        if (known := self._registry.episodes.unresolved()) is not None:
             raise InputError(
                 f"pbt.objective is '{self._objective}', which no episode has had. There are: "
                 f"{', '.join(['episode_return', *sorted(known)]):.2000}"
@@ -176,7 +182,7 @@ class Member:
     def _record(self, steps: int, own: Checkpoint) -> Record:
         shape = f"{zlib.crc32(f'{sorted(own.architecture.items())}{own.spec}'.encode()):08x}"
         return Record(
-            steps=steps, settings=self.values, score=self._roster.episodes.score(), shape=shape
+            steps=steps, settings=self.values, score=self._registry.episodes.score(), shape=shape
         )
 
     def _write(self, write: Callable[..., None], *arguments: Any) -> None:
@@ -248,12 +254,17 @@ class Member:
             )
             if leaders is None:
                 return None
-            if not leaders or self._roster.has_pinned_device():
+            if not leaders or self._registry.has_pinned_device():
                 break
             index = self._random.choice(leaders)
             leader = self._fetch(index, rivals.pop(index), own)
         start = self._inherit(leader.member.get("settings", {})) if leader else self.values
-        how = self._genes.mutations, pbt.mutation_rate, pbt.change_range, self._genes.valid
+        how = (
+            self._hyperparameters.mutations,
+            pbt.mutation_rate,
+            pbt.change_range,
+            self._hyperparameters.valid,
+        )
         values = selection.mutate(start, *how, self._random)
         changed = {k: (self.values[k], new) for k, new in values.items() if new != self.values[k]}
         if not (leader or changed):

@@ -8,8 +8,8 @@ from typing import Any
 
 from onstage_learner.population.entries import Entries, Record, parse_log
 from onstage_learner.population.remote import RemoteEntries
-from onstage_protos.addresses import Address
-from onstage_protos.tokens import Token
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.tokens import Token
 
 log = logging.getLogger("onstage.learner")
 

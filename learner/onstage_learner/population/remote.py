@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import grpc
 
 from onstage_learner.population.entries import Entries
-from onstage_learner.weights import PIECE_BYTES
-from onstage_protos.addresses import Address
-from onstage_protos.channels import open_channel
-from onstage_protos.errors import InputError
-from onstage_protos.peers import identify
-from onstage_protos.tokens import Token
+from onstage_learner.server.weights import PIECE_BYTES
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.channels import open_channel
+from onstage_protos.rpc.peers import identify
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import population_pb2, population_pb2_grpc
 
 _LOG_SECONDS, _ENTRY_SECONDS = 5.0, 120.0

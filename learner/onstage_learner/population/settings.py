@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from onstage_protos.folders import user_path
-from onstage_protos.settings import Settings, Share
+from onstage_protos.runtime.folders import user_path
+from onstage_protos.runtime.settings import Settings, Share
 
 MAX_MEMBERS = 64
 

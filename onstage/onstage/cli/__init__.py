@@ -11,8 +11,8 @@ from typer import Option
 import onstage
 from onstage.cli import dash, hardware, inspecting, running, terrain
 from onstage.cli.hidden_tokens import hide_tokens
-from onstage_protos.errors import InputError, OnstageError
-from onstage_protos.processes import thread_limits
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.processes import thread_limits
 
 app = typer.Typer(
     help="Train reinforcement-learning policies with many actors and one learner.",

@@ -20,8 +20,8 @@ DeviceFile = Annotated[str | None, option("FILE", "A YAML file with a `device:` 
 
 
 def with_device_file(words: list[str], file: str | None) -> dict[str, Any]:
-    from onstage.config import read_device
-    from onstage.yaml_text import read_words
-    from onstage_protos.folders import user_path
+    from onstage.config.sources import read_device
+    from onstage.config.yaml_text import read_words
+    from onstage_protos.runtime.folders import user_path
 
     return read_device(user_path(file), read_words(words)) if file else read_words(words)

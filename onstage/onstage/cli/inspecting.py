@@ -17,7 +17,7 @@ from onstage.cli.arguments import (
     option,
     with_device_file,
 )
-from onstage_protos.errors import InputError
+from onstage_protos.runtime.errors import InputError
 
 app = typer.Typer()
 
@@ -33,9 +33,9 @@ def status(
     token: Token = None,
 ) -> None:
     """Say how a run is going, and what holds it back."""
-    from onstage.status import fetch_status, print_status
-    from onstage_protos.addresses import Address
-    from onstage_protos.tokens import check_token
+    from onstage.cli.status import fetch_status, print_status
+    from onstage_protos.rpc.addresses import Address
+    from onstage_protos.rpc.tokens import check_token
 
     bare = address.removeprefix("http://").removesuffix("/")  # As the learner prints it.
     now = fetch_status(Address.parse_remote(bare), check_token(token))
@@ -58,8 +58,8 @@ def evaluate(
     picture: Annotated[str | None, option("FILE", "Where to draw the course's scores.")] = None,
 ) -> None:
     """Score a trained policy, which acts with no noise."""
-    from onstage.config import sections
-    from onstage.yaml_text import read_words
+    from onstage.config.sources import sections
+    from onstage.config.yaml_text import read_words
 
     overrides = sections(read_words(words or ()), allowed=("env", "device"))
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
@@ -93,9 +93,9 @@ def export(
         onstage.export(run_dir, onnx, agent)
         print(f"Wrote {onnx}")
     if config:
-        from onstage.config import sections
-        from onstage.genes import export_config
-        from onstage.yaml_text import read_words
+        from onstage.api.mutations import export_config
+        from onstage.config.sources import sections
+        from onstage.config.yaml_text import read_words
 
         export_config(run_dir, config, sections(read_words(words or ()), allowed=("algo",)))
         print(f"Wrote {config}")
@@ -107,13 +107,13 @@ def presets(
     words: Words = None,
 ) -> None:
     """List the presets, or print all the settings of one."""
-    from onstage import config
-    from onstage.yaml_text import read_words
+    from onstage.config import sources
+    from onstage.config.yaml_text import read_words
 
     if name:
-        print(config.resolve(name, read_words(words or ())).to_yaml(), end="")
+        print(sources.resolve(name, read_words(words or ())).to_yaml(), end="")
         return
-    for preset, path in config.presets().items():
+    for preset, path in sources.presets().items():
         print(f"{preset:<12} {path.read_text().splitlines()[0].removeprefix('# ')}")
 
 
@@ -121,12 +121,12 @@ def presets(
 def doctor(words: Words = None, config: DeviceFile = None) -> None:
     """Check that each part works on this machine, or with device.* settings try that device."""
     if overrides := with_device_file(words or [], config):
-        from onstage.device_commands import examine_device
+        from onstage.cli.device_commands import examine_device
 
         examine_device(overrides)
         return
 
-    from onstage.doctor import examine
+    from onstage.cli.doctor import examine
 
     if not examine():
         raise typer.Exit(1)

@@ -19,7 +19,7 @@ from onstage.cli.arguments import (
     option,
     with_device_file,
 )
-from onstage_protos.errors import InputError
+from onstage_protos.runtime.errors import InputError
 
 app = typer.Typer()
 
@@ -70,10 +70,10 @@ def train(
     peer: Peer = None,
 ) -> None:
     """Train a policy: the learner, replay and actors together. Ctrl-C saves and exits."""
-    from onstage.shards import is_setting
-    from onstage.signals import stop_on_signals
-    from onstage.training import Options, launch, with_flags
-    from onstage.yaml_text import read_value, read_words
+    from onstage.api.training import Options, launch, with_flags
+    from onstage.config.yaml_text import read_value, read_words
+    from onstage.launch.shards import is_setting
+    from onstage.launch.signals import stop_on_signals
 
     # The parser gives --replay one value, and takes any further addresses for settings.
     more = [word for word in words or () if replay and not is_setting(word)]
@@ -96,7 +96,7 @@ def replay(
     tls_key: TlsKey = None,
 ) -> None:
     """Run a replay shard, for a learner's --replay, until Ctrl-C."""
-    from onstage.shards import run_shard
+    from onstage.launch.shards import run_shard
 
     run_shard(listen, token, tls_cert, tls_key)
 
@@ -123,7 +123,7 @@ def actor(
     flag = [] if processes is None else [f"actor.processes={processes}"]
     overrides = with_device_file([*words, *flag], config)
     if "device" in overrides or policy or record or not address:
-        from onstage.devices import drive
+        from onstage.api.devices import drive
 
         summary: dict[str, Any] = {}
         with (
@@ -135,6 +135,6 @@ def actor(
     elif episodes is not None or seconds is not None:
         raise InputError("--episodes and --seconds are for a device")
     else:
-        from onstage.acting import run_actors
+        from onstage.launch.acting import run_actors
 
         run_actors(address, token, overrides)

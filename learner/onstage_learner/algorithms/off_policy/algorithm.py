@@ -11,15 +11,15 @@ from torch import Tensor
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.off_policy.networks import Critics, Policies, Target
 from onstage_learner.algorithms.off_policy.settings import TRANSITIONS, OffPolicySettings
-from onstage_learner.ensemble import inner_type
 from onstage_learner.feed import Feed
-from onstage_learner.normalizer import Normalizer
-from onstage_learner.optimizer import Adam
-from onstage_learner.returns import n_step_returns
-from onstage_learner.reward_unit import RewardUnit
-from onstage_protos.policy import output_size
-from onstage_protos.snippets import REAL, Snippets
-from onstage_protos.specs import EnvSpec
+from onstage_learner.models.ensemble import inner_type
+from onstage_learner.models.normalizer import Normalizer
+from onstage_learner.models.optimizer import Adam
+from onstage_learner.models.reward_unit import RewardUnit
+from onstage_learner.ops.returns import n_step_returns
+from onstage_protos.data.policy import output_size
+from onstage_protos.data.snippets import REAL, Snippets
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
 
 _POOL_STEPS, _POOL_BYTES = 16_384, 32 << 20

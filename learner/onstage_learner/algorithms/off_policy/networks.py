@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.ensemble import Ensemble, Trace
-from onstage_learner.normalizer import Normalizer
-from onstage_learner.optimizer import flatten
-from onstage_protos.policy import PolicyData, output_size
-from onstage_protos.spaces import padded_rows
-from onstage_protos.specs import EnvSpec
+from onstage_learner.models.ensemble import Ensemble, Trace
+from onstage_learner.models.normalizer import Normalizer
+from onstage_learner.models.optimizer import flatten
+from onstage_protos.data.policy import PolicyData, output_size
+from onstage_protos.data.spaces import padded_rows
+from onstage_protos.data.specs import EnvSpec
 
 Network = TypeVar("Network", bound=nn.Module)
 

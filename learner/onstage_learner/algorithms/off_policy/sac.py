@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from onstage_learner.algorithms.off_policy.algorithm import Batch, OffPolicy
 from onstage_learner.algorithms.off_policy.settings import SACSettings
-from onstage_learner.distributions import squashed_gradient, squashed_sample
-from onstage_learner.optimizer import Adam
-from onstage_protos.specs import EnvSpec
+from onstage_learner.models.distributions import squashed_gradient, squashed_sample
+from onstage_learner.models.optimizer import Adam
+from onstage_protos.data.specs import EnvSpec
 
 
 class SAC(OffPolicy):

@@ -16,12 +16,12 @@ from pydantic import (
 )
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare, Widths
-from onstage_protos.attempts import DEMOS
-from onstage_protos.folders import user_path
-from onstage_protos.settings import Share, as_list, elsewhere
-from onstage_protos.snippets import REAL
-from onstage_protos.spaces import ActionMap
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.attempts import DEMOS
+from onstage_protos.data.snippets import REAL
+from onstage_protos.data.spaces import ActionMap
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.folders import user_path
+from onstage_protos.runtime.settings import Share, as_list, elsewhere
 from onstage_replay.tables import Table
 
 if TYPE_CHECKING:

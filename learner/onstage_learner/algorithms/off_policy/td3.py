@@ -9,9 +9,9 @@ from torch import Tensor
 from onstage_learner.algorithms.off_policy.algorithm import Batch, OffPolicy
 from onstage_learner.algorithms.off_policy.networks import Target
 from onstage_learner.algorithms.off_policy.settings import TD3Settings
-from onstage_learner.distributions import Choices
 from onstage_learner.feed import Feed
-from onstage_protos.specs import EnvSpec
+from onstage_learner.models.distributions import Choices
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
 
 _NOISE_CUT = 2.5

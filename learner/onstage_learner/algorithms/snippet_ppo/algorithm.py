@@ -18,13 +18,13 @@ from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
 from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
 from onstage_learner.algorithms.snippet_ppo.settings import SnippetPPOSettings
 from onstage_learner.feed import Feed
-from onstage_learner.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
-from onstage_learner.networks import Critic, PolicyNetwork
-from onstage_learner.normalizer import AdvantageScale
-from onstage_learner.optimizer import Adam
-from onstage_protos.attempts import BEST, DEMOS, RECENT, ROUTE
-from onstage_protos.snippets import Snippets
-from onstage_protos.specs import EnvSpec
+from onstage_learner.models.networks import Critic, PolicyNetwork
+from onstage_learner.models.normalizer import AdvantageScale
+from onstage_learner.models.optimizer import Adam
+from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
+from onstage_protos.data.attempts import BEST, DEMOS, RECENT, ROUTE
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
 
 Figures = dict[str, float]

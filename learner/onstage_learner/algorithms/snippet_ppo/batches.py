@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from onstage_learner.feed import Feed
-from onstage_protos.attempts import ALIVE, DEATH
-from onstage_protos.snippets import Snippets
+from onstage_protos.data.attempts import ALIVE, DEATH
+from onstage_protos.data.snippets import Snippets
 
 
 def count_deaths(batch: int, floor: float, alive: int, dead: int) -> int:

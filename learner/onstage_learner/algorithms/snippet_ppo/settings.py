@@ -15,10 +15,10 @@ from pydantic import (
 )
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_protos.attempts import ALIVE, BEST, DEATH, DEMOS, MAX_ROUTE_WINDOWS, RECENT, ROUTE
-from onstage_protos.folders import user_path
-from onstage_protos.settings import Share, as_list, elsewhere
-from onstage_protos.specs import EnvSpec
+from onstage_protos.data.attempts import ALIVE, BEST, DEATH, DEMOS, MAX_ROUTE_WINDOWS, RECENT, ROUTE
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.folders import user_path
+from onstage_protos.runtime.settings import Share, as_list, elsewhere
 from onstage_protos.v1 import learner_pb2
 from onstage_replay.tables import Table
 

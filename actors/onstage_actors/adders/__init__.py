@@ -1,0 +1,1 @@
+"""From rollouts to snippets, and the tables that they go to."""

@@ -1,0 +1,1 @@
+"""The link to the learner and to the replay gateways."""

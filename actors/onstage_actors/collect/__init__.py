@@ -1,0 +1,1 @@
+"""Stepping envs into rollouts, in a simulator or in real time."""

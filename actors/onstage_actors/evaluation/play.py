@@ -1,0 +1,108 @@
+"""Playing whole episodes with a policy's steady actions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onstage_actors.collect.episodes import ENDLESS_STEPS, Episode, EpisodeTally
+from onstage_actors.collect.real_time import RealTimeCollector
+from onstage_actors.collect.rollout import Published, stack
+from onstage_actors.evaluation.video import VideoWriter
+from onstage_actors.policy.inference import Network
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.env import Env
+from onstage_envs.realtime.contract import Devices
+from onstage_protos.data.episode_metrics import mean_figures
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import describe_actions
+from onstage_protos.data.specs import RAW_OBSERVATIONS, EnvSpec
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, DEVICE_FAULTS, Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance
+
+
+def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
+    theirs = (str(spec.observations["policy"]), describe_actions(spec.action, spec.agents))
+    ours = (str(policy.observation), describe_actions(policy.action, policy.agents))
+    if ours != theirs:
+        raise InputError(
+            "the policy takes {} and gives {}, but the env gives {} and takes {}".format(
+                *ours, *theirs
+            )
+        )
+    if RAW_OBSERVATIONS in spec.controller and RAW_OBSERVATIONS not in policy.controller:
+        raise InputError(
+            "the env has NormalizeObservation, and the policy has none of its statistics: it was "
+            "trained on another env, or by a release that lost them. Train again, or name the env "
+            "without that wrapper if the policy was trained without it"
+        )
+
+
+def play(
+    env: Env,
+    policy: PolicyData,
+    episodes: int,
+    seed: int,
+    video: VideoWriter | None = None,
+) -> list[Episode]:
+    """Each env plays a set number of episodes, since the first to finish are the shortest.
+
+    Args:
+        video: films the first episode.
+    """
+    require_fit(policy, env.spec)
+    network, tally = Network(policy), EpisodeTally(env.count)
+    owed = np.bincount(np.arange(episodes) % env.count, minlength=env.count)
+    age = np.zeros(env.count, int)
+    played: list[Episode] = []
+    obs = env.reset(seed)
+    while owed.any():
+        if video:
+            video.film(env.render)
+        step = env.step(network.to_env(np, network.act(np, policy.tensors, obs["policy"])))
+        obs = step.obs
+        age += 1
+        for episode in tally.add(stack([step]), np.arange(env.count)):
+            age[episode.env] = 0
+            video = None if episode.env == 0 else video
+            if owed[episode.env]:
+                owed[episode.env] -= 1
+                played.append(episode)
+        if env.episode_length is None and age.max() > ENDLESS_STEPS:
+            raise InputError(
+                f"an episode has not ended in {ENDLESS_STEPS:,} steps. Give env.episode_length=N"
+            )
+    return played
+
+
+def play_live(devices: Devices, policy: PolicyData, episodes: int) -> tuple[list[Episode], float]:
+    """As `play`, in real time. Also returns the share of ticks that were late."""
+    require_fit(policy, devices.spec)
+    collector, tally = RealTimeCollector(devices, Watchdog(None)), EpisodeTally(devices.count)
+    published, clock = Published(0, policy, Guidance(frontier=math.inf)), Stopwatch(ACTOR_PHASES)
+    owed = np.bincount(np.arange(episodes) % devices.count, minlength=devices.count)
+    played: list[Episode] = []
+    collector.reset(0)
+    while owed.any():
+        rollout = collector.collect(lambda: published, 1, clock)
+        for fault, happened in DEVICE_FAULTS.items():
+            if collector.counts()[fault]:
+                raise OnstageError(f"a device {happened} during the evaluation, so it has no score")
+        for episode in tally.add(rollout.steps, rollout.envs):
+            if owed[episode.env]:
+                owed[episode.env] -= 1
+                played.append(episode)
+    return played, collector.late_ticks / collector.ticks
+
+
+def summarize(episodes: list[Episode]) -> dict[str, Any]:
+    returns = np.array([episode.episode_return for episode in episodes])
+    summary = {
+        "episodes": len(episodes),
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "length_mean": float(np.mean([episode.length for episode in episodes])),
+        "diverged": sum(episode.diverged for episode in episodes),
+    }
+    return summary | mean_figures([episode.figures for episode in episodes])

@@ -1,0 +1,24 @@
+"""What a policy has to pass before a device runs it, besides its file's own checks."""
+
+import numpy as np
+
+from onstage_actors.evaluation.play import require_fit
+from onstage_actors.policy.inference import Network
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import InputError
+
+
+def vet(policy: PolicyData, spec: EnvSpec, recent: Array) -> str:
+    """What is wrong with it, if anything. `recent` are some [B, size] observations."""
+    try:
+        require_fit(policy, spec)
+    except InputError as error:
+        return str(error)
+    with np.errstate(all="ignore"):
+        network = Network(policy)
+        out = network.forward(np, policy.tensors, recent)
+        drawn = network.draw(np, policy.tensors, out, np.random.default_rng(0))
+    finite = all(np.isfinite(array).all() for array in (out, *drawn))
+    return "" if finite else "it gives NaN or infinity for what the device has lately observed"

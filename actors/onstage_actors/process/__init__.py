@@ -1,0 +1,1 @@
+"""Starting actors, watching them and ending them."""

@@ -1,0 +1,161 @@
+"""Starts actor processes, restarts those that fail, and gives up when none can work."""
+
+import contextlib
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onstage_actors.client.backoff import backoff
+from onstage_actors.process.closing import await_closing
+from onstage_actors.process.watchdog import HUNG
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime import processes
+from onstage_protos.runtime.errors import InputError, OnstageError
+
+log = logging.getLogger("onstage.actor")
+
+# Each actor has a pipe to report on: this byte once it works steadily, and at its end, why.
+WORKING = b"\x01"
+REPORT_LIMIT = 8000
+
+_MAX_FAILURES = 4
+
+
+@dataclass
+class _Slot:
+    index: int
+    process: subprocess.Popen[bytes] | None = None
+    pipe: int = -1
+    report: bytes = b""
+    failures: int = 0
+    start_at: float = 0.0
+
+
+class Supervisor:
+    """Call `tend` often, and `stop` at the end.
+
+    Args:
+        logs: a folder for each actor's output. With None they share this process's.
+        niceness: how far the actors' priority is below this process's.
+        seed: for what envs draw from global generators before their first reset.
+    """
+
+    def __init__(
+        self,
+        address: Address,
+        token: Token | None,
+        overrides: Mapping[str, Mapping[str, Any]],
+        count: int,
+        logs: Path | None = None,
+        niceness: int = 0,
+        seed: int | None = None,
+    ) -> None:
+        self._arguments = {
+            "address": str(address),
+            "token": token and token.reveal(),
+            "overrides": overrides,
+            "niceness": niceness,
+            "seed": seed,
+            # So that the user's code is found, and reads the same arguments, as in this process.
+            "argv": sys.argv,
+            "path": [str(entry) for entry in sys.path],
+        }
+        self._threads = overrides.get("actor", {}).get("threads", 1)
+        self._logs = logs
+        self._slots = [_Slot(index) for index in range(count)]
+        self._shown: deque[str] = deque(maxlen=100)
+
+    def tend(self) -> None:
+        """Raises InputError if an actor was refused, and OnstageError when none can work."""
+        for slot in self._slots:
+            if slot.process is None:
+                if time.monotonic() >= slot.start_at:
+                    self._start(slot)
+                continue
+            status = slot.process.poll()
+            with contextlib.suppress(BlockingIOError):
+                slot.report += os.read(slot.pipe, 1 << 16)
+            if slot.report.startswith(WORKING):
+                slot.report, slot.failures = slot.report[1:], 0
+            if status is not None:
+                self._bury(slot, status)
+
+    def _start(self, slot: _Slot) -> None:
+        slot.pipe, childs_end = os.pipe()
+        os.set_blocking(slot.pipe, False)
+        slot.report = b""
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, childs_end)
+            output = None
+            if self._logs:
+                with contextlib.suppress(OSError):  # A full disk must not stop the actors.
+                    path = self._logs / f"actor-{slot.index}.log"
+                    output = stack.enter_context(path.open("ab"))
+            slot.process = processes.spawn(
+                [sys.executable, "-u", "-P", "-m", "onstage_actors"],
+                {**self._arguments, "index": slot.index, "report": childs_end},
+                processes.thread_limits(self._threads),
+                pass_fds=[childs_end],
+                stdout=output,
+                stderr=output,
+            )
+
+    def _release(self, slot: _Slot) -> None:
+        if slot.process is not None:
+            processes.reap(slot.process)
+            os.close(slot.pipe)
+            slot.process = None
+
+    def _bury(self, slot: _Slot, status: int) -> None:
+        self._release(slot)
+        report = slot.report.decode(errors="replace").strip()
+        if status == 2 and report:
+            raise InputError(report)
+        cause = report.rpartition("\n")[2] or f"its process ended with status {status}"
+        if report.startswith("Timeout ("):  # From the watchdog, which lists the main thread last.
+            cause = HUNG
+            report = report.rpartition("\n\n")[2]
+        elif report.startswith("Fatal Python error"):
+            cause = report.partition("\n")[0]
+
+        frames = "".join(re.findall(r'File ".*', report))
+        if frames and frames not in self._shown:
+            self._shown.append(frames)
+            log.error("Actor %d failed:\n%s", slot.index, report)
+        slot.failures += 1
+        if all(other.failures >= _MAX_FAILURES for other in self._slots):
+            raise OnstageError(f"no actor can work: {cause}")
+        pause = backoff(slot.failures, longest=30.0)
+        slot.start_at = time.monotonic() + pause
+        log.warning("Restarting actor %d in %.1f s: %s", slot.index, pause, cause)
+
+    def stop(self, patience: float = 0.0, hurry: Callable[[], bool] = lambda: False) -> None:
+        """Lets the actors close their envs, as `await_closing` says, and then kills them."""
+        running = [slot.process for slot in self._slots if slot.process is not None]
+        try:
+            for process in running:
+                process.terminate()
+                process.send_signal(signal.SIGCONT)
+            await_closing(lambda: all(each.poll() is not None for each in running), patience, hurry)
+        finally:
+            for slot in self._slots:
+                if slot.process is not None and (report := self._failure_to_close(slot)):
+                    log.warning("Actor %d could not close its envs:\n%s", slot.index, report)
+                self._release(slot)
+
+    def _failure_to_close(self, slot: _Slot) -> str:
+        """The traceback of a `close` that raised or hung, if there is one."""
+        with contextlib.suppress(BlockingIOError):
+            slot.report += os.read(slot.pipe, 1 << 16)
+        report = slot.report.removeprefix(WORKING).decode(errors="replace").strip()
+        return report.rpartition("\n\n")[2] if " in close\n" in report else ""

@@ -1,0 +1,207 @@
+"""Finding a user's env: a Gymnasium id, `module:factory`, `file.py:factory` or a given name."""
+
+import contextlib
+import copy
+import importlib
+import os
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, JsonValue, NonNegativeFloat, PrivateAttr, field_validator
+
+from onstage_envs.action_history import HistorySettings
+from onstage_envs.adapters.suites import advice_on_suites, installed_suite
+from onstage_envs.env import ON_JAX, Env, EnvSettings
+from onstage_envs.physics.task import ENVS_FOR_A_GPU, Task, TaskSettings
+from onstage_envs.realtime.driver import Driver
+from onstage_envs.registry import BUILT_IN
+from onstage_protos.runtime.errors import InputError, suggestion
+from onstage_protos.runtime.user_code import (
+    find_code,
+    find_module,
+    from_any_folder,
+    in_one_line,
+    names_code,
+)
+
+Factory = Callable[..., Any]
+
+_ONLY_WHERE_REGISTERED = " A name that a script registered is known only in that script."
+
+IN_THIS_PROCESS: dict[str, Factory] = {}
+"""Factories that no other process could import, such as a notebook's, by name."""
+
+_MOVED_TO: dict[str, Path] = {}
+"""By module or file: the working folder that it changed to when it was imported."""
+
+AGREED_STATES: set[tuple[str, ...]] = set()
+"""Each env's id and `script_state` that this process has had. Running the env may change it."""
+
+
+class FactorySettings(HistorySettings):
+    MUTABLE = ("kwargs",)
+
+    kwargs: dict[str, JsonValue] = Field(
+        {}, description="Passed to gymnasium.make, or to the factory."
+    )
+    action_repeat: int = Field(
+        1, ge=1, le=1000, description="The env's own steps in each of Onstage's, with one action."
+    )
+    multi_agent: bool | None = Field(
+        None, description="Whether it has several agents. null tells that from its spaces."
+    )
+    ends_when: Literal["any", "all"] = Field(
+        "any", description="Of several agents, how many have to be done to end the episode."
+    )
+    out_penalty: NonNegativeFloat = Field(
+        1.0, description="With ends_when=all: the cost of being done while others play on."
+    )
+    mapper: str | None = Field(
+        None,
+        description="From an agent's output in [-1, 1] to its action: bins, or module:function.",
+    )
+    script_state: tuple[str, ...] = Field(
+        (),
+        description="Set by onstage.train: checksums of what its script changed for the env.",
+    )
+    _insists_on_length: bool = PrivateAttr(True)
+
+    @field_validator("id", "mapper")
+    @classmethod
+    def _holds_from_any_folder(cls, given: str | None) -> str | None:
+        return from_any_folder(given)
+
+    @property
+    def insists_on_length(self) -> bool:
+        """Whether to refuse an `episode_length` that the env's own code cuts short."""
+        return self._insists_on_length
+
+    def for_evaluation(self, given: Sequence[str] = ()) -> Self:
+        """A stored run is evaluated as it was trained, whichever limit came first then."""
+        settings = self.model_copy()
+        settings._insists_on_length = "episode_length" in given
+        return settings
+
+    def check(self) -> None:
+        self._require_script_state()
+        if self._makes(Driver):
+            raise InputError(f"that is a driver. Use: onstage train device device.driver={self.id}")
+        if self._makes(Task):
+            self._as_task().check()
+        elif self.backend in ON_JAX:
+            raise InputError(f"'env.backend' can be {self.backend} only for an onstage.Task")
+        if self.mapper and self.mapper != "bins":
+            find_mapper(self.mapper)
+
+    def choose_backend(self, count: int) -> str:
+        if self.backend == "auto" and count >= ENVS_FOR_A_GPU and self._makes(Task):
+            return self._as_task().choose_backend(count)
+        return super().choose_backend(count)
+
+    def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
+        self.check()
+        if self._makes(Task):
+            return self.with_history(self._as_task().build(count, threads, render))
+        from onstage_envs.adapters.from_gymnasium import GymnasiumBatch
+
+        return self.with_history(GymnasiumBatch(self, find_factory(self.id), count, render))
+
+    def _require_script_state(self) -> None:
+        if not self.script_state or (self.id, *self.script_state) in AGREED_STATES:
+            return
+        from onstage_envs.adapters.fingerprint import fingerprint
+
+        here = fingerprint(find_factory(self.id))
+        stored = (entry.rpartition("=") for entry in self.script_state)
+        if other := [name for name, _, checksum in stored if here.get(name, "") != checksum]:
+            raise InputError(
+                f"'{self.id}' is another env here than in training, where a script had changed "
+                f"{name_differences(other, here)}. Call Onstage from a script that makes the same "
+                "changes, or give 'env.script_state=[]' to take the env as it is here"
+            )
+        AGREED_STATES.add((self.id, *self.script_state))
+
+    def _makes(self, kind: type) -> bool:
+        return isinstance(found := find_factory(self.id), type) and issubclass(found, kind)
+
+    def _as_task(self) -> TaskSettings:
+        if self.action_repeat != 1 or self.multi_agent or self.mapper:
+            raise InputError(
+                "an onstage.Task has one agent, and its `substeps` do for env.action_repeat"
+            )
+        return _OwnTaskSettings(**self.model_dump(include={*EnvSettings.model_fields, "kwargs"}))
+
+
+class _OwnTaskSettings(TaskSettings):
+    kwargs: dict[str, JsonValue]
+
+    def task(self, count: int = 1) -> Task:
+        try:
+            factory = find_factory(self.id)
+            with contextlib.chdir(working_folder(self.id)):
+                task = factory(**copy.deepcopy(self.kwargs))
+        except Exception as error:
+            raise InputError(f"can't make the task '{self.id}': {in_one_line(error)}") from error
+        if not hasattr(getattr(task, "model", None), "actuator_ctrlrange"):
+            raise InputError(f"the task '{self.id}' needs a `model`, which is a mujoco.MjModel")
+        low, high = task.action_bounds()
+        if not len(low) or any(least >= most for least, most in zip(low, high, strict=True)):
+            raise InputError(f"the task '{self.id}' needs actuators, each with a ctrlrange")
+        return task
+
+
+def name_differences(names: Sequence[str], fingerprint: Container[str]) -> str:
+    """For a message. What `fingerprint` lacks altogether mostly follows from what it has."""
+    return ", ".join([name for name in names if name in fingerprint] or names)[:300]
+
+
+def known_names() -> list[str]:
+    """Every id that names an env without naming code."""
+    import gymnasium
+
+    return [*BUILT_IN, *IN_THIS_PROCESS, *gymnasium.registry]
+
+
+def is_known(env_id: str) -> bool:
+    """Whether an id that names no code names an env. It imports a suite only to find out."""
+    if env_id not in known_names() and (suite := installed_suite(env_id)):
+        importlib.import_module(suite)
+    return env_id in known_names()
+
+
+def advice_on_unknown(env_id: str, others: Sequence[str] = ()) -> str:
+    """Sentences to follow "unknown env". `others` are more names that may have been meant."""
+    return advice_on_suites(env_id) or suggestion(env_id, [*others, *known_names()])
+
+
+def find_factory(env_id: str) -> Factory:
+    folder = Path.cwd()
+    factory = IN_THIS_PROCESS.get(env_id) or find_code(env_id)
+    if Path.cwd() != folder:
+        _MOVED_TO[env_id.rpartition(":")[0]] = Path.cwd()
+        os.chdir(folder)
+    if callable(factory):
+        return factory
+    import gymnasium
+
+    name = env_id.rpartition(":")[2]
+    if is_known(name) and name in gymnasium.registry:
+        return partial(gymnasium.make, name, disable_env_checker=True)
+    if names_code(env_id):
+        advice = suggestion(name, [*dir(find_module(env_id)), *gymnasium.registry])
+    else:
+        advice = advice_on_unknown(env_id) + _ONLY_WHERE_REGISTERED
+    raise InputError(f"unknown env '{env_id}'.{advice}")
+
+
+def working_folder(env_id: str) -> Path:
+    """Where an env that has been found expects to be made and run."""
+    return _MOVED_TO.get(env_id.rpartition(":")[0], Path.cwd())
+
+
+def find_mapper(given: str) -> Factory:
+    if not callable(mapper := find_code(given)):
+        raise InputError(f"env.mapper is '{given}', which is neither bins nor a module:function")
+    return mapper

@@ -1,0 +1,264 @@
+"""Any Gymnasium env, behind the batched contract."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from onstage_envs.adapters.factories import Factory, FactorySettings, working_folder
+from onstage_envs.adapters.global_generators import GlobalGenerators, seed_late_torch
+from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec
+from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return, to_number
+from onstage_envs.adapters.making import Made, make
+from onstage_envs.adapters.multi_agent.env import Team
+from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
+from onstage_envs.adapters.time_limits import OwnLimitCheck
+from onstage_envs.adapters.wrapper_chain import AnyEnv
+from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Observations, Step
+from onstage_protos.data.levels import Levels
+from onstage_protos.data.spaces import Array, flatten, pick
+from onstage_protos.data.specs import RAW_OBSERVATIONS
+from onstage_protos.runtime.errors import InputError, OnstageError
+
+_MAX_FAULTS_IN_A_ROW = 100
+
+
+class GymnasiumBatch(Env):
+    def __init__(
+        self, settings: FactorySettings, factory: Factory, count: int, render: bool
+    ) -> None:
+        self.count, self._settings = count, settings
+        self._folder, self._generators = Path.cwd(), GlobalGenerators()
+        self._on_progress: Callable[[], None] = lambda: None
+        self._made: list[Made] = []
+        seed_late_torch()
+        try:
+            os.chdir(working_folder(settings.id))
+            self._made.append(make(settings, factory, render))
+            self._describe(self._made[0])
+            self._made.extend(make(settings, factory, False) for _ in range(count - 1))
+            self._envs = [made.env for made in self._made]
+            cores = {id(getattr(env.unwrapped, "inner", env.unwrapped)) for env in self._envs}
+            if len(cores) < count:
+                raise InputError(f"'{settings.id}' must make a new env each time it is called")
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
+
+        # Observations are copied into these on receipt, since envs may reuse their arrays.
+        self._leaves = [
+            (group, path, leaf, np.zeros((count, *leaf.shape), np.float64))
+            for group, space in self.spec.observations.items()
+            for path, leaf in space.leaves((group,) if self._grouped else ())
+        ]
+        self._resets: list[dict[str, Any]] = [{}] * count
+        self._success_if_unreported = math.nan  # Until the env shows that it has such a thing.
+        self._reset_early: dict[int, tuple[Any, Any]] = {}
+        self._obs: Observations = {}
+        self._ended = np.zeros(count, bool)
+        self._faults = np.zeros(count, int)
+        # Levels may each have a limit of their own.
+        self._checks_length = settings.insists_on_length and not self.spec.levels
+        self._own_limit: OwnLimitCheck | None = None
+        self._watch: InfoWatch | None = None
+
+    def _describe(self, made: Made) -> None:
+        env, settings = made.env, self._settings
+        offered = env.has_wrapper_attr("level_space") and env.get_wrapper_attr("level_space")
+        levels = to_level_space(offered) if isinstance(offered, dict) else None
+        if isinstance(team := env.unwrapped, Team):
+            self.spec, self._grouped = team.team_spec, True
+        else:
+            self.spec = to_spec(env.observation_space, env.action_space, levels)
+            self._grouped = has_groups(env.observation_space)
+        if made.normalizer_bypassed:
+            self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
+        own_limit = getattr(env.spec, "max_episode_steps", None)
+        self.episode_length = settings.episode_length or own_limit
+        frames_per_second = env.metadata.get("render_fps") or self.steps_per_second
+        self.steps_per_second = frames_per_second / settings.action_repeat
+
+    def watch(self, address: str) -> set[str]:
+        self._watch = InfoWatch(address, self.count)
+        return self._watch.seen
+
+    def set_levels(self, levels: Levels) -> None:
+        assert self.spec.levels is not None
+        names, slots = self.spec.levels.names, np.arange(self.count) % len(levels.seeds)
+        self._resets = [
+            {"options": {"level": dict(zip(names, numbers, strict=True)), "level_seed": seed}}
+            for numbers, seed in zip(*(part[slots].tolist() for part in levels), strict=True)
+        ]
+
+    def reset(self, seed: int) -> Observations:
+        self._generators.seed(seed)
+        # 31 bits, which even the oldest seeding code takes.
+        seeds = (np.random.SeedSequence(seed).generate_state(self.count) >> 1).tolist()
+        with self._calling_envs():
+            for i, env in enumerate(self._envs):
+                _seed_what_reset_may_not(env.unwrapped, seeds[i])
+                self._receive(i, self._reset(i, seed=seeds[i])[0])
+        self._obs = {
+            group: np.zeros((self.count, space.size), np.float32)
+            for group, space in self.spec.observations.items()
+        }
+        self._reset_early.clear()
+        if self._checks_length and (length := self._settings.episode_length):
+            self._own_limit = OwnLimitCheck(self._settings.id, length, self.count)
+        self._faults[:] = 0
+        self._ended = self._observe(np.zeros(self.count))
+        return self._obs
+
+    @contextlib.contextmanager
+    def _calling_envs(self) -> Iterator[None]:
+        self._generators.take()
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            refuse_old_api_error(self._settings.id, error)
+            raise
+
+    def _reset(self, index: int, **seed: Any) -> tuple[Any, Any]:
+        result = self._envs[index].reset(**seed, **self._resets[index])
+        return reset_result(self._settings.id, result)
+
+    def step(self, action: Array) -> Step:
+        agents = len(self.spec.agents)
+        reward = np.zeros((self.count, agents) if agents else self.count)
+        terminated, truncated = np.zeros((2, self.count), bool)
+        names = ("success", "progress", TASK_RETURN, GOES_ON)
+        figures = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
+        actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
+        with self._calling_envs():
+            for i, ended in enumerate(self._ended.tolist()):
+                if ended:
+                    obs, info = (
+                        self._reset_early.pop(i) if i in self._reset_early else self._reset(i)
+                    )
+                    done = cut = False
+                else:
+                    obs, reward[i], done, cut, info = self._repeat(i, actions[i])
+                if type(info) is not dict or "progress" in info:
+                    figures["progress"][i] = reported(info, "progress")
+                self._receive(i, obs)
+                if done or cut:
+                    terminated[i], truncated[i] = done, cut
+                    self._note_end(i, info, figures, done and not cut)
+
+        with np.errstate(over="ignore"):
+            reward = reward.astype(np.float32)
+        valid = ~self._ended
+        bad = self._observe(reward)
+        self._faults[valid & ~bad] = 0
+        diverged = bad & valid
+        terminated |= diverged
+        self._ended = terminated | truncated | bad
+        reward[bad] = 0
+        if self._own_limit:
+            self._own_limit.look(valid, truncated)
+        if self._watch and self._watch.address not in figures:
+            figures[self._watch.address] = self._watch.last.copy()
+        return Step(self._obs, reward, terminated, truncated, valid, diverged, figures)
+
+    def _repeat(self, index: int, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        """Steps one env `action_repeat` times, or until its episode ends."""
+        env: Any = self._envs[index]
+        total: Any = 0.0
+        for _ in range(self._settings.action_repeat):
+            own = action if isinstance(action, int) else action.copy()  # The env may change it.
+            obs, pay, done, cut, info = env.step(own)
+            if self._watch and isinstance(info, Mapping):
+                self._watch.look(index, info)
+            total += pay if type(pay) is float or self.spec.agents else self._to_reward(pay)
+            if type(done) is not bool or type(cut) is not bool:
+                done, cut = to_number(done) > 0, to_number(cut) > 0
+            if done or cut:
+                break
+        return obs, total, done, cut, info
+
+    def _to_reward(self, pay: Any) -> float:
+        if isinstance(pay, int | float | np.number):
+            return float(pay)
+        if pay is None or math.prod(np.shape(pay)) != 1:
+            raise InputError(f"the env '{self._settings.id}' gave {pay!r:.100} as one reward")
+        return to_number(pay) if hasattr(pay, "shape") or np.ndim(pay) else float(pay)
+
+    def _note_end(self, index: int, info: Any, figures: dict[str, Array], died: bool) -> None:
+        if math.isfinite(success := reported(info, "is_success", "success")):
+            self._success_if_unreported = 0.0
+        figures["success"][index] = (
+            success if math.isfinite(success) else self._success_if_unreported
+        )
+        if (task := self._made[index].task_return) is None:
+            if not self.spec.agents:  # A team's info is one agent's.
+                figures[TASK_RETURN][index] = reported_return(info)
+            return
+        figures[TASK_RETURN][index], resets = task.total, task.resets
+        if died and math.isnan(reported_return(info)):
+            # Only the reset shows whether the task has ended, or just one of its lives.
+            self._reset_early[index] = self._reset(index)
+            figures[GOES_ON][index] = task.resets == resets
+
+    def _receive(self, index: int, obs: Any) -> None:
+        for _, path, leaf, buffer in self._leaves:
+            value = np.asarray(pick(obs, path))
+            if value.size != leaf.elements:
+                raise InputError(
+                    f"the env '{self._settings.id}' gave an observation of shape "
+                    f"{list(value.shape)} for the space {leaf}"
+                )
+            buffer[index] = value.reshape(leaf.shape)
+
+    def _observe(self, reward: Array) -> Array:
+        """Takes in what was received. Returns the envs whose numbers can't be used."""
+        bad = ~np.isfinite(reward).reshape(self.count, -1).all(axis=1)
+        obs = {}
+        for group in self._obs:
+            _, _, leaves, buffers = zip(*(e for e in self._leaves if e[0] == group), strict=True)
+            obs[group] = flatten(leaves, buffers)
+            bad |= ~np.isfinite(obs[group]).all(axis=1)
+        if bad.any():
+            for group, last in self._obs.items():
+                obs[group][bad] = last[bad]
+            self._faults += bad
+            if self._faults.max() >= _MAX_FAULTS_IN_A_ROW:
+                raise OnstageError(
+                    f"the env '{self._settings.id}' gives only observations or rewards that are "
+                    "NaN, or infinite as float32"
+                )
+        self._obs = obs
+        return bad
+
+    def render(self) -> Array:
+        env = self._envs[0]
+        frame = env.render() if env.render_mode == "rgb_array" else None
+        if not isinstance(frame, np.ndarray):
+            raise InputError(f"the env '{self._settings.id}' has no render_mode 'rgb_array'")
+        return frame
+
+    def on_progress(self, callback: Callable[[], None]) -> None:
+        self._on_progress = callback
+
+    def close(self) -> None:
+        """Closes every env, even if one raises, and undoes what they did to the process."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._generators.give_back)
+            stack.callback(os.chdir, self._folder)
+            for made in reversed(self._made):
+                stack.callback(made.env.close)
+                stack.callback(self._on_progress)
+
+
+def _seed_what_reset_may_not(env: AnyEnv, seed: int) -> None:
+    """Many an env samples from its spaces, or uses `np_random` and never passes the seed on."""
+    for part, name in enumerate(("observation_space", "action_space")):
+        if isinstance(space := getattr(env, name, None), gymnasium.Space):
+            space.seed(seed ^ (part + 1))
+    if env._np_random is None:
+        env.np_random = np.random.default_rng(seed)

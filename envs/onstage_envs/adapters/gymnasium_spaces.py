@@ -1,0 +1,92 @@
+"""Gymnasium's spaces, as Onstage's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import ValidationError
+
+from onstage_protos.data.levels import MAX_NUMBERS, LevelSpace
+from onstage_protos.data.spaces import Space
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import InputError
+
+
+def has_groups(observation_space: Any) -> bool:
+    """A Dict of just `policy` and `critic` is how an env shows the critic more."""
+    is_dict = isinstance(observation_space, spaces.Dict)
+    return is_dict and set(observation_space.spaces) == {"policy", "critic"}
+
+
+def to_level_space(easiest: dict[Any, Any]) -> LevelSpace:
+    try:
+        return LevelSpace(names=tuple(easiest), easiest=tuple(easiest.values()))
+    except ValidationError:
+        raise InputError(
+            f"the env's level_space is {easiest!r:.200}. It must be a dict from 1 to {MAX_NUMBERS} "
+            "short names to each one's value in the easiest level: from 0 to 1, or None"
+        ) from None
+
+
+def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None = None) -> EnvSpec:
+    grouped = has_groups(observation_space)
+    groups = observation_space.spaces if grouped else {"policy": observation_space}
+    with _as_bad_input():
+        return EnvSpec(
+            observations={name: _convert(space, "observation") for name, space in groups.items()},
+            action=_convert(action_space, "action"),
+            levels=levels,
+        )
+
+
+def to_team_spec(observations: Mapping[str | int, Any], actions: Sequence[Any]) -> EnvSpec:
+    """Agents are known by name, or in a list by number."""
+    parts = tuple(_convert(space, "observation") for space in observations.values())
+    named = all(isinstance(key, str) for key in observations)
+    seen = Space(kind="dict" if named else "tuple", keys=tuple(observations), parts=parts)
+    if not parts:
+        raise InputError("the env has no agents")
+    with _as_bad_input():
+        return EnvSpec.of_team(seen, [_convert(space, "action") for space in actions])
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _convert(space: Any, role: str) -> Space:
+    if isinstance(space, spaces.Dict):
+        parts = tuple(_convert(part, role) for part in space.spaces.values())
+        return Space(kind="dict", keys=tuple(space.spaces), parts=parts)
+    if isinstance(space, spaces.Tuple):
+        parts = tuple(_convert(part, role) for part in space.spaces)
+        return Space(kind="tuple", keys=tuple(range(len(parts))), parts=parts)
+    fields: dict[str, Any]
+    if isinstance(space, spaces.Box):
+        fields = {"kind": "box"}
+        if role == "action":
+            fields |= {"low": _bounds(space.low), "high": _bounds(space.high)}
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        fields = {"kind": "discrete", "counts": np.ravel(counts).tolist()}
+        fields["starts"] = np.ravel(space.start).tolist()
+    elif isinstance(space, spaces.MultiBinary):
+        fields = {"kind": "binary"}
+    else:
+        raise InputError(
+            f"the {role} space {space!r:.200} is not supported; use Box, Discrete, MultiDiscrete "
+            "or MultiBinary, and for observations Dict or Tuple"
+        )
+    return Space(shape=space.shape, dtype=np.dtype(space.dtype).name, **fields)
+
+
+def _bounds(values: Any) -> list[float | None]:
+    return [float(value) if np.isfinite(value) else None for value in values.ravel()]

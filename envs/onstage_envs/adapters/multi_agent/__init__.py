@@ -1,0 +1,1 @@
+"""Envs with several agents, in PettingZoo's form or another."""

@@ -1,0 +1,164 @@
+"""The forms that a multi-agent env may take, behind one way of stepping them."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from onstage_envs.adapters.info_watch import to_number
+from onstage_protos.runtime.errors import InputError
+
+ByAgent = dict[str | int, Any]
+
+_OLD_PETTINGZOO = (
+    "the env follows Gym's old API: its {}. In PettingZoo's, reset returns (observations, infos), "
+    "and step returns (observations, rewards, terminations, truncations, infos)"
+)
+
+
+class Turn(NamedTuple):
+    """An agent that is not playing may be missing from any of the first four."""
+
+    obs: ByAgent
+    reward: ByAgent
+    terminated: ByAgent
+    truncated: ByAgent
+    info: Any
+    listed: Container[str | int]
+    """The agents that the env would take an action from next."""
+
+
+class Form(ABC):
+    observation_spaces: ByAgent
+    action_spaces: ByAgent
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> ByAgent: ...
+
+    @abstractmethod
+    def step(self, actions: ByAgent) -> Turn:
+        """Takes the actions of the agents that are playing."""
+
+
+class PettingZooForm(Form):
+    def __init__(self, env: Any) -> None:
+        if hasattr(env, "agent_iter"):
+            raise InputError(
+                "its agents take turns, and only PettingZoo's parallel API is supported. Name the "
+                "module's parallel_env"
+            )
+        super().__init__(env)
+        self._names = {str(agent): agent for agent in env.possible_agents}
+        self.observation_spaces = {k: env.observation_space(a) for k, a in self._names.items()}
+        self.action_spaces = {k: env.action_space(a) for k, a in self._names.items()}
+
+    def _by_name(self, values: Mapping[Any, Any]) -> ByAgent:
+        return {name: values[agent] for name, agent in self._names.items() if agent in values}
+
+    def reset(self, seed: int | None) -> ByAgent:
+        result = self.env.reset(seed=seed)
+        if isinstance(result, Mapping):
+            raise InputError(_OLD_PETTINGZOO.format("reset returns only observations"))
+        return self._by_name(result[0])
+
+    def step(self, actions: ByAgent) -> Turn:
+        given = {self._names[str(name)]: action for name, action in actions.items()}
+        *parts, infos = self.env.step(given)
+        if len(parts) == 3:
+            raise InputError(_OLD_PETTINGZOO.format("step returns four values"))
+        obs, reward, terminated, truncated = map(self._by_name, parts)
+        infos = self._by_name(infos) if isinstance(infos, Mapping) else {}
+        info: Any = next(iter(infos.values()), {})
+        listed = set(map(str, getattr(self.env, "agents", self._names)))
+        return Turn(obs, reward, terminated, truncated, info, listed)
+
+
+class ListForm(Form):
+    """Gymnasium's calls, or those of Gym before 0.26, with a list or an agent axis in each part."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.observation_spaces = _each(env.observation_space)
+        self.action_spaces = _each(env.action_space)
+        if len(self.observation_spaces) != len(self.action_spaces):
+            raise InputError(
+                f"it has observations for {len(self.observation_spaces)} agents, and actions for "
+                f"{len(self.action_spaces)}"
+            )
+        takes = inspect.signature(env.reset).parameters.values()
+        self._takes_a_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in takes)
+
+    def reset(self, seed: int | None) -> ByAgent:
+        if seed is not None and not self._takes_a_seed and hasattr(self.env, "seed"):
+            self.env.seed(seed)
+        obs = self.env.reset(seed=seed) if self._takes_a_seed else self.env.reset()
+        has_info = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
+        return self._by_index(obs[0] if has_info else obs, "observations")
+
+    def step(self, actions: ByAgent) -> Turn:
+        given: Any = [actions.get(i, _idle(space)) for i, space in self.action_spaces.items()]
+        if isinstance(self.env.action_space, spaces.Box):
+            given = np.array(given)
+        obs, reward, done, *cut, info = self.env.step(given)
+        if not cut and isinstance(info, dict) and to_number(info.get("TimeLimit.truncated")) > 0:
+            done, cut = False, [True]
+        parts = {"rewards": reward, "dones": done, "truncations": cut[0] if cut else False}
+        count = len(self.action_spaces)
+        reward, done, truncated = (
+            self._by_index(np.ravel(part) if np.ndim(part) else [part] * count, name)
+            for name, part in parts.items()
+        )
+        obs = self._by_index(obs, "observations")
+        return Turn(obs, reward, done, truncated, info, range(count))
+
+    def _by_index(self, values: Any, what: str) -> ByAgent:
+        if len(values) != len(self.action_spaces):
+            raise InputError(
+                f"the env has {len(self.action_spaces)} agents, and gave {len(values)} {what}"
+            )
+        return dict(enumerate(values))
+
+
+def _listed(space: Any) -> bool:
+    return isinstance(space, list | tuple | spaces.Tuple)
+
+
+def _agents_in(space: Any) -> int:
+    if _listed(space):
+        return len(space)
+    return space.shape[0] if isinstance(space, spaces.Box) and len(space.shape) > 1 else 0
+
+
+def _each(space: Any) -> ByAgent:
+    if _listed(space):
+        return dict(enumerate(space))
+    if not isinstance(space, spaces.Box) or not space.shape:
+        raise InputError(f"{space!r:.200} is neither a list of spaces nor a Box with an agent axis")
+    dtype: Any = space.dtype
+    bounds = enumerate(zip(space.low, space.high, strict=True))
+    return {i: spaces.Box(np.array(low), np.array(high), dtype=dtype) for i, (low, high) in bounds}
+
+
+def _idle(space: Any) -> Any:
+    """For an agent that is out, whose place in a list has to be filled."""
+    if isinstance(space, spaces.Box):
+        return np.zeros_like(space.low).clip(space.low, space.high)
+    return getattr(space, "start", np.zeros(space.shape, space.dtype))
+
+
+def find_form(env: Any, multi_agent: bool | None) -> Form | None:
+    """None for an env with one agent. With `multi_agent` None, that is told from its spaces."""
+    if multi_agent is False:
+        return None
+    if hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)):
+        return PettingZooForm(env)
+    seen, done = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    if multi_agent or _agents_in(seen) == _agents_in(done) > 1 or isinstance(done, list):
+        return ListForm(env)
+    return None

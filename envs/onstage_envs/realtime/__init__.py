@@ -1,0 +1,1 @@
+"""What runs at its own pace: the contract, devices, their safety and the wire protocol."""

@@ -1,0 +1,55 @@
+"""A simulator under a device's limits, so that a policy is scored as the device would run it."""
+
+import numpy as np
+
+from onstage_envs.env import Env, Observations, Step
+from onstage_envs.realtime.limits import Limits
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Array
+
+
+def within_limits(env: Env, policy: PolicyData) -> Env:
+    """The env under the policy's limits, if it has any."""
+    limits = Limits.of_policy(policy)
+    return _LimitedEnv(env, limits) if limits else env
+
+
+class _LimitedEnv(Env):
+    """A limit on state ends the episode. The steps to the simulator's own end are not valid."""
+
+    def __init__(self, env: Env, limits: Limits) -> None:
+        self.spec, self.count, self.backend = env.spec, env.count, env.backend
+        self.episode_length, self.steps_per_second = env.episode_length, env.steps_per_second
+        self._env, self._limits = env, limits
+
+    def reset(self, seed: int) -> Observations:
+        self._last = np.tile(self._limits.rest, (self.count, 1))
+        self._stopped = np.zeros(self.count, bool)
+        return self._env.reset(seed)
+
+    def step(self, action: Array) -> Step:
+        allowed = self._limits.nearest(action.reshape(self.count, -1), self._last)
+        step = self._env.step(allowed.astype(action.dtype).reshape(action.shape))
+
+        running = np.asarray(step.valid) & ~self._stopped
+        breached = running & self._limits.outside(np.asarray(step.obs["policy"])).any(axis=1)
+        ended = np.asarray(step.terminated | step.truncated)
+        self._stopped = (self._stopped | breached) & ~ended
+        self._last = np.where(running[:, None], allowed, self._limits.rest)
+        figures = dict(step.figures)
+        if "success" in figures:
+            figures["success"] = np.where(breached, 0.0, figures["success"])
+        return step._replace(
+            reward=step.reward * running,
+            terminated=(step.terminated & running) | breached,
+            truncated=step.truncated & running & ~breached,
+            valid=running,
+            diverged=step.diverged & running,
+            figures=figures,
+        )
+
+    def render(self) -> Array:
+        return self._env.render()
+
+    def close(self) -> None:
+        self._env.close()

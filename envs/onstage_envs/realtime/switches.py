@@ -1,0 +1,71 @@
+"""A device's emergency stop and its go-ahead, as files: they outlast its actor."""
+
+import fcntl
+from pathlib import Path
+from typing import IO
+
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.folders import state_folder
+
+
+class Switches:
+    def __init__(self, name: str) -> None:
+        self.name, folder = name, state_folder() / "devices"
+        self._lock, self._stop, self._go = (folder / f"{name}.{x}" for x in ("lock", "stop", "go"))
+
+    @classmethod
+    def known(cls) -> list["Switches"]:
+        """Of every device that this user has run on this machine."""
+        return [cls(path.stem) for path in sorted((state_folder() / "devices").glob("*.lock"))]
+
+    def claim(self) -> IO[bytes]:
+        """Until the file is closed, no other actor can drive the device."""
+        self._lock.parent.mkdir(parents=True, exist_ok=True)
+        file = lock(self._lock, f"the device '{self.name}'. For another, give device.name")
+        self._go.unlink(missing_ok=True)
+        return file
+
+    @property
+    def in_use(self) -> bool:
+        try:
+            lock(self._lock, "it").close()
+        except InputError:
+            return True
+        return False
+
+    def forget(self) -> None:
+        for path in (self._stop, self._go, self._lock):
+            path.unlink(missing_ok=True)
+
+    def latched(self) -> str:
+        """Why it is stopped, if it is."""
+        try:
+            return self._stop.read_text(errors="replace")[:500].strip() or "it was stopped"
+        except FileNotFoundError:
+            return ""
+        except OSError as error:
+            return f"{self._stop} can't be read: {error.strerror}"
+
+    def latch(self, reason: str) -> None:
+        self._stop.write_text(reason)
+
+    def clear(self) -> None:
+        self._stop.unlink(missing_ok=True)
+
+    def go(self) -> None:
+        self._go.touch()
+
+    def take_go(self) -> bool:
+        if given := self._go.exists():
+            self._go.unlink(missing_ok=True)
+        return given
+
+
+def lock(path: Path, what: str) -> IO[bytes]:
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise InputError(f"another actor is using {what}") from None
+    return file

@@ -1,0 +1,1 @@
+"""The wire protocol, for a microcontroller on a serial line or a socket."""

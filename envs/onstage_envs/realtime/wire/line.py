@@ -1,0 +1,83 @@
+"""Bytes to and from a serial port or a UDP address. It never blocks, and outlasts an unplugging."""
+
+import contextlib
+import os
+import select
+import socket
+import termios
+import time
+from typing import Any
+
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.runtime.errors import InputError
+
+UDP = "udp://"
+_RETRY_SECONDS = 0.25
+
+
+class Line:
+    """`trouble` is its last failure."""
+
+    def __init__(self, port: str, baud: int) -> None:
+        self.trouble = ""
+        self._port, self._baud, self._retry_at = port, baud, 0.0
+        self._udp = Address.parse_remote(port.removeprefix(UDP)) if port.startswith(UDP) else None
+        try:
+            if self._udp:  # Only now, since a lookup can take seconds.
+                self._peer = socket.getaddrinfo(*self._udp, type=socket.SOCK_DGRAM)[0]
+            self._file: Any = self._open()
+        except (OSError, ValueError, termios.error) as error:
+            raise InputError(f"can't open {port}: {_cause(error)}") from None
+
+    def _open(self) -> Any:
+        if not self._udp:
+            import serial
+
+            return serial.Serial(self._port, self._baud, timeout=0, exclusive=True)
+        handle = socket.socket(self._peer[0], socket.SOCK_DGRAM)
+        handle.setblocking(False)
+        handle.connect(self._peer[4])
+        return handle
+
+    def send(self, data: bytes) -> None:
+        """What there is no room for is lost, as it might be on the way."""
+        if self._file is None and time.monotonic() >= self._retry_at:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            with contextlib.suppress(OSError, termios.error):
+                self._file = self._open()
+        try:
+            if self._file:
+                os.write(self._file.fileno(), data)
+        except OSError as error:
+            self._fail(error)
+
+    def receive(self, seconds: float) -> bytes:
+        """What has come, as soon as anything has."""
+        if not select.select([self._file] if self._file else [], [], [], seconds)[0]:
+            return b""
+        try:
+            if not (data := os.read(self._file.fileno(), 1 << 14)) and not self._udp:
+                raise OSError("it has been unplugged")
+        except OSError as error:
+            self._fail(error)
+            return b""
+        return data
+
+    def _fail(self, error: OSError) -> None:
+        if not isinstance(error, BlockingIOError):
+            self.trouble = f"{self._port}: {_cause(error)}"
+            if not self._udp:
+                self.close()
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with contextlib.suppress(OSError):
+                file.close()
+
+
+def _cause(error: Exception) -> str:
+    number = getattr(error, "errno", None)
+    if isinstance(error.__context__, BlockingIOError):
+        return "another program is using it"
+    return os.strerror(number) if number and number > 0 else str(error)

@@ -1,0 +1,66 @@
+"""A frame: the 608 numbers in which a live instance publishes each tick."""
+
+from onstage_envs.tasks.dash.compiled import compiled
+from onstage_envs.tasks.dash.objects import SPEED_PORTAL
+from onstage_envs.tasks.dash.physics import Record
+from onstage_protos.data.spaces import Array
+
+X, Y, VY, DX, GROUNDED, DEAD, ONE, MODE = range(8)
+HEADER, PER_OBJECT, MAX_IN_VIEW = 8, 6, 100
+FRAME_SIZE = HEADER + PER_OBJECT * MAX_IN_VIEW
+
+VY_UNIT = 54.0
+Y_OFFSET = 90.0
+VIEW_BEHIND, VIEW_AHEAD = 100.0, 2000.0
+
+INPUT_DELAY = 1
+"""Ticks. The game reads the button as it publishes a frame, so an answer to frame n is read with
+frame n + 1, and is first felt in frame n + 2. The simulator does the same."""
+
+
+def first_decision(repeat: int) -> int:
+    """The frame of an attempt, counting from 1, that is answered first.
+
+    With it the button changes only after whole multiples of `repeat` ticks.
+    """
+    return max(1, repeat - INPUT_DELAY)
+
+
+@compiled
+def write_player(p: Record, frame: Array) -> None:
+    frame[X] = p.x
+    frame[Y] = p.y + Y_OFFSET
+    frame[VY] = p.vy / VY_UNIT
+    frame[DX] = p.dx
+    frame[GROUNDED] = p.grounded
+    frame[DEAD] = p.dead
+    frame[ONE] = 1.0
+    frame[MODE] = p.ship
+
+
+@compiled
+def write_objects(p: Record, objects: Array, ahead: float, frame: Array) -> int:
+    """Nearest first, up to `ahead`. Returns how much it has filled, and leaves the rest."""
+    right = p.near
+    while right < p.end and objects[right].x < p.x:
+        right += 1
+    left, filled = right - 1, HEADER
+    while filled < FRAME_SIZE:
+        to_left = p.x - objects[left].x if left >= p.begin else 1e9
+        to_right = objects[right].x - p.x if right < p.end else 1e9
+        if to_left <= min(to_right, VIEW_BEHIND):
+            thing = objects[left]
+            left -= 1
+        elif to_right <= ahead:
+            thing = objects[right]
+            right += 1
+        else:
+            break
+        if thing.kind != SPEED_PORTAL:
+            frame[filled] = thing.x - p.x
+            frame[filled + 1] = thing.y - p.y
+            frame[filled + 2] = thing.kind
+            frame[filled + 3] = thing.id
+            frame[filled + 4] = frame[filled + 5] = 1.0
+            filled += PER_OBJECT
+    return filled

@@ -1,0 +1,42 @@
+"""The `env` section for Pong-Duel."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt
+
+from onstage_envs.env import Env, EnvSettings, Evaluation
+from onstage_envs.tasks.pong.game import OPPONENTS, PongBatch
+
+
+class PongSettings(EnvSettings):
+    backend: Literal["auto", "cpu"] = Field("auto", description="It runs on cpu.")
+    opponents: bool = Field(
+        False, description="Scripts play a side in 4 games of 5. `onstage eval` sets it."
+    )
+    drill: PositiveInt | None = Field(
+        None, description="In training, 7 games of 8 end after this many steps, for more serves."
+    )
+
+    def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
+        return PongBatch(count, self.episode_length, self.opponents, self.drill)
+
+    def for_evaluation(self, given: Sequence[str] = ()) -> Self:
+        opponents = self.opponents or "opponents" not in given
+        return self.model_copy(update={"opponents": opponents, "drill": None})
+
+    def evaluation(self) -> Evaluation:
+        return Evaluation(episodes=1000, envs=1000)
+
+    def report(
+        self, episodes: Sequence[Mapping[str, float]], picture: Path | None
+    ) -> dict[str, Any]:
+        rates = {}
+        for name in OPPONENTS:
+            won, lost = (
+                sum(figures.get(f"points_{way}_vs_{name}", 0) for figures in episodes)
+                for way in ("won", "lost")
+            )
+            rates[f"win_rate_vs_{name}"] = won / (won + lost) if won + lost else None
+        return rates

@@ -1,0 +1,48 @@
+"""From an action to what the servos are told, through all that lies between them on a robot."""
+
+from typing import Any
+
+import numpy as np
+
+from onstage_envs.physics.task import Fields, Random
+from onstage_envs.tasks.quadruped.robot import Robot
+from onstage_envs.tasks.quadruped.settings import SUBSTEPS, QuadrupedSettings
+from onstage_protos.data.spaces import Array
+
+
+class Servos:
+    def __init__(self, robot: Robot, settings: QuadrupedSettings) -> None:
+        self.scale = np.resize(settings.action_scale, 12)
+        self._robot, self._settings = robot, settings
+
+    def begin(self, xp: Any, random: Random, targets: Array) -> Fields:
+        settings, count, still = self._settings, len(targets), xp.zeros_like(targets)
+        carry = {"targets": targets, "last_action": still, "action_before": still}
+        if settings.action_filter:
+            carry["filtered_action"] = still
+        if settings.encoder:
+            carry["encoder"] = random.uniform(-settings.encoder, settings.encoder, (count, 12))
+        if settings.latency:
+            carry["latency"] = xp.floor(random.uniform(0, settings.latency + 0.999, (count,)))
+        return carry
+
+    def drive(self, xp: Any, carry: Fields, action: Array, origin: Array) -> tuple[Array, Fields]:
+        """Returns the controls, and what changes in the carry.
+
+        Args:
+            origin: the targets for an action of zero, as the encoders would read them.
+        """
+        settings, changes = self._settings, {}
+        if keep := settings.action_filter:
+            action = keep * carry["filtered_action"] + (1 - keep) * action
+            changes["filtered_action"] = action
+        targets = xp.minimum(
+            xp.maximum(origin + self.scale * action, self._robot.low), self._robot.high
+        )
+        changes["targets"] = control = targets - carry["encoder"] if settings.encoder else targets
+        if settings.latency:
+            late = np.arange(SUBSTEPS)[:, None] < carry["latency"][:, None, None]
+            control = xp.where(late, carry["targets"][:, None], control[:, None])
+        elif settings.action_delay:
+            control = carry["targets"]
+        return control, changes

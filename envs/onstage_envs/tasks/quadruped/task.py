@@ -1,0 +1,176 @@
+"""What the quadruped's tasks share: sensing, servos, scaling rewards, and the export's contents."""
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from onstage_envs.env import Observations
+from onstage_envs.physics.task import Drive, Fields, Outcome, Random, Scene, Task, View
+from onstage_envs.tasks.quadruped.body import Body
+from onstage_envs.tasks.quadruped.catalogue import CATALOGUE
+from onstage_envs.tasks.quadruped.observer import Observer
+from onstage_envs.tasks.quadruped.randomization import vary
+from onstage_envs.tasks.quadruped.rewards import Moment, Terms
+from onstage_envs.tasks.quadruped.robot import Robot
+from onstage_envs.tasks.quadruped.servos import Servos
+from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, SUBSTEPS, QuadrupedSettings
+from onstage_envs.tasks.quadruped.stances import Stance
+from onstage_protos.data.spaces import Array
+
+
+def pick(xp: Any, random: Random, rows: Array, count: int) -> Array:
+    return xp.asarray(rows)[random.uniform(0, len(rows) - 1e-3, (count,)).astype(xp.int32)]
+
+
+class Quadruped(Task):
+    """A task adds its own part of the carry in `start`, and moves that on in `advance`."""
+
+    TERMS: ClassVar[Terms]
+    MOMENT: ClassVar[type[Moment]] = Moment
+    TARGETS_FROM: ClassVar[str] = "stance"
+
+    substeps = SUBSTEPS
+    max_speed = 200.0
+    fields = ("geom_xpos", "subtree_com", "cvel", "actuator_force")
+
+    def __init__(self, settings: QuadrupedSettings) -> None:
+        self.settings: Any = settings
+        self.robot = robot = Robot(settings)
+        self.model, self.stagger = robot.model, settings.stagger
+        self.view = View(0.55 + 0.55 * robot.size, 0.15 * robot.size, azimuth=115, shadows=True)
+        self.observers = {"policy": Observer(robot, settings.policy_sees, settings.noise)}
+        if settings.critic_entries():
+            self.observers["critic"] = Observer(robot, settings.critic_entries())
+        self._actions = Observer(robot, ["last_action"])
+        self._servos = Servos(robot, settings)
+        self._terms = [name for name, scale in settings.rewards.items() if scale]
+        self._scales = CONTROL_STEP * np.array([settings.rewards[name] for name in self._terms])
+
+    @abstractmethod
+    def start(self, xp: Any, random: Random, body: Body) -> Fields: ...
+
+    @abstractmethod
+    def advance(self, random: Random, moment: Any) -> tuple[Array, Fields]:
+        """Which episodes end here, and what changes in the carry."""
+
+    @abstractmethod
+    def results(self, xp: Any, carry: Fields, fell: Array) -> Fields: ...
+
+    def shown(self, xp: Any, carry: Fields) -> Fields:
+        """The entries of the catalogue that are this task's own."""
+        return {}
+
+    def cuts_short(self, xp: Any, carry: Fields) -> Array:
+        """Which episodes end here through no fault of their own."""
+        return False
+
+    def stance(self, xp: Any, carry: Fields) -> Stance:
+        return self.robot.stances.at(xp, self.robot.stances.heights)
+
+    def prepare(self, seed: int, count: int) -> Scene:
+        return Scene(vary(self.robot, self.settings.randomize, seed, count), {})
+
+    def spawn(
+        self, xp: Any, random: Random, envs: Array, shared: Fields, last: Fields
+    ) -> tuple[Array, Array]:
+        count = len(envs)
+        return pick(xp, random, self.robot.stances.settled, count), xp.zeros((count, self.model.nv))
+
+    def holding(self, qpos: Array) -> Array:
+        return qpos[:, self.robot.qpos]
+
+    def sense(self, xp: Any, data: Fields) -> Body:
+        return Body(xp, self.robot, data)
+
+    def begin(self, xp: Any, random: Random, body: Body) -> Fields:
+        zeros = xp.zeros(body.count)
+        carry = {
+            "age": zeros,
+            "fell": zeros > 0,
+            "earned": xp.zeros((body.count, len(self._terms))),
+        }
+        carry |= {"toggle_peak": body.toggle, "angles": body.angles, "torques": body.torques}
+        return carry | self._servos.begin(xp, random, body.angles) | self.start(xp, random, body)
+
+    def act(self, xp: Any, random: Random, carry: Fields, action: Array) -> Drive:
+        action = xp.minimum(xp.maximum(action, -1.0), 1.0)
+        if self.settings.symmetry:
+            action = self._actions.mirror_odd_envs(xp, action)
+        if self.TARGETS_FROM == "stance":
+            origin = self.stance(xp, carry).targets
+        else:
+            origin = carry["angles"] + carry.get("encoder", 0)
+        control, changes = self._servos.drive(xp, carry, action, origin)
+        return Drive(action, control, None, carry | changes)
+
+    def judge(self, xp: Any, random: Random, carry: Fields, body: Body, action: Array) -> Outcome:
+        stance, settings = self.stance(xp, carry), self.settings
+        moment = self.MOMENT(xp, self.robot, settings, body, carry, action, stance)
+        earned = xp.stack([self.TERMS[name](moment) for name in self._terms], 1) * self._scales
+        ended, changes = self.advance(random, moment)
+        if settings.max_toggle_deg:
+            ended = ended | (body.toggle > math.radians(settings.max_toggle_deg))
+        changes |= {
+            "age": carry["age"] + 1,
+            "earned": carry["earned"] + earned,
+            "toggle_peak": xp.maximum(carry["toggle_peak"], body.toggle),
+            "angles": body.angles,
+            "torques": body.torques,
+            "last_action": action,
+            "action_before": carry["last_action"],
+        }
+        carry = carry | changes
+        return Outcome(earned.sum(axis=1), ended, carry, self.cuts_short(xp, carry))
+
+    def observe(self, xp: Any, random: Random, carry: Fields, body: Body) -> Observations:
+        values = carry | self.shown(xp, carry)
+        values |= {
+            "gyro": body.gyro,
+            "gravity": body.gravity,
+            "angles": body.angles - self.robot.home + carry.get("encoder", 0),
+            "speeds": body.speeds,
+            "base_velocity": body.velocity,
+            "base_height": body.height,
+            "foot_contacts": body.contacts,
+            "foot_heights": body.foot_heights,
+            "torques": body.torques,
+        }
+        if "height_scan" in self.settings.critic_entries():
+            values["height_scan"] = body.footing.scan
+        obs = {group: see(xp, random, values) for group, see in self.observers.items()}
+        if self.settings.symmetry:
+            return {group: self.observers[group].mirror_odd_envs(xp, x) for group, x in obs.items()}
+        return obs
+
+    def figures(self, xp: Any, carry: Fields, diverged: Array) -> Fields:
+        figures = {f"reward_{name}": carry["earned"][:, i] for i, name in enumerate(self._terms)}
+        if len(self.robot.toggles):
+            figures["toggle_peak_deg"] = xp.degrees(carry["toggle_peak"])
+        return figures | self.results(xp, carry, carry["fell"] | diverged)
+
+    def action_bounds(self) -> tuple[Any, Any]:
+        return [-1.0] * 12, [1.0] * 12
+
+    def controller(self) -> dict[str, Any]:
+        robot, settings, model = self.robot, self.settings, self.model
+        numbers = {
+            "action_scale": self._servos.scale,
+            "home_pose": robot.home,
+            "stance_heights": robot.stances.heights,
+            "stance_poses": robot.stances.targets,
+            "joint_limits": np.stack([robot.low, robot.high], axis=1),
+            "kp": model.actuator_gainprm[:, 0],
+            "kd": -model.actuator_biasprm[:, 2],
+            "max_torque": robot.max_torque,
+        }
+        return {
+            "task": settings.FAMILY,
+            "control_hz": round(1 / CONTROL_STEP),
+            "observations": [[name, CATALOGUE[name].size] for name in settings.policy_sees],
+            "joints": robot.joint_names,
+            "targets_from": self.TARGETS_FROM,
+            "action_filter": settings.action_filter,
+            **{name: (value.round(4) + 0.0).tolist() for name, value in numbers.items()},
+        }

@@ -1,0 +1,136 @@
+"""The drivers of the two rigs. They would serve real ones with the same sensors."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from onstage_envs.realtime.driver import Sample
+from onstage_envs.realtime.wire.driver import WireDriver
+from onstage_envs.tasks.quadruped import gait
+from onstage_envs.tasks.rig import swing_up
+from onstage_protos.runtime.errors import InputError
+
+_FALLEN = math.cos(math.radians(66))
+
+
+class _RigDriver(WireDriver):
+    emulated_by: str
+    shape: tuple[int, int]
+
+    def __init__(self, port: str, baud: int = 115_200) -> None:
+        super().__init__(port, baud)
+        if (found := (*self.observation_space.shape, *self.action_space.shape)) != self.shape:
+            self.close()
+            raise InputError(
+                f"{port} has {found[0]} sensors and {found[1]} actions, and a {self.emulated_by} "
+                f"has {self.shape[0]} and {self.shape[1]}"
+            )
+
+
+class PendulumDriver(_RigDriver):
+    emulated_by, shape = "pendulum", (2, 1)
+    episode_length = swing_up.EPISODE_LENGTH
+
+    def __init__(self, port: str, baud: int = 115_200) -> None:
+        super().__init__(port, baud)
+        self.observation_space = Box(-np.inf, np.inf, (3,))
+        self.angle, self.speed, self._held, self._action = math.pi, 0.0, 0, 0.0
+
+    def interpret(self, sample: Sample) -> Sample:
+        self.angle, self.speed = sample.observation.tolist()
+        self._held = swing_up.held(np, self._held, self.angle)
+        return sample._replace(
+            observation=swing_up.observe(np, self.angle, self.speed),
+            reward=swing_up.reward(np, self.angle, self.speed, self._action),
+            figures={"success": self._held >= swing_up.HELD_STEPS * self.hz / 50},
+        )
+
+    def write(self, action: Any) -> None:
+        self._action = float(action[0])
+        super().write(action)
+
+    def reset(self) -> Iterator[Any]:
+        """Tips it over, and brakes it until it hangs."""
+        while math.cos(self.angle) > 0.7:
+            yield [math.copysign(0.5, self.angle)]
+        while math.cos(self.angle) > -0.98 or abs(self.speed) > 1:
+            yield [-0.3 * self.speed]
+        self._held = 0
+        yield [0.0]
+
+
+class QuadrupedDriver(_RigDriver):
+    """For a `joystick` policy. Its reward is how well it follows the command.
+
+    Args:
+        controller: the policy's.
+        command: forward, sideways and turning speeds, and if given a height.
+    """
+
+    emulated_by, shape = "quadruped", (33, 12)
+
+    def __init__(
+        self,
+        port: str,
+        controller: Mapping[str, Any],
+        command: Sequence[float] = (0.4, 0, 0),
+        baud: int = 921_600,
+    ) -> None:
+        if controller and controller.get("task") != "joystick":
+            raise InputError("the quadruped's driver runs only a joystick policy")
+        if np.shape(command) not in ((3,), (4,)):
+            raise InputError("device.kwargs.command is three speeds, and may have a height too")
+        super().__init__(port, baud)
+        self._about = controller
+        if not controller:  # As under `onstage doctor`.
+            return
+        heights, poses = controller["stance_heights"], np.array(controller["stance_poses"])
+        self._command = np.array([*command, np.median(heights)][:4], float)
+        self._stance = np.array([np.interp(self._command[3], heights, joint) for joint in poses.T])
+        self._home, self._scale = (np.array(controller[k]) for k in ("home_pose", "action_scale"))
+        self._limits = np.transpose(controller["joint_limits"])
+        size = sum(size for _, size in controller["observations"])
+        self.observation_space, self.action_space = Box(-np.inf, np.inf, (size,)), Box(-1, 1, (12,))
+        self._begin()
+
+    def _begin(self) -> None:
+        self._clock, self._action, self._filtered = np.zeros(1), np.zeros(12), np.zeros(12)
+        self._gait = gait.gait(np, self._clock, self._command[None])
+        self._errors, self._readings = np.zeros(2), 0
+
+    def interpret(self, sample: Sample) -> Sample:
+        if not self._about:
+            return sample
+        gyro, gravity, angles, speeds, velocity = np.split(sample.observation, [3, 6, 18, 30])
+        values = {"gyro": gyro, "gravity": gravity, "angles": angles - self._home, "speeds": speeds}
+        values |= {"last_action": self._action, "filtered_action": self._filtered}
+        values |= {"command": self._command, "gait_phase": gait.shown(np, self._gait)[0]}
+        obs = np.concatenate([values[name] for name, _ in self._about["observations"]])
+        errors = np.hypot(*(velocity - self._command[:3])[:2]), abs(gyro[2] - self._command[2])
+        self._errors, self._readings = self._errors + errors, self._readings + 1
+        fell, (linear, yaw) = -gravity[2] < _FALLEN, self._errors / self._readings
+        return sample._replace(
+            observation=obs,
+            reward=math.exp(-(errors[0] ** 2) / 0.25) / self.hz,
+            terminated=fell,
+            figures={"fall": fell, "velocity_error": linear, "yaw_error": yaw},
+            applied=None,  # The device's are targets.
+        )
+
+    def write(self, action: Any) -> None:
+        keep = self._about["action_filter"]
+        self._action, self._filtered = action, keep * self._filtered + (1 - keep) * action
+        super().write(np.clip(self._stance + self._scale * self._filtered, *self._limits))
+        self._clock = (self._clock + self._gait.hz / self.hz) % 1
+        self._gait = gait.gait(np, self._clock, self._command[None])
+
+    def reset(self) -> Iterator[Any]:
+        if not self._about:
+            raise InputError("the quadruped's driver needs --policy, with a joystick policy")
+        yield from super().reset()
+        for _ in range(round(self.hz / 2)):
+            yield np.zeros(12)
+        self._begin()

@@ -1,0 +1,1 @@
+"""The run folder, and what is saved in it and resumed from it."""

@@ -1,0 +1,276 @@
+"""Checkpoints: whole or absent, the last few and the best."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import cramjam
+import numpy as np
+
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.monitoring.episode_statistics import RECENT_EPISODES
+from onstage_learner.population.entries import best_entry
+from onstage_protos.data import tensor_file
+from onstage_protos.data.policy import CHECKPOINT_FORMAT, PolicyData
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.tensor_file import DamagedError, Tensors
+from onstage_protos.runtime.atomic import write_atomically
+from onstage_protos.runtime.errors import UNREADABLE, InputError
+
+log = logging.getLogger("onstage.learner")
+
+_BEST = "best.safetensors"
+_FORMATS = {"checkpoint": CHECKPOINT_FORMAT}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A run's counters, as they stood after an update."""
+
+    env_steps: int = 0
+    updates: int = 0
+    version: int = 0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: EnvSpec
+    architecture: dict[str, Any]
+    progress: Progress
+    state: Tensors
+    """The algorithm's: weights, normalizers and optimizer."""
+    policy: PolicyData
+    episodes: dict[str, Any]
+    episode_return: float | None
+    task: str = ""
+    """The env to which the next two belong."""
+    cleared: bool = False
+    """Whether `policy` is one that cleared a trial, and so may be older than `state`."""
+    tables: dict[str, Snippets] = field(default_factory=dict)
+    """What the ranked tables hold."""
+    levels: Array | None = None
+    """The curriculum's buffer."""
+    member: dict[str, Any] = field(default_factory=dict)
+    """In a population: its `settings` by now, and its counts."""
+    task_state: dict[str, Any] = field(default_factory=dict)
+    """The algorithm's. It too belongs to `task`."""
+    controller_is_current: bool = True
+    """Format 1 left joints' damping out of `kd`, so an actor has to tell the controller anew."""
+    format: int = CHECKPOINT_FORMAT
+    """That it was read from."""
+
+    @property
+    def has_enough_episodes(self) -> bool:
+        """Whether `episode_return` is over a full window: the first few to end may be lucky."""
+        return len(self.episodes.get("recent", ())) >= RECENT_EPISODES
+
+    def to_bytes(self) -> bytes:
+        description: dict[str, Any] = {
+            "spec": self.spec.model_dump(mode="json", exclude_defaults=True),
+            "architecture": self.architecture,
+            "progress": dataclasses.asdict(self.progress),
+            "episodes": self.episodes,
+            "episode_return": self.episode_return,
+            "task": self.task,
+            "cleared": self.cleared,
+            "controller_is_current": self.controller_is_current,
+            "tables": {name: _describe(table.dtype) for name, table in self.tables.items()},
+        }
+        if self.member:
+            description["member"] = self.member
+        if self.task_state:
+            description["task_state"] = self.task_state
+        if self.levels is not None:
+            description["levels"] = _describe(self.levels.dtype)
+        tensors = {f"state.{name}": tensor for name, tensor in self.state.items()}
+        tensors["policy_file"] = np.frombuffer(self.policy.to_bytes(), np.uint8)
+        tensors |= {f"table.{name}": _pack(table) for name, table in self.tables.items()}
+        if self.levels is not None:
+            tensors["levels"] = _pack(self.levels)
+        return tensor_file.dumps("checkpoint", CHECKPOINT_FORMAT, description, tensors)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls._usable(*tensor_file.read(path, _FORMATS), str(path))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: str) -> Self:
+        return cls._usable(*tensor_file.loads(data, source, _FORMATS), source)
+
+    @classmethod
+    def _usable(cls, saved: dict[str, Any], tensors: Tensors, source: str) -> Self:
+        try:
+            return cls._parse(saved, tensors, source)
+        except (*UNREADABLE, cramjam.DecompressionError) as error:
+            raise DamagedError(f"{source} is not a usable checkpoint: {error!r:.300}") from None
+
+    @classmethod
+    def _parse(cls, saved: dict[str, Any], tensors: Tensors, source: str) -> Self:
+        policy = PolicyData.from_bytes(tensors.pop("policy_file").tobytes(), source)
+        tables = {
+            name: _unpack(tensors.pop(f"table.{name}"), columns)
+            for name, columns in saved.get("tables", {}).items()
+        }
+        levels = _unpack(tensors.pop("levels"), saved["levels"]) if "levels" in saved else None
+        return cls(
+            EnvSpec.model_validate(saved["spec"]),
+            saved["architecture"],
+            Progress(**saved["progress"]),
+            {name.removeprefix("state."): tensor for name, tensor in tensors.items()},
+            policy,
+            saved["episodes"],
+            saved["episode_return"],
+            saved.get("task", ""),
+            saved.get("cleared", False),
+            tables,
+            levels,
+            dict(saved.get("member", {})),
+            dict(saved.get("task_state", {})),
+            saved.get("controller_is_current", False),
+            saved["format"],
+        )
+
+    def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
+        for key, value in wanted.items():
+            if self.architecture.get(key) != value:
+                raise InputError(
+                    f"{source} was trained with algo.{key}={self.architecture.get(key)}, "
+                    f"and can't go on with algo.{key}={value}"
+                )
+
+
+def _describe(dtype: np.dtype[Any]) -> list[Any]:
+    return [(name, dtype[name].base.str, dtype[name].shape) for name in dtype.names or ()]
+
+
+def _pack(rows: Array) -> Array:
+    return np.frombuffer(cramjam.snappy.compress(rows.view(np.uint8)), np.uint8)
+
+
+def _unpack(packed: Array, columns: list[Any]) -> Array:
+    dtype = np.dtype([(name, kind, tuple(shape)) for name, kind, shape in columns], align=True)
+    return np.frombuffer(cramjam.snappy.decompress(packed.tobytes()), dtype)
+
+
+class _Standing(NamedTuple):
+    """What a checkpoint is compared by."""
+
+    task: str
+    updates: int
+    score: float | None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        score = checkpoint.episode_return if checkpoint.has_enough_episodes else None
+        return cls(checkpoint.task, checkpoint.progress.updates, score)
+
+
+class Checkpoints:
+    """A run folder's checkpoints, which are named by their update count."""
+
+    def __init__(self, folder: RunFolder, keep: int = 2) -> None:
+        self._folder = folder
+        self._keep = keep
+        self._damaged: list[Path] = []
+        self._best: _Standing | None = None
+        self.former_tasks: Sequence[str] = ()
+        """Other names of the env that is being trained on."""
+
+    def _numbered(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self._folder.checkpoints.glob("update-*.safetensors"), reverse=True)
+
+    def newest(self) -> Checkpoint | None:
+        """The newest that is whole, or None for a new run. Changes nothing."""
+        best = self._folder.checkpoints / _BEST
+        faults = []
+        for path in [*self._numbered(), *([best] if best.exists() else [])]:
+            try:
+                checkpoint = Checkpoint.read(path)
+            except DamagedError as error:
+                faults.append(str(error))
+                self._damaged.append(path)
+                continue
+            for fault in faults:
+                log.warning("%s. Falling back to %s.", fault, path.name)
+            return checkpoint
+        if self._folder.has_results and not (faults or self._folder.record.exists()):
+            raise InputError(
+                f"{self._folder.path} is not a run folder, and a run would write to its "
+                f"{self._folder.policy.name}. Choose another --run-dir"
+            )
+        if self._folder.has_results:
+            reason = faults[0] if faults else f"{self._folder.checkpoints} has no checkpoint"
+            raise InputError(f"can't go on from {self._folder.path}: {reason}")
+        return None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Raises OSError if the disk refuses, having harmed nothing that was there."""
+        folder, data = self._folder.checkpoints, checkpoint.to_bytes()
+        write_atomically(folder / f"update-{checkpoint.progress.updates:09d}.safetensors", data)
+        write_atomically(self._folder.policy, checkpoint.policy.to_bytes())
+        self._folder.starting_checkpoint.unlink(missing_ok=True)
+        self._keep_if_best(checkpoint, data)
+        for old in self._numbered()[self._keep :]:
+            old.unlink()
+
+    def mend_policy(self, checkpoint: Checkpoint) -> None:
+        """Writes the checkpoint's policy again, if the policy file is missing or another."""
+        path, data = self._folder.policy, checkpoint.policy.to_bytes()
+        if not path.exists() or path.read_bytes() != data:
+            write_atomically(path, data)
+
+    def set_damaged_aside(self) -> None:
+        """Renames what `newest` passed over, so that it can't crowd good checkpoints out."""
+        while self._damaged:
+            path = self._damaged.pop()
+            path.replace(path.with_suffix(".damaged"))
+
+    def _keep_if_best(self, checkpoint: Checkpoint, data: bytes) -> None:
+        """Until the run has had enough episodes to compare returns, the newest is the best."""
+        path, new = self._folder.checkpoints / _BEST, _Standing.of(checkpoint)
+        best = self._best or self._read_best(path)
+        if best and best.task not in (new.task, *self.former_tasks):
+            self._set_best_aside(best)
+            best = self._best = None
+        if best is None or best.score is None or (new.score is not None and new.score > best.score):
+            write_atomically(path, data)
+            best = new
+        elif best.task != new.task:  # So that the next start need not know the former name.
+            restamped = dataclasses.replace(Checkpoint.read(path), task=new.task)
+            write_atomically(path, restamped.to_bytes())
+            best = best._replace(task=new.task)
+        self._best = best
+
+    def _set_best_aside(self, best: _Standing) -> None:
+        """With the settings of its env, which config.yaml still has."""
+        earlier = RunFolder(self._folder.path / "earlier-envs" / f"{best.updates:09d}")
+        earlier.checkpoints.mkdir(parents=True, exist_ok=True)
+        if self._folder.config.exists():
+            write_atomically(earlier.config, self._folder.config.read_bytes())
+        (self._folder.checkpoints / _BEST).replace(earlier.checkpoints / _BEST)
+
+    def _read_best(self, path: Path) -> _Standing | None:
+        if path.exists():
+            try:
+                return _Standing.of(Checkpoint.read(path))
+            except InputError as error:
+                log.warning("%s. The next checkpoint takes its place.", error)
+        return None
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """A checkpoint file, the newest one in a run folder, or a population's best."""
+    if best := best_entry(path):
+        path = best[0]
+    if not path.is_dir():
+        return Checkpoint.read(path)
+    checkpoint = Checkpoints(RunFolder(path)).newest()
+    if checkpoint is None:
+        raise InputError(f"{path} has no checkpoint")
+    return checkpoint

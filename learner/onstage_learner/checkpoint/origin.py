@@ -1,0 +1,66 @@
+"""What a run starts from: nothing, its own checkpoint, or another run's."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from onstage_learner.checkpoint.checkpoints import Checkpoint, Checkpoints, read_checkpoint
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.plan import Plan
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.snippets import Snippets
+from onstage_protos.runtime.errors import InputError
+
+log = logging.getLogger("onstage.learner")
+
+
+@dataclass(frozen=True)
+class Origin:
+    weights: Checkpoint | None = None
+    resumed: Checkpoint | None = None
+    """The same checkpoint, if it is the run's own."""
+    ranked: dict[str, Snippets] = field(default_factory=dict)
+    cleared: PolicyData | None = None
+    task_state: dict[str, Any] = field(default_factory=dict)
+    """These three hold only for the env in which they were earned."""
+    former_tasks: tuple[str, ...] = ()
+    """The name that format 1 had for this same env, if that was another."""
+
+
+def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
+    """It changes nothing in the folder."""
+    if not (own := checkpoints.newest()):
+        kept = RunFolder(folder).starting_checkpoint
+        if not (plan.start_from or kept.exists()):
+            return Origin()
+        source = plan.start_from or kept
+        other = read_checkpoint(source)
+        other.require_architecture(plan.algo.architecture(), source)
+        log.info("Starting from the weights in %s.", source)
+        return Origin(other)
+
+    own.require_architecture(plan.algo.architecture(), folder)
+    if plan.orders.HasField("visits") and not own.spec.levels:
+        raise InputError(
+            f"the env of {folder} had no levels, so it can't go on with a curriculum. "
+            "--checkpoint starts a new run from it"
+        )
+    steps, changes = own.progress.env_steps, " ".join(plan.changes)
+    if changes and plan.run.steps and steps >= plan.run.steps:
+        raise InputError(
+            f"{folder} holds a finished run of {steps:,} steps, which did not have {changes}. "
+            "Choose another --run-dir for a new run, or a larger --steps to take this one further"
+        )
+    log.info("Resuming from %s env steps.", f"{steps:,}")
+    if changes:
+        log.info("From here on, the run has %s.", changes)
+    if plan.start_from:
+        log.info("%s is not used: it only starts a run that is new.", plan.start_from)
+    # Format 1 named an env by more settings, so there it is the settings themselves that tell.
+    former_tasks = (own.task,) if own.format == 1 and not plan.changes_the_env() else ()
+    if own.task in (plan.task(), *former_tasks):
+        cleared = own.policy if own.cleared and plan.orders.attempts.trials else None
+        return Origin(own, own, own.tables, cleared, own.task_state, former_tasks)
+    log.info("The env has changed, so earlier returns, attempts and clears no longer count.")
+    return Origin(own, replace(own, episodes=own.episodes | {"recent": []}))

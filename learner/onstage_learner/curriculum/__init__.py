@@ -1,0 +1,1 @@
+"""Choosing the levels that actors play."""

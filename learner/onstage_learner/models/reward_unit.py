@@ -1,0 +1,50 @@
+"""The unit in which action-value critics count rewards."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onstage_learner.models.ensemble import Ensemble
+
+_MOMENTUM = 0.05
+_SMALLEST, _LARGEST = 0.1, 30.0
+"""The unit is changed once the mean size of a reward is outside this many of it."""
+
+
+class RewardUnit(nn.Module):
+    """1 for ordinary rewards, and about their mean size for large ones.
+
+    Adam moves a weight by about `lr` a step, so a critic would never reach values in the millions.
+    Dividing every reward by one number leaves the best policy as it is.
+    """
+
+    unit: Tensor
+    mean_size: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("unit", torch.ones((), dtype=torch.float64))
+        self.register_buffer("mean_size", torch.zeros((), dtype=torch.float64))
+        self.register_load_state_dict_pre_hook(_default_to_one)
+
+    @torch.no_grad()
+    def forward(self, rewards: Tensor, critics: Iterable[Ensemble]) -> Tensor:
+        """Returns `rewards` in the unit. If that changes, so do `critics`, to keep their values."""
+        size = rewards.double().abs().mean()
+        self.mean_size.lerp_(size, _MOMENTUM if self.mean_size else 1.0)
+        unit, mean_size = self.unit.item(), self.mean_size.item()
+        if mean_size > _LARGEST * unit or (unit > 1 and mean_size < _SMALLEST * unit):
+            new_unit = max(1.0, mean_size)
+            for critic in critics:
+                for tensor in critic.layers()[-1]:
+                    tensor.mul_(unit / new_unit)
+            self.unit.fill_(new_unit)
+        return rewards / self.unit
+
+
+def _default_to_one(_: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    """The unit is optional in a checkpoint."""
+    state.setdefault(f"{prefix}unit", torch.ones(()))
+    state.setdefault(f"{prefix}mean_size", torch.zeros(()))

@@ -1,0 +1,1 @@
+"""Metrics, the status and the live page."""

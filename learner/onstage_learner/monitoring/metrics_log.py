@@ -1,0 +1,62 @@
+"""metrics.jsonl and TensorBoard events."""
+
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_protos.runtime.atomic import append_line
+
+log = logging.getLogger("onstage.learner")
+
+
+def flatten(status: Mapping[str, Any], prefix: str = "") -> dict[str, float | None]:
+    """The numbers in a status, with nested names joined by `/`."""
+    flat: dict[str, float | None] = {}
+    for name, value in status.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name}/")
+        elif value is None or isinstance(value, int | float):
+            flat[prefix + name] = value
+    return flat
+
+
+class MetricsLog:
+    """Only ever appends. A full disk costs lines, never the run."""
+
+    def __init__(self, folder: RunFolder, start: int) -> None:
+        self._lines = folder.metrics
+        self._events = folder.tensorboard / f"events.out.tfevents.{int(time.time())}.{start}"
+        self._failing = False
+        self._events_at: int | None = None
+
+    def write(self, status: Mapping[str, Any]) -> None:
+        row = flatten(status)
+        try:
+            append_line(self._lines, json.dumps(row))
+            if status["updates"] and status["env_steps"] != self._events_at:
+                self._append_event(row, status["env_steps"])
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("Can't write the metrics: %s. Training goes on.", error.strerror)
+            self._failing = True
+
+    def _append_event(self, row: Mapping[str, float | None], step: int) -> None:
+        # Not TensorBoard's own writer, which imports TensorFlow wherever it finds it.
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        events = [Event(wall_time=time.time(), step=step)]
+        for tag, value in row.items():
+            if value is not None and tag not in ("unix_time", "policy_version"):
+                events[0].summary.value.add(tag=tag, simple_value=value)
+        if self._events_at is None:
+            events.insert(0, Event(wall_time=time.time(), file_version="brain.Event:2"))
+        with contextlib.closing(RecordWriter(self._events.open("ab"))) as writer:
+            for event in events:
+                writer.write(event.SerializeToString())
+        self._events_at = step

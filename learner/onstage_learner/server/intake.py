@@ -1,0 +1,107 @@
+"""Where a run's snippets come in: the learner's own gateway and store, and any shards."""
+
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onstage_learner.plan import Plan
+from onstage_learner.server.actor_registry import ActorRegistry
+from onstage_learner.server.service import LearnerService
+from onstage_learner.server.snippet_accounting import CAUSES
+from onstage_replay.archive import Archive
+from onstage_replay.gateway import DROP_CAUSES, Gateway
+from onstage_replay.sharding.shard_link import ShardLink
+from onstage_replay.sharding.sharded import ShardedStore
+from onstage_replay.store import Store
+
+ALL_CAUSES = (*DROP_CAUSES, *CAUSES)
+
+
+class Intake:
+    """All that it starts ends with `stack`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        service: LearnerService,
+        registry: ActorRegistry,
+        log_file: Path,
+        stop: threading.Event,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        tables = plan.algo.tables()
+        spread = [table for table in tables if table.can_be_sharded and plan.shards]
+        seed = [plan.run.seed, 2] if plan.run.lockstep else None
+        self.store = Store(
+            [table for table in tables if table not in spread], log_file, seed, plan.reverb
+        )
+        stack.callback(self.store.close)
+        self.gateway = Gateway(self.store, service.admit)
+        self._links = [ShardLink(*shard, service.identity, stop) for shard in plan.shards.items()]
+        for link in self._links:
+            stack.callback(link.close)
+        self.shards = ShardedStore(spread, self._links, self.store) if plan.shards else None
+        service.shards = self.shards
+        self._accounting = service.accounting
+        self._lock = threading.Lock()
+        self._registry, self._stop = registry, stop
+        self._lockstep, self._device_table = plan.run.lockstep, plan.orders.device_table
+        self._archives: dict[str, Archive] = {}
+        service.spool_kept = self.spool_kept
+
+    def restore(
+        self, folder: Path, dtype: np.dtype[Any], task: str, former_tasks: Sequence[str]
+    ) -> int:
+        """Fills the tables that are saved. Returns the steps in them."""
+        steps, spread = 0, self.shards.tables if self.shards else {}
+        for table in (self.store.tables | spread).values():
+            if table.saved:
+                own = folder if table.can_be_sharded else folder / table.name
+                archive = Archive(own, table.max_size, dtype, task, self._stop, former_tasks)
+                steps += (self.shards or self.store).restore(table.name, archive)
+                self._archives[table.name] = archive
+        if archive_of_devices := self._archives.get(self._device_table):
+            self.gateway.spools |= archive_of_devices.spools
+        return steps
+
+    def save(self) -> None:
+        """Raises OSError if the disk refuses."""
+        for archive in self._archives.values():
+            archive.save()
+
+    def spool_kept(self, spool: int) -> int:
+        """The number below which a device's snippets will never be needed again."""
+        archive = self._archives.get(self._device_table)
+        return (archive or self.gateway).spools.get(spool, 0)
+
+    def steps(self) -> int:
+        """Env steps that the gateways have accepted."""
+        return self.gateway.steps + sum(link.counts()["steps"] for link in self._links)
+
+    def counts(self) -> Counter[str]:
+        """The counts of the gateways and of the snippet accounting, brought up to date."""
+        counts = Counter[str]()
+        with self._lock:
+            caught_up = all(link.caught_up for link in self._links)
+            for own, taken in (self.gateway.report(), *(link.report() for link in self._links)):
+                counts.update(own)
+                self._accounting.enter(taken)
+            if caught_up:
+                # In lockstep a batch would wait for ever for what was written off.
+                written_off = self._accounting.settle(self._registry.states, patient=self._lockstep)
+                self.gateway.write_off(written_off)
+                for link in self._links:
+                    link.written_off = written_off
+            counts.update(self._accounting.counts())
+        return counts
+
+    def table_sizes(self) -> dict[str, int]:
+        return (self.shards or self.store).recent_sizes()
+
+    def shard_states(self) -> dict[str, str]:
+        return {str(link.address): "up" if link.up else "down" for link in self._links}

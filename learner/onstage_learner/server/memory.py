@@ -1,0 +1,105 @@
+"""Whether a run fits in this machine's memory."""
+
+import contextlib
+import itertools
+import math
+from pathlib import Path
+
+import psutil
+
+from onstage_learner.plan import Plan
+from onstage_protos.data.specs import EnvSpec
+
+_MAX_BATCH_BYTES = 4 << 30
+
+# Measured as peak resident memory with PPO on wide observations. A batch is held as Reverb's reply,
+# as snippets, and as raw, normalized and shuffled tensors. A rollout is held as steps, as snippets
+# and as requests, while the next is collected.
+_COPIES_OF_A_BATCH = 7
+_COPIES_OF_A_ROLLOUT = 7
+_BYTES_PER_WEIGHT = 80
+"""A policy and a critic, each with gradients, Adam's moments and copies to save and to send."""
+
+_CGROUP_FILES = (
+    ("", "memory.max", "anon"),
+    ("memory", "memory.limit_in_bytes", "total_rss"),
+)
+"""For cgroups v2 and v1: the controller, its limit, and the line of memory.stat that counts."""
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """Bytes that this process and its children may still take, within any container's limit."""
+    room: list[float] = [psutil.virtual_memory().available]
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            for wanted, limit_file, used_key in _CGROUP_FILES:
+                if controller == wanted:
+                    top, own = root / "sys/fs/cgroup" / controller, Path(group.lstrip("/"))
+                    folders = [top / part for part in (own, *own.parents)]
+                    room += [_room_in(folder, limit_file, used_key) for folder in folders]
+    return int(min(room))
+
+
+def _room_in(cgroup: Path, limit_file: str, used_key: str) -> float:
+    try:
+        limit = int((cgroup / limit_file).read_text())
+        used = dict(map(str.split, (cgroup / "memory.stat").read_text().splitlines()))
+        return limit - int(used[used_key])
+    except (OSError, ValueError, KeyError):  # No such cgroup, or its limit is "max".
+        return math.inf
+
+
+class MemoryBudget:
+    """What a run's sizes call for, beside what was free when the learner started."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._available = available_memory() // plan.learners_here
+
+    def _needs(self, spec: EnvSpec, snippet_bytes: int) -> dict[str, int]:
+        """Bytes, by what takes them and the settings that decide it."""
+        plan, algo = self._plan, self._plan.algo
+        # A run that ends before its tables are full needs only what it puts in them.
+        most_snippets = (plan.run.steps or math.inf) / algo.snippet_length
+        held_here = [table for table in algo.tables() if table.can_be_sharded and not plan.shards]
+        stored = sum(min(table.max_size, most_snippets) for table in held_here)
+        widths = [spec.observations["policy"].size, *algo.hidden]
+        weights = sum(a * b for a, b in itertools.pairwise(widths))
+        batch_bytes = algo.snippets_per_update() * snippet_bytes
+        return {
+            "batches (algo.*)": _COPIES_OF_A_BATCH * batch_bytes,
+            "rollouts (actor.envs, --actors, algo.snippet_length)": (
+                _COPIES_OF_A_ROLLOUT * plan.local_envs * snippet_bytes
+            ),
+            f"replay of {int(stored) * algo.snippet_length:,} steps": int(stored) * snippet_bytes,
+            "networks (algo.hidden)": _BYTES_PER_WEIGHT * weights,
+        }
+
+    def shortfall(self, spec: EnvSpec, snippet_bytes: int) -> str:
+        """Why the run can't fit, if it can't."""
+        batch_bytes = snippet_bytes * self._plan.algo.snippets_per_update()
+        if batch_bytes > _MAX_BATCH_BYTES:
+            return (
+                f"a batch would take {batch_bytes >> 20} MiB, and the limit is "
+                f"{_MAX_BATCH_BYTES >> 20} MiB. Use smaller batches or observations"
+            )
+        needs = self._needs(spec, snippet_bytes)
+        if (total := sum(needs.values())) <= self._available:
+            return ""
+        large = sorted((n for n in needs if needs[n] > total / 20), key=needs.__getitem__)[::-1]
+        parts = ", ".join(f"{_gib(needs[name])} for {name}" for name in large)
+        return (
+            f"the run needs about {_gib(total)} of memory, and {_gib(self._available)} is free: "
+            f"{parts}. Make those smaller, or the observations"
+        )
+
+    def largest_batch(self, spec: EnvSpec, snippet_bytes: int) -> int:
+        """The snippets that a batch may grow to."""
+        spare = self._available - sum(self._needs(spec, snippet_bytes).values())
+        more = max(0, spare) // (_COPIES_OF_A_BATCH * snippet_bytes)
+        return min(self._plan.algo.snippets_per_update() + more, _MAX_BATCH_BYTES // snippet_bytes)
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB"

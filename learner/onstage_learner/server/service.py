@@ -1,0 +1,243 @@
+"""The learner's gRPC service: who may join, and what they are told."""
+
+import json
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NoReturn
+
+import grpc
+import numpy as np
+from pydantic import ValidationError
+
+from onstage_learner.algorithms import advice
+from onstage_learner.curriculum.curriculum import Curriculum
+from onstage_learner.plan import Plan
+from onstage_learner.server.actor_registry import ActorRegistry, Member
+from onstage_learner.server.memory import MemoryBudget
+from onstage_learner.server.run_limits import RunLimits
+from onstage_learner.server.snippet_accounting import SnippetAccounting
+from onstage_learner.server.trials import TrialRecord
+from onstage_learner.server.weights import WeightsBoard
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.data.levels import MAX_LEVELS
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.data.specs import RAW_OBSERVATIONS, EnvSpec
+from onstage_protos.rpc.channels import MAX_ACTORS
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.settings import essence
+from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
+from onstage_replay.gateway import Admission
+from onstage_replay.sharding.sharded import ShardedStore
+
+log = logging.getLogger("onstage.learner")
+
+_WEIGHTS_WAIT_SECONDS = 30.0
+
+
+class LearnerService(learner_pb2_grpc.LearnerServicer):
+    """`spec` is the run's spaces, if a checkpoint has fixed them. If not, the first actor does."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        registry: ActorRegistry,
+        weights: WeightsBoard,
+        trials: TrialRecord,
+        curriculum: Curriculum,
+        spec: EnvSpec | None,
+        status: Callable[[], dict[str, Any]],
+        run_id: str,
+        device_limits: RunLimits,
+    ) -> None:
+        self.spec = spec
+        self._orders = learner_pb2.Orders(run_id=run_id)
+        self._orders.MergeFrom(plan.orders)
+        self.identity = secrets.randbits(64)
+        self.accounting = SnippetAccounting(sharded=bool(plan.shards))
+        self.shards: ShardedStore | None = None
+        self.spool_kept: Callable[[int], int] = lambda _: 0
+        self.finished_version = 0
+        self.controller_is_current = True
+        self.memory = MemoryBudget(plan)
+        self._status = status
+        self._plan = plan
+        self._registry = registry
+        self._device_limits = device_limits
+        self._weights = weights
+        self._trials = trials
+        self._curriculum = curriculum
+        self._env = json.loads(plan.orders.env_json)
+        self._lock = threading.Lock()
+
+    def GetOrders(
+        self, request: learner_pb2.OrdersRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.Orders:
+        _check_protocol(request.protocol_version, context)
+        return self._orders
+
+    def Join(
+        self, request: learner_pb2.JoinRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.JoinReply:
+        _check_protocol(request.protocol_version, context)
+        if request.run_id and request.run_id != self._orders.run_id:
+            context.abort(grpc.StatusCode.NOT_FOUND, "those orders were another run's")
+        member = Member(
+            request.name[:100], request.backend[:20], request.envs, request.device, request.pinned
+        )
+        try:
+            spec = EnvSpec.model_validate_json(request.spec_json)
+            env = dict(json.loads(request.env_json))
+            dtype = snippet_dtype(spec, self._plan.orders)
+        except ValidationError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"bad spec: {error.errors()[0]['msg']}")
+        except (ValueError, TypeError, RecursionError) as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:500])
+        with self._lock:
+            misfit = self._refuses_devices() if member.device else ""
+            if misfit := misfit or self._misfit(spec, env, member.envs, dtype.itemsize):
+                _refuse(member.name, misfit, context)
+            try:
+                self._device_limits.admit(member.name, request.limits_json, spec)
+            except InputError as error:
+                _refuse(member.name, str(error), context)
+            except OSError as error:
+                _refuse(member.name, f"its limits can't be saved: {error.strerror}", context)
+            actor = self._registry.add(member)
+            if actor is None:
+                _refuse(
+                    member.name, f"the run has {MAX_ACTORS} actors, which is its limit", context
+                )
+            self.spec = self.spec or spec
+            if not (self.controller_is_current or member.device):
+                self.spec = self.spec.model_copy(update={"controller": spec.controller})
+                self.controller_is_current = True
+            self._set_shards_up()
+            written_off = request.last.learner == self.identity
+            self.accounting.open(actor, 0 if written_off else request.abandoned)
+        log.info("Actor %r joined with %d envs on %r.", member.name, member.envs, member.backend)
+        seed = np.random.SeedSequence([self._plan.run.seed, actor]).generate_state(1, np.uint64)
+        ticket = learner_pb2.Ticket(learner=self.identity, actor=actor)
+        sharded = list(self.shards.tables) if self.shards else []
+        return learner_pb2.JoinReply(
+            ticket=ticket,
+            seed=int(seed[0]),
+            sharded_tables=sharded,
+            limits_json=json.dumps(self._device_limits.current.in_force()),
+        )
+
+    def _set_shards_up(self) -> None:
+        if self.shards and self.spec:
+            self.shards.set_up(self.spec, self._plan.orders)
+
+    def _refuses_devices(self) -> str:
+        if self._plan.run.lockstep:
+            return "run.lockstep can't be kept with a device"
+        if not self._plan.orders.device_table:
+            others = advice(lambda algo: algo.orders().device_table and not algo.MULTI_AGENT)
+            return f"{self._plan.algo.name} takes no devices.{others}"
+        return ""
+
+    def _misfit(self, spec: EnvSpec, env: dict[str, Any], envs: int, snippet_bytes: int) -> str:
+        for key in [*self._env, *env]:
+            theirs, ours = env.get(key), self._env.get(key)
+            if key not in self._plan.local_env_keys and essence(theirs) != essence(ours):
+                return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
+        if unsuited := self._plan.algo.misfit(spec):
+            return f"{unsuited}.{advice(lambda algo: not algo.misfit(spec))}"
+        if self.spec and not spec.fits(self.spec):
+            return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
+        if RAW_OBSERVATIONS in spec.controller and not self.controller_is_current:
+            return (
+                "its env has NormalizeObservation, whose statistics this run never saved. Start a "
+                "new run"
+            )
+        controller = self.spec.controller if self.spec and self.controller_is_current else {}
+        for key, value in controller.items():
+            if (theirs := spec.controller.get(key, value)) != value:
+                return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
+        if self._plan.orders.HasField("visits"):
+            if spec.levels is None:
+                return (
+                    "its env offers no levels, as a dict `level_space`, which curriculum.name needs"
+                )
+            if self.spec and spec.levels != self.spec.levels:
+                theirs, ours = spec.levels, self.spec.levels
+                return f"its levels are {theirs!s:.1000}, and the run's are {ours!s:.1000}"
+        quota = self._plan.orders.snippets_per_version
+        if envs == 0 or (quota % envs and not self._plan.orders.HasField("attempts")):
+            return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
+        return self.memory.shortfall(spec, snippet_bytes)
+
+    def GetWeights(
+        self, request: learner_pb2.WeightsRequest, context: grpc.ServicerContext
+    ) -> Iterator[learner_pb2.WeightsPiece]:
+        self._require_member(request.ticket, context)
+        yield from self._weights.newer_than(request.have_version, _WEIGHTS_WAIT_SECONDS)
+
+    def Heartbeat(
+        self, request: learner_pb2.HeartbeatRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.HeartbeatReply:
+        member = self._require_member(request.ticket, context)
+        self.accounting.hear(request)
+        self._trials.hear(self._registry.hear(member, request))
+        self.finished_version = max(self.finished_version, request.finished_version)
+        return learner_pb2.HeartbeatReply(
+            interval_seconds=self._registry.heartbeat_interval(),
+            spool_kept=self.spool_kept(request.device.spool),
+            shards=[link.for_actors() for link in self.shards.links if link.up]
+            if self.shards
+            else [],
+        )
+
+    def GetLevels(
+        self, request: learner_pb2.LevelsRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.LevelsReply:
+        self._require_member(request.ticket, context)
+        if not (self._plan.orders.HasField("visits") and self.spec and self.spec.levels):
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "this run has no curriculum")
+        if not 1 <= request.count <= MAX_LEVELS:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"ask for 1 to {MAX_LEVELS} levels")
+        return learner_pb2.LevelsReply(
+            levels=self._curriculum.hand_out(self.spec.levels, request.count)
+        )
+
+    def GetStatus(
+        self, request: learner_pb2.StatusRequest, context: grpc.ServicerContext
+    ) -> learner_pb2.Status:
+        return learner_pb2.Status(json=json.dumps(self._status()))
+
+    def admit(self, ticket: learner_pb2.Ticket) -> tuple[str, Admission] | None:
+        """For the gateway."""
+        member = self._member(ticket)
+        if member is None or self.spec is None:
+            return None
+        return member.name, Admission(self.spec, self.dtype)
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """Of the run's snippets, once it has a spec."""
+        assert self.spec is not None
+        return snippet_dtype(self.spec, self._plan.orders)
+
+    def _member(self, ticket: learner_pb2.Ticket) -> Member | None:
+        return self._registry.get(ticket.actor) if ticket.learner == self.identity else None
+
+    def _require_member(self, ticket: learner_pb2.Ticket, context: grpc.ServicerContext) -> Member:
+        member = self._member(ticket)
+        if member is None:
+            context.abort(grpc.StatusCode.NOT_FOUND, "this actor has not joined this learner")
+        return member
+
+
+def _check_protocol(version: int, context: grpc.ServicerContext) -> None:
+    if version != PROTOCOL_VERSION:
+        reason = f"it speaks protocol {version}, and the learner speaks {PROTOCOL_VERSION}"
+        _refuse("of another version", reason, context)
+
+
+def _refuse(name: str, reason: str, context: grpc.ServicerContext) -> NoReturn:
+    log.info("Refused actor %r: %s", name, reason)
+    context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)

@@ -1,0 +1,1 @@
+"""What the public functions do: train, evaluate, export, and run a device."""

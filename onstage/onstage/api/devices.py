@@ -1,0 +1,115 @@
+"""Running a device from this process: for a learner, or with a policy and no learner."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from onstage.cli import console
+from onstage.config.sources import Tree, sections
+from onstage.config.yaml_text import read_keywords
+from onstage_actors.client.connection import Connection
+from onstage_actors.evaluation.play import summarize
+from onstage_actors.hardware.interrupts import interruptible
+from onstage_actors.hardware.running import Session
+from onstage_actors.settings import ActorSettings
+from onstage_envs.realtime.driver import Driver
+from onstage_envs.realtime.no_simulator import NoSimulator
+from onstage_envs.realtime.opening import open_device
+from onstage_envs.realtime.panel import KEYS, keyboard
+from onstage_envs.realtime.settings import DeviceSettings
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.tokens import check_token
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.folders import PathLike, user_path
+
+log = logging.getLogger("onstage")
+
+
+def run_device(
+    driver: Driver | None = None,
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    policy: PathLike | None = None,
+    record: PathLike | None = None,
+    episodes: int | None = None,
+    seconds: float | None = None,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Does what `onstage actor` does with a device, and returns what it would print.
+
+    Ctrl-C stops the device, and then raises KeyboardInterrupt.
+    """
+    summary: dict[str, Any] = {}
+    limits = episodes, seconds
+    drive(driver, address, token, policy, record, *limits, read_keywords(overrides), summary)
+    return summary
+
+
+def drive(
+    driver: Driver | None,
+    address: str | None,
+    token: str | None,
+    policy: PathLike | None,
+    record: PathLike | None,
+    episodes: int | None,
+    seconds: float | None,
+    overrides: Tree,
+    summary: dict[str, Any],
+) -> None:
+    """Fills `summary` in however it ends."""
+    from onstage.api.results import read_policy
+
+    if bool(address) == bool(policy or record):
+        raise InputError("give a learner's HOST:PORT, or to run without one, --policy or --record")
+    for flag, limit in (("--episodes", episodes), ("--seconds", seconds)):
+        if limit is not None and not 0 < limit < math.inf:
+            raise InputError(f"{flag} must be above 0, not {limit}")
+    given = sections(overrides, allowed=("device", "actor", "env"))
+    env, actor = given.get("env", {}), ActorSettings.parse("actor", given.get("actor", {}))
+    if wrong := sorted(env.keys() - (set() if address else {"episode_length"})):
+        whose = "the learner's" if address else "the policy's"
+        raise InputError(f"'env.{wrong[0]}' can't be set on a device, whose task is {whose}")
+    if (actor.processes or 1) != 1:
+        raise InputError("a device has one actor, so --processes can't go with it")
+    length = NoSimulator.parse("env", {"id": "device", **env}).episode_length
+    named = {"name": type(driver).__name__} if driver else {}
+    weights = read_policy(policy)[0] if policy else None
+    settings = DeviceSettings.parse("device", named | given.get("device", {}))
+    link = Connection(Address.parse_remote(address), check_token(token)) if address else None
+
+    with session_on(settings, weights, driver, seconds, episodes, summary) as session:
+        if link:
+            session.train(link, actor.name or settings.label)
+        else:
+            session.deploy(weights, user_path(record) if record else None, length)
+
+
+@contextlib.contextmanager
+def session_on(
+    settings: DeviceSettings,
+    policy: PolicyData | None,
+    driver: Driver | None,
+    seconds: float | None,
+    episodes: int | None,
+    summary: dict[str, Any],
+) -> Iterator[Session]:
+    with (
+        console.logging_to_terminal(),
+        interruptible() as check,
+        keyboard() as keys,
+        open_device(settings, policy.controller if policy else {}, keys, driver) as device,
+    ):
+        if keys is not None:
+            log.info("Keys: %s.", KEYS)
+        session = Session(device, settings, seconds, episodes, check)
+        try:
+            yield session
+        finally:
+            counts = session.collector.counts()
+            summary |= summarize(session.played) if session.played else {}
+            summary |= {"steps": device.steps, "ticks": counts["ticks"], **device.timings()}
+            summary["late_share"] = counts["late_ticks"] / max(1, counts["ticks"])

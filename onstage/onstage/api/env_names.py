@@ -1,0 +1,97 @@
+"""Giving one's own envs names, and getting the built-in ones as Gymnasium envs."""
+
+import ast
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onstage.config.sources import presets
+from onstage_envs.adapters.factories import IN_THIS_PROCESS, Factory
+from onstage_envs.registry import BUILT_IN, parse_env
+from onstage_protos.runtime.errors import InputError, suggestion
+from onstage_protos.runtime.user_code import find_module, names_code
+
+if TYPE_CHECKING:
+    import gymnasium
+
+_REGISTERED: dict[str, Factory | str] = {}
+
+
+def register_env(name: str, factory: Factory | str) -> None:
+    """Lets `name` stand for an env in this process.
+
+    Args:
+        factory: makes a Gymnasium env; or `module:factory`. Actor processes import it: from its
+            module, or from the top level of a script that trains under a `__main__` guard. Where
+            they can't (a lambda, a notebook, a script with no guard), or would miss what the script
+            has set, one actor runs on a thread of this process instead, which is slower.
+    """
+    if not name or names_code(name) or name in (*BUILT_IN, *presets()):
+        raise InputError(f"'{name}' can't name an env: it is taken, empty, or holds a colon")
+    if not (callable(factory) or (isinstance(factory, str) and names_code(factory))):
+        raise InputError(f"{factory!r} is neither callable nor of the form 'module:factory'")
+    _REGISTERED[name] = factory
+
+
+def portable_id(name: str) -> str:
+    """The id under which actors, and later commands, can find the env called `name` here."""
+    factory = _REGISTERED.get(name)
+    if factory is None:
+        return name
+    path = factory if isinstance(factory, str) else _import_path(factory)
+    if callable(factory) and not path:
+        IN_THIS_PROCESS[name] = factory
+    return path or name
+
+
+def can_be_imported(code: str) -> bool:
+    """Whether another process may import a `module:name`: not if it is a script with no guard."""
+    module = find_module(code)
+    return module.__name__ != "__main__" or _is_under_guard(Path(getattr(module, "__file__", "")))
+
+
+def _import_path(factory: Factory) -> str | None:
+    module = sys.modules.get(getattr(factory, "__module__", ""))
+    name = getattr(factory, "__qualname__", "")
+    file = getattr(module, "__file__", None)
+    if module is None or not file or getattr(module, name, None) is not factory:
+        return None
+    if module.__name__ != "__main__":
+        return f"{module.__name__}:{name}"
+    source = module.__spec__.name if module.__spec__ else file  # It has a name under `python -m`.
+    found_there = _is_under_guard(Path(file)) and _defines_outside_guard(Path(file), name)
+    return f"{source}:{name}" if found_there else None
+
+
+def _is_under_guard(script: Path) -> bool:
+    """Whether the running script is now inside its `__main__` guard.
+
+    Importing a script with no guard would repeat all that it does, deleting old runs included.
+    """
+    if script.suffix != ".py" or not script.is_file():
+        return False
+    statements = ast.parse(script.read_bytes()).body
+    lines = [f.lineno or 0 for f in traceback.extract_stack() if f.filename == str(script)]
+    return any(
+        isinstance(statement, ast.If)
+        and ast.unparse(statement.test) == "__name__ == '__main__'"
+        and any(statement.lineno <= line <= (statement.end_lineno or 0) for line in lines)
+        for statement in statements
+    )
+
+
+def _defines_outside_guard(script: Path, name: str) -> bool:
+    statements = ast.parse(script.read_bytes()).body
+    return any(getattr(statement, "name", None) == name for statement in statements)
+
+
+def gymnasium_env(
+    name: str, render_mode: str | None = None, **settings: Any
+) -> "gymnasium.Env[Any, Any]":
+    """A built-in task as a Gymnasium env. `settings` are `env.*` keys, such as `backend`."""
+    from onstage_envs.adapters.to_gymnasium import to_gymnasium
+
+    if name not in BUILT_IN:
+        raise InputError(f"'{name}' is not a built-in task.{suggestion(name, BUILT_IN)}")
+    return to_gymnasium(parse_env({"id": name, **settings}), render_mode)

@@ -1,0 +1,96 @@
+"""From `pbt.mutation` to the functions that it names, and saving what a population has found."""
+
+import os
+from collections.abc import Iterator, Mapping
+from random import Random
+from typing import Any
+
+from onstage.config.sources import Config, Tree, read_stored
+from onstage_envs.registry import parse_env
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.population import selection
+from onstage_learner.population.entries import best_entry
+from onstage_learner.population.hyperparameters import Hyperparameters, laid_over
+from onstage_protos.runtime.atomic import write_atomically
+from onstage_protos.runtime.errors import InputError, suggestion
+from onstage_protos.runtime.folders import PathLike, user_path
+from onstage_protos.runtime.user_code import find_code, in_one_line
+
+_MUTATIONS: dict[str, selection.Mutation] = {
+    "mutate_float": selection.mutate_float,
+    "mutate_discount": selection.mutate_discount,
+}
+
+
+def register_mutation(name: str, mutation: selection.Mutation) -> None:
+    """Lets `pbt.mutation` name it in this process.
+
+    Args:
+        mutation: takes a value, `pbt.change_range` and a `random.Random`, and gives the new value.
+    """
+    if (name.startswith("mutate_") and name in _MUTATIONS) or ":" in name or not callable(mutation):
+        raise InputError(f"'{name}' is taken or holds a colon, or {mutation!r} is not callable")
+    _MUTATIONS[name] = mutation
+
+
+def _numbers(tree: Any, key: str) -> Iterator[str]:
+    if isinstance(tree, Mapping):
+        for name, value in tree.items():
+            yield from _numbers(value, f"{key}.{name}") if "." not in name else ()
+    elif isinstance(tree, int | float) and not isinstance(tree, bool):
+        yield key
+
+
+def make_hyperparameters(config: Config) -> Hyperparameters:
+    algo, env = config.algo, config.env.model_dump(mode="json")
+    mutable = [
+        key for name in algo.MUTABLE for key in _numbers(getattr(algo, name), f"algo.{name}")
+    ]
+    mutable += [key for name in config.env.MUTABLE for key in _numbers(env[name], f"env.{name}")]
+    listed = config.pbt.mutation
+    if listed is None:
+        listed = {f"algo.{name}": how for name, how in algo.MUTATION.items() if getattr(algo, name)}
+    mutations = {}
+    for key, name in listed.items():
+        if name is None:
+            continue
+        if key not in mutable:
+            raise InputError(
+                f"pbt.mutation lists '{key}', which does not exist or can't change while the run "
+                f"goes on.{suggestion(key, mutable)} These can: {', '.join(mutable)}"
+            )
+        if not callable(mutation := _MUTATIONS.get(name) or find_code(name)):
+            raise InputError(
+                f"pbt.mutation names '{name}' for {key}, which is no module:function, nor one of "
+                f"{', '.join(_MUTATIONS)}"
+            )
+        if key.startswith("env.") and config.env.real_time:
+            raise InputError(f"pbt.mutation lists '{key}', but a live env can't be rebuilt")
+        mutations[key] = mutation
+    hyperparameters = Hyperparameters(algo, env, mutations, parse_env)
+    for key, mutation in mutations.items():
+        if mutation is selection.mutate_float and not hyperparameters.given()[key]:
+            raise InputError(f"pbt.mutation lists '{key}', which is 0, and so would never change")
+        try:
+            float(mutation(hyperparameters.given()[key], config.pbt.change_range, Random(0)))
+        except Exception as error:
+            raise InputError(
+                f"pbt.mutation's '{listed[key]}' must take a value, a range and a random.Random, "
+                f"and give a number: {in_one_line(error)}"
+            ) from error
+    return hyperparameters
+
+
+def export_config(run_dir: PathLike, file: PathLike, given: Tree) -> None:
+    """The best member's last settings, as those of a single run. `given` may name its algorithm."""
+    folder, path = user_path(run_dir), user_path(file)
+    if not (best := best_entry(folder)):
+        raise InputError(f"{folder} holds no population. A run's own settings are its config.yaml")
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists, so it is left as it is")
+    stored = read_stored(RunFolder(best[0].parent).config, given).to_tree()
+    tree = {name: laid_over(name, section, best[1].settings) for name, section in stored.items()}
+    try:
+        write_atomically(path, Config.parse(tree | {"pbt": {}}).to_yaml().encode())
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from None

@@ -1,0 +1,194 @@
+"""Using what a run has learned: load, evaluate, export."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onstage.api.env_names import portable_id
+from onstage.api.policy_limits import limits_among, with_folders_limits, with_stated_limits
+from onstage.api.script_state import running_here
+from onstage.config.named_code import require_named
+from onstage.config.sources import Tree, read_for_acting, sections
+from onstage.config.yaml_text import read_keywords
+from onstage_actors.collect.real_time_priority import keeping_time
+from onstage_actors.evaluation.play import play, play_live, summarize
+from onstage_actors.evaluation.video import VideoWriter, check_video_path
+from onstage_actors.policy.trained_policy import Policy
+from onstage_envs.env import EnvSettings, Evaluation
+from onstage_envs.realtime.limited_env import within_limits
+from onstage_envs.realtime.settings import DeviceSettings
+from onstage_envs.registry import overlay_env
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.population.entries import best_entry
+from onstage_protos.data.device_limits import LIMIT_KEYS
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.runtime.atomic import write_atomically
+from onstage_protos.runtime.errors import InputError, require_extra
+from onstage_protos.runtime.folders import PathLike, require_writable, user_path
+from onstage_protos.runtime.settings import merge
+
+_MAX_EPISODES = 1_000_000
+
+
+def read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
+    """Takes a run folder, a population's, or a policy or checkpoint file."""
+    path = user_path(run_dir)
+    if best := best_entry(path):
+        path = best[0]
+    folder = RunFolder.around(path)
+    if path.is_file():
+        return with_folders_limits(PolicyData.read(path), folder), folder
+    if not path.is_dir():
+        is_a_files_name = path.suffix == folder.policy.suffix
+        kind = "policy or checkpoint file" if is_a_files_name else "run folder or policy file"
+        raise InputError(f"there is no {kind} at {path}")
+    if not folder.policy.exists():
+        raise InputError(f"{path} has no {folder.policy.name}: no run has saved a policy there")
+    return with_folders_limits(PolicyData.read(folder.policy), folder), folder
+
+
+def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSettings, int]:
+    """A run's policy, its env with `changes` as it is evaluated, and its envs per actor."""
+    policy, folder = read_policy(run_dir)
+    if folder.config.exists():
+        config = read_for_acting(folder.config)
+        base, envs = config.env.model_dump(), config.actor.envs
+        require_named({"env": base}, {"env": changes}, folder.config)
+        base["id"] = portable_id(base["id"])
+    elif "id" in changes:
+        base, envs = {"id": changes["id"]}, 1
+    else:
+        raise InputError(f"there is no {folder.config} to name the env. Give env.id=NAME")
+    return policy, overlay_env(base, changes).for_evaluation(list(changes)), envs
+
+
+def _own_policy(run_dir: PathLike, agent: str | int | None) -> PolicyData:
+    policy = read_policy(run_dir)[0]
+    return policy if agent is None else policy.of_agent(agent)
+
+
+def load_policy(
+    run_dir: PathLike, agent: str | int | None = None, *, limits: Mapping[str, Any] | None = None
+) -> Policy:
+    """The latest policy of a run, or the one in a policy or checkpoint file; or one agent's.
+
+    Args:
+        limits: a device's, by their keys in `device`. They take the place of the policy's own.
+    """
+    return Policy(with_stated_limits(_own_policy(run_dir, agent), limits or {}))
+
+
+def evaluate(
+    run_dir: PathLike,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    video: PathLike | None = None,
+    picture: PathLike | None = None,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Does what `onstage eval --json` does. `overrides` are `env` and `device` settings."""
+    if episodes is not None and not 1 <= episodes <= _MAX_EPISODES:
+        raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
+    if not 0 <= seed < 2**63:
+        raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}")
+    given = sections(read_keywords(overrides), allowed=("env", "device"))
+    changes = given.get("env", {})
+    if device := _device_to_score_on(run_dir, given.get("device", {})):
+        if video or picture:
+            raise InputError("a device can't be filmed. device.driver=null takes the simulator")
+        return _evaluate_on(device, run_dir, changes, episodes or Evaluation().episodes)
+    if isinstance(changes.get("id"), str):
+        changes["id"] = portable_id(changes["id"])
+    policy, settings, envs = policy_and_env(run_dir, changes)
+    policy = with_stated_limits(policy, limits_among(given.get("device", {})))
+    usual = settings.evaluation()
+    episodes, envs = episodes or usual.episodes, usual.envs or envs
+    drawn = _picture_path(run_dir, picture, usual.picture, whole=episodes >= usual.episodes)
+    film = user_path(video).absolute() if video else None  # The env may go to another folder.
+    if film:
+        check_video_path(film)
+
+    with contextlib.ExitStack() as stack:
+        if settings.real_time:
+            if film:
+                raise InputError("--video films the simulator, not a live env. Set env.backend=cpu")
+            devices = settings.connect(min(episodes, envs), seed)
+            stack.callback(devices.close)
+            stack.enter_context(keeping_time())
+            played, late_share = play_live(devices, policy, episodes)
+            return summarize(played) | {"late_share": late_share}
+        stack.enter_context(running_here(settings, seed))
+        env = settings.build(min(episodes, envs), render=film is not None)
+        stack.callback(env.close)
+        writer = VideoWriter(film, env.steps_per_second) if film else None
+        if writer:
+            stack.callback(writer.close)
+        played = play(within_limits(env, policy), policy, episodes, seed, writer)
+    result = summarize(played) | settings.report([episode.figures for episode in played], drawn)
+    result["picture"] = drawn and str(drawn)
+    return {name: value for name, value in result.items() if value is not None}
+
+
+def _device_to_score_on(run_dir: PathLike, changes: Tree) -> DeviceSettings | None:
+    """Real hardware moves only if the command itself names it."""
+    config = read_policy(run_dir)[1].config
+    stored = {}
+    if config.exists():  # Less its limits, which the policy brings.
+        stored = read_for_acting(config).device.model_dump(exclude=set(LIMIT_KEYS))
+    device = DeviceSettings.parse("device", merge(stored, changes))
+    unnamed = any(changes.get(key, "") is None for key in ("driver", "port"))
+    asked = changes.get("driver") or changes.get("port")
+    if not (asked or (device.emulated and not unnamed)):
+        return None
+    require_named({"device": stored}, {"device": changes}, config)
+    return device
+
+
+def _evaluate_on(
+    device: DeviceSettings, run_dir: PathLike, changes: Tree, episodes: int
+) -> dict[str, Any]:
+    from onstage.api.devices import session_on
+
+    policy, folder = read_policy(run_dir)
+    length = None
+    if folder.config.exists():
+        stored = read_for_acting(folder.config).env.model_dump()
+        length = overlay_env(stored, changes).for_evaluation(list(changes)).episode_length
+    summary: dict[str, Any] = {}
+    with session_on(device, policy, None, None, episodes, summary) as session:
+        session.deploy(policy, None, length)
+    return summary
+
+
+def _picture_path(
+    run_dir: PathLike, given: PathLike | None, usual: str | None, whole: bool
+) -> Path | None:
+    """With none given, that of a whole test goes in the run folder, if it can be written to."""
+    if given is None:
+        folder = user_path(run_dir)
+        return (
+            folder / usual
+            if usual and whole and folder.is_dir() and os.access(folder, os.W_OK)
+            else None
+        )
+    if usual is None:
+        raise InputError("--picture is for an env that maps its scores, and this one does not")
+    return require_writable(user_path(given), "a picture", [".png"])
+
+
+def export(run_dir: PathLike, onnx: PathLike, agent: str | int | None = None) -> None:
+    """Writes the run's policy, or one agent's, to the file `onnx`."""
+    policy = _own_policy(run_dir, agent)
+    path = user_path(onnx)
+    if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
+        raise InputError(f"{path} exists and is not an .onnx file, so it is left as it is")
+    require_extra("learner", "Exporting", "onnx")
+    from onstage_learner.models.onnx_export import to_onnx
+
+    try:
+        write_atomically(path, to_onnx(policy))
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from None

@@ -1,0 +1,289 @@
+"""A run from start to end: the learner in this process, with Reverb and actors as its children."""
+
+import contextlib
+import logging
+import os
+import re
+import secrets
+import shlex
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onstage.api.demos import load_demos
+from onstage.api.env_names import portable_id
+from onstage.api.policy_limits import folders_limits
+from onstage.api.script_state import with_script_state
+from onstage.cli import console
+from onstage.config.batch_sizing import fit_to_envs
+from onstage.config.gpu_sizing import fit_to_gpu
+from onstage.config.named_code import remember
+from onstage.config.resuming import find_start
+from onstage.config.sizing import count_actors, count_members, count_threads, make_orders
+from onstage.config.sources import Config, Tree, env_id, given_settings, preset_name
+from onstage.config.yaml_text import read_keywords
+from onstage.launch.local_actors import running_beside
+from onstage.launch.shards import REPLAY_MODULES, read_shards
+from onstage.launch.signals import stop_on_signals
+from onstage_envs.registry import named_code
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.population.settings import PbtSettings
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Certificate, Identity
+from onstage_protos.rpc.ports import from_afar, from_here
+from onstage_protos.rpc.tokens import check_token
+from onstage_protos.runtime.errors import InputError, require_extra
+from onstage_protos.runtime.folders import PathLike, user_path
+from onstage_protos.runtime.settings import as_list, merge
+from onstage_protos.runtime.user_code import refuse_while_importing
+
+if TYPE_CHECKING:
+    from onstage_learner.plan import Plan
+
+log = logging.getLogger("onstage")
+
+_LEARNER_MODULES = ("torch", "psutil", "prometheus_client", "tensorboard", *REPLAY_MODULES)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can be given wherever a run folder is wanted."""
+
+    run_dir: Path
+    env_steps: int
+    episode_return: float | None
+    """Mean of the last 100 training episodes."""
+
+    def __fspath__(self) -> str:
+        return str(self.run_dir)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a command says besides settings. None of it is stored with the run."""
+
+    started_at: float
+    run_dir: PathLike | None = None
+    checkpoint: PathLike | None = None
+    listen: str | None = None
+    metrics: str | None = None
+    token: str | None = field(default=None, repr=False)
+    tls_cert: PathLike | None = None
+    tls_key: PathLike | None = None
+    replay: Sequence[str] = field(default=(), repr=False)
+    peers: Sequence[str] = field(default=(), repr=False)
+    local_actors: bool = True
+    quiet: bool = False
+
+
+def train(
+    what: PathLike,
+    *,
+    run_dir: PathLike | None = None,
+    actors: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    seed: int | None = None,
+    checkpoint: PathLike | None = None,
+    listen: str | None = None,
+    metrics: str | None = None,
+    token: str | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
+    replay: Sequence[str] = (),
+    population: int | None = None,
+    peers: Sequence[str] = (),
+    quiet: bool = False,
+    **overrides: Any,
+) -> Run:
+    """Does what `onstage train` does, and returns when the run is over.
+
+    Settings go in by section, `algo={"lr": 1e-3}`, or dotted, `**{"algo.lr": 1e-3}`.
+    """
+    refuse_while_importing()
+    if not isinstance(what, str | os.PathLike):
+        raise InputError(f"train takes a name, not {what!r}. onstage.register_env gives it one")
+    network = (listen, metrics, token, tls_cert, tls_key, as_list(replay), as_list(peers))
+    options = Options(time.monotonic(), run_dir, checkpoint, *network, quiet=quiet)
+    tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
+    tree = with_script_state(os.fspath(what), tree)
+    # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
+    with stop_on_signals(pass_on=True) as stop:
+        return launch(os.fspath(what), tree, options, stop)
+
+
+def with_flags(
+    tree: Tree, actors: Any, steps: Any, seconds: Any, seed: Any, population: Any
+) -> Tree:
+    """Lays the flags that stand for settings over `tree`."""
+    flags = {
+        "actor.processes": actors,
+        "run.steps": steps,
+        "run.seconds": seconds,
+        "run.seed": seed,
+        "pbt.num_policies": population,
+        "pbt.enabled": None if population is None else True,
+    }
+    return merge(tree, read_keywords({k: v for k, v in flags.items() if v is not None}))
+
+
+def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) -> Run:
+    """Everything that can be refused without starting a process is refused first."""
+    here = Path.cwd()  # An env in this process may go to another folder.
+    folder = RunFolder(here / user_path(options.run_dir)) if options.run_dir else None
+    start_from = here / user_path(options.checkpoint) if options.checkpoint else None
+    what = portable_id(what)
+    if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
+        overrides = merge(overrides, {"env": {"id": portable_id(named)}})
+    start = find_start(what, overrides, folder)
+    config, given, preset = start.config, given_settings(what, overrides), preset_name(what)
+    given_keys = {f"{name}.{key}" for name, section in given.items() for key in section}
+    remember(config.to_tree())
+    listen = Address.parse(options.listen) if options.listen else None
+    metrics = Address.parse(options.metrics) if options.metrics else None
+    token = check_token(options.token)
+    require_extra("learner", "Training", *_LEARNER_MODULES)
+    identity = Identity(token, Certificate.given(options.tls_cert, options.tls_key))
+    shards = read_shards(options.replay, token, listen)
+    peers = read_shards(options.peers, token, None, "--peer")
+    if config.pbt.enabled or config.pbt.policy_idx is not None or peers:
+        _check_population(config.pbt, bool(peers), bool(shards))
+    if shards and config.run.lockstep:
+        raise InputError("run.lockstep can't be kept with --replay: a shard may lose a snippet")
+    if "device" in overrides and not options.local_actors:
+        raise InputError(
+            "device.* settings hold only on a device's own side. Give them to `onstage actor`"
+        )
+    # A learner on its own may lack the env's code, and the back end that its actors use.
+    if options.local_actors:
+        config.env.check()
+        if config.device.named:
+            from onstage_envs.realtime.opening import find_driver
+
+            find_driver(config.device)
+    elif not named_code(config.env.model_dump()):
+        config.env.model_copy(update={"backend": "cpu"}).check()
+    if start.before is None:  # A resumed run keeps its sizes.
+        config = fit_to_gpu(config, given_keys, options.local_actors)
+    actors = count_actors(config)
+    if start.before is None or start.before.actor != config.actor:
+        config = fit_to_envs(config, actors if options.local_actors else 1, given_keys)
+    if start_from and not start_from.exists():
+        raise InputError(f"there is no checkpoint or run folder at {start_from}")
+
+    orders = make_orders(config, actors)
+    demos = load_demos(config, orders)
+
+    from onstage.api.mutations import make_hyperparameters
+    from onstage_learner.plan import Plan
+
+    local = actors if options.local_actors else 0
+    plan = Plan(
+        run=config.run,
+        algo=config.algo,
+        orders=orders,
+        local_env_keys=config.env.LOCAL,
+        config_text=config.to_yaml(),
+        threads=count_threads(config, local),
+        started_at=options.started_at,
+        curriculum=config.curriculum,
+        listen=listen,
+        metrics=metrics,
+        identity=identity,
+        shards=shards,
+        start_from=start_from,
+        start_from_limits=(
+            folders_limits(RunFolder.around(start_from)) if start_from else DeviceLimits()
+        ),
+        device_limits=config.device,
+        demos=demos,
+        env_defaults=config.env.defaults(),
+        pbt=config.pbt,
+        hyperparameters=make_hyperparameters(config) if config.pbt.enabled else None,
+        peers=peers,
+        local_envs=local * config.actor.envs,
+        learners_here=count_members(config),
+        preset=preset,
+        changes=start.changes(),
+        interim_config_text=start.interim_config(),
+    )
+    return _run(config, plan, folder or RunFolder(here / _new_run_dir(what)), local, options, stop)
+
+
+def _check_population(pbt: PbtSettings, peers: bool, shards: bool) -> None:
+    by_hand, can_find = pbt.policy_idx is not None, peers or pbt.directory or pbt.num_policies == 1
+    for refused, reason in (
+        (not pbt.enabled, "pbt.policy_idx and --peer need --population N, or pbt.enabled=true"),
+        (peers and not by_hand, "--peer is for one member, so it needs pbt.policy_idx"),
+        (by_hand and not can_find, "with pbt.policy_idx, give pbt.directory or --peer too"),
+        (shards, "a population can't go with --replay: a swap could not empty the shards"),
+    ):
+        if refused:
+            raise InputError(reason)
+
+
+def _run(
+    config: Config,
+    plan: "Plan",
+    folder: RunFolder,
+    actors: int,
+    options: Options,
+    stop: threading.Event,
+) -> Run:
+    from onstage.launch import population
+    from onstage_learner.learner import Learner
+
+    pbt, limits = config.pbt, config.run
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(console.logging_to_terminal(options.quiet))
+        open_log = stack.enter_context(console.logging_to_file())
+        if whole := pbt.enabled and pbt.policy_idx is None:
+            members = stack.enter_context(population.members_of(plan, folder))
+            limits = limits.model_copy(
+                update={"steps": limits.steps and limits.steps * len(members)}
+            )
+        else:
+            members = [
+                (population.as_member(plan, pbt.policy_idx or 0) if pbt.enabled else plan, folder)
+            ]
+        learners = [stack.enter_context(Learner(*member, stop)) for member in members]
+        open_log(folder.logs / "learner.log")
+        with_device = options.local_actors and config.device.named
+        tenders = []
+        for i, learner in enumerate(learners):
+            own = stack.enter_context(contextlib.ExitStack())
+            beside = running_beside(learner, config, actors, with_device and not i, stop)
+            tenders.append((own.enter_context(beside), own))
+        log.info("Run folder: %s", folder.path)
+        log.info("Live page: http://%s/", from_here(learners[0].web_address))
+        for i, learner in enumerate([] if options.quiet else learners):
+            token = learner.identity.token
+            shown = "TOKEN" if plan.identity.token else token.reveal() if token else None
+            command = _attach_command(learner.address, config, shown)
+            # To no log, since it may hold the token.
+            console.say(f"Add an actor {f'to member {i} ' * whole}with: {command}")
+        status = partial(population.overall_status, learners) if whole else learners[0].status
+        with console.showing_progress(status, limits, options.quiet):
+            if whole:
+                population.run_all(learners, tenders, folder, stop)
+            else:
+                learners[0].run(tenders[0][0])
+        console.log_summary(last := status())
+    return Run(folder.path, last["env_steps"], last["episode_return"])
+
+
+def _attach_command(address: Address, config: Config, token: str | None) -> str:
+    words = ["onstage", "actor", str(from_afar(address))]
+    words += [f"env.{key}={code}" for key, code in named_code(config.env.model_dump()).items()]
+    return shlex.join(words + (["--token", token] if token else []))
+
+
+def _new_run_dir(what: str) -> Path:
+    name = re.sub(r"[^\w-]+", "-", Path(what.rpartition(":")[2]).stem)[:60].strip("-")
+    # The random part tells apart runs that start in the same second.
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")

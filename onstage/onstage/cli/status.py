@@ -1,0 +1,105 @@
+"""`onstage status`: the live page, in a terminal."""
+
+import http.client
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import grpc
+from rich.console import Console
+from rich.table import Column, Table
+
+from onstage.cli.console import Status, describe
+from onstage.cli.lineage import draw_population
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.channels import MAX_MESSAGE_BYTES, open_channel
+from onstage_protos.rpc.peers import identify
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
+
+_PATIENCE_SECONDS = 10.0
+
+
+def fetch_status(address: Address, token: Token | None) -> Status:
+    """From either of a learner's ports. Only the one that actors use can need a token."""
+    try:
+        status = json.loads(_over_http(address) or _over_grpc(address, token))
+    except OSError as error:
+        raise OnstageError(f"no learner answers at {address}: {error.strerror or error}") from None
+    except (json.JSONDecodeError, UnicodeError):
+        status = None
+    if not isinstance(status, dict) or "bottleneck" not in status:
+        raise OnstageError(f"what answers at {address} is not a learner")
+    return status
+
+
+def _over_http(address: Address) -> bytes | None:
+    """None if what listens there speaks something else."""
+    connection = http.client.HTTPConnection(*address, timeout=_PATIENCE_SECONDS)
+    try:
+        connection.request("GET", "/api/status")
+        return connection.getresponse().read(MAX_MESSAGE_BYTES)
+    except (http.client.HTTPException, ConnectionResetError):
+        return None
+    finally:
+        connection.close()
+
+
+def _over_grpc(address: Address, token: Token | None) -> str:
+    with open_channel(address, identify(address, token)) as channel:
+        ask = learner_pb2_grpc.LearnerStub(channel).GetStatus
+        try:
+            return ask(learner_pb2.StatusRequest(), _PATIENCE_SECONDS).json
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                raise InputError(f"the learner at {address} refused: {error.details()}") from None
+            raise OnstageError(f"no learner answers at {address}: {error.details()}") from None
+
+
+def print_status(status: Status) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    counts = (Column(name, justify="right") for name in ("envs", "steps/s", "busy", "late"))
+    table = Table(
+        Column("actor", overflow="fold"), "state", "backend", *counts, box=None, pad_edge=False
+    )
+    for actor in status["actors"]:
+        table.add_row(
+            *(_printable(actor[key]) for key in ("name", "state", "backend")),
+            *(f"{actor[key]:,.0f}" for key in ("envs", "steps_per_second")),
+            f"{actor['busy_share']:.0%}",
+            "" if actor["late_share"] is None else f"{actor['late_share']:.2%}",
+        )
+    console.print(f"{_printable(status['run'])}: {describe(status).strip()}", soft_wrap=True)
+    console.print(_printable(status["bottleneck"]), style="bold", soft_wrap=True)
+    if status["actors"]:
+        console.print("", table, "")
+    for actor in status["actors"]:
+        if (device := actor["device"]) and actor["state"] == "connected":
+            timings = [
+                f"{label} {1000 * device[key]:.2f} ms"
+                for key, label in (
+                    ("jitter_p99", "jitter p99"),
+                    ("round_trip_median", "round trip"),
+                )
+                if key in device
+            ]
+            line = f"Device {actor['name']}: {', '.join([device['state'], *timings])}"
+            console.print(_printable(line), soft_wrap=True)
+    console.print(f"Tables: {_list(status['table_size'])}", soft_wrap=True)
+    if status["shards"]:
+        shards = ", ".join(f"{address} {state}" for address, state in status["shards"].items())
+        console.print(f"Shards: {_printable(shards)}", soft_wrap=True)
+    dropped = {cause: count for cause, count in status["dropped_snippets"].items() if count}
+    console.print(f"Dropped: {_list(dropped)}", soft_wrap=True)
+    for line in ["", *draw_population(status["population"])] if status["population"] else ():
+        console.print(_printable(line), soft_wrap=True)
+
+
+def _list(counts: Mapping[str, Any]) -> str:
+    return _printable(", ".join(f"{name} {counts[name]:,}" for name in sorted(counts)) or "none")
+
+
+def _printable(text: str) -> str:
+    """So that a name can't send the terminal commands."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""A run's settings: reading them, sizing them, and the presets."""

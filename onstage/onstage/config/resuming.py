@@ -1,0 +1,93 @@
+"""The settings of a command whose run folder may hold a run already."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from onstage.config.named_code import require_named
+from onstage.config.sources import (
+    Config,
+    Tree,
+    env_id,
+    given_settings,
+    preset_name,
+    read_for_acting,
+    read_stored,
+    resolve,
+)
+from onstage_envs.registry import parse_env
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.settings import essence
+
+_NO_BEARING = {
+    *("run.steps", "run.seconds", "run.checkpoint_seconds", "run.keep_checkpoints"),
+    *("run.threads", "run.device", "actor.processes", "actor.threads", "actor.name"),
+    "actor.step_timeout",
+}
+"""Settings that say how long and where a run goes on, and not what it learns."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a command asks for, and what the run had before it, if there is one."""
+
+    config: Config
+    before: Config | None = None
+
+    def changes(self) -> list[str]:
+        """The settings that would have given the run another result, as `key=value` words."""
+        if self.before is None:
+            return []
+        old, new = _flat(self.before), _flat(self.config)
+        changed = [key for key in new if essence(new[key]) != essence(old.get(key))]
+        return [f"{key}={new[key]!s:.80}" for key in changed if key not in _NO_BEARING]
+
+    def interim_config(self) -> str:
+        """For config.yaml until the new settings have worked. A device's limits can't wait."""
+        if self.before is None or self.before.device == self.config.device:
+            return ""
+        return dataclasses.replace(self.before, device=self.config.device).to_yaml()
+
+
+def _flat(config: Config) -> dict[str, Any]:
+    return {
+        f"{name}.{key}": value
+        for name, section in config.to_tree().items()
+        for key, value in section.items()
+    }
+
+
+def find_start(what: str, overrides: Tree, folder: RunFolder | None) -> Start:
+    """A run keeps the settings that it has, but for those given again."""
+    if not (folder and folder.holds_a_run and folder.config.exists()):
+        return Start(resolve(what, overrides))
+    stored = read_for_acting(folder.config)
+    if difference := _another_run(what, overrides, folder, stored):
+        if not (folder.has_something_to_lose or stored.device.named):
+            return Start(resolve(what, overrides))
+        raise InputError(
+            f"{folder.path} holds a run of {difference}. Choose another --run-dir; `--checkpoint "
+            f"{folder.path}` starts a new run from this one"
+        )
+    given = given_settings(what, overrides)
+    require_named(stored.to_tree(), given, folder.config)
+    before = read_stored(folder.config, given)
+    return Start(resolve(what, overrides, before.to_tree()), before)
+
+
+def _another_run(what: str, overrides: Tree, folder: RunFolder, stored: Config) -> str:
+    """How the command's env or preset differs from the run's, if it does."""
+    old_env, new_env = stored.env.id, parse_env({"id": env_id(what, overrides)}).id
+    if _wherever_it_is(old_env) != _wherever_it_is(new_env):
+        return f"'{old_env}', not '{new_env}'"
+    old_preset, new_preset = folder.read_record().get("preset"), preset_name(what)
+    if old_preset and new_preset and old_preset != new_preset:
+        return f"the preset '{old_preset}', not '{new_preset}'"
+    return ""
+
+
+def _wherever_it_is(env: str) -> str:
+    """A user's file may have moved, with the run or to another machine."""
+    return PurePath(env).name if ".py:" in env else env

@@ -1,0 +1,101 @@
+"""Sharing the cores, and each batch, among the learner and the actors."""
+
+from onstage.config.sources import Config
+from onstage_envs.adapters.factories import IN_THIS_PROCESS
+from onstage_envs.env import ON_JAX
+from onstage_learner.algorithms import advice
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.processes import available_cores
+from onstage_protos.v1 import learner_pb2
+
+_MAX_AUTO_ACTORS = 8
+_MAX_AUTO_THREADS = 4
+_WIDEST_FOR_ONE_THREAD = 128
+
+
+def count_members(config: Config) -> int:
+    """The learners that this command runs."""
+    return config.pbt.num_policies if config.pbt.enabled and config.pbt.policy_idx is None else 1
+
+
+def count_actors(config: Config) -> int:
+    """Of the simulating ones. A device has its own besides."""
+    if config.device.named and config.actor.processes is None:
+        return int(count_members(config) > 1)  # Only the first member has the device.
+    if config.device.named and not config.actor.processes:
+        return 0
+    if config.env.id in IN_THIS_PROCESS:
+        return 1
+    if config.actor.processes is not None:
+        return config.actor.processes
+    if config.run.lockstep or config.env.real_time or _steps_on_jax(config):
+        return 1
+    cores, members = available_cores(), count_members(config)
+    if config.algo.outpaces_actors():
+        return max(1, cores // members // 8)
+    shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
+    return min(_MAX_AUTO_ACTORS, max(1, shared // members // config.actor.threads))
+
+
+def _steps_on_jax(config: Config) -> bool:
+    """More such actors would only take turns on the one card."""
+    try:
+        return config.env.choose_backend(config.actor.envs) in ON_JAX
+    except InputError:  # A learner on its own may lack the env's code.
+        return False
+
+
+def count_threads(config: Config, local_actors: int) -> int:
+    """For torch. A learner on its own leaves half the machine to actors started beside it."""
+    cores = available_cores() // count_members(config)
+    spare = cores - local_actors * config.actor.threads if local_actors else cores // 2
+    wide = max(config.algo.hidden, default=0) > _WIDEST_FOR_ONE_THREAD
+    if local_actors and wide and config.algo.outpaces_actors() and not config.env.real_time:
+        spare = cores  # Its actors mostly wait.
+    return config.run.threads or min(_MAX_AUTO_THREADS, max(1, spare))
+
+
+def _check_curriculum(config: Config) -> None:
+    others = advice(lambda algo: algo.takes_a_curriculum())
+    for refused, reason in (
+        (not config.algo.takes_a_curriculum(), f"algo.name={config.algo.name}.{others}"),
+        (config.run.lockstep, "run.lockstep: which levels come depends on when they are asked for"),
+        (config.env.real_time, "an env that runs in real time"),
+        (getattr(config.env, "stagger", False), "env.stagger: its cut episodes are not scored"),
+    ):
+        if refused:
+            raise InputError(f"curriculum.name={config.curriculum.name} can't go with {reason}")
+
+
+def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
+    orders, quota = config.algo.orders(), 0
+    if config.algo.needs_teacher() and config.env.real_time:
+        raise InputError("algo.dagger needs the simulator: a live env has no teacher")
+    if config.curriculum.name != "none":
+        _check_curriculum(config)
+        orders.visits.steps = config.curriculum.visit_steps or 0
+    if config.pbt.enabled:
+        objective = config.pbt.objective or config.algo.OBJECTIVE
+        orders.objective = "" if objective == "episode_return" else objective
+    if config.run.lockstep:
+        if config.pbt.enabled:
+            raise InputError("run.lockstep can't be kept in a population, whose members never wait")
+        if config.env.real_time or config.device.named:
+            raise InputError("run.lockstep can't be kept with an env that runs in real time")
+        snippets, envs = config.algo.new_snippets(), actors * config.actor.envs
+        if orders.HasField("attempts"):
+            if actors != 1:
+                raise InputError(
+                    f"in lockstep {config.algo.name} takes one actor, and not {actors}: of equal "
+                    "attempts it keeps the first to come"
+                )
+        elif envs == 0 or snippets % envs:
+            raise InputError(
+                f"in lockstep every env fills the same share of a batch, but {actors} actors x "
+                f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"
+            )
+        quota = snippets // actors
+    orders.env_json = config.env.model_dump_json()
+    orders.actor_json = config.actor.model_dump_json(exclude={"processes"})
+    orders.snippets_per_version = quota
+    return orders

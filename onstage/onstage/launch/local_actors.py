@@ -1,0 +1,109 @@
+"""The actors that `train` runs beside its learner."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from onstage.api.script_state import WHY_NOT_ELSEWHERE, running_here
+from onstage.config.sources import Config, Tree
+from onstage_actors.process.supervisor import Supervisor
+from onstage_envs.adapters.factories import IN_THIS_PROCESS, FactorySettings
+from onstage_envs.registry import named_code
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.ports import from_here
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.signals import FREEZING, handling
+
+if TYPE_CHECKING:
+    from onstage_learner.learner import Learner
+
+log = logging.getLogger("onstage")
+
+_ACTOR_NICENESS = 4
+"""Where they share cores, the learner goes first: data that it can't keep up with only ages."""
+
+
+@contextlib.contextmanager
+def running_beside(
+    learner: "Learner", config: Config, count: int, device: bool, stop: threading.Event
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that keeps its actors going, and raises when they can't."""
+    where = from_here(learner.address), learner.identity.token, learner.folder
+    with contextlib.ExitStack() as stack:
+        simulators = _simulators(config, count, learner.plan.run.seed, *where, stop)
+        tenders = [stack.enter_context(simulators)]
+        if device:
+            tenders.append(stack.enter_context(_device(config, *where, stop)))
+
+        def tend() -> None:
+            for each in tenders:
+                each()
+
+        yield tend
+
+
+@contextlib.contextmanager
+def _simulators(
+    config: Config,
+    count: int,
+    seed: int,
+    address: Address,
+    token: Token | None,
+    folder: RunFolder,
+    stop: threading.Event,
+) -> Iterator[Callable[[], None]]:
+    name = config.env.id
+    env = {"id": name} | named_code(config.env.model_dump())
+    overrides: Tree = {"env": env, "actor": {"threads": config.actor.threads}}
+    # A user's env may have something to give back. Each copy gets as long as for a step.
+    is_users = isinstance(config.env, FactorySettings)
+    patience = (config.actor.envs + 1) * config.actor.step_timeout if is_users else 0.0
+    with contextlib.ExitStack() as stack:
+        if count and name in IN_THIS_PROCESS:
+            from onstage_actors.process.actor_thread import ActorThread
+
+            _say_why_on_a_thread(name)
+            stack.enter_context(running_here(config.env, [seed, 0]))
+            actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
+        else:
+            niceness = 0 if config.env.real_time else _ACTOR_NICENESS
+            actors = Supervisor(address, token, overrides, count, folder.logs, niceness, seed)
+        stack.callback(actors.stop, patience, stop.is_set)
+        actors.tend()
+        yield actors.tend
+
+
+def _say_why_on_a_thread(name: str) -> None:
+    if changed := WHY_NOT_ELSEWHERE.get(name):
+        cause = f"would import '{name}' with other values of {changed}"
+        remedy = "pass such values in env.kwargs"
+    else:
+        cause = f"can't import '{name}'"
+        remedy = "name it as module:Id-v0 or module:factory, or train under a __main__ guard"
+    log.info(
+        "Other processes %s, so its actor runs in this one. For more speed, %s.", cause, remedy
+    )
+
+
+@contextlib.contextmanager
+def _device(
+    config: Config, address: Address, token: Token | None, folder: RunFolder, stop: threading.Event
+) -> Iterator[Callable[[], None]]:
+    from onstage_actors.hardware.process import DeviceProcess
+    from onstage_envs.realtime.panel import KEYS, keyboard
+
+    settings = config.device
+    if not settings.spool:  # Whatever is spooled in the run's own folder is the run's.
+        own = {"spool": str(folder.spool.absolute()), "adopt_spool": folder.spool.is_dir()}
+        settings = settings.model_copy(update=own)
+    with keyboard() as keys, handling(FREEZING, lambda _: stop.set()):
+        if keys is not None:
+            log.info("Keys: %s.", KEYS)
+        device = DeviceProcess(address, token, settings, keys, stop)
+        try:
+            yield device.tend
+        finally:
+            device.stop()

@@ -1,0 +1,73 @@
+"""`onstage replay`, and the shards that `--replay` names."""
+
+import re
+import shlex
+import time
+from collections.abc import Sequence
+
+from onstage.cli import console
+from onstage.launch.signals import stop_on_signals
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.identity import Certificate, Identity
+from onstage_protos.rpc.ports import from_afar
+from onstage_protos.rpc.tokens import Token, check_token
+from onstage_protos.runtime.errors import InputError, require_extra
+from onstage_protos.runtime.folders import state_folder
+
+MAX_SHARDS = 64
+REPLAY_MODULES = ("cramjam", "cryptography", "grpc_health", "grpc_reflection")
+
+
+def is_setting(word: str) -> bool:
+    """As opposed to a shard, whose token may hold an equals sign."""
+    return bool(re.match(r"\w+\.[\w.]+=", word)) or ("=" in word and "@" not in word)
+
+
+def read_shards(
+    named: Sequence[str], token: Token | None, listen: Address | None, flag: str = "--replay"
+) -> dict[Address, Token | None]:
+    """Each is `HOST:PORT`, for one that has the learner's own token, or `TOKEN@HOST:PORT`."""
+    shards: dict[Address, Token | None] = {}
+    for text in named:
+        own, _, where = text.rpartition("@")
+        if "@" in own:
+            raise InputError(f"{flag} takes its addresses with spaces between them")
+        address = Address.parse_remote(where)
+        if address in shards:
+            raise InputError(f"{flag} names {address} twice")
+        if (address.is_loopback or address.is_everywhere) and listen and not listen.is_loopback:
+            raise InputError(
+                f"actors on other machines could not find the shard at {address}. Name it by "
+                "an address that they can reach"
+            )
+        shards[address] = check_token(own) if own else token and Token(token.secret)
+    if len(shards) > MAX_SHARDS:
+        raise InputError(f"{flag} names {len(shards)} addresses, and the limit is {MAX_SHARDS}")
+    return shards
+
+
+def run_shard(listen: str, token: str | None, tls_cert: str | None, tls_key: str | None) -> None:
+    """Returns on Ctrl-C."""
+    address, given = Address.parse(listen), check_token(token)
+    require_extra("replay", "A shard", *REPLAY_MODULES)
+    identity = Identity(given, Certificate.given(tls_cert, tls_key))
+
+    from onstage_replay.reverb.environment import ensure_python
+    from onstage_replay.sharding.shard import serving_shard
+
+    folder = state_folder() / f"replay-{address.port}"
+    folder.mkdir(parents=True, exist_ok=True)
+    identity = identity.to_listen_on(address, folder / "secrets")
+    ensure_python()
+    with (
+        console.logging_to_terminal(),
+        stop_on_signals() as stop,
+        serving_shard(address, identity, folder / "reverb.log") as address,
+    ):
+        made = f"{identity.token.reveal()}@" if identity.token and not given else ""
+        also = ", and the same token" if given else ""
+        console.say(
+            f"Give the learner: --replay {shlex.quote(f'{made}{from_afar(address)}')}{also}"
+        )
+        while not stop.is_set():
+            time.sleep(0.1)

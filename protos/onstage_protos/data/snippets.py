@@ -1,0 +1,134 @@
+"""Snippets: T steps of one env, as columns.
+
+A batch of them is a NumPy structured array, so `snippets["reward"]` is [B, T] and one snippet is
+one run of bytes. Step t leads from observation t to observation t + 1, always the true one: when
+an episode ends, the next step is the reset, which is marked not `valid`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onstage_protos.data.attempts import attempt_columns
+from onstage_protos.data.levels import level_columns
+from onstage_protos.data.specs import EnvSpec
+from onstage_protos.v1 import learner_pb2, replay_pb2
+
+Snippets = NDArray[Any]
+
+MAX_REQUEST_BYTES = 32 << 20
+"""The most snippet data in one request, and so the size limit of a snippet."""
+
+_IDENTITY = ("actor", "sequence")  # Sent once per request, not as columns.
+
+REAL = "real"
+"""The table for devices' snippets."""
+DEVICE_COLUMNS = ("applied_at", "late", "taken_over", "spool", "spool_number")
+"""Zero in a simulator's snippets, and then not sent."""
+
+
+class MalformedError(ValueError):
+    """Columns that are not what the run's spec calls for."""
+
+
+class Parcel(NamedTuple):
+    table: str
+    snippets: Snippets
+
+
+def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
+    """The columns of the snippets that `orders` call for."""
+    length = orders.snippet_length
+    action = "<f4" if spec.action.kind == "box" else "<i4"
+    groups = sorted(spec.observations.items())
+    columns: list[tuple[str, str, tuple[int, ...]]] = [
+        ("actor", "<u8", ()),
+        ("sequence", "<u8", ()),
+        ("version", "<i8", (length,)),
+        *[(f"obs.{name}", "<f4", (length + 1, space.size)) for name, space in groups],
+        ("action", action, (length, spec.action.elements)),  # As sampled: neither scaled nor cut.
+        ("log_prob", "<f4", (length,)),
+        ("reward", "<f4", (length, len(spec.agents)) if spec.agents else (length,)),
+        ("terminated", "?", (length,)),
+        ("truncated", "?", (length,)),
+        ("valid", "?", (length,)),
+        *(attempt_columns if orders.HasField("attempts") else _device_columns)(length),
+        *(level_columns(spec.levels) if spec.levels and orders.HasField("visits") else ()),
+    ]
+    size = sum(np.dtype(kind).itemsize * math.prod(shape) for _, kind, shape in columns)
+    if size > MAX_REQUEST_BYTES:
+        raise MalformedError(
+            f"a snippet of {length} steps would take {size >> 20} MiB, and the limit is "
+            f"{MAX_REQUEST_BYTES >> 20} MiB. Lower algo.snippet_length"
+        )
+    return np.dtype(columns, align=True)
+
+
+def _device_columns(length: int) -> list[tuple[str, str, tuple[int, ...]]]:
+    kinds, shapes = ("<i8", "?", "?", "<u8", "<u8"), [(length,)] * 3 + [()] * 2
+    return list(zip(DEVICE_COLUMNS, kinds, shapes, strict=True))
+
+
+def from_devices(snippets: Snippets) -> NDArray[np.bool_]:
+    """[B]."""
+    has_column = "spool" in (snippets.dtype.names or ())
+    return snippets["spool"] != 0 if has_column else np.zeros(len(snippets), bool)
+
+
+def note_spools(snippets: Snippets, ends: dict[int, int]) -> None:
+    """Raises each spool's entry to the number after its last among `snippets`."""
+    if (spooled := from_devices(snippets)).any():
+        for spool, number in snippets[["spool", "spool_number"]][spooled].tolist():
+            ends[spool] = max(ends.get(spool, 0), number + 1)
+
+
+def _column_names(dtype: np.dtype[Any], device: bool) -> list[str]:
+    unsent = _IDENTITY if device else _IDENTITY + DEVICE_COLUMNS
+    return [name for name in dtype.names or () if name not in unsent]
+
+
+def in_requests(snippets: Snippets) -> list[slice]:
+    """Parts that each fit in one request."""
+    size = max(1, MAX_REQUEST_BYTES // snippets.itemsize)
+    return [slice(start, start + size) for start in range(0, len(snippets), size)]
+
+
+def encode(snippets: Snippets) -> list[replay_pb2.Column]:
+    names = _column_names(snippets.dtype, bool(from_devices(snippets).any()))
+    columns = {name: snippets[name] for name in names}
+    return [
+        replay_pb2.Column(name=name, dtype=data.dtype.name, shape=data.shape, data=data.tobytes())
+        for name, data in columns.items()
+    ]
+
+
+def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippets:
+    """Reads columns from the wire. Nothing is allocated until their sizes are known to be true."""
+    sent = sorted(column.name for column in columns)
+    if sent != (wanted := sorted(_column_names(dtype, "spool" in sent))):
+        raise MalformedError(f"got the columns {sent!s:.300}; the run has {wanted}")
+    count = columns[0].shape[0] if columns[0].shape else 0
+    if not 0 < count * dtype.itemsize <= MAX_REQUEST_BYTES + dtype.itemsize:
+        raise MalformedError(f"a request must hold 1 snippet to {MAX_REQUEST_BYTES >> 20} MiB")
+    arrays = {}
+    for column in columns:
+        field, data = dtype[column.name], column.data
+        shape = (count, *field.shape)
+        if column.dtype != field.base.name or tuple(column.shape) != shape:
+            raise MalformedError(
+                f"column '{column.name}' is {column.dtype:.20}{list(column.shape[:8])}; "
+                f"the run has {field.base.name}{list(shape)}"
+            )
+        if len(data) != count * field.itemsize:
+            raise MalformedError(
+                f"column '{column.name}' has {len(data)} bytes, not {count * field.itemsize}"
+            )
+        raw = np.dtype(np.uint8) if field.base.kind == "b" else field.base
+        arrays[column.name] = np.frombuffer(data, raw).reshape(shape)
+    snippets = np.zeros(count, dtype)
+    for name, array in arrays.items():
+        snippets[name] = array
+    return snippets

@@ -1,0 +1,1 @@
+"""Reaching and trusting a peer: addresses, channels, servers, tokens and TLS."""

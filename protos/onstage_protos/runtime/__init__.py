@@ -1,0 +1,1 @@
+"""What every process needs: child processes, files, errors and settings."""

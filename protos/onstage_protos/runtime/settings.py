@@ -1,0 +1,105 @@
+"""The base of every section of settings, and the messages for wrong ones."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic_core import to_jsonable_python
+
+from onstage_protos.runtime.errors import InputError, suggestion
+
+
+class SettingError(InputError):
+    """A wrong key or value. `key` is its dotted name, so that a file's line can be found."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class UnknownSettingError(SettingError):
+    def __init__(self, key: str, valid: Mapping[str, str]) -> None:
+        """`valid` maps each name worth offering to the dotted key that it stands for."""
+        name = key.rpartition(".")[2]
+        self.has_exact_hint = valid.get(name, key) != key
+        others = [other for other in valid.values() if other != key]
+        hint = f" Did you mean '{valid[name]}'?" if self.has_exact_hint else suggestion(key, others)
+        super().__init__(key, f"unknown setting '{key}'.{hint}")
+
+
+class Settings(BaseModel):
+    """A field's description is its documentation: `onstage presets` and the manual print it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        wanted = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and bool not in (wanted, *get_args(wanted)):
+            raise ValueError("this setting is not a switch")
+        return value
+
+    @classmethod
+    def names(cls, section: str) -> dict[str, str]:
+        """Maps each field, and the names that other libraries give it, to its dotted key."""
+        names = {}
+        for name, field in cls.model_fields.items():
+            extra: Any = field.json_schema_extra or {}
+            for alias in (name, *extra.get("elsewhere", ())):
+                names[alias] = f"{section}.{name}"
+        return names
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """As JSON has them."""
+        own = {name: f.default for name, f in cls.model_fields.items() if not f.is_required()}
+        return to_jsonable_python(own)
+
+    @classmethod
+    def parse(cls, section: str, values: Mapping[str, Any]) -> Self:
+        """Validates `values`, or raises a SettingError that names the first wrong one."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+        key = ".".join([section, *map(str, error["loc"][:1])])
+        reason = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if error["type"] == "extra_forbidden":
+            raise UnknownSettingError(key, cls.names(section))
+        if not error["loc"]:
+            raise SettingError(key, reason)
+        raise SettingError(key, f"bad value {error['input']!r:.80} for '{key}': {reason}")
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def name_copy(file_name: str, gzipped_base64: str) -> str:
+    """The value of a setting that keeps a copy of a file."""
+    return f"{file_name}#{gzipped_base64}"
+
+
+def essence(value: Any) -> Any:
+    """What counts when two values are compared: of a file's copy, not the name."""
+    return re.sub(r"^[^/]*#(?=H4sI)", "", value) if isinstance(value, str) else value
+
+
+def as_list(given: Any) -> list[Any]:
+    """For a setting that takes none, one or several."""
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
+def elsewhere(*names: str) -> dict[str, Any]:
+    """For a field's `json_schema_extra`: names that users may try, to be pointed to this one."""
+    return {"elsewhere": list(names)}
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes` laid over `base`, at every depth."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_branch = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both_branch else value
+    return merged

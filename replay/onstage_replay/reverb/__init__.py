@@ -1,0 +1,1 @@
+"""The Reverb server's environment and process, and a client for its protocol."""

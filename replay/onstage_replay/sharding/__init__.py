@@ -1,0 +1,1 @@
+"""Tables that are spread over several replay servers."""

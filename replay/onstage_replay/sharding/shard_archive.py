@@ -1,0 +1,71 @@
+"""Saved replay with shards. The learner keeps it, so that it is in the run folder.
+
+A shard hands over a copy of each new snippet when it is polled. That costs little, since an
+off-policy learner reads many snippets for each one stored.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from onstage_protos.data.snippets import Snippets, in_requests
+from onstage_protos.v1 import replay_pb2
+from onstage_replay.archive import Archive
+from onstage_replay.sharding.shard_link import ShardLink
+
+
+class Outbox:
+    """In a shard: the newest `size` snippets of one table that the learner has no copy of yet."""
+
+    def __init__(self, size: int) -> None:
+        self._lock = threading.Lock()
+        self._rows: deque[bytes] = deque(maxlen=size)
+
+    def add(self, snippets: Snippets) -> None:
+        data, size = snippets.tobytes(), snippets.itemsize
+        with self._lock:
+            self._rows.extend(data[start : start + size] for start in range(0, len(data), size))
+
+    def take(self, most_bytes: int) -> bytes:
+        rows = bytearray()
+        with self._lock:
+            while self._rows and len(rows) + len(self._rows[0]) <= most_bytes:
+                rows += self._rows.popleft()
+        return bytes(rows)
+
+
+class ShardArchive:
+    """In the learner: one table's archive, of which each shard gets an even share once.
+
+    Attributes:
+        steps: what the archive held at the start.
+    """
+
+    def __init__(self, table: str, archive: Archive, links: Sequence[ShardLink]) -> None:
+        self._table = table
+        self.steps = sum(int(snippets["valid"].sum()) for snippets in archive.read())
+        self._shares = {
+            link: _share(archive.reread(), index, len(links)) for index, link in enumerate(links)
+        }
+        for link in links:
+            link.copy_to[table] = lambda rows: archive.add(np.frombuffer(rows, archive.dtype))
+
+    def hand_out(self) -> None:
+        """Sends their shares to the shards that are up, and have not had them."""
+        for link, share in self._shares.items():
+            while link.up and (snippets := next(share, None)) is not None:
+                fields = {"table": self._table, "rows": snippets.tobytes()}
+                if link.call("Restore", replay_pb2.RestoreRequest, **fields) is None:
+                    break  # It has gone down, or the run is stopping.
+
+
+def _share(files: Iterator[Snippets], index: int, shards: int) -> Iterator[Snippets]:
+    """Every `shards`th snippet, in parts that each fit in a request."""
+    before = 0
+    for snippets in files:
+        own = snippets[(index - before) % shards :: shards]
+        before += len(snippets)
+        for part in in_requests(own):
+            yield own[part]

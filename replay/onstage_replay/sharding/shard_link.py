@@ -1,0 +1,167 @@
+"""The learner's link to one shard, which outlasts the shard's deaths."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import grpc
+
+from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.rpc.addresses import Address
+from onstage_protos.rpc.channels import REFUSALS, open_channel
+from onstage_protos.rpc.peers import identify
+from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.v1 import learner_pb2, replay_pb2, replay_pb2_grpc
+from onstage_replay.gateway import Taken
+
+log = logging.getLogger("onstage.replay")
+
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
+_CALL_SECONDS = 10.0
+_SET_UP_SECONDS = 90.0
+_REMIND_SECONDS = 60.0
+
+
+class ShardLink:
+    """A thread of its own dials and polls, so that a shard known to be down holds nothing up.
+
+    Args:
+        stop: cuts calls short when set.
+
+    Attributes:
+        setup: what to ask of the shard, once that is known.
+        refusal: why it can't be used at all. One that has worked is waited for instead.
+        written_off: for its gateway's `write_off`.
+        copy_to: for a saved table, what is given the rows of its new snippets.
+    """
+
+    def __init__(
+        self, address: Address, token: Token | None, learner: int, stop: threading.Event
+    ) -> None:
+        self.address = address
+        self.setup: replay_pb2.Setup | None = None
+        self.refusal: InputError | None = None
+        self.sizes: dict[str, int] = {}
+        self.written_off: Mapping[int, int] = {}
+        self.copy_to: dict[str, Callable[[bytes], None]] = {}
+        self._token = token
+        self._learner = learner
+        self._stop = stop
+        self._stub: replay_pb2_grpc.ShardStub | None = None
+        self._pin: str | None = None
+        self._epoch = 0
+        self._has_worked = False
+        self._lock = threading.Lock()
+        self._earlier, self._counts = Counter[str](), Counter[str]()
+        self._taken: list[Taken] = []
+        self._applied: Mapping[int, int] = self.written_off
+        self._remind_at = 0.0
+        self._closed = threading.Event()
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    @property
+    def up(self) -> bool:
+        return self._stub is not None
+
+    def counts(self) -> Counter[str]:
+        """Its gateway's, over all its starts."""
+        with self._lock:
+            return self._earlier + self._counts
+
+    def report(self) -> tuple[Counter[str], list[Taken]]:
+        """As its gateway's."""
+        with self._lock:
+            taken, self._taken = self._taken, []
+            return self._earlier + self._counts, taken
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether `report` has all that the shard will ever take below `written_off`."""
+        return self._applied is self.written_off or not self._epoch
+
+    def for_actors(self) -> learner_pb2.ShardAccess:
+        token = Token(self._token.secret, self._pin).reveal() if self._token else ""
+        return learner_pb2.ShardAccess(address=str(self.address), token=token)
+
+    def call(self, method: str, kind: Any, **fields: Any) -> Any:
+        """Returns None while the shard is down."""
+        if stub := self._stub:
+            request = kind(learner=self._learner, **fields)
+            try:
+                reply = getattr(stub, method).future(request, _CALL_SECONDS)
+                while not self._stop.is_set():
+                    with contextlib.suppress(grpc.FutureTimeoutError):
+                        return reply.result(_POLL_SECONDS)
+                reply.cancel()
+            except (grpc.RpcError, ValueError):  # gRPC raises ValueError on a closed channel.
+                self._stub = None
+        return None
+
+    def _follow(self) -> None:
+        while not self._closed.is_set():
+            try:
+                peer = identify(self.address, self._token)
+                self._pin = peer.pin
+                with open_channel(self.address, peer) as channel:
+                    self._poll(replay_pb2_grpc.ShardStub(channel))
+            except grpc.RpcError as error:
+                self._lose(error.details() or "", refused=error.code() in REFUSALS)
+            except OSError as error:
+                self._lose(error.strerror or str(error), refused=False)
+            except InputError as error:
+                self._lose(str(error), refused=True)
+            self._closed.wait(_RETRY_SECONDS)
+
+    def _poll(self, stub: replay_pb2_grpc.ShardStub) -> None:
+        setup = None
+        while not self._closed.wait(_POLL_SECONDS):
+            written_off = self.written_off
+            request = replay_pb2.PollRequest(
+                learner=self._learner,
+                protocol_version=PROTOCOL_VERSION,
+                setup=setup,
+                written_off=written_off,
+                epoch=self._epoch,
+            )
+            patience = _SET_UP_SECONDS if setup else _CALL_SECONDS
+            state = stub.Poll(request, patience)
+            for table, rows in state.new_rows.items():
+                if rows and table in self.copy_to:
+                    self.copy_to[table](rows)
+            if state.ready:
+                with self._lock:
+                    self._epoch, self._counts = state.epoch, Counter(state.counts)
+                    self._taken += [Taken(s.actor, s.first, s.end) for s in state.taken]
+                    self._applied = written_off
+                if not self._stub:
+                    log.info("The shard at %s is up.", self.address)
+                self._remind_at, self._has_worked = 0.0, True
+            else:
+                self._end_epoch()
+            # Until what it took before is written off, it could take a retry of that.
+            setup = None if state.ready or self._taken else self.setup
+            self._stub, self.sizes = stub if state.ready else None, dict(state.table_sizes)
+
+    def _end_epoch(self) -> None:
+        with self._lock:
+            self._counts["shard_lost"] = self._counts.pop("holding", 0)
+            self._earlier += self._counts
+            self._epoch, self._counts = 0, Counter()
+
+    def _lose(self, cause: str, refused: bool) -> None:
+        self._end_epoch()
+        self._stub, self.sizes = None, {}
+        if refused and not self._has_worked:
+            self.refusal = InputError(f"the shard at {self.address} can't be used: {cause}")
+        elif time.monotonic() >= self._remind_at and not self._closed.is_set():
+            self._remind_at = time.monotonic() + _REMIND_SECONDS
+            log.warning("Waiting for the shard at %s: %s.", self.address, cause)
+
+    def close(self) -> None:
+        self._closed.set()

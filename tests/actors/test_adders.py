@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+
+from attempt_parts import SPEC, algo_settings, cut, rollouts, windows_of
+from harness import constant_policy
+from onstage_actors.adders.offers import RouteOffers
+from onstage_actors.adders.windows import AttemptAdder
+from onstage_actors.collect.rollout import NumpyCollector, Published
+from onstage_actors.policy.exploration import Explorer
+from onstage_actors.policy.inference import Network
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.registry import parse_env
+from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance
+
+FIXED, LOOKING = algo_settings(look_ahead=0), algo_settings(look_ahead=6)
+
+
+def outline(windows):
+    starts, lengths = windows["obs.policy"][:, 0, 0], windows["valid"].sum(axis=1)
+    columns = (starts, lengths, windows["ends_at"], windows["died"])
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+@pytest.mark.parametrize("pace", [1, 3, 4])
+def test_the_window_with_the_end_is_padded_and_one_cut_short_is_dropped(pace):
+    windows = windows_of(".....Dr......Tr..F", FIXED, pace=pace)
+    assert sorted(outline(windows)) == [
+        (0, 3, 2, False),
+        (0, 4, -1, False),
+        (0, 4, -1, False),
+        (4, 2, 1, True),
+    ]
+    (fatal,) = windows[windows["died"]]
+    assert fatal["obs.policy"].ravel().tolist() == [4, 5, 6, 6, 6]
+    assert fatal["terminated"].tolist() == [False, True, False, False]
+
+
+def test_a_window_is_held_back_until_its_last_step_can_be_graded():
+    sent = cut("." * 13, LOOKING, pace=1)
+    assert [t for t, parcels in enumerate(sent) if parcels] == [8, 12]
+
+
+def test_a_death_within_the_look_ahead_of_a_window_sends_it_to_death():
+    assert outline(windows_of("........D", LOOKING, ["death"])) == [
+        (0, 4, 8, True),
+        (4, 4, 4, True),
+        (8, 1, 0, True),
+    ]
+    assert outline(windows_of(".........D", LOOKING, ["alive"])) == [(0, 4, -1, False)]
+    assert outline(windows_of("..........T", LOOKING)) == [(0, 4, -1, False)]
+
+
+def test_windows_are_offered_with_their_rank_once_the_attempt_ends_and_not_held_for_it():
+    sent = cut(".........D", FIXED, Guidance(best_above=[0.05]))
+    assert [list(parcels) for parcels in sent] == [["alive"], ["alive"], ["death", "best"]]
+    assert sent[-1]["best"]["rank"].tolist() == pytest.approx([0.1] * 3)
+    assert "best" not in cut(".........D", FIXED, Guidance(best_above=[0.1]))[-1]
+
+
+def test_offers_go_by_stratum_and_are_capped_and_recent_takes_a_few_of_a_good_attempt():
+    story = "." * 79 + "D"
+    late = windows_of(
+        story, algo_settings(best_per_attempt=99), ["best"], guidance=Guidance(best_above=[1, 0])
+    )
+    assert late["progress"][:, 0].tolist() == pytest.approx(np.arange(52, 80, 4) / 100)
+    few = algo_settings(best_per_attempt=5)
+    assert len(windows_of(story, few, ["best"], guidance=Guidance(best_above=[0]))) == 5
+    for recent_from, count in ((0.8, 4), (0.81, 0)):
+        guidance = Guidance(recent_from=recent_from)
+        assert len(windows_of(story, FIXED, ["recent"], guidance=guidance)) == count
+
+
+def test_an_attempt_is_offered_as_the_route_only_if_none_got_as_far():
+    adder = AttemptAdder(snippet_dtype(SPEC, FIXED.orders()), 1, 0, [RouteOffers(1)])
+    story, guidance = "..Dr.....Dr.....Dr.........D", Guidance(route_above=0.04)
+    sent = [dict(adder.cut(rollout, guidance)) for rollout in rollouts(story, 4)]
+    assert [len(parcels["route"]) for parcels in sent if "route" in parcels] == [2, 3]
+
+
+def collect(env_id, guidance, steps, logits=(0.0, 0.5), **settings):
+    env = parse_env({"id": env_id, **settings}).build(16)
+    collector, policy = NumpyCollector(env, Watchdog(None)), constant_policy(env.spec, logits)
+    collector.reset(0)
+    return env, collector.collect(
+        lambda: Published(1, policy, guidance), steps, Stopwatch(ACTOR_PHASES)
+    )
+
+
+def test_actors_are_greedy_behind_the_frontier_and_log_the_sampling_policys_probabilities():
+    _, rollout = collect("dash", Guidance(frontier=0.1), 50, level="three-spikes")
+    behind, action = rollout.steps.figures["progress"][:-1] < 0.1, rollout.action[1:, :, 0]
+    assert (rollout.greedy[1:] == behind).all()
+    assert action[behind].all()
+    assert action[~behind].mean() == pytest.approx(0.62, abs=0.07)
+    assert np.exp(rollout.log_prob[1:]) == pytest.approx(np.where(action, 0.6225, 0.3775), abs=1e-4)
+
+
+def test_sticky_and_random_actions_are_marked_as_not_the_policys():
+    policy = constant_policy(SPEC, [9.0, 0.0])
+    explorer = Explorer(Network(policy), np.random.default_rng(0))
+    obs, no = np.zeros((20_000, 1)), np.zeros(20_000, bool)
+    wild = explorer.decide(policy.tensors, Guidance(random=1), obs, no, fresh=~no)
+    assert wild.forced.mean() == pytest.approx(0.98 / np.log(50), abs=0.01)
+    assert wild.action[wild.forced].mean() == pytest.approx(0.5, abs=0.02)
+    sticky = explorer.decide(policy.tensors, Guidance(sticky=0.3), obs, no, fresh=no)
+    assert sticky.forced.mean() == pytest.approx(0.3, abs=0.01)
+    assert (sticky.action == wild.action)[sticky.forced].all()
+    assert not explorer.decide(policy.tensors, Guidance(sticky=0.3), obs, no, ~no).forced.any()
+
+
+def decisions(guidance, steps, progress=0.0, envs=5000):
+    """Of a policy that never presses, in one episode."""
+    policy = constant_policy(SPEC, [30.0, 0.0])
+    explorer, obs = Explorer(Network(policy), np.random.default_rng(0)), np.zeros((envs, 1))
+    return [
+        explorer.decide(policy.tensors, guidance, obs, obs[:, 0] + progress, np.full(envs, t == 0))
+        for t in range(steps)
+    ]
+
+
+def test_a_random_action_is_kept_for_a_while_and_mostly_a_short_one():
+    made = decisions(Guidance(random=1e-2, random_hold=15), 40, envs=50_000)
+    pressed = np.array([decision.action[:, 0] for decision in made])
+    lengths = pressed[:, pressed[:10].any(axis=0)].sum(axis=0)
+    assert np.percentile(lengths, [15, 95]).tolist() == [1, pytest.approx(15, abs=1)]
+    assert np.median(lengths) in (3, 4)
+    assert np.array([decision.forced for decision in made])[pressed == 1].all()
+
+
+def test_each_attempt_keeps_to_a_frontier_of_its_own():
+    first, second = decisions(Guidance(frontier=0.5, setback=0.1), 2, progress=0.4)
+    assert first.greedy.mean() == pytest.approx(1 - np.exp(-1), abs=0.02)
+    assert (first.greedy == second.greedy).all()
+
+
+def test_the_teachers_answers_go_to_demos_in_place_of_the_policys_actions():
+    env, rollout = collect("dash", Guidance(teach=True), 70, (50.0, 0.0), level="three-spikes")
+    orders = algo_settings(snippet_length=70).orders()
+    lesson = dict(AttemptAdder(snippet_dtype(env.spec, orders), 16, 0).cut(rollout, Guidance()))
+    action, valid = lesson["demos"]["action"][0, :, 0], lesson["demos"]["valid"][0]
+    assert not rollout.action.any()
+    assert np.flatnonzero(action & valid).tolist() == [60, 61, 62]
+    assert not valid[63:66].any()  # Too late for any answer.
+
+
+def test_an_env_that_reports_no_progress_is_refused():
+    env, rollout = collect("CartPole-v1", Guidance(), 4)
+    with pytest.raises(InputError, match=r"info\['progress'\], and this one gave none"):
+        AttemptAdder(snippet_dtype(env.spec, FIXED.orders()), 16, 0).cut(rollout, Guidance())

@@ -1,0 +1,88 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from harness import constant_policy
+from onstage_actors.adders.adder import make_adder
+from onstage_actors.collect.episodes import Episode, EpisodeTally
+from onstage_actors.collect.level_assignments import LevelAssignments
+from onstage_actors.collect.rollout import NumpyCollector, Published
+from onstage_actors.process.watchdog import Watchdog
+from onstage_envs.adapters.gymnasium_spaces import to_level_space
+from onstage_envs.registry import parse_env
+from onstage_envs.tasks.dash.generator import SPACE, generate
+from onstage_protos.data.snippets import Parcel, snippet_dtype
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
+from onstage_protos.v1.learner_pb2 import Guidance, Level, Orders
+
+ORDERS = Orders(snippet_length=8, visits={"steps": 20})
+
+
+def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_visit_is_scored():
+    env, numbers = parse_env({"id": "toy_envs:Levelled"}).build(3), itertools.count(1)
+
+    def ask(count):
+        return [
+            Level(visit=n, numbers=[n / 8], seed=7 * n) for n in itertools.islice(numbers, count)
+        ]
+
+    visits, collector = LevelAssignments(env, ORDERS, 0, ask), NumpyCollector(env, Watchdog(None))
+    published = Published(1, constant_policy(env.spec, [0, 0]), Guidance())
+    adder, made, returns = make_adder(env, ORDERS, 0), [], []
+    for _ in range(6):
+        if visits.over:
+            visits.begin(collector)
+            tally = EpisodeTally(3)
+        rollout = collector.collect(lambda: published, 8, Stopwatch(ACTOR_PHASES))
+        parcels = adder.cut(rollout, Guidance())
+        episodes = visits.mark(parcels, tally.add(rollout.steps, rollout.envs), 8)
+        returns += [episode.episode_return for episode in episodes]
+        made.append(parcels[0].snippets)
+    made = np.array(made)
+    assert made["visit"].tolist() == [[1, 2, 3]] * 3 + [[4, 5, 6]] * 3
+    assert made["ends_visit"].all(axis=1).tolist() == [False, False, True] * 2
+    assert (made["obs.policy"][..., 0] == made["level"]).all()
+    assert (made["obs.policy"][..., 1] == made["level_seed"][..., None]).all()
+    assert sorted(returns) == [5 * n / 8 for n in range(1, 7)]
+
+
+@pytest.mark.parametrize(("ends_at", "steps"), [(100, 1000), (2500, 2500), (None, 10_000)])
+def test_with_no_time_limit_a_visit_waits_for_its_episodes(ends_at, steps):
+    env = parse_env({"id": "toy_envs:Levelled"}).build(1)
+    orders = Orders(snippet_length=100, visits={})
+    visits = LevelAssignments(env, orders, 0, lambda _: [Level(numbers=[0.5])])
+    visits.begin(NumpyCollector(env, Watchdog(None)))
+    parcel, taken = Parcel("queue", np.zeros(1, snippet_dtype(env.spec, orders))), 0
+    while not visits.over:
+        taken += 100
+        visits.mark([parcel], [Episode(0, 1.0, taken, False, {})] * (taken == ends_at), 100)
+    assert taken == steps
+
+
+@pytest.mark.parametrize("numbers", [[np.nan], [1.5], [0.5, 0.5], []])
+def test_a_bad_level_from_the_learner_is_not_played(numbers):
+    env = parse_env({"id": "toy_envs:Levelled"}).build(1)
+    with pytest.raises(InputError, match="can't be played"):
+        LevelAssignments(env, ORDERS, 0, lambda _: [Level(numbers=numbers)]).begin(None)
+
+
+@pytest.mark.parametrize("given", [{}, {"wind": 2}, {"wind": np.nan}, {3: 0}])
+def test_a_level_space_that_makes_no_sense_is_explained(given):
+    with pytest.raises(InputError, match="level_space"):
+        to_level_space(given)
+
+
+@pytest.mark.parametrize("other", [None, 8, ["wind"]])
+def test_a_level_space_that_is_no_dict_is_the_envs_own_affair(other, monkeypatch):
+    monkeypatch.setattr("toy_envs.Levelled.level_space", other)
+    assert parse_env({"id": "toy_envs:Levelled"}).build(1).spec.levels is None
+
+
+def test_the_game_stays_on_the_levels_that_it_is_given():
+    env, levels = parse_env({"id": "dash"}).build(4), SPACE.draw(np.random.default_rng(0), 2)
+    env.set_levels(levels)
+    env.reset(0)
+    assert sum(env.step(np.zeros(4, int)).terminated for _ in range(1500)).min() > 8
+    assert env.levels == [generate(n, int(seed)) for n, seed in zip(*levels, strict=True)] * 2

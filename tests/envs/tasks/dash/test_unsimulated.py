@@ -1,0 +1,112 @@
+"""A level is played with everything in it that affects play, or is refused by name."""
+
+import itertools
+import re
+from pathlib import Path
+
+import pytest
+
+from dash_parts import THREE_SPIKES
+from harness import run
+from onstage_envs.tasks.dash import catalogue
+from onstage_envs.tasks.dash.level import Level
+from onstage_envs.tasks.dash.level_files import read_level
+from onstage_envs.tasks.dash.objects import SHAPES
+from onstage_protos.runtime.errors import InputError
+
+SPIKES = THREE_SPIKES.partition(";")[2]
+AT = "2,600,3,45"
+
+
+@pytest.mark.parametrize(
+    ("header", "named"),
+    [
+        ("kA2,2", "ball mode (header key kA2)"),
+        ("kA2,9", "number 9 mode (header key kA2)"),
+        ("kA3,1", "mini size (header key kA3)"),
+        ("kA4,4", "the fastest speed (header key kA4)"),
+        ("kA8,1", "dual mode (header key kA8)"),
+        ("kA11,1", "an upside-down start (header key kA11)"),
+        ("kA20,1", "reversed play (header key kA20)"),
+        ("kA22,1", "platformer mode (header key kA22)"),
+        ("kA29,1", "rotated play (header key kA29)"),
+        ("kA36,7", "another starting place (header key kA36)"),
+        ("kA99,1", "an unknown option (header key kA99)"),
+    ],
+)
+def test_a_header_that_changes_play_is_refused_by_name(header, named):
+    with pytest.raises(InputError, match=f"not simulated: {re.escape(named)}$"):
+        Level.from_text(f"{header};{SPIKES}")
+
+
+@pytest.mark.parametrize(
+    ("id_and_keys", "named"),
+    [
+        ("83", "block (id 83)"),
+        ("216", "hazard (id 216)"),
+        ("88", "saw (id 88)"),
+        ("289", "slope (id 289)"),
+        ("1327", "monster (id 1327)"),
+        ("111", "ufo portal (id 111)"),
+        ("101", "size portal (id 101)"),
+        ("1334", "fastest speed portal (id 1334)"),
+        ("1333", "red orb (id 1333)"),
+        ("2066", "gravity trigger (id 2066)"),
+        ("2066,121,1", "gravity trigger (id 2066)"),
+        ("31,kA2,0,kA4,0", "start position (id 31)"),
+        ("14", "unknown object (id 14)"),
+        ("99999", "unknown object (id 99999)"),
+        ("1,32,10", "scaled object (id 1, key 32)"),
+        ("8,129,0.5", "scaled object (id 8, key 129)"),
+        ("8,6,45", "tilted object (id 8, key 6)"),
+        ("8,131,20", "skewed object (id 8, key 131)"),
+        ("1,134,1", "passable block (id 1, key 134)"),
+        ("13,111,1", "portal with no corridor (id 13, key 111)"),
+        ("36,99,1", "object that acts more than once (id 36, key 99)"),
+        ("35,117,1", "object that reverses play (id 35, key 117)"),
+        ("901,51,7", "move trigger on an object in play (id 901, key 51)"),
+        ("1049,51,2", "toggle trigger on an object in play (id 1049, key 51)"),
+        ("1275,51,7,382,1", "collectible on an object in play (id 1275, key 51)"),
+        ("1268,51,3,442,4.7", "spawn trigger that redirects others (id 1268, key 442)"),
+    ],
+)
+def test_an_object_that_changes_play_is_refused_by_name_and_place(id_and_keys, named):
+    with pytest.raises(InputError, match=f"simulated: {re.escape(named)} at x = 600, y = 45$"):
+        Level.from_text(f"1,{id_and_keys},{AT};1,8,2,99,3,15,57,2.7;")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        f"1,5,{AT},32,3,6,17,131,9;",
+        f"1,45,{AT};1,46,{AT};",
+        f"1,899,{AT},7,255;1,1007,{AT},51,7;1,22,{AT};1,1520,{AT};1,3602,{AT};",
+        f"1,1329,{AT};",
+        f"1,88,{AT},121,1;1,1,{AT},121,1,32,4;",
+        f"1,18,{AT},57,3;1,901,{AT},51,3,57,4;1,1268,{AT},51,4;",
+    ],
+    ids=["decoration", "mirrors", "effects", "coin", "no touch", "moving decoration"],
+)
+def test_what_changes_only_the_look_is_passed_over_in_silence(extra, caplog):
+    header = "kS38,1_40|,kA13,2.5,kA14,,kA6,3,kA3,0,kA8,0,kA27,1,kA28,1,kA40,1,kA48,1,kA99,0;"
+    dressed = SPIKES.replace("3,15;", "3,15,4,1,5,1,21,4,32,1,57,7,135,1,134,0;")
+    Path("level.txt").write_text(header + dressed + extra)
+    assert read_level(Path("level.txt")).in_play == Level.from_text(THREE_SPIKES).in_play
+    assert not caplog.text
+
+
+def test_no_id_is_of_two_sorts():
+    sorts = (SHAPES, catalogue.COSMETIC, catalogue.ACTS_ON_A_GROUP, catalogue.UNSIMULATED)
+    for one, other in itertools.combinations(sorts, 2):
+        assert not set(one) & set(other)
+
+
+def test_a_refusal_exits_2_and_names_each_kind_once_from_left_to_right():
+    extra = "1,47,2,900,3,45;1,89,2,700,3,15;1,88,2,300,3,75;"
+    Path("level.txt").write_text(f"kA3,1;{SPIKES}{extra}")
+    done = run("dash", "solve", "env.level=level.txt")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert (
+        "mini size (header key kA3); saw (id 88) at x = 300, y = 75, and 1 more; "
+        "ball portal (id 47) at x = 900, y = 45"
+    ) in done.stderr
