@@ -31,15 +31,15 @@ def rollouts(story, length):
         age[t + 1] = 0 if letter == "r" else age[t] + 1
     for start in range(0, len(story), length):
         part, ages = letters[start : start + length], age[start : start + length + 1]
-        figures = {"progress": ages[1:] / 100, "success": (part == "F") * 1.0}
+        metrics = {"progress": ages[1:] / 100, "success": (part == "F") * 1.0}
         ends = (np.isin(part, ["D", "F"]), part == "T", part != "r", part == "never")
-        steps = Step({"policy": ages[1:, :, None]}, 0 * ages[1:], *ends, figures)
+        steps = Step({"policy": ages[1:, :, None]}, 0 * ages[1:], *ends, metrics)
         action, log_prob = ages[1:, :, None] % 2, np.full(part.shape, np.log(0.5))
         yield Rollout({"policy": ages[:1]}, 0 * ages[1:], action, log_prob, steps, np.arange(1))
 
 
 def cut(story, settings, guidance=None, pace=None):
-    """The parcels that each rollout gives, by table."""
+    """The inserts that each rollout gives, by table."""
     dtype = snippet_dtype(SPEC, settings.orders())
     offers = [BestOffers(1, settings.best_per_attempt)]
     adder = AttemptAdder(dtype, 1, settings.look_ahead, offers)

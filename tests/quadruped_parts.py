@@ -28,7 +28,7 @@ def play(env, steps=30, size=0.3):
 def earned(term, task="joystick", steps=30, size=0.3, **settings):
     """[steps, envs]: what one term paid, at a scale of 1."""
     env = build(task, rewards={term: 1}, **settings)
-    return np.diff(play(env, steps, size).figures[f"reward_{term}"], axis=0, prepend=0)
+    return np.diff(play(env, steps, size).metrics[f"reward_{term}"], axis=0, prepend=0)
 
 
 def _leg(name, x, y):

@@ -196,16 +196,16 @@ class Actor:
             length.adapt(rollout, latest())
             if latest().guidance.env_json != told:
                 break
-            parcels = adder.cut(pad(rollout, orders.snippet_length), latest().guidance)
+            inserts = adder.cut(pad(rollout, orders.snippet_length), latest().guidance)
             member.steps += int(rollout.steps.valid.sum())
             episodes = tally.add(rollout.steps, rollout.envs, rollout.version)
             if visits:
-                episodes = visits.mark(parcels, episodes, len(rollout.action))
+                episodes = visits.mark(inserts, episodes, len(rollout.action))
             if made >= _STEADY_ROLLOUTS or time.monotonic() - started >= _STEADY_SECONDS:
                 self._on_working()
             member.clock.switch("waiting")
             self._watchdog.rest()
-            pacing.hand_over(parcels, episodes)
+            pacing.hand_over(inserts, episodes)
         return member.latest().guidance.env_json
 
     def _settings(

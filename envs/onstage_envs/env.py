@@ -20,7 +20,7 @@ Observations = dict[str, Array]
 ON_JAX = ("mjx", "warp")
 
 TASK_RETURN, GOES_ON = "task_return", "goes_on"
-"""Two of a Step's `figures`."""
+"""Two of a Step's `metrics`."""
 
 
 class Step(NamedTuple):
@@ -38,7 +38,7 @@ class Step(NamedTuple):
     """False on the step after an episode's end, which ignores its action and only resets."""
     diverged: Array
     """It gave NaN or infinity, or physics blew up. It is terminal, pays 0 and repeats the obs."""
-    figures: dict[str, Array]
+    metrics: dict[str, Array]
     """The task's own measures of an episode, such as `success`, read at its end. NaN for none.
 
     `progress`, from 0 to 1, is read at every step. An episode with `practice` did not begin at the
@@ -89,7 +89,7 @@ class Env(ABC):
         raise NotImplementedError
 
     def watch(self, address: str) -> set[str]:
-        """Has `figures` give what the env reports at that dotted address, if they do not already.
+        """Has `metrics` give what the env reports at that dotted address, if they do not already.
 
         Returns a set that it keeps filling with addresses that it has.
         """
@@ -188,7 +188,7 @@ class EnvSettings(Settings):
     def report(
         self, episodes: Sequence[Mapping[str, float]], picture: Path | None
     ) -> dict[str, Any]:
-        """Changes to an evaluation's result, from its episodes' figures. None takes a key away."""
+        """Changes to an evaluation's result, from its episodes' metrics. None takes a key away."""
         return {}
 
     def read_demonstrations(self, files: Sequence[Path]) -> tuple[EnvSpec, Iterator[list[Reading]]]:

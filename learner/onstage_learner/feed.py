@@ -220,7 +220,7 @@ class Feed:
         return self._store.bars(table)
 
     def episodes(self) -> list[dict[str, float]]:
-        """The figures of the episodes reported since the last call."""
+        """The metrics of the episodes reported since the last call."""
         return self._registry.episodes.take_news()
 
     def _describe(self, table: str, have: int, count: int) -> str:

@@ -28,7 +28,7 @@ class Trainer:
 
     def __init__(self, plan: Plan, spec: EnvSpec, device: torch.device, start: int) -> None:
         seed = np.random.SeedSequence([plan.run.seed, start]).generate_state(1)[0]
-        self.figures: dict[str, float | None] = {}
+        self.metrics: dict[str, float | None] = {}
         self.skipped = 0
         self._skips_in_a_row = 0
         self._spec = spec
@@ -72,12 +72,12 @@ class Trainer:
 
     def update(self, feed: Feed, env_steps: int) -> bool:
         """Returns False if the update was undone."""
-        figures = self.algorithm.update(feed, env_steps)
+        metrics = self.algorithm.update(feed, env_steps)
         state = self.algorithm.snapshot()
         spoiled = self._blow_ups.first_spoiled(state)
         if spoiled is None:
             self._policy_check.after_update()
-            self.state, self.figures = state, _plain_numbers(figures or {})
+            self.state, self.metrics = state, _plain_numbers(metrics or {})
             self._export()
             self._skips_in_a_row = 0
             return True
@@ -94,12 +94,12 @@ class Trainer:
         return False
 
 
-def _plain_numbers(figures: Mapping[str, Any]) -> dict[str, float | None]:
+def _plain_numbers(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     """Metrics as JSON can hold them, from any type of scalar. None stands for NaN or infinity."""
-    if not isinstance(figures, Mapping):
-        raise InputError(f"the algorithm's update returned {figures!r:.100}, not a dict of metrics")
+    if not isinstance(metrics, Mapping):
+        raise InputError(f"the algorithm's update returned {metrics!r:.100}, not a dict of metrics")
     plain: dict[str, float | None] = {}
-    for name, value in figures.items():
+    for name, value in metrics.items():
         try:
             number = value.item() if hasattr(value, "item") else value
             finite = number is not None and math.isfinite(number)

@@ -40,7 +40,7 @@ def test_the_window_with_the_end_is_padded_and_one_cut_short_is_dropped(pace):
 
 def test_a_window_is_held_back_until_its_last_step_can_be_graded():
     sent = cut("." * 13, LOOKING, pace=1)
-    assert [t for t, parcels in enumerate(sent) if parcels] == [8, 12]
+    assert [t for t, inserts in enumerate(sent) if inserts] == [8, 12]
 
 
 def test_a_death_within_the_look_ahead_of_a_window_sends_it_to_death():
@@ -55,7 +55,7 @@ def test_a_death_within_the_look_ahead_of_a_window_sends_it_to_death():
 
 def test_windows_are_offered_with_their_rank_once_the_attempt_ends_and_not_held_for_it():
     sent = cut(".........D", FIXED, Guidance(best_above=[0.05]))
-    assert [list(parcels) for parcels in sent] == [["alive"], ["alive"], ["death", "best"]]
+    assert [list(inserts) for inserts in sent] == [["alive"], ["alive"], ["death", "best"]]
     assert sent[-1]["best"]["rank"].tolist() == pytest.approx([0.1] * 3)
     assert "best" not in cut(".........D", FIXED, Guidance(best_above=[0.1]))[-1]
 
@@ -77,7 +77,7 @@ def test_an_attempt_is_offered_as_the_route_only_if_none_got_as_far():
     adder = AttemptAdder(snippet_dtype(SPEC, FIXED.orders()), 1, 0, [RouteOffers(1)])
     story, guidance = "..Dr.....Dr.....Dr.........D", Guidance(route_above=0.04)
     sent = [dict(adder.cut(rollout, guidance)) for rollout in rollouts(story, 4)]
-    assert [len(parcels["route"]) for parcels in sent if "route" in parcels] == [2, 3]
+    assert [len(inserts["route"]) for inserts in sent if "route" in inserts] == [2, 3]
 
 
 def collect(env_id, guidance, steps, logits=(0.0, 0.5), **settings):
@@ -91,7 +91,7 @@ def collect(env_id, guidance, steps, logits=(0.0, 0.5), **settings):
 
 def test_actors_are_greedy_behind_the_frontier_and_log_the_sampling_policys_probabilities():
     _, rollout = collect("dash", Guidance(frontier=0.1), 50, level="three-spikes")
-    behind, action = rollout.steps.figures["progress"][:-1] < 0.1, rollout.action[1:, :, 0]
+    behind, action = rollout.steps.metrics["progress"][:-1] < 0.1, rollout.action[1:, :, 0]
     assert (rollout.greedy[1:] == behind).all()
     assert action[behind].all()
     assert action[~behind].mean() == pytest.approx(0.62, abs=0.07)

@@ -12,7 +12,7 @@ from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.adapters.gymnasium_spaces import to_level_space
 from onstage_envs.registry import parse_env
 from onstage_envs.tasks.dash.generator import SPACE, generate
-from onstage_protos.data.snippets import Parcel, snippet_dtype
+from onstage_protos.data.snippets import TableInsert, snippet_dtype
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Level, Orders
@@ -36,10 +36,10 @@ def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_v
             visits.begin(collector)
             tally = EpisodeTally(3)
         rollout = collector.collect(lambda: published, 8, Stopwatch(ACTOR_PHASES))
-        parcels = adder.cut(rollout, Guidance())
-        episodes = visits.mark(parcels, tally.add(rollout.steps, rollout.envs), 8)
+        inserts = adder.cut(rollout, Guidance())
+        episodes = visits.mark(inserts, tally.add(rollout.steps, rollout.envs), 8)
         returns += [episode.episode_return for episode in episodes]
-        made.append(parcels[0].snippets)
+        made.append(inserts[0].snippets)
     made = np.array(made)
     assert made["visit"].tolist() == [[1, 2, 3]] * 3 + [[4, 5, 6]] * 3
     assert made["ends_visit"].all(axis=1).tolist() == [False, False, True] * 2
@@ -54,10 +54,10 @@ def test_with_no_time_limit_a_visit_waits_for_its_episodes(ends_at, steps):
     orders = Orders(snippet_length=100, visits={})
     visits = LevelAssignments(env, orders, 0, lambda _: [Level(numbers=[0.5])])
     visits.begin(NumpyCollector(env, Watchdog(None)))
-    parcel, taken = Parcel("queue", np.zeros(1, snippet_dtype(env.spec, orders))), 0
+    insert, taken = TableInsert("queue", np.zeros(1, snippet_dtype(env.spec, orders))), 0
     while not visits.over:
         taken += 100
-        visits.mark([parcel], [Episode(0, 1.0, taken, False, {})] * (taken == ends_at), 100)
+        visits.mark([insert], [Episode(0, 1.0, taken, False, {})] * (taken == ends_at), 100)
     assert taken == steps
 
 

@@ -17,7 +17,7 @@ from onstage_actors.collect.trail import Trail
 from onstage_actors.process.actor_thread import ActorThread
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.realtime.contract import OFF_BEAT, Device, Devices, Reading
-from onstage_protos.data.snippets import Parcel
+from onstage_protos.data.snippets import TableInsert
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, JoinReply
 
@@ -72,9 +72,9 @@ class Lock(Device):
     def poll(self):
         pressed = self._pressed or []
         ended = pressed != self._code[: len(pressed)] or pressed == self._code
-        figures = {"progress": len(pressed) / len(self._code), OFF_BEAT: self._off_beat}
+        metrics = {"progress": len(pressed) / len(self._code), OFF_BEAT: self._off_beat}
         self.reached += [len(pressed)] * ended
-        reading = Reading({"policy": np.zeros(1)}, 0.0, ended, False, bool(pressed), figures)
+        reading = Reading({"policy": np.zeros(1)}, 0.0, ended, False, bool(pressed), metrics)
         self._pressed = None if ended else pressed
         return [reading]
 
@@ -131,7 +131,7 @@ def test_with_the_learner_away_it_never_waits_and_drops_its_oldest_snippets(monk
 
     def send_many():
         for _ in range(100):
-            member.send([Parcel("queue", snippets)], [])
+            member.send([TableInsert("queue", snippets)], [])
 
     sender = threading.Thread(target=send_many, daemon=True)
     sender.start()

@@ -18,7 +18,7 @@ def test_an_objective_is_found_in_a_teams_info():
     env = parse_env({"id": "team_envs:Stacked"}).build(1)
     env.reset(0)
     env.watch("scores")
-    assert env.step(np.full((1, 3), 4, np.float32)).figures["scores"].tolist() == [0.5]
+    assert env.step(np.full((1, 3), 4, np.float32)).metrics["scores"].tolist() == [0.5]
 
 
 def fail_the_first_agent(form, **settings):
@@ -121,7 +121,7 @@ def test_the_follower_beats_an_idle_agent_on_either_side_and_random_play_does_no
     env.reset(0)
     for _ in range(1000):
         step = env.step(np.zeros((100, 2), int))
-        for name, values in step.figures.items():
+        for name, values in step.metrics.items():
             totals[name] = totals.get(name, 0) + np.nansum(values[step.terminated])
     assert totals["points_lost_vs_follower"] > 4 * totals["points_won_vs_follower"]
     assert 0.7 < totals["points_lost_vs_random"] / totals["points_won_vs_random"] < 1.4
@@ -136,4 +136,4 @@ def test_pongs_drills_are_short_and_unscored_and_no_part_of_an_evaluation():
         env = each.build(9)
         env.reset(0)
         *_, last = (env.step(np.zeros((9, 2), int)) for _ in range(3))
-        assert last.truncated.tolist() == list(last.figures.get("practice", [False] * 9)) == short
+        assert last.truncated.tolist() == list(last.metrics.get("practice", [False] * 9)) == short

@@ -205,12 +205,12 @@ def gradients_of_a_step(algorithm, batch, monkeypatch):
 def test_sacs_gradients_are_those_of_the_papers_losses(monkeypatch):
     sac = build("sac")
     batch = sac.transitions(make_snippets(4), torch.rand(4, generator=torch.manual_seed(0)))
-    (error, figures), found = gradients_of_a_step(sac, batch, monkeypatch)
+    (error, metrics), found = gradients_of_a_step(sac, batch, monkeypatch)
     q = sac.critics(batch.state, batch.action)
     critic_loss = (batch.weight.T * (q - (q - error).detach()).square()).mean()
     action, log_prob = squashed_sample(sac.policy(batch.obs), torch.full_like(batch.action, 0.7))
     policy_loss = (0.2 * log_prob - sac.critics(batch.state, action).amin(dim=0)).mean()
-    assert_same_losses(sac, critic_loss, policy_loss, figures, found)
+    assert_same_losses(sac, critic_loss, policy_loss, metrics, found)
 
 
 @pytest.mark.parametrize("discrete", [False, True])
@@ -225,7 +225,7 @@ def test_maddpgs_gradients_are_those_of_the_papers_losses(discrete, monkeypatch)
     )
     snippets["obs.critic"], snippets["obs.critic"][0] = 1, [0, 1]
     batch = maddpg.transitions(snippets, torch.ones(4))
-    (error, figures), found = gradients_of_a_step(maddpg, batch, monkeypatch)
+    (error, metrics), found = gradients_of_a_step(maddpg, batch, monkeypatch)
     q = maddpg.critics(batch.state, batch.action)
     critic_loss = (batch.weight.T * (q - (q - error).detach()).square()).mean()
     out, owner = maddpg.policy(batch.obs), maddpg.policy.owner
@@ -239,10 +239,10 @@ def test_maddpgs_gradients_are_those_of_the_papers_losses(discrete, monkeypatch)
     own = [torch.where(owner == agent, action, batch.action) for agent in (0, 1)]
     q = torch.stack([maddpg.critics(batch.state, own[agent])[0, agent] for agent in (0, 1)])
     policy_loss = 0.1 * (out.square() * batch.weight[:, owner]).mean() - (q * batch.weight.T).mean()
-    assert_same_losses(maddpg, critic_loss, policy_loss, figures, found)
+    assert_same_losses(maddpg, critic_loss, policy_loss, metrics, found)
 
 
-def assert_same_losses(algorithm, critic_loss, policy_loss, figures, gradients):
+def assert_same_losses(algorithm, critic_loss, policy_loss, metrics, gradients):
     for name, loss, network, gradient in zip(
         ("critic_loss", "policy_loss"),
         (critic_loss, policy_loss),
@@ -252,7 +252,7 @@ def assert_same_losses(algorithm, critic_loss, policy_loss, figures, gradients):
     ):
         expected = joined(torch.autograd.grad(loss, list(network.parameters())))
         torch.testing.assert_close(gradient, expected, atol=1e-6, rtol=1e-4)
-        torch.testing.assert_close(figures[name].mean(), loss)
+        torch.testing.assert_close(metrics[name].mean(), loss)
 
 
 def test_bfloat16_between_layers_is_close_and_leaves_the_outputs_float32():

@@ -86,7 +86,7 @@ def test_the_critic_uses_what_only_it_is_shown():
     for shown in (True, False):
         trainer, _ = learn("toy_envs:Secret", f"env.kwargs.shown={shown}", updates=8)
         assert trainer.policy.observation.size == 1
-        explained[shown] = trainer.figures["explained_variance"]
+        explained[shown] = trainer.metrics["explained_variance"]
     assert explained[True] > 0.95 > 0.1 > explained[False]
 
 
@@ -120,7 +120,7 @@ def test_the_further_the_policy_is_from_its_data_the_more_the_penalty_holds_it()
     def moved(behaviour_mean, penalty):
         words = ("algo.initial_std=0.5", f"algo.drift_penalty={penalty}")
         trainer = one_update(bandit_batch(behaviour_mean), *words)
-        return trainer.figures["kl"], trainer.figures["drift"]
+        return trainer.metrics["kl"], trainer.metrics["drift"]
 
     (free, drift), (held, _) = moved(0.8, 0), moved(0.8, 100)
     assert drift == pytest.approx(0.576, abs=0.02)  # Of two normals 1.6 deviations apart.

@@ -218,7 +218,7 @@ def test_rehearsal_copies_the_route_but_not_the_steps_that_killed_it():
 
 
 def attempts_under(frontier, rng):
-    """A policy whose steady action dies at 0.3, where one sample in five would get through."""
+    """A policy whose deterministic action dies at 0.3, where one sample in five gets through."""
     return [0.3 if frontier > 0.3 or rng.random() > 0.2 else 0.5 for _ in range(8)]
 
 

@@ -9,7 +9,7 @@ from harness import HandActor, get, serving
 from onstage_learner.monitoring.bottleneck import name_bottleneck
 from onstage_learner.monitoring.curves import read_curves
 from onstage_learner.monitoring.metrics_log import MetricsLog
-from onstage_protos.data.episode_metrics import MAX_FIGURES, require_reportable
+from onstage_protos.data.episode_metrics import MAX_METRICS, require_reportable
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Episode, HeartbeatRequest
 
@@ -70,9 +70,9 @@ def test_the_series_stay_the_same_as_actors_come_and_go():
 
 
 def test_every_metric_of_an_episode_is_kept_whatever_its_name_or_size():
-    figures = {f"Reward/term {i}": float(i) for i in range(MAX_FIGURES - 1)} | {"wealth": 1e60}
-    require_reportable(figures)
-    episode = Episode(episode_return=3e38, length=1, figures=figures)
+    metrics = {f"Reward/term {i}": float(i) for i in range(MAX_METRICS - 1)} | {"wealth": 1e60}
+    require_reportable(metrics)
+    episode = Episode(episode_return=3e38, length=1, figures=metrics)
     with serving(Path("run")) as learner:
         client = HandActor(learner).join()
         beat = HeartbeatRequest(ticket=client.ticket, episode_count=1, episodes=[episode])
@@ -80,7 +80,7 @@ def test_every_metric_of_an_episode_is_kept_whatever_its_name_or_size():
         status = json.loads(get(learner.web_address, "/api/status"))
         MetricsLog(learner.folder, 1).write(status | {"updates": 1, "env_steps": 1})
     assert status["episode_return"] == 3e38
-    assert status["figures"] == {f"{name}_mean": value for name, value in figures.items()}
+    assert status["figures"] == {f"{name}_mean": value for name, value in metrics.items()}
     assert read_curves(Path("run/metrics.jsonl"))[-1]["figures/wealth_mean"] == 1e60
 
 

@@ -200,7 +200,7 @@ def test_a_metric_of_any_scalar_type_is_kept_and_one_that_is_not_finite_undoes_n
     nulls = [math.nan, -math.inf, np.float32("inf"), torch.tensor(math.nan), None]
     trainer = scripted(lambda _: dict(enumerate([*halves, *ones, *nulls])))
     assert update(trainer)
-    written = json.loads(json.dumps(trainer.figures, allow_nan=False))
+    written = json.loads(json.dumps(trainer.metrics, allow_nan=False))
     assert list(written.values()) == [0.5] * 7 + [1] * 4 + [None] * 5
 
 

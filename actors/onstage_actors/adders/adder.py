@@ -9,12 +9,12 @@ from onstage_actors.adders.windows import AttemptAdder
 from onstage_actors.collect.rollout import Rollout
 from onstage_envs.env import Env
 from onstage_envs.realtime.contract import Devices
-from onstage_protos.data.snippets import Parcel, snippet_dtype
+from onstage_protos.data.snippets import TableInsert, snippet_dtype
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 
 class Adder(Protocol):
-    def cut(self, rollout: Rollout, guidance: Guidance) -> list[Parcel]: ...
+    def cut(self, rollout: Rollout, guidance: Guidance) -> list[TableInsert]: ...
 
 
 def make_adder(env: Env | Devices, orders: Orders, seed: int) -> Adder:
@@ -41,8 +41,8 @@ class RolloutAdder:
         self._table = table
         self._on_policy = on_policy
 
-    def cut(self, rollout: Rollout, guidance: Guidance) -> list[Parcel]:
+    def cut(self, rollout: Rollout, guidance: Guidance) -> list[TableInsert]:
         if self._on_policy and rollout.sampled:
             action, log_prob = rollout.sampled
             rollout = rollout._replace(action=action, log_prob=log_prob)
-        return [Parcel(self._table, rollout.to_snippets(self._dtype))]
+        return [TableInsert(self._table, rollout.to_snippets(self._dtype))]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onstage_protos.data.attempts import BEST, MAX_ROUTE_WINDOWS, RECENT, ROUTE, stratum
-from onstage_protos.data.snippets import Parcel, Snippets
+from onstage_protos.data.snippets import Snippets, TableInsert
 from onstage_protos.v1.learner_pb2 import Guidance
 
 _RECENT_PER_ATTEMPT = 4
@@ -27,7 +27,7 @@ class Offers(ABC):
     @abstractmethod
     def choose(
         self, rank: np.float32, attempt: Callable[[], Snippets], guidance: Guidance
-    ) -> Iterator[Parcel]:
+    ) -> Iterator[TableInsert]:
         """What the learner has asked for, of an attempt. Most are not worth putting together."""
 
     def take(
@@ -36,8 +36,8 @@ class Offers(ABC):
         envs: Sequence[int],
         ends: Sequence[tuple[int, int, float]],
         guidance: Guidance,
-    ) -> list[Parcel]:
-        """Returns a parcel for each table that has offers, from the attempts that end.
+    ) -> list[TableInsert]:
+        """Returns an insert for each table that has offers, from the attempts that end.
 
         Args:
             envs: whose each window is.
@@ -56,7 +56,7 @@ class Offers(ABC):
         for i in range(taken, len(windows)):
             self._keep(envs[i], windows[i : i + 1])
         return [
-            Parcel(table, np.concatenate(parts, dtype=windows.dtype))
+            TableInsert(table, np.concatenate(parts, dtype=windows.dtype))
             for table, parts in offers.items()
         ]
 
@@ -78,14 +78,14 @@ def _join(windows: list[bytes], dtype: np.dtype[Any], rank: float) -> Snippets:
 class BestOffers(Offers):
     def choose(
         self, rank: np.float32, attempt: Callable[[], Snippets], guidance: Guidance
-    ) -> Iterator[Parcel]:
+    ) -> Iterator[TableInsert]:
         bars = np.array(guidance.best_above, np.float32)
         if (rank > bars).any():
-            yield Parcel(BEST, attempt()[rank > bars[stratum(attempt(), len(bars))]])
+            yield TableInsert(BEST, attempt()[rank > bars[stratum(attempt(), len(bars))]])
         if guidance.HasField("recent_from") and rank >= np.float32(guidance.recent_from):
             count = len(attempt())
             few = self._random.sample(range(count), min(count, _RECENT_PER_ATTEMPT))
-            yield Parcel(RECENT, attempt()[few])
+            yield TableInsert(RECENT, attempt()[few])
 
 
 class RouteOffers(Offers):
@@ -95,7 +95,7 @@ class RouteOffers(Offers):
 
     def choose(
         self, rank: np.float32, attempt: Callable[[], Snippets], guidance: Guidance
-    ) -> Iterator[Parcel]:
+    ) -> Iterator[TableInsert]:
         if rank > max(self._offered, np.float32(guidance.route_above)):
             self._offered = rank
-            yield Parcel(ROUTE, attempt())
+            yield TableInsert(ROUTE, attempt())

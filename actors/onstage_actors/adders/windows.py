@@ -9,7 +9,7 @@ from onstage_actors.adders.offers import Offers
 from onstage_actors.collect.rollout import Rollout
 from onstage_envs.realtime.contract import OFF_BEAT
 from onstage_protos.data.attempts import ALIVE, DEATH, DEMOS
-from onstage_protos.data.snippets import Parcel, Snippets
+from onstage_protos.data.snippets import Snippets, TableInsert
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Guidance
 
@@ -41,13 +41,13 @@ class AttemptAdder:
         self._count = np.zeros(envs, int)
         self._uncut = [0] * envs
 
-    def cut(self, rollout: Rollout, guidance: Guidance) -> list[Parcel]:
+    def cut(self, rollout: Rollout, guidance: Guidance) -> list[TableInsert]:
         """Takes rollouts of at most a window's length."""
         steps, envs = rollout.steps, rollout.envs
         progress = self._remember(rollout)
-        success = steps.figures.get("success", np.zeros_like(progress)) > 0
+        success = steps.metrics.get("success", np.zeros_like(progress)) > 0
         # An attempt that can't be repeated exactly gives way to an equal one that can.
-        rank = np.where(success, 1, progress) * (1 - 1e-3 * (steps.figures.get(OFF_BEAT, 0) == 1))
+        rank = np.where(success, 1, progress) * (1 - 1e-3 * (steps.metrics.get(OFF_BEAT, 0) == 1))
         ended = steps.terminated & ~steps.diverged
         windows: list[_Window] = []
         ends: list[tuple[int, int, float]] = []  # Windows so far, the env, the attempt's rank.
@@ -67,22 +67,22 @@ class AttemptAdder:
             windows += self._graded(env, int(self._count[env]))
 
         snippets = self._gather(windows)
-        parcels = [
-            Parcel(DEATH, snippets[snippets["died"]]),
-            Parcel(ALIVE, snippets[~snippets["died"]]),
+        inserts = [
+            TableInsert(DEATH, snippets[snippets["died"]]),
+            TableInsert(ALIVE, snippets[~snippets["died"]]),
         ]
         for offers in self._offers:
-            parcels += offers.take(snippets, [window.env for window in windows], ends, guidance)
+            inserts += offers.take(snippets, [window.env for window in windows], ends, guidance)
         if rollout.taught is not None:
             lessons = rollout._replace(action=rollout.taught.clip(0)).to_snippets(self._dtype)
             lessons["valid"] &= (rollout.taught >= 0).all(axis=2).T
-            parcels.append(Parcel(DEMOS, lessons[lessons["valid"].any(axis=1)]))
-        return [parcel for parcel in parcels if len(parcel.snippets)]
+            inserts.append(TableInsert(DEMOS, lessons[lessons["valid"].any(axis=1)]))
+        return [insert for insert in inserts if len(insert.snippets)]
 
     def _remember(self, rollout: Rollout) -> Any:
         """Returns the [time, envs] progress."""
         steps, envs = rollout.steps, rollout.envs
-        progress = steps.figures.get("progress", np.full(steps.reward.shape, np.nan))
+        progress = steps.metrics.get("progress", np.full(steps.reward.shape, np.nan))
         if (wrong := ~((progress >= 0) & (progress <= 1)) & steps.valid & ~steps.diverged).any():
             found = progress[wrong][0]
             raise InputError(

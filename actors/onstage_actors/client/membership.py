@@ -15,7 +15,7 @@ from onstage_actors.client.writer import Writer
 from onstage_actors.collect.episodes import Episode
 from onstage_actors.collect.rollout import Published
 from onstage_protos.data.policy import MAX_POLICY_BYTES, PolicyData
-from onstage_protos.data.snippets import Parcel, encode, in_requests
+from onstage_protos.data.snippets import TableInsert, encode, in_requests
 from onstage_protos.data.tensor_file import DamagedError
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
@@ -68,7 +68,7 @@ class Membership:
     Args:
         real_time: gives a real-time actor's counts. Such an actor does not wait for room: past a
             limit, its oldest snippets are dropped.
-        objective: the orders'. `addresses` is for any that the env has besides its figures.
+        objective: the orders'. `addresses` is for any that the env has besides its metrics.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class Membership:
         self._changed = threading.Condition()
         self._failure: BaseException = Dismissed()
         self._latest: Published | None = None
-        self._outbox: deque[Parcel] = deque()
+        self._outbox: deque[TableInsert] = deque()
         self._undelivered_bytes = self._made = self._unsent = self._sequence = self._diverged = 0
         self._finished, self._turn_over = 0, threading.Event()
         self._episodes: _Reports[Episode] = _Reports()
@@ -105,7 +105,7 @@ class Membership:
     def wait_for_weights(self, newer_than: int) -> None:
         self._wait(lambda: self._latest is not None and self._latest.version > newer_than)
 
-    def send(self, parcels: list[Parcel], episodes: list[Episode]) -> None:
+    def send(self, inserts: list[TableInsert], episodes: list[Episode]) -> None:
         """Hands a rollout over: once the one before it has been stored, or in real time at once."""
         with self._changed:
             self._wait(lambda: bool(self._real_time) or not self._undelivered_bytes)
@@ -113,9 +113,9 @@ class Membership:
                 dropped = self._outbox.popleft().snippets
                 self._undelivered_bytes -= dropped.nbytes
                 self._unsent += len(dropped)
-            self._outbox.extend(parcels)
-            self._made += sum(len(parcel.snippets) for parcel in parcels)
-            self._undelivered_bytes += sum(parcel.snippets.nbytes for parcel in parcels)
+            self._outbox.extend(inserts)
+            self._made += sum(len(insert.snippets) for insert in inserts)
+            self._undelivered_bytes += sum(insert.snippets.nbytes for insert in inserts)
             self._episodes.add(episodes)
             self._diverged += sum(episode.diverged for episode in episodes)
             self._changed.notify_all()
@@ -215,8 +215,8 @@ class Membership:
             self._connection.learner.Heartbeat(request, **options)
 
     def _score(self, episode: Episode) -> float | None:
-        own = episode.figures.get(self.objective.removeprefix("episode."))
-        score = episode.figures.get(self.objective, own)
+        own = episode.metrics.get(self.objective.removeprefix("episode."))
+        score = episode.metrics.get(self.objective, own)
         self._resolved |= score is not None
         return score
 
@@ -243,13 +243,13 @@ class Membership:
             request.episodes.add(
                 episode_return=episode.episode_return,
                 length=episode.length,
-                figures=episode.figures,
+                figures=episode.metrics,
                 version=episode.version,
                 objective=self._score(episode),
             )
         if episodes and not self._resolved:
-            figures = {f"episode.{name}" for episode in episodes for name in episode.figures}
-            request.addresses.extend(sorted(figures | self.addresses.copy()))
+            metrics = {f"episode.{name}" for episode in episodes for name in episode.metrics}
+            request.addresses.extend(sorted(metrics | self.addresses.copy()))
         reply = self._exchange(request)
         self._writer.hear(reply.shards)
         self._episodes.acknowledged = request.episode_count

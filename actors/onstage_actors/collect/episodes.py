@@ -17,7 +17,7 @@ class Episode(NamedTuple):
     episode_return: float
     length: int
     diverged: bool
-    figures: dict[str, float]
+    metrics: dict[str, float]
     version: int = 0
     """Of the policy with which it began."""
 
@@ -39,15 +39,15 @@ class EpisodeTally:
         begun = np.where(self._lengths[envs], self._versions[envs], versions[0])
         episodes = []
         for t, env in np.argwhere(steps.terminated | steps.truncated).tolist():
-            figures = {name: float(values[t, env]) for name, values in steps.figures.items()}
-            figures = {name: value for name, value in figures.items() if np.isfinite(value)}
-            if figures.pop(GOES_ON, False):
+            metrics = {name: float(values[t, env]) for name, values in steps.metrics.items()}
+            metrics = {name: value for name, value in metrics.items() if np.isfinite(value)}
+            if metrics.pop(GOES_ON, False):
                 continue
-            total, length = figures.pop(TASK_RETURN, float(returns[t, env])), int(lengths[t, env])
-            if not figures.pop("practice", False):
+            total, length = metrics.pop(TASK_RETURN, float(returns[t, env])), int(lengths[t, env])
+            if not metrics.pop("practice", False):
                 diverged = bool(steps.diverged[t, env])
                 episodes.append(
-                    Episode(int(envs[env]), total, length, diverged, figures, int(begun[env]))
+                    Episode(int(envs[env]), total, length, diverged, metrics, int(begun[env]))
                 )
             # Summed afresh, since taking a huge return away would take the small ones with it.
             returns[t, env] = 0
@@ -57,5 +57,5 @@ class EpisodeTally:
         self._versions[envs] = begun
         self._returns[envs], self._lengths[envs] = returns[-1], lengths[-1]
         if episodes:
-            require_reportable(steps.figures)
+            require_reportable(steps.metrics)
         return episodes

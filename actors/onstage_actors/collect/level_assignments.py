@@ -8,7 +8,7 @@ from onstage_actors.collect.episodes import Episode
 from onstage_actors.collect.rollout import Collector
 from onstage_envs.env import Env
 from onstage_protos.data.levels import MAX_LEVELS, Levels
-from onstage_protos.data.snippets import Parcel
+from onstage_protos.data.snippets import TableInsert
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2
 
@@ -63,7 +63,9 @@ class LevelAssignments:
         self._columns = {name: column[slots] for name, column in columns.items()}
         self._steps, self._scored, self._begun = 0, set(), True
 
-    def mark(self, parcels: list[Parcel], episodes: list[Episode], steps: int) -> list[Episode]:
+    def mark(
+        self, inserts: list[TableInsert], episodes: list[Episode], steps: int
+    ) -> list[Episode]:
         """Writes the levels into the snippets of a rollout of `steps`. Returns episodes to report.
 
         Those are each env's first. Of later ones, only the short would ever be heard of.
@@ -71,7 +73,7 @@ class LevelAssignments:
         self._steps += steps
         firsts = {e.env: e for e in reversed(episodes) if e.env not in self._scored}
         self._scored |= firsts.keys()
-        (parcel,) = parcels
+        (insert,) = inserts
         for name, column in {**self._columns, "ends_visit": self.over}.items():
-            parcel.snippets[name] = column
+            insert.snippets[name] = column
         return list(firsts.values())

@@ -7,7 +7,7 @@ from onstage_actors.collect.episodes import Episode
 from onstage_actors.collect.periodic_tasks import PeriodicTask
 from onstage_actors.collect.rollout import Latest
 from onstage_protos.data.attempts import ALIVE, DEATH
-from onstage_protos.data.snippets import Parcel
+from onstage_protos.data.snippets import TableInsert
 from onstage_protos.v1.learner_pb2 import Orders
 
 _TURNS_BETWEEN_TASKS = 8
@@ -23,8 +23,8 @@ class FreeRunning:
     def begin(self) -> Latest:
         return self._member.latest
 
-    def hand_over(self, parcels: list[Parcel], episodes: list[Episode]) -> None:
-        self._member.send(parcels, episodes)
+    def hand_over(self, inserts: list[TableInsert], episodes: list[Episode]) -> None:
+        self._member.send(inserts, episodes)
         self._member.clock.switch("physics")
         for task in self._periodic_tasks:
             task.do_if_due(self._member.latest())
@@ -48,10 +48,10 @@ class Lockstep:
             self._version, self._owed = self._pinned.version, self._quota
         return lambda: self._pinned
 
-    def hand_over(self, parcels: list[Parcel], episodes: list[Episode]) -> None:
-        self._member.send(parcels, [])
+    def hand_over(self, inserts: list[TableInsert], episodes: list[Episode]) -> None:
+        self._member.send(inserts, [])
         self._episodes += episodes  # All at once, since a heartbeat takes only the latest.
-        self._owed -= sum(len(snippets) for table, snippets in parcels if table in self._counted)
+        self._owed -= sum(len(snippets) for table, snippets in inserts if table in self._counted)
         if self._owed <= 0:
             self._turns += 1
             for task in () if self._turns % _TURNS_BETWEEN_TASKS else self._periodic_tasks:

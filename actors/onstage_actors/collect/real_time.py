@@ -61,11 +61,11 @@ def _to_step(readings: list[Reading]) -> Step:
     obs = {group: np.array([[r.obs[group]] for r in readings]) for group in readings[0].obs}
     reward = np.array([[r.reward] for r in readings], np.float32)
     flags = np.array([(r.terminated, r.truncated, r.valid, False) for r in readings]).T[..., None]
-    figures = {
-        name: np.array([[r.figures.get(name, math.nan)] for r in readings])
-        for name in {name for r in readings for name in r.figures}
+    metrics = {
+        name: np.array([[r.metrics.get(name, math.nan)] for r in readings])
+        for name in {name for r in readings for name in r.metrics}
     }
-    return Step(obs, reward, flags[0], flags[1], flags[2], flags[3], figures)
+    return Step(obs, reward, flags[0], flags[1], flags[2], flags[3], metrics)
 
 
 class RealTimeCollector:
@@ -128,7 +128,7 @@ class RealTimeCollector:
                 last = lane.readings.pop()
                 lane.readings.append(last._replace(truncated=last.valid and not last.terminated))
                 if not (last.terminated or last.truncated):
-                    lane.readings[-1] = lane.readings[-1]._replace(figures={"practice": 1.0})
+                    lane.readings[-1] = lane.readings[-1]._replace(metrics={"practice": 1.0})
                 lane.readings += [Reading(last.obs, 0.0, False, False, False, {})] * length
                 lane.answers += lane.answers[-1:] * length
                 rollouts.append(self._harvest(lane, length))
@@ -172,7 +172,7 @@ class RealTimeCollector:
         explorer = lane.explorer
         self._follow_attempt(lane, reading, published)
         published = lane.on_trial or published
-        progress = -math.inf if lane.on_trial else reading.figures.get("progress", 0.0)
+        progress = -math.inf if lane.on_trial else reading.metrics.get("progress", 0.0)
         decision = explorer.decide(
             published.policy.tensors,
             published.guidance,
@@ -191,18 +191,18 @@ class RealTimeCollector:
         return explorer.network.to_env(np, decision.action)[0]
 
     def _follow_attempt(self, lane: _Lane, reading: Reading, published: Published) -> None:
-        figures = reading.figures
+        metrics = reading.metrics
         if not reading.valid:
             lane.attempts += 1
             due = self.report_trial and lane.attempts % _ATTEMPTS_PER_TRIAL == 0
             lane.on_trial, lane.taken = published if due else None, []
-        elif figures.get(OFF_BEAT):
+        elif metrics.get(OFF_BEAT):
             lane.on_trial = lane.taken = None
         elif reading.terminated:
             if lane.on_trial and self.report_trial:
-                self.report_trial(judge(lane.on_trial.version, figures, self._devices.repeatable))
+                self.report_trial(judge(lane.on_trial.version, metrics, self._devices.repeatable))
             if self.trail and lane.taken:
-                self.trail.offer(lane.taken, figures.get("progress", 0.0))
+                self.trail.offer(lane.taken, metrics.get("progress", 0.0))
 
     def _correct(self, lane: _Lane, network: Network, applied: Array) -> None:
         """Stores what the device really did, where that is not what it was told."""

@@ -15,7 +15,7 @@ from onstage_actors.collect.rollout import Published, Rollout, stack
 from onstage_actors.policy.inference import Network
 from onstage_envs.env import Env
 from onstage_protos.data.attempts import ROUTE
-from onstage_protos.data.snippets import Parcel, snippet_dtype
+from onstage_protos.data.snippets import TableInsert, snippet_dtype
 from onstage_protos.v1.learner_pb2 import Orders
 
 
@@ -25,7 +25,7 @@ class Replays(PeriodicTask):
     share_of_cpu = 0.1
 
     def __init__(
-        self, env: Env, spare: Env, orders: Orders, send: Callable[[list[Parcel]], None]
+        self, env: Env, spare: Env, orders: Orders, send: Callable[[list[TableInsert]], None]
     ) -> None:
         self._env = env
         self._spare = spare
@@ -47,5 +47,5 @@ class Replays(PeriodicTask):
             steps = [self._spare.step(to_env(np, action)) for action in actions]
             zeros = np.zeros((len(steps), 1))
             rollout = Rollout(obs, zeros, actions, zeros, stack(steps), np.arange(1))
-            parcels, obs = self._adder.cut(rollout, latest.guidance), steps[-1].obs
-        self._send([parcel for parcel in parcels if parcel.table == ROUTE])
+            inserts, obs = self._adder.cut(rollout, latest.guidance), steps[-1].obs
+        self._send([insert for insert in inserts if insert.table == ROUTE])

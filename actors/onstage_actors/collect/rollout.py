@@ -121,7 +121,7 @@ class NumpyCollector:
             steps.append(step := env.step(env_action))
             self._obs, self._fresh = step.obs, ~step.valid
             if guidance.frontier:  # Practice is for exploring, wherever it is.
-                self._progress = step.figures.get("progress", 0) + step.figures.get("practice", 0)
+                self._progress = step.metrics.get("progress", 0) + step.metrics.get("practice", 0)
         clock.switch("transport")
         versions, action, log_prob, greedy, forced = map(np.array, zip(*decisions, strict=True))
         envs, answers = np.arange(env.count), np.array(taught) if teach else None

@@ -65,7 +65,7 @@ def pad(rollout: Rollout, length: int) -> Rollout:
         truncated=add_zeros(truncated),
         valid=add_zeros(steps.valid),
         diverged=add_zeros(steps.diverged),
-        figures={name: repeat_last(values) for name, values in steps.figures.items()},
+        metrics={name: repeat_last(values) for name, values in steps.metrics.items()},
     )
     return rollout._replace(
         version=repeat_last(rollout.version),

@@ -1,4 +1,4 @@
-"""Trials: whole attempts with one policy's steady actions, which show whether it clears."""
+"""Trials: whole attempts with one policy's deterministic actions, which show whether it clears."""
 
 from collections.abc import Callable
 
@@ -13,9 +13,9 @@ from onstage_envs.env import Env
 from onstage_protos.v1.learner_pb2 import Trial
 
 
-def judge(version: int, figures: dict[str, float], repeatable: bool) -> Trial:
-    progress = float(np.nan_to_num(figures.get("progress", 0.0)))
-    cleared = figures.get("success", 0.0) > 0
+def judge(version: int, metrics: dict[str, float], repeatable: bool) -> Trial:
+    progress = float(np.nan_to_num(metrics.get("progress", 0.0)))
+    cleared = metrics.get("success", 0.0) > 0
     return Trial(version=version, cleared=cleared, progress=progress, repeatable=repeatable)
 
 
@@ -46,5 +46,5 @@ class Trials(PeriodicTask):
             if step.terminated[0] or step.truncated[0]:
                 break
         self._watchdog.rest()
-        figures = {name: float(values[0]) for name, values in step.figures.items()}
-        self._report(judge(latest.version, figures, env.repeatable))
+        metrics = {name: float(values[0]) for name, values in step.metrics.items()}
+        self._report(judge(latest.version, metrics, env.repeatable))

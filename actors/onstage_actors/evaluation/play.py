@@ -1,4 +1,4 @@
-"""Playing whole episodes with a policy's steady actions."""
+"""Playing whole episodes with a policy's deterministic actions."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from onstage_actors.policy.inference import Network
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import Env
 from onstage_envs.realtime.contract import Devices
-from onstage_protos.data.episode_metrics import mean_figures
+from onstage_protos.data.episode_metrics import mean_metrics
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import describe_actions
 from onstage_protos.data.specs import RAW_OBSERVATIONS, EnvSpec
@@ -105,4 +105,4 @@ def summarize(episodes: list[Episode]) -> dict[str, Any]:
         "length_mean": float(np.mean([episode.length for episode in episodes])),
         "diverged": sum(episode.diverged for episode in episodes),
     }
-    return summary | mean_figures([episode.figures for episode in episodes])
+    return summary | mean_metrics([episode.metrics for episode in episodes])

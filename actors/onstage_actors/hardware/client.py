@@ -24,7 +24,7 @@ from onstage_actors.hardware.validation import vet
 from onstage_envs.realtime.device import Hardware
 from onstage_envs.realtime.settings import DeviceSettings
 from onstage_protos.data.device_limits import DeviceLimits
-from onstage_protos.data.snippets import Parcel
+from onstage_protos.data.snippets import TableInsert
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.processes import hurry_threads
@@ -36,7 +36,7 @@ log = logging.getLogger("onstage.device")
 _AWAY_SECONDS = 5.0
 """More than the longest time between two heartbeats."""
 _PAUSE_SECONDS = 0.05
-_PARCEL_SNIPPETS = 64
+_INSERT_SNIPPETS = 64
 _PARTING_SECONDS = 1.0
 _MAX_UNTOLD_EPISODES = 10_000
 
@@ -192,10 +192,10 @@ class DeviceClient:
         parts = []
         for spooled in self._spool.read(self._delivered):
             parts.append(for_learner(spooled.snippets, dtype, orders.on_policy))
-            if sum(map(len, parts)) >= _PARCEL_SNIPPETS:
+            if sum(map(len, parts)) >= _INSERT_SNIPPETS:
                 break
         if parts:
-            member.send([Parcel(orders.device_table, np.concatenate(parts, dtype=dtype))], [])
+            member.send([TableInsert(orders.device_table, np.concatenate(parts, dtype=dtype))], [])
             member.wait_until_delivered()
         self._delivered = int(parts[-1]["spool_number"][-1]) + 1 if parts else end
         return True

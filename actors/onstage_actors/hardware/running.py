@@ -103,7 +103,7 @@ class Session:
     def deploy(
         self, policy: PolicyData | None, record: Path | None, episode_length: int | None = None
     ) -> None:
-        """With its steady actions. With no policy it rests, but for takeovers."""
+        """With its deterministic actions. With no policy it rests, but for takeovers."""
         device = self._device
         controller = policy.controller if policy else {}
         spec = device.set_task(controller.get("action_history", 0), episode_length)

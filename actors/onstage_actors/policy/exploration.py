@@ -38,7 +38,7 @@ class Explorer:
     def decide(
         self, weights: Weights, guidance: Guidance, obs: Array, progress: Array, fresh: Array
     ) -> Decision:
-        """Envs behind their frontier take their steady action. `fresh` ones begin an episode."""
+        """Envs behind their frontier act deterministically. `fresh` ones begin an episode."""
         network, random, count = self.network, self._random, len(obs)
         out = network.forward(np, weights, obs)
         if guidance.setback:
@@ -55,7 +55,7 @@ class Explorer:
             anything = network.anything(weights, out, random)
             action, forced = np.where(wild[:, None], anything, action), forced | wild
         if greedy.any():
-            action = np.where(greedy[:, None], network.steady(np, weights, out), action)
+            action = np.where(greedy[:, None], network.deterministic(np, weights, out), action)
         if action is not sampled:
             log_prob = network.log_prob(weights, out, action)
         self._last = action

@@ -28,10 +28,10 @@ class Network(PolicyFunction):
         self._clips_noise = policy.clips_noise
 
     def act(self, xp: Any, weights: Weights, obs: Array) -> Array:
-        """The steady action, which has no noise: [B, actions]."""
-        return self.steady(xp, weights, self.forward(xp, weights, obs))
+        """The deterministic action, which has no noise: [B, actions]."""
+        return self.deterministic(xp, weights, self.forward(xp, weights, obs))
 
-    def steady(self, xp: Any, weights: Weights, out: Array) -> Array:
+    def deterministic(self, xp: Any, weights: Weights, out: Array) -> Array:
         """As `act`, from what `forward` gave."""
         if self._squashed:
             return xp.tanh(halves(xp, out)[0])

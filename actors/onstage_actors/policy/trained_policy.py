@@ -38,7 +38,7 @@ class Policy:
         self._last = None
 
     def __call__(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
-        """The steady action, or with `rng` a sampled one.
+        """The deterministic action, or with `rng` a sampled one.
 
         Observations with a leading batch axis give actions with one. A team's policy takes and
         gives a dict by agent, or a list. A dict may lack the agents that are out.

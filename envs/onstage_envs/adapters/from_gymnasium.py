@@ -133,7 +133,7 @@ class GymnasiumBatch(Env):
         reward = np.zeros((self.count, agents) if agents else self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
         names = ("success", "progress", TASK_RETURN, GOES_ON)
-        figures = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
+        metrics = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
         actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
         with self._calling_envs():
             for i, ended in enumerate(self._ended.tolist()):
@@ -145,11 +145,11 @@ class GymnasiumBatch(Env):
                 else:
                     obs, reward[i], done, cut, info = self._repeat(i, actions[i])
                 if type(info) is not dict or "progress" in info:
-                    figures["progress"][i] = reported(info, "progress")
+                    metrics["progress"][i] = reported(info, "progress")
                 self._receive(i, obs)
                 if done or cut:
                     terminated[i], truncated[i] = done, cut
-                    self._note_end(i, info, figures, done and not cut)
+                    self._note_end(i, info, metrics, done and not cut)
 
         with np.errstate(over="ignore"):
             reward = reward.astype(np.float32)
@@ -162,9 +162,9 @@ class GymnasiumBatch(Env):
         reward[bad] = 0
         if self._own_limit:
             self._own_limit.look(valid, truncated)
-        if self._watch and self._watch.address not in figures:
-            figures[self._watch.address] = self._watch.last.copy()
-        return Step(self._obs, reward, terminated, truncated, valid, diverged, figures)
+        if self._watch and self._watch.address not in metrics:
+            metrics[self._watch.address] = self._watch.last.copy()
+        return Step(self._obs, reward, terminated, truncated, valid, diverged, metrics)
 
     def _repeat(self, index: int, action: Any) -> tuple[Any, Any, bool, bool, Any]:
         """Steps one env `action_repeat` times, or until its episode ends."""
@@ -189,21 +189,21 @@ class GymnasiumBatch(Env):
             raise InputError(f"the env '{self._settings.id}' gave {pay!r:.100} as one reward")
         return to_number(pay) if hasattr(pay, "shape") or np.ndim(pay) else float(pay)
 
-    def _note_end(self, index: int, info: Any, figures: dict[str, Array], died: bool) -> None:
+    def _note_end(self, index: int, info: Any, metrics: dict[str, Array], died: bool) -> None:
         if math.isfinite(success := reported(info, "is_success", "success")):
             self._success_if_unreported = 0.0
-        figures["success"][index] = (
+        metrics["success"][index] = (
             success if math.isfinite(success) else self._success_if_unreported
         )
         if (task := self._made[index].task_return) is None:
             if not self.spec.agents:  # A team's info is one agent's.
-                figures[TASK_RETURN][index] = reported_return(info)
+                metrics[TASK_RETURN][index] = reported_return(info)
             return
-        figures[TASK_RETURN][index], resets = task.total, task.resets
+        metrics[TASK_RETURN][index], resets = task.total, task.resets
         if died and math.isnan(reported_return(info)):
             # Only the reset shows whether the task has ended, or just one of its lives.
             self._reset_early[index] = self._reset(index)
-            figures[GOES_ON][index] = task.resets == resets
+            metrics[GOES_ON][index] = task.resets == resets
 
     def _receive(self, index: int, obs: Any) -> None:
         for _, path, leaf, buffer in self._leaves:

@@ -34,7 +34,7 @@ class SingleEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         step = self._env.step(np.asarray(action)[None])
         ended = bool(step.terminated[0]), bool(step.truncated[0])
-        info = {name: float(values[0]) for name, values in step.figures.items()}
+        info = {name: float(values[0]) for name, values in step.metrics.items()}
         info = {name: value for name, value in info.items() if not np.isnan(value)}
         info["diverged"] = bool(step.diverged[0])
         return self._only(step.obs), step.reward[0].tolist(), *ended, info

@@ -137,13 +137,13 @@ class TaskEnv(Env):
 
         age = (state.age + 1) * valid
         terminated = (terminated & valid) | diverged
-        figures, limit = task.figures(xp, carry, diverged), state.limit
+        metrics, limit = task.figures(xp, carry, diverged), state.limit
         if task.stagger or self._first_limit:
             longer = limit + (limit + 9) // 10 if self._first_limit else self._time_limit
             limit = xp.where(resetting, xp.minimum(longer, self._time_limit), limit)
-            figures["practice"] = limit < self._time_limit
+            metrics["practice"] = limit < self._time_limit
         truncated = (age >= limit) | (truncated & valid & ~terminated)
-        step = Step(obs, reward, terminated, truncated, valid, diverged, figures)
+        step = Step(obs, reward, terminated, truncated, valid, diverged, metrics)
         ended, overflowed = terminated | truncated, state.overflowed | overflowed
         return State(state.scene, physics, carry, obs, age, ended, limit, overflowed), step
 

@@ -11,7 +11,7 @@ from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 
 OFF_BEAT = "off_beat"
-"""A figure: an action of this episode took effect partway through a step, as in no replay."""
+"""A metric: an action of this episode took effect partway through a step, as in no replay."""
 
 
 class Marks(NamedTuple):
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     truncated: bool
     valid: bool
     """False on an episode's first reading."""
-    figures: dict[str, float]
+    metrics: dict[str, float]
     applied: Array | None = None
     """The action that really took effect, as a network would give it. None if none did."""
     marks: Marks = Marks()

@@ -174,10 +174,10 @@ class Hardware(Device):
         self.age, self.steps = self.age + 1, self.steps + 1
         terminated = bool(sample.terminated or breach)
         truncated = not terminated and bool(reason or self.age >= self._episode_length)
-        figures = {}
+        metrics = {}
         if terminated or truncated:
-            figures = {name: float(value) for name, value in sample.figures.items()}
-            figures |= {"practice": 1.0} if reason else {"success": 0.0} if breach else {}
+            metrics = {name: float(value) for name, value in sample.figures.items()}
+            metrics |= {"practice": 1.0} if reason else {"success": 0.0} if breach else {}
             self.episodes += not reason
             if reason:
                 self._stop(reason)
@@ -187,7 +187,7 @@ class Hardware(Device):
         # What was only cut to the space's own bounds counts as applied, as in a simulator.
         changed = applied if np.abs(self._sent - self._asked).max() > 1e-6 else None
         step = float(sample.reward), terminated, truncated, True
-        return Reading(self._observe(), *step, figures, changed, marks)
+        return Reading(self._observe(), *step, metrics, changed, marks)
 
     def _end_episode(self) -> None:
         if self._settings.wait_for_person:

@@ -36,16 +36,16 @@ class _LimitedEnv(Env):
         ended = np.asarray(step.terminated | step.truncated)
         self._stopped = (self._stopped | breached) & ~ended
         self._last = np.where(running[:, None], allowed, self._limits.rest)
-        figures = dict(step.figures)
-        if "success" in figures:
-            figures["success"] = np.where(breached, 0.0, figures["success"])
+        metrics = dict(step.metrics)
+        if "success" in metrics:
+            metrics["success"] = np.where(breached, 0.0, metrics["success"])
         return step._replace(
             reward=step.reward * running,
             terminated=(step.terminated & running) | breached,
             truncated=step.truncated & running & ~breached,
             valid=running,
             diverged=step.diverged & running,
-            figures=figures,
+            metrics=metrics,
         )
 
     def render(self) -> Array:

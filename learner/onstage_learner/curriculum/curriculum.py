@@ -150,11 +150,11 @@ class Curriculum:
         with self._lock:
             ranked = self._buffer.ranked() if self.settings.name == "accel" else []
             trained = np.array(self._trained)
-        figures = {"difficulty": float(space.difficulty(trained).mean())} if len(trained) else {}
+        metrics = {"difficulty": float(space.difficulty(trained).mean())} if len(trained) else {}
         if self._heard:
-            figures["trained_share"] = self._kept / self._heard
+            metrics["trained_share"] = self._kept / self._heard
         if ranked:
-            figures |= {"levels": len(ranked), "score_mean": fmean(score for _, score in ranked)}
+            metrics |= {"levels": len(ranked), "score_mean": fmean(score for _, score in ranked)}
         top = [
             {
                 "score": score,
@@ -164,7 +164,7 @@ class Curriculum:
             }
             for level, score in ranked[:_TOP]
         ]
-        return {"curriculum": figures, "top_levels": top}
+        return {"curriculum": metrics, "top_levels": top}
 
 
 def _level(numbers: Array, seed: Any) -> Level:

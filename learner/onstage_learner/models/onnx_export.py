@@ -98,7 +98,7 @@ def _action(graph: _Graph, space: Space, limits: DeviceLimits, x: str) -> tuple[
 
 
 def to_onnx(policy: PolicyData) -> bytes:
-    """The steady action, or each agent's. Every input and output has a leading batch axis.
+    """The deterministic action, or each agent's. Every input and output has a leading batch axis.
 
     A device's bounds on the action are in the graph. All of its limits are in the metadata.
     """

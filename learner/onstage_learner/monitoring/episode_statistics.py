@@ -6,7 +6,7 @@ from collections import deque
 from statistics import fmean
 from typing import Any
 
-from onstage_protos.data.episode_metrics import MAX_FIGURES, can_name_a_figure, mean_figures
+from onstage_protos.data.episode_metrics import MAX_METRICS, can_name_a_metric, mean_metrics
 from onstage_protos.v1 import learner_pb2
 
 RECENT_EPISODES = 100
@@ -17,7 +17,7 @@ _RECENT_BY_SOURCE = 20
 _MAX_ADDRESSES = 200
 
 Episode = tuple[float, int, dict[str, float]]
-"""Return, length and the task's own figures."""
+"""Return, length and the task's own metrics."""
 
 
 def _means(episodes: list[Episode]) -> dict[str, float | None]:
@@ -58,22 +58,22 @@ class EpisodeStatistics:
             for episode in beat.episodes[max(0, len(beat.episodes) - new) :]:
                 if abs(episode.episode_return) < TOO_LARGE and episode.version >= self._oldest:
                     self._note_score(episode)
-                    self._note_figures(episode, device)
+                    self._note_metrics(episode, device)
             room = _MAX_ADDRESSES - len(self._addresses)
             self._addresses.update(name[:200] for name in beat.addresses[:room])
 
-    def _note_figures(self, episode: learner_pb2.Episode, device: bool) -> None:
+    def _note_metrics(self, episode: learner_pb2.Episode, device: bool) -> None:
         # An actor refuses an env that is past these limits. They bound what any peer can store.
-        figures = {
+        metrics = {
             sys.intern(name): value
-            for name, value in sorted(episode.figures.items())[:MAX_FIGURES]
-            if can_name_a_figure(name) and abs(value) < TOO_LARGE
+            for name, value in sorted(episode.figures.items())[:MAX_METRICS]
+            if can_name_a_metric(name) and abs(value) < TOO_LARGE
         }
-        self._recent.append((episode.episode_return, episode.length, figures))
+        self._recent.append((episode.episode_return, episode.length, metrics))
         self._recent_by_source[device].append(self._recent[-1])
-        self._news.append(figures)
-        if 0 <= figures.get("progress", 1) < 1 and not figures.get("success"):
-            self._deaths[int(figures["progress"] * len(self._deaths))] += 1
+        self._news.append(metrics)
+        if 0 <= metrics.get("progress", 1) < 1 and not metrics.get("success"):
+            self._deaths[int(metrics["progress"] * len(self._deaths))] += 1
 
     def _note_score(self, episode: learner_pb2.Episode) -> None:
         if not self._has_objective:
@@ -104,7 +104,7 @@ class EpisodeStatistics:
                 recent.clear()
 
     def take_news(self) -> list[dict[str, float]]:
-        """The figures of the episodes heard of since the last call."""
+        """The metrics of the episodes heard of since the last call."""
         with self._lock:
             return [self._news.popleft() for _ in range(len(self._news))]
 
@@ -129,11 +129,11 @@ class EpisodeStatistics:
     def summary(self) -> dict[str, Any]:
         state = self.state()
         recent = state.pop("recent")
-        return state | _means(recent) | {"figures": mean_figures(episode[2] for episode in recent)}
+        return state | _means(recent) | {"figures": mean_metrics(episode[2] for episode in recent)}
 
     def source_summary(self, devices: bool) -> dict[str, float | None]:
         """Of devices' episodes since this start, or else of simulators'."""
         with self._lock:
             recent, count = list(self._recent_by_source[devices]), self._episodes_by_source[devices]
-        success = mean_figures(episode[2] for episode in recent).get("success_rate")
+        success = mean_metrics(episode[2] for episode in recent).get("success_rate")
         return {"episodes": count, **_means(recent), "success_rate": success}

@@ -118,7 +118,7 @@ class Member:
             copies=self._copies, env_json=json.dumps(env) * (env != self._hyperparameters.env)
         )
 
-    def figures(self) -> dict[str, float | None]:
+    def metrics(self) -> dict[str, float | None]:
         counts = {"copies": self._copies, "changes": self._changes, "pause_seconds": self.pause}
         return {"policy_idx": self.index, "score": self._registry.episodes.score(), **counts}
 

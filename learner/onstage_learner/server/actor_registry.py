@@ -13,7 +13,7 @@ from onstage_protos.rpc.channels import MAX_ACTORS
 from onstage_protos.runtime.stopwatch import (
     ACTOR_PHASES,
     DEVICE_FAULTS,
-    DEVICE_FIGURES,
+    DEVICE_METRICS,
     DEVICE_STATES,
     REAL_TIME_COUNTS,
 )
@@ -50,7 +50,7 @@ class Member:
     warned_of_unused: bool = False
     left: bool = False
     device_state: str = "stopped"
-    device_figures: dict[str, float] = field(default_factory=dict)
+    device_metrics: dict[str, float] = field(default_factory=dict)
     pace: Pace = field(default_factory=lambda: Pace(_RECENT_SECONDS))
 
     @property
@@ -81,7 +81,7 @@ class Member:
             "steps_per_second": round(rates["steps"], 1),
             "busy_share": round(share(seconds - rates["waiting"], seconds), 3),
             "late_share": round(late, 5) if self.real_time else None,
-            "device": {"state": self.device_state, **self.device_figures} if self.device else None,
+            "device": {"state": self.device_state, **self.device_metrics} if self.device else None,
         }
 
 
@@ -147,10 +147,10 @@ class ActorRegistry:
         return False in kinds, moving if True in kinds else None
 
     def worst_of_devices(self) -> dict[str, float]:
-        """Of each figure, among those that are connected."""
+        """Of each metric, among those that are connected."""
         worst: dict[str, float] = {}
         for member in self._connected():
-            worst |= {k: max(v, worst.get(k, 0)) for k, v in member.device_figures.items()}
+            worst |= {k: max(v, worst.get(k, 0)) for k, v in member.device_metrics.items()}
         return worst
 
     def states(self) -> dict[int, str]:
@@ -183,8 +183,8 @@ class ActorRegistry:
                     member.seconds[phase] = beat.seconds[phase]
             if beat.device.state in DEVICE_STATES:
                 told, member.device_state = beat.device.figures, beat.device.state
-                known = (name for name in DEVICE_FIGURES if 0 <= told.get(name, -1) < TOO_LARGE)
-                member.device_figures = {name: told[name] for name in known}
+                known = (name for name in DEVICE_METRICS if 0 <= told.get(name, -1) < TOO_LARGE)
+                member.device_metrics = {name: told[name] for name in known}
             member.steps = max(member.steps, beat.steps)
             member.left |= beat.leaving
             member.pace.note(member.counts())

@@ -127,7 +127,7 @@ def evaluate(
         if writer:
             stack.callback(writer.close)
         played = play(within_limits(env, policy), policy, episodes, seed, writer)
-    result = summarize(played) | settings.report([episode.figures for episode in played], drawn)
+    result = summarize(played) | settings.report([episode.metrics for episode in played], drawn)
     result["picture"] = drawn and str(drawn)
     return {name: value for name, value in result.items() if value is not None}
 

@@ -22,7 +22,7 @@ def attempt_columns(length: int) -> list[tuple[str, str, tuple[int, ...]]]:
     """What a window has besides the columns of any snippet."""
     return [
         ("progress", "<f4", (length + 1,)),
-        ("greedy", "?", (length,)),  # The steady action was taken, behind the frontier.
+        ("greedy", "?", (length,)),  # The deterministic action was taken, behind the frontier.
         ("forced", "?", (length,)),  # The action was kept from the last step, or drawn at random.
         ("ends_at", "<i4", ()),  # The attempt's last step, if within the look-ahead. Else -1.
         ("died", "?", ()),  # Whether that step was a death.

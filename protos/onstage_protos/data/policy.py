@@ -64,7 +64,7 @@ class PolicyData:
         """Whether it has learned from what the bounds left of a Gaussian's samples.
 
         Near a bound their mean is well short of the Gaussian's, and a gait may depend on that. So
-        the steady action is that mean: see `rounding_width`.
+        the deterministic action is that mean: see `rounding_width`.
         """
         if self.action.kind != "box" or self.layers[-1:] != ("linear",):
             return False

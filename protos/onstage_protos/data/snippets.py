@@ -34,7 +34,7 @@ class MalformedError(ValueError):
     """Columns that are not what the run's spec calls for."""
 
 
-class Parcel(NamedTuple):
+class TableInsert(NamedTuple):
     table: str
     snippets: Snippets
 

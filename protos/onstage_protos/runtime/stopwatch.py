@@ -20,7 +20,7 @@ DEVICE_FAULTS = {
 DEVICE_COUNTS = (*DEVICE_FAULTS, "missed_readings", "bad_frames", "taken_over")
 REAL_TIME_COUNTS = ("ticks", "late_ticks", *DEVICE_COUNTS)
 DEVICE_STATES = ("stopped", "resetting", "running")
-DEVICE_FIGURES = (
+DEVICE_METRICS = (
     *(f"{name}_{key}" for name in ("jitter", "round_trip") for key in ("median", "p99", "max")),
     "spool_bytes",
 )

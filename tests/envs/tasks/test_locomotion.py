@@ -137,7 +137,7 @@ def test_first_episodes_lengthen_to_the_time_limit_and_only_whole_ones_are_score
     env = settings.build(1)
     env.reset(0)
     steps = [env.step(np.zeros((1, 6))) for _ in range(110)]
-    ends = [(t, bool(s.figures["practice"][0])) for t, s in enumerate(steps, 1) if s.truncated[0]]
+    ends = [(t, bool(s.metrics["practice"][0])) for t, s in enumerate(steps, 1) if s.truncated[0]]
     assert ends == [(18, True), (39, True), (62, True), (86, False), (110, False)]
     assert settings.for_evaluation().first_episode is None
 

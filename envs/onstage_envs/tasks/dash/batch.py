@@ -184,11 +184,11 @@ class DashBatch(Env):
         terminated = (players["dead"] | players["done"]) & valid
         truncated = (self._games["steps"] >= self.episode_length) & ~terminated
         self._ended = terminated | truncated
-        figures = {"success": players["done"].astype(float), "progress": progress}
+        metrics = {"success": players["done"].astype(float), "progress": progress}
         if self._settings.rewind_share:
-            figures["practice"] = self._practice.copy()
+            metrics["practice"] = self._practice.copy()
         diverged = np.zeros(self.count, bool)
-        return Step({"policy": obs}, reward, terminated, truncated, valid, diverged, figures)
+        return Step({"policy": obs}, reward, terminated, truncated, valid, diverged, metrics)
 
     def _begin_attempt(self, i: int) -> None:
         settings, player = self._settings, self.players[i]

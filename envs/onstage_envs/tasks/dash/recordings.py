@@ -106,7 +106,7 @@ def read_attempts(files: Sequence[Path], settings: DashSettings) -> Iterator[lis
     for reading in _readings(files, stream):
         stretch.append(reading)
         if reading.terminated or reading.truncated:
-            died = reading.terminated and not reading.figures["success"]
+            died = reading.terminated and not reading.metrics["success"]
             kept = stretch[: -max(1 + stream.delay, fatal * died)]
             applied = [later.applied for later in stretch[stream.delay :]]
             if len(kept) > 1:

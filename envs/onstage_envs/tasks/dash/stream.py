@@ -102,8 +102,8 @@ class TickStream:
         was_playing, self.playing = self.playing, False
         if not was_playing or self._steps < 0:
             return []
-        figures = {"success": 0.0, "progress": self._progress}
-        return [Reading({"policy": self._obs[0]}, 0.0, False, True, True, figures)]
+        metrics = {"success": 0.0, "progress": self._progress}
+        return [Reading({"policy": self._obs[0]}, 0.0, False, True, True, metrics)]
 
     def _read(
         self, frame: Array, felt: bool, dead: bool = False, finished: bool = False
@@ -119,9 +119,9 @@ class TickStream:
         self._ticks_left, self._pressed = self._repeat, False
         ended = dead or finished
         truncated = not ended and self._steps == self._limit
-        figures = {
+        metrics = {
             "success": float(finished),
             "progress": progress,
             OFF_BEAT: float(self._off_beat),
         }
-        return Reading({"policy": obs[0]}, reward, ended, truncated, valid, figures, applied)
+        return Reading({"policy": obs[0]}, reward, ended, truncated, valid, metrics, applied)

@@ -87,7 +87,7 @@ class PongBatch(Env):
             self._begin(self._ended)
         self._ended = terminated | truncated
         reward, never = scored.astype(np.float32), np.zeros(self.count, bool)
-        return Step(self._observe(), reward, terminated, truncated, valid, never, self._figures())
+        return Step(self._observe(), reward, terminated, truncated, valid, never, self._metrics())
 
     def _move_ball(self) -> Array:
         """A paddle sends it up, straight or down, by where it is hit. Returns where one did."""
@@ -111,16 +111,16 @@ class PongBatch(Env):
         playing = np.ones((self.count, 2), np.float32)
         return {"policy": seen.reshape(self.count, -1), "critic": playing}
 
-    def _figures(self) -> dict[str, Array]:
+    def _metrics(self) -> dict[str, Array]:
         points = self._score.sum(axis=1)
         rally = self._hits / (points + (points < POINTS))
-        figures = {"rally_length": np.where(self._opponent < 0, rally, np.nan)}
+        metrics = {"rally_length": np.where(self._opponent < 0, rally, np.nan)}
         lost = (self._score * self._scripted).sum(axis=1)
         for number, name in enumerate(OPPONENTS if self._scripted.any() else ()):
-            for figure, values in (("won", points - lost), ("lost", lost)):
+            for outcome, values in (("won", points - lost), ("lost", lost)):
                 against = self._opponent == number
-                figures[f"points_{figure}_vs_{name}"] = np.where(against, values, np.nan)
-        return figures | self._practice
+                metrics[f"points_{outcome}_vs_{name}"] = np.where(against, values, np.nan)
+        return metrics | self._practice
 
     def render(self) -> Array:
         """The court, under a row with a mark for each point."""

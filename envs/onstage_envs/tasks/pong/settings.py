@@ -35,7 +35,7 @@ class PongSettings(EnvSettings):
         rates = {}
         for name in OPPONENTS:
             won, lost = (
-                sum(figures.get(f"points_{way}_vs_{name}", 0) for figures in episodes)
+                sum(metrics.get(f"points_{way}_vs_{name}", 0) for metrics in episodes)
                 for way in ("won", "lost")
             )
             rates[f"win_rate_vs_{name}"] = won / (won + lost) if won + lost else None

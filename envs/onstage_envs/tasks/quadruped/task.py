@@ -145,10 +145,10 @@ class Quadruped(Task):
         return obs
 
     def figures(self, xp: Any, carry: Fields, diverged: Array) -> Fields:
-        figures = {f"reward_{name}": carry["earned"][:, i] for i, name in enumerate(self._terms)}
+        metrics = {f"reward_{name}": carry["earned"][:, i] for i, name in enumerate(self._terms)}
         if len(self.robot.toggles):
-            figures["toggle_peak_deg"] = xp.degrees(carry["toggle_peak"])
-        return figures | self.results(xp, carry, carry["fell"] | diverged)
+            metrics["toggle_peak_deg"] = xp.degrees(carry["toggle_peak"])
+        return metrics | self.results(xp, carry, carry["fell"] | diverged)
 
     def action_bounds(self) -> tuple[Any, Any]:
         return [-1.0] * 12, [1.0] * 12

@@ -96,7 +96,7 @@ class OffPolicy(Algorithm):
     def learn(self, batch: Batch, lr: float) -> tuple[Tensor, dict[str, Tensor]]:
         """One gradient step, with autograd off.
 
-        Returns the critics' errors, and figures whose means go to the metrics.
+        Returns the critics' errors, and metrics whose means go to the metrics.
         """
 
     def fit_critics(self, batch: Batch, next_value: Tensor, lr: float) -> tuple[Tensor, Tensor]:
@@ -118,7 +118,7 @@ class OffPolicy(Algorithm):
 
     @torch.inference_mode()
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        s, figures = self._shared, dict[str, Tensor]()
+        s, metrics = self._shared, dict[str, Tensor]()
         feed.await_new(s.snippets_per_update())
         # Shards that few actors use may never hold that many between them.
         self._seen, sizes = self._seen + s.new_steps, feed.sizes()
@@ -129,16 +129,16 @@ class OffPolicy(Algorithm):
         most = min(_POOL_STEPS / s.snippet_length, _POOL_BYTES / feed.dtype.itemsize)
         pools = max(1, math.floor(wanted / max(most, s.batch_size / s.snippet_length)))
         for _ in range(pools):
-            figures |= self._learn_from_a_pool(feed, shares, wanted / pools, s.lr_at(env_steps))
+            metrics |= self._learn_from_a_pool(feed, shares, wanted / pools, s.lr_at(env_steps))
         counts = {"gradient_steps": self.gradient_steps, "lr": s.lr_at(env_steps)}
         counts["reward_unit"] = self.reward_unit.unit.item()
         counts["replay_ratio"] = self._sampled / self._stored
-        return {name: value.mean().item() for name, value in figures.items()} | counts
+        return {name: value.mean().item() for name, value in metrics.items()} | counts
 
     def _learn_from_a_pool(
         self, feed: Feed, shares: dict[str, float], count: float, lr: float
     ) -> dict[str, Tensor]:
-        s, figures = self._shared, dict[str, Tensor]()
+        s, metrics = self._shared, dict[str, Tensor]()
         drawn = {t: feed.draw_ahead(t, max(1, round(count * share))) for t, share in shares.items()}
         self._sampled += sum(len(own.keys) for own in drawn.values())
         if not (drawn := {t: own for t, own in drawn.items() if own.snippets["valid"].any()}):
@@ -159,7 +159,7 @@ class OffPolicy(Algorithm):
             feed.attend()
             self.gradient_steps += 1
             error, found = self.learn(batch, lr)
-            figures |= found
+            metrics |= found
             if s.priority_exponent:
                 each = (error.abs() * (batch.weight.T > 0)).mean(dim=(0, 1))
                 errors.index_add_(0, batch.snippet, each)
@@ -170,7 +170,7 @@ class OffPolicy(Algorithm):
                 priorities = (mean[: len(own)] + 1e-6) ** s.priority_exponent
                 feed.prioritize(table, keys[used[: len(own)]], priorities[used[: len(own)]])
                 mean, used = mean[len(own) :], used[len(own) :]
-        return figures
+        return metrics
 
     def mix(self, rows: list[int], shares: list[float], steps: int) -> Tensor:
         """[steps, batch_size]: shuffled rows. Each run of `rows` has its share of each batch."""

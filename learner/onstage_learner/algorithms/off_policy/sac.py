@@ -43,5 +43,5 @@ class SAC(OffPolicy):
         entropy = -log_prob.mean(dim=0, keepdim=True)
         excess = entropy - s.target_entropy * action.shape[1]
         self.temperature_optimizer.step(excess, lr, s.max_grad_norm)
-        figures = {"critic_loss": critic_loss, "policy_loss": policy_loss, "q": q}
-        return error, figures | {"entropy": entropy, "temperature": temperature}
+        metrics = {"critic_loss": critic_loss, "policy_loss": policy_loss, "q": q}
+        return error, metrics | {"entropy": entropy, "temperature": temperature}

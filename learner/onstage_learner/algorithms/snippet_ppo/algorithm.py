@@ -27,7 +27,7 @@ from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 class Steps(NamedTuple):
@@ -110,7 +110,7 @@ class SnippetPPO(Algorithm):
             teach=s.dagger and self.cloning,
         )
 
-    def update(self, feed: Feed, env_steps: int) -> Figures:
+    def update(self, feed: Feed, env_steps: int) -> Metrics:
         s, self.lr = self.settings, self.settings.lr_at(env_steps)
         if self.cloning:
             self.cloned_at.fill_(env_steps)
@@ -118,17 +118,17 @@ class SnippetPPO(Algorithm):
         windows = draw_batch(feed, s.new_windows, s.batch_windows, s.death_floor, s.max_age)
         self.frontier.follow([episode.get("progress", 0.0) for episode in feed.episodes()])
         warm = int(self.ppo_updates) >= s.warm_up_updates
-        figures = self.improve(feed, self.steps(windows), env_steps, warm)
+        metrics = self.improve(feed, self.steps(windows), env_steps, warm)
         if warm and s.imitation_weight:
             recent = feed.draw(RECENT, round(s.recent_share * s.imitation_windows))
             best = feed.draw(BEST, s.imitation_windows - len(recent))
-            figures |= self.imitate(feed, np.concatenate([best, recent], dtype=best.dtype))
+            metrics |= self.imitate(feed, np.concatenate([best, recent], dtype=best.dtype))
         if warm and s.route_steps:
-            figures |= self.rehearse(feed, feed.draw(ROUTE, s.route_windows))
+            metrics |= self.rehearse(feed, feed.draw(ROUTE, s.route_windows))
         self.ppo_updates += 1
         ranks, route = feed.ranks(BEST), feed.ranks(ROUTE)
         self.average(1 if route else min(s.averaged_updates, int(self.ppo_updates) / 8))
-        return figures | {
+        return metrics | {
             "lr": self.lr,
             "death_share": float(windows["died"].mean()),
             "frontier": self.frontier.position,
@@ -171,15 +171,15 @@ class SnippetPPO(Algorithm):
         taken = (rows["action"], rows["log_prob"], rows["forced"])
         return Steps(rows["obs.policy"], self.critic.inputs(rows), *taken, returns)
 
-    def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Figures:
+    def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Metrics:
         """PPO's epochs, and then the value's own. Until `warm`, all are the value's."""
         s, policy, critic = self.settings, self.policy, self.critic
-        figures: dict[str, Tensor | float] = {}
+        metrics: dict[str, Tensor | float] = {}
         with torch.no_grad():
             critic_obs = critic.normalizer.update_and_apply(steps.critic_obs)
             advantage = steps.returns - critic.value(critic_obs)
             spread = steps.returns.var(correction=0) + 1e-6
-            figures["explained_variance"] = 1 - advantage.var(correction=0) / spread
+            metrics["explained_variance"] = 1 - advantage.var(correction=0) / spread
 
         chosen = ~steps.forced  # The others say nothing of the policy's choices.
         if warm and chosen.any():
@@ -213,8 +213,8 @@ class SnippetPPO(Algorithm):
                         loss = loss + kl_weight * policy.head.kl(out, self.cloned.head, theirs)
                     self.policy_optimizer.minimize(loss, lr, s.max_grad_norm)
             policy.head.constrain()
-            figures |= {"policy_loss": policy_loss, "entropy": entropy, "kl_weight": kl_weight}
-            figures["kl"] = (log_ratio.expm1() - log_ratio).mean()
+            metrics |= {"policy_loss": policy_loss, "entropy": entropy, "kl_weight": kl_weight}
+            metrics["kl"] = (log_ratio.expm1() - log_ratio).mean()
 
         for _ in range(s.epochs + s.value_epochs):
             for x, y in self.minibatches((critic_obs, steps.returns), s.minibatch_steps):
@@ -223,10 +223,10 @@ class SnippetPPO(Algorithm):
                 self.critic_optimizer.minimize(
                     s.value_weight * value_loss, self.lr, s.max_grad_norm
                 )
-        figures["value_loss"] = value_loss
-        return {name: torch.as_tensor(value).item() for name, value in figures.items()}
+        metrics["value_loss"] = value_loss
+        return {name: torch.as_tensor(value).item() for name, value in metrics.items()}
 
-    def imitate(self, feed: Feed, windows: Snippets) -> Figures:
+    def imitate(self, feed: Feed, windows: Snippets) -> Metrics:
         """Does again, and expects, whatever in `windows` went better than the critic expects."""
         if not len(windows):
             return {}
@@ -255,7 +255,7 @@ class SnippetPPO(Algorithm):
         self.policy.head.constrain()
         return loss
 
-    def rehearse(self, feed: Feed, windows: Snippets) -> Figures:
+    def rehearse(self, feed: Feed, windows: Snippets) -> Metrics:
         """Copies the furthest attempt, short of the steps that led to its death.
 
         Self-imitation lets go of a step once the critic expects it to go well. A whole level takes
@@ -275,7 +275,7 @@ class SnippetPPO(Algorithm):
             loss = self.copy_step(x, a, self.lr)
         return {"route_loss": loss.item()}
 
-    def clone(self, feed: Feed) -> Figures:
+    def clone(self, feed: Feed) -> Metrics:
         """Behaviour cloning. With DAgger (Ross et al., 2011), `demos` grows as the policy plays."""
         s, policy = self.settings, self.policy
         if s.dagger:

@@ -1,4 +1,4 @@
-"""How far into the level actors take their steady action, so as to explore only beyond it."""
+"""How far into the level actors act deterministically, so as to explore only beyond it."""
 
 from collections import deque
 from collections.abc import Sequence

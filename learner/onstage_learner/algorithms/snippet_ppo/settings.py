@@ -168,7 +168,7 @@ class SnippetPPOSettings(AlgorithmSettings):
     averaged_updates: PositiveInt = Field(
         50,
         description="With no route, the run's policy is the mean of the weights over about this "
-        "many updates. Its steady actions change far less.",
+        "many updates. Its deterministic actions change far less.",
     )
     trials: bool = Field(
         True,

@@ -65,7 +65,7 @@ def test_a_return_is_the_percentage_covered_and_the_next_step_resets():
     env = dash(level="three-spikes").build(1)
     first = env.reset(0)["policy"]
     steps = play_out(env, lambda: np.zeros(1))
-    assert steps[-1].figures == {"success": 0, "progress": pytest.approx(507.5 / 1755, abs=1e-3)}
+    assert steps[-1].metrics == {"success": 0, "progress": pytest.approx(507.5 / 1755, abs=1e-3)}
     assert sum(step.reward[0] for step in steps) == pytest.approx(28.6, abs=0.1)
     after = env.step(np.ones(1))
     assert not after.valid[0]
@@ -76,7 +76,7 @@ def test_a_return_is_the_percentage_covered_and_the_next_step_resets():
 def test_the_teacher_clears(level):
     env = dash(level=level).build(1)
     env.reset(0)
-    assert play_out(env, lambda: env.teach()[:, 0])[-1].figures["success"] == 1
+    assert play_out(env, lambda: env.teach()[:, 0])[-1].metrics["success"] == 1
 
 
 def test_gravity_is_told_from_the_frames_within_a_step():
@@ -95,14 +95,14 @@ def test_practice_pieces_an_attempt_together_that_replays_from_the_start():
     env.reset(0)
     for _ in range(5000):
         step = env.step(rng.random(32) < 0.15)
-        if step.figures["success"].any():
+        if step.metrics["success"].any():
             break
-    assert step.figures["practice"][step.figures["success"] > 0].all()
+    assert step.metrics["practice"][step.metrics["success"] > 0].all()
     env.step(np.zeros(32))
     progress, choices = env.furthest_attempt()
     replay, presses = dash(level="meadow").build(1), iter(choices)
     replay.reset(0)
-    assert progress == play_out(replay, presses.__next__)[-1].figures["success"] == 1
+    assert progress == play_out(replay, presses.__next__)[-1].metrics["success"] == 1
 
 
 @pytest.mark.parametrize("repeat", [1, 3])

@@ -20,7 +20,7 @@ def feed(stream, xs, level_done=True, dead=False):
         frame[X] = x
         for reading in stream.take(frame, False, dead, level_done):
             if reading.terminated:
-                ends.append("clear" if reading.figures["success"] else "death")
+                ends.append("clear" if reading.metrics["success"] else "death")
             elif reading.truncated:
                 ends.append("cut")
     return ends

@@ -93,7 +93,7 @@ def test_the_same_inputs_give_the_same_attempt_live_as_in_the_batch(
         np.testing.assert_array_equal(reading.obs["policy"], step.obs["policy"][0])
         assert reading.reward == pytest.approx(step.reward[0], abs=1e-3)
         assert reading.terminated == step.terminated[0]
-    assert (readings[-1].terminated, readings[-1].figures["success"]) == (True, solved)
+    assert (readings[-1].terminated, readings[-1].metrics["success"]) == (True, solved)
     applied = [reading.applied[0] for reading in readings[device.delay : -1]]
     assert applied == presses[: len(applied)].tolist()
 
@@ -130,10 +130,10 @@ def test_a_step_has_the_input_that_the_game_really_had(name):
 
 def test_a_press_that_lands_between_decisions_marks_the_attempt(name):
     with attached(name) as (instance, device):
-        assert not serve(instance, device, 14, lambda: 1)[-1].figures["off_beat"]
+        assert not serve(instance, device, 14, lambda: 1)[-1].metrics["off_beat"]
         instance.tick()
         instance.tick()  # With no answer in between, so the button comes up.
-        assert serve(instance, device, 3)[-1].figures["off_beat"]
+        assert serve(instance, device, 3)[-1].metrics["off_beat"]
 
 
 def test_a_game_on_another_level_than_the_runs_is_refused(name):
@@ -202,7 +202,7 @@ def test_the_write_index_may_wrap(name):
 def assert_cut_short_and_back(readings, instance, device, faults):
     assert [(r.terminated, r.truncated) for r in readings if r.valid][:1] == [(False, True)]
     assert device.faults == faults
-    assert serve(instance, device, 1000)[-1].figures["progress"] == pytest.approx(0.289, abs=1e-3)
+    assert serve(instance, device, 1000)[-1].metrics["progress"] == pytest.approx(0.289, abs=1e-3)
 
 
 def test_an_overrun_is_named_and_ends_the_attempt_as_no_death(name, caplog):
@@ -243,7 +243,7 @@ def test_a_stale_finish_flag_and_repeated_frames_make_no_clear(name):
             fields["ring"]["level_done"][index] = 1
             fields["ring"][index + 1] = fields["ring"][index]
             fields["write_index"] += 1
-        (end,) = [reading.figures for reading in device.poll() if reading.terminated]
+        (end,) = [reading.metrics for reading in device.poll() if reading.terminated]
     assert (end["success"], end["progress"]) == (0, pytest.approx(0.289, abs=1e-3))
 
 

@@ -38,7 +38,7 @@ def test_a_recording_gives_the_steps_that_the_simulator_would(repeat):
         np.testing.assert_array_equal(
             reading.obs["policy"], env.step(reading.applied).obs["policy"][0]
         )
-    assert readings[-1].figures["progress"] > 0.99
+    assert readings[-1].metrics["progress"] > 0.99
 
 
 def test_shards_are_joined_and_a_gap_between_them_is_not_bridged(solved):
@@ -56,7 +56,7 @@ def test_the_second_before_a_death_is_not_imitated():
     slots = np.array(recorder.by_policy(SETTINGS.fixed_level(), SETTINGS, lambda _: 0), SLOT)
     np.savez("a.npz", **theirs(slots))
     (readings,) = read_attempts([Path("a.npz")], SETTINGS)
-    assert readings[-1].figures["progress"] * 1755 == pytest.approx(507 - 311.58, abs=8)
+    assert readings[-1].metrics["progress"] * 1755 == pytest.approx(507 - 311.58, abs=8)
 
 
 def test_a_stale_finish_flag_does_not_make_a_death_a_clear_to_imitate(solved):
@@ -67,8 +67,8 @@ def test_a_stale_finish_flag_does_not_make_a_death_a_clear_to_imitate(solved):
     slots["tick"] = np.arange(len(slots))
     np.savez("a.npz", **theirs(slots))
     clear, doomed = read_attempts([Path("a.npz")], SETTINGS)
-    assert clear[-1].figures["progress"] > 0.99
-    assert doomed[-1].figures["progress"] * 1755 == pytest.approx(507 - 311.58, abs=12)
+    assert clear[-1].metrics["progress"] > 0.99
+    assert doomed[-1].metrics["progress"] * 1755 == pytest.approx(507 - 311.58, abs=12)
 
 
 def test_a_clear_under_a_stale_flag_counts_as_an_attempt_to_record(solved):
@@ -121,6 +121,6 @@ def test_a_cut_recording_or_one_with_a_missing_key_exits_2(solved):
 def test_a_recording_of_format_1_and_a_stored_policy_still_clear():
     samples = ROOT / "tests" / "samples"
     (readings,) = read_attempts([samples / "recording-1.npz"], SETTINGS)
-    assert (len(readings), readings[-1].figures["progress"] > 0.99) == (225, True)
+    assert (len(readings), readings[-1].metrics["progress"] > 0.99) == (225, True)
     # Any change to the physics or to the observation would throw this policy off.
     assert onstage.evaluate(samples / "dash-1", episodes=1)["success_rate"] == 1

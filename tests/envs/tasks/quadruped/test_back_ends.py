@@ -70,7 +70,7 @@ def test_it_agrees_with_cpu_from_the_same_state_guards_alike_and_compiles_once(
         a, b = cpu.step(action), other.step(action)
         obs_errors += [np.abs(a.obs[group] - b.obs[group]).max(axis=1) for group in a.obs]
         reward_errors.append(np.abs(a.reward - b.reward))
-        assert a.figures.keys() == b.figures.keys()
+        assert a.metrics.keys() == b.metrics.keys()
     assert np.quantile(obs_errors, 0.9) < 0.02
     assert np.quantile(reward_errors, 0.9) < 1e-4
 

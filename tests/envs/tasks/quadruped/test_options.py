@@ -148,7 +148,7 @@ def test_no_progress_ends_episodes_after_the_grace_unless_it_was_told_to_stand()
     assert not steps.terminated[:100].any()
     assert not steps.terminated[:, ~moving].any()
     assert steps.terminated[:, moving].any(axis=0).mean() > 0.7
-    assert not steps.figures["fall"].any()
+    assert not steps.metrics["fall"].any()
     assert not parse_env({"id": "joystick", "no_progress": True}).for_evaluation().no_progress
 
 
@@ -156,7 +156,7 @@ def test_air_time_is_paid_on_landing_up_to_the_cap():
     def paid(cap):
         env = build(air_time_cap=cap, stand_share=0, **EXACT)
         env.batch.qpos[:, 2] += 0.8  # A fall of 0.4 s.
-        return play(env, 22, size=0).figures["reward_air_time"][-1] / (2 * 0.02 * 4)
+        return play(env, 22, size=0).metrics["reward_air_time"][-1] / (2 * 0.02 * 4)
 
     np.testing.assert_allclose(paid(None), 0.3, atol=0.03)
     np.testing.assert_allclose(paid(0.25), 0.15)
@@ -175,7 +175,7 @@ def straighten(**settings):
 def test_a_linkage_that_opens_costs_from_90_degrees_and_can_end_the_episode():
     toggles, steps = straighten(rewards={"toggle_flat": 1})
     assert toggles.max() > 180
-    paid = np.diff([0, *(step.figures["reward_toggle_flat"][0] for step in steps)])
+    paid = np.diff([0, *(step.metrics["reward_toggle_flat"][0] for step in steps)])
     np.testing.assert_allclose(paid / (0.02 * 4), np.maximum(toggles / 90 - 1, 0), atol=0.05)
     assert not any(step.terminated.any() for step in steps)
     ended = [step.terminated[0] for step in straighten(max_toggle_deg=150)[1]]
@@ -208,7 +208,7 @@ def test_tilt_is_free_inside_the_cone():
     env = build(orientation_tol_deg=10, rewards={"tilt": 1})
     halves = np.radians([0, 9, 20, 40]) / 2
     env.batch.qpos[:, 2:7] = [[1, np.cos(half), 0, np.sin(half), 0] for half in halves]
-    paid = play(env, 1, size=0).figures["reward_tilt"][0] / 0.02
+    paid = play(env, 1, size=0).metrics["reward_tilt"][0] / 0.02
     beyond = np.maximum(np.sin(2 * halves) - np.sin(np.radians(10)), 0)
     np.testing.assert_allclose(paid, beyond**2, atol=0.005)
     assert not paid[:2].any()

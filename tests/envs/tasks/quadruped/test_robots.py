@@ -172,7 +172,7 @@ def test_a_robot_that_sags_has_fallen_when_it_lies_on_its_belly():
     env = build(robot=write_menagerie_robot([LITTLE_FRICTION]), **SOFT)
     assert env.task.robot.fall_height < 0.06 * env.task.robot.size
     env.batch.qpos[0, 2:] = [0.055, 1, 0, 0, 0, *[0, 1.4, -2.7] * 4]
-    assert env.step(np.zeros((4, 12))).figures["fall"].tolist() == [True, False, False, False]
+    assert env.step(np.zeros((4, 12))).metrics["fall"].tolist() == [True, False, False, False]
 
 
 @pytest.mark.parametrize("task", ["joystick", "jump"])

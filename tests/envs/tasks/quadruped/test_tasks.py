@@ -27,7 +27,7 @@ def test_sizes_come_from_the_lists_and_every_term_is_logged_and_adds_up(task, si
     episodes = EpisodeTally(4).add(play(env, 45), np.arange(4))
     assert len(episodes) == 8
     for episode in episodes:
-        terms = [episode.figures[f"reward_{name}"] for name in every]
+        terms = [episode.metrics[f"reward_{name}"] for name in every]
         assert sum(terms) == pytest.approx(episode.episode_return, rel=1e-5)
 
 
@@ -127,7 +127,7 @@ def test_a_fall_ends_the_episode_and_is_counted(how):
     )
     step = env.step(np.zeros((4, 12)))
     fell = [how == "low", how == "tilted", how == "low", how == "low"]
-    assert step.terminated.tolist() == step.figures["fall"].tolist() == fell
+    assert step.terminated.tolist() == step.metrics["fall"].tolist() == fell
 
 
 def test_getup_drops_most_robots_and_scores_only_those_that_start_fallen():
@@ -143,7 +143,7 @@ def test_getup_drops_most_robots_and_scores_only_those_that_start_fallen():
             env.batch.qpos[rescued] = env.task.robot.stances.settled[0]
             env.batch.qvel[rescued] = 0
         hold = (stance - env.batch.qpos[:, env.task.robot.qpos]) / 0.5
-        success = env.step(hold * rescued[:, None]).figures["success"]
+        success = env.step(hold * rescued[:, None]).metrics["success"]
         assert success[rescued].mean() < 0.2 or t >= 52
     np.testing.assert_array_equal(success, np.where(fallen, rescued, np.nan))
 
@@ -157,12 +157,12 @@ def test_a_scripted_jump_counts_only_after_the_command_and_only_once():
         push = np.array([any(0 <= t - start < 7 for start in own) for own in starts])
         step = env.step(push[:, None] * np.tile([0, 1, -1], 4))
         shown.append(step.obs["policy"][0, -2:])
-    assert step.figures["success"].tolist() == [True, False, True]
-    assert step.figures["apex"] == pytest.approx(
-        np.multiply([1, 0, 1], step.figures["apex"][0]), 0.02
+    assert step.metrics["success"].tolist() == [True, False, True]
+    assert step.metrics["apex"] == pytest.approx(
+        np.multiply([1, 0, 1], step.metrics["apex"][0]), 0.02
     )
-    assert step.figures["reward_apex"] == pytest.approx(40 * step.figures["apex"])
-    assert step.figures["reward_flight"][2] == pytest.approx(step.figures["reward_flight"][0], 0.2)
+    assert step.metrics["reward_apex"] == pytest.approx(40 * step.metrics["apex"])
+    assert step.metrics["reward_flight"][2] == pytest.approx(step.metrics["reward_flight"][0], 0.2)
     countdown, now = np.array(shown)[int(command[0]) - 27 :][:60].T
     np.testing.assert_allclose(countdown[:27], [0, *np.arange(1, 26) / 25, 0], atol=1e-6)
     assert now.nonzero()[0].tolist() == list(range(26, 51))
@@ -189,8 +189,8 @@ def test_a_blow_up_ends_one_episode_as_a_fall_and_reaches_nothing_else(task, fie
     env.batch.bind(field)[1, -1] = value
     step, expected = env.step(actions(1)[0]), twin.step(actions(1)[0])
     assert step.diverged.tolist() == step.terminated.tolist() == [False, True, False, False]
-    assert (step.reward[1], step.figures.get("fall", [1] * 4)[1]) == (0, 1)
-    assert step.figures.get("success", [0] * 4)[1] != 1
+    assert (step.reward[1], step.metrics.get("fall", [1] * 4)[1]) == (0, 1)
+    assert step.metrics.get("success", [0] * 4)[1] != 1
     for group, obs in step.obs.items():
         np.testing.assert_array_equal(obs[1], last.obs[group][-1, 1])
         np.testing.assert_array_equal(obs[[0, 2, 3]], expected.obs[group][[0, 2, 3]])

@@ -103,7 +103,7 @@ def test_with_the_options_on_and_a_flat_floor_terrain_terms_read_zero(ground):
     assert not steps.obs["critic"][..., 7:].any()
     assert not np.any(body.footing.roughness)
     assert not np.any(body.footing.floor)
-    assert not steps.figures["reward_flat_pitch"].any()
+    assert not steps.metrics["reward_flat_pitch"].any()
     assert not steps.terminated.any()
 
 
@@ -170,10 +170,10 @@ def test_envs_that_cross_move_up_a_row_and_those_that_get_nowhere_move_down():
     env = settings.build(4)
     episodes = play_episodes(env, policy, 12, 0)
     for i in range(4):
-        rows = [round(9 * e.figures["difficulty"]) for e in episodes if e.env == i]
-        crossed = [e.figures["success"] for e in episodes if e.env == i]
+        rows = [round(9 * e.metrics["difficulty"]) for e in episodes if e.env == i]
+        crossed = [e.metrics["success"] for e in episodes if e.env == i]
         assert np.diff(rows).tolist() == crossed[:2]
-    assert np.mean([e.figures["success"] for e in episodes]) > 0.7
+    assert np.mean([e.metrics["success"] for e in episodes]) > 0.7
 
     for commands, change in (({"terrain_bias": 1}, -1), ({"stand_share": 1}, 0)):
         env = build("terrain", 8, episode_length=10, difficulty=[0.4, 1], push=0, **commands)
@@ -190,7 +190,7 @@ def test_crossing_a_tile_cuts_the_episode_short_and_is_no_death():
     env = build("terrain", 1, types=["rough"], difficulty=0)
     env.batch.qpos[0, :2] = course.CENTRES[0, 0] + [-1.52, 0]
     step = stand(env, 1)
-    assert (step.truncated[0], step.terminated[0], step.figures["success"][0]) == (
+    assert (step.truncated[0], step.terminated[0], step.metrics["success"][0]) == (
         True,
         False,
         True,
@@ -203,7 +203,7 @@ def test_measuring_plays_each_tile_alike_on_a_course_of_its_own(envs):
         parse_env({"id": "terrain"}).for_evaluation().model_copy(update={"episode_length": 1})
     )
     policy, env = policy_and_env(WALKER, {})[0], settings.build(envs)
-    tiles = [episode.figures["tile"] for episode in play_episodes(env, policy, 160, 0)]
+    tiles = [episode.metrics["tile"] for episode in play_episodes(env, policy, 160, 0)]
     assert sorted(tiles) == sorted([*range(80)] * 2)
     assert (env.state.carry["command"] == [0.5, 0, 0, 0.15]).all()
     assert not np.array_equal(env.task.ground.field, course.build_course(0).field)
@@ -233,8 +233,8 @@ def test_a_reach_past_the_layouts_is_refused_with_both_numbers_and_a_remedy():
 def test_a_robot_that_comes_within_sensing_of_the_next_level_has_leaked():
     env = build("arena", 3, level=FLAT, **SMALL)
     env.batch.qpos[:, :2] = env.task.centres + np.array([[0, 0], [3.6, 0], [3.7, 0]])
-    figures = stand(env, 1).figures
-    assert (figures["leak"].tolist(), figures["success"].tolist()) == ([0, 0, 1], [0, 1, 1])
+    metrics = stand(env, 1).metrics
+    assert (metrics["leak"].tolist(), metrics["success"].tolist()) == ([0, 0, 1], [0, 1, 1])
 
 
 @pytest.mark.parametrize(
