@@ -129,8 +129,10 @@ class Feed:
             self._clock.switch("transport")
             begun = snippets["version"].min(axis=1)
             young = begun >= self._oldest_within(max_lag)
-            fresh = snippets if young.all() else snippets[young]
-            self._count_dropped(snippets[~young])
+            fresh = snippets
+            if not young.all():
+                self._count_dropped(snippets[~young])
+                fresh = snippets[young]
             batch[filled : filled + len(fresh)] = fresh
             filled += len(fresh)
             real += len(fresh) * (source == REAL)

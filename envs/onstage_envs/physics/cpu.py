@@ -113,6 +113,15 @@ class CpuEnv(TaskEnv):
         # Copies, since a task may carry a slice of one into the next step.
         return {name: field.copy() for name, field in self._data.items()}
 
+    def _is_sound(self, fields: Fields, reward: Array, obs: Observations) -> Array:
+        """Nearly always all are, and a check of the whole batch is far quicker than one by row."""
+        all_sound = (
+            np.abs(fields["qvel"]).max() <= self.task.max_speed
+            and np.abs(fields["qpos"]).max() <= mujoco.mjMAXVAL
+            and all(np.isfinite(numbers).all() for numbers in (reward, *obs.values()))
+        )
+        return np.ones(self.count, bool) if all_sound else super()._is_sound(fields, reward, obs)
+
     def _replace(self, which: Array, new: Callable[[], Fields], old: Fields) -> Fields:
         if not which.any():
             return old

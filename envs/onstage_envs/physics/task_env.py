@@ -122,13 +122,8 @@ class TaskEnv(Env):
         carry = self._replace(resetting, lambda: task.begin(xp, random, data), carry)
         obs = self._observe(random, carry, data)
 
-        # Only the physics is judged by size. A NaN fails every comparison, and so the guard.
-        sound = (xp.abs(fields["qvel"]).max(axis=1) <= task.max_speed) & ~failed
-        sound &= xp.abs(fields["qpos"]).max(axis=1) <= mujoco.mjMAXVAL
         reward = xp.asarray(reward, xp.float32)
-        sound &= xp.isfinite(reward)
-        for group in obs.values():
-            sound &= xp.isfinite(group).all(axis=1)
+        sound = self._is_sound(fields, reward, obs) & ~failed
         valid = ~resetting
         diverged = valid & ~sound
         obs = self._replace(diverged, lambda: state.obs, obs)
@@ -146,6 +141,16 @@ class TaskEnv(Env):
         step = Step(obs, reward, terminated, truncated, valid, diverged, metrics)
         ended, overflowed = terminated | truncated, state.overflowed | overflowed
         return State(state.scene, physics, carry, obs, age, ended, limit, overflowed), step
+
+    def _is_sound(self, fields: Fields, reward: Array, obs: Observations) -> Array:
+        """[envs]. Only the physics is judged by size. A NaN fails every comparison."""
+        xp = self.xp
+        sound = xp.abs(fields["qvel"]).max(axis=1) <= self.task.max_speed
+        sound &= xp.abs(fields["qpos"]).max(axis=1) <= mujoco.mjMAXVAL
+        sound &= xp.isfinite(reward)
+        for group in obs.values():
+            sound &= xp.isfinite(group).all(axis=1)
+        return sound
 
     def _observe(self, random: Random, carry: Fields, data: Any) -> Observations:
         groups = self.task.observe(self.xp, random, carry, data)

@@ -1,5 +1,7 @@
 """A run's settings: where they come from, in what order, and how they are written out."""
 
+import copy
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -134,7 +136,11 @@ def read_preset(name: Any) -> Tree:
     if not isinstance(name, str) or name not in presets():
         hint = suggestion(str(name), presets()) or " `onstage presets` lists them."
         raise SettingError("preset", f"unknown preset '{name}'.{hint}")
-    path = presets()[name]
+    return copy.deepcopy(_parse_preset(presets()[name]))
+
+
+@functools.cache
+def _parse_preset(path: Path) -> Tree:
     return yaml_text.read_text(path.read_text("utf-8"), path)[0]
 
 
