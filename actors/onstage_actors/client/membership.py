@@ -28,6 +28,8 @@ log = logging.getLogger("onstage.actor")
 _EPISODES_PER_HEARTBEAT = 100
 _BACKLOG_BYTES = 64 << 20
 _GOODBYE_SECONDS = 1.0
+_SIGNAL_SECONDS = 0.25
+"""A signal that lands on another thread, or just before a wait, is handled only when that ends."""
 
 
 def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> Published | None:
@@ -141,7 +143,8 @@ class Membership:
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._over.is_set() or ready())
+            while not (self._over.is_set() or ready()):
+                self._changed.wait(_SIGNAL_SECONDS)
         if self._over.is_set():
             raise self._failure
 
