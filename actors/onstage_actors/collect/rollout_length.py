@@ -55,7 +55,7 @@ def pad(rollout: Rollout, length: int) -> Rollout:
     def add_zeros(column: Array) -> Array:
         return np.concatenate([column, np.zeros((missing, *column.shape[1:]), column.dtype)])
 
-    steps = rollout.steps
+    steps, sampled = rollout.steps, rollout.sampled
     truncated = steps.truncated.copy()
     truncated[-1] |= steps.valid[-1] & ~steps.terminated[-1]
     padded = Step(
@@ -75,4 +75,5 @@ def pad(rollout: Rollout, length: int) -> Rollout:
         greedy=repeat_last(rollout.greedy),
         forced=repeat_last(rollout.forced),
         marks={name: add_zeros(column) for name, column in rollout.marks.items()},
+        sampled=sampled and (repeat_last(sampled[0]), repeat_last(sampled[1])),
     )
