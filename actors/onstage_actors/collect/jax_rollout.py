@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from onstage_actors.collect.rollout import Latest, Rollout
-from onstage_actors.policy.inference import Network, Weights
+from onstage_actors.policy.inference import Network
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import JaxEnv
 from onstage_envs.physics.jax_random import JaxRandom, key_from
 from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.policy_function import Weights
 from onstage_protos.runtime.stopwatch import Stopwatch
 
 log = logging.getLogger("onstage.actor")

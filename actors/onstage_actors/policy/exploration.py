@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onstage_actors.policy.inference import Network, Weights
+from onstage_actors.policy.inference import Network
+from onstage_protos.data.policy_function import Weights
 from onstage_protos.data.spaces import Array
 from onstage_protos.v1.learner_pb2 import Guidance
 

@@ -16,8 +16,6 @@ from onstage_protos.data.policy_function import (
 )
 from onstage_protos.data.spaces import ActionMap, Array
 
-__all__ = ["Network", "Weights"]
-
 
 class Network(PolicyFunction):
     """Takes deterministic, sampled or uniformly random actions from a policy's outputs."""

@@ -40,6 +40,10 @@ class _Slot:
     failures: int = 0
     start_at: float = 0.0
 
+    def read_report(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self.report += os.read(self.pipe, 1 << 16)
+
 
 class Supervisor:
     """Call `tend` often, and `stop` at the end.
@@ -83,8 +87,7 @@ class Supervisor:
                     self._start(slot)
                 continue
             status = slot.process.poll()
-            with contextlib.suppress(BlockingIOError):
-                slot.report += os.read(slot.pipe, 1 << 16)
+            slot.read_report()
             if slot.report.startswith(WORKING):
                 slot.report, slot.failures = slot.report[1:], 0
             if status is not None:
@@ -155,7 +158,6 @@ class Supervisor:
 
     def _failure_to_close(self, slot: _Slot) -> str:
         """The traceback of a `close` that raised or hung, if there is one."""
-        with contextlib.suppress(BlockingIOError):
-            slot.report += os.read(slot.pipe, 1 << 16)
+        slot.read_report()
         report = slot.report.removeprefix(WORKING).decode(errors="replace").strip()
         return report.rpartition("\n\n")[2] if " in close\n" in report else ""

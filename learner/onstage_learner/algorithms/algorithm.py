@@ -37,7 +37,7 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        """Samples from `feed` and learns. Returns metrics for the metrics."""
+        """Samples from `feed` and learns. Returns the update's metrics."""
 
     def result(self) -> Exportable:
         """The policy for the run folder, where that is not the one that actors play."""

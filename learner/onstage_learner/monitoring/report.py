@@ -51,12 +51,8 @@ class Report:
     def status(self) -> dict[str, Any]:
         """Any thread may ask."""
         learner = self._learner
-        plan, registry, intake, member = (
-            learner.plan,
-            learner.registry,
-            learner.intake,
-            learner.member,
-        )
+        plan, registry = learner.plan, learner.registry
+        intake, member = learner.intake, learner.member
         trainer, feed, spec = learner.trainer, learner.feed, learner.service.spec
         real_steps = intake.gateway.device_steps
         counts, actors = self._counts(), registry.rows()

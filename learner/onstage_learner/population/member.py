@@ -61,11 +61,8 @@ class Member:
         first_start: bool,
     ) -> None:
         assert plan.hyperparameters and plan.pbt.policy_idx is not None
-        self.index, self._pbt, self._hyperparameters = (
-            plan.pbt.policy_idx,
-            plan.pbt,
-            plan.hyperparameters,
-        )
+        self.index, self._pbt = plan.pbt.policy_idx, plan.pbt
+        self._hyperparameters = plan.hyperparameters
         self._interval = plan.pbt.interval_steps or plan.algo.PBT_INTERVAL
         self._objective, self._registry = plan.orders.objective, registry
         self._random = Random(f"{plan.run.seed} {steps}")

@@ -84,8 +84,8 @@ class RunLimits:
         with self._lock:
             record = self._record
             # Other devices may rely on a limit, so one that an actor lifts stays in the run.
-            if stated and stated.without_lifts().stated():
-                own = stated.without_lifts().over(record.devices.get(name, DeviceLimits()))
+            if stated and (kept := stated.without_lifts()).stated():
+                own = kept.over(record.devices.get(name, DeviceLimits()))
                 record = record.model_copy(update={"devices": record.devices | {name: own}})
             hz = spec.controller.get("control_hz")
             if stated and isinstance(hz, int | float) and hz > 0:

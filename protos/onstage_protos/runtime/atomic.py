@@ -5,14 +5,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL_SUFFIX = ".partial"
 _PARTIAL_PREFIX = ".onstage-"
 
 
 def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
     # A scratch folder, since a file made in one gets the usual permissions and a scratch file's
     # are 0600.
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, _PARTIAL_PREFIX, path.parent) as scratch:
+    with tempfile.TemporaryDirectory(_PARTIAL_SUFFIX, _PARTIAL_PREFIX, path.parent) as scratch:
         partial = Path(scratch, "data")
         with partial.open("wb") as file:
             if private:
@@ -30,7 +30,7 @@ def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
 
 def remove_leftovers(folder: Path) -> None:
     """Deletes what a killed `write_atomically` left. Nothing else may be writing to `folder`."""
-    for leftover in folder.glob(f"{_PARTIAL_PREFIX}*{PARTIAL_SUFFIX}"):
+    for leftover in folder.glob(f"{_PARTIAL_PREFIX}*{_PARTIAL_SUFFIX}"):
         shutil.rmtree(leftover, ignore_errors=True)
 
 

@@ -96,7 +96,7 @@ class OffPolicy(Algorithm):
     def learn(self, batch: Batch, lr: float) -> tuple[Tensor, dict[str, Tensor]]:
         """One gradient step, with autograd off.
 
-        Returns the critics' errors, and metrics whose means go to the metrics.
+        Returns the critics' errors, and tensors whose means are reported as metrics.
         """
 
     def fit_critics(self, batch: Batch, next_value: Tensor, lr: float) -> tuple[Tensor, Tensor]:
