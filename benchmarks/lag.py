@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import onstage
 from machine import spread
 from onstage.config.sources import read_preset
-from onstage_learner.algorithms.ppo import PPO
-from onstage_learner.algorithms.ppo_settings import PPOSettings
+from onstage_learner.algorithms.ppo.algorithm import PPO
+from onstage_learner.algorithms.ppo.settings import PPOSettings
 
 
 class LateSettings(PPOSettings):

@@ -1,37 +1,37 @@
-"""The algorithms, by `algo.name`."""
+"""The algorithms, and finding the one that `algo.name` names."""
 
-import inspect
 import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from onstage_learner.algorithms.registry import ALGORITHMS, DEFAULT
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_protos.runtime.errors import suggestion
 from onstage_protos.runtime.settings import SettingError
 from onstage_protos.runtime.user_code import find_code, names_code
 
-ALGORITHMS = {
-    "ppo": "onstage_learner.algorithms.ppo_settings:PPOSettings",
-    "snippet-ppo": "onstage_learner.algorithms.snippet_ppo.settings:SnippetPPOSettings",
-    "sac": "onstage_learner.algorithms.off_policy.settings:SACSettings",
-    "td3": "onstage_learner.algorithms.off_policy.settings:TD3Settings",
-    "maddpg": "onstage_learner.algorithms.off_policy.settings:MADDPGSettings",
-}
-DEFAULT = "ppo"
+__all__ = ["ALGORITHMS", "DEFAULT", "advice", "settings_class"]
 
 
 def settings_class(name: Any) -> type[AlgorithmSettings]:
     if isinstance(name, str) and name in ALGORITHMS:
-        return pkgutil.resolve_name(ALGORITHMS[name])
+        return pkgutil.resolve_name(ALGORITHMS[name].settings)
     if not (isinstance(name, str) and names_code(name)):
         hint = suggestion(str(name), ALGORITHMS) or f" There are: {', '.join(ALGORITHMS)}."
     elif not (isinstance(found := find_code(name), type) and issubclass(found, AlgorithmSettings)):
         hint = " It must name a subclass of onstage.AlgorithmSettings."
-    elif inspect.isabstract(found):
-        hint = f" That class must define {', '.join(sorted(found.__abstractmethods__))}."
+    elif missing := _missing_methods(found):
+        hint = f" That class must define {', '.join(missing)}."
     else:
         return found
     raise SettingError("algo.name", f"bad value {name!r} for 'algo.name'.{hint}")
+
+
+def _missing_methods(own: type[AlgorithmSettings]) -> list[str]:
+    missing = set(own.__abstractmethods__)
+    if own.build is AlgorithmSettings.build:
+        missing.add("build")
+    return sorted(missing)
 
 
 def advice(suits: Callable[[AlgorithmSettings], object]) -> str:

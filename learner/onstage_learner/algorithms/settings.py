@@ -4,12 +4,14 @@ Importing torch takes seconds. With this half alone a wrong setting is refused a
 and the actors start while torch loads.
 """
 
+import pkgutil
 from abc import abstractmethod
 from collections.abc import Container
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from onstage_learner.algorithms.registry import ALGORITHMS
 from onstage_protos.data.snippets import REAL
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.settings import Settings, elsewhere
@@ -133,7 +135,9 @@ class AlgorithmSettings(Settings):
     def snippets_per_update(self) -> int:
         """How many new snippets an update takes, which in lockstep is how many are made."""
 
-    @abstractmethod
     def build(
         self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
-    ) -> "Algorithm": ...
+    ) -> "Algorithm":
+        """A user's own settings define this. A built-in algorithm is found in the registry."""
+        algorithm = pkgutil.resolve_name(ALGORITHMS[self.name].algorithm)
+        return algorithm(self, spec, generator, device)

@@ -27,8 +27,6 @@ from onstage_replay.tables import Table
 if TYPE_CHECKING:
     import torch
 
-    from onstage_learner.algorithms.algorithm import Algorithm
-
 TRANSITIONS = "transitions"
 
 
@@ -182,13 +180,6 @@ class SACSettings(OffPolicySettings):
     )
     target_entropy: float = Field(-1.0, le=0.69, description="For each element of an action.")
 
-    def build(
-        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
-    ) -> "Algorithm":
-        from onstage_learner.algorithms.off_policy.sac import SAC
-
-        return SAC(self, spec, generator, device)
-
 
 class TD3Settings(OffPolicySettings):
     MUTABLE = (
@@ -220,13 +211,6 @@ class TD3Settings(OffPolicySettings):
     output_penalty: NonNegativeFloat = Field(
         1e-3, description="On the square of the policy's outputs, to keep them from saturating."
     )
-
-    def build(
-        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
-    ) -> "Algorithm":
-        from onstage_learner.algorithms.off_policy.td3 import TD3
-
-        return TD3(self, spec, generator, device)
 
     def architecture(self) -> dict[str, object]:
         return super().architecture() | {"twin": self.twin}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -16,16 +16,10 @@ from pydantic import (
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_protos.data.attempts import ALIVE, BEST, DEATH, DEMOS, MAX_ROUTE_WINDOWS, RECENT, ROUTE
-from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.folders import user_path
 from onstage_protos.runtime.settings import Share, as_list, elsewhere
 from onstage_protos.v1 import learner_pb2
 from onstage_replay.tables import Table
-
-if TYPE_CHECKING:
-    import torch
-
-    from onstage_learner.algorithms.algorithm import Algorithm
 
 Windows = Annotated[int, Field(gt=0, le=1_000_000)]
 
@@ -237,10 +231,3 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     def demonstrations(self) -> tuple[str, ...]:
         return self.demos
-
-    def build(
-        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
-    ) -> "Algorithm":
-        from onstage_learner.algorithms.snippet_ppo.algorithm import SnippetPPO
-
-        return SnippetPPO(self, spec, generator, device)

@@ -1,7 +1,7 @@
 """PPO's settings and table."""
 
 from collections.abc import Container
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import (
     Field,
@@ -15,14 +15,8 @@ from pydantic import (
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
 from onstage_learner.server.batch_size import least_batch
 from onstage_protos.data.snippets import REAL
-from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.settings import elsewhere
 from onstage_replay.tables import Table
-
-if TYPE_CHECKING:
-    import torch
-
-    from onstage_learner.algorithms.algorithm import Algorithm
 
 QUEUE = "queue"
 _SHORTEST_SNIPPET = 16
@@ -136,10 +130,3 @@ class PPOSettings(AlgorithmSettings):
         # Room for one batch lets actors work through an update. More would only add lag.
         size = self.snippets_per_update()
         return [Table.queue(QUEUE, size), Table.queue(REAL, size, local=True)]
-
-    def build(
-        self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
-    ) -> "Algorithm":
-        from onstage_learner.algorithms.ppo import PPO
-
-        return PPO(self, spec, generator, device)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from onstage_learner.algorithms.algorithm import Algorithm
-from onstage_learner.algorithms.ppo_settings import QUEUE, PPOSettings
+from onstage_learner.algorithms.ppo.settings import QUEUE, PPOSettings
 from onstage_learner.feed import Feed
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.normalizer import AdvantageScale
