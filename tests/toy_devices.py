@@ -92,7 +92,7 @@ def diary(path="diary"):
 @contextlib.contextmanager
 def driving(driver, address, **device):
     """The device's actor, on a thread until the block ends. Gives the future of its end."""
-    from onstage.api.devices import session_on
+    from onstage.launch.device_session import session_on
     from onstage_actors.client.connection import Connection
     from onstage_envs.realtime.settings import DeviceSettings
 

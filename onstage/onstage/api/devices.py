@@ -1,31 +1,21 @@
 """Running a device from this process: for a learner, or with a policy and no learner."""
 
-import contextlib
-import logging
 import math
-from collections.abc import Iterator
 from typing import Any
 
-from onstage.cli import console
+from onstage.api.results import read_policy
 from onstage.config.sources import Tree, sections
 from onstage.config.yaml_text import read_keywords
+from onstage.launch.device_session import session_on
 from onstage_actors.client.connection import Connection
-from onstage_actors.evaluation.play import summarize
-from onstage_actors.hardware.interrupts import interruptible
-from onstage_actors.hardware.running import Session
 from onstage_actors.settings import ActorSettings
 from onstage_envs.realtime.driver import Driver
 from onstage_envs.realtime.no_simulator import NoSimulator
-from onstage_envs.realtime.opening import open_device
-from onstage_envs.realtime.panel import KEYS, keyboard
 from onstage_envs.realtime.settings import DeviceSettings
-from onstage_protos.data.policy import PolicyData
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import check_token
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.folders import PathLike, user_path
-
-log = logging.getLogger("onstage")
 
 
 def run_device(
@@ -61,8 +51,6 @@ def drive(
     summary: dict[str, Any],
 ) -> None:
     """Fills `summary` in however it ends."""
-    from onstage.api.results import read_policy
-
     if bool(address) == bool(policy or record):
         raise InputError("give a learner's HOST:PORT, or to run without one, --policy or --record")
     for flag, limit in (("--episodes", episodes), ("--seconds", seconds)):
@@ -86,30 +74,3 @@ def drive(
             session.train(link, actor.name or settings.label)
         else:
             session.deploy(weights, user_path(record) if record else None, length)
-
-
-@contextlib.contextmanager
-def session_on(
-    settings: DeviceSettings,
-    policy: PolicyData | None,
-    driver: Driver | None,
-    seconds: float | None,
-    episodes: int | None,
-    summary: dict[str, Any],
-) -> Iterator[Session]:
-    with (
-        console.logging_to_terminal(),
-        interruptible() as check,
-        keyboard() as keys,
-        open_device(settings, policy.controller if policy else {}, keys, driver) as device,
-    ):
-        if keys is not None:
-            log.info("Keys: %s.", KEYS)
-        session = Session(device, settings, seconds, episodes, check)
-        try:
-            yield session
-        finally:
-            counts = session.collector.counts()
-            summary |= summarize(session.played) if session.played else {}
-            summary |= {"steps": device.steps, "ticks": counts["ticks"], **device.timings()}
-            summary["late_share"] = counts["late_ticks"] / max(1, counts["ticks"])

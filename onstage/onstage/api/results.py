@@ -150,7 +150,7 @@ def _device_to_score_on(run_dir: PathLike, changes: Tree) -> DeviceSettings | No
 def _evaluate_on(
     device: DeviceSettings, run_dir: PathLike, changes: Tree, episodes: int
 ) -> dict[str, Any]:
-    from onstage.api.devices import session_on
+    from onstage.launch.device_session import session_on
 
     policy, folder = read_policy(run_dir)
     length = None
