@@ -18,7 +18,6 @@ from onstage.api.demos import load_demos
 from onstage.api.env_names import portable_id
 from onstage.api.policy_limits import folders_limits
 from onstage.api.script_state import with_script_state
-from onstage.cli import console
 from onstage.config.batch_sizing import fit_to_envs
 from onstage.config.gpu_sizing import fit_to_gpu
 from onstage.config.named_code import remember
@@ -26,6 +25,7 @@ from onstage.config.resuming import find_start
 from onstage.config.sizing import count_actors, count_members, count_threads, make_orders
 from onstage.config.sources import Config, Tree, env_id, given_settings, preset_name
 from onstage.config.yaml_text import read_keywords
+from onstage.launch import console
 from onstage.launch.local_actors import running_beside
 from onstage.launch.shards import REPLAY_MODULES, read_shards
 from onstage.launch.signals import stop_on_signals

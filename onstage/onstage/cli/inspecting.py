@@ -33,7 +33,7 @@ def status(
     token: Token = None,
 ) -> None:
     """Say how a run is going, and what holds it back."""
-    from onstage.cli.status import fetch_status, print_status
+    from onstage.cli.status.report import fetch_status, print_status
     from onstage_protos.rpc.addresses import Address
     from onstage_protos.rpc.tokens import check_token
 
@@ -121,7 +121,7 @@ def presets(
 def doctor(words: Words = None, config: DeviceFile = None) -> None:
     """Check that each part works on this machine, or with device.* settings try that device."""
     if overrides := with_device_file(words or [], config):
-        from onstage.cli.device_commands import examine_device
+        from onstage.cli.device.commands import examine_device
 
         examine_device(overrides)
         return

@@ -2,8 +2,8 @@
 
 import time
 
-from onstage.cli import console
 from onstage.config.sources import Tree, sections
+from onstage.launch import console
 from onstage.launch.signals import stop_on_signals
 from onstage_actors.process.supervisor import Supervisor
 from onstage_actors.settings import ActorSettings

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from onstage.cli import console
+from onstage.launch import console
 from onstage_actors.evaluation.play import summarize
 from onstage_actors.hardware.interrupts import interruptible
 from onstage_actors.hardware.running import Session

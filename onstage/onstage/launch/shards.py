@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from onstage.cli import console
+from onstage.launch import console
 from onstage.launch.signals import stop_on_signals
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.identity import Certificate, Identity

@@ -20,7 +20,7 @@ def write(
     seed: Annotated[int | None, Option(metavar="N", min=0, help="Draws its levels.")] = None,
 ) -> None:
     """Write the ground as MJCF, for other tools, with its heights in a file beside it."""
-    from onstage.cli.terrain_commands import write_ground
+    from onstage.cli.terrain.commands import write_ground
 
     write_ground(file, words or [], tiles, seed)
 
@@ -28,6 +28,6 @@ def write(
 @app.command()
 def check(words: Words = None) -> None:
     """Drop a robot on the ground, on each back end. Exits 1 unless it rests at its height."""
-    from onstage.cli.terrain_commands import check_ground
+    from onstage.cli.terrain.commands import check_ground
 
     check_ground(words or [])

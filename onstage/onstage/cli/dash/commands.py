@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from onstage.api.results import policy_and_env
-from onstage.cli import console
 from onstage.config.sources import Tree, sections
 from onstage.config.yaml_text import read_words
+from onstage.launch import console
 from onstage.launch.signals import stop_on_signals
 from onstage_actors.evaluation.play import require_fit
 from onstage_actors.policy.trained_policy import Policy

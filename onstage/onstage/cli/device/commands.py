@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onstage.cli import console
+from onstage.launch import console
 from onstage.launch.signals import stop_on_signals
 from onstage_envs.realtime.switches import Switches
 from onstage_protos.data.spaces import Array

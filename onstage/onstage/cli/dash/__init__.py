@@ -23,7 +23,7 @@ def solve(
     save: Annotated[str | None, option("FILE", "Write the level there, as plain text.")] = None,
 ) -> None:
     """Describe a level, and search for a way through it. Exits 1 if there is none."""
-    from onstage.cli.dash_commands import solve_level
+    from onstage.cli.dash.commands import solve_level
 
     solve_level(words or [], ticks, save)
 
@@ -35,7 +35,7 @@ def play(
     window: Annotated[bool, Option("--window", help="Show it, and play with space.")] = False,
 ) -> None:
     """Run a live instance, for an actor or a person to play, until Ctrl-C."""
-    from onstage.cli.dash_commands import run_instance
+    from onstage.cli.dash.commands import run_instance
 
     run_instance(words or [], name, window)
 
@@ -49,6 +49,6 @@ def record(
     episodes: Annotated[int | None, option("N", "Attempts to record. Default: 1.")] = None,
 ) -> None:
     """Record the solver, a policy or a live instance, for algo.demos."""
-    from onstage.cli.dash_commands import record_attempts
+    from onstage.cli.dash.commands import record_attempts
 
     record_attempts(file, words or [], policy, live, episodes)

@@ -9,8 +9,8 @@ import grpc
 from rich.console import Console
 from rich.table import Column, Table
 
-from onstage.cli.console import Status, describe
-from onstage.cli.lineage import draw_population
+from onstage.cli.status.lineage import draw_population
+from onstage.launch.console import Status, describe
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.channels import MAX_MESSAGE_BYTES, open_channel
 from onstage_protos.rpc.peers import identify

@@ -25,7 +25,7 @@ def rig(
     video: Annotated[str | None, option("FILE", "Film it while its motors are on.")] = None,
 ) -> None:
     """Emulate a device in real time, behind the wire protocol, until Ctrl-C."""
-    from onstage.cli.device_commands import run_rig
+    from onstage.cli.device.commands import run_rig
 
     run_rig(name, port, delay_ms, noise, drop, video)
 
@@ -39,7 +39,7 @@ DeviceName = Annotated[str | None, Argument(metavar="[NAME]", help="If there are
 @device.command()
 def stop(name: DeviceName = None) -> None:
     """Latch a device's emergency stop, or with no name every one's."""
-    from onstage.cli.device_commands import switches_of
+    from onstage.cli.device.commands import switches_of
 
     chosen = switches_of(name, every=True)
     for switches in chosen:
@@ -55,7 +55,7 @@ def stop(name: DeviceName = None) -> None:
 @device.command()
 def clear(name: DeviceName = None) -> None:
     """Clear a latched stop. The device resets, and goes on."""
-    from onstage.cli.device_commands import switches_of
+    from onstage.cli.device.commands import switches_of
 
     switches_of(name)[0].clear()
 
@@ -63,6 +63,6 @@ def clear(name: DeviceName = None) -> None:
 @device.command()
 def go(name: DeviceName = None) -> None:
     """Let a device that waits for a person begin its next episode."""
-    from onstage.cli.device_commands import switches_of
+    from onstage.cli.device.commands import switches_of
 
     switches_of(name)[0].go()

@@ -1,0 +1,1 @@
+"""`onstage status`: the live page, in a terminal."""
