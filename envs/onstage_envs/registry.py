@@ -1,4 +1,8 @@
-"""From `env.id` to the settings that build it."""
+"""Maps `env.id` to its settings class, and settings to the code that builds the env.
+
+Both are named as `module:name` and imported on first use. Settings can then be checked at once,
+without the seconds that MuJoCo, JAX, numba and Gymnasium take to import.
+"""
 
 import pkgutil
 from collections.abc import Mapping
@@ -8,31 +12,59 @@ from onstage_envs.env import EnvSettings
 from onstage_protos.runtime.settings import SettingError, merge
 from onstage_protos.runtime.user_code import names_code
 
+_TASKS = "onstage_envs.tasks"
+
 BUILT_IN = {
-    "halfcheetah": "onstage_envs.tasks.locomotion:HalfCheetahSettings",
-    "hopper": "onstage_envs.tasks.locomotion:HopperSettings",
-    "walker2d": "onstage_envs.tasks.locomotion:Walker2dSettings",
-    "ant": "onstage_envs.tasks.locomotion:AntSettings",
-    "humanoid": "onstage_envs.tasks.locomotion:HumanoidSettings",
-    "joystick": "onstage_envs.tasks.quadruped.settings:JoystickSettings",
-    "getup": "onstage_envs.tasks.quadruped.settings:GetupSettings",
-    "jump": "onstage_envs.tasks.quadruped.settings:JumpSettings",
-    "terrain": "onstage_envs.tasks.quadruped.terrain_settings:CourseSettings",
-    "arena": "onstage_envs.tasks.quadruped.terrain_settings:ArenaSettings",
-    "pong-duel": "onstage_envs.tasks.pong.settings:PongSettings",
-    "swing-up": "onstage_envs.tasks.rig.swing_up:SwingUpSettings",
+    "halfcheetah": f"{_TASKS}.locomotion:HalfCheetahSettings",
+    "hopper": f"{_TASKS}.locomotion:HopperSettings",
+    "walker2d": f"{_TASKS}.locomotion:Walker2dSettings",
+    "ant": f"{_TASKS}.locomotion:AntSettings",
+    "humanoid": f"{_TASKS}.locomotion:HumanoidSettings",
+    "joystick": f"{_TASKS}.quadruped.settings:JoystickSettings",
+    "getup": f"{_TASKS}.quadruped.settings:GetupSettings",
+    "jump": f"{_TASKS}.quadruped.settings:JumpSettings",
+    "terrain": f"{_TASKS}.quadruped.terrain_settings:CourseSettings",
+    "arena": f"{_TASKS}.quadruped.terrain_settings:ArenaSettings",
+    "pong-duel": f"{_TASKS}.pong.settings:PongSettings",
+    "swing-up": f"{_TASKS}.rig.swing_up:SwingUpSettings",
     "device": "onstage_envs.realtime.no_simulator:NoSimulator",
-    "dash": "onstage_envs.tasks.dash.settings:DashSettings",
-    "dash-live": "onstage_envs.tasks.dash.settings:DashSettings",
+    "dash": f"{_TASKS}.dash.settings:DashSettings",
+    "dash-live": f"{_TASKS}.dash.settings:DashSettings",
 }
+"""The settings class of each built-in `env.id`."""
+
+_USERS_ENV = "onstage_envs.adapters.factories:FactorySettings"
+"""The settings class of every other `env.id`."""
+
+_BUILDERS = {
+    # A user's Gymnasium or multi-agent env.
+    "gymnasium": "onstage_envs.adapters.from_gymnasium:GymnasiumBatch",
+    # The back ends of a MuJoCo task, by `env.backend`.
+    "cpu": "onstage_envs.physics.cpu:CpuEnv",
+    "mjx": "onstage_envs.physics.mjx:MjxEnv",
+    "warp": "onstage_envs.physics.warp:WarpEnv",
+    # The quadruped's tasks, by `env.id`.
+    "joystick": f"{_TASKS}.quadruped.joystick:Joystick",
+    "getup": f"{_TASKS}.quadruped.getup:Getup",
+    "jump": f"{_TASKS}.quadruped.jump:Jump",
+    "terrain": f"{_TASKS}.quadruped.on_course:OnCourse",
+    "arena": f"{_TASKS}.quadruped.on_arena:OnArena",
+    # The game: simulated, live, and replayed from recordings.
+    "dash": f"{_TASKS}.dash.batch:DashBatch",
+    "dash-live": f"{_TASKS}.dash.live:connect",
+    "dash-recordings": f"{_TASKS}.dash.recordings:read_demonstrations",
+}
+"""The classes and functions that take settings and build something from them."""
+
+
+def find_builder(name: str) -> Any:
+    return pkgutil.resolve_name(_BUILDERS[name])
 
 
 def settings_class(env_id: Any) -> type[EnvSettings]:
     if not isinstance(env_id, str) or not env_id:
         raise SettingError("env.id", f"'env.id' must name an env, not {env_id!r}")
-    return pkgutil.resolve_name(
-        BUILT_IN.get(env_id, "onstage_envs.adapters.factories:FactorySettings")
-    )
+    return pkgutil.resolve_name(BUILT_IN.get(env_id, _USERS_ENV))
 
 
 def parse_env(values: Mapping[str, Any]) -> EnvSettings:

@@ -14,9 +14,10 @@ from pydantic import Field, JsonValue, NonNegativeFloat, PrivateAttr, field_vali
 from onstage_envs.action_history import HistorySettings
 from onstage_envs.adapters.suites import advice_on_suites, installed_suite
 from onstage_envs.env import ON_JAX, Env, EnvSettings
-from onstage_envs.physics.task import ENVS_FOR_A_GPU, Task, TaskSettings
+from onstage_envs.physics.settings import ENVS_FOR_A_GPU, TaskSettings
+from onstage_envs.physics.task import Task
 from onstage_envs.realtime.driver import Driver
-from onstage_envs.registry import BUILT_IN
+from onstage_envs.registry import BUILT_IN, find_builder
 from onstage_protos.runtime.errors import InputError, suggestion
 from onstage_protos.runtime.user_code import (
     find_code,
@@ -104,9 +105,8 @@ class FactorySettings(HistorySettings):
         self.check()
         if self._makes(Task):
             return self.with_history(self._as_task().build(count, threads, render))
-        from onstage_envs.adapters.from_gymnasium import GymnasiumBatch
-
-        return self.with_history(GymnasiumBatch(self, find_factory(self.id), count, render))
+        batch = find_builder("gymnasium")(self, find_factory(self.id), count, render)
+        return self.with_history(batch)
 
     def _require_script_state(self) -> None:
         if not self.script_state or (self.id, *self.script_state) in AGREED_STATES:

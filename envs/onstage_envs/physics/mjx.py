@@ -15,7 +15,8 @@ import mujoco
 
 from onstage_envs.env import JaxEnv, Observations, Step
 from onstage_envs.physics.jax_random import JaxRandom, key_from
-from onstage_envs.physics.task import Drive, Fields, Random, Scene, TaskSettings
+from onstage_envs.physics.settings import TaskSettings
+from onstage_envs.physics.task import Drive, Fields, Random, Scene
 from onstage_envs.physics.task_env import Simulated, State, TaskEnv, where_rows
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.folders import cache_folder

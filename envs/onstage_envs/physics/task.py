@@ -1,20 +1,14 @@
-"""What a MuJoCo task defines, and the settings that put it on a back end."""
+"""What a MuJoCo task defines."""
 
-import importlib.util
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from onstage_envs.env import ON_JAX, Env, EnvSettings, Observations
-from onstage_envs.physics.gpu import jax_has_gpu
+from onstage_envs.env import Observations
 from onstage_protos.data.levels import Levels, LevelSpace
 from onstage_protos.data.spaces import Array
-from onstage_protos.runtime.errors import InputError, require_extra
 
 Fields = dict[str, Array]
 """Arrays by name, each with a leading env axis."""
-
-ENVS_FOR_A_GPU = 1024
-"""With fewer, `env.backend=auto` stays on the CPU."""
 
 
 class Random(Protocol):
@@ -135,53 +129,3 @@ class Task(ABC):
     def controller(self) -> dict[str, Any]:
         """As in `EnvSpec`."""
         return {}
-
-
-class TaskSettings(EnvSettings):
-    NOT_ON_MJX: ClassVar[str] = ""
-    """Why the task can't run on MJX, if it can't."""
-
-    @abstractmethod
-    def task(self, count: int = 1) -> Task: ...
-
-    def first_limit(self) -> int | None:
-        """If set, episodes are this short at first, and lengthen to the time limit."""
-        return None
-
-    def is_built_in(self) -> bool:
-        """Whether its model is one of Onstage's own, which are known to compile for a GPU."""
-        return True
-
-    def check(self) -> None:
-        if self.backend in ON_JAX:
-            chosen = f"env.backend={self.backend}"
-            if self.NOT_ON_MJX:
-                raise InputError(f"{chosen} can't run {self.id}: {self.NOT_ON_MJX}")
-            also = ["warp"] if self.backend == "warp" else []
-            require_extra(self.backend, chosen, "jax", "mujoco.mjx", *also)
-
-    def choose_backend(self, count: int) -> str:
-        if self.backend != "auto":
-            return self.backend
-        if count < ENVS_FOR_A_GPU or self.NOT_ON_MJX or not jax_has_gpu():
-            return "cpu"
-        return "warp" if importlib.util.find_spec("warp") else "mjx"
-
-    def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
-        from onstage_envs.physics.opengl import choose_opengl
-
-        if render:
-            choose_opengl()
-        self.check()
-        settings = self.model_copy(update={"backend": self.choose_backend(count)})
-        if settings.backend == "warp":
-            from onstage_envs.physics.warp import WarpEnv
-
-            return WarpEnv(settings, count)
-        if settings.backend == "mjx":
-            from onstage_envs.physics.mjx import MjxEnv
-
-            return MjxEnv(settings, count)
-        from onstage_envs.physics.cpu import CpuEnv
-
-        return CpuEnv(settings, count, threads)

@@ -11,7 +11,8 @@ from pydantic import Field, PositiveInt
 
 from onstage_envs.env import Observations
 from onstage_envs.physics.pairs import list_pairs
-from onstage_envs.physics.task import Fields, Outcome, Random, Task, TaskSettings
+from onstage_envs.physics.settings import TaskSettings
+from onstage_envs.physics.task import Fields, Outcome, Random, Task
 from onstage_protos.data.spaces import Array
 
 

@@ -9,7 +9,7 @@ from onstage.config.sizing import count_members
 from onstage.config.sources import Config, Tree
 from onstage_envs.env import ON_JAX
 from onstage_envs.physics.gpu import jax_has_gpu
-from onstage_envs.physics.task import ENVS_FOR_A_GPU, TaskSettings
+from onstage_envs.physics.settings import ENVS_FOR_A_GPU, TaskSettings
 
 _ENVS_THAT_FILL_A_GPU = 4096
 _LONGEST_SNIPPET = 32

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -30,12 +29,10 @@ from onstage_envs.tasks.dash.observation import (
 )
 from onstage_envs.tasks.dash.physics import OBJECT, PLAYER, Record, is_novel, lay_out, tick
 from onstage_envs.tasks.dash.pruning import prune
+from onstage_envs.tasks.dash.settings import DashSettings
 from onstage_envs.tasks.dash.solver import Teacher
 from onstage_protos.data.levels import Levels
 from onstage_protos.data.spaces import Array
-
-if TYPE_CHECKING:
-    from onstage_envs.tasks.dash.settings import DashSettings
 
 PAY = 100.0
 """The rewards of a whole level, so that a return is the percentage covered."""
@@ -115,7 +112,7 @@ def _mark_novel(games: Array, fresh: Array, seen: Array, novel: Array) -> None:
 class DashBatch(Env):
     """The game is deterministic, so going back in an attempt is playing its presses over again."""
 
-    def __init__(self, settings: "DashSettings", count: int) -> None:
+    def __init__(self, settings: DashSettings, count: int) -> None:
         self.spec = make_spec(settings.frame_stack)
         self.count = count
         self.steps_per_second = TICKS_PER_SECOND / settings.action_repeat

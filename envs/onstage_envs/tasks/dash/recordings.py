@@ -12,10 +12,12 @@ import numpy as np
 from onstage_envs.realtime.contract import Reading
 from onstage_envs.tasks.dash.frames import FRAME_SIZE
 from onstage_envs.tasks.dash.objects import TICKS_PER_SECOND
+from onstage_envs.tasks.dash.observation import make_spec
 from onstage_envs.tasks.dash.segment import SLOT
 from onstage_envs.tasks.dash.settings import DashSettings
 from onstage_envs.tasks.dash.stream import TickStream
 from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import InputError
 
@@ -96,6 +98,12 @@ def _read_slots(archive: zipfile.ZipFile) -> Array:
             raise InputError(f"it has {len(column):,} '{key}' for {len(obs):,} 'obs'")
         slots[field] = column != 0 if SLOT[field] == np.uint8 else column
     return slots
+
+
+def read_demonstrations(
+    settings: DashSettings, files: Sequence[Path]
+) -> tuple[EnvSpec, Iterator[list[Reading]]]:
+    return make_spec(settings.frame_stack), read_attempts(files, settings)
 
 
 def read_attempts(files: Sequence[Path], settings: DashSettings) -> Iterator[list[Reading]]:

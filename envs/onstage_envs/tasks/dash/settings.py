@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat, PrivateAttr, field_validator, model_v
 
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.realtime.contract import Devices, Reading
+from onstage_envs.registry import find_builder
 from onstage_envs.tasks.dash.level import MAX_COORDINATE, Level
 from onstage_envs.tasks.dash.level_files import pack, read_level, unpack
 from onstage_protos.data.specs import EnvSpec
@@ -185,19 +186,12 @@ class DashSettings(EnvSettings):
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
         self.check()
-        from onstage_envs.tasks.dash.batch import DashBatch
-
-        return DashBatch(self, count)
+        return find_builder("dash")(self, count)
 
     def connect(self, count: int, seed: int) -> Devices:
         self.check()
-        from onstage_envs.tasks.dash.live import connect
-
-        return connect(self, count, seed)
+        return find_builder("dash-live")(self, count, seed)
 
     def read_demonstrations(self, files: Sequence[Path]) -> tuple[EnvSpec, Iterator[list[Reading]]]:
         self.check()
-        from onstage_envs.tasks.dash.observation import make_spec
-        from onstage_envs.tasks.dash.recordings import read_attempts
-
-        return make_spec(self.frame_stack), read_attempts(files, self)
+        return find_builder("dash-recordings")(self, files)

@@ -16,7 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from onstage_envs.physics.task import Task, TaskSettings
+from onstage_envs.physics.settings import TaskSettings
+from onstage_envs.physics.task import Task
+from onstage_envs.registry import find_builder
 from onstage_envs.tasks.quadruped import tables
 from onstage_envs.tasks.quadruped.catalogue import CATALOGUE, NEEDS
 from onstage_protos.runtime.errors import InputError, suggestion
@@ -206,6 +208,9 @@ class QuadrupedSettings(TaskSettings):
         if self.robot not in ROBOTS:
             self.task()
 
+    def task(self, count: int = 1) -> Task:
+        return find_builder(self.id)(self)
+
 
 class JoystickSettings(QuadrupedSettings):
     FAMILY: ClassVar[str] = "joystick"
@@ -259,11 +264,6 @@ class JoystickSettings(QuadrupedSettings):
             raise ValueError(f"env.no_progress needs commands that last over {GRACE_SECONDS:g} s")
         return self
 
-    def task(self, count: int = 1) -> Task:
-        from onstage_envs.tasks.quadruped.joystick import Joystick
-
-        return Joystick(self)
-
 
 class GetupSettings(QuadrupedSettings):
     FAMILY: ClassVar[str] = "getup"
@@ -274,11 +274,6 @@ class GetupSettings(QuadrupedSettings):
 
     height: PositiveFloat = Field(USUAL_HEIGHT, description=_HEIGHT)
     drop_share: Share = Field(0.8, description="Of episodes, which begin with a drop.")
-
-    def task(self, count: int = 1) -> Task:
-        from onstage_envs.tasks.quadruped.getup import Getup
-
-        return Getup(self)
 
 
 class JumpSettings(QuadrupedSettings):
@@ -291,8 +286,3 @@ class JumpSettings(QuadrupedSettings):
     rewards: dict[str, float] = Field(tables.JUMP, description=_REWARDS)
 
     height: PositiveFloat = Field(0.15, description=_HEIGHT)
-
-    def task(self, count: int = 1) -> Task:
-        from onstage_envs.tasks.quadruped.jump import Jump
-
-        return Jump(self)

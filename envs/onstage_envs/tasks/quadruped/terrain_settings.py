@@ -10,13 +10,14 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from onstage_envs.env import Evaluation
 from onstage_envs.physics.task import Task
-from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, JoystickSettings, Names, Span
+from onstage_envs.registry import find_builder
+from onstage_envs.tasks.quadruped.settings import JoystickSettings, Names, Span
 from onstage_envs.tasks.terrain import course, levels
 from onstage_envs.tasks.terrain.arena import MAX_TILES, Arena
 from onstage_envs.tasks.terrain.ground import Ground
 from onstage_protos.data.levels import SEEDS, Levels
 from onstage_protos.data.spaces import Array
-from onstage_protos.runtime.errors import InputError, suggestion
+from onstage_protos.runtime.errors import suggestion
 from onstage_protos.runtime.settings import Share, as_list
 
 SPAWN_JITTER = 0.15
@@ -25,7 +26,7 @@ ARENA_STEPS = 300
 _MEASURED_COURSE = SEEDS
 """The seed of a course that can't be trained on."""
 _EPISODES_PER_TILE = 4
-_MAX_REACH = 20.0
+MAX_REACH = 20.0
 _NARROWING = ("types", "difficulty", "level", "level_scale", "reach")
 
 
@@ -106,17 +107,12 @@ class CourseSettings(TerrainSettings):
             scores.draw(self.ground(1), rates).save(picture)
         return {"tile_mean": None, "success_table": scores.as_table(rates)}
 
-    def task(self, count: int = 1) -> Task:
-        from onstage_envs.tasks.quadruped.on_course import OnCourse
-
-        return OnCourse(self)
-
 
 class ArenaSettings(TerrainSettings):
     reach: float = Field(
         10.0,
         ge=levels.PATCH_RADIUS + 0.5,
-        le=_MAX_REACH,
+        le=MAX_REACH,
         description="From a tile's centre to the next level, in m, for a robot of size 1.",
     )
     level: Annotated[tuple[float, ...], BeforeValidator(as_list)] = Field(
@@ -140,36 +136,12 @@ class ArenaSettings(TerrainSettings):
         arena.write(self.own_levels(seed, tiles))
         return arena.ground
 
-    def sensing(self) -> float:
-        from onstage_envs.tasks.quadruped.footing import FEET_REACH, SCAN_REACH
-
-        return SCAN_REACH if self.height_scan else FEET_REACH
-
-    def check_reach(self, size: float) -> None:
-        from onstage_envs.tasks.quadruped.commands import MEASURED_SPEED, Commands
-
-        speed = MEASURED_SPEED if self.measure else Commands(self, self.height).top_speed()
-        steps, still = self.episode_length or ARENA_STEPS, (SPAWN_JITTER + self.sensing()) * size
-        needed, has = still + steps * CONTROL_STEP * speed, self.reach * size
-        if needed > has:
-            remedy = f"Lower env.episode_length to {int((has - still) / (CONTROL_STEP * speed))}"
-            if (enough := np.ceil(10 * needed / size) / 10) <= _MAX_REACH:
-                remedy += f", or raise env.reach to {enough:g}"
-            raise InputError(
-                f"a robot can reach {needed:.2f} m in {steps} steps at {speed:.3g} m/s, and the "
-                f"arena's reach is {has:.2f} m, so it could meet another's level. {remedy}"
-            )
-
     def check(self) -> None:
-        from onstage_envs.tasks.quadruped.robot import Robot
-
         super().check()
-        self.check_reach(Robot(self).size)
+        find_builder(self.id).check(self)
 
     def evaluation(self) -> Evaluation:
         return Evaluation(MAX_TILES, MAX_TILES)
 
     def task(self, count: int = 1) -> Task:
-        from onstage_envs.tasks.quadruped.on_arena import OnArena
-
-        return OnArena(self, count)
+        return find_builder(self.id)(self, count)
