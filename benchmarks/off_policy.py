@@ -18,7 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from compare import HERE, install
 from machine import ONSTAGE, describe, read_curve, spread
 from onstage.config.sources import resolve
-from onstage_envs.adapters.gymnasium_spaces import to_team_spec
+from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
 from onstage_protos.data.snippets import Snippets, snippet_dtype
 from onstage_protos.runtime.processes import keep_memory_flat
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES
@@ -124,7 +124,7 @@ def agents() -> None:
     torch.set_num_threads(1)
     settings, learners, seconds = resolve("spread", {}).algo, {}, defaultdict(list)
     for count in (2, 8):
-        spec = to_team_spec(
+        spec = to_multi_agent_spec(
             dict.fromkeys(range(count), Box(-1, 1, (18,))), [Box(0, 1, (5,))] * count
         )
         maddpg = settings.build(spec, torch.manual_seed(0), torch.device("cpu"))

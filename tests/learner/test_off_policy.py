@@ -5,7 +5,7 @@ from gymnasium.spaces import Box, Discrete
 
 from harness import SPEC, make_plan, make_snippets
 from onstage_actors.policy.inference import Network
-from onstage_envs.adapters.gymnasium_spaces import to_team_spec
+from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
 from onstage_envs.registry import parse_env
 from onstage_learner.checkpoint.checkpoints import Checkpoint, Progress
 from onstage_learner.models.distributions import Choices, squashed_sample
@@ -15,7 +15,7 @@ from onstage_learner.trainer import Trainer
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Space
 
-TEAM = parse_env({"id": "team_envs:Zoo"}).build(1).spec
+TEAM = parse_env({"id": "multi_agent_envs:Zoo"}).build(1).spec
 
 
 def build(name, *words, spec=SPEC):
@@ -215,7 +215,7 @@ def test_sacs_gradients_are_those_of_the_papers_losses(monkeypatch):
 
 @pytest.mark.parametrize("discrete", [False, True])
 def test_maddpgs_gradients_are_those_of_the_papers_losses(discrete, monkeypatch):
-    choices = to_team_spec(
+    choices = to_multi_agent_spec(
         {"a": Box(-1, 1, (2,)), "b": Box(-1, 1, (4,))}, [Discrete(2), Discrete(3)]
     )
     spec = choices if discrete else TEAM

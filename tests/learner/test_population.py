@@ -154,7 +154,7 @@ def test_each_mutable_setting_changes_what_is_learned_or_how_actors_explore(name
         "snippet-ppo": {"warm_up_updates": 0, "batch_windows": 32},
     }.get(name, {"replay_ratio": 4, "n_steps": 2, "batch_size": 256})
     config = resolve("Pendulum-v1", {"algo": small})
-    spec = parse_env({"id": "team_envs:Zoo"}).build(1).spec if name == "maddpg" else SPEC
+    spec = parse_env({"id": "multi_agent_envs:Zoo"}).build(1).spec if name == "maddpg" else SPEC
     listed = {f"algo.{key}": "mutate_float" for key in config.algo.MUTABLE}
     assert config.algo.MUTATION.keys() <= set(config.algo.MUTABLE)
     hyperparameters = make_hyperparameters(
@@ -178,7 +178,7 @@ def test_each_mutable_setting_changes_what_is_learned_or_how_actors_explore(name
 def test_each_algorithm_becomes_its_leader_whole_and_undoes_an_update_that_gives_nan(name):
     words = ["algo.warm_up_updates=0"] if name == "snippet-ppo" else []
     plan = make_plan(f"algo.name={name}", "algo.hidden=[8]", *words)
-    spec = parse_env({"id": "team_envs:Zoo"}).build(1).spec if name == "maddpg" else SPEC
+    spec = parse_env({"id": "multi_agent_envs:Zoo"}).build(1).spec if name == "maddpg" else SPEC
     leader, laggard = (Trainer(plan, spec, torch.device("cpu"), start) for start in (1, 2))
     data = SameData(spec, plan.algo.orders())
     assert leader.update(data, 1000)

@@ -24,7 +24,7 @@ CASES = {
     "snippet-ppo": (RIVER, "snippet_length=8 look_ahead=6 gamma=0.7", 18_000, 0.8),
     "sac": ("toy_envs:Aim", OFF_POLICY, 3000, 8),
     "td3": ("toy_envs:Aim", f"{OFF_POLICY} priority_exponent=0.6 n_steps=2", 4000, 8),
-    "maddpg": ("team_envs:Zoo", OFF_POLICY, 3000, 7),
+    "maddpg": ("multi_agent_envs:Zoo", OFF_POLICY, 3000, 7),
     OWN: ("toy_envs:Aim", "snippet_length=32 gamma=0.5 lr=5e-3", 12_000, 8),
 }
 

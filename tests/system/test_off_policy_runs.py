@@ -22,13 +22,18 @@ TINY = ("algo.name=sac", "algo.hidden=[8]", "algo.warm_up=0", "algo.replay_ratio
         ("Stacked", {}, {}),
         ("Lists", {"choices": 3}, {}),
         ("Lists", {"choices": 3}, {"mapper": "bins"}),
-        ("Zoo", {"choices": 3}, {"mapper": "team_envs:by_sign"}),
+        ("Zoo", {"choices": 3}, {"mapper": "multi_agent_envs:by_sign"}),
     ],
 )
 def test_each_form_of_team_learns(form, kwargs, env):
     algo, env = SMALL | {"name": "maddpg", "gamma": 0.5}, env | {"kwargs": kwargs}
     run = onstage.train(
-        f"team_envs:{form}", algo=algo, env=env, run={"lockstep": True}, steps=4500, quiet=True
+        f"multi_agent_envs:{form}",
+        algo=algo,
+        env=env,
+        run={"lockstep": True},
+        steps=4500,
+        quiet=True,
     )
     assert onstage.evaluate(run, episodes=20)["return_mean"] > 7.5  # Of 8. At random, 4 or less.
 

@@ -15,7 +15,7 @@ from onstage_envs.adapters.global_generators import GlobalGenerators, seed_late_
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec
 from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return, to_number
 from onstage_envs.adapters.making import Made, make
-from onstage_envs.adapters.multi_agent.env import Team
+from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
 from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.adapters.time_limits import OwnLimitCheck
 from onstage_envs.adapters.wrapper_chain import AnyEnv
@@ -72,8 +72,8 @@ class GymnasiumBatch(Env):
         env, settings = made.env, self._settings
         offered = env.has_wrapper_attr("level_space") and env.get_wrapper_attr("level_space")
         levels = to_level_space(offered) if isinstance(offered, dict) else None
-        if isinstance(team := env.unwrapped, Team):
-            self.spec, self._grouped = team.team_spec, True
+        if isinstance(multi_agent := env.unwrapped, MultiAgentEnv):
+            self.spec, self._grouped = multi_agent.env_spec, True
         else:
             self.spec = to_spec(env.observation_space, env.action_space, levels)
             self._grouped = has_groups(env.observation_space)
@@ -196,7 +196,7 @@ class GymnasiumBatch(Env):
             success if math.isfinite(success) else self._success_if_unreported
         )
         if (task := self._made[index].task_return) is None:
-            if not self.spec.agents:  # A team's info is one agent's.
+            if not self.spec.agents:  # With several agents, the info is only the first agent's.
                 metrics[TASK_RETURN][index] = reported_return(info)
             return
         metrics[TASK_RETURN][index], resets = task.total, task.resets

@@ -41,7 +41,7 @@ def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None
         )
 
 
-def to_team_spec(observations: Mapping[str | int, Any], actions: Sequence[Any]) -> EnvSpec:
+def to_multi_agent_spec(observations: Mapping[str | int, Any], actions: Sequence[Any]) -> EnvSpec:
     """Agents are known by name, or in a list by number."""
     parts = tuple(_convert(space, "observation") for space in observations.values())
     named = all(isinstance(key, str) for key in observations)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from onstage_envs.adapters.factories import Factory, FactorySettings
-from onstage_envs.adapters.multi_agent.env import Team
+from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
 from onstage_envs.adapters.multi_agent.forms import find_form
 from onstage_envs.adapters.other_apis import refuse_vector_env, require_gymnasium_env
 from onstage_envs.adapters.time_limits import ReplacedTimeLimit
@@ -64,7 +64,7 @@ def _fit(settings: FactorySettings, given: Any) -> Made:
     bypassed = bypass_normalizer(settings.id, given)
     try:
         form = find_form(given, settings.multi_agent)
-        env = Team(form, settings) if form else given
+        env = MultiAgentEnv(form, settings) if form else given
     except InputError as error:
         raise InputError(f"can't use '{settings.id}' as a multi-agent env: {error}") from None
     if settings.mapper and not form:

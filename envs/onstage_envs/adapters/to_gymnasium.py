@@ -50,7 +50,7 @@ class SingleEnv(gymnasium.Env[Any, Any]):
         self._env.close()
 
 
-class SingleTeam(SingleEnv):
+class SingleMultiAgentEnv(SingleEnv):
     """Observations, actions and rewards have a part for each agent."""
 
     def __init__(self, env: Env, render_mode: str | None) -> None:
@@ -66,7 +66,7 @@ class SingleTeam(SingleEnv):
 
 def to_gymnasium(settings: EnvSettings, render_mode: str | None) -> SingleEnv:
     env = settings.build(1, render=render_mode is not None)
-    return (SingleTeam if env.spec.agents else SingleEnv)(env, render_mode)
+    return (SingleMultiAgentEnv if env.spec.agents else SingleEnv)(env, render_mode)
 
 
 def _action_space(action: Space) -> gymnasium.Space[Any]:

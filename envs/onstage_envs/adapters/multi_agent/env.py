@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from onstage_envs.adapters.factories import FactorySettings, find_mapper
-from onstage_envs.adapters.gymnasium_spaces import to_team_spec
+from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
 from onstage_envs.adapters.multi_agent.forms import ByAgent, Form
 from onstage_protos.data.spaces import Array, split_actions
 from onstage_protos.runtime.errors import InputError
@@ -26,8 +26,8 @@ def bins(output: Array, space: Any) -> Any:
     return (index + getattr(space, "start", 0)).astype(space.dtype)[()]
 
 
-class Team(gymnasium.Env[Any, Any]):
-    """Takes the agents' actions joined, and gives a reward for each. `team_spec` has its spaces."""
+class MultiAgentEnv(gymnasium.Env[Any, Any]):
+    """Takes all actions in one array, and gives a reward for each agent. See `env_spec`."""
 
     def __init__(self, form: Form, settings: FactorySettings) -> None:
         self._form, self._settings = form, settings
@@ -40,7 +40,7 @@ class Team(gymnasium.Env[Any, Any]):
                 if own.shape is None or (isinstance(own, spaces.Box) and not own.is_bounded()):
                     raise InputError(f"env.mapper=bins needs a range, and {own!r:.200} has none")
             outputs = [spaces.Box(-1, 1, (int(np.prod(own.shape or 1)),)) for own in outputs]
-        self.team_spec = to_team_spec(form.observation_spaces, outputs)
+        self.env_spec = to_multi_agent_spec(form.observation_spaces, outputs)
         self.metadata = dict(getattr(form.env, "metadata", None) or {})
         self.render_mode = getattr(form.env, "render_mode", None)
 
@@ -54,7 +54,7 @@ class Team(gymnasium.Env[Any, Any]):
 
     def step(self, action: Array) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         playing, actions = self._playing, {}
-        parts = split_actions(self.team_spec.agents, action)
+        parts = split_actions(self.env_spec.agents, action)
         for name, own, plays in zip(self._names, parts, playing, strict=True):
             if plays:
                 space = self._form.action_spaces[name]

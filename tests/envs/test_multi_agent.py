@@ -14,15 +14,17 @@ def test_bins_are_equal_and_stay_in_range(output, action):
     assert bins(np.array([output]), spaces.Discrete(3, start=5)) == action
 
 
-def test_an_objective_is_found_in_a_teams_info():
-    env = parse_env({"id": "team_envs:Stacked"}).build(1)
+def test_an_objective_is_found_in_an_agents_info():
+    env = parse_env({"id": "multi_agent_envs:Stacked"}).build(1)
     env.reset(0)
     env.watch("scores")
     assert env.step(np.full((1, 3), 4, np.float32)).metrics["scores"].tolist() == [0.5]
 
 
 def fail_the_first_agent(form, **settings):
-    env = parse_env({"id": f"team_envs:{form}", "kwargs": {"fragile": True}} | settings).build(1)
+    env = parse_env(
+        {"id": f"multi_agent_envs:{form}", "kwargs": {"fragile": True}} | settings
+    ).build(1)
     obs, steps = env.reset(0), []
     for _ in range(2):
         action = np.full((1, env.spec.action.elements), 4, np.float32)
@@ -49,7 +51,7 @@ def test_one_agent_that_is_done_ends_it_for_all_or_pays_once_and_sits_out(form):
 @pytest.mark.parametrize("watches", [False, True])
 def test_an_agent_that_comes_back_plays_on_until_the_time_limit(watches):
     settings = {"kwargs": {"watches": watches}, "ends_when": "all", "out_penalty": 0}
-    env = parse_env({"id": "team_envs:Tag"} | settings).build(1)
+    env = parse_env({"id": "multi_agent_envs:Tag"} | settings).build(1)
     env.reset(0)
     steps = [env.step(np.ones((1, 2), int)) for _ in range(6)]
     assert [step.reward[0, 1] for step in steps] == [1, 1, 0, 0, 1, 1]
@@ -61,16 +63,16 @@ def test_an_agent_that_comes_back_plays_on_until_the_time_limit(watches):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"id": "team_envs:OldTag"}, "Gym's old API"),
-        ({"id": "team_envs:mixed"}, "env.mapper can"),
-        ({"id": "team_envs:boundless", "mapper": "bins"}, "needs a range"),
+        ({"id": "multi_agent_envs:OldTag"}, "Gym's old API"),
+        ({"id": "multi_agent_envs:mixed"}, "env.mapper can"),
+        ({"id": "multi_agent_envs:boundless", "mapper": "bins"}, "needs a range"),
         ({"id": "mpe2.simple_spread_v3:env"}, "parallel_env"),
         ({"id": "Pendulum-v1", "mapper": "bins"}, "has one"),
         ({"id": "CartPole-v1", "multi_agent": True}, "neither a list of spaces"),
-        ({"id": "team_envs:Lists", "mapper": "team_envs:nope"}, "neither bins nor"),
+        ({"id": "multi_agent_envs:Lists", "mapper": "multi_agent_envs:nope"}, "neither bins nor"),
     ],
 )
-def test_what_is_no_team_is_refused_with_the_reason(settings, reason):
+def test_an_unusable_multi_agent_env_is_refused_with_the_reason(settings, reason):
     with pytest.raises(InputError, match=reason):
         parse_env(settings).build(1).reset(0)
 
