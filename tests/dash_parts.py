@@ -6,9 +6,9 @@ import secrets
 import numpy as np
 
 from onstage_envs.registry import parse_env
-from onstage_envs.tasks.dash.instance import Game
-from onstage_envs.tasks.dash.level import Level, Placed
-from onstage_envs.tasks.dash.physics import lay_out, tick
+from onstage_envs.tasks.dash.game.physics import lay_out, tick
+from onstage_envs.tasks.dash.levels.level import Level, Placed
+from onstage_envs.tasks.dash.live.instance import Game
 
 THREE_SPIKES = "kA2,0,kA4,0;1,8,2,525,3,15;1,8,2,975,3,15;1,8,2,1455,3,15;"
 

@@ -23,8 +23,8 @@ BUILT_IN = {
     "joystick": f"{_TASKS}.quadruped.settings:JoystickSettings",
     "getup": f"{_TASKS}.quadruped.settings:GetupSettings",
     "jump": f"{_TASKS}.quadruped.settings:JumpSettings",
-    "terrain": f"{_TASKS}.quadruped.terrain_settings:CourseSettings",
-    "arena": f"{_TASKS}.quadruped.terrain_settings:ArenaSettings",
+    "terrain": f"{_TASKS}.quadruped.on_terrain.settings:CourseSettings",
+    "arena": f"{_TASKS}.quadruped.on_terrain.settings:ArenaSettings",
     "pong-duel": f"{_TASKS}.pong.settings:PongSettings",
     "swing-up": f"{_TASKS}.rig.swing_up:SwingUpSettings",
     "device": "onstage_envs.realtime.no_simulator:NoSimulator",
@@ -44,15 +44,15 @@ _BUILDERS = {
     "mjx": "onstage_envs.physics.mjx:MjxEnv",
     "warp": "onstage_envs.physics.warp:WarpEnv",
     # The quadruped's tasks, by `env.id`.
-    "joystick": f"{_TASKS}.quadruped.joystick:Joystick",
+    "joystick": f"{_TASKS}.quadruped.joystick.task:Joystick",
     "getup": f"{_TASKS}.quadruped.getup:Getup",
     "jump": f"{_TASKS}.quadruped.jump:Jump",
-    "terrain": f"{_TASKS}.quadruped.on_course:OnCourse",
-    "arena": f"{_TASKS}.quadruped.on_arena:OnArena",
+    "terrain": f"{_TASKS}.quadruped.on_terrain.course:OnCourse",
+    "arena": f"{_TASKS}.quadruped.on_terrain.arena:OnArena",
     # The game: simulated, live, and replayed from recordings.
     "dash": f"{_TASKS}.dash.batch:DashBatch",
-    "dash-live": f"{_TASKS}.dash.live:connect",
-    "dash-recordings": f"{_TASKS}.dash.recordings:read_demonstrations",
+    "dash-live": f"{_TASKS}.dash.live.client:connect",
+    "dash-recordings": f"{_TASKS}.dash.recording.files:read_demonstrations",
 }
 """The classes and functions that take settings and build something from them."""
 

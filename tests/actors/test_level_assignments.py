@@ -11,7 +11,7 @@ from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.adapters.gymnasium_spaces import to_level_space
 from onstage_envs.registry import parse_env
-from onstage_envs.tasks.dash.generator import SPACE, generate
+from onstage_envs.tasks.dash.levels.generator import SPACE, generate
 from onstage_protos.data.snippets import TableInsert, snippet_dtype
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch

@@ -11,7 +11,7 @@ import public_surface as surface
 from harness import ROOT, latest, metrics, serving, succeed
 from onstage.config.sources import resolve
 from onstage_envs.env import EnvSettings
-from onstage_envs.tasks.quadruped.catalogue import CATALOGUE
+from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE
 from onstage_learner.algorithms import ALGORITHMS, settings_class
 from onstage_learner.monitoring.prometheus import METRICS
 

@@ -24,8 +24,8 @@ from harness import (
 )
 from onstage.config.sources import resolve
 from onstage_actors.client.membership import assemble
-from onstage_envs.tasks.dash.level_files import pack, read_level
-from onstage_envs.tasks.dash.recordings import read_recording
+from onstage_envs.tasks.dash.levels.files import pack, read_level
+from onstage_envs.tasks.dash.recording.files import read_recording
 from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.monitoring.curves import read_curves
@@ -43,7 +43,7 @@ from onstage_replay.sharding.shard import serving_shard
 
 SAMPLES = ROOT / "tests" / "samples"
 CHECKPOINT = SAMPLES / "run-1" / "checkpoints" / "update-000000002.safetensors"
-LEVEL = ROOT / "envs" / "onstage_envs" / "tasks" / "dash" / "levels" / "three-spikes.txt"
+LEVEL = ROOT / "envs/onstage_envs/tasks/dash/levels/built_in/three-spikes.txt"
 
 
 def refusals(read, inputs, kind=InputError):

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 
-from onstage_envs.tasks.dash.instance import Game, Instance
+from onstage_envs.tasks.dash.live.instance import Game, Instance
 from onstage_envs.tasks.dash.settings import DashSettings
 
 

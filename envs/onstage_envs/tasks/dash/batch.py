@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from onstage_envs.env import Env, Observations, Step
-from onstage_envs.tasks.dash import generator
 from onstage_envs.tasks.dash.compiled import compiled
 from onstage_envs.tasks.dash.frames import (
     FRAME_SIZE,
@@ -15,9 +14,10 @@ from onstage_envs.tasks.dash.frames import (
     write_objects,
     write_player,
 )
-from onstage_envs.tasks.dash.leads import Leads
-from onstage_envs.tasks.dash.level import Level
-from onstage_envs.tasks.dash.objects import SPEEDS, TICKS_PER_SECOND
+from onstage_envs.tasks.dash.game.objects import SPEEDS, TICKS_PER_SECOND
+from onstage_envs.tasks.dash.game.physics import OBJECT, PLAYER, Record, is_novel, lay_out, tick
+from onstage_envs.tasks.dash.levels import generator
+from onstage_envs.tasks.dash.levels.level import Level
 from onstage_envs.tasks.dash.observation import (
     PORTAL_REACH,
     SENSE,
@@ -27,10 +27,10 @@ from onstage_envs.tasks.dash.observation import (
     observe,
     stack_onto,
 )
-from onstage_envs.tasks.dash.physics import OBJECT, PLAYER, Record, is_novel, lay_out, tick
-from onstage_envs.tasks.dash.pruning import prune
+from onstage_envs.tasks.dash.search.leads import Leads
+from onstage_envs.tasks.dash.search.pruning import prune
+from onstage_envs.tasks.dash.search.solver import Teacher
 from onstage_envs.tasks.dash.settings import DashSettings
-from onstage_envs.tasks.dash.solver import Teacher
 from onstage_protos.data.levels import Levels
 from onstage_protos.data.spaces import Array
 
@@ -231,7 +231,7 @@ class DashBatch(Env):
         return np.array([[self._teacher(p, self.objects, pending)] for p, pending in games])
 
     def render(self) -> Array:
-        from onstage_envs.tasks.dash.drawing import draw
+        from onstage_envs.tasks.dash.game.drawing import draw
 
         return np.asarray(draw(self.levels[0], self.players[0]))
 

@@ -12,7 +12,7 @@ from onstage_protos.runtime.folders import cache_folder
 F = TypeVar("F", bound=Callable[..., Any])
 
 # numba notices a change only to a function's own file, and these call each other across files.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _CACHE = cache_folder() / "kernels" / f"{zlib.crc32(_SOURCES):08x}"
 
 

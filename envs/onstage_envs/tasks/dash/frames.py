@@ -1,8 +1,8 @@
 """A frame: the 608 numbers in which a live instance publishes each tick."""
 
 from onstage_envs.tasks.dash.compiled import compiled
-from onstage_envs.tasks.dash.objects import SPEED_PORTAL
-from onstage_envs.tasks.dash.physics import Record
+from onstage_envs.tasks.dash.game.objects import SPEED_PORTAL
+from onstage_envs.tasks.dash.game.physics import Record
 from onstage_protos.data.spaces import Array
 
 X, Y, VY, DX, GROUNDED, DEAD, ONE, MODE = range(8)

@@ -7,9 +7,15 @@ depend on every number here: a change needs a new setting, not an edit.
 import numpy as np
 
 from onstage_envs.tasks.dash import frames as f
-from onstage_envs.tasks.dash import objects as o
 from onstage_envs.tasks.dash.compiled import compiled
-from onstage_envs.tasks.dash.physics import GRAVITY, HALF, SHIP_STRONGEST, Record, corridor_floor
+from onstage_envs.tasks.dash.game import objects as o
+from onstage_envs.tasks.dash.game.physics import (
+    GRAVITY,
+    HALF,
+    SHIP_STRONGEST,
+    Record,
+    corridor_floor,
+)
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import EnvSpec
 

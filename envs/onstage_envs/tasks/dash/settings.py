@@ -11,8 +11,8 @@ from pydantic import Field, PositiveFloat, PrivateAttr, field_validator, model_v
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.realtime.contract import Devices, Reading
 from onstage_envs.registry import find_builder
-from onstage_envs.tasks.dash.level import MAX_COORDINATE, Level
-from onstage_envs.tasks.dash.level_files import pack, read_level, unpack
+from onstage_envs.tasks.dash.levels.files import pack, read_level, unpack
+from onstage_envs.tasks.dash.levels.level import MAX_COORDINATE, Level
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError, require_extra, suggestion
 from onstage_protos.runtime.folders import user_path
@@ -24,7 +24,7 @@ MAX_GAME_SPEED = 16
 
 _HELD_OUT = 10**17
 """Training plays only generated levels with numbers over twice this."""
-_LEVELS = Path(__file__).with_name("levels")
+_LEVELS = Path(__file__).parent / "levels" / "built_in"
 _NUMBERED = re.compile(rf"{GENERATED}:(\d{{1,18}})")
 _COPY = re.compile(r"[^/]*#(H4sI[\w=-]+)")
 _MAX_COPY_BYTES = 900_000  # It has to fit in config.yaml.
@@ -141,7 +141,7 @@ class DashSettings(EnvSettings):
         if copy := _COPY.fullmatch(self.level):
             return unpack(copy[1])
         if number := _NUMBERED.fullmatch(self.level):
-            from onstage_envs.tasks.dash.generator import numbered
+            from onstage_envs.tasks.dash.levels.generator import numbered
 
             return numbered(int(number[1]), self.traits)
         return read_level(_LEVELS / f"{self.level}.txt")
@@ -153,7 +153,7 @@ class DashSettings(EnvSettings):
 
     def levels(self, numbers: range) -> Iterator[Level]:
         """One for each attempt."""
-        from onstage_envs.tasks.dash.generator import numbered
+        from onstage_envs.tasks.dash.levels.generator import numbered
 
         fixed = self.fixed_level()
         return itertools.repeat(fixed) if fixed else (numbered(n, self.traits) for n in numbers)

@@ -8,8 +8,8 @@ from mujoco.batch import Batch, SimulationError
 
 from onstage_envs.physics.task import Fields, Random, Scene
 from onstage_envs.tasks.quadruped import rewards
-from onstage_envs.tasks.quadruped.body import Body
 from onstage_envs.tasks.quadruped.rewards import COMMON, Moment, by_name, squares
+from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, PHYSICS_STEP, GetupSettings
 from onstage_envs.tasks.quadruped.task import Quadruped, pick
 from onstage_protos.data.spaces import Array

@@ -6,8 +6,8 @@ from typing import Any
 
 from onstage_envs.physics.task import Fields, Random
 from onstage_envs.tasks.quadruped import rewards
-from onstage_envs.tasks.quadruped.body import Body
 from onstage_envs.tasks.quadruped.rewards import COMMON, SMOOTHNESS, Moment, by_name
+from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, JumpSettings
 from onstage_envs.tasks.quadruped.task import Quadruped
 from onstage_protos.data.spaces import Array

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from onstage_envs.physics.task import Fields
-from onstage_envs.tasks.quadruped.body import Body
-from onstage_envs.tasks.quadruped.robot import Robot
+from onstage_envs.tasks.quadruped.model.robot import Robot
+from onstage_envs.tasks.quadruped.model.stances import Stance
+from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, QuadrupedSettings
-from onstage_envs.tasks.quadruped.stances import Stance
 from onstage_protos.data.spaces import Array
 
 UPRIGHT = math.cos(math.radians(15))

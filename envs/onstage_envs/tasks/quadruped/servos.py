@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from onstage_envs.physics.task import Fields, Random
-from onstage_envs.tasks.quadruped.robot import Robot
+from onstage_envs.tasks.quadruped.model.robot import Robot
 from onstage_envs.tasks.quadruped.settings import SUBSTEPS, QuadrupedSettings
 from onstage_protos.data.spaces import Array
 

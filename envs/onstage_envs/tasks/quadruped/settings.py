@@ -19,8 +19,8 @@ from pydantic import (
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Task
 from onstage_envs.registry import find_builder
-from onstage_envs.tasks.quadruped import tables
-from onstage_envs.tasks.quadruped.catalogue import CATALOGUE, NEEDS
+from onstage_envs.tasks.quadruped import defaults
+from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE, NEEDS
 from onstage_protos.runtime.errors import InputError, suggestion
 from onstage_protos.runtime.folders import user_path
 from onstage_protos.runtime.settings import Share, as_list, elsewhere, merge
@@ -102,7 +102,7 @@ class QuadrupedSettings(TaskSettings):
     )
     fall_tilt_deg: float = Field(66.0, gt=0, le=180, description="So has one tilted past this.")
     randomize: dict[str, bool] = Field(
-        tables.RANDOMIZE, description="What differs between envs. false turns all of it off."
+        defaults.RANDOMIZE, description="What differs between envs. false turns all of it off."
     )
 
     bundles: Annotated[tuple[Literal["movement", "terrain"], ...], BeforeValidator(as_list)] = (
@@ -130,23 +130,23 @@ class QuadrupedSettings(TaskSettings):
     def unbundle(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         under: dict[str, Any] = {}
         for name in as_list(values.get("bundles")):
-            under = merge(under, tables.BUNDLES.get(str(name), {}))
+            under = merge(under, defaults.BUNDLES.get(str(name), {}))
         under = {key: value for key, value in under.items() if key in cls.model_fields}
         if "rewards" in under:
             terms = cls.model_fields["rewards"].default
             under["rewards"] = {k: scale for k, scale in under["rewards"].items() if k in terms}
         if isinstance(values.get("randomize"), bool):
-            values = {**values, "randomize": dict.fromkeys(tables.RANDOMIZE, values["randomize"])}
+            values = {**values, "randomize": dict.fromkeys(defaults.RANDOMIZE, values["randomize"])}
         return merge(under, values)
 
     @field_validator("rewards", "randomize", "pure_commands", check_fields=False)
     @classmethod
     def _over_the_defaults(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        defaults = cls.model_fields[info.field_name or ""].default
-        for name in given.keys() - defaults.keys():
-            hint = suggestion(name, defaults) or f" It has {', '.join(defaults)}."
+        known = cls.model_fields[info.field_name or ""].default
+        for name in given.keys() - known.keys():
+            hint = suggestion(name, known) or f" It has {', '.join(known)}."
             raise ValueError(f"it has no '{name}'.{hint}")
-        return defaults | given
+        return known | given
 
     @field_validator("robot")
     @classmethod
@@ -216,11 +216,11 @@ class JoystickSettings(QuadrupedSettings):
     FAMILY: ClassVar[str] = "joystick"
 
     policy_sees: Names = Field(
-        (*tables.SENSES, "command", "gait_phase"), description=_POLICY, min_length=1
+        (*defaults.SENSES, "command", "gait_phase"), description=_POLICY, min_length=1
     )
     critic_sees: Names = Field(("base_velocity", "foot_contacts"), description=_CRITIC)
     action_delay: bool = Field(True, description=_DELAY)
-    rewards: dict[str, float] = Field(tables.JOYSTICK, description=_REWARDS)
+    rewards: dict[str, float] = Field(defaults.JOYSTICK, description=_REWARDS)
 
     vx: Span = Field((-0.6, 0.6), description="The range of forward commands, in m/s.")
     vy: Span = Field((-0.4, 0.4), description="Of sideways ones.")
@@ -239,7 +239,8 @@ class JoystickSettings(QuadrupedSettings):
     )
 
     pure_commands: dict[str, Share] = Field(
-        tables.PURE_COMMANDS, description="The chance of each kind of command with one thing in it."
+        defaults.PURE_COMMANDS,
+        description="The chance of each kind of command with one thing in it.",
     )
     no_progress: bool = Field(False, description="Sooner or later, end episodes that get nowhere.")
     air_time_cap: PositiveFloat | None = Field(None, description="The longest swing that is paid.")
@@ -268,9 +269,9 @@ class JoystickSettings(QuadrupedSettings):
 class GetupSettings(QuadrupedSettings):
     FAMILY: ClassVar[str] = "getup"
 
-    policy_sees: Names = Field(tables.SENSES, description=_POLICY, min_length=1)
-    critic_sees: Names = Field(tables.PRIVILEGES, description=_CRITIC)
-    rewards: dict[str, float] = Field(tables.GETUP, description=_REWARDS)
+    policy_sees: Names = Field(defaults.SENSES, description=_POLICY, min_length=1)
+    critic_sees: Names = Field(defaults.PRIVILEGES, description=_CRITIC)
+    rewards: dict[str, float] = Field(defaults.GETUP, description=_REWARDS)
 
     height: PositiveFloat = Field(USUAL_HEIGHT, description=_HEIGHT)
     drop_share: Share = Field(0.8, description="Of episodes, which begin with a drop.")
@@ -280,9 +281,9 @@ class JumpSettings(QuadrupedSettings):
     FAMILY: ClassVar[str] = "jump"
 
     policy_sees: Names = Field(
-        (*tables.SENSES, "countdown", "jump_now"), description=_POLICY, min_length=1
+        (*defaults.SENSES, "countdown", "jump_now"), description=_POLICY, min_length=1
     )
-    critic_sees: Names = Field(tables.PRIVILEGES, description=_CRITIC)
-    rewards: dict[str, float] = Field(tables.JUMP, description=_REWARDS)
+    critic_sees: Names = Field(defaults.PRIVILEGES, description=_CRITIC)
+    rewards: dict[str, float] = Field(defaults.JUMP, description=_REWARDS)
 
     height: PositiveFloat = Field(0.15, description=_HEIGHT)

@@ -8,15 +8,15 @@ import numpy as np
 
 from onstage_envs.env import Observations
 from onstage_envs.physics.task import Drive, Fields, Outcome, Random, Scene, Task, View
-from onstage_envs.tasks.quadruped.body import Body
-from onstage_envs.tasks.quadruped.catalogue import CATALOGUE
-from onstage_envs.tasks.quadruped.observer import Observer
-from onstage_envs.tasks.quadruped.randomization import vary
+from onstage_envs.tasks.quadruped.model.randomization import vary
+from onstage_envs.tasks.quadruped.model.robot import Robot
+from onstage_envs.tasks.quadruped.model.stances import Stance
 from onstage_envs.tasks.quadruped.rewards import Moment, Terms
-from onstage_envs.tasks.quadruped.robot import Robot
+from onstage_envs.tasks.quadruped.sensing.body import Body
+from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE
+from onstage_envs.tasks.quadruped.sensing.observer import Observer
 from onstage_envs.tasks.quadruped.servos import Servos
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, SUBSTEPS, QuadrupedSettings
-from onstage_envs.tasks.quadruped.stances import Stance
 from onstage_protos.data.spaces import Array
 
 

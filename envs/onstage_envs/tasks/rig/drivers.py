@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 
 from onstage_envs.realtime.driver import Sample
 from onstage_envs.realtime.wire.driver import WireDriver
-from onstage_envs.tasks.quadruped import gait
+from onstage_envs.tasks.quadruped.joystick import gait
 from onstage_envs.tasks.rig import swing_up
 from onstage_protos.runtime.errors import InputError
 

@@ -18,7 +18,7 @@ from onstage_actors.evaluation.play import require_fit
 from onstage_actors.policy.trained_policy import Policy
 from onstage_envs.env import EnvSettings
 from onstage_envs.registry import parse_env
-from onstage_envs.tasks.dash.objects import TICKS_PER_SECOND
+from onstage_envs.tasks.dash.game.objects import TICKS_PER_SECOND
 from onstage_envs.tasks.dash.settings import DashSettings, segment_name
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import InputError, require_extra
@@ -51,7 +51,7 @@ def solve_level(words: list[str], ticks: int, save: str | None) -> None:
     level = _as_dash(parse_env(_changes(words))).fixed_level()
     if level is None:
         raise InputError("name one level: env.level=FILE, a built-in one, or generated:N")
-    from onstage_envs.tasks.dash.solver import solve
+    from onstage_envs.tasks.dash.search.solver import solve
 
     print(f"{level.length:,.0f} units long, with {len(level.in_play):,} objects in play.")
     if save:
@@ -68,7 +68,7 @@ def run_instance(words: list[str], name: str, window: bool) -> None:
     settings, name = _as_dash(parse_env(_changes(words))), segment_name(name)
     if window:
         require_extra("video", "--window", "pygame", "PIL")
-    from onstage_envs.tasks.dash.instance import Game, Instance
+    from onstage_envs.tasks.dash.live.instance import Game, Instance
 
     game = Game(settings.levels(settings.level_numbers(secrets.randbits(62), 0, 1)))
     with contextlib.ExitStack() as stack:
@@ -77,7 +77,7 @@ def run_instance(words: list[str], name: str, window: bool) -> None:
         instance = stack.enter_context(contextlib.closing(Instance(game, name)))
         run = partial(instance.run, settings.game_speed, stop)
         if window:
-            from onstage_envs.tasks.dash.window import Window
+            from onstage_envs.tasks.dash.live.window import Window
 
             run = partial(
                 run, stack.enter_context(contextlib.closing(Window(instance, stop))).attend
@@ -98,10 +98,10 @@ def record_attempts(
     path, changes = _new_file(file), _changes(words)
     data, env, _ = policy_and_env(run_dir, changes) if run_dir else (None, parse_env(changes), 1)
     settings = _as_dash(env)
-    from onstage_envs.tasks.dash import recorder
+    from onstage_envs.tasks.dash.live.segment import SLOT
     from onstage_envs.tasks.dash.observation import make_spec
-    from onstage_envs.tasks.dash.recordings import MAX_TICKS, write_recording
-    from onstage_envs.tasks.dash.segment import SLOT
+    from onstage_envs.tasks.dash.recording import recorder
+    from onstage_envs.tasks.dash.recording.files import MAX_TICKS, write_recording
 
     with console.logging_to_terminal(), stop_on_signals() as stop:
         if live:

@@ -8,12 +8,14 @@ from gymnasium.utils.env_checker import check_env
 
 import onstage
 from dash_parts import dash, level_of, run_level
-from onstage_envs.tasks.dash import generator, settings
-from onstage_envs.tasks.dash.objects import SHAPES
-from onstage_envs.tasks.dash.solver import UnpassableError, solve
+from onstage_envs.tasks.dash import settings
+from onstage_envs.tasks.dash.game.objects import SHAPES
+from onstage_envs.tasks.dash.levels import generator
+from onstage_envs.tasks.dash.search.solver import UnpassableError, solve
 from onstage_protos.runtime.errors import InputError
 
-BUILT_IN = sorted(path.stem for path in Path(settings.__file__).with_name("levels").iterdir())
+LEVELS = Path(settings.__file__).parent / "levels" / "built_in"
+BUILT_IN = sorted(path.stem for path in LEVELS.iterdir())
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "generated:0", "generated:1"])

@@ -5,7 +5,7 @@ import pytest
 
 from dash_parts import dash
 from onstage_envs.tasks.dash.frames import FRAME_SIZE, X
-from onstage_envs.tasks.dash.stream import TickStream
+from onstage_envs.tasks.dash.live.stream import TickStream
 
 
 def attached(length, midway=False):

@@ -7,8 +7,8 @@ import pytest
 
 from dash_parts import THREE_SPIKES, dash
 from harness import run
-from onstage_envs.tasks.dash.level import Level, Placed
-from onstage_envs.tasks.dash.level_files import MAX_BYTES, read_level
+from onstage_envs.tasks.dash.levels.files import MAX_BYTES, read_level
+from onstage_envs.tasks.dash.levels.level import Level, Placed
 from onstage_protos.runtime.errors import InputError
 
 CLEAN = THREE_SPIKES.encode()

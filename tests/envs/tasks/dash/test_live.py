@@ -15,18 +15,18 @@ import pytest
 from dash_parts import dash, game_on, high_ship, level_of, new_segment_name
 from harness import ONSTAGE, until
 from onstage_envs.registry import overlay_env
-from onstage_envs.tasks.dash import live, segment
-from onstage_envs.tasks.dash.instance import Instance
-from onstage_envs.tasks.dash.live import LiveGame
-from onstage_envs.tasks.dash.segment import RingReader, Segment
-from onstage_envs.tasks.dash.solver import solve
+from onstage_envs.tasks.dash.live import client, segment
+from onstage_envs.tasks.dash.live.client import LiveGame
+from onstage_envs.tasks.dash.live.instance import Instance
+from onstage_envs.tasks.dash.live.segment import RingReader, Segment
+from onstage_envs.tasks.dash.search.solver import solve
 from onstage_protos.runtime.errors import InputError
 
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(live, "_LOOK_SECONDS", 0.0)
-    monkeypatch.setattr(live, "_ATTACH_SECONDS", 0.1)
+    monkeypatch.setattr(client, "_LOOK_SECONDS", 0.0)
+    monkeypatch.setattr(client, "_ATTACH_SECONDS", 0.1)
 
 
 @pytest.fixture
@@ -217,7 +217,7 @@ def test_an_overrun_is_named_and_ends_the_attempt_as_no_death(name, caplog):
 def test_a_frozen_game_is_named_once_and_played_again_when_it_thaws(name, caplog, monkeypatch):
     with attached(name) as (instance, device):
         serve(instance, device, 20)
-        monkeypatch.setattr(live, "_FROZEN_SECONDS", 0.0)
+        monkeypatch.setattr(client, "_FROZEN_SECONDS", 0.0)
         assert_cut_short_and_back(device.poll() + device.poll(), instance, device, {"frozen": 1})
     assert f"{name} is frozen" in caplog.text
 
@@ -286,14 +286,14 @@ def test_a_game_that_it_started_is_replaced_when_it_dies_or_stays_frozen(monkeyp
 
         frozen = psutil.Process(game._process.pid)
         frozen.suspend()
-        monkeypatch.setattr(live, "_GIVE_UP_SECONDS", 0.2)
+        monkeypatch.setattr(client, "_GIVE_UP_SECONDS", 0.2)
         until(lambda: game.poll() is None or not frozen.is_running())
         assert f"{game.name} has been frozen" in caplog.text
     assert not Path("/dev/shm", game.name[1:]).exists()
 
 
 def test_a_person_plays_with_the_space_key(name):
-    from onstage_envs.tasks.dash.window import Window, pygame
+    from onstage_envs.tasks.dash.live.window import Window, pygame
 
     stop = threading.Event()
     with attached(name) as (instance, _), contextlib.closing(Window(instance, stop)) as window:

@@ -6,9 +6,9 @@ import pytest
 import onstage
 from dash_parts import dash
 from harness import ROOT, run
-from onstage_envs.tasks.dash import recorder
-from onstage_envs.tasks.dash.recordings import read_attempts, read_recording, write_recording
-from onstage_envs.tasks.dash.segment import SLOT
+from onstage_envs.tasks.dash.live.segment import SLOT
+from onstage_envs.tasks.dash.recording import recorder
+from onstage_envs.tasks.dash.recording.files import read_attempts, read_recording, write_recording
 from onstage_protos.runtime.errors import InputError
 
 SETTINGS = dash(level="three-spikes")

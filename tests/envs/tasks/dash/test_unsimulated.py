@@ -8,10 +8,10 @@ import pytest
 
 from dash_parts import THREE_SPIKES
 from harness import run
-from onstage_envs.tasks.dash import catalogue
-from onstage_envs.tasks.dash.level import Level
-from onstage_envs.tasks.dash.level_files import read_level
-from onstage_envs.tasks.dash.objects import SHAPES
+from onstage_envs.tasks.dash.game.objects import SHAPES
+from onstage_envs.tasks.dash.levels import catalogue
+from onstage_envs.tasks.dash.levels.files import read_level
+from onstage_envs.tasks.dash.levels.level import Level
 from onstage_protos.runtime.errors import InputError
 
 SPIKES = THREE_SPIKES.partition(";")[2]

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from onstage_envs.registry import parse_env
-from onstage_envs.tasks.quadruped.catalogue import CATALOGUE
-from onstage_envs.tasks.quadruped.commands import PURE
-from onstage_envs.tasks.quadruped.robot import OTHER_LEG
-from onstage_envs.tasks.quadruped.tables import BUNDLES
+from onstage_envs.tasks.quadruped.defaults import BUNDLES
+from onstage_envs.tasks.quadruped.joystick.commands import PURE
+from onstage_envs.tasks.quadruped.model.robot import OTHER_LEG
+from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE
 from quadruped_parts import EXACT, TASKS, actions, build, earned, play
 
 STANDING = {"size": 0, "steps": 80, "stand_share": 1, "push": 0, **EXACT}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from onstage_envs.registry import parse_env
-from onstage_envs.tasks.quadruped.randomization import vary
-from onstage_envs.tasks.quadruped.tables import RANDOMIZE
+from onstage_envs.tasks.quadruped.defaults import RANDOMIZE
+from onstage_envs.tasks.quadruped.model.randomization import vary
 from onstage_protos.runtime.errors import InputError
 from quadruped_parts import EXACT, TASKS, build, play, write_menagerie_robot
 

@@ -10,8 +10,8 @@ from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
 from onstage_actors.collect.episodes import EpisodeTally
 from onstage_envs.registry import overlay_env, parse_env
-from onstage_envs.tasks.quadruped import gait
-from onstage_envs.tasks.quadruped.catalogue import CATALOGUE
+from onstage_envs.tasks.quadruped.joystick import gait
+from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE
 from onstage_protos.runtime.errors import InputError
 from quadruped_parts import EXACT, TASKS, actions, build, earned, play
 

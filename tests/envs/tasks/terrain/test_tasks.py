@@ -11,8 +11,8 @@ from onstage.api.results import policy_and_env
 from onstage.config.sources import resolve
 from onstage_actors.evaluation.play import play as play_episodes
 from onstage_envs.registry import overlay_env, parse_env
-from onstage_envs.tasks.quadruped.drop_check import drop_robots
-from onstage_envs.tasks.quadruped.footing import SCAN
+from onstage_envs.tasks.quadruped.on_terrain.drop_check import drop_robots
+from onstage_envs.tasks.quadruped.sensing.footing import SCAN
 from onstage_envs.tasks.terrain import course, levels
 from onstage_protos.data.levels import Levels
 from onstage_protos.runtime.errors import InputError

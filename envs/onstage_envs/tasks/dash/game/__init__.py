@@ -1,0 +1,1 @@
+"""The game itself: its objects, its physics and its graphics."""

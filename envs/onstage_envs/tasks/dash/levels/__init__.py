@@ -1,0 +1,1 @@
+"""Levels: their file formats, the built-in levels, and the generator."""

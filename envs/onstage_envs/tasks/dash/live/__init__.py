@@ -1,0 +1,1 @@
+"""The game in real time: the process that runs it, and the client that plays it."""

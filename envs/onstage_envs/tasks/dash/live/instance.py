@@ -1,0 +1,116 @@
+"""A live instance: the game at its own pace, published in shared memory. It waits for no one."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from onstage_envs.tasks.dash.frames import FRAME_SIZE, VIEW_AHEAD, write_objects, write_player
+from onstage_envs.tasks.dash.game.objects import TICKS_PER_SECOND
+from onstage_envs.tasks.dash.game.physics import Record, lay_out, tick
+from onstage_envs.tasks.dash.levels.level import Level
+from onstage_envs.tasks.dash.live.segment import CAPACITY, RESET, SLOT, Segment, unlink
+from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.processes import real_time_priority
+
+_PAUSE_TICKS = 60
+"""After a death or a finish, unless a reset is asked for."""
+
+
+class Game:
+    """Attempt after attempt, a slot for each tick. `levels` gives each one's level."""
+
+    def __init__(self, levels: Iterator[Level]) -> None:
+        self.slot = np.zeros(1, SLOT)[0]
+        self.filled = 0
+        """Numbers of the slot's frame that are in use."""
+        self.episode = 0
+        self._levels = levels
+        self._paused = 0
+        self._load(next(levels))
+        self.player: Record = self._start.copy()[0]
+
+    def _load(self, level: Level) -> None:
+        self.level = level
+        self.objects, self._start = lay_out(level)
+        self.slot["tick"] = 0
+        self.episode += 1
+
+    def restart(self) -> None:
+        if self._paused and (
+            (level := next(self._levels)) is not self.level or self.player["done"]
+        ):
+            self._load(level)
+        self.player, self._paused = self._start.copy()[0], 0
+
+    def advance(self, held: bool) -> Array:
+        """The next tick's slot, which the call after this one overwrites."""
+        if self._paused >= _PAUSE_TICKS:
+            self.restart()
+        player, slot = self.player, self.slot
+        frame = slot["frame"]
+        tick(player, self.objects, held)
+        write_player(player, frame)
+        self.filled = write_objects(player, self.objects, VIEW_AHEAD, frame)
+        frame[self.filled : FRAME_SIZE] = 0
+        dead, done = player["dead"], player["done"]
+        slot["tick"] = (int(slot["tick"]) + 1) % (1 << 32)
+        slot["input"], slot["dead"], slot["level_done"] = held, dead, done
+        slot["episode"] = self.episode
+        if dead or done:
+            self.episode += not self._paused
+            self._paused += 1
+        return slot
+
+
+class Instance:
+    """Publishes a game under a name, until it is closed."""
+
+    def __init__(self, game: Game, name: str) -> None:
+        self.game = game
+        self.pressed = False
+        """By a person. The button is held if they or an actor hold it."""
+        self._action = False
+        Game(itertools.repeat(game.level)).advance(False)  # Compiling would look like a freeze.
+        self._segment = Segment.create(name)
+        self._fields = self._segment.fields
+
+    def tick(self) -> None:
+        fields, game = self._fields, self.game
+        if fields["control"] & RESET:
+            fields["control"] &= ~np.uint8(RESET)
+            game.restart()
+            self._action = False
+        slot, index = game.advance(self._action or self.pressed), int(fields["write_index"])
+        fields["ring"][index % CAPACITY] = slot
+        for name in ("tick", "frame", "input", "level_done"):
+            fields[name] = slot[name]
+        fields["obs_dim"], fields["episode"] = game.filled, game.episode
+        # Taken before the frame is announced, so that a quick answer is not used a tick early.
+        self._action, fields["action"] = bool(fields["action"]), 0
+        fields["write_index"] = (index + 1) % (1 << 32)
+
+    def run(
+        self, speed: float, stop: threading.Event, between: Callable[[], None] = lambda: None
+    ) -> None:
+        """A tick that it has no time for is counted as `dropped`, and not made up for."""
+        period = 1 / (TICKS_PER_SECOND * speed)
+        # Many games that are sped up could leave no time for anything else.
+        with real_time_priority() if speed <= 1 else contextlib.nullcontext():
+            due = time.monotonic() + period
+            while not stop.is_set():
+                between()
+                time.sleep(max(0.0, due - time.monotonic()))
+                self.tick()
+                now = time.monotonic()
+                if missed := int((now - due) / period):
+                    self._fields["dropped"] = (int(self._fields["dropped"]) + missed) % (1 << 32)
+                due = max(due + period, now + period / 2)
+
+    def close(self) -> None:
+        if self._segment.is_current():
+            unlink(self._segment.name)
+        self._segment.close()

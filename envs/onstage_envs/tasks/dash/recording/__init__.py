@@ -1,0 +1,1 @@
+"""Recording play, and reading recordings as demonstrations."""

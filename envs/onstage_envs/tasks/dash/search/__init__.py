@@ -1,0 +1,1 @@
+"""Searches over the simulator: the solver, and aids to exploration."""

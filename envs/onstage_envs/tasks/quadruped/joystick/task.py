@@ -1,0 +1,181 @@
+"""Follow a joystick, through pushes, with a gait fit for hardware."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onstage_envs.physics.task import Drive, Fields, Random
+from onstage_envs.tasks.quadruped.joystick import gait
+from onstage_envs.tasks.quadruped.joystick.commands import Commands
+from onstage_envs.tasks.quadruped.model.stances import Stance
+from onstage_envs.tasks.quadruped.rewards import COMMON, Moment, by_name, has_fallen, squares
+from onstage_envs.tasks.quadruped.sensing.body import Body
+from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, GRACE_SECONDS, JoystickSettings
+from onstage_envs.tasks.quadruped.task import Quadruped
+from onstage_protos.data.spaces import Array
+
+_SHORTEST_SWING = 0.1
+_RELATIVE_FLOORS = np.array([0.3, 0.4])
+_GRACE_STEPS = round(GRACE_SECONDS / CONTROL_STEP)
+_PROGRESS_SECONDS = 1.0
+_MOST_CUT_CHANCE = 0.02
+_SMOOTH_GATE = 0.15
+_FREE_PITCH = math.sin(math.radians(2))
+
+
+class Stride(Moment):
+    @cached_property
+    def gait(self) -> gait.Gait:
+        return gait.gait(self.xp, self.carry["clock"], self.carry["command"])
+
+    @cached_property
+    def speeds(self) -> Array:
+        """[envs, 3], as in a command."""
+        return self.xp.concatenate([self.body.velocity[:, :2], self.body.gyro[:, 2:]], 1)
+
+    def _sizes(self, speeds: Array) -> Array:
+        xp = self.xp
+        return xp.stack([xp.hypot(speeds[:, 0], speeds[:, 1]), xp.abs(speeds[:, 2])], 1)
+
+    @cached_property
+    def errors(self) -> Array:
+        """[envs, 2]: in velocity, and in yaw rate."""
+        return self._sizes(self.speeds - self.carry["command"][:, :3])
+
+    @cached_property
+    def tracking(self) -> Array:
+        """[envs, 2], from 0 to 1."""
+        xp, settings, errors = self.xp, self.settings, self.errors
+        if settings.tracking_relative:
+            errors = errors / xp.maximum(self._sizes(self.carry["command"]), _RELATIVE_FLOORS)
+        exponent = -errors * errors / np.array(settings.tracking_width)
+        tracking = xp.exp(exponent)
+        if far := settings.tracking_far_weight:
+            tracking = (1 - far) * tracking + far * xp.exp(exponent / 10)
+        return tracking * tracking[:, ::-1] if settings.tracking_product else tracking
+
+    @cached_property
+    def gate(self) -> Array:
+        """How much of the gait's pay it gets."""
+        gate = self.tracking.min(axis=1) if self.settings.shaping_tracking_gate else 1.0
+        if self.settings.terrain_gate:
+            return gate * (_SMOOTH_GATE + (1 - _SMOOTH_GATE) * self.body.footing.roughness)
+        return gate
+
+    @cached_property
+    def fallen(self) -> Array:
+        fallen = has_fallen(self.body, self.settings, self.robot)
+        return fallen | self.body.footing.base_touches if self.settings.on_base_contact else fallen
+
+
+def velocity_tracking(m: Stride) -> Array:
+    return m.tracking[:, 0]
+
+
+def yaw_tracking(m: Stride) -> Array:
+    return m.tracking[:, 1]
+
+
+def air_time(m: Stride) -> Array:
+    """Paid as a foot lands, for how much its swing outlasted a mere scuff."""
+    air = m.carry["air_time"]
+    paid = m.xp.minimum(air, m.settings.air_time_cap or math.inf) - _SHORTEST_SWING
+    return (paid * (m.body.contacts & (air > 0))).sum(axis=1) * m.gait.moving * m.gate
+
+
+def swing_phase(m: Stride) -> Array:
+    heights = m.body.foot_heights / (m.settings.swing_height * m.robot.size)
+    return m.xp.exp(-squares(heights - m.xp.sin(math.pi * m.gait.swing))) * m.gate
+
+
+def contact_match(m: Stride) -> Array:
+    return (m.body.contacts == (m.gait.swing == 0)).sum(axis=1) / 4 * m.gate
+
+
+def stand_still(m: Stride) -> Array:
+    away = m.xp.abs(m.body.angles - m.wanted_angles) + 0.1 * m.xp.abs(m.body.speeds)
+    return away.sum(axis=1) * ~m.gait.moving
+
+
+def stand_feet_down(m: Stride) -> Array:
+    """The feet that are up while it should stand."""
+    return (~m.body.contacts).sum(axis=1) * ~m.gait.moving
+
+
+def flat_pitch(m: Stride) -> Array:
+    """The sine of its nose-down pitch, past what is free, as far as the ground is smooth."""
+    return m.xp.maximum(m.body.gravity[:, 0] - _FREE_PITCH, 0) * (1 - m.body.footing.roughness)
+
+
+class Joystick(Quadruped):
+    TERMS = COMMON | by_name(
+        *(velocity_tracking, yaw_tracking, air_time, swing_phase, contact_match),
+        *(stand_still, stand_feet_down, flat_pitch),
+    )
+    MOMENT = Stride
+
+    def __init__(self, settings: JoystickSettings) -> None:
+        super().__init__(settings)
+        self.commands = Commands(settings, self.robot.stances.span)
+
+    def stance(self, xp: Any, carry: Fields) -> Stance:
+        return self.robot.stances.at(xp, carry["command"][:, 3])
+
+    def draw_commands(self, xp: Any, random: Random, count: int) -> Array:
+        return self.commands.draw(xp, random, count)
+
+    def first_height(self, xp: Any, body: Body, drawn: Array) -> Array:
+        """The one at which it was spawned."""
+        return xp.interp(body.height, self.robot.stances.settled[:, 2], self.robot.stances.heights)
+
+    def start(self, xp: Any, random: Random, body: Body) -> Fields:
+        command = self.draw_commands(xp, random, body.count)
+        height = self.first_height(xp, body, command[:, 3])
+        return {
+            "command": xp.concatenate([command[:, :3], height[:, None]], 1),
+            "clock": random.uniform(0, 1, (body.count,)),
+            "air_time": xp.zeros((body.count, 4)),
+            "errors": xp.zeros((body.count, 2)),
+            "progress": xp.ones(body.count),
+        }
+
+    def act(self, xp: Any, random: Random, carry: Fields, action: Array) -> Drive:
+        settings, age = self.settings, carry["age"]
+        speed = settings.push * ((age % settings.push_every == 0) & (age > 0))
+        angle = random.uniform(0, 2 * math.pi, age.shape)
+        push = xp.stack([speed * xp.cos(angle), speed * xp.sin(angle)], 1)
+        return super().act(xp, random, carry, action)._replace(push=push)
+
+    def advance(self, random: Random, m: Stride) -> tuple[Array, Fields]:
+        xp, carry, settings = m.xp, m.carry, self.settings
+        held = (carry["age"] + 1) % settings.command_every
+        fresh = self.draw_commands(xp, random, m.body.count)
+        changes = {
+            "command": xp.where(held[:, None] == 0, fresh, carry["command"]),
+            "clock": (carry["clock"] + m.gait.hz * CONTROL_STEP) % 1,
+            "air_time": (carry["air_time"] + CONTROL_STEP) * ~m.body.contacts,
+            "errors": carry["errors"] + m.errors,
+            "fell": m.fallen,
+        }
+        if not settings.no_progress:
+            return changes["fell"], changes
+        # Along the command, as a share of it.
+        weighed = carry["command"][:, :3] * np.array([1, 1, gait.CLOCK["turn_radius"] ** 2])
+        along, whole = ((weighed * x).sum(axis=1) for x in (m.speeds, carry["command"][:, :3]))
+        now = xp.where(m.gait.moving, xp.clip(along / xp.maximum(whole, 1e-6), -1, 2), 1)
+        smoothed = carry["progress"] + (now - carry["progress"]) * CONTROL_STEP / _PROGRESS_SECONDS
+        chance = _MOST_CUT_CHANCE * xp.clip(1 - 2 * smoothed, 0, 1) * (held > _GRACE_STEPS)
+        cut = random.uniform(0, 1, chance.shape) < chance
+        return changes["fell"] | cut, changes | {"progress": smoothed}
+
+    def shown(self, xp: Any, carry: Fields) -> Fields:
+        return {"gait_phase": gait.shown(xp, gait.gait(xp, carry["clock"], carry["command"]))}
+
+    def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
+        errors = carry["errors"] / xp.where(carry["age"] > 0, carry["age"], xp.nan)[:, None]
+        return {"velocity_error": errors[:, 0], "yaw_error": errors[:, 1], "fall": fell}
+
+    def controller(self) -> dict[str, Any]:
+        return super().controller() | {"gait_clock": gait.CLOCK}

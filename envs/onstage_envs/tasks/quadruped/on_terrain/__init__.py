@@ -1,0 +1,1 @@
+"""The joystick task on rough ground: the course and the arena."""

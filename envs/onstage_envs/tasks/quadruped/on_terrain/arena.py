@@ -1,0 +1,104 @@
+"""Get a metre from the pad of a level. Env i plays tile i, going round where there are more."""
+
+from typing import Any
+
+import numpy as np
+
+from onstage_envs.physics.task import Fields, Random, Scene
+from onstage_envs.tasks.quadruped.joystick.commands import MEASURED_SPEED, Commands
+from onstage_envs.tasks.quadruped.joystick.task import Stride
+from onstage_envs.tasks.quadruped.model.robot import Robot
+from onstage_envs.tasks.quadruped.on_terrain.settings import (
+    ARENA_STEPS,
+    MAX_REACH,
+    SPAWN_JITTER,
+    ArenaSettings,
+)
+from onstage_envs.tasks.quadruped.on_terrain.task import OnTerrain
+from onstage_envs.tasks.quadruped.sensing.body import Body
+from onstage_envs.tasks.quadruped.sensing.footing import FEET_REACH, SCAN_REACH
+from onstage_envs.tasks.quadruped.settings import CONTROL_STEP
+from onstage_envs.tasks.terrain import levels
+from onstage_envs.tasks.terrain.arena import MAX_TILES, Arena
+from onstage_protos.data.levels import Levels
+from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.errors import InputError
+
+_TO_COVER = 1.0
+
+
+def _sensing_range(settings: ArenaSettings) -> float:
+    """How far from its base a robot of size 1 senses the ground, in m."""
+    return SCAN_REACH if settings.height_scan else FEET_REACH
+
+
+def _check_reach(settings: ArenaSettings, size: float) -> None:
+    """Raises InputError if a robot of this size could get to the next level within an episode."""
+    speed = MEASURED_SPEED if settings.measure else Commands(settings, settings.height).top_speed()
+    steps = settings.episode_length or ARENA_STEPS
+    reach_at_rest = (SPAWN_JITTER + _sensing_range(settings)) * size
+    needed = reach_at_rest + steps * CONTROL_STEP * speed
+    available = settings.reach * size
+    if needed <= available:
+        return
+    most_steps = int((available - reach_at_rest) / (CONTROL_STEP * speed))
+    remedy = f"Lower env.episode_length to {most_steps}"
+    enough_reach = np.ceil(10 * needed / size) / 10
+    if enough_reach <= MAX_REACH:
+        remedy += f", or raise env.reach to {enough_reach:g}"
+    raise InputError(
+        f"a robot can reach {needed:.2f} m in {steps} steps at {speed:.3g} m/s, and the "
+        f"arena's reach is {available:.2f} m, so it could meet another's level. {remedy}"
+    )
+
+
+class OnArena(OnTerrain):
+    # One array for both, so what is sensed can't fall out of step with what is stood on.
+    LOOKUP = "hfield_data"
+    TILE_RADIUS = levels.PATCH_RADIUS + 1
+    episode_length = ARENA_STEPS
+    level_space = levels.SPACE
+
+    def __init__(self, settings: ArenaSettings, count: int) -> None:
+        super().__init__(settings)
+        _check_reach(settings, self.robot.size)
+        self.level_slots = min(count, MAX_TILES)
+        self._arena = Arena(self.level_slots, settings.reach, self.robot.size)
+        self.stand_on(self._arena.ground, self._arena.centres)
+        self._given: Levels | None = None
+
+    @staticmethod
+    def check(settings: ArenaSettings) -> None:
+        """Refuses an arena that is too small for the robot, without building the arena."""
+        _check_reach(settings, Robot(settings).size)
+
+    def set_levels(self, levels: Levels) -> None:
+        self._given = levels
+
+    def prepare(self, seed: int, count: int) -> Scene:
+        self._arena.write(self._given or self.settings.own_levels(seed, self.level_slots))
+        self._filmed = None
+        return (
+            super().prepare(seed, count)._replace(shared={self.LOOKUP: self.ground.field.ravel()})
+        )
+
+    def next_tiles(self, xp: Any, random: Random, envs: Array, last: Fields) -> Array:
+        return envs % self.level_slots
+
+    def start(self, xp: Any, random: Random, body: Body) -> Fields:
+        never = xp.zeros(body.count, bool)
+        return super().start(xp, random, body) | {"leaked": never}
+
+    def advance(self, random: Random, m: Stride) -> tuple[Array, Fields]:
+        ended, changes = super().advance(random, m)
+        out = m.xp.linalg.norm(self.from_centre(m.xp, m.carry | changes), axis=1)
+        free = (self.settings.reach - _sensing_range(self.settings)) * self.robot.size
+        return ended, changes | {"leaked": m.carry["leaked"] | (out > free)}
+
+    def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
+        covered = xp.linalg.norm(carry["place"] - carry["spawn"], axis=1)
+        return super().results(xp, carry, fell) | {
+            "success": (covered >= _TO_COVER * self.robot.size) & ~fell,
+            "distance": covered,
+            "leak": carry["leaked"],
+        }

@@ -1,0 +1,67 @@
+"""Dropping a robot on terrain, to see that a back end's ground is where the lookup says it is."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onstage_envs.tasks.quadruped.model.robot import Robot
+from onstage_envs.tasks.quadruped.on_terrain.settings import (
+    ArenaSettings,
+    CourseSettings,
+    TerrainSettings,
+)
+from onstage_envs.tasks.terrain import levels
+from onstage_protos.data.levels import Levels
+
+TOLERANCE = 0.004
+
+_DROP, _STEPS = 0.03, 40
+_FLAT = [0.5 if easiest is None else easiest for easiest in levels.SPACE.easiest]
+_PIT = np.where(np.array(levels.SPACE.names) == "slope", 1, _FLAT)
+
+
+class Landing(NamedTuple):
+    tile: str
+    pad: float
+    """Its height, by lookup."""
+    error: float
+    """How much higher the base rests above that than it does above a flat floor."""
+    sound: bool
+
+
+def drop_robots(settings: TerrainSettings) -> list[Landing]:
+    """On the arena: on a flat level, a pit, and `env.level`. On the course: on each type."""
+    changes: dict[str, Any] = {
+        "push": 0.0,
+        "encoder": 0.0,
+        "stagger": False,
+        "episode_length": _STEPS + 1,
+    }
+    robot = Robot(settings)
+    tallest = robot.stances.heights[-1] / robot.size
+    changes |= {"randomize": {}, "measure": False, "height": (tallest, tallest)}
+    if isinstance(settings, ArenaSettings):
+        tiles = {"flat": _FLAT, "pit": _PIT} | (
+            {"env.level": settings.level} if settings.level else {}
+        )
+    else:
+        assert isinstance(settings, CourseSettings)
+        tiles = dict.fromkeys(settings.types)
+        changes["difficulty"] = (settings.difficulty[1],) * 2
+    env: Any = settings.model_copy(update=changes).build(len(tiles))
+    task = env.task
+    task.drop = _DROP * task.robot.size
+    if env.spec.levels:
+        env.set_levels(
+            Levels(np.array(list(tiles.values())), np.full(len(tiles), settings.terrain_seed))
+        )
+    env.reset(0)
+    stands = np.ones(len(tiles), bool)
+    for _ in range(_STEPS):
+        stands &= ~env.step(np.zeros((len(tiles), 12), np.float32)).terminated
+    qpos = env.qpos()
+    env.close()
+    pads = task.ground.heights(np, qpos[:, :2])
+    errors = qpos[:, 2] - pads - task.robot.stances.settled[0, 2]
+    sound = stands & (np.abs(errors) < TOLERANCE * task.robot.size)
+    return list(map(Landing, tiles, pads.tolist(), errors.tolist(), sound.tolist()))

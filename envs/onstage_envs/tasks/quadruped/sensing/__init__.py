@@ -1,0 +1,1 @@
+"""Turns the simulator's state into observations."""
