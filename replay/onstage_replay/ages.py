@@ -17,9 +17,10 @@ class Unused(NamedTuple):
 
 
 class Expiry(NamedTuple):
-    gone: dict[str, list[int]]
-    """Keys, by table."""
+    keys: dict[str, list[int]]
+    """The keys of the expired items, by table."""
     left: Counter[str]
+    """The number of items still in each table."""
     unused: list[Unused]
 
 
@@ -32,7 +33,7 @@ class _Item(NamedTuple):
 
 
 def by_actor(parts: Iterable[Unused]) -> list[Unused]:
-    """Adds up each actor's parts."""
+    """Sums the counts, to one entry per actor."""
     snippets, steps = Counter[int](), Counter[int]()
     for part in parts:
         snippets[part.actor] += part.snippets
@@ -46,7 +47,7 @@ class Ages:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._items: list[_Item] = []
-        self._looked_at = 0
+        self._old_count = 0  # Items that were there at the last `expire`, so could be drawn.
 
     def add(self, table: str, keys: Iterable[int], snippets: Snippets) -> None:
         versions = snippets["version"].min(axis=1).tolist()
@@ -56,14 +57,16 @@ class Ages:
             self._items += [_Item(table, *row) for row in rows]
 
     def expire(self, oldest: int, keep: int) -> Expiry:
-        """Forgets what is past the last `keep`, or was begun before version `oldest`."""
+        """Removes all but the newest `keep` items, and any begun before policy version `oldest`."""
         with self._lock:
-            items, new = self._items, self._items[self._looked_at :]
+            items = self._items
+            never_drawn = items[self._old_count :]
             kept = [item for item in items[-keep:] if item.version >= oldest]
-            self._items, self._looked_at = list(kept), len(kept)
+            self._items = list(kept)
+            self._old_count = len(kept)
         expired = set(items).difference(kept)
-        gone = defaultdict(list)
+        keys = defaultdict(list)
         for item in expired:
-            gone[item.table].append(item.key)
-        unused = by_actor(Unused(item.actor, 1, item.steps) for item in new if item in expired)
-        return Expiry(gone, Counter(item.table for item in kept), unused)
+            keys[item.table].append(item.key)
+        unused = [Unused(item.actor, 1, item.steps) for item in never_drawn if item in expired]
+        return Expiry(keys, Counter(item.table for item in kept), by_actor(unused))

@@ -38,9 +38,9 @@ class Archive:
         spools: for each device's spool, the number below which its snippets are on disk.
 
     Args:
-        task: differs where the env's settings do.
+        task: identifies the env's settings.
         stop: cuts `read` short when set.
-        former_tasks: what this same task was called when its files were written.
+        former_tasks: earlier identifiers of the same task, which its files may still carry.
     """
 
     def __init__(
@@ -155,7 +155,7 @@ class Archive:
             self._files.popitem()[0].unlink(missing_ok=True)
 
     def save(self) -> None:
-        """Raises OSError if the disk refuses or is nearly full, having lost nothing."""
+        """Writes the unsaved snippets. On a full disk it raises OSError, and keeps them."""
         with self._lock:
             parts = list(self._unsaved)
         if not parts:
@@ -167,7 +167,7 @@ class Archive:
             raise OSError(errno.ENOSPC, "it would leave too little of the disk for checkpoints")
         snippets = np.concatenate(parts, dtype=self.dtype)
         columns = {name: snippets[name] for name in self.dtype.names or ()}
-        # Those set aside count too, so that they can come back under their names.
+        # Files that were set aside keep their numbers, so that they can be moved back.
         taken = [*self._folder.glob(_NUMBERED), *self._folder.glob(f"set-aside-*/{_NUMBERED}")]
         number = max((int(path.stem) for path in taken), default=0) + 1
         path = self._folder / f"{number:09d}.safetensors"
@@ -178,9 +178,14 @@ class Archive:
             saved = set(map(id, parts))
             self._unsaved = deque(part for part in self._unsaved if id(part) not in saved)
             self._unsaved_count = sum(map(len, self._unsaved))
-        held = sum(self._files.values())
+        self._delete_old_files()
+
+    def _delete_old_files(self) -> None:
+        """Deletes the oldest files, as long as the others hold `size` snippets."""
+        remaining = sum(self._files.values())
         for old, count in list(self._files.items()):
-            if (held := held - count) < self._size:
+            remaining -= count
+            if remaining < self._size:
                 break
             old.unlink(missing_ok=True)
             del self._files[old]

@@ -1,4 +1,4 @@
-"""The only way into Reverb for actors: it checks each snippet, and stores it once."""
+"""The gRPC service that actors send snippets to. It validates each one, and stores it once."""
 
 import logging
 import threading
@@ -26,11 +26,13 @@ DROP_CAUSES = ("repeat", "malformed", "bad_value", "replay_lost", "resent")
 
 _WAIT_SECONDS = 2.0
 _MAX_UNREPORTED = 100_000
-"""Requests. Only a shard whose learner is gone gets that far."""
+"""Requests remembered between two `report` calls. Only a shard with no learner reaches this."""
+_MAX_REMEMBERED = 4 * MAX_ACTORS
+"""Senders, and devices' spools. Past this number the least recent is forgotten."""
 
 
 class Taken(NamedTuple):
-    """A stretch of one actor's sequence numbers."""
+    """The sequence numbers `first` to `end - 1` of one actor, which a gateway has received."""
 
     actor: int
     first: int
@@ -39,7 +41,7 @@ class Taken(NamedTuple):
 
 @dataclass(frozen=True)
 class Admission:
-    """What snippets are checked against."""
+    """The spec and the columns that an actor's snippets must match."""
 
     spec: EnvSpec
     dtype: np.dtype[Any]
@@ -47,14 +49,17 @@ class Admission:
 
 @dataclass
 class _Sender:
+    """The gateway's state for one actor."""
+
     name: str
     next_sequence: int = 0
-    storing: Future[range] | None = None
-    told_to_wait: bool = False
+    pending_insert: Future[range] | None = None
+    will_retry: bool = False
+    """Whether the last reply said to retry, so that the same request again is not a repeat."""
     warned: bool = False
 
 
-def sound(snippets: Snippets, spec: EnvSpec) -> NDArray[np.bool_]:
+def has_valid_values(snippets: Snippets, spec: EnvSpec) -> NDArray[np.bool_]:
     """[B]: whether a snippet's numbers are finite, and its indices in range."""
     ok = np.ones(len(snippets), bool)
     for name in snippets.dtype.names or ():
@@ -72,10 +77,13 @@ def sound(snippets: Snippets, spec: EnvSpec) -> NDArray[np.bool_]:
 
 
 class Gateway(replay_pb2_grpc.ReplayServicer):
-    """Holds at most one request per actor while a table is full, which is what slows actors down.
+    """Takes actors' insert requests, and passes their new, valid snippets to the store.
+
+    Each actor may have one insert pending. While a table is full that insert can't finish, and the
+    actor is told to retry, which slows it to the learner's pace.
 
     Args:
-        admit: gives a ticket's actor's name and its rules, or None for an unknown ticket.
+        admit: gives the name and `Admission` of a ticket's actor, or None for an unknown ticket.
     """
 
     def __init__(
@@ -84,7 +92,7 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         self._store = store
         self._admit = admit
         self._lock = threading.Lock()
-        # Reverb's confirmations take only this one: `_lock` may be held while one is awaited.
+        # Reverb's callbacks take only this lock, since a thread may wait for them holding `_lock`.
         self._counts_lock = threading.RLock()
         self._senders: dict[int, _Sender] = {}
         self._written_off: Mapping[int, int] = {}
@@ -93,35 +101,18 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         self.stored = 0
         """Snippets that Reverb has confirmed."""
         self.fresh = 0
-        """Snippets accepted so far, less copies and demonstrations."""
+        """Snippets accepted so far, not counting copies and demonstrations."""
         self.steps = 0
-        """The valid env steps in them."""
+        """Valid env steps in the `fresh` snippets."""
         self.device_steps = 0
         self.spools: dict[int, int] = {}
         """For each device's spool, the number below which its snippets have been taken."""
         self.dropped = Counter(dict.fromkeys(DROP_CAUSES, 0))
 
-    def counts(self) -> dict[str, int]:
-        """Each only rises, but for `holding`: those that Reverb has not let in yet."""
-        with self._counts_lock:
-            taken = {"steps": self.steps, "fresh": self.fresh, "stored": self.stored}
-            return {**taken, "holding": self._holding, **self.dropped}
-
-    def report(self) -> tuple[dict[str, int], list[Taken]]:
-        """The counts, and which snippets they have come to include since the last call."""
-        with self._counts_lock:
-            taken = list(self._taken)
-            self._taken.clear()
-            return self.counts(), taken
-
-    def write_off(self, below: Mapping[int, int]) -> None:
-        """These actors' snippets below these numbers are accounted for, and not to be taken."""
-        with self._counts_lock:
-            self._written_off = below
-
     def Insert(
         self, request: replay_pb2.InsertRequest, context: grpc.ServicerContext
     ) -> replay_pb2.InsertReply:
+        """A reply with `stored=False` tells the actor to send the same request again."""
         admitted = self._admit(request.ticket)
         if admitted is None:
             context.abort(grpc.StatusCode.NOT_FOUND, "this actor has not joined this learner")
@@ -138,92 +129,102 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         snippets["actor"] = request.ticket.actor
         snippets["sequence"] = request.first_sequence + np.arange(len(snippets), dtype=np.uint64)
 
-        ok = sound(snippets, admission.spec)
+        valid = has_valid_values(snippets, admission.spec)
         with self._lock:
             sender = self._sender(request.ticket.actor, name)
-            wanted = ~self._resent(snippets)
-            new = self._take(request, ok, wanted, sender)
+            resent = self._resent(snippets)
+            new = self._claim_new_rows(request, valid, resent, sender)
             if new is not None:
-                self._accept(request.table, snippets[new], ok[new], wanted[new], sender)
-            accepted, storing = new is not None, sender.storing
+                self._insert(request.table, snippets[new], valid[new], resent[new], sender)
+            pending = sender.pending_insert
 
-        stored = (storing is None or bool(wait([storing], _WAIT_SECONDS).done)) and accepted
+        # A refused request waits too, so that its retry comes when the earlier insert is done.
+        finished = pending is None or bool(wait([pending], _WAIT_SECONDS).done)
+        stored = finished and new is not None
         if stored and not request.real_time:
             stored = self._store.backlog.wait_for_room(_WAIT_SECONDS)
-        sender.told_to_wait = not stored
+        sender.will_retry = not stored
         return replay_pb2.InsertReply(stored=stored)
 
+    def _sender(self, actor: int, name: str) -> _Sender:
+        """Finds or adds an actor's state, and marks it as the most recently used."""
+        sender = self._senders.pop(actor, _Sender(name))
+        self._senders[actor] = sender
+        _forget_oldest(self._senders)
+        return sender
+
     def _resent(self, snippets: Snippets) -> NDArray[np.bool_]:
-        """[B]: which a device has sent before, under another ticket or to an earlier learner."""
+        """[B]: whether a device sent it before, under another ticket or to an earlier learner."""
         if not (spooled := from_devices(snippets)).any():
             return spooled
         ends = np.array([self.spools.get(spool, 0) for spool in snippets["spool"].tolist()], "u8")
         return spooled & (snippets["spool_number"] < ends)
 
-    def _sender(self, actor: int, name: str) -> _Sender:
-        """Senders are kept in order of last use, and the longest silent are forgotten."""
-        sender = self._senders[actor] = self._senders.pop(actor, _Sender(name))
-        if len(self._senders) > 4 * MAX_ACTORS:
-            del self._senders[next(iter(self._senders))]
-        return sender
-
-    def _take(
+    def _claim_new_rows(
         self,
         request: replay_pb2.InsertRequest,
-        ok: NDArray[np.bool_],
-        wanted: NDArray[np.bool_],
+        valid: NDArray[np.bool_],
+        resent: NDArray[np.bool_],
         sender: _Sender,
     ) -> slice | None:
-        """Counts the snippets that are new, and says which. None if they have to wait."""
-        actor, first = request.ticket.actor, request.first_sequence
+        """Finds the rows with sequence numbers not seen before, and counts them as received.
+
+        Returns None if there are such rows but the sender's last insert is still pending.
+        """
+        actor, first, count = request.ticket.actor, request.first_sequence, len(valid)
         with self._counts_lock:
             first_new = max(sender.next_sequence, self._written_off.get(actor, 0))
-            seen = min(len(ok), max(0, first_new - first))
-            if not sender.told_to_wait:
-                self._drop("repeat", seen)
-            if seen < len(ok):
-                if sender.storing is not None and not sender.storing.done():
-                    return None
-                sender.next_sequence = first + len(ok)
-                self._taken.append(Taken(actor, first + seen, sender.next_sequence))
-                self._drop("resent", int((~wanted)[seen:].sum()))
-                self._drop("bad_value", int((wanted & ~ok)[seen:].sum()))
-                self._holding += int((wanted & ok)[seen:].sum())
-        return slice(seen, None)
+            repeats = min(count, max(0, first_new - first))
+            new = slice(repeats, None)
+            if not sender.will_retry:
+                self._drop("repeat", repeats)
+            if repeats == count:
+                return new
+            if sender.pending_insert is not None and not sender.pending_insert.done():
+                return None
+            sender.next_sequence = first + count
+            self._taken.append(Taken(actor, first + repeats, sender.next_sequence))
+            valid, resent = valid[new], resent[new]
+            self._drop("resent", int(resent.sum()))
+            self._drop("bad_value", int((~valid & ~resent).sum()))
+            self._holding += int((valid & ~resent).sum())
+        return new
 
-    def _accept(
+    def _insert(
         self,
         table: str,
         snippets: Snippets,
-        ok: NDArray[np.bool_],
-        wanted: NDArray[np.bool_],
+        valid: NDArray[np.bool_],
+        resent: NDArray[np.bool_],
         sender: _Sender,
     ) -> None:
+        """Starts to store the snippets that are valid and not resent."""
         note_spools(snippets, self.spools)
-        while len(self.spools) > 4 * MAX_ACTORS:
-            del self.spools[next(iter(self.spools))]
-        if not (ok & wanted).all():
-            snippets = snippets[ok & wanted]
-            if not (ok.all() or sender.warned):
+        _forget_oldest(self.spools)
+        keep = valid & ~resent
+        if not keep.all():
+            snippets = snippets[keep]
+            if not valid.all() and not sender.warned:
                 sender.warned = True
                 log.warning(
                     "Actor %r sent NaN, infinity or an index out of range. Such snippets are "
                     "dropped.",
                     sender.name,
                 )
-        if len(snippets):
-            if self._store.tables[table].fresh:
-                self.fresh += len(snippets)
-                steps = snippets["valid"].sum(axis=1)
-                self.steps += int(steps.sum())
-                self.device_steps += int(steps[from_devices(snippets)].sum())
-            sender.storing = self._store.insert(table, snippets)
-            sender.storing.add_done_callback(partial(self._count, len(snippets)))
+        if not len(snippets):
+            return
+        if self._store.tables[table].fresh:
+            self.fresh += len(snippets)
+            steps = snippets["valid"].sum(axis=1)
+            self.steps += int(steps.sum())
+            self.device_steps += int(steps[from_devices(snippets)].sum())
+        sender.pending_insert = self._store.insert(table, snippets)
+        sender.pending_insert.add_done_callback(partial(self._on_inserted, len(snippets)))
 
-    def _count(self, count: int, storing: Future[range]) -> None:
+    def _on_inserted(self, count: int, insert: Future[range]) -> None:
         with self._counts_lock:
             self._holding -= count
-            if storing.exception():
+            if insert.exception():
                 self._drop("replay_lost", count)
             else:
                 self.stored += count
@@ -231,3 +232,29 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
     def _drop(self, cause: str, count: int) -> None:
         with self._counts_lock:
             self.dropped[cause] += count
+
+    def counts(self) -> dict[str, int]:
+        """Running totals, and `holding`: the snippets that Reverb has not confirmed yet."""
+        with self._counts_lock:
+            totals = {"steps": self.steps, "fresh": self.fresh, "stored": self.stored}
+            return {**totals, "holding": self._holding, **self.dropped}
+
+    def report(self) -> tuple[dict[str, int], list[Taken]]:
+        """The counts, and the sequence numbers received since the last call."""
+        with self._counts_lock:
+            taken = list(self._taken)
+            self._taken.clear()
+            return self.counts(), taken
+
+    def write_off(self, below: Mapping[int, int]) -> None:
+        """Treats each actor's sequence numbers below `below[actor]` as repeats from now on.
+
+        The learner has accounted for those snippets already.
+        """
+        with self._counts_lock:
+            self._written_off = below
+
+
+def _forget_oldest(recent: dict[int, Any]) -> None:
+    while len(recent) > _MAX_REMEMBERED:
+        del recent[next(iter(recent))]

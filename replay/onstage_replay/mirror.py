@@ -1,4 +1,4 @@
-"""A copy of a table to draw from with a seed, which Reverb's samplers do not take."""
+"""An in-process copy of a table, for seeded sampling. Reverb's samplers take no seed."""
 
 import threading
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from onstage_replay.tables import Drawn, Table
 
 
 class Mirror:
-    """For lockstep. What it draws does not depend on which actor's snippets came first."""
+    """For lockstep runs. Its samples do not depend on the order in which snippets arrived."""
 
     def __init__(self, table: Table, random: np.random.Generator) -> None:
         self._size, self._random = table.max_size, random
@@ -32,17 +32,23 @@ class Mirror:
                     held.pop(key, None)
 
     def prioritize(self, keys: Array, priorities: Array) -> None:
-        pairs = zip(keys.tolist(), priorities.tolist(), strict=True)
-        self._priorities.update(pair for pair in pairs if pair[0] in self._held)
+        for key, priority in zip(keys.tolist(), priorities.tolist(), strict=True):
+            if key in self._held:
+                self._priorities[key] = priority
 
-    def draw(self, count: int, dtype: np.dtype[Any]) -> Drawn:
+    def _admit_new(self) -> None:
+        """Adds the new snippets in a fixed order at top priority, and evicts the oldest."""
         with self._lock:
             new, self._new = self._new, {}
         top = max(self._priorities.values(), default=1.0)
         for key in sorted(new, key=lambda key: (new[key]["actor"], new[key]["sequence"])):
-            self._held[key], self._priorities[key] = new[key], top
+            self._held[key] = new[key]
+            self._priorities[key] = top
         for key in list(self._held)[: -self._size]:
             del self._held[key], self._priorities[key]
+
+    def draw(self, count: int, dtype: np.dtype[Any]) -> Drawn:
+        self._admit_new()
         if not self._held:
             return Drawn.join([], dtype)
         chances = np.array(list(self._priorities.values()))

@@ -1,10 +1,10 @@
-"""Snippets in a Reverb server that is started again when it dies or freezes."""
+"""Snippets in Reverb: the gateway inserts them here, and the learner samples them."""
 
 import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -18,25 +18,36 @@ from onstage_replay.ages import Ages, Unused
 from onstage_replay.archive import Archive
 from onstage_replay.backlog import Backlog
 from onstage_replay.mirror import Mirror
-from onstage_replay.ranking import Entry, Leader, Ranking, snippets_of
+from onstage_replay.ranking import Entry, RankedTables
 from onstage_replay.reverb.chunks import read_bytes
 from onstage_replay.reverb.client import ReverbClient, ReverbError, Sample
 from onstage_replay.reverb.server import KeptServer
 from onstage_replay.tables import Drawn, Table
 
-_PROGRESS_SECONDS, _POLL_SECONDS = 0.05, 0.002
+_PROGRESS_SECONDS = 0.05
+_POLL_SECONDS = 0.002
 _LOAD_SECONDS = 10.0
 _STATUS_SECONDS = 1.0
-_NEVER_SECONDS = 2.0
-"""The rate limiter's timeout, for items that are there already."""
+_RATE_LIMITER_SECONDS = 2.0
+"""Timeout of a call to sample. It should never pass: the items are known to be in the table."""
+
+_SERVER_DOWN = (ReverbError, ValueError)
+"""What a call raises while Reverb is down. gRPC raises ValueError on a closed channel."""
 
 
 class Store:
-    """An item is one snippet, as a single column of bytes: Reverb's cost is per tensor.
+    """The tables of one learner or shard, in a Reverb server that is restarted when it fails.
+
+    `insert` adds snippets. `sample` takes them from a queue, and `draw` samples any other table
+    with replacement. A Reverb item is one snippet, as a single column of bytes, because Reverb's
+    cost is per tensor.
 
     Args:
-        seed: for lockstep. Draws are then repeatable, and no backlog holds actors.
+        seed: for lockstep. Draws are then repeatable, and the backlog has no limit.
         shared: a server that has these tables already, and the prefix of their names there.
+
+    Attributes:
+        copy_to: for a table, a function that is called with every batch inserted into it.
     """
 
     def __init__(
@@ -47,186 +58,88 @@ class Store:
         shared: tuple[KeptServer, str] | None = None,
     ) -> None:
         self.tables = {table.name: table for table in tables}
-        self.backlog = Backlog(0 if seed else max((t.backlog for t in tables), default=0))
-        self._kept, self._prefix = shared or (KeptServer(tables, log_file), "")
-        self._oldest = 0
-        self._lock = threading.Lock()
-        self._rankings = _rankings_for(tables)
+        backlog_limit = max((table.backlog for table in tables), default=0)
+        self.backlog = Backlog(0 if seed else backlog_limit)
+        self.copy_to: dict[str, Callable[[Snippets], None]] = {}
+        self.repeatable = seed is not None
+        self._seed = seed
+        self._reverb, self._prefix = shared or (KeptServer(tables, log_file), "")
+        self._ranked = RankedTables(tables, partial(self.load, ranked=True), self._delete)
         self._preloaded: dict[str, Snippets] = {}
         self._archives: dict[str, Archive] = {}
-        self.copy_to: dict[str, Callable[[Snippets], None]] = {}
-        """For a table, what is given each snippet that is inserted."""
-        self._seed, self.repeatable = seed, seed is not None
         self._last_sizes: dict[str, int] = {}
-        self._offering = threading.Condition()
-        self._start()
+        self._unread_changed = threading.Condition()
+        self._connect()
 
-    def _start(self) -> None:
-        tables = list(self.tables.values())
-        self.server, socket_path = self._kept.current
+    def _connect(self) -> None:
+        """Connects to a new, empty server, and resets all that describes its contents."""
+        self.server, socket_path = self._reverb.current
         self._client = ReverbClient(socket_path, self._prefix)
         self._mirrors = {
             table.name: Mirror(table, np.random.default_rng(self._seed))
-            for table in tables
+            for table in self.tables.values()
             if self._seed and not table.max_times_sampled
         }
-        self._top_priority = dict.fromkeys(self.tables, 1.0)
+        self._new_item_priority = dict.fromkeys(self.tables, 1.0)
         self._ages = Ages()
-        self._offered = Counter[str]()  # To each table, less what has been sampled.
+        self._unread = Counter[str]()  # Snippets sent to each table, less those sampled.
 
-    def revive(self) -> bool:
-        """Restarts the server if it has failed. Returns whether it did.
-
-        What was ranked, preloaded or archived is put back, and the rest is lost.
-        """
-        if self.server.alive and not self._client.broken:
-            return False
-        self._client.close()
-        self._kept.replace(self.server)
-        with self._lock:
-            self._start()
-            for table, ranking in self._rankings.items():
-                self._put_ranked(table, ranking.entries())
-        for table, snippets in self._preloaded.items():
-            self.preload(table, snippets)
-        for table, archive in self._archives.items():
-            self.restore(table, archive)
-        return True
+    # Writing
 
     def insert(self, table: str, snippets: Snippets) -> Future[range]:
-        """The future gives the new items' keys."""
-        if table in self._rankings:
-            return self._offer(table, snippets)
+        """Returns at once. The future gives the items' keys when Reverb has stored them all.
+
+        A ranked table is updated before this returns, and its future gives no keys.
+        """
+        done: Future[range] = Future()
+        if table in self._ranked:
+            self._ranked.offer(table, snippets)
+            done.set_result(range(0))
+            return done
         if table in self.copy_to:
             self.copy_to[table](snippets)
         self._copy_takeovers(table, snippets)
-        stored = self._put(table, snippets, self._top_priority[table])
-        noted: Future[range] = Future()
-        stored.add_done_callback(partial(self._note_arrival, table, snippets, noted))
-        return noted
-
-    def preload(self, table: str, snippets: Snippets) -> None:
-        """For a table with no rate limit. Returns once they are in."""
-        self._preloaded[table] = snippets
-        self.load(table, snippets)
-
-    def restore(self, table: str, archive: Archive) -> int:
-        """Preloads what `archive` has, and adds to it from now on. Returns its number of steps."""
-        steps = 0
-        for snippets in archive.read():
-            self.load(table, snippets)
-            self._copy_takeovers(table, snippets)
-            steps += int(snippets["valid"].sum())
-        self._archives[table], self.copy_to[table] = archive, archive.add
-        return steps
-
-    def _copy_takeovers(self, table: str, snippets: Snippets) -> None:
-        if to := self.tables[table].takeovers_to:
-            shown = snippets["valid"] & snippets["taken_over"]
-            if (rows := shown.any(axis=1)).any():
-                copies = snippets[rows]
-                copies["valid"] = shown[rows]
-                self.insert(to, copies)
-
-    def load(self, table: str, snippets: Snippets, ranked: bool = False) -> dict[int, int]:
-        """For snippets that are not new. Waits, and gives the keys of those that got in, by row."""
-        found: dict[int, int] = {}
-        for part in in_requests(snippets):
-            ranks = snippets["rank"][part] if ranked else self._top_priority[table]
-            with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
-                keys = self._put(table, snippets[part], ranks).result(_LOAD_SECONDS)
-                self._reflect(table, keys, snippets[part])
-                found.update(enumerate(keys, part.start))
-        return found
-
-    def _reflect(self, table: str, keys: range, snippets: Snippets) -> None:
-        if table in self._mirrors:
-            self._mirrors[table].add(keys, snippets)
-
-    def _put(self, table: str, snippets: Snippets, ranks: Any) -> Future[range]:
-        column = snippets.view(np.uint8).reshape(len(snippets), 1, -1)
-        stored = self._client.insert(table, [column], ranks)
-        with self._offering:
-            self._offered[table] += len(snippets)
-            self._offering.notify_all()
-        return stored
-
-    def _note_arrival(
-        self, table: str, snippets: Snippets, noted: Future[range], stored: Future[range]
-    ) -> None:
-        if error := stored.exception():
-            noted.set_exception(error)
-            return
-        if self.tables[table].expires:
-            self._ages.add(table, stored.result(), snippets)
-        self._reflect(table, stored.result(), snippets)
-        if self.tables[table].backlog:
-            self.backlog.add(len(snippets))
-        noted.set_result(stored.result())
-
-    def take_new(self, count: int, timeout: float) -> bool:
-        """Waits for `count` more snippets in the tables with a backlog. False on a timeout."""
-        return self.backlog.take(count, timeout)
-
-    def remove_expired(self, oldest: int, keep: int = 0) -> tuple[Counter[str], list[Unused]]:
-        """As `Ages.expire`, by default to the tables' size. Returns `left` and `unused`."""
-        size = max((table.max_size for table in self.tables.values() if table.expires), default=0)
-        gone, left, unused = self._ages.expire(oldest, keep or size)
-        for table, keys in gone.items():
-            self._delete(table, keys)
-        return left, unused
-
-    def start_afresh(self, oldest: int, ranked: Mapping[str, Snippets], spared: str) -> None:
-        """Empties every table but devices' and `spared`, and fills the ranked ones with `ranked`.
-
-        Those then take nothing begun before version `oldest`. Queues are left to drain.
-        """
-        with self._lock:
-            for name, table in self.tables.items():
-                if not (table.local or table.max_times_sampled or name == spared):
-                    with contextlib.suppress(ReverbError, ValueError):  # It is down, and so empty.
-                        self._client.reset(name)
-                    self._top_priority[name] = 1.0
-                    if name in self._archives:
-                        self._archives[name].clear()
-            self._ages = Ages()
-            self._rankings, self._oldest = _rankings_for(self.tables.values()), oldest
-            for name, snippets in ranked.items():
-                self._rankings[name].offer(snippets)
-                self._put_ranked(name, self._rankings[name].entries())
-
-    def _delete(self, table: str, keys: list[int]) -> None:
-        if table in self._mirrors:
-            self._mirrors[table].remove(keys)
-        if keys:
-            with contextlib.suppress(ReverbError, ValueError):  # It is down, so they are gone.
-                self._client.delete(table, keys)
-
-    def _offer(self, table: str, snippets: Snippets) -> Future[range]:
-        with self._lock:
-            ranking = self._rankings[table]
-            begun = snippets["version"].min(axis=1)  # Zero for a route, which no one policy played.
-            displaced = ranking.offer(snippets[(begun >= self._oldest) | (begun == 0)])
-            self._delete(table, [entry.key for entry in displaced if entry.key is not None])
-            self._put_ranked(table, [entry for entry in ranking.entries() if entry.key is None])
-        done: Future[range] = Future()
-        done.set_result(range(0))
+        stored = self._send(table, snippets, self._new_item_priority[table])
+        stored.add_done_callback(partial(self._on_stored, table, snippets, done))
         return done
 
-    def _put_ranked(self, table: str, entries: list[Entry]) -> None:
-        """Waits, since an item can't be deleted while it is on its way in."""
-        if entries:
-            for row, key in self.load(table, snippets_of(entries), ranked=True).items():
-                entries[row].key = key
+    def _send(self, table: str, snippets: Snippets, priorities: Any) -> Future[range]:
+        column = snippets.view(np.uint8).reshape(len(snippets), 1, -1)
+        stored = self._client.insert(table, [column], priorities)
+        with self._unread_changed:
+            self._unread[table] += len(snippets)
+            self._unread_changed.notify_all()
+        return stored
 
-    def ranked(self) -> dict[str, list[Entry]]:
-        """What each ranked table holds."""
-        with self._lock:
-            return {table: ranking.entries() for table, ranking in self._rankings.items()}
+    def _on_stored(
+        self, table: str, snippets: Snippets, done: Future[range], stored: Future[range]
+    ) -> None:
+        """Records the new items, and only then resolves the caller's future."""
+        if error := stored.exception():
+            done.set_exception(error)
+            return
+        keys = stored.result()
+        if self.tables[table].expires:
+            self._ages.add(table, keys, snippets)
+        if table in self._mirrors:
+            self._mirrors[table].add(keys, snippets)
+        if self.tables[table].backlog:
+            self.backlog.add(len(snippets))
+        done.set_result(keys)
 
-    def bars(self, table: str) -> list[float]:
-        with self._lock:
-            return self._rankings[table].bars()
+    def _copy_takeovers(self, table: str, snippets: Snippets) -> None:
+        """Copies the steps in which a person overrode the policy to the table's `takeovers_to`."""
+        destination = self.tables[table].takeovers_to
+        if not destination:
+            return
+        takeovers = snippets["valid"] & snippets["taken_over"]
+        rows = takeovers.any(axis=1)
+        if rows.any():
+            copies = snippets[rows]
+            copies["valid"] = takeovers[rows]
+            self.insert(destination, copies)
+
+    # Reading
 
     def sample(
         self,
@@ -240,91 +153,203 @@ class Store:
 
         It asks only for what the table holds. A call that Reverb times out can take items with it
         that were never delivered, which would leave a lockstep batch short for ever.
+
+        Args:
+            progress: is called while waiting, with the number of snippets that have arrived.
         """
         samples: list[Sample] = []
         while missing := count - len(samples):
-            held = self._await(table, missing, timeout, lambda held: progress(len(samples) + held))
-            if not held:
+            size = self._wait_for_size(
+                table, missing, timeout, lambda arrived: progress(len(samples) + arrived)
+            )
+            if not size:
                 break
             try:
-                new = self._client.sample(table, min(held, missing), _NEVER_SECONDS, read_bytes)
+                new = self._read(table, min(size, missing))
             except ReverbError:
                 break
             samples.extend(new)
-            with self._offering:
-                self._offered[table] -= len(new)
+            with self._unread_changed:
+                self._unread[table] -= len(new)
         return _to_snippets(samples, dtype)
 
-    def _await(
+    def _wait_for_size(
         self, table: str, count: int, timeout: float, progress: Callable[[int], None]
     ) -> int:
-        """What the table holds, once that is `count` or time is up.
+        """Waits until the table holds `count` snippets, or for `timeout`. Returns its size.
 
-        Reverb is asked only when as many have been sent to it: polling would cost more than the
-        inserts do.
+        Reverb is asked only when that many have been sent to it, because polling would cost more
+        than the inserts do.
         """
-        give_up, count = time.monotonic() + timeout, min(count, self.tables[table].max_size)
-        while (left := give_up - time.monotonic()) > 0:
-            with self._offering:
-                due = self._offering.wait_for(
-                    lambda: self._offered[table] >= count, min(left, _PROGRESS_SECONDS)
+        count = min(count, self.tables[table].max_size)
+        deadline = time.monotonic() + timeout
+        while (seconds_left := deadline - time.monotonic()) > 0:
+            with self._unread_changed:
+                enough_sent = self._unread_changed.wait_for(
+                    lambda: self._unread[table] >= count, min(seconds_left, _PROGRESS_SECONDS)
                 )
-            if due:
+            if enough_sent:
                 time.sleep(_POLL_SECONDS)
-                if (held := self.sizes().get(table, 0)) >= count:
-                    return held
-            progress(min(count, self._offered[table]))
+                size = self.sizes().get(table, 0)
+                if size >= count:
+                    return size
+            progress(min(count, self._unread[table]))
         return self.sizes().get(table, 0)
 
     def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Drawn:
-        """`count` snippets, with replacement, or none from a table that is empty or down."""
+        """`count` snippets, with replacement, or none if the table is empty or Reverb is down."""
         if table in self._mirrors:
             return self._mirrors[table].draw(count, dtype)
         samples = []
         if count and self.sizes().get(table):
-            with contextlib.suppress(ReverbError, ValueError):
-                samples = self._client.sample(table, count, _NEVER_SECONDS, read_bytes)
+            with contextlib.suppress(*_SERVER_DOWN):
+                samples = self._read(table, count)
         keys = np.array([sample.key for sample in samples], np.uint64)
-        chances = np.array([sample.probability for sample in samples])
-        return Drawn(_to_snippets(samples, dtype), keys, chances)
+        probabilities = np.array([sample.probability for sample in samples])
+        return Drawn(_to_snippets(samples, dtype), keys, probabilities)
+
+    def _read(self, table: str, count: int) -> list[Sample]:
+        return self._client.sample(table, count, _RATE_LIMITER_SECONDS, read_bytes)
 
     def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
-        """The table's new snippets get the highest of these, so that each is soon drawn."""
+        """Sets items' priorities. New snippets get the highest of these, so are soon drawn."""
         if not (len(keys) and np.isfinite(priorities).all() and priorities.min() > 0):
             return
         if table in self._mirrors:
             self._mirrors[table].prioritize(keys, priorities)
         else:
-            self._top_priority[table] = float(priorities.max())
-            with contextlib.suppress(ReverbError, ValueError):
+            self._new_item_priority[table] = float(priorities.max())
+            with contextlib.suppress(*_SERVER_DOWN):
                 self._client.prioritize(table, keys.tolist(), priorities.tolist())
 
+    def take_new(self, count: int, timeout: float) -> bool:
+        """Waits for `count` more snippets in the tables with a backlog. False on a timeout."""
+        return self.backlog.take(count, timeout)
+
+    def ranked(self) -> dict[str, list[Entry]]:
+        """The contents of each ranked table."""
+        return self._ranked.entries()
+
+    def bars(self, table: str) -> list[float]:
+        """For each stratum of a ranked table, the rank that a snippet must beat to get in."""
+        return self._ranked.bars(table)
+
     def sizes(self) -> dict[str, int]:
-        """Snippets in each table; nothing while the server is down."""
+        """The number of snippets in each table. Empty while Reverb is down."""
         try:
             return self._client.sizes()
-        except (ReverbError, ValueError):  # gRPC raises ValueError on a closed channel.
+        except _SERVER_DOWN:
             return {}
 
     def recent_sizes(self) -> dict[str, int]:
-        """For a status: as `sizes`, or the last that were known if the server is slow to answer."""
+        """As `sizes`, but gives the last known sizes if Reverb is slow to answer."""
         if self.server.answering:
             with contextlib.suppress(TimeoutError, ValueError):
                 self._last_sizes = self._client.ask_sizes().result(_STATUS_SECONDS)
         return self._last_sizes
 
+    # Deleting
+
+    def remove_expired(self, oldest: int, keep: int = 0) -> tuple[Counter[str], list[Unused]]:
+        """Deletes old items from the tables that expire.
+
+        Args:
+            oldest: snippets that began before this policy version are deleted.
+            keep: so are all but this many of the newest. The default is the tables' `max_size`.
+
+        Returns:
+            The number left in each table, and the deleted snippets that were never trained on.
+        """
+        size = max((table.max_size for table in self.tables.values() if table.expires), default=0)
+        expiry = self._ages.expire(oldest, keep or size)
+        for table, keys in expiry.keys.items():
+            self._delete(table, keys)
+        return expiry.left, expiry.unused
+
+    def start_afresh(self, oldest: int, ranked: Mapping[str, Snippets], spared: str) -> None:
+        """Empties the tables, when a population's member has copied another member.
+
+        Devices' tables and the table `spared` are kept, and queues are left to drain.
+
+        Args:
+            oldest: ranked tables now refuse snippets that began before this policy version.
+            ranked: the new contents of the ranked tables.
+        """
+        with self._ranked.lock:
+            for name, table in self.tables.items():
+                if table.local or table.max_times_sampled or name == spared:
+                    continue
+                with contextlib.suppress(*_SERVER_DOWN):  # It will restart empty.
+                    self._client.reset(name)
+                self._new_item_priority[name] = 1.0
+                if name in self._archives:
+                    self._archives[name].clear()
+            self._ages = Ages()
+            self._ranked.replace(ranked, oldest)
+
+    def _delete(self, table: str, keys: list[int]) -> None:
+        if table in self._mirrors:
+            self._mirrors[table].remove(keys)
+        if keys:
+            with contextlib.suppress(*_SERVER_DOWN):  # It will restart empty.
+                self._client.delete(table, keys)
+
+    # Loading snippets that are not new: at the start, and after Reverb has failed
+
+    def preload(self, table: str, snippets: Snippets) -> None:
+        """Loads snippets into a table with no rate limit, now and after each restart of Reverb."""
+        self._preloaded[table] = snippets
+        self.load(table, snippets)
+
+    def restore(self, table: str, archive: Archive) -> int:
+        """Loads `archive`, and copies later inserts to it. Returns the number of steps loaded."""
+        steps = 0
+        for snippets in archive.read():
+            self.load(table, snippets)
+            self._copy_takeovers(table, snippets)
+            steps += int(snippets["valid"].sum())
+        self._archives[table] = archive
+        self.copy_to[table] = archive.add
+        return steps
+
+    def load(self, table: str, snippets: Snippets, ranked: bool = False) -> dict[int, int]:
+        """Stores snippets without counting them as new, and waits for Reverb.
+
+        Returns:
+            The key of each snippet that was stored, by its row in `snippets`.
+        """
+        keys_by_row: dict[int, int] = {}
+        for rows in in_requests(snippets):
+            priorities = snippets["rank"][rows] if ranked else self._new_item_priority[table]
+            with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
+                keys = self._send(table, snippets[rows], priorities).result(_LOAD_SECONDS)
+                if table in self._mirrors:
+                    self._mirrors[table].add(keys, snippets[rows])
+                keys_by_row.update(enumerate(keys, rows.start))
+        return keys_by_row
+
+    def revive(self) -> bool:
+        """Restarts Reverb if it has failed. Returns whether it did.
+
+        Ranked, preloaded and archived snippets are loaded again. All others are lost.
+        """
+        if self.server.alive and not self._client.broken:
+            return False
+        self._client.close()
+        self._reverb.replace(self.server)
+        with self._ranked.lock:
+            self._connect()
+            self._ranked.reload()
+        for table, snippets in self._preloaded.items():
+            self.preload(table, snippets)
+        for table, archive in self._archives.items():
+            self.restore(table, archive)
+        return True
+
     def close(self) -> None:
         self._client.close()
-        if not self._prefix:
-            self._kept.stop()
-
-
-def _rankings_for(tables: Iterable[Table]) -> dict[str, Leader | Ranking]:
-    return {
-        t.name: Leader(t.max_size) if t.one_attempt else Ranking(t.max_size, t.strata)
-        for t in tables
-        if t.strata
-    }
+        if not self._prefix:  # A shared server is stopped by its owner.
+            self._reverb.stop()
 
 
 def _to_snippets(samples: list[Sample], dtype: np.dtype[Any]) -> Snippets:

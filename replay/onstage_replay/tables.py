@@ -1,5 +1,6 @@
 """How an algorithm declares the Reverb tables that it needs."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,32 +17,36 @@ Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 
 @dataclass(frozen=True)
 class Table:
-    """Sizes count snippets. The four fields from `min_size_to_sample` are Reverb's rate limiter."""
+    """One Reverb table. All sizes count snippets.
+
+    `min_size_to_sample`, `samples_per_insert`, `min_surplus` and `max_surplus` set Reverb's rate
+    limiter. The surplus is inserts x `samples_per_insert` - samples.
+    """
 
     name: str
     max_size: int
     sampler: Selector = "uniform"
     remover: Selector = "fifo"
     max_times_sampled: int = 0
-    """Zero for no limit."""
+    """An item is removed after this many samples: 1 makes a queue, and 0 is no limit."""
     min_size_to_sample: int = 1
     samples_per_insert: float = 1.0
     min_surplus: float = -sys.float_info.max
-    """Samples wait rather than let inserts x samples_per_insert - samples fall below this."""
+    """A sample waits if it would take the surplus below this."""
     max_surplus: float = sys.float_info.max
-    """Inserts wait rather than let it rise above this."""
+    """An insert waits if it would take the surplus above this."""
     fresh: bool = True
     """Whether its snippets are new env steps, as opposed to copies or demonstrations."""
     local: bool = False
-    """Whether it stays beside the learner when there are shards, as all do that are not `fresh`."""
+    """Whether it stays with the learner when there are shards. Tables that aren't `fresh` do."""
     saved: bool = False
-    """Whether the run folder keeps what is inserted."""
+    """Whether its snippets are saved in the run folder, and loaded when the run resumes."""
     takeovers_to: str = ""
     """A table that gets a copy of the steps in which a person overrode the policy."""
     backlog: int = 0
-    """If set, actors wait while this many are new to the learner, in all such tables together.
+    """If set, actors wait while the learner is this many snippets behind, over all such tables.
 
-    Unlike Reverb's own limiter, this can let real-time actors pass."""
+    Real-time actors are exempt, which Reverb's own rate limiter could not allow."""
     expires: bool = False
     """Whether the learner deletes its items by age. Such tables share one `max_size`."""
     strata: int = 0
@@ -62,11 +67,13 @@ class Table:
         return self.fresh and not self.local
 
     def one_of(self, shards: int) -> Self:
-        """A shard's part, such that the parts together hold actors back as the whole would."""
+        """This table as one of `shards` shards holds it. Together they pace actors as it would."""
         if self.max_times_sampled:
             return self.queue(self.name, max(1, self.max_size // shards))
-        size = self.max_size if self.expires else -(-self.max_size // shards)
-        return replace(self, max_size=size, backlog=self.backlog and max(1, self.backlog // shards))
+        # The learner trims a table that expires, so any one shard may hold all of it.
+        size = self.max_size if self.expires else math.ceil(self.max_size / shards)
+        backlog = max(1, self.backlog // shards) if self.backlog else 0
+        return replace(self, max_size=size, backlog=backlog)
 
     @classmethod
     def ranked(cls, name: str, size: int, strata: int = 1, one_attempt: bool = False) -> Self:
@@ -83,17 +90,25 @@ class Table:
 
 
 class Drawn(NamedTuple):
+    """A batch that was sampled with replacement."""
+
     snippets: Snippets
     keys: Array
+    """[B]: Reverb's keys, for updating priorities."""
     chances: Array
-    """With which each was drawn."""
+    """[B]: the probability of sampling each snippet."""
 
     @classmethod
     def join(cls, parts: Sequence["Drawn"], dtype: np.dtype[Any]) -> "Drawn":
-        none = np.zeros(0, dtype), np.zeros(0, np.uint64), np.zeros(0)
-        columns = zip(none, *parts, strict=True)
-        return cls(*(np.concatenate(column, dtype=column[0].dtype) for column in columns))
+        """Concatenates batches. With no parts it gives an empty batch."""
+        if not parts:
+            return cls(np.zeros(0, dtype), np.zeros(0, np.uint64), np.zeros(0))
+        return cls(
+            np.concatenate([part.snippets for part in parts], dtype=dtype),
+            np.concatenate([part.keys for part in parts], dtype=np.uint64),
+            np.concatenate([part.chances for part in parts], dtype=np.float64),
+        )
 
 
 TABLES = TypeAdapter(list[Table])
-"""As a learner sends them to a shard."""
+"""Converts tables to and from the JSON that a learner sends to a shard."""

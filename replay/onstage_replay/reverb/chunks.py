@@ -31,15 +31,17 @@ _CODES = {np.dtype(name): code for code, name in _DTYPES.items()}
 Reader = Callable[[reverb_pb2.Item, Mapping[int, reverb_pb2.Chunk]], list[Any]]
 
 LEAST_KEY = 1 << 56
-"""From here to 2^63 a key takes nine bytes, so that all items of one shape are of one size."""
+"""Keys from here to 2^63 are nine-byte varints, so items of one shape serialize to one size."""
 
 _WORTH_COMPRESSING = 0.7
-# Found again in a serialized request. No table's name has these bytes, since UTF-8 does not.
-_MARK_KEY, _MARK_PRIORITY, _MARK_CONTENT = (1 << 63) - 1, b"\xfe" * 8, b"\xfd"
+# Placeholders, to be found in a serialized request. A table's name is UTF-8, so can't hold them.
+_MARK_KEY = (1 << 63) - 1
+_MARK_PRIORITY = b"\xfe" * 8
+_MARK_CONTENT = b"\xfd"
 
 
 class _Template(NamedTuple):
-    """A request for one item, and where its parts lie."""
+    """A serialized request for one item, and the offsets of the fields that vary."""
 
     data: NDArray[np.uint8]
     keys: list[int]
@@ -53,8 +55,8 @@ def insert_request(
     """One item per row of `columns`, which are [items, time, ...], each with a chunk of its own."""
     first = b"".join(column[0].tobytes() for column in columns)
     if len(_compressed(first)) > _WORTH_COMPRESSING * len(first):
-        return _stamped(table, first_key, columns, priority)
-    return _built(table, first_key, columns, priority, _compressed)
+        return _from_template(table, first_key, columns, priority)
+    return _from_messages(table, first_key, columns, priority, _compressed)
 
 
 def _compressed(data: bytes) -> bytes:
@@ -68,8 +70,8 @@ def _varints(numbers: ArrayLike, size: int) -> NDArray[np.uint8]:
     return (digits | 0x80 * (places < size - 1)).astype(np.uint8)
 
 
-def _marked_literal(data: bytes) -> bytes:
-    """Snappy's form for as many bytes that are left as they are."""
+def _placeholder_literal(data: bytes) -> bytes:
+    """An uncompressed Snappy block of `len(data)` placeholder bytes."""
     size = len(data)
     header = _varints(size, -(-size.bit_length() // 7)).tobytes()
     return header + b"\xfc" + (size - 1).to_bytes(4, "little") + _MARK_CONTENT * size
@@ -78,22 +80,24 @@ def _marked_literal(data: bytes) -> bytes:
 @functools.lru_cache(32)
 def _template(table: str, *kinds: tuple[np.dtype[Any], tuple[int, ...]]) -> _Template:
     row = [np.zeros((1, *shape), dtype) for dtype, shape in kinds]
-    data = _built(table, _MARK_KEY, row, np.frombuffer(_MARK_PRIORITY, "<f8"), _marked_literal)
+    data = _from_messages(
+        table, _MARK_KEY, row, np.frombuffer(_MARK_PRIORITY, "<f8"), _placeholder_literal
+    )
     keys = [match.start() for match in re.finditer(_varints(_MARK_KEY, 9).tobytes(), data)]
     contents, end = [], 0
     for column in row:
-        literal = _marked_literal(column.tobytes())
+        literal = _placeholder_literal(column.tobytes())
         end = data.index(literal, end) + len(literal)
         contents.append(slice(end - column.nbytes, end))
     return _Template(np.frombuffer(data, np.uint8), keys, data.index(_MARK_PRIORITY), contents)
 
 
-def _stamped(
+def _from_template(
     table: str, first_key: int, columns: Sequence[NDArray[Any]], priority: ArrayLike
 ) -> bytes:
-    """Copies of a request for one item, which protobuf reads as one request for all of them.
+    """Fills in one copy of the template per item. Protobuf reads the copies as one request.
 
-    With no loop over the items, this is some twenty times quicker than `_built`.
+    With no loop over the items, this is some twenty times quicker than `_from_messages`.
     """
     count = len(columns[0])
     template = _template(table, *((column.dtype, column.shape[1:]) for column in columns))
@@ -108,7 +112,7 @@ def _stamped(
     return rows.tobytes()
 
 
-def _built(
+def _from_messages(
     table: str,
     first_key: int,
     columns: Sequence[NDArray[Any]],

@@ -33,17 +33,19 @@ class Sample(NamedTuple):
 
 @dataclass
 class _Insert:
+    """A call to `insert` that Reverb has not fully confirmed."""
+
     keys: range
     unconfirmed: int
     done: Future[range]
 
 
-def _pieces(count: int, inserts_wait: bool) -> list[int]:
-    """The requests in which to ask for a batch. Each costs about as much as ten items.
+def _request_sizes(count: int, inserts_wait: bool) -> list[int]:
+    """Splits a batch of `count` into sample requests. A request costs about as much as ten items.
 
-    Reverb frees one deleted item for each item inserted and each request to sample, and misses some
-    of those turns, above all while inserts wait. Asked for whole batches it never catches up, and
-    its memory grows for hours. With pieces of n it keeps about n / 2 batches.
+    Reverb frees one deleted item per item inserted and per sample request, and sometimes skips
+    even that, mostly while inserts wait. With one request per batch it never catches up, and its
+    memory grows for hours. With requests of n items it keeps about n / 2 batches.
     """
     size = min(32, max(8, count // 16)) if inserts_wait else 32
     return [min(missing, size) for missing in range(count, 0, -size)]
@@ -58,17 +60,21 @@ class ReverbClient:
         self._sample = self._stream("SampleStream", reverb_pb2.SampleResponse)
         self._insert = self._stream("InsertStream", reverb_pb2.InsertResponse)
         self._lock = threading.Lock()
-        self._next_key = chunks.LEAST_KEY + secrets.randbits(62)  # Others count from elsewhere.
+        # A random start, so that two clients of one server do not use the same keys.
+        self._next_key = chunks.LEAST_KEY + secrets.randbits(62)
         self._inserts: dict[int, _Insert] = {}
         self._failure: ReverbError | None = None
         self._requests: dict[str, queue.SimpleQueue[bytes | None]] = {}
 
     def _requests_to(self, table: str) -> queue.SimpleQueue[bytes | None]:
-        """A stream each, or one table's rate limiter would hold up inserts into the others."""
+        """The queue that feeds a table's insert stream. None ends the stream.
+
+        On a shared stream, one table's rate limiter would block inserts into the other tables.
+        """
         if table not in self._requests:
             requests = self._requests[table] = queue.SimpleQueue()
             replies = self._insert(iter(requests.get, None))
-            threading.Thread(target=self._confirm, args=(replies,), daemon=True).start()
+            threading.Thread(target=self._read_confirmations, args=(replies,), daemon=True).start()
         return self._requests[table]
 
     def _stream(self, method: str, reply: Any) -> Any:
@@ -103,7 +109,7 @@ class ReverbClient:
                 self._requests_to(table).put(request)
         return insert.done
 
-    def _confirm(self, replies: Any) -> None:
+    def _read_confirmations(self, replies: Any) -> None:
         reason = "the insert stream ended"
         try:
             for reply in replies:
@@ -122,6 +128,7 @@ class ReverbClient:
         with self._lock:
             self._failure = self._failure or ReverbError(reason)
             waiting, self._inserts = self._inserts, {}
+        # Copied, since a confirming thread may still be popping from it.
         for done in {insert.done for insert in waiting.copy().values()}:
             with contextlib.suppress(InvalidStateError):  # It was confirmed just now.
                 done.set_exception(self._failure)
@@ -141,10 +148,11 @@ class ReverbClient:
         request = reverb_pb2.SampleRequest(table=self._prefix + table)
         request.rate_limiter_timeout.milliseconds = round(timeout * 1000)
         requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        for request.count in _pieces(count, inserts_wait=bool(self._inserts)):
+        for size in _request_sizes(count, inserts_wait=bool(self._inserts)):
+            request.count = size
             requests.put(request.SerializeToString())
         samples: list[Sample] = []
-        info, parts = None, {}
+        info, parts = None, {}  # The item being read, which may span several entries.
         # Reverb drops the replies still to come once the request stream is closed.
         replies = self._sample(iter(requests.get, None), timeout=deadline)
         try:
@@ -167,12 +175,12 @@ class ReverbClient:
         return samples
 
     def delete(self, table: str, keys: Sequence[int]) -> None:
-        """Passes over keys that the table does not hold."""
+        """Keys that the table does not hold are ignored."""
         request = reverb_pb2.MutateRequest(table=self._prefix + table, delete_keys=keys)
         self._call("MutatePriorities", request.SerializeToString())
 
     def prioritize(self, table: str, keys: Sequence[int], priorities: Sequence[float]) -> None:
-        """Passes over keys that the table does not hold."""
+        """Keys that the table does not hold are ignored."""
         request = reverb_pb2.MutateRequest(table=self._prefix + table)
         for key, priority in zip(keys, priorities, strict=True):
             request.updates.add(key=key, priority=priority)
@@ -186,15 +194,15 @@ class ReverbClient:
         return self._sizes_in(self._call("ServerInfo", b""))
 
     def ask_sizes(self) -> Future[dict[str, int]]:
-        """As `sizes`, but returns at once and has no deadline. A server that is gone has none."""
+        """As `sizes`, but asynchronous and with no deadline. Empty if the server is gone."""
         sizes: Future[dict[str, int]] = Future()
 
-        def note(call: Any) -> None:
+        def on_reply(call: Any) -> None:
             failed = call.cancelled() or call.exception()
             sizes.set_result({} if failed else self._sizes_in(call.result()))
 
         ask: Any = self._channel.unary_unary(_SERVICE + "ServerInfo")
-        ask.future(b"").add_done_callback(note)
+        ask.future(b"").add_done_callback(on_reply)
         return sizes
 
     def _sizes_in(self, server_info: bytes) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Telling a frozen process from a slow one, by what the kernel says of its threads."""
+"""Tells a frozen process from a slow one, by the states of its threads in /proc."""
 
 import contextlib
 from pathlib import Path

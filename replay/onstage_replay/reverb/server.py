@@ -54,7 +54,7 @@ class ReverbServer:
                 )
 
     def wait_until_ready(self) -> Path:
-        """The path of its socket, which holds in this process for as long as this object does."""
+        """Returns the socket's path, which is valid in this process while this object lives."""
         descriptors: list[int] = []
         with self._child, contextlib.suppress(TimeoutError):
             self._child.settimeout(_START_SECONDS)
@@ -65,7 +65,7 @@ class ReverbServer:
             raise OnstageError(f"Reverb did not start: {said or 'it said nothing'}")
         (socket_file,) = descriptors
         os.set_inheritable(socket_file, False)
-        # Not in `stop`: the number would be used again, and lead a late client to another server.
+        # Not closed in `stop`: a reused descriptor could lead a late client to another server.
         weakref.finalize(self, os.close, socket_file)
         path = Path(f"/proc/self/fd/{socket_file}")
         threading.Thread(target=self._watch, args=(path,), daemon=True).start()
@@ -107,6 +107,7 @@ class KeptServer:
         self.current = server, server.wait_until_ready()
 
     def replace(self, failed: ReverbServer) -> None:
+        """Starts a new server, unless another store has replaced `failed` already."""
         with self._lock:
             if failed is not self.current[0]:
                 return

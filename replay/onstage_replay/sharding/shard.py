@@ -35,6 +35,8 @@ _CLAIM_SECONDS = 3.0
 
 @dataclass
 class _Lease:
+    """What a shard holds for the one learner that it serves. Each set-up has a new `epoch`."""
+
     learner: int
     epoch: int
     store: Store
@@ -53,6 +55,7 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
     def Poll(
         self, request: replay_pb2.PollRequest, context: grpc.ServicerContext
     ) -> replay_pb2.ShardState:
+        """Starts or renews the learner's lease, and reports what has arrived since last time."""
         if request.protocol_version != PROTOCOL_VERSION:
             context.abort(
                 grpc.StatusCode.FAILED_PRECONDITION,
@@ -62,9 +65,9 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
             if self._lease and self._lease.learner != request.learner:
                 if time.monotonic() < self._lease.heard_at + _CLAIM_SECONDS:
                     context.abort(grpc.StatusCode.ABORTED, "another learner is using it")
-                self._let_go()
+                self._end_lease()
             if self._lease and self._lease.epoch != request.epoch:
-                self._let_go()
+                self._end_lease()
             try:
                 if self._lease:
                     self._lease.store.revive()
@@ -87,7 +90,7 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
             ready=True,
             epoch=lease.epoch,
             counts=counts,
-            taken=[stretch._asdict() for stretch in taken],
+            taken=[numbers._asdict() for numbers in taken],
             table_sizes=lease.store.recent_sizes(),
             new_rows=new_rows,
         )
@@ -167,19 +170,19 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         held, unused = store.remove_expired(request.oldest, request.keep)
         return replay_pb2.ExpireReply(held=held, unused=[part._asdict() for part in unused])
 
-    def _let_go(self) -> None:
+    def _end_lease(self) -> None:
         lease, self._lease = self._lease, None
         if lease:
             lease.store.close()
 
     def close(self) -> None:
         with self._lock:
-            self._let_go()
+            self._end_lease()
 
 
 @contextlib.contextmanager
 def serving_shard(listen: Address, identity: Identity, log_file: Path) -> Iterator[Address]:
-    """Gives the address that it listens on. What `identity` lacks is kept beside the log."""
+    """Yields the shard's address. A missing token or certificate is made beside the log file."""
     identity = identity.to_listen_on(listen, log_file.parent / "secrets")
     keep_memory_flat()
     shard = Shard(log_file)

@@ -37,10 +37,10 @@ class Outbox:
 
 
 class ShardArchive:
-    """In the learner: one table's archive, of which each shard gets an even share once.
+    """In the learner: one table's archive. Each shard is loaded once, with an even share of it.
 
     Attributes:
-        steps: what the archive held at the start.
+        steps: the number of env steps in the archive at the start.
     """
 
     def __init__(self, table: str, archive: Archive, links: Sequence[ShardLink]) -> None:
@@ -53,7 +53,7 @@ class ShardArchive:
             link.copy_to[table] = lambda rows: archive.add(np.frombuffer(rows, archive.dtype))
 
     def hand_out(self) -> None:
-        """Sends their shares to the shards that are up, and have not had them."""
+        """Sends each shard that is up whatever is left of its share."""
         for link, share in self._shares.items():
             while link.up and (snippets := next(share, None)) is not None:
                 fields = {"table": self._table, "rows": snippets.tobytes()}

@@ -1,4 +1,4 @@
-"""The learner's link to one shard, which outlasts the shard's deaths."""
+"""The learner's connection to one shard. It reconnects when the shard restarts."""
 
 import contextlib
 import logging
@@ -29,16 +29,16 @@ _REMIND_SECONDS = 60.0
 
 
 class ShardLink:
-    """A thread of its own dials and polls, so that a shard known to be down holds nothing up.
+    """Connects and polls on its own thread, so that a shard known to be down blocks no caller.
 
     Args:
         stop: cuts calls short when set.
 
     Attributes:
-        setup: what to ask of the shard, once that is known.
-        refusal: why it can't be used at all. One that has worked is waited for instead.
-        written_off: for its gateway's `write_off`.
-        copy_to: for a saved table, what is given the rows of its new snippets.
+        setup: the tables and spec to set the shard up with, once they are known.
+        refusal: why the shard can't be used at all. Never set for a shard that has worked.
+        written_off: is passed to `Gateway.write_off` in the shard.
+        copy_to: for a saved table, a function that is called with its new snippets' bytes.
     """
 
     def __init__(
@@ -58,41 +58,41 @@ class ShardLink:
         self._epoch = 0
         self._has_worked = False
         self._lock = threading.Lock()
-        self._earlier, self._counts = Counter[str](), Counter[str]()
+        self._earlier_counts, self._counts = Counter[str](), Counter[str]()
         self._taken: list[Taken] = []
-        self._applied: Mapping[int, int] = self.written_off
+        self._acknowledged_write_off: Mapping[int, int] = self.written_off
         self._remind_at = 0.0
         self._closed = threading.Event()
-        threading.Thread(target=self._follow, daemon=True).start()
+        threading.Thread(target=self._keep_connected, daemon=True).start()
 
     @property
     def up(self) -> bool:
         return self._stub is not None
 
     def counts(self) -> Counter[str]:
-        """Its gateway's, over all its starts."""
+        """`Gateway.counts` of the shard, summed over its restarts."""
         with self._lock:
-            return self._earlier + self._counts
+            return self._earlier_counts + self._counts
 
     def report(self) -> tuple[Counter[str], list[Taken]]:
-        """As its gateway's."""
+        """`Gateway.report` of the shard, with the counts summed over its restarts."""
         with self._lock:
             taken, self._taken = self._taken, []
-            return self._earlier + self._counts, taken
+            return self._earlier_counts + self._counts, taken
 
     @property
     def caught_up(self) -> bool:
-        """Whether `report` has all that the shard will ever take below `written_off`."""
-        return self._applied is self.written_off or not self._epoch
+        """Whether the shard has applied `written_off`, so that `report` is final below it."""
+        return self._acknowledged_write_off is self.written_off or not self._epoch
 
     def for_actors(self) -> learner_pb2.ShardAccess:
         token = Token(self._token.secret, self._pin).reveal() if self._token else ""
         return learner_pb2.ShardAccess(address=str(self.address), token=token)
 
-    def call(self, method: str, kind: Any, **fields: Any) -> Any:
-        """Returns None while the shard is down."""
+    def call(self, method: str, request_type: Any, **fields: Any) -> Any:
+        """Calls a method of the shard, and returns its reply, or None while it is down."""
         if stub := self._stub:
-            request = kind(learner=self._learner, **fields)
+            request = request_type(learner=self._learner, **fields)
             try:
                 reply = getattr(stub, method).future(request, _CALL_SECONDS)
                 while not self._stop.is_set():
@@ -103,7 +103,7 @@ class ShardLink:
                 self._stub = None
         return None
 
-    def _follow(self) -> None:
+    def _keep_connected(self) -> None:
         while not self._closed.is_set():
             try:
                 peer = identify(self.address, self._token)
@@ -111,11 +111,11 @@ class ShardLink:
                 with open_channel(self.address, peer) as channel:
                     self._poll(replay_pb2_grpc.ShardStub(channel))
             except grpc.RpcError as error:
-                self._lose(error.details() or "", refused=error.code() in REFUSALS)
+                self._on_disconnect(error.details() or "", refused=error.code() in REFUSALS)
             except OSError as error:
-                self._lose(error.strerror or str(error), refused=False)
+                self._on_disconnect(error.strerror or str(error), refused=False)
             except InputError as error:
-                self._lose(str(error), refused=True)
+                self._on_disconnect(str(error), refused=True)
             self._closed.wait(_RETRY_SECONDS)
 
     def _poll(self, stub: replay_pb2_grpc.ShardStub) -> None:
@@ -129,8 +129,8 @@ class ShardLink:
                 written_off=written_off,
                 epoch=self._epoch,
             )
-            patience = _SET_UP_SECONDS if setup else _CALL_SECONDS
-            state = stub.Poll(request, patience)
+            timeout = _SET_UP_SECONDS if setup else _CALL_SECONDS
+            state = stub.Poll(request, timeout)
             for table, rows in state.new_rows.items():
                 if rows and table in self.copy_to:
                     self.copy_to[table](rows)
@@ -138,23 +138,26 @@ class ShardLink:
                 with self._lock:
                     self._epoch, self._counts = state.epoch, Counter(state.counts)
                     self._taken += [Taken(s.actor, s.first, s.end) for s in state.taken]
-                    self._applied = written_off
+                    self._acknowledged_write_off = written_off
                 if not self._stub:
                     log.info("The shard at %s is up.", self.address)
                 self._remind_at, self._has_worked = 0.0, True
             else:
                 self._end_epoch()
-            # Until what it took before is written off, it could take a retry of that.
+            # A restarted shard waits for its set-up until the snippets that it received before
+            # are written off. Otherwise it would accept retries of them.
             setup = None if state.ready or self._taken else self.setup
-            self._stub, self.sizes = stub if state.ready else None, dict(state.table_sizes)
+            self._stub = stub if state.ready else None
+            self.sizes = dict(state.table_sizes)
 
     def _end_epoch(self) -> None:
+        """Closes the counts of a shard that went down. Unconfirmed snippets count as lost."""
         with self._lock:
             self._counts["shard_lost"] = self._counts.pop("holding", 0)
-            self._earlier += self._counts
+            self._earlier_counts += self._counts
             self._epoch, self._counts = 0, Counter()
 
-    def _lose(self, cause: str, refused: bool) -> None:
+    def _on_disconnect(self, cause: str, refused: bool) -> None:
         self._end_epoch()
         self._stub, self.sizes = None, {}
         if refused and not self._has_worked:

@@ -1,8 +1,8 @@
-"""Tables that are spread over shards, with the rules that they would have in one store.
+"""Reads tables that are spread over shards, as if they were in one store.
 
-Only tables of fresh snippets are spread. Ranked ones and demonstrations are small, must be ranked
-as a whole, and must outlive any shard, as must devices' snippets, so they stay in a Reverb
-beside the learner.
+Only simulators' fresh snippets are sharded. Ranked tables must be ranked as a whole. They,
+demonstrations and devices' snippets must also outlive any shard, so they stay in the learner's
+own Reverb.
 """
 
 import time
@@ -27,14 +27,14 @@ _POLL_SECONDS = 0.01
 
 
 class ShardedStore:
-    """Reads as a `Store` does, from `links` for `tables`, and from `own` for any other."""
+    """Has `Store`'s methods for reading. It reads `tables` from `links`, and others from `own`."""
 
     def __init__(self, tables: Sequence[Table], links: Sequence[ShardLink], own: Store) -> None:
         self.tables = {table.name: table for table in tables}
         self.links = list(links)
-        self._own = own
+        self._local = own
         self._random = np.random.default_rng()
-        self._new = 0
+        self._new_taken = 0
         self._held = {link: Counter[str]() for link in links}
         self._archives: list[ShardArchive] = []
 
@@ -51,21 +51,22 @@ class ShardedStore:
     def restore(self, table: str, archive: Archive) -> int:
         """As `Store.restore`. A shard that is down gets its share when it comes up."""
         if table not in self.tables:
-            return self._own.restore(table, archive)
-        self._archives.append(shared := ShardArchive(table, archive, self.links))
+            return self._local.restore(table, archive)
+        shared = ShardArchive(table, archive, self.links)
+        self._archives.append(shared)
         shared.hand_out()
         return shared.steps
 
     def check(self) -> None:
-        """Raises InputError for a shard that could never be used. Fills any that has come up."""
+        """Raises InputError if a shard is unusable. Loads saved replay into shards now up."""
         for link in self.links:
             if link.refusal:
                 raise link.refusal
         for archive in self._archives:
             archive.hand_out()
 
-    def _in_turn(self) -> list[ShardLink]:
-        """So that no shard's actors are always served last."""
+    def _shuffled_links(self) -> list[ShardLink]:
+        """In random order, so that no shard's actors are always served last."""
         return [self.links[i] for i in self._random.permutation(len(self.links))]
 
     def _read(self, link: ShardLink, table: str, count: int) -> replay_pb2.ReadReply:
@@ -81,11 +82,11 @@ class ShardedStore:
         progress: Callable[[int], None] = lambda _: None,
     ) -> Snippets:
         if table not in self.tables:
-            return self._own.sample(table, count, dtype, timeout, progress)
-        rows, give_up = bytearray(), time.monotonic() + timeout
-        while len(rows) < count * dtype.itemsize and time.monotonic() < give_up:
+            return self._local.sample(table, count, dtype, timeout, progress)
+        rows, deadline = bytearray(), time.monotonic() + timeout
+        while len(rows) < count * dtype.itemsize and time.monotonic() < deadline:
             before = len(rows)
-            for link in self._in_turn():
+            for link in self._shuffled_links():
                 if missing := count - len(rows) // dtype.itemsize:
                     rows += self._read(link, table, missing).rows
             if len(rows) == before:
@@ -94,52 +95,63 @@ class ShardedStore:
         return np.frombuffer(rows, dtype)
 
     def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Drawn:
-        """Each shard gives its share by size, however unevenly they are filled."""
+        """Samples from each shard in proportion to the number of snippets that it holds."""
         if table not in self.tables:
-            return self._own.draw(table, count, dtype)
-        expires, parts = self.tables[table].expires, []
-        held = (self._held[link] if expires else link.sizes for link in self.links)
-        sizes = np.array([own.get(table, 0) for own in held])
-        if sizes.any():
-            shares = self._random.multinomial(count, sizes / sizes.sum()).tolist()
-            for link, share, size in zip(self.links, shares, sizes, strict=True):
-                while share and (read := self._read(link, table, share)).keys:
-                    keys, chances = np.array(read.keys, np.uint64), np.array(read.chances)
-                    snippets = np.frombuffer(read.rows, dtype)
-                    parts.append(Drawn(snippets, keys, chances * size / sizes.sum()))
-                    share -= len(keys)
+            return self._local.draw(table, count, dtype)
+        if self.tables[table].expires:
+            sizes = np.array([self._held[link][table] for link in self.links])
+        else:
+            sizes = np.array([link.sizes.get(table, 0) for link in self.links])
+        total = sizes.sum()
+        if not total:
+            return Drawn.join([], dtype)
+        parts = []
+        shares = self._random.multinomial(count, sizes / total).tolist()
+        for link, missing, size in zip(self.links, shares, sizes, strict=True):
+            while missing:
+                reply = self._read(link, table, missing)
+                if not reply.keys:
+                    break
+                keys = np.array(reply.keys, np.uint64)
+                probabilities = np.array(reply.chances) * size / total
+                parts.append(Drawn(np.frombuffer(reply.rows, dtype), keys, probabilities))
+                missing -= len(keys)
         return Drawn.join(parts, dtype)
 
     def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
         if table not in self.tables:
-            self._own.prioritize(table, keys, priorities)
+            self._local.prioritize(table, keys, priorities)
             return
         fields = {"table": table, "keys": keys.tolist(), "priorities": priorities.tolist()}
         for link in self.links:
             link.call("Prioritize", replay_pb2.PrioritizeRequest, **fields)
 
     def take_new(self, count: int, timeout: float) -> bool:
-        """What it finds short of `count` goes towards the next call, or full shards would block."""
-        give_up = time.monotonic() + timeout
+        """As `Store.take_new`, but snippets taken before a timeout count towards the next call.
+
+        Leaving them in the shards would keep full shards, and their actors, blocked.
+        """
+        deadline = time.monotonic() + timeout
         while True:
-            own = min(self._own.backlog.size, count - self._new)
-            self._new += own * self._own.take_new(own, 0)
-            for link in self._in_turn():
-                if (missing := count - self._new) > 0:
+            local = min(self._local.backlog.size, count - self._new_taken)
+            if self._local.take_new(local, 0):
+                self._new_taken += local
+            for link in self._shuffled_links():
+                if (missing := count - self._new_taken) > 0:
                     reply = link.call("TakeNew", replay_pb2.TakeNewRequest, count=missing)
-                    self._new += reply.count if reply else 0
-            if self._new >= count:
-                self._new -= count
+                    self._new_taken += reply.count if reply else 0
+            if self._new_taken >= count:
+                self._new_taken -= count
                 return True
-            if time.monotonic() >= give_up:
+            if time.monotonic() >= deadline:
                 return False
             time.sleep(_POLL_SECONDS)
 
     def remove_expired(self, oldest: int) -> tuple[Counter[str], list[Unused]]:
-        """The buffer is shared evenly among the shards that hold any of it."""
+        """As `Store.remove_expired`. The shards that hold snippets share `max_size` evenly."""
         size = max(table.max_size for table in self.tables.values() if table.expires)
         unused: list[Unused] = []
-        sharing = max(1, sum(bool(held) for held in self._held.values()))
+        sharing = max(1, self._count_nonempty_shards())
         while True:
             keep = max(1, size // sharing)
             for link in self.links:
@@ -147,15 +159,19 @@ class ShardedStore:
                 self._held[link] = Counter(reply.held if reply else {})
                 for part in reply.unused if reply else ():
                     unused.append(Unused(part.actor, part.snippets, part.steps))
-            assumed, sharing = sharing, sum(bool(held) for held in self._held.values())
-            if sharing <= assumed:
+            nonempty = self._count_nonempty_shards()
+            if nonempty <= sharing:
                 return sum(self._held.values(), Counter()), by_actor(unused)
+            sharing = nonempty  # More shards hold snippets than was assumed, so trim again.
+
+    def _count_nonempty_shards(self) -> int:
+        return sum(1 for held in self._held.values() if held)
 
     def sizes(self) -> dict[str, int]:
-        return self._spread_sizes() | self._own.sizes()
+        return self._sharded_sizes() | self._local.sizes()
 
     def recent_sizes(self) -> dict[str, int]:
-        return self._spread_sizes() | self._own.recent_sizes()
+        return self._sharded_sizes() | self._local.recent_sizes()
 
-    def _spread_sizes(self) -> dict[str, int]:
+    def _sharded_sizes(self) -> dict[str, int]:
         return {name: sum(link.sizes.get(name, 0) for link in self.links) for name in self.tables}
