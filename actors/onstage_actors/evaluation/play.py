@@ -46,18 +46,18 @@ def play(
     seed: int,
     video: VideoWriter | None = None,
 ) -> list[Episode]:
-    """Each env plays a set number of episodes, since the first to finish are the shortest.
+    """Plays `episodes`, split evenly over the envs: the first to finish would be the shortest.
 
     Args:
         video: films the first episode.
     """
     require_fit(policy, env.spec)
     network, tally = Network(policy), EpisodeTally(env.count)
-    owed = np.bincount(np.arange(episodes) % env.count, minlength=env.count)
+    episodes_left = np.bincount(np.arange(episodes) % env.count, minlength=env.count)
     age = np.zeros(env.count, int)
     played: list[Episode] = []
     obs = env.reset(seed)
-    while owed.any():
+    while episodes_left.any():
         if video:
             video.film(env.render)
         step = env.step(network.to_env(np, network.act(np, policy.tensors, obs["policy"])))
@@ -65,9 +65,10 @@ def play(
         age += 1
         for episode in tally.add(stack([step]), np.arange(env.count)):
             age[episode.env] = 0
-            video = None if episode.env == 0 else video
-            if owed[episode.env]:
-                owed[episode.env] -= 1
+            if episode.env == 0:
+                video = None
+            if episodes_left[episode.env]:
+                episodes_left[episode.env] -= 1
                 played.append(episode)
         if env.episode_length is None and age.max() > ENDLESS_STEPS:
             raise InputError(
@@ -81,17 +82,17 @@ def play_live(devices: Devices, policy: PolicyData, episodes: int) -> tuple[list
     require_fit(policy, devices.spec)
     collector, tally = RealTimeCollector(devices, Watchdog(None)), EpisodeTally(devices.count)
     published, clock = Published(0, policy, Guidance(frontier=math.inf)), Stopwatch(ACTOR_PHASES)
-    owed = np.bincount(np.arange(episodes) % devices.count, minlength=devices.count)
+    episodes_left = np.bincount(np.arange(episodes) % devices.count, minlength=devices.count)
     played: list[Episode] = []
     collector.reset(0)
-    while owed.any():
+    while episodes_left.any():
         rollout = collector.collect(lambda: published, 1, clock)
         for fault, happened in DEVICE_FAULTS.items():
             if collector.counts()[fault]:
                 raise OnstageError(f"a device {happened} during the evaluation, so it has no score")
         for episode in tally.add(rollout.steps, rollout.envs):
-            if owed[episode.env]:
-                owed[episode.env] -= 1
+            if episodes_left[episode.env]:
+                episodes_left[episode.env] -= 1
                 played.append(episode)
     return played, collector.late_ticks / collector.ticks
 

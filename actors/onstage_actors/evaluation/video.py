@@ -21,7 +21,7 @@ def check_video_path(path: Path) -> None:
 
 
 class VideoWriter:
-    """Films at life speed, skipping steps where an env takes more than 30 a second."""
+    """Films at real-time speed, skipping steps where an env takes more than 30 a second."""
 
     def __init__(self, path: Path, steps_per_second: float) -> None:
         self._path = path

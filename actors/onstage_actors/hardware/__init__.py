@@ -1,1 +1,1 @@
-"""An actor whose env is a device: it never waits for the learner, and loses no step."""
+"""The actor of a physical device. It never waits for the learner, and spools its steps to disk."""

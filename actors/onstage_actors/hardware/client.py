@@ -1,4 +1,4 @@
-"""All of a device's dealings with its learner, on threads beside the control loop."""
+"""A device's link to its learner: snippets out, policies in. It runs beside the control loop."""
 
 import contextlib
 import json
@@ -20,25 +20,25 @@ from onstage_actors.hardware.spool import Spool
 from onstage_actors.hardware.spool_adder import SpoolAdder
 from onstage_actors.hardware.spool_files import for_learner
 from onstage_actors.hardware.spool_folders import open_spool
-from onstage_actors.hardware.validation import vet
+from onstage_actors.hardware.validation import validate_policy
 from onstage_envs.realtime.device import Hardware
 from onstage_envs.realtime.settings import DeviceSettings
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.snippets import TableInsert
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
-from onstage_protos.runtime.processes import hurry_threads
+from onstage_protos.runtime.processes import raise_thread_priority
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1 import learner_pb2
 
 log = logging.getLogger("onstage.device")
 
 _AWAY_SECONDS = 5.0
-"""More than the longest time between two heartbeats."""
+"""The learner counts as away after this silence, which is longer than any heartbeat interval."""
 _PAUSE_SECONDS = 0.05
 _INSERT_SNIPPETS = 64
-_PARTING_SECONDS = 1.0
-_MAX_UNTOLD_EPISODES = 10_000
+_CLOSE_SECONDS = 1.0
+_MAX_UNREPORTED_EPISODES = 10_000
 
 
 class _Membership(Membership):
@@ -54,19 +54,19 @@ class _Membership(Membership):
         self._client.offer(newer)
 
     def _exchange(self, request: learner_pb2.HeartbeatRequest) -> learner_pb2.HeartbeatReply:
-        self._client.describe(request.device)
+        self._client.fill_report(request.device)
         reply = super()._exchange(request)
-        self._client.hear(reply)
+        self._client.on_heartbeat(reply)
         return reply
 
 
 class DeviceClient:
-    """Follows one run through its learner's restarts. Each is sent all that the spool holds.
+    """Joins the learner, again after each of its restarts, and sends it all that the spool holds.
 
     Attributes:
-        spec, adder: there once the first orders have come, and before `latest` is.
-        latest: the newest policy that has passed its checks.
-        failure: what the control loop should end with, if anything.
+        spec, adder: set when the first orders arrive, which is before `latest` is set.
+        latest: the newest policy that has passed validation.
+        failure: an error that the control loop should raise.
     """
 
     spec: EnvSpec
@@ -89,18 +89,20 @@ class DeviceClient:
         self._cleanup = contextlib.ExitStack()
         self._task: tuple[Any, ...] = ()
         self._member: Membership | None = None
-        self._episodes: deque[Episode] = deque(maxlen=_MAX_UNTOLD_EPISODES)
-        self._heard_at, self._delivered, self._refused = -math.inf, 0, ""
-        self._told: Counter[str] = Counter()
-        threading.Thread(target=self._follow, daemon=True).start()
+        self._episodes: deque[Episode] = deque(maxlen=_MAX_UNREPORTED_EPISODES)
+        self._last_heartbeat = -math.inf
+        self._delivered = 0  # The spool number of the next snippet to send.
+        self._last_problem = ""
+        self._reported_counts: Counter[str] = Counter()
+        threading.Thread(target=self._serve_learners, daemon=True).start()
 
     @property
     def away(self) -> bool:
-        return time.monotonic() - self._heard_at > _AWAY_SECONDS
+        return time.monotonic() - self._last_heartbeat > _AWAY_SECONDS
 
     def counts_since_now(self) -> Callable[[], dict[str, int]]:
-        """A learner takes an actor's counts to be since it joined."""
-        before = self._told
+        """A function that gives the counts not yet reported, since a learner counts from zero."""
+        before = self._reported_counts
 
         def since() -> dict[str, int]:
             return {name: count - before[name] for name, count in self.counts().items()}
@@ -108,29 +110,32 @@ class DeviceClient:
         return since
 
     def offer(self, newer: Published) -> None:
+        """Makes a new policy the `latest`, if it passes validation."""
         copied = self.latest and newer.guidance.copies != self.latest.guidance.copies
         if copied and not self._settings.allow_swaps:
-            # Every later policy descends from the copy, so there is no going on.
+            # Every later policy descends from the copy, so the device can't continue.
             self.failure = InputError(
                 "the learner has taken another member's policy, and device.allow_swaps is off. "
                 "Start the device again to accept it"
             )
             return
-        if not (flaw := vet(newer.policy, self.spec, self._device.recent())):
+        problem = validate_policy(newer.policy, self.spec, self._device.recent())
+        if not problem:
             self.latest = newer
-        elif flaw != self._refused:
-            log.warning("Policy version %d is not used: %s.", newer.version, flaw)
-        self._refused = flaw
+        elif problem != self._last_problem:
+            log.warning("Policy version %d is not used: %s.", newer.version, problem)
+        self._last_problem = problem
 
-    def describe(self, report: learner_pb2.DeviceReport) -> None:
+    def fill_report(self, report: learner_pb2.DeviceReport) -> None:
         report.state, report.spool = self._device.state, self._spool.identity
         report.figures.update(self._device.timings() | {"spool_bytes": self._spool.size})
 
-    def hear(self, reply: learner_pb2.HeartbeatReply) -> None:
-        self._heard_at, self._told = time.monotonic(), Counter(self.counts())
+    def on_heartbeat(self, reply: learner_pb2.HeartbeatReply) -> None:
+        self._last_heartbeat = time.monotonic()
+        self._reported_counts = Counter(self.counts())
         self._spool.release(reply.spool_kept)
 
-    def _follow(self) -> None:
+    def _serve_learners(self) -> None:
         try:
             while not self.connection.closed.is_set():
                 with contextlib.suppress(Dismissed):
@@ -141,7 +146,8 @@ class DeviceClient:
     def _serve_one_learner(self) -> None:
         orders = self.connection.get_orders()
         adder = self._prepare(orders)
-        steps_before, self._delivered = adder.steps, 0
+        steps_before = adder.steps
+        self._delivered = 0
         joined = self.connection.join(
             self.spec,
             name=self._name,
@@ -156,10 +162,10 @@ class DeviceClient:
             self._device.settle_limits(DeviceLimits.model_validate_json(joined.limits_json or "{}"))
         member = self._member = _Membership(self, joined, orders.objective)
         with contextlib.suppress(OSError):
-            hurry_threads()  # Or one could lose its core while it has the interpreter's lock.
+            raise_thread_priority()  # Or a new thread could be preempted while it holds the GIL.
         log.info("%s joined the learner at %s.", self._name, self.connection.address)
         try:
-            # By then the learner has restored its replay, and knows what it has had.
+            # By then the learner has restored its replay, and knows which snippets it has.
             member.wait_for_weights(newer_than=0)
             while True:
                 member.steps = adder.steps - steps_before
@@ -187,7 +193,9 @@ class DeviceClient:
     def _deliver(
         self, member: Membership, orders: learner_pb2.Orders, dtype: np.dtype[Any]
     ) -> bool:
-        if self._delivered >= (end := self._spool.end):
+        """Sends the next snippets in the spool. Returns False if there are none."""
+        end = self._spool.end
+        if self._delivered >= end:
             return False
         parts = []
         for spooled in self._spool.read(self._delivered):
@@ -202,8 +210,8 @@ class DeviceClient:
 
     def close(self) -> None:
         """Tries briefly to deliver the rest. What is not saved yet stays in the spool."""
-        give_up = time.monotonic() + _PARTING_SECONDS
-        while not self.away and self._delivered < self._spool.end and time.monotonic() < give_up:
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while not self.away and self._delivered < self._spool.end and time.monotonic() < deadline:
             time.sleep(_PAUSE_SECONDS)
         if self._member and not self.away:
             self._member.say_goodbye()

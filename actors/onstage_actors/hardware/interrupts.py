@@ -1,4 +1,4 @@
-"""Ending at once on a signal, even from inside a driver that blocks."""
+"""Turns a signal into an exception at once, even inside a driver that blocks."""
 
 import contextlib
 import signal
@@ -9,9 +9,9 @@ from onstage_protos.runtime.signals import ENDING, FREEZING, handling
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[Callable[[], None]]:
-    """The first signal raises KeyboardInterrupt or SystemExit. No other disturbs the stop.
+    """The first signal raises KeyboardInterrupt or SystemExit. Later signals are ignored.
 
-    Gives a function that raises it again, in case a driver has swallowed it.
+    Yields a function that raises the exception again, in case a driver has swallowed it.
     """
     caught: list[int] = []
 

@@ -1,4 +1,4 @@
-"""How quickly a device answers, and what rate it can hold. It stays in its safe stop throughout."""
+"""Measures a device's round trip and highest control rate, while it stays in its safe stop."""
 
 import time
 from collections.abc import Iterator
@@ -28,35 +28,38 @@ class Trial(NamedTuple):
 
 
 def try_rate(driver: Driver, hz: float) -> Trial:
-    """With a driver that reports no round trip, it is the time that `read` takes."""
-    driver.hz, sensors, rate_keeper, trips = (
-        hz,
-        SensorReadings(driver),
-        RateKeeper(hz),
-        Timings(1000),
-    )
-    ticks, late, unread = -_SETTLING_TICKS, 0, 0
+    """Ticks at `hz`. If the driver reports no round trip, the time of a `read` stands in."""
+    driver.hz = hz
+    sensors = SensorReadings(driver)
+    rate_keeper = RateKeeper(hz)
+    round_trips = Timings(1000)
+    ticks = -_SETTLING_TICKS  # Ticks below zero are a warm-up.
+    late = unread = 0
     while ticks < max(_LEAST_TICKS, _SECONDS * hz):
         if (left := rate_keeper.left()) > 0:
             driver.wait(left)
         elif due := rate_keeper.take():
             began = time.monotonic()
             if fresh := sensors.read(driver):
-                trips.recent.append(sensors.sample.round_trip or time.monotonic() - began)
+                round_trips.recent.append(sensors.sample.round_trip or time.monotonic() - began)
             driver.safe_stop()  # It stands in for a write.
-            if ticks >= 0:
-                late += due - (rate_keeper.left() >= 0)
-                unread += not fresh
-            ticks += due if ticks >= 0 else 1
-    return Trial(hz, late / ticks, unread / ticks, trips.summary("round_trip"))
+            if ticks < 0:
+                ticks += 1
+                continue
+            on_time = rate_keeper.left() >= 0
+            late += due - 1 if on_time else due
+            unread += not fresh
+            ticks += due
+    return Trial(hz, late / ticks, unread / ticks, round_trips.summary("round_trip"))
 
 
 def probe(driver: Driver) -> Iterator[Trial]:
-    """At rising rates, its own among them, until two in a row fail."""
+    """Tries rising rates, the driver's own included, until two in a row fail."""
     failures = 0
     with keeping_time():
         for hz in sorted({*_RATES, driver.hz}):
-            yield (trial := try_rate(driver, hz))
+            trial = try_rate(driver, hz)
+            yield trial
             failures = 0 if trial.holds else failures + 1
             if failures == 2:
                 return

@@ -1,4 +1,4 @@
-"""A device's actor as the child of a learner. One that fails is not started again."""
+"""Runs a device's actor as a child process of the learner. It is not restarted if it fails."""
 
 import logging
 import os
@@ -18,10 +18,10 @@ _GRACE_SECONDS = 3.0
 
 
 class DeviceProcess:
-    """Used like a Supervisor.
+    """Call `tend` often, and `stop` at the end, as with a `Supervisor`.
 
     Args:
-        keys: the terminal.
+        keys: the terminal's file descriptor, from which the child reads key presses.
         stop: once it is set the device is stopped at once, whatever the learner is busy with.
     """
 
@@ -53,26 +53,29 @@ class DeviceProcess:
         )
         for descriptor in passed:
             os.close(descriptor)
-        self._stop, self._last = stop, ""
-        self._relay = threading.Thread(target=self._pass_on_output, daemon=True)
+        self._stop, self._last_line = stop, ""
+        self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
-        threading.Thread(target=self._pass_on_stop, daemon=True).start()
+        threading.Thread(target=self._terminate_on_stop, daemon=True).start()
 
-    def _pass_on_output(self) -> None:
+    def _relay_output(self) -> None:
         for line in self._process.stdout or ():
-            self._last = line.decode(errors="replace").rstrip()
-            log.info("%s", self._last)
+            self._last_line = line.decode(errors="replace").rstrip()
+            log.info("%s", self._last_line)
 
-    def _pass_on_stop(self) -> None:
+    def _terminate_on_stop(self) -> None:
         while not self._stop.is_set() and self._process.returncode is None:
             self._stop.wait(0.02)
         self._process.terminate()
 
     def tend(self) -> None:
-        if (status := self._process.poll()) is not None and not self._stop.is_set():
+        """Raises if the child has ended without being told to."""
+        status = self._process.poll()
+        if status is not None and not self._stop.is_set():
             self._relay.join(1)
-            cause = self._last if status in (1, 2) else f"it ended with status {status}"
-            raise (InputError if status == 2 else OnstageError)(f"the device's actor: {cause}")
+            cause = self._last_line if status in (1, 2) else f"it ended with status {status}"
+            error = InputError if status == 2 else OnstageError
+            raise error(f"the device's actor: {cause}")
 
     def stop(self) -> None:
         self._process.terminate()

@@ -1,4 +1,4 @@
-"""A device's recordings, cut anew into a run's own snippets."""
+"""Reads a device's recordings as snippets of the run's own length."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ def read_recordings(files: Sequence[Path], orders: Orders, most_steps: int) -> S
 
 
 def recut(snippets: Snippets, dtype: np.dtype[np.void]) -> Snippets:
-    """Each is cut into shorter ones, or padded to a longer one."""
+    """Splits or pads each snippet to the length that `dtype` has."""
     before, after = snippets["valid"].shape[1], dtype["valid"].shape[0]
     starts = np.arange(0, before, after)[:, None]
     cut = np.zeros((len(snippets), len(starts)), dtype)

@@ -19,7 +19,7 @@ from onstage_actors.hardware.client import DeviceClient
 from onstage_actors.hardware.spool import Spool
 from onstage_actors.hardware.spool_adder import SpoolAdder
 from onstage_actors.hardware.spool_folders import check_spool_folder
-from onstage_actors.hardware.validation import vet
+from onstage_actors.hardware.validation import validate_policy
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.realtime.contract import Devices
 from onstage_envs.realtime.device import Hardware
@@ -36,12 +36,12 @@ log = logging.getLogger("onstage.device")
 _RECORDED_LENGTH = 32
 
 
-class _Over(Exception):
-    pass
+class _LimitReached(Exception):
+    """The session has used up its seconds or episodes."""
 
 
 class Session:
-    """One run of the loop. However it ends, the device is stopped before anything else is done.
+    """One run of the control loop. However it ends, the device is stopped first.
 
     Args:
         check: called on each tick. It may raise.
@@ -57,14 +57,13 @@ class Session:
     ) -> None:
         self.played: list[Episode] = []
         self._device, self._settings, self._check = device, settings, check
-        self.end_at, self._episodes = (
-            time.monotonic() + (seconds or math.inf),
-            episodes or math.inf,
-        )
+        self.end_at = time.monotonic() + (seconds or math.inf)
+        self._max_episodes = episodes or math.inf
         self.collector = RealTimeCollector(Devices(device.spec, [device], 0.0), Watchdog(None))
         self.collector.reset(secrets.randbits(62))
 
     def train(self, connection: Connection, name: str) -> None:
+        """Acts with the learner's policies, and sends it the steps."""
         device, settings = self._device, self._settings
         check_spool_folder(settings)
         with self._running() as stack:
@@ -80,15 +79,19 @@ class Session:
                 if not (client.latest and client.adder):
                     return "it has no policy yet"
                 full = client.adder.no_room()
-                device.faults["spool_full"] += bool(full) and not was_full
+                if full and not was_full:
+                    device.faults["spool_full"] += 1
                 was_full = bool(full)
                 if full:
                     return f"{full}. It goes on when the learner has saved those steps"
-                return "the learner is away" * (client.away and settings.when_away == "stop")
+                if client.away and settings.when_away == "stop":
+                    return "the learner is away"
+                return ""
 
             def latest() -> Published:
                 nonlocal pinned
-                if not (settings.hold_weights and device.age):
+                mid_episode = bool(device.age)
+                if not (settings.hold_weights and mid_episode):
                     pinned = client.latest
                 assert pinned is not None
                 return pinned
@@ -103,12 +106,12 @@ class Session:
     def deploy(
         self, policy: PolicyData | None, record: Path | None, episode_length: int | None = None
     ) -> None:
-        """With its deterministic actions. With no policy it rests, but for takeovers."""
+        """Runs a policy deterministically. With none, the device rests unless it is taken over."""
         device = self._device
         controller = policy.controller if policy else {}
         spec = device.set_task(controller.get("action_history", 0), episode_length)
-        if policy and (flaw := vet(policy, spec, device.recent())):
-            raise InputError(flaw)
+        if policy and (problem := validate_policy(policy, spec, device.recent())):
+            raise InputError(problem)
         device.settle_limits(DeviceLimits.of_controller(controller))
         policy = policy or _resting(spec, device)
         published = Published(0, policy, Guidance(frontier=math.inf))
@@ -128,17 +131,23 @@ class Session:
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[contextlib.ExitStack]:
-        with logging_aside(log), contextlib.ExitStack() as stack, contextlib.suppress(_Over):
+        with (
+            logging_aside(log),
+            contextlib.ExitStack() as stack,
+            contextlib.suppress(_LimitReached),
+        ):
             try:
                 yield stack
             finally:
                 self._device.close()
 
     def _hold_while(self, reason: Callable[[], str]) -> None:
+        """Keeps the device stopped whenever `reason` returns some text. It is called each tick."""
+
         def hold() -> str:
             self._check()
-            if time.monotonic() >= self.end_at or self._device.episodes >= self._episodes:
-                raise _Over
+            if time.monotonic() >= self.end_at or self._device.episodes >= self._max_episodes:
+                raise _LimitReached
             return reason()
 
         self._device.hold = hold

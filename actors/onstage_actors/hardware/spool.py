@@ -1,4 +1,4 @@
-"""A device's snippets on disk: until their run has saved them, or for good as a recording."""
+"""A device's on-disk queue of snippets. They stay until the run saves them, or as a recording."""
 
 import logging
 import math
@@ -38,7 +38,7 @@ def _on_disk(size: int) -> int:
 
 
 def _files_by_spool(folder: Path) -> dict[int, list[_File]]:
-    """Oldest first, and with those that were set aside as damaged."""
+    """Each spool's files, oldest first. Files that were set aside as damaged are included."""
     spools = defaultdict(list)
     for path in sorted(folder.iterdir()):
         if match := _NAME.fullmatch(path.name):
@@ -57,7 +57,7 @@ def _set_aside(file: _File, error: DamagedError) -> None:
 
 
 def owners(folder: Path) -> dict[int, str | None]:
-    """The run of each spool in a folder, by the spool's number: that of its newest whole file."""
+    """Maps each spool in a folder to its run's id, as its newest undamaged file gives it."""
     runs = {}
     for identity, files in _files_by_spool(folder).items():
         for file in reversed(files):
@@ -74,14 +74,14 @@ def owners(folder: Path) -> dict[int, str | None]:
 class Spool:
     """One run's snippets in a folder. It leaves other runs' files there as they are.
 
-    It numbers its snippets, and goes on from the last after a restart. Safe between threads.
+    Snippets are numbered, and the numbers continue after a restart. Thread-safe, except `add`.
 
     Args:
         run: the run's id, or None for a recording.
         adopt: whether the run takes over a spool that names no run.
 
     Attributes:
-        identity: with a snippet's number, it is how a learner knows one that it has had.
+        identity: a random id. A learner recognizes a resent snippet by this and its number.
         size: bytes on disk.
         other_runs: how many spools of other runs are in the folder.
     """
@@ -93,17 +93,17 @@ class Spool:
         self._lock = threading.Lock()
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._claim = lock(folder / ".lock", f"the folder {folder}")
+            self._folder_lock = lock(folder / ".lock", f"the folder {folder}")
             try:
                 remove_leftovers(folder)
-                self._take_up(adopt)
+                self._open_existing(adopt)
             except BaseException:
                 self.close()
                 raise
         except OSError as error:
             raise InputError(f"can't use the folder {folder}: {error.strerror}") from None
 
-    def _take_up(self, adopt: bool) -> None:
+    def _open_existing(self, adopt: bool) -> None:
         runs = owners(self.folder)
         if self._run is not None and None in runs.values() and not adopt:
             raise InputError(
@@ -133,20 +133,20 @@ class Spool:
             return
 
     def add(self, spec: EnvSpec, snippets: Snippets) -> None:
-        """For one thread. Raises OSError if the disk refuses, having harmed nothing."""
+        """Writes one file. Call it from one thread only. After an OSError nothing has changed."""
         end = self._next + len(snippets)
         snippets["spool"], snippets["spool_number"] = self.identity, range(self._next, end)
         path = self.folder / f"{self.identity:016x}-{end:012d}.safetensors"
         data = Spooled(spec, snippets, self._run).to_bytes()
         write_atomically(path, data)
-        # In one step, or a reader could find the end moved and no file up to it, and pass it over.
+        # Under one lock, or a reader could see the new `end` without its file, and skip the file.
         with self._lock:
             self._files.append(_File(path, end, _on_disk(len(data))))
             self.size += self._files[-1].size
             self._next = end
 
     def read(self, first: int = 0) -> Iterator[Spooled]:
-        """The files from the one with that number on. A damaged one is set aside."""
+        """The files that hold snippet number `first` and later. Damaged files are set aside."""
         with self._lock:
             files = [file for file in self._files if file.end > first]
         for file in files:
@@ -157,15 +157,15 @@ class Spool:
                     if not isinstance(error, DamagedError):
                         raise
                     _set_aside(file, error)
-                self._forget([file])
+                self._delete([file])
 
     def release(self, below: int) -> None:
-        """Deletes the snippets below that number."""
+        """Deletes the files whose snippets all have numbers less than `below`."""
         with self._lock:
             files = [file for file in self._files if file.end <= below]
-        self._forget(files)
+        self._delete(files)
 
-    def _forget(self, files: list[_File]) -> None:
+    def _delete(self, files: list[_File]) -> None:
         for file in files:
             file.path.unlink(missing_ok=True)
         with self._lock:
@@ -179,4 +179,4 @@ class Spool:
         return self._next
 
     def close(self) -> None:
-        self._claim.close()
+        self._folder_lock.close()

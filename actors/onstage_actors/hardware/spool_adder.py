@@ -1,4 +1,4 @@
-"""Takes rollouts off the control loop, and turns them into snippets on disk, and episodes."""
+"""A device's adder: it writes rollouts to the spool as snippets, and reports finished episodes."""
 
 import logging
 import queue
@@ -21,12 +21,12 @@ _PAUSE_SECONDS = 0.25
 
 
 class SpoolAdder:
-    """On a thread of its own.
+    """Works on its own thread, so that the control loop never waits for the disk.
 
     Attributes:
-        steps: how many it has been given.
+        steps: the number of valid env steps so far.
         run_dtype: the columns that a learner takes, which are fewer than the spool's.
-        failure: what ended its thread, if anything has.
+        failure: the error that ended its thread, if any.
     """
 
     def __init__(
@@ -34,13 +34,15 @@ class SpoolAdder:
     ) -> None:
         self.steps, self.length = 0, length
         self.failure: Exception | None = None
-        self._spool, self._spec, self._finished = spool, spec, finished
+        self._spool, self._spec, self._on_episode = spool, spec, finished
         self.run_dtype = snippet_dtype(spec, Orders(snippet_length=length))
         self._dtype = with_samples(self.run_dtype)
         if spool:
             spool.require_fit(spec, self.run_dtype)
         self._inbox: queue.SimpleQueue[Rollout] = queue.SimpleQueue()
-        self._tally, self._unwritten, self._refusal = EpisodeTally(1), list[Snippets](), ""
+        self._tally = EpisodeTally(1)
+        self._unwritten: list[Snippets] = []
+        self._write_error = ""
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
@@ -49,10 +51,10 @@ class SpoolAdder:
         self._inbox.put(rollout)
 
     def no_room(self) -> str:
-        """Why no more steps should be made, if none should."""
+        """Why the spool can take no more steps, or "" if it can."""
         if spool := self._spool:
-            if self._refusal:
-                return f"{spool.folder} can't be written to: {self._refusal}"
+            if self._write_error:
+                return f"{spool.folder} can't be written to: {self._write_error}"
             if spool.size >= spool.limit:
                 return f"{spool.folder} is full, at device.spool_mb={spool.limit / 1e6:g}"
         return ""
@@ -70,15 +72,15 @@ class SpoolAdder:
             rollout = self._inbox.get()
             self.steps += int(rollout.steps.valid.sum())
             for episode in self._tally.add(rollout.steps, rollout.envs, rollout.version):
-                self._finished(episode)
+                self._on_episode(episode)
             if self._spool:
                 self._unwritten.append(self._to_snippets(rollout))
         if self._spool and self._unwritten:
             try:
                 self._spool.add(self._spec, np.concatenate(self._unwritten, dtype=self._dtype))
-                self._unwritten, self._refusal = [], ""
+                self._unwritten, self._write_error = [], ""
             except OSError as error:
-                self._refusal = error.strerror or str(error)
+                self._write_error = error.strerror or str(error)
 
     def _to_snippets(self, rollout: Rollout) -> Snippets:
         assert rollout.sampled is not None

@@ -1,4 +1,4 @@
-"""Where a device spools for a run, and what it says of the steps that it keeps for other runs."""
+"""Chooses the folder of a device's spool, and logs the steps that are kept for other runs."""
 
 import logging
 import urllib.parse
@@ -13,7 +13,7 @@ log = logging.getLogger("onstage.device")
 
 
 def check_spool_folder(settings: DeviceSettings) -> None:
-    """Refuses what can be refused before a learner has said which run it is."""
+    """The checks of `device.spool` that need no run id, so can be made before a learner answers."""
     if settings.spool:
         folder = user_path(settings.spool)
         if settings.adopt_spool and not folder.is_dir():
@@ -24,18 +24,18 @@ def check_spool_folder(settings: DeviceSettings) -> None:
 
 
 def open_spool(settings: DeviceSettings, run: str) -> Spool:
-    """In the folder that the settings name, or else in one for this device and this run."""
+    """Opens `device.spool`, or else a folder for this device and run in the user's state folder."""
     if settings.spool:
         spool = Spool(user_path(settings.spool), settings.spool_mb, run, settings.adopt_spool)
-        _tell_of_other_runs([spool.folder] if spool.other_runs else [])
+        _log_other_runs([spool.folder] if spool.other_runs else [])
         return spool
     usual = state_folder() / "spool"
     spool = Spool(usual / f"{settings.label}@{urllib.parse.quote(run, '')}", settings.spool_mb, run)
-    _tell_of_kept_steps(sorted(set(usual.glob(f"{settings.label}@*")) - {spool.folder}))
+    _log_kept_steps(sorted(set(usual.glob(f"{settings.label}@*")) - {spool.folder}))
     return spool
 
 
-def _tell_of_kept_steps(folders: list[Path]) -> None:
+def _log_kept_steps(folders: list[Path]) -> None:
     of_other_runs = []
     for folder in folders:
         try:
@@ -51,10 +51,10 @@ def _tell_of_kept_steps(folders: list[Path]) -> None:
             )
         elif runs:
             of_other_runs.append(folder)
-    _tell_of_other_runs(of_other_runs)
+    _log_other_runs(of_other_runs)
 
 
-def _tell_of_other_runs(folders: list[Path]) -> None:
+def _log_other_runs(folders: list[Path]) -> None:
     if folders:
         more = f" and {len(folders) - 1} more beside it" if len(folders) > 1 else ""
         log.info("Other runs' steps are kept for when they are resumed, in %s%s.", folders[0], more)

@@ -1,4 +1,4 @@
-"""What a policy has to pass before a device runs it, besides its file's own checks."""
+"""Validates a policy before a device runs it: its spaces must fit, and its outputs be finite."""
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
 
 
-def vet(policy: PolicyData, spec: EnvSpec, recent: Array) -> str:
-    """What is wrong with it, if anything. `recent` are some [B, size] observations."""
+def validate_policy(policy: PolicyData, spec: EnvSpec, recent: Array) -> str:
+    """Why the device must not run the policy, or "". It is tried on the `recent` observations."""
     try:
         require_fit(policy, spec)
     except InputError as error:

@@ -16,7 +16,7 @@ from onstage_protos.runtime.errors import OnstageError
 
 
 class ActorThread:
-    """Used like a Supervisor. It restarts nothing: the env's exception is raised from `tend`."""
+    """Has a `Supervisor`'s methods, but restarts nothing: `tend` raises the env's exception."""
 
     def __init__(
         self, address: Address, token: Token | None, overrides: Mapping[str, Mapping[str, Any]]

@@ -12,13 +12,16 @@ _SILENT_SECONDS = 3.0
 
 
 def await_closing(closed: Callable[[], bool], patience: float, hurry: Callable[[], bool]) -> None:
-    """Waits for `patience` seconds and a moment more. Once in a `hurry`, only for the moment."""
-    started, said = time.monotonic(), False
+    """Waits until `closed()` is true, for at most `patience` + 1.5 seconds.
+
+    Once `hurry()` is true, it waits for at most 1.5 seconds more.
+    """
+    started, logged = time.monotonic(), False
     deadline = started + patience + _HURRIED_SECONDS
     while not closed() and (now := time.monotonic()) < deadline:
         if hurry():
             deadline = min(deadline, now + _HURRIED_SECONDS)
-        elif not said and now - started > _SILENT_SECONDS:
+        elif not logged and now - started > _SILENT_SECONDS:
             log.info("Waiting for the envs to close. Ctrl-C cuts that short.")
-            said = True
+            logged = True
         time.sleep(0.01)

@@ -24,7 +24,7 @@ from onstage_protos.runtime.errors import InputError, OnstageError
 
 log = logging.getLogger("onstage.actor")
 
-# Each actor has a pipe to report on: this byte once it works steadily, and at its end, why.
+# Each actor has a pipe. It writes this byte there once it works steadily, and any fatal error.
 WORKING = b"\x01"
 REPORT_LIMIT = 8000
 
@@ -33,6 +33,8 @@ _MAX_FAILURES = 4
 
 @dataclass
 class _Slot:
+    """One actor, over its restarts."""
+
     index: int
     process: subprocess.Popen[bytes] | None = None
     pipe: int = -1
@@ -51,7 +53,7 @@ class Supervisor:
     Args:
         logs: a folder for each actor's output. With None they share this process's.
         niceness: how far the actors' priority is below this process's.
-        seed: for what envs draw from global generators before their first reset.
+        seed: seeds the global random generators, which envs may use before their first reset.
     """
 
     def __init__(
@@ -77,10 +79,13 @@ class Supervisor:
         self._threads = overrides.get("actor", {}).get("threads", 1)
         self._logs = logs
         self._slots = [_Slot(index) for index in range(count)]
-        self._shown: deque[str] = deque(maxlen=100)
+        self._logged_tracebacks: deque[str] = deque(maxlen=100)
 
     def tend(self) -> None:
-        """Raises InputError if an actor was refused, and OnstageError when none can work."""
+        """Starts the actors that are not running, each after its back-off.
+
+        Raises InputError if an actor was refused, and OnstageError when none can work.
+        """
         for slot in self._slots:
             if slot.process is None:
                 if time.monotonic() >= slot.start_at:
@@ -91,7 +96,7 @@ class Supervisor:
             if slot.report.startswith(WORKING):
                 slot.report, slot.failures = slot.report[1:], 0
             if status is not None:
-                self._bury(slot, status)
+                self._on_exit(slot, status)
 
     def _start(self, slot: _Slot) -> None:
         slot.pipe, childs_end = os.pipe()
@@ -119,7 +124,8 @@ class Supervisor:
             os.close(slot.pipe)
             slot.process = None
 
-    def _bury(self, slot: _Slot, status: int) -> None:
+    def _on_exit(self, slot: _Slot, status: int) -> None:
+        """Logs why an actor ended, and schedules its restart."""
         self._release(slot)
         report = slot.report.decode(errors="replace").strip()
         if status == 2 and report:
@@ -132,8 +138,8 @@ class Supervisor:
             cause = report.partition("\n")[0]
 
         frames = "".join(re.findall(r'File ".*', report))
-        if frames and frames not in self._shown:
-            self._shown.append(frames)
+        if frames and frames not in self._logged_tracebacks:
+            self._logged_tracebacks.append(frames)
             log.error("Actor %d failed:\n%s", slot.index, report)
         slot.failures += 1
         if all(other.failures >= _MAX_FAILURES for other in self._slots):

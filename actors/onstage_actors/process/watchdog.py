@@ -10,7 +10,7 @@ _COMPILING_SECONDS = 3600.0
 
 
 class Watchdog:
-    """Writes every thread's traceback to the descriptor `report`, and exits the process.
+    """Unless fed in time, writes every thread's traceback to the descriptor `report`, and exits.
 
     It runs in a native thread, so it fires even when the env holds the GIL. With `report` None,
     for an actor that shares its process, it only keeps `deadline`.
@@ -41,7 +41,7 @@ class Watchdog:
             faulthandler.dump_traceback_later(seconds, file=self._report, exit=True)
 
     def rest(self) -> None:
-        """Allows any time, until the next `feed`."""
+        """Turns the watchdog off until the next `feed`."""
         self._feed_after, self.deadline = 0.0, math.inf
         if self._report is not None:
             faulthandler.cancel_dump_traceback_later()

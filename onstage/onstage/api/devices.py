@@ -34,8 +34,8 @@ def run_device(
     Ctrl-C stops the device, and then raises KeyboardInterrupt.
     """
     summary: dict[str, Any] = {}
-    limits = episodes, seconds
-    drive(driver, address, token, policy, record, *limits, read_keywords(overrides), summary)
+    settings = read_keywords(overrides)
+    drive(driver, address, token, policy, record, episodes, seconds, settings, summary)
     return summary
 
 
@@ -50,15 +50,17 @@ def drive(
     overrides: Tree,
     summary: dict[str, Any],
 ) -> None:
-    """Fills `summary` in however it ends."""
+    """Runs the device. Its results go in `summary`, so that they survive Ctrl-C."""
     if bool(address) == bool(policy or record):
         raise InputError("give a learner's HOST:PORT, or to run without one, --policy or --record")
     for flag, limit in (("--episodes", episodes), ("--seconds", seconds)):
         if limit is not None and not 0 < limit < math.inf:
             raise InputError(f"{flag} must be above 0, not {limit}")
     given = sections(overrides, allowed=("device", "actor", "env"))
-    env, actor = given.get("env", {}), ActorSettings.parse("actor", given.get("actor", {}))
-    if wrong := sorted(env.keys() - (set() if address else {"episode_length"})):
+    env = given.get("env", {})
+    actor = ActorSettings.parse("actor", given.get("actor", {}))
+    allowed_env_keys = set() if address else {"episode_length"}
+    if wrong := sorted(env.keys() - allowed_env_keys):
         whose = "the learner's" if address else "the policy's"
         raise InputError(f"'env.{wrong[0]}' can't be set on a device, whose task is {whose}")
     if (actor.processes or 1) != 1:

@@ -1,4 +1,4 @@
-"""Giving one's own envs names, and getting the built-in ones as Gymnasium envs."""
+"""Registers a user's envs by name, and gives the built-in tasks as Gymnasium envs."""
 
 import ast
 import sys

@@ -1,4 +1,4 @@
-"""Finding out what an env is in a fresh process, such as an actor or a later command."""
+"""Fingerprints an env's code in a fresh process, as an actor or a later command imports it."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from onstage_envs.adapters.factories import find_factory
 from onstage_envs.adapters.fingerprint import fingerprint
 from onstage_protos.runtime import processes
 
-_PATIENCE_SECONDS = 600.0
+_TIMEOUT_SECONDS = 600.0
 
 
 def fresh_fingerprint(
@@ -34,7 +34,7 @@ def fresh_fingerprint(
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        processes.reap(child, _PATIENCE_SECONDS)
+        processes.reap(child, _TIMEOUT_SECONDS)
         answer.seek(0)
         return json.loads(answer.read() or b"null")
 

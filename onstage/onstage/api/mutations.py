@@ -1,4 +1,4 @@
-"""From `pbt.mutation` to the functions that it names, and saving what a population has found."""
+"""Resolves `pbt.mutation` to functions, and exports a population's best hyperparameters."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -33,10 +33,12 @@ def register_mutation(name: str, mutation: selection.Mutation) -> None:
     _MUTATIONS[name] = mutation
 
 
-def _numbers(tree: Any, key: str) -> Iterator[str]:
+def _numeric_keys(tree: Any, key: str) -> Iterator[str]:
+    """The dotted key of every number in `tree`, whose own key is `key`."""
     if isinstance(tree, Mapping):
         for name, value in tree.items():
-            yield from _numbers(value, f"{key}.{name}") if "." not in name else ()
+            if "." not in name:
+                yield from _numeric_keys(value, f"{key}.{name}")
     elif isinstance(tree, int | float) and not isinstance(tree, bool):
         yield key
 
@@ -44,9 +46,11 @@ def _numbers(tree: Any, key: str) -> Iterator[str]:
 def make_hyperparameters(config: Config) -> Hyperparameters:
     algo, env = config.algo, config.env.model_dump(mode="json")
     mutable = [
-        key for name in algo.MUTABLE for key in _numbers(getattr(algo, name), f"algo.{name}")
+        key for name in algo.MUTABLE for key in _numeric_keys(getattr(algo, name), f"algo.{name}")
     ]
-    mutable += [key for name in config.env.MUTABLE for key in _numbers(env[name], f"env.{name}")]
+    mutable += [
+        key for name in config.env.MUTABLE for key in _numeric_keys(env[name], f"env.{name}")
+    ]
     listed = config.pbt.mutation
     if listed is None:
         listed = {f"algo.{name}": how for name, how in algo.MUTATION.items() if getattr(algo, name)}
@@ -82,7 +86,7 @@ def make_hyperparameters(config: Config) -> Hyperparameters:
 
 
 def export_config(run_dir: PathLike, file: PathLike, given: Tree) -> None:
-    """The best member's last settings, as those of a single run. `given` may name its algorithm."""
+    """Writes the best member's settings as a single run's YAML. `given` may name its algorithm."""
     folder, path = user_path(run_dir), user_path(file)
     if not (best := best_entry(folder)):
         raise InputError(f"{folder} holds no population. A run's own settings are its config.yaml")

@@ -1,4 +1,4 @@
-"""The limits that a stored policy is run under: its own, its run folder's, and any now stated."""
+"""The device limits of a stored policy: its own, its run folder's, and any that the user gives."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,7 +23,7 @@ def with_folders_limits(policy: PolicyData, folder: RunFolder) -> PolicyData:
 
 
 def folders_limits(folder: RunFolder) -> DeviceLimits:
-    """Those of a run's settings and of its devices."""
+    """The tightest of the limits in a run's settings and those that its devices reported."""
     recorded = RunLimits(folder.device_limits).current
     return DeviceLimits.parse("device", tightest([recorded, _configured(folder)]).in_force())
 

@@ -50,7 +50,7 @@ def read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
 
 
 def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSettings, int]:
-    """A run's policy, its env with `changes` as it is evaluated, and its envs per actor."""
+    """A run's policy, its env's settings for evaluation with `changes`, and its `actor.envs`."""
     policy, folder = read_policy(run_dir)
     if folder.config.exists():
         config = read_for_acting(folder.config)
@@ -133,10 +133,13 @@ def evaluate(
 
 
 def _device_to_score_on(run_dir: PathLike, changes: Tree) -> DeviceSettings | None:
-    """Real hardware moves only if the command itself names it."""
+    """The device to evaluate on, or None for the simulator.
+
+    A run's emulated device is used by default. Real hardware moves only if the command names it.
+    """
     config = read_policy(run_dir)[1].config
     stored = {}
-    if config.exists():  # Less its limits, which the policy brings.
+    if config.exists():  # Its limits are left out, because the policy carries them.
         stored = read_for_acting(config).device.model_dump(exclude=set(LIMIT_KEYS))
     device = DeviceSettings.parse("device", merge(stored, changes))
     unnamed = any(changes.get(key, "") is None for key in ("driver", "port"))
@@ -166,14 +169,12 @@ def _evaluate_on(
 def _picture_path(
     run_dir: PathLike, given: PathLike | None, usual: str | None, whole: bool
 ) -> Path | None:
-    """With none given, that of a whole test goes in the run folder, if it can be written to."""
+    """Where to draw the scores. After a `whole` test the default is in the run folder."""
     if given is None:
         folder = user_path(run_dir)
-        return (
-            folder / usual
-            if usual and whole and folder.is_dir() and os.access(folder, os.W_OK)
-            else None
-        )
+        if usual and whole and folder.is_dir() and os.access(folder, os.W_OK):
+            return folder / usual
+        return None
     if usual is None:
         raise InputError("--picture is for an env that maps its scores, and this one does not")
     return require_writable(user_path(given), "a picture", [".png"])

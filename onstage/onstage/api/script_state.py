@@ -31,7 +31,7 @@ WHY_NOT_ELSEWHERE: dict[str, str] = {}
 """For an env that only this process has, what sets it apart from a fresh import."""
 
 _OWN_CHANGES: dict[tuple[str, str], str] = {}
-"""From a name and its checksum after an env ran here, to its checksum before: a cache, say."""
+"""Globals that an env changed by running here, such as a cache: (name, new checksum) -> old one."""
 
 
 def with_script_state(what: str, overrides: Tree) -> Tree:
@@ -81,7 +81,7 @@ def _compare_with_fresh_processes(name: str, factory: Factory) -> list[str]:
 
 
 def _differing(here: dict[str, str], there: dict[str, str] | None) -> list[str]:
-    """Nothing if the env can't be found there, since it can't be taken for another then."""
+    """The names whose checksums differ. Empty if the other process could not find the env."""
     return [] if there is None else sorted(key for key in here if here[key] != there.get(key))
 
 
@@ -94,7 +94,7 @@ def _fingerprint_of_script(factory: Factory) -> dict[str, str]:
 
 
 def _environment_at_start() -> dict[str, str]:
-    """Without what the script has set, where the system keeps that."""
+    """The environment variables from before the script changed any, if /proc has them."""
     try:
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     except OSError:
@@ -105,9 +105,10 @@ def _environment_at_start() -> dict[str, str]:
 
 @contextlib.contextmanager
 def running_here(settings: EnvSettings, seed: int | Sequence[int]) -> Iterator[None]:
-    """For an env that is built and run in this process.
+    """Wraps the building and running of an env in this process.
 
-    It draws from global generators of its own, and what it changes is not put down to the script.
+    The env gets its own seeded global generators. Globals that it changes do not count as changes
+    by the script.
     """
     if not isinstance(settings, FactorySettings):
         yield

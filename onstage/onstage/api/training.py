@@ -65,7 +65,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Options:
-    """What a command says besides settings. None of it is stored with the run."""
+    """A command's flags that are not settings. None of them is stored with the run."""
 
     started_at: float
     run_dir: PathLike | None = None
@@ -108,8 +108,19 @@ def train(
     refuse_while_importing()
     if not isinstance(what, str | os.PathLike):
         raise InputError(f"train takes a name, not {what!r}. onstage.register_env gives it one")
-    network = (listen, metrics, token, tls_cert, tls_key, as_list(replay), as_list(peers))
-    options = Options(time.monotonic(), run_dir, checkpoint, *network, quiet=quiet)
+    options = Options(
+        started_at=time.monotonic(),
+        run_dir=run_dir,
+        checkpoint=checkpoint,
+        listen=listen,
+        metrics=metrics,
+        token=token,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        replay=as_list(replay),
+        peers=as_list(peers),
+        quiet=quiet,
+    )
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
     tree = with_script_state(os.fspath(what), tree)
     # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
@@ -133,7 +144,7 @@ def with_flags(
 
 
 def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) -> Run:
-    """Everything that can be refused without starting a process is refused first."""
+    """Resolves, checks and sizes the settings, all before any process starts. Then it trains."""
     here = Path.cwd()  # An env in this process may go to another folder.
     folder = RunFolder(here / user_path(options.run_dir)) if options.run_dir else None
     start_from = here / user_path(options.checkpoint) if options.checkpoint else None
@@ -216,15 +227,15 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
 
 
 def _check_population(pbt: PbtSettings, peers: bool, shards: bool) -> None:
-    by_hand, can_find = pbt.policy_idx is not None, peers or pbt.directory or pbt.num_policies == 1
-    for refused, reason in (
-        (not pbt.enabled, "pbt.policy_idx and --peer need --population N, or pbt.enabled=true"),
-        (peers and not by_hand, "--peer is for one member, so it needs pbt.policy_idx"),
-        (by_hand and not can_find, "with pbt.policy_idx, give pbt.directory or --peer too"),
-        (shards, "a population can't go with --replay: a swap could not empty the shards"),
-    ):
-        if refused:
-            raise InputError(reason)
+    one_member = pbt.policy_idx is not None
+    if not pbt.enabled:
+        raise InputError("pbt.policy_idx and --peer need --population N, or pbt.enabled=true")
+    if peers and not one_member:
+        raise InputError("--peer is for one member, so it needs pbt.policy_idx")
+    if one_member and not (peers or pbt.directory or pbt.num_policies == 1):
+        raise InputError("with pbt.policy_idx, give pbt.directory or --peer too")
+    if shards:
+        raise InputError("a population can't go with --replay: a swap could not empty the shards")
 
 
 def _run(
@@ -263,10 +274,13 @@ def _run(
         log.info("Live page: http://%s/", from_here(learners[0].web_address))
         for i, learner in enumerate([] if options.quiet else learners):
             token = learner.identity.token
-            shown = "TOKEN" if plan.identity.token else token.reveal() if token else None
+            shown = token.reveal() if token else None
+            if plan.identity.token:  # A token that the user gave is never printed.
+                shown = "TOKEN"
             command = _attach_command(learner.address, config, shown)
-            # To no log, since it may hold the token.
-            console.say(f"Add an actor {f'to member {i} ' * whole}with: {command}")
+            to_member = f"to member {i} " if whole else ""
+            # Not logged, since it may hold the token.
+            console.say(f"Add an actor {to_member}with: {command}")
         status = partial(population.overall_status, learners) if whole else learners[0].status
         with console.showing_progress(status, limits, options.quiet):
             if whole:

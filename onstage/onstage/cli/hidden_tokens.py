@@ -1,4 +1,4 @@
-"""Every user of a machine can read a process's arguments, but not its environment."""
+"""Moves tokens from the command line, which every user can read, to the process's environment."""
 
 import json
 import os

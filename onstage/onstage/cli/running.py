@@ -76,14 +76,24 @@ def train(
     from onstage.launch.signals import stop_on_signals
 
     # The parser gives --replay one value, and takes any further addresses for settings.
-    more = [word for word in words or () if replay and not is_setting(word)]
-    flags = (
-        None if f is None else read_value(f) for f in (actors, steps, seconds, seed, population)
+    more_shards = [word for word in words or () if replay and not is_setting(word)]
+    settings = read_words([word for word in words or () if word not in more_shards])
+    flags = (actors, steps, seconds, seed, population)
+    values = [None if flag is None else read_value(flag) for flag in flags]
+    overrides = with_flags(settings, *values)
+    options = Options(
+        started_at=onstage._IMPORTED_AT,
+        run_dir=run_dir,
+        checkpoint=checkpoint,
+        listen=listen,
+        metrics=metrics,
+        token=token,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        replay=[*(replay or ()), *more_shards],
+        peers=peer or [],
+        local_actors=context.info_name == "train",
     )
-    overrides = with_flags(read_words([w for w in words or () if w not in more]), *flags)
-    network = listen, metrics, token, tls_cert, tls_key, [*(replay or ()), *more], peer or []
-    local_actors = context.info_name == "train"
-    options = Options(onstage._IMPORTED_AT, run_dir, checkpoint, *network, local_actors)
     with stop_on_signals() as stop:
         launch(what, overrides, options, stop)
 

@@ -6,7 +6,7 @@ from onstage.config.sources import Config
 
 
 def fit_to_envs(config: Config, actors: int, given_keys: set[str]) -> Config:
-    """Settings among `given_keys` are the user's own, and stay."""
+    """Resizes `algo` for the number of envs. The user set `given_keys`, so those are kept."""
     if config.run.lockstep:
         return config
     fixed = {key.removeprefix("algo.") for key in given_keys}

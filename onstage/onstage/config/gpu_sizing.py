@@ -61,13 +61,13 @@ def _may_take_the_gpu(config: Config) -> bool:
         # A user's own task or robot may use what MJX lacks.
         isinstance(config.env, TaskSettings)
         and config.env.is_built_in()
-        # These ask for the cores.
+        # More processes, threads or members mean that the user wants the CPU's cores.
         and config.actor.processes in (None, 1)
         and config.actor.threads == 1
         and not config.pbt.enabled
         # A GPU's sums do not repeat bit for bit.
         and not config.run.lockstep
-        # Each visit to a level would take thousands of envs, so few levels would be tried.
+        # Each level assignment would take thousands of envs, so few levels would be tried.
         and config.curriculum.name == "none"
         and (config.run.seconds or math.inf) >= _FEWEST_SECONDS
     )
@@ -85,7 +85,7 @@ def _batch_steps(config: Config) -> int:
 
 
 def _count_envs(config: Config, given: Collection[str], actors: int) -> int:
-    """For each actor: a power of two within the user's batch and step limit, or the preset's."""
+    """Envs per actor: a power of two within the user's batch and step limit, or the preset's."""
     total = _ENVS_THAT_FILL_A_GPU // count_members(config)
     length = _snippet_length(config, given)
     if "algo.batch_steps" in given:

@@ -1,7 +1,7 @@
-"""A run's config.yaml may be somebody else's, so the code that it names is not simply imported.
+"""Decides whether to import the code that a run's config.yaml names: the file may be a stranger's.
 
-It is imported if the command names it too, or if this user has named it before on this machine,
-with the same arguments. The record of that is in the user's state folder.
+The code is imported if the command names it too, or if this user has named it before on this
+machine, with the same arguments. The record of that is in the user's state folder.
 """
 
 import contextlib
@@ -101,7 +101,7 @@ def _record_of(code: NamedCode) -> Path:
 
 
 def _place_of_module(name: str) -> list[str]:
-    """The same name means other code in a folder that brings a module of its own."""
+    """Where a module would be imported from. In another folder its name may mean other code."""
     source = name.rpartition(":")[0]
     if source.endswith(".py"):
         return []

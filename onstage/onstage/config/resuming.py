@@ -1,4 +1,4 @@
-"""The settings of a command whose run folder may hold a run already."""
+"""Merges a command's settings with those of the run that it resumes, if any."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.settings import essence
 
-_NO_BEARING = {
+_NO_EFFECT_ON_RESULT = {
     *("run.steps", "run.seconds", "run.checkpoint_seconds", "run.keep_checkpoints"),
     *("run.threads", "run.device", "actor.processes", "actor.threads", "actor.name"),
     "actor.step_timeout",
@@ -31,7 +31,7 @@ _NO_BEARING = {
 
 @dataclass(frozen=True)
 class Start:
-    """What a command asks for, and what the run had before it, if there is one."""
+    """The settings for this start, and for a resumed run those that it had `before`."""
 
     config: Config
     before: Config | None = None
@@ -42,10 +42,13 @@ class Start:
             return []
         old, new = _flat(self.before), _flat(self.config)
         changed = [key for key in new if essence(new[key]) != essence(old.get(key))]
-        return [f"{key}={new[key]!s:.80}" for key in changed if key not in _NO_BEARING]
+        return [f"{key}={new[key]!s:.80}" for key in changed if key not in _NO_EFFECT_ON_RESULT]
 
     def interim_config(self) -> str:
-        """For config.yaml until the new settings have worked. A device's limits can't wait."""
+        """The text of config.yaml until the new settings have worked, or "" to leave it as it is.
+
+        Only the `device` section is new in it, because a device's limits must hold at once.
+        """
         if self.before is None or self.before.device == self.config.device:
             return ""
         return dataclasses.replace(self.before, device=self.config.device).to_yaml()
@@ -60,7 +63,7 @@ def _flat(config: Config) -> dict[str, Any]:
 
 
 def find_start(what: str, overrides: Tree, folder: RunFolder | None) -> Start:
-    """A run keeps the settings that it has, but for those given again."""
+    """A resumed run keeps its stored settings, except those that the command gives."""
     if not (folder and folder.holds_a_run and folder.config.exists()):
         return Start(resolve(what, overrides))
     stored = read_for_acting(folder.config)
@@ -80,7 +83,7 @@ def find_start(what: str, overrides: Tree, folder: RunFolder | None) -> Start:
 def _another_run(what: str, overrides: Tree, folder: RunFolder, stored: Config) -> str:
     """How the command's env or preset differs from the run's, if it does."""
     old_env, new_env = stored.env.id, parse_env({"id": env_id(what, overrides)}).id
-    if _wherever_it_is(old_env) != _wherever_it_is(new_env):
+    if _without_folder(old_env) != _without_folder(new_env):
         return f"'{old_env}', not '{new_env}'"
     old_preset, new_preset = folder.read_record().get("preset"), preset_name(what)
     if old_preset and new_preset and old_preset != new_preset:
@@ -88,6 +91,6 @@ def _another_run(what: str, overrides: Tree, folder: RunFolder, stored: Config) 
     return ""
 
 
-def _wherever_it_is(env: str) -> str:
+def _without_folder(env: str) -> str:
     """A user's file may have moved, with the run or to another machine."""
     return PurePath(env).name if ".py:" in env else env

@@ -14,14 +14,14 @@ _WIDEST_FOR_ONE_THREAD = 128
 
 
 def count_members(config: Config) -> int:
-    """The learners that this command runs."""
+    """The number of learners that this command runs."""
     return config.pbt.num_policies if config.pbt.enabled and config.pbt.policy_idx is None else 1
 
 
 def count_actors(config: Config) -> int:
-    """Of the simulating ones. A device has its own besides."""
+    """The number of simulator actors per learner. A device's actor is not counted."""
     if config.device.named and config.actor.processes is None:
-        return int(count_members(config) > 1)  # Only the first member has the device.
+        return 1 if count_members(config) > 1 else 0  # Only the first member has the device.
     if config.device.named and not config.actor.processes:
         return 0
     if config.env.id in IN_THIS_PROCESS:
@@ -38,7 +38,7 @@ def count_actors(config: Config) -> int:
 
 
 def _steps_on_jax(config: Config) -> bool:
-    """More such actors would only take turns on the one card."""
+    """If so one actor is enough: several would only take turns on the GPU."""
     try:
         return config.env.choose_backend(config.actor.envs) in ON_JAX
     except InputError:  # A learner on its own may lack the env's code.
@@ -46,7 +46,7 @@ def _steps_on_jax(config: Config) -> bool:
 
 
 def count_threads(config: Config, local_actors: int) -> int:
-    """For torch. A learner on its own leaves half the machine to actors started beside it."""
+    """Torch's threads. A learner with no local actors leaves half the cores for later ones."""
     cores = available_cores() // count_members(config)
     spare = cores - local_actors * config.actor.threads if local_actors else cores // 2
     wide = max(config.algo.hidden, default=0) > _WIDEST_FOR_ONE_THREAD

@@ -46,9 +46,8 @@ class Config:
 
     @classmethod
     def parse(cls, tree: Tree) -> Self:
-        env, actor, device, algo, curriculum, pbt, run = (
-            sections(tree).get(s, {}) for s in SECTIONS
-        )
+        given = sections(tree)
+        env, actor, device, algo, curriculum, pbt, run = (given.get(s, {}) for s in SECTIONS)
         try:
             return cls(
                 registry.parse_env(env),
@@ -60,7 +59,7 @@ class Config:
                 RunSettings.parse("run", run),
             )
         except UnknownSettingError as error:
-            raise _pointing_elsewhere(error, algo.get("name", algorithms.DEFAULT)) from None
+            raise _with_hint(error, algo.get("name", algorithms.DEFAULT)) from None
 
     def to_tree(self) -> Tree:
         return {section: getattr(self, section).model_dump(mode="json") for section in SECTIONS}
@@ -79,7 +78,7 @@ class Config:
 
 
 def _all_names(algo: Any) -> dict[str, str]:
-    """Where algorithms share a name, it means what it does in that of the section `algo`."""
+    """Maps setting names to dotted keys. Where algorithms share a name, the one in `algo` wins."""
     names = EnvSettings.names("env") | ActorSettings.names("actor") | RunSettings.names("run")
     names = CurriculumSettings.names("curriculum") | DeviceSettings.names("device") | names
     names = PbtSettings.names("pbt") | names
@@ -89,7 +88,7 @@ def _all_names(algo: Any) -> dict[str, str]:
     return names
 
 
-def _pointing_elsewhere(error: UnknownSettingError, algorithm: str) -> SettingError:
+def _with_hint(error: UnknownSettingError, algorithm: str) -> SettingError:
     """Says where a setting is to be found, if another section or algorithm has its name."""
     section, _, name = error.key.rpartition(".")
     if error.has_exact_hint:
@@ -145,7 +144,7 @@ def _parse_preset(path: Path) -> Tree:
 
 
 def _for_algorithm(preset: Tree, changes: Tree) -> Tree:
-    """A preset's `algo` and `actor` are for its own algorithm, and go if another is named."""
+    """Drops a preset's `algo` and `actor` sections if `changes` name another algorithm."""
     own = preset.get("algo", {}).get("name", algorithms.DEFAULT)
     if changes.get("algo", {}).get("name", own) == own:
         return preset
@@ -162,7 +161,7 @@ def _layer(base: Tree, changes: Tree) -> Tree:
 
 
 @contextmanager
-def _locating(path: Path, lines: Mapping[str, int], overrides: Tree) -> Iterator[None]:
+def _with_file_and_line(path: Path, lines: Mapping[str, int], overrides: Tree) -> Iterator[None]:
     """Adds the file and line to an error about a setting that came from there."""
     try:
         yield
@@ -183,7 +182,7 @@ def _read(path: Path) -> tuple[Tree, dict[str, int]]:
 
 
 def _read_to_run(path: Path, overrides: Tree) -> tuple[Tree, dict[str, int]]:
-    """A file of the user's own may name any code. A run's config.yaml may be anybody's."""
+    """As `_read`, but a run's config.yaml may name only code that this user has named."""
     tree, lines = _read(path)
     if RunFolder(path.parent).owns(path):
         require_named(tree, overrides, path)
@@ -193,7 +192,7 @@ def _read_to_run(path: Path, overrides: Tree) -> tuple[Tree, dict[str, int]]:
 def read_config(path: Path, overrides: Tree | None = None, base: Tree | None = None) -> Config:
     """A YAML file's settings, over `base` or else its preset, and under `overrides`."""
     tree, lines = _read_to_run(path, overrides or {})
-    with _locating(path, lines, overrides or {}):
+    with _with_file_and_line(path, lines, overrides or {}):
         preset = read_preset(tree.pop("preset")) if "preset" in tree else {}
         preset = _for_algorithm(preset, merge(sections(tree), sections(overrides or {})))
         merged = _layer(_layer(base or preset, tree), overrides or {})
@@ -205,7 +204,7 @@ def read_config(path: Path, overrides: Tree | None = None, base: Tree | None = N
 def read_stored(path: Path, given: Tree) -> Config:
     """A run's config.yaml. It imports the algorithm, from where `given` says if it does."""
     tree, lines = _read(path)
-    with _locating(path, lines, {}):
+    with _with_file_and_line(path, lines, {}):
         tree = sections(tree)
         require_named({"algo": tree.get("algo")}, given, path)
         stored_name, given_name = (each.get("algo", {}).get("name") for each in (tree, given))
@@ -215,16 +214,16 @@ def read_stored(path: Path, given: Tree) -> Config:
 
 
 def read_for_acting(path: Path) -> Config:
-    """A run's config.yaml less its `algo`. It imports nothing."""
+    """A run's config.yaml without its `algo` section. It imports nothing."""
     tree, lines = _read(path)
-    with _locating(path, lines, {}):
+    with _with_file_and_line(path, lines, {}):
         return Config.parse({name: section for name, section in tree.items() if name != "algo"})
 
 
 def read_device(path: Path, overrides: Tree) -> Tree:
     """`overrides`, over the `device` section of a YAML file."""
     tree, lines = _read(path)
-    with _locating(path, lines, overrides):
+    with _with_file_and_line(path, lines, overrides):
         preset = read_preset(tree.pop("preset")) if "preset" in tree else {}
         if not (device := merge(preset, sections(tree)).get("device")):
             raise InputError(f"{path} has no `device:` section")
@@ -250,7 +249,7 @@ def given_settings(what: str, overrides: Tree) -> Tree:
         return merge(own, sections(overrides))
     tree, lines = _read_to_run(user_path(what), overrides)
     tree.pop("preset", None)
-    with _locating(Path(what), lines, {}):
+    with _with_file_and_line(Path(what), lines, {}):
         tree = sections(tree)
     return merge(tree, sections(overrides))
 
@@ -261,7 +260,7 @@ def preset_name(what: str) -> str | None:
         return what if what in presets() else None
     tree, lines = _read(user_path(what))
     if "preset" in tree:
-        with _locating(Path(what), lines, {}):
+        with _with_file_and_line(Path(what), lines, {}):
             read_preset(tree["preset"])
     return tree.get("preset")
 

@@ -1,1 +1,1 @@
-"""Starting a run's processes on this machine."""
+"""Starts a run's processes on this machine, and shows their progress."""

@@ -20,7 +20,7 @@ _LINE_SECONDS = 5.0
 
 
 def say(text: str) -> None:
-    """To the terminal alone, and to no log."""
+    """Prints to the terminal, and not to the log file."""
     with suppress(OSError):  # A closed pipe must not end the run.
         # Looked up each time, because the progress bar puts its own stream there.
         print(text, file=sys.stderr, flush=True)
@@ -62,7 +62,7 @@ def logging_to_terminal(quiet: bool = False) -> AbstractContextManager[None]:
 
 @contextmanager
 def logging_to_file() -> Iterator[Callable[[Path], None]]:
-    """Gives a function that names the file. Lines are held until it is called."""
+    """Yields a function that opens the log file. Lines are buffered until it is called."""
     held = MemoryHandler(capacity=1)
     with ExitStack() as stack, _handling(held):
 
@@ -76,12 +76,15 @@ def logging_to_file() -> Iterator[Callable[[Path], None]]:
 
 
 def describe(status: Status) -> str:
+    """The one-line summary of a run's progress."""
     score, trial = status["episode_return"], status["trials"]["progress"]
+    score_text = "-"
+    if score is not None:
+        score_text = f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
+    trial_text = "" if trial is None else f"  last trial {math.floor(100 * trial)}%"
     return (
         f"{status['time']:4.0f} s  {status['env_steps']:>11,} steps  "
-        f"{status['steps_per_second']:>7,.0f} steps/s  "
-        f"return {'-' if score is None else format(score, ',.1f' if abs(score) >= 10 else '.3g')}"
-        + ("" if trial is None else f"  last trial {math.floor(100 * trial)}%")
+        f"{status['steps_per_second']:>7,.0f} steps/s  return {score_text}{trial_text}"
     )
 
 

@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("onstage")
 
 _ACTOR_NICENESS = 4
-"""Where they share cores, the learner goes first: data that it can't keep up with only ages."""
+"""On shared cores the learner has priority, since data that it can't consume only gets stale."""
 
 
 @contextlib.contextmanager
 def running_beside(
     learner: "Learner", config: Config, count: int, device: bool, stop: threading.Event
 ) -> Iterator[Callable[[], None]]:
-    """Gives a function that keeps its actors going, and raises when they can't."""
+    """Starts a learner's actors. Yields a function that restarts them, or raises if it can't."""
     where = from_here(learner.address), learner.identity.token, learner.folder
     with contextlib.ExitStack() as stack:
         simulators = _simulators(config, count, learner.plan.run.seed, *where, stop)
@@ -58,7 +58,7 @@ def _simulators(
     name = config.env.id
     env = {"id": name} | named_code(config.env.model_dump())
     overrides: Tree = {"env": env, "actor": {"threads": config.actor.threads}}
-    # A user's env may have something to give back. Each copy gets as long as for a step.
+    # A user's env may hold resources to release. Each copy gets one step's timeout to close.
     is_users = isinstance(config.env, FactorySettings)
     patience = (config.actor.envs + 1) * config.actor.step_timeout if is_users else 0.0
     with contextlib.ExitStack() as stack:

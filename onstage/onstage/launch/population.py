@@ -33,7 +33,7 @@ def as_member(plan: Plan, index: int) -> Plan:
 
 
 def _addresses_of_members(plan: Plan) -> Sequence[Address | None]:
-    """The ports in a row from the given one, passing over the given metrics port."""
+    """Consecutive ports from that of `--listen`, skipping the `--metrics` port."""
     count, listen = plan.pbt.num_policies, plan.listen
     if not (listen and listen.port):
         return [listen] * count
@@ -47,7 +47,7 @@ def _addresses_of_members(plan: Plan) -> Sequence[Address | None]:
 
 @contextlib.contextmanager
 def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFolder]]]:
-    """The first member has the given metrics port."""
+    """Starts the shared Reverb, and yields each member's plan and folder."""
     count, listen = plan.pbt.num_policies, plan.listen
     addresses = _addresses_of_members(plan)
     keep_memory_flat()
@@ -92,7 +92,7 @@ def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFo
 
 
 def overall_status(learners: Sequence[Learner]) -> dict[str, Any]:
-    """The best member's, but for the totals."""
+    """The best member's status, with steps, updates and speed summed over all members."""
     each = [learner.status() for learner in learners]
     best = max(each, key=lambda s: (s["pbt"]["score"] is not None, s["pbt"]["score"] or 0))
     return best | {key: sum(status[key] for status in each) for key in _TOTALS}
@@ -104,7 +104,7 @@ def run_all(
     folder: RunFolder,
     stop: threading.Event,
 ) -> None:
-    """One that fails leaves the others running, unless the user's input is at fault.
+    """Runs each learner on a thread. A failure stops the others only if it is due to bad input.
 
     Args:
         tenders: for each, what keeps its actors going, and what ends them.

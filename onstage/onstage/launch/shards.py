@@ -19,14 +19,14 @@ REPLAY_MODULES = ("cramjam", "cryptography", "grpc_health", "grpc_reflection")
 
 
 def is_setting(word: str) -> bool:
-    """As opposed to a shard, whose token may hold an equals sign."""
+    """Whether a word is `key=value`, and not a shard's address whose token holds an `=`."""
     return bool(re.match(r"\w+\.[\w.]+=", word)) or ("=" in word and "@" not in word)
 
 
 def read_shards(
     named: Sequence[str], token: Token | None, listen: Address | None, flag: str = "--replay"
 ) -> dict[Address, Token | None]:
-    """Each is `HOST:PORT`, for one that has the learner's own token, or `TOKEN@HOST:PORT`."""
+    """Parses `TOKEN@HOST:PORT` words. A plain `HOST:PORT` gets the learner's own token."""
     shards: dict[Address, Token | None] = {}
     for text in named:
         own, _, where = text.rpartition("@")
@@ -40,7 +40,10 @@ def read_shards(
                 f"actors on other machines could not find the shard at {address}. Name it by "
                 "an address that they can reach"
             )
-        shards[address] = check_token(own) if own else token and Token(token.secret)
+        if own:
+            shards[address] = check_token(own)
+        else:  # Without the pin, which is of the learner's certificate.
+            shards[address] = Token(token.secret) if token else None
     if len(shards) > MAX_SHARDS:
         raise InputError(f"{flag} names {len(shards)} addresses, and the limit is {MAX_SHARDS}")
     return shards

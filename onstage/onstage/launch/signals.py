@@ -10,7 +10,7 @@ from onstage_protos.runtime.signals import ENDING, handling
 
 @contextmanager
 def stop_on_signals(pass_on: bool = False) -> Iterator[threading.Event]:
-    """Gives an event that any of them sets. Poll it: a handler can't wake `wait` safely.
+    """Yields an event that these signals set. Poll it: a handler can't wake `wait` safely.
 
     With `pass_on`, the signal has its usual effect once the block is over.
     """

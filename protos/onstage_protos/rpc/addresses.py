@@ -24,7 +24,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse_remote(cls, text: str) -> Self:
-        """For one to connect to."""
+        """As `parse`, for an address to connect to. Port 0 is refused."""
         address = cls.parse(text)
         if address.port == 0:
             raise InputError(f"bad address '{text}': nothing listens on port 0")
@@ -39,6 +39,7 @@ class Address(NamedTuple):
 
     @property
     def is_everywhere(self) -> bool:
+        """Whether it is the wildcard address, which listens on every interface."""
         return self.host in ("0.0.0.0", "::")
 
     def __str__(self) -> str:

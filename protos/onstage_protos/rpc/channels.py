@@ -37,20 +37,20 @@ REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.UNIMPLEMENTED,
 )
-"""Trying again would not help."""
+"""The status codes after which a retry would not help."""
 
 
 class Peer(NamedTuple):
     """A server that has passed `identify`."""
 
     ip: str
-    """At which it answered."""
+    """The IP address at which it answered."""
     certificate: bytes
     """In DER form."""
     name: str
-    """A host that the certificate is good for."""
+    """A host name that the certificate is valid for."""
     token: Token | None = None
-    """What it may be shown."""
+    """The token to send it, once it is trusted."""
 
     @property
     def pin(self) -> str:
@@ -58,7 +58,7 @@ class Peer(NamedTuple):
 
 
 def open_channel(address: Address, peer: Peer) -> grpc.Channel:
-    """`peer` is what `identify` found there. Every call carries its token.
+    """A TLS channel to the `peer` that `identify` found at `address`. Calls carry its token.
 
     It dials the peer's IP address, since gRPC's resolver knows fewer names than the system's.
     """
@@ -67,33 +67,33 @@ def open_channel(address: Address, peer: Peer) -> grpc.Channel:
     scheme = "ipv6" if ":" in peer.ip else "ipv4"
     target = f"{scheme}:{Address(peer.ip.replace('%', '%25'), address.port)}"
     channel = grpc.secure_channel(target, trusted, list(options.items()))
-    return grpc.intercept_channel(channel, _ShowToken(peer.token)) if peer.token else channel
+    return grpc.intercept_channel(channel, _SendToken(peer.token)) if peer.token else channel
 
 
-class _ShowToken(
+class _SendToken(
     grpc.UnaryUnaryClientInterceptor,
     grpc.UnaryStreamClientInterceptor,
     grpc.StreamStreamClientInterceptor,
 ):
-    """gRPC's own call credentials would start a thread for every call."""
+    """Adds the token to each call. gRPC's own call credentials would start a thread per call."""
 
     def __init__(self, token: Token) -> None:
         self._metadata = credentials(token)
 
-    def _show(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
+    def _add_token(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
         return continuation(client_call_details._replace(metadata=self._metadata), request)
 
-    intercept_unary_unary: Any = _show
-    intercept_unary_stream: Any = _show
-    intercept_stream_stream: Any = _show
+    intercept_unary_unary: Any = _add_token
+    intercept_unary_stream: Any = _add_token
+    intercept_stream_stream: Any = _add_token
 
 
 def credentials(token: Token | None) -> tuple[tuple[str, str], ...]:
-    """The metadata that shows a token."""
+    """The call metadata that carries a token."""
     return (("authorization", f"Bearer {token.secret}"),) if token else ()
 
 
 def open_unix_channel(socket_path: Path) -> grpc.Channel:
-    """To a child of this process, whose replies may be of any size."""
+    """A channel to a child of this process, with no TLS and no limit on a reply's size."""
     options = {**_OPTIONS, "grpc.max_receive_message_length": -1}
     return grpc.insecure_channel(f"unix:{socket_path}", list(options.items()))

@@ -1,4 +1,4 @@
-"""What a server proves itself with, and asks of its clients. It makes what it is not given."""
+"""A server's TLS certificate, and the token that it requires. Both are generated if not given."""
 
 import datetime
 import secrets
@@ -70,15 +70,16 @@ class Certificate:
 @dataclass(frozen=True)
 class Identity:
     token: Token | None = None
-    """What clients must be given."""
+    """The token that clients must be given."""
     certificate: Certificate | None = None
     user_token: Token | None = None
-    """In place of `token`, where only this user is let in. Clients find it for themselves."""
+    """Replaces `token` where only this user is let in. Clients derive it from the user's key."""
 
     def to_listen_on(self, address: Address | None, folder: Path) -> "Identity":
-        """Completes it. With nothing given, a server on loopback takes the user's own key.
+        """This identity with both a token and a certificate, for a server at `address`.
 
-        Otherwise a part that is lacking is kept in `folder`, and made the first time.
+        On loopback, if neither is given, both come from the user's own key. Otherwise a missing
+        part is read from `folder`, where it is generated the first time.
         """
         if self.user_token:
             return self
@@ -108,7 +109,7 @@ def _read(file: Path) -> bytes:
 
 
 def _self_signed() -> bytes:
-    """A certificate and its key. It is good at any date, since a robot's clock may be anywhere."""
+    """A certificate and its key, as PEM. It is valid at any date: a robot's clock may be wrong."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives import serialization as forms

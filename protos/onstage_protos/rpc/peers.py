@@ -1,4 +1,4 @@
-"""Finding out who listens at an address, and whether to trust them, before a token is sent.
+"""Authenticates the server at an address, before any token is sent to it.
 
 gRPC can't check a pin, and does not say why a handshake failed. So a handshake of Python's own
 comes first, and gRPC is then told to accept nothing but the certificate that passed.
@@ -20,7 +20,7 @@ from onstage_protos.runtime.errors import InputError
 NO_TOKEN = "it needs a token (--token or ONSTAGE_TOKEN)"
 PROOF = "onstage-proof"
 
-_PATIENCE_SECONDS = 5.0
+_TIMEOUT_SECONDS = 5.0
 _NUMERIC = socket.NI_NUMERICHOST | socket.NI_NUMERICSERV
 
 
@@ -51,7 +51,7 @@ def identify(address: Address, token: Token | None) -> Peer:
             f"{address} shows another certificate than the one that the token pins, so nothing was "
             "sent to it. Is the token another run's?"
         )
-    peer = Peer(ip, certificate, _a_name_in(certificate, found))
+    peer = Peer(ip, certificate, _host_name_in(certificate, found))
     if token.pin is None and not _proves_itself(address, peer, token):
         raise InputError(
             f"the token is wrong: {address} did not prove that it has the same one, so nothing "
@@ -61,14 +61,15 @@ def identify(address: Address, token: Token | None) -> Peer:
 
 
 def _proves_itself(address: Address, peer: Peer, token: Token) -> bool:
-    """A server refuses a call that has no token with the proof for its own certificate.
+    """Whether the server knows the token's secret, which is not sent.
 
-    Whoever stood in between would have another certificate, and could not make the proof for that.
+    A server answers a call that has no token with `proof_of` its secret and its certificate. A man
+    in the middle has another certificate, and can't compute the proof for it.
     """
     with open_channel(address, peer) as channel:
         check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
         try:
-            check(b"", _PATIENCE_SECONDS)
+            check(b"", _TIMEOUT_SECONDS)
         except grpc.RpcError as error:
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                 raise ConnectionError(error.details()) from None
@@ -77,8 +78,8 @@ def _proves_itself(address: Address, peer: Peer, token: Token) -> bool:
     return False
 
 
-def _a_name_in(certificate: bytes, address: Address) -> str:
-    """Python decodes a certificate only in a handshake that verifies it."""
+def _host_name_in(certificate: bytes, address: Address) -> str:
+    """Takes a second handshake, because Python decodes a certificate only when it verifies it."""
     context = _context(verify=True)
     context.load_verify_locations(cadata=certificate)
     context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -106,4 +107,4 @@ def _context(verify: bool) -> ssl.SSLContext:
 
 
 def _connect(address: Address) -> socket.socket:
-    return socket.create_connection(address, _PATIENCE_SECONDS)
+    return socket.create_connection(address, _TIMEOUT_SECONDS)

@@ -1,4 +1,4 @@
-"""Choosing where to listen, and saying how to get there."""
+"""Binds a server's port, and finds the address at which clients can reach it."""
 
 import contextlib
 import fcntl
@@ -22,8 +22,8 @@ _SIOCGIFADDR = 0x8915
 def bind(listen: Callable[[Address], T], given: Address | None, last_time: str | None) -> T:
     """Listens where the user said, or else on loopback.
 
-    With no port it takes the one that the run had last time, so that waiting actors find it again,
-    or any free one, so that two runs never collide.
+    With no port given it tries the run's last port, so that waiting actors find it again. Failing
+    that it takes any free port, so that two runs never collide.
     """
     address = given or Address("127.0.0.1", 0)
     if address.port == 0 and last_time:
@@ -50,17 +50,17 @@ def bind_grpc(server: grpc.Server, certificate: Certificate | None, address: Add
 
 
 def from_here(address: Address) -> Address:
-    """How this machine reaches what listens at `address`."""
+    """The address at which this machine reaches a server that listens on `address`."""
     return Address("127.0.0.1", address.port) if address.is_everywhere else address
 
 
 def from_afar(address: Address) -> Address:
-    """How another machine most likely does: by the interface with the default route, if any."""
+    """The address for other machines. For a wildcard, that of the default route's interface."""
     if not address.is_everywhere:
         return address
     with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as handle:
         routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
-        # By how wide the route is, and then by its metric.
+        # Sorted by netmask, widest first, and then by metric.
         for interface, *_ in sorted(routes, key=lambda route: (int(route[7], 16), int(route[6]))):
             with contextlib.suppress(OSError):
                 reply = fcntl.ioctl(handle, _SIOCGIFADDR, struct.pack("256s", interface.encode()))

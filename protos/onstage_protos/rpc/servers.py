@@ -1,4 +1,4 @@
-"""gRPC servers: the token rule, and the standard health and reflection services."""
+"""gRPC servers: the token check on every call, and the standard health and reflection services."""
 
 import hmac
 import threading
@@ -17,7 +17,7 @@ from onstage_protos.rpc.tokens import Token, proof_of
 
 
 def make_server(identity: Identity, services: Sequence[str]) -> grpc.Server:
-    """`services` are the full names of those that the caller will add."""
+    """A server with no port yet. `services` are the full names of the services to be added."""
     token = identity.token or identity.user_token
     assert token and identity.certificate, "`to_listen_on` completes an identity"
     # An actor has up to three calls open. Threads are made only as they are needed.

@@ -1,4 +1,4 @@
-"""The secret that actors show the learner, and the pin by which they know its certificate."""
+"""Tokens: a shared secret, and optionally a pin, which is a hash of the server's certificate."""
 
 import functools
 import hashlib
@@ -21,11 +21,10 @@ def pin_of(certificate: bytes) -> str:
 
 @functools.lru_cache(256)
 def proof_of(secret: str, pin: str) -> str:
-    """Ties a certificate to a secret. Anyone may see it, so it is slow, against guessing."""
+    """Ties a certificate to a secret. Anyone may see it, so the hash is slow to resist guessing."""
     salt = f"onstage {pin}".encode()
-    return hashlib.scrypt(secret.encode(), salt=salt, n=1 << 15, r=8, p=1, maxmem=1 << 26).hex()[
-        :64
-    ]
+    digest = hashlib.scrypt(secret.encode(), salt=salt, n=1 << 15, r=8, p=1, maxmem=1 << 26)
+    return digest.hex()[:64]
 
 
 @dataclass(frozen=True)

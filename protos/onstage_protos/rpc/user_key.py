@@ -1,4 +1,4 @@
-"""The certificate and key by which a user's own processes know each other on loopback.
+"""The certificate and key with which a user's own processes authenticate on loopback.
 
 They are one PEM file that only the user can read. Showing the certificate in a TLS handshake proves
 that a server is the user's, and the secret, which is derived from the key, that a client is.
@@ -38,7 +38,7 @@ def user_token() -> Token | None:
 
 
 def ensure_user_token(make_pem: Callable[[], bytes]) -> Token | None:
-    """As `user_token`, with a new key in place of none. None if it can't be kept private."""
+    """As `user_token`, but creates the key if there is none. None if it can't be kept private."""
     if token := user_token():
         return token
     file = key_file()

@@ -37,8 +37,9 @@ def remove_leftovers(folder: Path) -> None:
 def append_line(path: Path, line: str) -> None:
     with path.open("a+b", buffering=0) as file:
         end = file.tell()
-        torn = end > 0 and os.pread(file.fileno(), 1, end - 1) != b"\n"
-        data = b"\n" * torn + line.encode() + b"\n"
+        data = line.encode() + b"\n"
+        if end > 0 and os.pread(file.fileno(), 1, end - 1) != b"\n":
+            data = b"\n" + data  # A crash cut the last line short.
         if file.write(data) != len(data):
             file.truncate(end)  # Half a line would break every reader of the file.
             raise OSError(0, "the disk is full")

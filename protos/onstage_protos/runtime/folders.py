@@ -1,4 +1,4 @@
-"""Paths: the ones that users give, and where Onstage keeps what it can make again."""
+"""Paths that users give, and Onstage's cache and state folders."""
 
 import os
 from pathlib import Path
@@ -15,17 +15,17 @@ def cache_folder() -> Path:
 
 
 def state_folder() -> Path:
-    """For what belongs to no run, and can't be made again."""
+    """For files that belong to no run and, unlike the cache, must not be lost."""
     return platformdirs.user_state_path("onstage").absolute()
 
 
 def user_path(path: PathLike) -> Path:
-    """Expands `~`, and like a shell leaves it alone where it names no one."""
+    """Expands `~`. Like a shell, it leaves `~name` as it is if there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def require_writable(path: Path, what: str, suffixes: list[str]) -> Path:
-    """For a file that takes a while to make."""
+    """Checks an output file's suffix and permissions, before any time is spent on its content."""
     if path.suffix.lower() not in suffixes:
         raise InputError(f"can't write {path}: {what}'s name ends in {', '.join(suffixes)}")
     existed = path.exists()

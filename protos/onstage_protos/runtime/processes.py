@@ -76,39 +76,43 @@ def keep_memory_flat() -> None:
 
 
 def _schedule(thread: threading.Thread, policy: int, priority: int) -> None:
-    if thread.is_alive():  # Or its number may be another's by now.
+    if thread.is_alive():  # A dead thread's id may have been reused.
         with contextlib.suppress(ProcessLookupError):
             os.sched_setscheduler(thread.native_id or 0, policy, os.sched_param(priority))
 
 
-def hurry_threads() -> None:
-    """Has this process's threads run ahead of all ordinary ones, the main one first.
+def raise_thread_priority() -> None:
+    """Gives this process's threads real-time priority, and the main thread the highest.
 
-    What the main or the calling thread starts later does not. What any other starts does, since
-    gRPC starts threads for calls, and an ordinary one could lose its core with the GIL held.
+    Threads and processes that the main or calling thread starts later do not inherit it. Those that
+    other threads start do: gRPC starts threads for calls, and at normal priority such a thread
+    could be preempted while it holds the GIL.
 
     Raises OSError unless it has Linux, and root or a `ulimit -r` of 2 or more.
     """
     if not hasattr(os, "SCHED_RESET_ON_FORK"):
         raise OSError
     for thread in threading.enumerate():
-        main = thread is threading.main_thread()
-        alone = os.SCHED_RESET_ON_FORK * (main or thread is threading.current_thread())
-        _schedule(thread, os.SCHED_RR | alone, 1 + main)
+        is_main = thread is threading.main_thread()
+        policy = os.SCHED_RR
+        if is_main or thread is threading.current_thread():
+            policy |= os.SCHED_RESET_ON_FORK
+        _schedule(thread, policy, 2 if is_main else 1)
 
 
 @contextlib.contextmanager
 def real_time_priority() -> Iterator[bool]:
-    """As `hurry_threads`, for a while. Gives whether that was allowed."""
+    """As `raise_thread_priority`, within the block. Yields whether that was allowed."""
     allowed = False
     with contextlib.suppress(OSError):
-        hurry_threads()
+        raise_thread_priority()
         allowed = True
     try:
         yield allowed
     finally:
-        for thread in threading.enumerate() if allowed else ():
-            _schedule(thread, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, 0)
+        if allowed:
+            for thread in threading.enumerate():
+                _schedule(thread, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, 0)
 
 
 def spawn(
@@ -127,10 +131,10 @@ def spawn(
 
 
 def adopt(gently: bool = False) -> dict[str, Any]:
-    """In the child: returns its arguments, and ties its process group's life to the parent's.
+    """Call in a child of `spawn`. Returns its arguments. Its group now dies with the parent.
 
     Args:
-        gently: it gets SIGTERM first, and a moment to act on it.
+        gently: sends SIGTERM first, and SIGKILL only a few seconds later.
     """
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -53,7 +53,7 @@ class Settings(BaseModel):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        """As JSON has them."""
+        """The default of each optional field, as a JSON value."""
         own = {name: f.default for name, f in cls.model_fields.items() if not f.is_required()}
         return to_jsonable_python(own)
 
@@ -82,17 +82,19 @@ def name_copy(file_name: str, gzipped_base64: str) -> str:
 
 
 def essence(value: Any) -> Any:
-    """What counts when two values are compared: of a file's copy, not the name."""
+    """A setting's value for comparisons. For a copy of a file, it drops the file's name."""
     return re.sub(r"^[^/]*#(?=H4sI)", "", value) if isinstance(value, str) else value
 
 
 def as_list(given: Any) -> list[Any]:
     """For a setting that takes none, one or several."""
-    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def elsewhere(*names: str) -> dict[str, Any]:
-    """For a field's `json_schema_extra`: names that users may try, to be pointed to this one."""
+    """For a field's `json_schema_extra`: its names in other libraries, for "Did you mean"."""
     return {"elsewhere": list(names)}
 
 
@@ -100,6 +102,6 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     """`changes` laid over `base`, at every depth."""
     merged = dict(base)
     for key, value in changes.items():
-        both_branch = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if both_branch else value
+        both_are_mappings = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both_are_mappings else value
     return merged

@@ -1,4 +1,4 @@
-"""Handling signals for a while."""
+"""Temporary signal handlers."""
 
 import signal
 import threading
@@ -12,7 +12,10 @@ FREEZING = (signal.SIGQUIT, signal.SIGTSTP)
 
 @contextmanager
 def handling(numbers: Iterable[int], catch: Callable[[int], object]) -> Iterator[None]:
-    """Off the main thread it does nothing. Under nohup, SIGHUP stays ignored."""
+    """Calls `catch` on these signals, within the block.
+
+    Off the main thread it does nothing. Under nohup, SIGHUP stays ignored.
+    """
     if threading.current_thread() is not threading.main_thread():
         numbers = ()
     before = {

@@ -1,4 +1,4 @@
-"""Where a loop's time goes, and the names under which actors report on it."""
+"""Times a loop by phase. Also lists the phases, faults and metrics that actors report."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""Text files as editors save them."""
+"""Decodes a user's text file, in whichever encoding an editor saved it."""
 
 
 def decode(data: bytes) -> str:

@@ -25,7 +25,7 @@ def from_any_folder(given: str | None) -> str | None:
 
 
 def find_code(given: str) -> Any:
-    """What it names, or None."""
+    """Imports the object that `module:name` or `file.py:name` names. None if there is none."""
     found: Any = find_module(given) if names_code(given) else None
     for part in given.rpartition(":")[2].split("."):
         found = None if found is None else getattr(found, part, None)

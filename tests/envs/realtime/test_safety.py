@@ -14,7 +14,7 @@ import onstage
 from harness import constant_policy, run, succeed, until
 from onstage_actors.hardware.running import Session
 from onstage_actors.hardware.spool_files import read_spooled
-from onstage_actors.hardware.validation import vet
+from onstage_actors.hardware.validation import validate_policy
 from onstage_envs.adapters.gymnasium_spaces import to_spec
 from onstage_envs.realtime.opening import open_device
 from onstage_envs.realtime.settings import DeviceSettings
@@ -195,10 +195,10 @@ def test_a_policys_nan_never_reaches_the_device():
 
 
 def test_weights_are_vetted_on_their_spaces_and_on_recent_observations():
-    assert vet(overflowing(), SPEC, np.ones((1, 2), np.float32)) == ""
-    assert "NaN" in vet(overflowing(), SPEC, np.full((1, 2), 2, np.float32))
+    assert validate_policy(overflowing(), SPEC, np.ones((1, 2), np.float32)) == ""
+    assert "NaN" in validate_policy(overflowing(), SPEC, np.full((1, 2), 2, np.float32))
     other = to_spec(Cart.observation_space, Gearbox.action_space)
-    assert "Discrete" in vet(overflowing(), other, np.ones((1, 2), np.float32))
+    assert "Discrete" in validate_policy(overflowing(), other, np.ones((1, 2), np.float32))
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,11 @@
-"""`onstage dash`."""
+"""The arguments of `onstage dash`. The work is in commands.py, which loads when it is needed."""
 
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from onstage.cli.arguments import (
-    option,
-)
+from onstage.cli.arguments import option
 
 app = typer.Typer(help="The one-button runner: its levels, live instances and recordings.")
 

@@ -5,9 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from onstage.cli.arguments import (
-    option,
-)
+from onstage.cli.arguments import option
 from onstage_protos.runtime.errors import OnstageError
 
 app = typer.Typer()

@@ -37,7 +37,9 @@ def run_rig(
 
     if name not in PLANTS:
         raise InputError(f"the rigs are {' and '.join(PLANTS)}, not '{name}'")
-    plant, poses, film_at = PLANTS[name](), list[Array](), 0.0
+    plant = PLANTS[name]()
+    poses: list[Array] = []
+    film_at = 0.0
     with (
         console.logging_to_terminal(),
         stop_on_signals() as stop,
@@ -68,7 +70,7 @@ def _film(plant: "Plant", poses: list[Array], path: Path) -> None:
 
 
 def switches_of(name: str | None, every: bool = False) -> list[Switches]:
-    """With no name: the only device that there is, or with `every` them all."""
+    """The named device's switches. With no name: the only device's, or with `every` all."""
     known = {switches.name: switches for switches in Switches.known()}
     if name in known:
         return [known[name]]
@@ -80,7 +82,7 @@ def switches_of(name: str | None, every: bool = False) -> list[Switches]:
 
 
 def examine_device(overrides: dict[str, Any]) -> None:
-    """Raises OnstageError if it can't hold its own rate."""
+    """Prints the rates that a device can hold. Raises OnstageError if its own is too high."""
     from onstage.config.sources import sections
     from onstage_actors.hardware.interrupts import interruptible
     from onstage_actors.hardware.probing import probe
@@ -100,7 +102,8 @@ def examine_device(overrides: dict[str, Any]) -> None:
             trips = [trial.round_trip.get(f"round_trip_{key}") for key in ("median", "max")]
             trip = ", ".join(f"{1000 * seconds:.2f} ms" for seconds in trips if seconds is not None)
             print(f"{trial.hz:>6g} {trial.late:>7.1%} {trial.unread:>7.1%}   {trip}", flush=True)
-            held += [trial.hz] * trial.holds
+            if trial.holds:
+                held.append(trial.hz)
         if driver.bad_frames:
             print(f"{driver.bad_frames} garbled messages were thrown away.")
         if held:

@@ -11,7 +11,7 @@ Member = Mapping[str, Any]
 
 
 def draw_population(members: Sequence[Member]) -> list[str]:
-    """A row for each member's lineage, and then for each setting a row for each member's."""
+    """Lines of text: each member's lineage, then each hyperparameter's history by member."""
     end = max(1, *(member["env_steps"] for member in members))
     lines = [f"Lineage, to {end:,} steps. A number is the member copied, and * a mutation alone."]
     for member in members:
@@ -31,7 +31,7 @@ def _column(steps: int, end: int) -> int:
 
 
 def _over_time(members: Sequence[Member], key: str, end: int) -> list[str]:
-    """Heights go by rank among all the values seen, which suits any scale."""
+    """One sparkline per member. A bar's height is the value's rank, which suits any scale."""
     points = [
         [(p["env_steps"], p["settings"][key]) for p in member["history"] if key in p["settings"]]
         for member in members

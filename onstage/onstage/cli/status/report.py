@@ -1,4 +1,4 @@
-"""`onstage status`: the live page, in a terminal."""
+"""Fetches a learner's status, and prints it."""
 
 import http.client
 import json
@@ -18,11 +18,11 @@ from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
 
-_PATIENCE_SECONDS = 10.0
+_TIMEOUT_SECONDS = 10.0
 
 
 def fetch_status(address: Address, token: Token | None) -> Status:
-    """From either of a learner's ports. Only the one that actors use can need a token."""
+    """Asks either of a learner's ports. Only the gRPC port can need a token."""
     try:
         status = json.loads(_over_http(address) or _over_grpc(address, token))
     except OSError as error:
@@ -36,7 +36,7 @@ def fetch_status(address: Address, token: Token | None) -> Status:
 
 def _over_http(address: Address) -> bytes | None:
     """None if what listens there speaks something else."""
-    connection = http.client.HTTPConnection(*address, timeout=_PATIENCE_SECONDS)
+    connection = http.client.HTTPConnection(*address, timeout=_TIMEOUT_SECONDS)
     try:
         connection.request("GET", "/api/status")
         return connection.getresponse().read(MAX_MESSAGE_BYTES)
@@ -50,7 +50,7 @@ def _over_grpc(address: Address, token: Token | None) -> str:
     with open_channel(address, identify(address, token)) as channel:
         ask = learner_pb2_grpc.LearnerStub(channel).GetStatus
         try:
-            return ask(learner_pb2.StatusRequest(), _PATIENCE_SECONDS).json
+            return ask(learner_pb2.StatusRequest(), _TIMEOUT_SECONDS).json
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                 raise InputError(f"the learner at {address} refused: {error.details()}") from None
@@ -92,8 +92,9 @@ def print_status(status: Status) -> None:
         console.print(f"Shards: {_printable(shards)}", soft_wrap=True)
     dropped = {cause: count for cause, count in status["dropped_snippets"].items() if count}
     console.print(f"Dropped: {_list(dropped)}", soft_wrap=True)
-    for line in ["", *draw_population(status["population"])] if status["population"] else ():
-        console.print(_printable(line), soft_wrap=True)
+    if status["population"]:
+        for line in ["", *draw_population(status["population"])]:
+            console.print(_printable(line), soft_wrap=True)
 
 
 def _list(counts: Mapping[str, Any]) -> str:
@@ -101,5 +102,5 @@ def _list(counts: Mapping[str, Any]) -> str:
 
 
 def _printable(text: str) -> str:
-    """So that a name can't send the terminal commands."""
+    """Escapes control characters, so that a name can't send commands to the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

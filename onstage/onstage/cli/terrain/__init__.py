@@ -1,13 +1,11 @@
-"""`onstage terrain`."""
+"""The arguments of `onstage terrain`. The work is in commands.py, which loads when it is needed."""
 
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from onstage.cli.arguments import (
-    Words,
-)
+from onstage.cli.arguments import Words
 
 app = typer.Typer(help="The quadruped's course, or with env.id=arena its levels.")
 

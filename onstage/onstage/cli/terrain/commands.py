@@ -41,15 +41,17 @@ def check_ground(words: list[str]) -> None:
     backends = [settings.backend]
     if settings.backend == "auto":
         backends = ["cpu"]
-        backends += ["mjx"] if find_spec("jax") and find_spec("mujoco.mjx") else []
-        backends += ["warp"] if find_spec("warp") and jax_has_gpu() else []
+        if find_spec("jax") and find_spec("mujoco.mjx"):
+            backends.append("mjx")
+        if find_spec("warp") and jax_has_gpu():
+            backends.append("warp")
     failed = []
     for backend in backends:
-        for tile, pad, error, sound in drop_robots(
-            settings.model_copy(update={"backend": backend})
-        ):
+        landings = drop_robots(settings.model_copy(update={"backend": backend}))
+        for tile, pad, error, passed in landings:
             found = f"pad at {pad:+.3f} m, rests {1000 * error:+.1f} mm off"
-            print(f"{backend:<5} {tile:<12} {found}: {'ok' if sound else 'WRONG'}", flush=True)
-            failed += [] if sound else [f"{tile} on {backend}"]
+            print(f"{backend:<5} {tile:<12} {found}: {'ok' if passed else 'WRONG'}", flush=True)
+            if not passed:
+                failed.append(f"{tile} on {backend}")
     if failed:
         raise OnstageError(f"the robot does not stand at the lookup's height: {', '.join(failed)}")
