@@ -1,4 +1,4 @@
-"""Showing the policy its last few actions, so that it can allow for those still on their way."""
+"""Appends the last few actions to the observation, so that a policy can allow for delay."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,10 @@ class HistorySettings(EnvSettings):
 
 
 def with_history(spec: EnvSpec, count: int) -> EnvSpec:
-    """They follow the flat observation, newest first, as a network gives them. At first, zeros."""
+    """The spec with `count` past actions appended to the policy's flat observation.
+
+    The actions are newest first, in the policy's own output scale, and zero after a reset.
+    """
     if not count:
         return spec
     if spec.agents:

@@ -1,4 +1,4 @@
-"""The env contract."""
+"""The env contract: a batch of envs, the result of a step, and the `env` settings."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,44 +18,53 @@ Observations = dict[str, Array]
 """Flat float32 observations by group, each [envs, size]."""
 
 ON_JAX = ("mjx", "warp")
+"""The back ends that run in JAX."""
 
-TASK_RETURN, GOES_ON = "task_return", "goes_on"
-"""Two of a Step's `metrics`."""
+# Keys of `Step.metrics`.
+TASK_RETURN = "task_return"
+GOES_ON = "goes_on"
 
 
 class Step(NamedTuple):
-    """One step of every env. Each array has a leading env axis, and is the caller's to keep."""
+    """One step of every env. Each array has a leading env axis, and the caller may keep it."""
 
     obs: Observations
-    """Where the step led: at an episode's end, its true last observation."""
+    """The next observation. At the end of an episode it is the final one, not a reset's."""
     reward: Array
     """[envs], or with several agents [envs, agents]."""
     terminated: Array
-    """The episode ended, and nothing follows."""
+    """The episode reached a terminal state."""
     truncated: Array
-    """The episode was cut short, by a time limit for one."""
+    """The episode was cut short, for example by a time limit."""
     valid: Array
     """False on the step after an episode's end, which ignores its action and only resets."""
     diverged: Array
-    """It gave NaN or infinity, or physics blew up. It is terminal, pays 0 and repeats the obs."""
-    metrics: dict[str, Array]
-    """The task's own measures of an episode, such as `success`, read at its end. NaN for none.
+    """The env gave NaN or infinity, or its physics blew up.
 
-    `progress`, from 0 to 1, is read at every step. An episode with `practice` did not begin at the
-    start, so it is learned from but not scored. `task_return` is scored in place of the sum of
-    the rewards, where a wrapper has scaled those. An end with `goes_on`, such as a lost life, ends
-    the episode only for learning.
+    Such a step is terminal, has reward 0, and repeats the previous observation.
+    """
+    metrics: dict[str, Array]
+    """The task's own metrics, such as `success`, read at the end of an episode. NaN means none.
+
+    Four keys have a special meaning:
+        progress: from 0 to 1, and read at every step.
+        practice: the episode was only part of a full one. It is trained on, but not scored.
+        task_return: scored in place of the sum of the rewards, if a wrapper has scaled them.
+        goes_on: the episode ends only for learning, as when an Atari game loses a life.
     """
 
 
 class Evaluation(NamedTuple):
-    """What `onstage eval` does unless it is told otherwise."""
+    """An env's defaults for `onstage eval`."""
 
     episodes: int = 10
     envs: int | None = None
-    """At most. None for an actor's."""
+    """The most envs to step at once. None for as many as an actor steps."""
     picture: str | None = None
-    """The name for `report`'s: empty to draw it only when asked, and None if it has none."""
+    """The default file name of the picture that `EnvSettings.report` draws.
+
+    Empty if the picture is drawn only on request, and None if the env has no picture.
+    """
 
 
 class Env(ABC):
@@ -73,7 +82,7 @@ class Env(ABC):
 
     @abstractmethod
     def reset(self, seed: int) -> Observations:
-        """Starts every env afresh, each on a random stream of its own."""
+        """Resets every env, and gives each its own random stream."""
 
     @abstractmethod
     def step(self, action: Array) -> Step:
@@ -81,29 +90,29 @@ class Env(ABC):
 
     @property
     def level_slots(self) -> int:
-        """How many levels it plays at a time, if its spec has any."""
+        """How many levels are played at a time, if the spec has a level space."""
         return self.count
 
     def set_levels(self, levels: Levels) -> None:
-        """From the next reset on, env i plays level i, going round if there are fewer levels."""
+        """From the next reset on, env i plays level i modulo the number of levels."""
         raise NotImplementedError
 
     def watch(self, address: str) -> set[str]:
-        """Has `metrics` give what the env reports at that dotted address, if they do not already.
+        """Adds to `Step.metrics` the value at a dotted address in the env's `info`.
 
-        Returns a set that it keeps filling with addresses that it has.
+        Returns a set, which keeps being filled with the other addresses that the env reports.
         """
         return set()
 
     def furthest_attempt(self) -> tuple[float, Array] | None:
-        """Its progress, and the [steps, elements] choices that make it from the start in one go.
+        """The best attempt so far: its progress, and the actions that replay it from the start.
 
-        Only a `repeatable` env has one.
+        The actions are [steps, elements]. Only a `repeatable` env has such an attempt.
         """
         return None
 
     def teach(self) -> Array:
-        """[count, elements]: an expert's choices for the next step, or -1 where it has none."""
+        """The expert's next actions, as [count, elements], with -1 where it has no advice."""
         raise InputError("algo.dagger needs an env with a teacher, and this has none")
 
     @abstractmethod
@@ -111,7 +120,7 @@ class Env(ABC):
         """The first env, as a [height, width, 3] uint8 picture."""
 
     def on_progress(self, callback: Callable[[], None]) -> None:  # noqa: B027
-        """Has `close` call back before each of its parts, if it has parts that may be slow."""
+        """Sets a callback that `close` calls before each slow stage, as a sign of life."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -128,9 +137,9 @@ class JaxEnv(Env):
     def advance(self, state: Any, action: Array, key: Array) -> tuple[Any, Step]: ...
 
     def grow_to_fit(self, state: Any) -> bool:
-        """Enlarges any buffer that overflowed on the way to `state`, and says whether one did.
+        """Enlarges any buffer that overflowed on the way to `state`, and returns whether any did.
 
-        If so, those steps are wrong: trace `advance` again, and repeat them.
+        If so, the steps that led to `state` are wrong: trace `advance` again, and repeat them.
         """
         return False
 
@@ -143,7 +152,7 @@ class EnvSettings(Settings):
     MUTABLE: ClassVar[tuple[str, ...]] = ()
     """Keys whose numbers a population may change. They must leave the spec as it is."""
     FAMILY: ClassVar[str] = ""
-    """Envs of one family keep each other's settings when `env.id` changes."""
+    """When `env.id` changes to another env of the same family, the other settings are kept."""
 
     id: str = Field(description="A built-in task, a Gymnasium id, or module:factory.")
     backend: Literal["auto", "cpu", "mjx", "warp"] = Field(
@@ -157,14 +166,14 @@ class EnvSettings(Settings):
 
     @classmethod
     def unbundle(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """With the settings spelt out that any of these stand for."""
+        """Expands any bundle in `values` into the settings that it stands for."""
         return dict(values)
 
     def check(self) -> None:
         """Raises InputError if the env can't be found here. Quick: it builds nothing."""
 
     def choose_backend(self, count: int) -> str:
-        """What `count` envs would step on here: `backend`, with `auto` resolved."""
+        """The back end that `count` envs would use on this machine, with `auto` resolved."""
         return "cpu" if self.backend == "auto" else self.backend
 
     @abstractmethod
@@ -172,14 +181,14 @@ class EnvSettings(Settings):
 
     @property
     def real_time(self) -> bool:
-        """Whether to `connect` to it, in place of building it."""
+        """Whether the env runs at its own pace. If so, call `connect` in place of `build`."""
         return False
 
     def connect(self, count: int, seed: int) -> Devices:
         raise NotImplementedError
 
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
-        """Without what only serves training. `given` are the keys that the user has just set."""
+        """A copy with training-only options off. `given` are the keys that the user just set."""
         return self
 
     def evaluation(self) -> Evaluation:
@@ -188,9 +197,12 @@ class EnvSettings(Settings):
     def report(
         self, episodes: Sequence[Mapping[str, float]], picture: Path | None
     ) -> dict[str, Any]:
-        """Changes to an evaluation's result, from its episodes' metrics. None takes a key away."""
+        """Computes entries of an evaluation's result from the metrics of its episodes.
+
+        An entry whose value is None is removed from the result.
+        """
         return {}
 
     def read_demonstrations(self, files: Sequence[Path]) -> tuple[EnvSpec, Iterator[list[Reading]]]:
-        """The env's spaces, and the stretches of play in recordings that are worth imitating."""
+        """Returns the env's spec, and the recorded trajectories that are worth imitating."""
         raise InputError(f"algo.demos can't be used: the env '{self.id}' has no recordings")

@@ -69,36 +69,45 @@ def settings_class(env_id: Any) -> type[EnvSettings]:
 
 def parse_env(values: Mapping[str, Any]) -> EnvSettings:
     """Validates an `env` section. Imports no code that it names."""
-    kind = settings_class(values.get("id"))
-    return kind.parse("env", kind.unbundle(values))
+    settings_type = settings_class(values.get("id"))
+    return settings_type.parse("env", settings_type.unbundle(values))
 
 
 def lay_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Merges two `env` sections. A bundle in `changes` wins over what `base` has.
+    """Merges two `env` sections. A bundle in `changes` overrides the settings in `base`.
 
-    `kwargs` are merged one by one, but empty ones drop all of `base`'s.
+    `kwargs` are merged key by key, except that an empty `kwargs` clears those of `base`.
     """
     if changes.get("kwargs") == {}:
         base = {key: value for key, value in base.items() if key != "kwargs"}
     env_id = changes.get("id", base.get("id"))
-    kind = settings_class(env_id) if isinstance(env_id, str) and env_id in BUILT_IN else EnvSettings
-    return merge(kind.unbundle(base), kind.unbundle(changes))
+    is_built_in = isinstance(env_id, str) and env_id in BUILT_IN
+    settings_type = settings_class(env_id) if is_built_in else EnvSettings
+    return merge(settings_type.unbundle(base), settings_type.unbundle(changes))
 
 
 def overlay_env(base: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSettings:
-    """`base` with `changes`. Where those name another kind of env, only what both share is kept."""
-    old, new = settings_class(base["id"]), settings_class(changes.get("id", base["id"]))
-    known = EnvSettings.model_fields.keys() - EnvSettings.LOCAL
-    if new is old:
-        same_env = changes.get("id", base["id"]) == base["id"]
-        known = set(base) if same_env else set(base) - {"script_state"}
-    elif new.FAMILY and new.FAMILY == old.FAMILY:
-        known = new.model_fields.keys() - {"episode_length"}
-    return parse_env(lay_over({key: base[key] for key in base if key in known}, changes))
+    """Parses `base` with `changes` applied.
+
+    If `changes` name a different type of env, only the settings that both types share are kept.
+    """
+    new_id = changes.get("id", base["id"])
+    old_type = settings_class(base["id"])
+    new_type = settings_class(new_id)
+    if new_id == base["id"]:
+        kept_keys = set(base)
+    elif new_type is old_type:
+        kept_keys = set(base) - {"script_state"}
+    elif new_type.FAMILY and new_type.FAMILY == old_type.FAMILY:
+        kept_keys = new_type.model_fields.keys() - {"episode_length"}
+    else:
+        kept_keys = EnvSettings.model_fields.keys() - EnvSettings.LOCAL
+    kept = {key: value for key, value in base.items() if key in kept_keys}
+    return parse_env(lay_over(kept, changes))
 
 
 def check_changes(changes: Mapping[str, Any]) -> None:
-    """Refuses `env` settings that are wrong for the env they name, or else for every env."""
+    """Refuses `env` settings that are wrong for the env they name, or for all if they name none."""
     if "id" in changes:
         parse_env(changes).check()
         return
@@ -114,5 +123,5 @@ def check_changes(changes: Mapping[str, Any]) -> None:
 
 
 def named_code(env: Mapping[str, Any]) -> dict[str, str]:
-    """The settings in an `env` section that have code imported."""
+    """The settings in an `env` section that name code to import."""
     return {key: env[key] for key in ("id", "mapper") if names_code(str(env.get(key)))}

@@ -1,4 +1,4 @@
-"""Finding a user's env: a Gymnasium id, `module:factory`, `file.py:factory` or a given name."""
+"""Finds a user's env: a Gymnasium id, `module:factory`, `file.py:factory` or a registered name."""
 
 import contextlib
 import copy
@@ -34,14 +34,19 @@ _ONLY_WHERE_REGISTERED = " A name that a script registered is known only in that
 IN_THIS_PROCESS: dict[str, Factory] = {}
 """Factories that no other process could import, such as a notebook's, by name."""
 
-_MOVED_TO: dict[str, Path] = {}
-"""By module or file: the working folder that it changed to when it was imported."""
+_WORKING_FOLDERS: dict[str, Path] = {}
+"""For each module or file that called `chdir` on import, the folder that it changed to."""
 
 AGREED_STATES: set[tuple[str, ...]] = set()
-"""Each env's id and `script_state` that this process has had. Running the env may change it."""
+"""The (id, *script_state) tuples that have already been verified in this process.
+
+They are not verified again, since running an env may change the state that it reads.
+"""
 
 
 class FactorySettings(HistorySettings):
+    """The `env` section for a user's own env or `Task`."""
+
     MUTABLE = ("kwargs",)
 
     kwargs: dict[str, JsonValue] = Field(
@@ -76,20 +81,20 @@ class FactorySettings(HistorySettings):
 
     @property
     def insists_on_length(self) -> bool:
-        """Whether to refuse an `episode_length` that the env's own code cuts short."""
+        """Whether to refuse an `episode_length` that exceeds a limit in the env's own code."""
         return self._insists_on_length
 
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
-        """A stored run is evaluated as it was trained, whichever limit came first then."""
+        """A stored run is evaluated as it was trained, even if the env's own limit was shorter."""
         settings = self.model_copy()
         settings._insists_on_length = "episode_length" in given
         return settings
 
     def check(self) -> None:
         self._require_script_state()
-        if self._makes(Driver):
+        if self._names_subclass_of(Driver):
             raise InputError(f"that is a driver. Use: onstage train device device.driver={self.id}")
-        if self._makes(Task):
+        if self._names_subclass_of(Task):
             self._as_task().check()
         elif self.backend in ON_JAX:
             raise InputError(f"'env.backend' can be {self.backend} only for an onstage.Task")
@@ -97,13 +102,13 @@ class FactorySettings(HistorySettings):
             find_mapper(self.mapper)
 
     def choose_backend(self, count: int) -> str:
-        if self.backend == "auto" and count >= ENVS_FOR_A_GPU and self._makes(Task):
+        if self.backend == "auto" and count >= ENVS_FOR_A_GPU and self._names_subclass_of(Task):
             return self._as_task().choose_backend(count)
         return super().choose_backend(count)
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
         self.check()
-        if self._makes(Task):
+        if self._names_subclass_of(Task):
             return self.with_history(self._as_task().build(count, threads, render))
         batch = find_builder("gymnasium")(self, find_factory(self.id), count, render)
         return self.with_history(batch)
@@ -114,17 +119,22 @@ class FactorySettings(HistorySettings):
         from onstage_envs.adapters.fingerprint import fingerprint
 
         here = fingerprint(find_factory(self.id))
-        stored = (entry.rpartition("=") for entry in self.script_state)
-        if other := [name for name, _, checksum in stored if here.get(name, "") != checksum]:
+        changed = []
+        for entry in self.script_state:
+            name, _, checksum = entry.rpartition("=")
+            if here.get(name, "") != checksum:
+                changed.append(name)
+        if changed:
             raise InputError(
                 f"'{self.id}' is another env here than in training, where a script had changed "
-                f"{name_differences(other, here)}. Call Onstage from a script that makes the same "
-                "changes, or give 'env.script_state=[]' to take the env as it is here"
+                f"{name_differences(changed, here)}. Call Onstage from a script that makes the "
+                "same changes, or give 'env.script_state=[]' to take the env as it is here"
             )
         AGREED_STATES.add((self.id, *self.script_state))
 
-    def _makes(self, kind: type) -> bool:
-        return isinstance(found := find_factory(self.id), type) and issubclass(found, kind)
+    def _names_subclass_of(self, kind: type) -> bool:
+        factory = find_factory(self.id)
+        return isinstance(factory, type) and issubclass(factory, kind)
 
     def _as_task(self) -> TaskSettings:
         if self.action_repeat != 1 or self.multi_agent or self.mapper:
@@ -153,7 +163,10 @@ class _OwnTaskSettings(TaskSettings):
 
 
 def name_differences(names: Sequence[str], fingerprint: Container[str]) -> str:
-    """For a message. What `fingerprint` lacks altogether mostly follows from what it has."""
+    """Lists the names that differ, for an error message.
+
+    Names that `fingerprint` lacks are left out if there are others, which are usually their cause.
+    """
     return ", ".join([name for name in names if name in fingerprint] or names)[:300]
 
 
@@ -165,7 +178,7 @@ def known_names() -> list[str]:
 
 
 def is_known(env_id: str) -> bool:
-    """Whether an id that names no code names an env. It imports a suite only to find out."""
+    """Whether a plain id is a known env. Imports the id's suite if that is needed to tell."""
     if env_id not in known_names() and (suite := installed_suite(env_id)):
         importlib.import_module(suite)
     return env_id in known_names()
@@ -180,7 +193,7 @@ def find_factory(env_id: str) -> Factory:
     folder = Path.cwd()
     factory = IN_THIS_PROCESS.get(env_id) or find_code(env_id)
     if Path.cwd() != folder:
-        _MOVED_TO[env_id.rpartition(":")[0]] = Path.cwd()
+        _WORKING_FOLDERS[env_id.rpartition(":")[0]] = Path.cwd()
         os.chdir(folder)
     if callable(factory):
         return factory
@@ -197,8 +210,8 @@ def find_factory(env_id: str) -> Factory:
 
 
 def working_folder(env_id: str) -> Path:
-    """Where an env that has been found expects to be made and run."""
-    return _MOVED_TO.get(env_id.rpartition(":")[0], Path.cwd())
+    """The working folder for making and running the env. Call `find_factory` first."""
+    return _WORKING_FOLDERS.get(env_id.rpartition(":")[0], Path.cwd())
 
 
 def find_mapper(given: str) -> Factory:

@@ -1,7 +1,7 @@
-"""What an env's code reads from its process: globals, class attributes, Gymnasium's registry.
+"""Checksums of what an env's code reads: globals, class attributes and Gymnasium's registry.
 
-Two processes with the same fingerprint make the same env. It follows the user's own code from the
-factory on, and stops at libraries.
+Two processes with the same fingerprint make the same env. The search starts at the factory, follows
+the user's own code, and stops at libraries.
 """
 
 import argparse
@@ -40,7 +40,7 @@ _PLAIN = (
     *(bytearray, array.array, decimal.Decimal, fractions.Fraction, re.Pattern, uuid.UUID),
     *(datetime.date, datetime.time, datetime.timedelta),
 )
-"""Values that their `repr` describes."""
+"""Types whose `repr` fully describes a value."""
 _DAY_SECONDS = 86_400
 
 
@@ -48,7 +48,8 @@ def fingerprint(factory: Any, load: bool = True) -> dict[str, str]:
     """A checksum of each thing that is read, by its name, such as `train.CONFIG`.
 
     Args:
-        load: whether to import modules that the env will. Until then, nothing has changed them.
+        load: whether to import the modules that the env will import later. A script can't have
+            changed a module that is not imported yet.
     """
     reader = _Reader(getattr(factory, "__module__", None) or "", load)
     if getattr(factory, "func", None) is gymnasium.make:
@@ -60,7 +61,7 @@ def fingerprint(factory: Any, load: bool = True) -> dict[str, str]:
 
 
 def _short_name(namespace: Mapping[str, Any]) -> str:
-    """Of a module. A script has the same one whether it is run or imported."""
+    """A module's name, chosen so that it is the same whether a script is run or imported."""
     file = Path(namespace.get("__file__") or "__main__")
     return file.parent.name if file.stem == "__init__" else file.stem
 
@@ -73,9 +74,10 @@ def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 class _Reader:
-    def __init__(self, home: str, load: bool) -> None:
+    def __init__(self, env_module: str, load: bool) -> None:
         self.checksums: dict[str, set[int]] = {}
-        self._homes, self._load = {"__main__", home}, load
+        self._load = load
+        self._env_modules = {"__main__", env_module}
         """The modules that define the env, which are followed even if they are a library's."""
         self._to_follow: deque[tuple[types.CodeType, Mapping[str, Any]]] = deque()
         self._modules: dict[types.ModuleType, None] = {}
@@ -86,7 +88,7 @@ class _Reader:
         self._depth = 0
 
     def note(self, name: str, value: Any) -> None:
-        """Things that have the same name, in modules of the same name, share a checksum."""
+        """Records a value's checksum. Values that share a name are combined into one checksum."""
         self.checksums.setdefault(name, set()).add(self._checksum(value))
 
     def note_registration(self, env_id: str) -> None:
@@ -96,7 +98,7 @@ class _Reader:
         if isinstance(spec.entry_point, str):
             with contextlib.suppress(Exception):  # Making the env will report it.
                 creator = getattr(self._import(module), name)
-                self._homes.add(creator.__module__)
+                self._env_modules.add(creator.__module__)
                 self.note(spec.entry_point, creator)
 
     def finish(self) -> None:
@@ -118,11 +120,11 @@ class _Reader:
             for word in self._words & os.environ.keys():
                 self.note(f"${word}", os.environ[word])
 
-    def _is_own(self, module: str | None) -> bool:
+    def _is_users_module(self, module: str | None) -> bool:
         package = (module or "").partition(".")[0]
         if not package or package in _ONSTAGE or package in sys.stdlib_module_names:
             return False
-        if module in self._homes:
+        if module in self._env_modules:
             return True
         loaded = sys.modules.get(package)
         spec = getattr(loaded, "__spec__", None) if loaded else importlib.util.find_spec(package)
@@ -131,7 +133,7 @@ class _Reader:
         return bool(paths) and not _LIBRARY_FOLDERS & set(paths[0].parts)
 
     def _checksum(self, value: Any) -> int:
-        if _is_a_reading_of_the_clock(value):
+        if _is_recent_timestamp(value):
             return 1
         if isinstance(value, _PLAIN):
             if isinstance(value, str) and value in gymnasium.registry:
@@ -147,7 +149,7 @@ class _Reader:
 
     def _summary(self, value: Any) -> Any:
         if isinstance(value, types.ModuleType):
-            if self._is_own(value.__name__):
+            if self._is_users_module(value.__name__):
                 self._modules[value] = None
             return _short_name(vars(value))
         if isinstance(value, type):
@@ -172,7 +174,7 @@ class _Reader:
 
     def _follow_class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if self._is_own(base.__module__):
+            if self._is_users_module(base.__module__):
                 for name, value in list(vars(base).items()):
                     is_bookkeeping = name.startswith(("__", "_abc_"))
                     if inspect.isfunction(value) or not is_bookkeeping:
@@ -180,7 +182,7 @@ class _Reader:
 
     def _follow_function(self, function: types.FunctionType) -> Any:
         namespace = function.__globals__
-        if not self._is_own(namespace.get("__name__")):
+        if not self._is_users_module(namespace.get("__name__")):
             return function.__qualname__, self._checksum(getattr(function, "__wrapped__", None))
         codes = list(_with_nested(function.__code__))
         self._to_follow.extend((code, namespace) for code in codes)
@@ -197,7 +199,7 @@ class _Reader:
             if instruction.opname == "LOAD_GLOBAL" and name in namespace:
                 if not name.startswith("__"):
                     self.note(f"{_short_name(namespace)}.{name}", namespace[name])
-            elif instruction.opname == "IMPORT_NAME" and self._is_own(name):
+            elif instruction.opname == "IMPORT_NAME" and self._is_users_module(name):
                 with contextlib.suppress(ImportError):  # It is relative, or optional.
                     self._modules[self._import(name)] = None
 
@@ -207,15 +209,15 @@ class _Reader:
         return importlib.import_module(module)
 
 
-def _is_a_reading_of_the_clock(value: Any) -> bool:
-    """Such as the time of the import, which sets no two envs apart."""
+def _is_recent_timestamp(value: Any) -> bool:
+    """A value such as the time of the import differs in every process, so it is ignored."""
     if isinstance(value, datetime.datetime) and value.year >= 2000:
         value = value.timestamp()
     return isinstance(value, float) and 0 <= time.time() - value < _DAY_SECONDS
 
 
 def _contents(value: Any) -> Any:
-    """What sets an object apart from others of its class. Of a logger or a lock, nothing."""
+    """The state that distinguishes an instance from others. None for a logger or a lock."""
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if isinstance(value, types.MethodType):

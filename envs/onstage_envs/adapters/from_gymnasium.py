@@ -1,4 +1,4 @@
-"""Any Gymnasium env, behind the batched contract."""
+"""Steps copies of any Gymnasium env as one batched `Env`."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ from onstage_envs.adapters.factories import Factory, FactorySettings, working_fo
 from onstage_envs.adapters.global_generators import GlobalGenerators, seed_late_torch
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec
 from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return, to_number
-from onstage_envs.adapters.making import Made, make
+from onstage_envs.adapters.making import WrappedEnv, make
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
 from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.adapters.time_limits import OwnLimitCheck
@@ -35,7 +35,7 @@ class GymnasiumBatch(Env):
         self.count, self._settings = count, settings
         self._folder, self._generators = Path.cwd(), GlobalGenerators()
         self._on_progress: Callable[[], None] = lambda: None
-        self._made: list[Made] = []
+        self._made: list[WrappedEnv] = []
         seed_late_torch()
         try:
             os.chdir(working_folder(settings.id))
@@ -43,8 +43,8 @@ class GymnasiumBatch(Env):
             self._describe(self._made[0])
             self._made.extend(make(settings, factory, False) for _ in range(count - 1))
             self._envs = [made.env for made in self._made]
-            cores = {id(getattr(env.unwrapped, "inner", env.unwrapped)) for env in self._envs}
-            if len(cores) < count:
+            innermost = [getattr(env.unwrapped, "inner", env.unwrapped) for env in self._envs]
+            if len({id(env) for env in innermost}) < count:
                 raise InputError(f"'{settings.id}' must make a new env each time it is called")
         except BaseException:
             with contextlib.suppress(Exception):
@@ -57,21 +57,24 @@ class GymnasiumBatch(Env):
             for group, space in self.spec.observations.items()
             for path, leaf in space.leaves((group,) if self._grouped else ())
         ]
-        self._resets: list[dict[str, Any]] = [{}] * count
-        self._success_if_unreported = math.nan  # Until the env shows that it has such a thing.
+        self._reset_kwargs: list[dict[str, Any]] = [{}] * count
+        self._success_if_unreported = math.nan  # Becomes 0 once the env reports a success.
         self._reset_early: dict[int, tuple[Any, Any]] = {}
         self._obs: Observations = {}
         self._ended = np.zeros(count, bool)
         self._faults = np.zeros(count, int)
-        # Levels may each have a limit of their own.
+        # The check is off with levels, since each level may have its own time limit.
         self._checks_length = settings.insists_on_length and not self.spec.levels
         self._own_limit: OwnLimitCheck | None = None
         self._watch: InfoWatch | None = None
 
-    def _describe(self, made: Made) -> None:
+    def _describe(self, made: WrappedEnv) -> None:
         env, settings = made.env, self._settings
-        offered = env.has_wrapper_attr("level_space") and env.get_wrapper_attr("level_space")
-        levels = to_level_space(offered) if isinstance(offered, dict) else None
+        levels = None
+        if env.has_wrapper_attr("level_space"):
+            level_space = env.get_wrapper_attr("level_space")
+            if isinstance(level_space, dict):
+                levels = to_level_space(level_space)
         if isinstance(multi_agent := env.unwrapped, MultiAgentEnv):
             self.spec, self._grouped = multi_agent.env_spec, True
         else:
@@ -90,10 +93,12 @@ class GymnasiumBatch(Env):
 
     def set_levels(self, levels: Levels) -> None:
         assert self.spec.levels is not None
-        names, slots = self.spec.levels.names, np.arange(self.count) % len(levels.seeds)
-        self._resets = [
+        names = self.spec.levels.names
+        level_of_env = np.arange(self.count) % len(levels.seeds)
+        all_numbers, seeds = (part[level_of_env].tolist() for part in levels)
+        self._reset_kwargs = [
             {"options": {"level": dict(zip(names, numbers, strict=True)), "level_seed": seed}}
-            for numbers, seed in zip(*(part[slots].tolist() for part in levels), strict=True)
+            for numbers, seed in zip(all_numbers, seeds, strict=True)
         ]
 
     def reset(self, seed: int) -> Observations:
@@ -102,7 +107,7 @@ class GymnasiumBatch(Env):
         seeds = (np.random.SeedSequence(seed).generate_state(self.count) >> 1).tolist()
         with self._calling_envs():
             for i, env in enumerate(self._envs):
-                _seed_what_reset_may_not(env.unwrapped, seeds[i])
+                _seed_spaces_and_np_random(env.unwrapped, seeds[i])
                 self._receive(i, self._reset(i, seed=seeds[i])[0])
         self._obs = {
             group: np.zeros((self.count, space.size), np.float32)
@@ -125,7 +130,7 @@ class GymnasiumBatch(Env):
             raise
 
     def _reset(self, index: int, **seed: Any) -> tuple[Any, Any]:
-        result = self._envs[index].reset(**seed, **self._resets[index])
+        result = self._envs[index].reset(**seed, **self._reset_kwargs[index])
         return reset_result(self._settings.id, result)
 
     def step(self, action: Array) -> Step:
@@ -141,15 +146,15 @@ class GymnasiumBatch(Env):
                     obs, info = (
                         self._reset_early.pop(i) if i in self._reset_early else self._reset(i)
                     )
-                    done = cut = False
+                    is_terminated = is_truncated = False
                 else:
-                    obs, reward[i], done, cut, info = self._repeat(i, actions[i])
+                    obs, reward[i], is_terminated, is_truncated, info = self._repeat(i, actions[i])
                 if type(info) is not dict or "progress" in info:
                     metrics["progress"][i] = reported(info, "progress")
                 self._receive(i, obs)
-                if done or cut:
-                    terminated[i], truncated[i] = done, cut
-                    self._note_end(i, info, metrics, done and not cut)
+                if is_terminated or is_truncated:
+                    terminated[i], truncated[i] = is_terminated, is_truncated
+                    self._record_episode_end(i, info, metrics, is_terminated and not is_truncated)
 
         with np.errstate(over="ignore"):
             reward = reward.astype(np.float32)
@@ -161,7 +166,7 @@ class GymnasiumBatch(Env):
         self._ended = terminated | truncated | bad
         reward[bad] = 0
         if self._own_limit:
-            self._own_limit.look(valid, truncated)
+            self._own_limit.update(valid, truncated)
         if self._watch and self._watch.address not in metrics:
             metrics[self._watch.address] = self._watch.last.copy()
         return Step(self._obs, reward, terminated, truncated, valid, diverged, metrics)
@@ -171,39 +176,48 @@ class GymnasiumBatch(Env):
         env: Any = self._envs[index]
         total: Any = 0.0
         for _ in range(self._settings.action_repeat):
-            own = action if isinstance(action, int) else action.copy()  # The env may change it.
-            obs, pay, done, cut, info = env.step(own)
+            # The env gets a copy, since it may change an array in place.
+            own_action = action if isinstance(action, int) else action.copy()
+            obs, reward, terminated, truncated, info = env.step(own_action)
             if self._watch and isinstance(info, Mapping):
-                self._watch.look(index, info)
-            total += pay if type(pay) is float or self.spec.agents else self._to_reward(pay)
-            if type(done) is not bool or type(cut) is not bool:
-                done, cut = to_number(done) > 0, to_number(cut) > 0
-            if done or cut:
+                self._watch.update(index, info)
+            if type(reward) is not float and not self.spec.agents:
+                reward = self._to_reward(reward)
+            total += reward
+            if type(terminated) is not bool or type(truncated) is not bool:
+                terminated = to_number(terminated) > 0
+                truncated = to_number(truncated) > 0
+            if terminated or truncated:
                 break
-        return obs, total, done, cut, info
+        return obs, total, terminated, truncated, info
 
-    def _to_reward(self, pay: Any) -> float:
-        if isinstance(pay, int | float | np.number):
-            return float(pay)
-        if pay is None or math.prod(np.shape(pay)) != 1:
-            raise InputError(f"the env '{self._settings.id}' gave {pay!r:.100} as one reward")
-        return to_number(pay) if hasattr(pay, "shape") or np.ndim(pay) else float(pay)
+    def _to_reward(self, reward: Any) -> float:
+        if isinstance(reward, int | float | np.number):
+            return float(reward)
+        if reward is None or math.prod(np.shape(reward)) != 1:
+            raise InputError(f"the env '{self._settings.id}' gave {reward!r:.100} as one reward")
+        return to_number(reward) if hasattr(reward, "shape") or np.ndim(reward) else float(reward)
 
-    def _note_end(self, index: int, info: Any, metrics: dict[str, Array], died: bool) -> None:
+    def _record_episode_end(
+        self, index: int, info: Any, metrics: dict[str, Array], died: bool
+    ) -> None:
         if math.isfinite(success := reported(info, "is_success", "success")):
             self._success_if_unreported = 0.0
-        metrics["success"][index] = (
-            success if math.isfinite(success) else self._success_if_unreported
-        )
-        if (task := self._made[index].task_return) is None:
+        else:
+            success = self._success_if_unreported
+        metrics["success"][index] = success
+
+        task_return = self._made[index].task_return
+        if task_return is None:
             if not self.spec.agents:  # With several agents, the info is only the first agent's.
                 metrics[TASK_RETURN][index] = reported_return(info)
             return
-        metrics[TASK_RETURN][index], resets = task.total, task.resets
+        metrics[TASK_RETURN][index] = task_return.total
         if died and math.isnan(reported_return(info)):
-            # Only the reset shows whether the task has ended, or just one of its lives.
+            # Only a reset shows whether the game is over, or has just lost one of its lives.
+            resets_before = task_return.resets
             self._reset_early[index] = self._reset(index)
-            metrics[GOES_ON][index] = task.resets == resets
+            metrics[GOES_ON][index] = task_return.resets == resets_before
 
     def _receive(self, index: int, obs: Any) -> None:
         for _, path, leaf, buffer in self._leaves:
@@ -246,7 +260,7 @@ class GymnasiumBatch(Env):
         self._on_progress = callback
 
     def close(self) -> None:
-        """Closes every env, even if one raises, and undoes what they did to the process."""
+        """Closes every env, even if one raises, and restores the working folder and generators."""
         with contextlib.ExitStack() as stack:
             stack.callback(self._generators.give_back)
             stack.callback(os.chdir, self._folder)
@@ -255,8 +269,8 @@ class GymnasiumBatch(Env):
                 stack.callback(self._on_progress)
 
 
-def _seed_what_reset_may_not(env: AnyEnv, seed: int) -> None:
-    """Many an env samples from its spaces, or uses `np_random` and never passes the seed on."""
+def _seed_spaces_and_np_random(env: AnyEnv, seed: int) -> None:
+    """Many envs sample from their spaces, or use `np_random` without passing the seed to it."""
     for part, name in enumerate(("observation_space", "action_space")):
         if isinstance(space := getattr(env, name, None), gymnasium.Space):
             space.seed(seed ^ (part + 1))

@@ -1,4 +1,4 @@
-"""Seeding the global random generators that users' envs draw from: Python's, NumPy's, torch's."""
+"""Seeds the global random generators of Python, NumPy and torch, which users' envs draw from."""
 
 import random
 import sys
@@ -22,10 +22,10 @@ def _torch_generator() -> Any:
 
 
 class GlobalGenerators:
-    """One owner's state of the global generators.
+    """A private copy of the state of the global generators.
 
-    Several envs, and the program that called Onstage, may share a process. The state is swapped
-    only when the owner changes, so an env that has the process to itself pays nothing.
+    Several envs, and the program that called Onstage, may share a process. Each has its own copy.
+    The state is swapped only when the owner changes, so a single env in a process pays nothing.
     """
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class GlobalGenerators:
         self._torch_seed: int | None = None
 
     def seed(self, seed: int | Sequence[int]) -> None:
-        """Takes the generators, and starts each on a stream of its own."""
+        """Becomes the owner, and seeds each generator with its own stream."""
         # A spawn key keeps these streams apart from those of envs with the same seed.
         seeds = np.random.SeedSequence(seed, spawn_key=[1]).generate_state(3).tolist()
         with _lock:
@@ -45,7 +45,7 @@ class GlobalGenerators:
                 generator.manual_seed(seeds[2])
 
     def take(self) -> None:
-        """Has the global generators go on from where this owner left them."""
+        """Becomes the owner, and restores the generators to where this copy left them."""
         global _owner
         if _owner is not self:
             with _lock:
@@ -77,7 +77,7 @@ _owner = _CALLER
 
 @contextmanager
 def seeded_globals(seed: int | Sequence[int]) -> Iterator[None]:
-    """For importing and building envs, which may draw before their first reset."""
+    """Seeds the generators for importing and building envs, which may draw before any reset."""
     generators = GlobalGenerators()
     generators.seed(seed)
     try:
@@ -87,9 +87,12 @@ def seeded_globals(seed: int | Sequence[int]) -> Iterator[None]:
 
 
 def seed_late_torch() -> None:
-    """Within `seeded_globals`, seeds a torch that an env's module has imported and not seeded."""
+    """Inside `seeded_globals`, seeds torch if an env's module has imported it without a seed."""
     generator = _torch_generator()
-    # Left alone, torch seeds itself with 64 random bits. People choose smaller numbers.
-    if generator and _owner._torch_seed is not None and generator.initial_seed() >> 32:
+    if not generator or _owner._torch_seed is None:
+        return
+    # By default torch seeds itself with 64 random bits. People choose smaller seeds.
+    is_unseeded = generator.initial_seed() >= 2**32
+    if is_unseeded:
         _CALLER._states.setdefault("torch", generator.get_state())
         generator.manual_seed(_owner._torch_seed)

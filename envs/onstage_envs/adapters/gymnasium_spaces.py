@@ -1,4 +1,4 @@
-"""Gymnasium's spaces, as Onstage's."""
+"""Converts Gymnasium's spaces to Onstage's."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from onstage_protos.runtime.errors import InputError
 
 
 def has_groups(observation_space: Any) -> bool:
-    """A Dict of just `policy` and `critic` is how an env shows the critic more."""
+    """Whether it is a Dict of just `policy` and `critic`, which gives the critic extra inputs."""
     is_dict = isinstance(observation_space, spaces.Dict)
     return is_dict and set(observation_space.spaces) == {"policy", "critic"}
 
@@ -42,7 +42,7 @@ def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None
 
 
 def to_multi_agent_spec(observations: Mapping[str | int, Any], actions: Sequence[Any]) -> EnvSpec:
-    """Agents are known by name, or in a list by number."""
+    """The spec of a multi-agent env. `observations` is keyed by each agent's name or index."""
     parts = tuple(_convert(space, "observation") for space in observations.values())
     named = all(isinstance(key, str) for key in observations)
     seen = Space(kind="dict" if named else "tuple", keys=tuple(observations), parts=parts)

@@ -1,4 +1,4 @@
-"""Reading numbers from the `info` of Gymnasium envs, which may hold anything."""
+"""Reads numbers from the `info` of Gymnasium envs, which may hold anything."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-_MAX_DEPTH, _MAX_SEEN = 8, 200
+_MAX_DEPTH = 8
+_MAX_SEEN = 200
 
 
 def to_number(value: Any) -> float:
@@ -23,37 +24,49 @@ def to_number(value: Any) -> float:
 
 def reported(info: Any, *keys: str) -> float:
     """The first number under one of `keys`, or NaN."""
-    for key in keys if isinstance(info, Mapping) else ():
+    if not isinstance(info, Mapping):
+        return math.nan
+    for key in keys:
         if key in info and not math.isnan(number := to_number(info[key])):
             return number
     return math.nan
 
 
 def reported_return(info: Any) -> float:
-    """As RecordEpisodeStatistics gives it at an episode's end, or NaN."""
+    """The episode's return as RecordEpisodeStatistics reports it, or NaN."""
     return reported(info.get("episode"), "r") if isinstance(info, Mapping) else math.nan
 
 
 def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Every number in a nested `info`, with its dotted address."""
     for key, value in info.items():
         if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{key}.") if prefix.count(".") < _MAX_DEPTH else ()
+            if prefix.count(".") < _MAX_DEPTH:
+                yield from _numbers(value, f"{prefix}{key}.")
         elif not math.isnan(number := to_number(value)):
             yield f"{prefix}{key}", number
 
 
 class InfoWatch:
-    """`last` is each env's latest value at the address. `seen` are other addresses."""
+    """Tracks the number at one dotted address in each env's `info`.
+
+    Attributes:
+        last: [envs] the latest value at the address.
+        seen: other addresses that held a number, to suggest if this one never does.
+    """
 
     def __init__(self, address: str, envs: int) -> None:
-        self.address, self.last, self.seen = address, np.full(envs, np.nan), set[str]()
-        self._resolved = False
+        self.address = address
+        self.last = np.full(envs, np.nan)
+        self.seen: set[str] = set()
+        self._found = False
 
-    def look(self, env: int, info: Mapping[Any, Any]) -> None:
-        if self._resolved:
+    def update(self, env: int, info: Mapping[Any, Any]) -> None:
+        if self._found:
             info = {key: info[key] for key in info if self.address.startswith(str(key))}
         for address, value in _numbers(info):
             if address == self.address:
-                self.last[env], self._resolved = value, True
+                self.last[env] = value
+                self._found = True
             elif len(self.seen) < _MAX_SEEN:
                 self.seen.add(address)

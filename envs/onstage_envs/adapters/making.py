@@ -1,4 +1,4 @@
-"""Calling a user's factory, and fitting what it makes for a batch."""
+"""Calls a user's factory, checks the env that it returns, and wraps the env for a batch."""
 
 import contextlib
 import copy
@@ -21,44 +21,44 @@ from onstage_protos.runtime.user_code import in_one_line, names_code
 _SIGNATURE_ERROR = re.compile("unexpected keyword argument|missing .* required|takes no arguments")
 
 
-class Made(NamedTuple):
+class WrappedEnv(NamedTuple):
     env: AnyEnv
     task_return: TaskReturn | None
     normalizer_bypassed: bool
 
 
-def make(settings: FactorySettings, factory: Factory, render: bool) -> Made:
-    env = _call(settings, factory, render)
+def make(settings: FactorySettings, factory: Factory, render: bool) -> WrappedEnv:
+    env = _call_factory(settings, factory, render)
     try:
-        return _fit(settings, env)
+        return _check_and_wrap(settings, env)
     except InputError:
         with contextlib.suppress(Exception):  # It may not be an env at all.
             env.close()
         raise
 
 
-def _call(settings: FactorySettings, factory: Factory, render: bool) -> Any:
+def _call_factory(settings: FactorySettings, factory: Factory, render: bool) -> Any:
     kwargs: dict[str, Any] = copy.deepcopy(settings.kwargs)
-    by_id = getattr(factory, "func", None) is gymnasium.make
+    uses_gymnasium_make = getattr(factory, "func", None) is gymnasium.make
     if render:
         choose_opengl()
-        takes = inspect.signature(factory).parameters.values()
-        if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in takes):
+        parameters = inspect.signature(factory).parameters.values()
+        if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
             kwargs["render_mode"] = "rgb_array"
     try:
         return factory(**kwargs)
     except Exception as error:
-        # Anything else from the user's own code deserves its traceback, and another try.
         wrong_keyword = isinstance(error, TypeError) and _SIGNATURE_ERROR.search(str(error))
-        mistake = wrong_keyword or isinstance(error, gymnasium.error.Error | ImportError)
-        if not mistake and (names_code(settings.id) or not by_id):
-            raise
+        is_bad_input = wrong_keyword or isinstance(error, gymnasium.error.Error | ImportError)
+        is_users_code = names_code(settings.id) or not uses_gymnasium_make
+        if is_users_code and not is_bad_input:
+            raise  # The user needs the traceback, and a restart of the actor may succeed.
         given = f" with env.kwargs {settings.kwargs}" if settings.kwargs else ""
         reason = in_one_line(error)
         raise InputError(f"can't make the env '{settings.id}'{given}: {reason}") from error
 
 
-def _fit(settings: FactorySettings, given: Any) -> Made:
+def _check_and_wrap(settings: FactorySettings, given: Any) -> WrappedEnv:
     if not settings.multi_agent:
         refuse_vector_env(settings.id, given)
     bypassed = bypass_normalizer(settings.id, given)
@@ -73,4 +73,4 @@ def _fit(settings: FactorySettings, given: Any) -> Made:
     task_return = TaskReturn.insert_into(env)
     if settings.episode_length:
         env = ReplacedTimeLimit(env, given, settings.episode_length * settings.action_repeat)
-    return Made(env, task_return, bypassed)
+    return WrappedEnv(env, task_return, bypassed)

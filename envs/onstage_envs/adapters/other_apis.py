@@ -1,4 +1,4 @@
-"""Recognizing envs that are written for another API than Gymnasium's, to refuse them by name."""
+"""Recognizes envs written for an API other than Gymnasium's, so that the error can say which."""
 
 import re
 import traceback
@@ -30,7 +30,7 @@ def refuse_old_api_error(env_id: str, error: Exception) -> None:
 
 
 def reset_result(env_id: str, result: Any) -> tuple[Any, Any]:
-    """What `reset` returned, if that is an observation and an info."""
+    """Checks that `reset` returned an observation and an info, and returns them."""
     is_pair = isinstance(result, tuple | list) and len(result) == 2
     if not is_pair or isinstance(result[1], int | float) or hasattr(result[1], "dtype"):
         raise old_api(env_id, "its reset returns only an observation")

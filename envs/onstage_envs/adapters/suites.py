@@ -16,11 +16,11 @@ _KNOWN = {
     r"Panda(Reach|Push|Slide|PickAndPlace|Stack|Flip)": "panda_gym",
     r"(highway|merge|roundabout|parking|intersection|racetrack)-": "highway_env",
 }
-"""How the ids of well-known suites begin. No other package is imported unless it is named."""
+"""The id prefixes of well-known suites. Any other package is imported only if the user names it."""
 
 
 def _known_suite(env_id: str) -> str | None:
-    return next((module for start, module in _KNOWN.items() if re.match(start, env_id)), None)
+    return next((module for prefix, module in _KNOWN.items() if re.match(prefix, env_id)), None)
 
 
 def installed_suite(env_id: str) -> str | None:
@@ -29,7 +29,7 @@ def installed_suite(env_id: str) -> str | None:
 
 
 def advice_on_suites(env_id: str) -> str:
-    """What to write or install for an id that Gymnasium does not know, or nothing."""
+    """Advice on what to write or install for an id that Gymnasium does not know. May be empty."""
     if (known := _known_suite(env_id)) and not installed_suite(env_id):
         return f" Such ids come from the package {known}, which is not installed."
     if module := _package_that_mentions(env_id):
@@ -38,16 +38,17 @@ def advice_on_suites(env_id: str) -> str:
 
 
 def _package_that_mentions(env_id: str) -> str | None:
-    """Reads the source of the packages that depend on Gymnasium, and runs none of it."""
+    """Searches the source of packages that depend on Gymnasium for the id, without running it."""
     name = re.fullmatch(r"(?:(?P<namespace>[\w.-]+)/)?(?P<stem>[\w.-]+)-v\d+", env_id)
     if not name:
         return None
     # Ids are often put together in a loop, so a namespace or a name with no version will do.
-    start = f"{name['namespace']}/" if name["namespace"] else f"{name['stem']}-v"
-    quoted = re.compile(f"[\"']{re.escape(start)}".encode())
+    prefix = f"{name['namespace']}/" if name["namespace"] else f"{name['stem']}-v"
+    quoted = re.compile(f"[\"']{re.escape(prefix)}".encode())
     for package in importlib.metadata.distributions():
-        needs_gymnasium = any(re.match(r"gymnasium\b", each) for each in package.requires or ())
-        for file in (package.files or ()) if needs_gymnasium else ():
+        if not any(re.match(r"gymnasium\b", each) for each in package.requires or ()):
+            continue
+        for file in package.files or ():
             path = Path(file.locate())
             if file.suffix == ".py" and file.parts[0] != ".." and path.is_file():
                 source = path.read_bytes()

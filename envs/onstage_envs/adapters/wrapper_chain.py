@@ -1,4 +1,4 @@
-"""Adjusting the Gymnasium wrappers that a user's env comes in."""
+"""Adjusts the Gymnasium wrappers around a user's env."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from onstage_protos.runtime.errors import InputError
 AnyEnv = gymnasium.Env[Any, Any]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
 
-_BLIND_TO_SCALE = (
+_SCALE_INVARIANT = (
     wrappers.DelayObservation,
     wrappers.FlattenObservation,
     wrappers.FrameStackObservation,
@@ -29,7 +29,7 @@ _BLIND_TO_SCALE = (
     gymnasium.ActionWrapper,
     gymnasium.RewardWrapper,
 )
-"""Wrappers that do the same whatever the scale of the observations that pass through them."""
+"""Wrappers whose behaviour does not depend on the scale of the observations."""
 
 _REMEDY = (
     "whose running statistics can't be saved with the policy. Remove NormalizeObservation: "
@@ -37,7 +37,7 @@ _REMEDY = (
 )
 
 _NARROWEST_CLIP = 3.0
-"""A clip of normalized observations at least this wide is there for outliers."""
+"""A clip of normalized observations at least this wide only removes outliers."""
 
 
 def wrappers_of(env: Any) -> list[Wrapper]:
@@ -56,17 +56,17 @@ def _records_episodes(wrapper: Wrapper) -> bool:
 
 
 def bypass_normalizer(env_id: str, env: Any) -> bool:
-    """Leaves NormalizeObservation's job to the policy's own normalizer, which is saved with it.
+    """Disables NormalizeObservation, since the policy has its own normalizer, which is saved.
 
-    The wrapper's statistics differ in every copy of the env, and are gone when the actor ends.
-    One that is frozen is a fixed part of the env, and stays.
+    The wrapper's statistics differ in every copy of the env, and are lost when the actor ends. A
+    frozen wrapper is a fixed part of the env, and stays on.
 
-    Returns:
-        Whether there was one to bypass.
+    Returns whether a wrapper was disabled.
     """
     chain = wrappers_of(env)
-    for name, held in getattr(chain[-1].env if chain else env, "__dict__", {}).items():
-        if _running_normalizers(held):
+    innermost = chain[-1].env if chain else env
+    for name, attribute in getattr(innermost, "__dict__", {}).items():
+        if _running_normalizers(attribute):
             raise InputError(
                 f"the env '{env_id}' has as `{name}` a NormalizeObservation, {_REMEDY}"
             )
@@ -77,7 +77,7 @@ def bypass_normalizer(env_id: str, env: Any) -> bool:
             wrapper.observation = np.asarray  # type: ignore[attr-defined]
             if isinstance(wrapper.env.observation_space, gymnasium.spaces.Box):
                 wrapper.observation_space = wrapper.env.observation_space
-        elif not _is_blind_to_scale(wrapper):
+        elif not _is_scale_invariant(wrapper):
             raise InputError(
                 f"the env '{env_id}' has {type(wrapper).__name__} around NormalizeObservation, "
                 f"{_REMEDY}"
@@ -93,16 +93,16 @@ def _running_normalizers(env: Any) -> list[Wrapper]:
     ]
 
 
-def _is_blind_to_scale(wrapper: Wrapper) -> bool:
+def _is_scale_invariant(wrapper: Wrapper) -> bool:
     if isinstance(wrapper, wrappers.DtypeObservation):
         return np.dtype(wrapper.dtype).name in ("float32", "float64")
     kind = type(wrapper)
     passes_on = kind.step is gymnasium.Wrapper.step and kind.reset is gymnasium.Wrapper.reset
-    return passes_on or _records_episodes(wrapper) or isinstance(wrapper, _BLIND_TO_SCALE)
+    return passes_on or _records_episodes(wrapper) or isinstance(wrapper, _SCALE_INVARIANT)
 
 
 def _only_clips(wrapper: Wrapper) -> bool:
-    """Tries a TransformObservation on values of every size, as PPO scripts clip with one."""
+    """Whether it is a TransformObservation that only clips, as PPO scripts use, by trying it."""
     shape = wrapper.env.observation_space.shape
     if type(wrapper) is not wrappers.TransformObservation or shape is None:
         return False
@@ -116,11 +116,12 @@ def _only_clips(wrapper: Wrapper) -> bool:
 
 
 class TaskReturn(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds up rewards where they are still the task's own: inside any recorder or normalizer.
+    """Sums the task's unscaled rewards. It goes inside any episode recorder or reward normalizer.
 
     Attributes:
         total: the return so far, or at an episode's end the env's own `info["episode"]["r"]`.
-        resets: how many have come this far. Atari's EpisodicLifeEnv keeps most to itself.
+        resets: how many resets have reached this wrapper. Atari's EpisodicLifeEnv passes one on
+            only when the game is over.
     """
 
     total = 0.0

@@ -17,7 +17,7 @@ class Camera:
         self.subject = model
         self._model = model = copy.copy(model)
         for geom in (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE).nonzero()[0]:
-            # Planes collide without end, so draw them so, or a fast runner leaves the floor behind.
+            # Draw planes as infinite, as they collide, or a fast runner leaves the visible floor.
             material = model.geom_matid[geom]
             if material >= 0 and model.geom_size[geom, 0] > 0:
                 model.mat_texrepeat[material] = 1
@@ -25,7 +25,7 @@ class Camera:
                 model.mat_reflectance[material] = 0
             model.geom_size[geom, :2] = 0
         model.vis.headlight.ambient = 0.4
-        quality = model.vis.quality  # Both are slow without a GPU.
+        quality = model.vis.quality  # Shadows and multisampling are slow without a GPU.
         quality.shadowsize, quality.offsamples = (2048, 4) if view.shadows else (0, 0)
         self._data = mujoco.MjData(model)
         self._view = mujoco.MjvCamera()

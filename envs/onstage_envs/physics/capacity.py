@@ -11,10 +11,10 @@ _EQUALITY_ROWS = {int(mujoco.mjtEq.mjEQ_CONNECT): 3, int(mujoco.mjtEq.mjEQ_WELD)
 
 
 class Capacity(NamedTuple):
-    """For each env."""
+    """Buffer sizes, per env."""
 
     contacts: int
-    """All envs share one pool of these, which also holds the pairs of geoms that are near."""
+    """All envs share one pool of contacts, which also holds the broad phase's candidate pairs."""
     constraints: int
 
     def doubled(self) -> "Capacity":

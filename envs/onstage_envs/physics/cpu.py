@@ -14,7 +14,7 @@ from onstage_envs.physics.task_env import Simulated, TaskEnv, where_rows
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 
-# On these MuJoCo resets the simulation by itself, which would pass for an ordinary step.
+# After these warnings MuJoCo resets the simulation by itself, which would look like a normal step.
 _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
 _FULL = slice(
     int(mujoco.mjtWarning.mjWARN_CONTACTFULL), int(mujoco.mjtWarning.mjWARN_CNSTRFULL) + 1
@@ -22,9 +22,9 @@ _FULL = slice(
 
 
 def _stop_profiler() -> None:
-    """MuJoCo reads the clock around each stage of a step, which takes up to a sixth of it.
+    """Stops MuJoCo from timing each stage of a step, which takes up to a sixth of the step.
 
-    The one way to stop that clears all callbacks, so it goes on where the user has set any.
+    The only way to stop it clears all callbacks, so it is left on if the user has set any.
     """
     if not any(getattr(mujoco, name)() for name in dir(mujoco) if name.startswith("get_mjcb_")):
         mujoco.mj_resetCallbacks()
@@ -53,7 +53,7 @@ class CpuEnv(TaskEnv):
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
         scene = self.task.prepare(seed, self.count)
-        if "hfield_data" in scene.shared:  # A batch has a copy, which can't be written to.
+        if "hfield_data" in scene.shared:  # A batch keeps a read-only copy, so make a new batch.
             self.task.model.hfield_data = scene.shared["hfield_data"]
             self._make_batch()
         for name, values in scene.models.items():
@@ -62,7 +62,7 @@ class CpuEnv(TaskEnv):
         return self.state.obs
 
     def step(self, action: Array) -> Step:
-        with np.errstate(all="ignore"):  # The guard deals with overflow and NaN.
+        with np.errstate(all="ignore"):  # Overflow and NaN are handled as divergence.
             self.state, step = self._advance(self.state, action, self._random)
         return step
 
@@ -96,9 +96,9 @@ class CpuEnv(TaskEnv):
         return Simulated(physics, failed)
 
     def _respawn(
-        self, scene: Scene, physics: Any, which: Array, random: Random, last: Fields
+        self, scene: Scene, physics: Any, mask: Array, random: Random, last: Fields
     ) -> Any:
-        ids = which.nonzero()[0]
+        ids = mask.nonzero()[0]
         if len(ids):
             physics.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
             spawned = self.task.spawn(np, random, ids, scene.shared, last)
@@ -114,16 +114,16 @@ class CpuEnv(TaskEnv):
         # Copies, since a task may carry a slice of one into the next step.
         return {name: field.copy() for name, field in self._data.items()}
 
-    def _is_sound(self, fields: Fields, reward: Array, obs: Observations) -> Array:
-        """Nearly always all are, and a check of the whole batch is far quicker than one by row."""
-        all_sound = (
+    def _is_stable(self, fields: Fields, reward: Array, obs: Observations) -> Array:
+        """Checks the whole batch first, which is much faster than a check by row."""
+        all_stable = (
             np.abs(fields["qvel"]).max() <= self.task.max_speed
             and np.abs(fields["qpos"]).max() <= mujoco.mjMAXVAL
             and all(np.isfinite(numbers).all() for numbers in (reward, *obs.values()))
         )
-        return np.ones(self.count, bool) if all_sound else super()._is_sound(fields, reward, obs)
+        return np.ones(self.count, bool) if all_stable else super()._is_stable(fields, reward, obs)
 
-    def _replace(self, which: Array, new: Callable[[], Fields], old: Fields) -> Fields:
-        if not which.any():
+    def _replace(self, mask: Array, new: Callable[[], Fields], old: Fields) -> Fields:
+        if not mask.any():
             return old
-        return {name: where_rows(np, which, value, old[name]) for name, value in new().items()}
+        return {name: where_rows(np, mask, value, old[name]) for name, value in new().items()}

@@ -30,8 +30,8 @@ _CARRIED = ("qpos", "qvel", "act", "qacc_warmstart", "time")
 """The arrays that carry a simulation from step to step. MJX computes the rest from them."""
 
 
-def _firmly_typed(tree: Any) -> Any:
-    """An array made from Python's numbers has a weak type, and losing that would compile again."""
+def _without_weak_types(tree: Any) -> Any:
+    """Arrays made from Python numbers are weakly typed, and a change of that forces a recompile."""
     return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), tree)
 
 
@@ -57,18 +57,18 @@ class MjxEnv(TaskEnv, JaxEnv):
         self._load()
 
     def _load(self) -> None:
-        self._model, self._blank = self._put(self.task.model)
+        self._model, self._blank = self._to_device(self.task.model)
         # JAX keeps its traces by function, and each `partial` is a new one.
-        self._jitted_begin = jax.jit(partial(self._first))
+        self._jitted_begin = jax.jit(partial(self._initial_state))
         self._jitted_advance = jax.jit(partial(self.advance))
 
-    def _put(self, model: Any) -> tuple[Any, Any]:
+    def _to_device(self, model: Any) -> tuple[Any, Any]:
         """The model and a blank simulation, on the device."""
         return mjx.put_model(model), mjx.make_data(model)
 
     @staticmethod
     def _sense(model: Any, data: Any) -> Any:
-        """All envs pay for it at every step, so it leaves out contacts, forces and sensors."""
+        """Computes kinematics only. It runs for all envs at every step, so it has to be cheap."""
         for stage in (mjx.kinematics, mjx.com_pos, mjx.com_vel):
             data = stage(model, data)
         return data
@@ -79,8 +79,8 @@ class MjxEnv(TaskEnv, JaxEnv):
         number = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "max_contact_points")
         return model.numeric(number).data if number >= 0 else None
 
-    def _faults(self, data: Any) -> tuple[Array, Array]:
-        """Whether one simulation's step failed, and whether it ran out of room."""
+    def _failed_and_overflowed(self, data: Any) -> tuple[Array, Array]:
+        """For one simulation: whether its step failed, and whether its contact buffer is full."""
         failed = ~(jnp.abs(data.qacc).max() <= mujoco.mjMAXVAL)
         limit, contacts = self._contact_limit(), data._impl.contact
         if limit is None or not 0 < limit[0] <= len(contacts.dist):
@@ -88,7 +88,7 @@ class MjxEnv(TaskEnv, JaxEnv):
         return failed, (contacts.dist < contacts.includemargin).sum() >= limit[0]
 
     def _double_capacity(self) -> str:
-        """Returns the new one, in words."""
+        """Doubles the contact buffer, and describes the new size for the log."""
         limit = self._contact_limit()
         limit *= 2
         return f"{limit[0]:g} contacts"
@@ -108,13 +108,13 @@ class MjxEnv(TaskEnv, JaxEnv):
         state = self._jitted_begin(self.task.prepare(seed, self.count), key_from(seed))
         return state, state.obs
 
-    def _first(self, scene: Scene, key: Array) -> State:
+    def _initial_state(self, scene: Scene, key: Array) -> State:
         blank = {name: getattr(self._blank, name) for name in (*_CARRIED, *self._field_names)}
         physics = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.count, *x.shape)), blank)
-        return _firmly_typed(self._begin(scene, physics, JaxRandom(key)))
+        return _without_weak_types(self._begin(scene, physics, JaxRandom(key)))
 
     def advance(self, state: State, action: Array, key: Array) -> tuple[State, Step]:
-        return _firmly_typed(self._advance(state, action, JaxRandom(key)))
+        return _without_weak_types(self._advance(state, action, JaxRandom(key)))
 
     def reset(self, seed: int) -> Observations:
         self._key = jax.random.fold_in(key_from(seed), 1)
@@ -132,19 +132,21 @@ class MjxEnv(TaskEnv, JaxEnv):
     def _run(
         self, function: Callable[..., Any], scene: Scene, physics: Fields, ctrl: Array
     ) -> Simulated:
-        """Applies an MJX function to every simulation. `overflowed` is by env too."""
+        """Applies an MJX function to every simulation. Here `overflowed` has an env axis too."""
         common = self._model
         if "hfield_data" in scene.shared:
-            # Never by env: Warp would have them all collide with the first one's, and say nothing.
+            # Never per env: Warp would silently collide every env with the first env's heightfield.
             common = common.replace(hfield_data=scene.shared["hfield_data"])
 
-        def one(model: Fields, own: Fields) -> Simulated:
-            data = function(common.replace(**model), self._blank.replace(**own))
-            return Simulated({name: getattr(data, name) for name in physics}, *self._faults(data))
+        def run_one(model: Fields, state: Fields) -> Simulated:
+            data = function(common.replace(**model), self._blank.replace(**state))
+            return Simulated(
+                {name: getattr(data, name) for name in physics}, *self._failed_and_overflowed(data)
+            )
 
-        # No other field goes in: Warp takes the places of fixed geoms as they are in the blank.
+        # Pass in no other field: Warp needs the positions of fixed geoms from the blank data.
         carried = {name: physics[name] for name in _CARRIED}
-        return jax.vmap(one)(scene.models, carried | {"ctrl": ctrl})
+        return jax.vmap(run_one)(scene.models, carried | {"ctrl": ctrl})
 
     def _simulate(self, scene: Scene, physics: Fields, drive: Drive, skip: Array) -> Simulated:
         def substep(i: Array, last: Simulated) -> Simulated:
@@ -164,7 +166,7 @@ class MjxEnv(TaskEnv, JaxEnv):
         return jax.lax.fori_loop(0, self.task.substeps, substep, first)
 
     def _respawn(
-        self, scene: Scene, physics: Fields, which: Array, random: Random, last: Fields
+        self, scene: Scene, physics: Fields, mask: Array, random: Random, last: Fields
     ) -> Fields:
         fresh = jax.tree.map(jnp.zeros_like, physics)
         envs = jnp.arange(self.count)
@@ -173,10 +175,10 @@ class MjxEnv(TaskEnv, JaxEnv):
             control = jnp.zeros((self.count, self.task.model.nu)) + self.task.holding(fresh["qpos"])
             sensed = self._run(self._sense, scene, fresh, control).physics
             fresh |= {name: sensed[name] for name in self.task.fields}
-        return self._replace(which, lambda: fresh, physics)
+        return self._replace(mask, lambda: fresh, physics)
 
     def _read(self, physics: Fields) -> Fields:
         return physics
 
-    def _replace(self, which: Array, new: Callable[[], Fields], old: Fields) -> Fields:
-        return jax.tree.map(partial(where_rows, jnp, which), new(), old)
+    def _replace(self, mask: Array, new: Callable[[], Fields], old: Fields) -> Fields:
+        return jax.tree.map(partial(where_rows, jnp, mask), new(), old)

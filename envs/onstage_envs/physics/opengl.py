@@ -1,4 +1,4 @@
-"""Choosing how MuJoCo draws."""
+"""Chooses MuJoCo's OpenGL back end."""
 
 import ctypes.util
 import importlib
@@ -7,11 +7,11 @@ import sys
 
 
 def choose_opengl() -> None:
-    """With no display, picks a way to draw that needs none."""
+    """If there is no display, picks a headless back end."""
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
             if "MUJOCO_GL" not in os.environ and ctypes.util.find_library(library):
                 os.environ["MUJOCO_GL"] = backend
-                # MuJoCo reads that as it is imported, which a script that has trained is past.
+                # MuJoCo reads the variable on import, and training may have imported it already.
                 if chooser := sys.modules.get("mujoco.rendering.classic.gl_context"):
                     importlib.reload(chooser)

@@ -1,4 +1,4 @@
-"""Telling MuJoCo beforehand which geoms can touch."""
+"""Lists in advance the pairs of geoms that can collide."""
 
 from itertools import combinations
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 
 
 def list_pairs(spec: Any) -> None:
-    """Replaces the search for geoms that are near each other with a list of all that may collide.
+    """Replaces MuJoCo's broad phase with an explicit list of all pairs of geoms that may collide.
 
-    For a small robot the search costs more than trying them all. Each pair gets the parameters that
+    For a small robot, testing every pair is faster. Each pair gets the contact parameters that
     MuJoCo would have mixed for it, given equal priorities and no exclusions, so the contacts are
     the same. Their order may differ, which moves the PGS solver's answer within its tolerance.
     A geom's own friction no longer counts, so this is not for a model that is randomized.
@@ -18,8 +18,8 @@ def list_pairs(spec: Any) -> None:
     for geom in geoms:
         geom.name = geom.name or f"geom {geom.id}"
     for a, b in combinations(geoms, 2):
-        attracted = a.contype & b.conaffinity or b.contype & a.conaffinity
-        if attracted and not _joined(model, a.id, b.id):
+        can_collide = a.contype & b.conaffinity or b.contype & a.conaffinity
+        if can_collide and not _joined(model, a.id, b.id):
             spec.add_pair(
                 geomname1=a.name,
                 geomname2=b.name,
@@ -35,6 +35,7 @@ def list_pairs(spec: Any) -> None:
 
 
 def _joined(model: Any, *geoms: int) -> bool:
-    """Whether they are on one rigid body, or on a moving one and its child."""
+    """Whether the geoms are on one rigid body, or on a moving body and its child."""
     first, second = sorted(model.body_weldid[model.geom_bodyid[list(geoms)]])
-    return bool(first == second or 0 < first == model.body_weldid[model.body_parentid[second]])
+    parent_of_second = model.body_weldid[model.body_parentid[second]]
+    return bool(first == second or (first > 0 and first == parent_of_second))

@@ -22,7 +22,7 @@ class TaskSettings(EnvSettings):
     def task(self, count: int = 1) -> Task: ...
 
     def first_limit(self) -> int | None:
-        """If set, episodes are this short at first, and lengthen to the time limit."""
+        """The time limit of the first episode, if episodes start short and grow to full length."""
         return None
 
     def is_built_in(self) -> bool:

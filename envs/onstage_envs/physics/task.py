@@ -1,4 +1,4 @@
-"""What a MuJoCo task defines."""
+"""The interface of a MuJoCo task, which is written once and runs on every back end."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
@@ -20,17 +20,22 @@ class Random(Protocol):
 
 
 class Scene(NamedTuple):
-    """What a seed settles for all episodes. On a GPU it is data, so a new one compiles nothing."""
+    """The parts of the world that a seed fixes for all episodes.
+
+    On a GPU they are inputs of the jitted step, so a new scene needs no compilation.
+    """
 
     models: Fields
     """Fields of the model that differ between envs."""
     shared: Fields
-    """Arrays with no env axis, which are sensed too. `hfield_data` replaces the model's."""
+    """Arrays with no env axis, also passed to `Task.sense`. `hfield_data` replaces the model's."""
 
 
 class Drive(NamedTuple):
+    """What `Task.act` makes of an action."""
+
     action: Array
-    """As it is to be judged."""
+    """The action as `Task.judge` will receive it."""
     control: Array
     """[envs, actuators], or [envs, substeps, actuators]."""
     push: Array | None
@@ -39,15 +44,17 @@ class Drive(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What `Task.judge` returns. Each array is [envs]."""
+
     reward: Array
     terminated: Array = False
     carry: Fields | None = None
-    """None keeps the one that there is."""
+    """The new carry, or None to leave it unchanged."""
     truncated: Array = False
 
 
 class View(NamedTuple):
-    """How to film it: from how far, looking at what height, or else at the robot's own."""
+    """The camera for videos. It looks at `height`, or at the robot if that is None."""
 
     distance: float = 4.0
     height: float | None = 0.8
@@ -71,30 +78,33 @@ class Task(ABC):
     fields: tuple[str, ...] = ()
     view = View()
     stagger = False
-    """Whether to cut first episodes short by different amounts, so that envs are out of step."""
+    """Whether to shorten first episodes by different amounts, so that envs don't reset together."""
     level_space: LevelSpace | None = None
     level_slots = 0
 
     def set_levels(self, levels: Levels) -> None:
-        """For the next `prepare`."""
+        """Sets the levels that the next `prepare` builds."""
         raise NotImplementedError
 
     def prepare(self, seed: int, count: int) -> Scene:
-        """In NumPy, on every back end."""
+        """Builds the scene for a reset of all envs. It runs in NumPy on every back end."""
         return Scene({}, {})
 
     def spawn(
         self, xp: Any, random: Random, envs: Array, shared: Fields, last: Fields
     ) -> tuple[Array, Array]:
-        """`qpos` and `qvel` for new episodes in `envs`. `last` is all envs' carry, if any yet."""
+        """`qpos` and `qvel` for new episodes in `envs`.
+
+        `last` is the carry of all envs, and is empty before the first episode.
+        """
         return xp.tile(self.model.qpos0, (len(envs), 1)), xp.zeros((len(envs), self.model.nv))
 
     def surroundings(self, xp: Any, qpos: Array) -> Fields:
-        """On `mjx`: fields of the model, by env, that hold for the next step."""
+        """On `mjx`: per-env fields of the model to override for the next step."""
         return {}
 
     def holding(self, qpos: Array) -> Array:
-        """The controls under which a new episode is first sensed."""
+        """The controls that are in force when an episode's first observation is computed."""
         return 0.0
 
     def sense(self, xp: Any, data: Fields) -> Any:
@@ -109,13 +119,13 @@ class Task(ABC):
 
     @abstractmethod
     def judge(self, xp: Any, random: Random, carry: Fields, data: Any, action: Array) -> Outcome:
-        """Scores the step that `action` took to `data`."""
+        """Computes the reward and termination. `data` is the state that `action` led to."""
 
     @abstractmethod
     def observe(self, xp: Any, random: Random, carry: Fields, data: Any) -> Observations: ...
 
     def figures(self, xp: Any, carry: Fields, diverged: Array) -> Fields:
-        """As in `Step`. An env that has diverged has the carry of the step before."""
+        """The task's `Step.metrics`. An env that has diverged has the carry of the step before."""
         return {}
 
     def filmed(self, carry: Fields) -> Any:
@@ -127,5 +137,5 @@ class Task(ABC):
         return low, high
 
     def controller(self) -> dict[str, Any]:
-        """As in `EnvSpec`."""
+        """The task's `EnvSpec.controller`."""
         return {}

@@ -15,12 +15,12 @@ from onstage_protos.data.levels import Levels
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import EnvSpec
 
-_MOST_STEPS = 2**30
+_MAX_TIME_LIMIT = 2**30
 """Steps are counted in int32."""
 
 
 def silence_mujoco() -> None:
-    """It would print its warnings, and drop a log file. Those that matter count as divergence."""
+    """Turns off MuJoCo's warnings and log file. Serious warnings are handled as divergence."""
     log_config = mujoco.MjLogConfig.get()
     log_config.logto_console = log_config.logto_file = False
     log_config.set()
@@ -34,7 +34,7 @@ class State(NamedTuple):
     age: Array
     ended: Array
     limit: Array
-    """Of this episode. One that is short of the time limit is practice."""
+    """This episode's time limit. An episode with less than the full limit counts as practice."""
     overflowed: Array
     """Whether any step so far has dropped contacts or constraints for lack of room."""
 
@@ -42,7 +42,7 @@ class State(NamedTuple):
 class Simulated(NamedTuple):
     physics: Any
     failed: Array
-    """[envs]: where the engine itself found the step unsound."""
+    """[envs]: whether the engine itself reported that the step failed."""
     overflowed: Array = False
 
 
@@ -57,7 +57,7 @@ class TaskEnv(Env):
         self.task = task = settings.task(count)
         self.count = count
         self.episode_length = settings.episode_length or task.episode_length
-        self._time_limit = min(self.episode_length, _MOST_STEPS)
+        self._time_limit = min(self.episode_length, _MAX_TIME_LIMIT)
         self.steps_per_second = 1 / (task.model.opt.timestep * task.substeps)
         self._first_limit = settings.first_limit()
         self._field_names = ("qpos", "qvel", *task.fields)
@@ -83,28 +83,31 @@ class TaskEnv(Env):
 
     @abstractmethod
     def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> Simulated:
-        """One control step, which the envs in `skip` may sit out."""
+        """Simulates one control step. The envs in `skip` need not be simulated."""
 
     @abstractmethod
     def _respawn(
-        self, scene: Scene, physics: Any, which: Array, random: Random, last: Fields
+        self, scene: Scene, physics: Any, mask: Array, random: Random, last: Fields
     ) -> Any: ...
 
     @abstractmethod
     def _read(self, physics: Any) -> Fields: ...
 
     @abstractmethod
-    def _replace(self, which: Array, new: Callable[[], Fields], old: Fields) -> Fields:
-        """`new()` for the envs in `which`, and `old` for the rest."""
+    def _replace(self, mask: Array, new: Callable[[], Fields], old: Fields) -> Fields:
+        """`new()` for the envs in `mask`, and `old` for the rest."""
 
     def _begin(self, scene: Scene, physics: Any, random: Random) -> State:
         xp = self.xp
         physics = self._respawn(scene, physics, xp.ones(self.count, bool), random, {})
         data = self.task.sense(xp, scene.shared | self._read(physics))
         carry = self.task.begin(xp, random, data)
-        head_start = np.arange(self.count) * self._time_limit // self.count * self.task.stagger
-        first = self._first_limit or self._time_limit
-        limit = xp.asarray(np.minimum(self._time_limit - head_start, first), xp.int32)
+        limit = np.full(self.count, self._time_limit)
+        if self.task.stagger:
+            limit -= np.arange(self.count) * self._time_limit // self.count
+        if self._first_limit:
+            limit = np.minimum(limit, self._first_limit)
+        limit = xp.asarray(limit, xp.int32)
         age, ended = xp.zeros(self.count, xp.int32), xp.zeros(self.count, bool)
         obs = self._observe(random, carry, data)
         return State(scene, physics, carry, obs, age, ended, limit, xp.zeros((), bool))
@@ -116,42 +119,48 @@ class TaskEnv(Env):
         physics = self._respawn(state.scene, physics, resetting, random, state.carry)
         fields = self._read(physics)
         data = task.sense(xp, state.scene.shared | fields)
-        reward, terminated, kept, truncated = task.judge(
+        reward, terminated, new_carry, truncated = task.judge(
             xp, random, drive.carry, data, drive.action
         )
-        carry = drive.carry if kept is None else kept
+        carry = drive.carry if new_carry is None else new_carry
         carry = self._replace(resetting, lambda: task.begin(xp, random, data), carry)
         obs = self._observe(random, carry, data)
 
         reward = xp.asarray(reward, xp.float32)
-        sound = self._is_sound(fields, reward, obs) & ~failed
+        stable = self._is_stable(fields, reward, obs) & ~failed
         valid = ~resetting
-        diverged = valid & ~sound
+        diverged = valid & ~stable
         obs = self._replace(diverged, lambda: state.obs, obs)
         carry = self._replace(diverged, lambda: state.carry, carry)
-        reward = xp.where(valid & sound, reward, 0)
+        reward = xp.where(valid & stable, reward, 0)
 
         age = (state.age + 1) * valid
         terminated = (terminated & valid) | diverged
-        metrics, limit = task.figures(xp, carry, diverged), state.limit
+        metrics = task.figures(xp, carry, diverged)
+        limit = state.limit
         if task.stagger or self._first_limit:
+            # Each episode is 10% longer than the last, rounded up. A stagger lasts one episode.
             longer = limit + (limit + 9) // 10 if self._first_limit else self._time_limit
             limit = xp.where(resetting, xp.minimum(longer, self._time_limit), limit)
             metrics["practice"] = limit < self._time_limit
         truncated = (age >= limit) | (truncated & valid & ~terminated)
         step = Step(obs, reward, terminated, truncated, valid, diverged, metrics)
-        ended, overflowed = terminated | truncated, state.overflowed | overflowed
+        ended = terminated | truncated
+        overflowed = state.overflowed | overflowed
         return State(state.scene, physics, carry, obs, age, ended, limit, overflowed), step
 
-    def _is_sound(self, fields: Fields, reward: Array, obs: Observations) -> Array:
-        """[envs]. Only the physics is judged by size. A NaN fails every comparison."""
+    def _is_stable(self, fields: Fields, reward: Array, obs: Observations) -> Array:
+        """[envs]: whether the physics is in bounds, and the reward and observations are finite.
+
+        A NaN in the physics fails the comparison with its bound.
+        """
         xp = self.xp
-        sound = xp.abs(fields["qvel"]).max(axis=1) <= self.task.max_speed
-        sound &= xp.abs(fields["qpos"]).max(axis=1) <= mujoco.mjMAXVAL
-        sound &= xp.isfinite(reward)
+        stable = xp.abs(fields["qvel"]).max(axis=1) <= self.task.max_speed
+        stable &= xp.abs(fields["qpos"]).max(axis=1) <= mujoco.mjMAXVAL
+        stable &= xp.isfinite(reward)
         for group in obs.values():
-            sound &= xp.isfinite(group).all(axis=1)
-        return sound
+            stable &= xp.isfinite(group).all(axis=1)
+        return stable
 
     def _observe(self, random: Random, carry: Fields, data: Any) -> Observations:
         groups = self.task.observe(self.xp, random, carry, data)
@@ -173,5 +182,5 @@ class TaskEnv(Env):
             self._camera = None
 
 
-def where_rows(xp: Any, which: Array, new: Array, old: Array) -> Array:
-    return xp.where(which.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+def where_rows(xp: Any, mask: Array, new: Array, old: Array) -> Array:
+    return xp.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old)

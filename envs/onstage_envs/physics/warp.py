@@ -35,7 +35,7 @@ class WarpEnv(MjxEnv):
         self.capacity = self.capacity.doubled()
         return f"{self.capacity.contacts} contacts and {self.capacity.constraints} constraints"
 
-    def _put(self, model: Any) -> tuple[Any, Any]:
+    def _to_device(self, model: Any) -> tuple[Any, Any]:
         warp.config.log_level = warp.LOG_WARNING
         contacts, constraints = self.capacity
         blank = mjx.make_data(model, impl="warp", naconmax=contacts * self.count, njmax=constraints)
@@ -43,13 +43,13 @@ class WarpEnv(MjxEnv):
         modes = warp.JaxCallableGraphMode
         mode = modes.NONE if jax.default_backend() == "cpu" else modes.WARP_STAGED
         on_device = mjx.put_model(model, impl="warp", graph_mode=mode)
-        # It would print a line for each env and step. `_faults` reads the same flags.
+        # Warp would print a warning for each env and step. The overflow flags are read instead.
         return on_device.tree_replace({"opt._impl.warn_overflow": 0}), blank
 
     @staticmethod
     def _sense(model: Any, data: Any) -> Any:
         return mjx.forward(model, data)  # Warp does not offer all its stages one by one.
 
-    def _faults(self, data: Any) -> tuple[Array, Array]:
+    def _failed_and_overflowed(self, data: Any) -> tuple[Array, Array]:
         flags = data._impl.overflow
         return flags & int(_FAILED) != 0, flags & int(_BUFFER_FULL) != 0

@@ -1,4 +1,4 @@
-"""The contract for what runs at its own pace and never waits: a live game, or hardware."""
+"""The contract for real-time envs, which never wait for the policy: live games and hardware."""
 
 import time
 from abc import ABC, abstractmethod
@@ -11,11 +11,11 @@ from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 
 OFF_BEAT = "off_beat"
-"""A metric: an action of this episode took effect partway through a step, as in no replay."""
+"""A metric: an action took effect partway through a step, so the episode can't be replayed."""
 
 
 class Marks(NamedTuple):
-    """How a device's step went. Each is a column of its snippet."""
+    """The timing and source of a device's action. Each field is a column of the snippet."""
 
     applied_at: int = 0
     """When the action took effect, in microseconds since 1970."""
@@ -24,7 +24,7 @@ class Marks(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """The end of one step of one device, as in `Step`. It calls for the next action."""
+    """The result of one step of one device, with fields as in `Step`. Answer it with an action."""
 
     obs: dict[str, Array]
     reward: float
@@ -34,39 +34,39 @@ class Reading(NamedTuple):
     """False on an episode's first reading."""
     metrics: dict[str, float]
     applied: Array | None = None
-    """The action that really took effect, as a network would give it. None if none did."""
+    """The action that really took effect, in the policy's output scale, if it is known."""
     marks: Marks = Marks()
 
 
 class Device(ABC):
-    """No method but `wait` and `close` may block."""
+    """One real-time env. Only `wait` and `close` may block."""
 
     delay = 0
-    """`Reading.applied` is that of the step this many before the one that the reading ends."""
+    """How many steps `Reading.applied` lags behind the step that the reading ends."""
 
     def __init__(self) -> None:
         self.ticks = 0
-        """Of the device's own clock, as far as `poll` has followed it."""
+        """Ticks of the device's own clock that `poll` has seen."""
         self.faults: Counter[str] = Counter()
-        """By kind, from DEVICE_COUNTS."""
+        """Counts of faults, by the names in DEVICE_COUNTS."""
 
     @abstractmethod
     def restart(self) -> None:
-        """Forgets what has not been polled, and asks for a new episode."""
+        """Discards the readings that have not been polled, and asks for a new episode."""
 
     @abstractmethod
     def poll(self) -> list[Reading]:
-        """What has come since the last call, oldest first."""
+        """The readings since the last call, oldest first."""
 
     @abstractmethod
     def write(self, action: Array | None) -> bool:
-        """Answers the newest tick: with a new action, or with None by keeping the last.
+        """Sends the action for the newest tick. None keeps the previous action.
 
-        Returns whether that was in time for the next tick.
+        Returns whether it was sent before the next tick.
         """
 
     def wait(self, seconds: float) -> None:
-        """Until it is worth polling again: for `seconds`, unless it keeps its own time."""
+        """Sleeps until the next poll is due: for `seconds`, unless the device has its own clock."""
         time.sleep(seconds)
 
     @abstractmethod

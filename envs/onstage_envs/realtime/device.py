@@ -1,4 +1,4 @@
-"""A driver as a real-time device: on a fixed rate, within its limits, and stopped when in doubt."""
+"""Runs a `Driver` as a `Device`: at a fixed rate, within its limits, and stopped on any fault."""
 
 import contextlib
 import json
@@ -26,19 +26,21 @@ from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.device")
 
-_STEADY_SECONDS = 1.0
-"""After a fault it is left stopped for this long, with readings coming."""
+_RECOVERY_SECONDS = 1.0
+"""After a fault, the device stays stopped until readings have come for this long."""
 _RECENT = 16
 _DONE = object()
 
 
 class Hardware(Device):
-    """It is stopped, resetting or running. Only `_apply` ever writes to the driver.
+    """A state machine: stopped, resetting or running. Only `_apply` ever writes to the driver.
 
     Attributes:
-        hold: asked on each tick for a reason to stay stopped. It may raise, to end the loop.
-        age: steps into the episode.
-        steps, episodes: in all, less the episodes that a stop cut short.
+        hold: called on each tick. It returns a reason to stay stopped, or "" to run. It may raise
+            to end the loop.
+        age: steps so far in this episode.
+        steps: steps in total.
+        episodes: episodes in total, not counting those that a stop cut short.
     """
 
     def __init__(
@@ -60,18 +62,18 @@ class Hardware(Device):
             raise InputError(f"device.stale_seconds is under 1.5 ticks at {self.hz:g} Hz")
         self._rate_keeper, self._round_trips = RateKeeper(self.hz), Timings(self.hz)
         self._to_unix = time.time() - time.monotonic()
-        self._read_at = self._pulse = time.monotonic()
-        self._steady_at, self._faulty, self._said = 0.0, "", ""
+        self._read_at = self._heartbeat = time.monotonic()
+        self._may_resume_at, self._fault_reason, self._logged_reason = 0.0, "", ""
         self._reset: Iterator[Any] | None = None
-        self._blocking = self._cleared = self._within_limits = False
+        self._in_blocking_reset = self._cleared = self._within_limits = False
         self._asked = self._sent = limits.rest
         self._marks = Marks()
         self.spec = self.set_task(0, None)
         self._closed = threading.Event()
-        threading.Thread(target=self._guard, daemon=True).start()
+        threading.Thread(target=self._watchdog, daemon=True).start()
 
     def set_task(self, history: int, episode_length: int | None) -> EnvSpec:
-        """Only while it is stopped."""
+        """Sets the action history and time limit, and returns the spec. Call only while stopped."""
         self._episode_length = episode_length or self._driver.episode_length
         self._history = np.zeros(history * self._limits.rest.size, np.float32)
         spec = self._sensors.spec.model_copy(update={"controller": {"control_hz": self.hz}})
@@ -80,7 +82,7 @@ class Hardware(Device):
         return spec
 
     def settle_limits(self, inherited: DeviceLimits) -> None:
-        """Before it first moves. The policy's limits hold wherever the settings state no others."""
+        """Applies the policy's limits wherever the settings give none. Call before any motion."""
         limits = self._settings.over(inherited)
         self._limits.change_to(limits)
         self._limits.require_bounded()
@@ -94,15 +96,15 @@ class Hardware(Device):
         return np.array(self._recent.copy())
 
     def resting_action(self) -> Array:
-        """As a network would give it."""
+        """The action at rest, in the policy's output scale."""
         return self._map.inverse(self._limits.rest)
 
     def timings(self) -> dict[str, float]:
-        """Any thread may ask."""
+        """Jitter and round-trip statistics. Thread-safe."""
         return self._rate_keeper.jitter.summary("jitter") | self._round_trips.summary("round_trip")
 
     def restart(self) -> None:
-        """It is stopped until now, and begins with a reset."""
+        """Does nothing: the device starts out stopped, and always resets before it runs."""
 
     def wait(self, seconds: float) -> None:
         if (left := self._rate_keeper.left()) > 0:
@@ -112,14 +114,14 @@ class Hardware(Device):
         if not (ticks := self._rate_keeper.take()):
             return []
         fresh = self._sensors.read(self._driver)
-        self._pulse = now = time.monotonic()
+        self._heartbeat = now = time.monotonic()
         silence = now - self._read_at
         if fresh:
             self._read_at = now
-            self._take_note(self._sensors.sample)
+            self._record_feedback(self._sensors.sample)
         self._count_bad_frames()
         fault, held = self._find_fault(silence, now), self.hold()
-        reason = self._latch() or fault or held
+        reason = self._latched_reason() or fault or held
         if self.state == "running":
             self.ticks += ticks
             self.faults["missed_readings"] += not fresh
@@ -129,14 +131,14 @@ class Hardware(Device):
         elif self.state == "stopped":
             self._start_if_allowed(now)
         elif self._reset:
-            self._go_on_resetting()
+            self._continue_reset()
         elif fresh and not self._check_state():
             self.state, self.age, self._history[:] = "running", 0, 0
             self.ticks += 1
             return [Reading(self._observe(), 0.0, False, False, False, {})]
         return []
 
-    def _take_note(self, sample: Sample) -> None:
+    def _record_feedback(self, sample: Sample) -> None:
         if sample.round_trip is not None:
             self._round_trips.recent.append(sample.round_trip)
         if sample.applied is not None:
@@ -145,19 +147,21 @@ class Hardware(Device):
 
     def write(self, action: Array | None) -> bool:
         if self.state == "running" and action is not None:
-            asked, own = self._limits.flat(action, "the policy's"), self._panel.action()
-            own = self._driver.takeover() if own is None else own
-            self._asked = asked
-            self._apply(asked if own is None else self._limits.flat(own, "a takeover's"))
-            self.faults["taken_over"] += own is not None
-            delay = (self._sensors.sample.round_trip or 0) / 2
-            at = round(1e6 * (self._to_unix + time.monotonic() + delay))
-            self._marks = Marks(at, self._rate_keeper.left() < 0, own is not None)
+            self._asked = self._limits.flat(action, "the policy's")
+            takeover = self._panel.action()
+            if takeover is None:
+                takeover = self._driver.takeover()
+            taken_over = takeover is not None
+            self._apply(self._limits.flat(takeover, "a takeover's") if taken_over else self._asked)
+            self.faults["taken_over"] += taken_over
+            one_way_delay = (self._sensors.sample.round_trip or 0) / 2
+            applied_at = round(1e6 * (self._to_unix + time.monotonic() + one_way_delay))
+            self._marks = Marks(applied_at, self._rate_keeper.left() < 0, taken_over)
         return self._rate_keeper.left() >= 0
 
     def _apply(self, action: Array) -> None:
         now, space = time.monotonic(), self._map.space
-        if not self._panel.latched and now - self._pulse <= self._stale:
+        if not self._panel.latched and now - self._heartbeat <= self._stale:
             self._sent = self._limits.allow(action, now)
             self._driver.write(self._sent.astype(self._map.dtype).reshape(space.shape)[()])
 
@@ -177,14 +181,17 @@ class Hardware(Device):
         metrics = {}
         if terminated or truncated:
             metrics = {name: float(value) for name, value in sample.figures.items()}
-            metrics |= {"practice": 1.0} if reason else {"success": 0.0} if breach else {}
-            self.episodes += not reason
             if reason:
+                metrics["practice"] = 1.0
                 self._stop(reason)
-            elif not breach:
+            elif breach:
+                metrics["success"] = 0.0
+                self.episodes += 1
+            else:
+                self.episodes += 1
                 self._end_episode()
         marks = self._marks._replace(late=self._marks.late or late)
-        # What was only cut to the space's own bounds counts as applied, as in a simulator.
+        # An action that was only clipped to the space's bounds counts as applied, as in simulation.
         changed = applied if np.abs(self._sent - self._asked).max() > 1e-6 else None
         step = float(sample.reward), terminated, truncated, True
         return Reading(self._observe(), *step, metrics, changed, marks)
@@ -197,17 +204,17 @@ class Hardware(Device):
 
     def _begin_reset(self) -> None:
         def steps() -> Iterator[Any]:
-            self._blocking, began = True, time.monotonic()
+            self._in_blocking_reset, began = True, time.monotonic()
             actions = self._driver.reset()
-            self._pulse = time.monotonic()
-            self._read_at += self._pulse - began
-            self._blocking = False
+            self._heartbeat = time.monotonic()
+            self._read_at += self._heartbeat - began
+            self._in_blocking_reset = False
             self._rate_keeper.skip()
             yield from actions or ()
 
         self.state, self._reset, self._within_limits = "resetting", steps(), False
 
-    def _go_on_resetting(self) -> None:
+    def _continue_reset(self) -> None:
         """A reset may begin outside the limits on state, to bring the device back within them."""
         assert self._reset is not None
         if not self._within_limits:
@@ -224,47 +231,49 @@ class Hardware(Device):
         if self._sensors.sample.emergency and not self._panel.latched:
             self._panel.latch("its emergency stop was pressed")
         if (own := self._sensors.sample.fault) and self.state != "stopped":
-            self._fault("frozen", own)
+            self._record_fault("frozen", own)
             return own
         if silence <= self._stale:
             return ""
         why = f" ({self._driver.trouble})" if self._driver.trouble else ""
-        self._steady_at = now + _STEADY_SECONDS
+        self._may_resume_at = now + _RECOVERY_SECONDS
         if self.state != "stopped":
-            self._fault("frozen", f"it gave no reading for {self._stale:g} s{why}")
-        return self._faulty or f"it gives no readings{why}"
+            self._record_fault("frozen", f"it gave no reading for {self._stale:g} s{why}")
+        return self._fault_reason or f"it gives no readings{why}"
 
     def _check_state(self) -> str:
         if breach := self._limits.breach(self._sensors.obs["policy"]):
-            self._fault("past_limit", breach)
-            self._stop(self._latch() or breach)
+            self._record_fault("past_limit", breach)
+            self._stop(self._latched_reason() or breach)
         return breach
 
-    def _fault(self, kind: str, what: str) -> None:
+    def _record_fault(self, kind: str, what: str) -> None:
         self.faults[kind] += 1
-        self._faulty, self._steady_at = what, time.monotonic() + _STEADY_SECONDS
+        self._fault_reason, self._may_resume_at = what, time.monotonic() + _RECOVERY_SECONDS
         if not self._settings.resume:
             self._panel.latch(what)
 
-    def _latch(self) -> str:
+    def _latched_reason(self) -> str:
         latched = self._panel.latched
         self.faults["latched"] += bool(latched) and self._cleared
         self._cleared = not latched
-        return latched and (
+        if not latched:
+            return ""
+        return (
             f"{latched}. It stays so until a person presses c, or runs "
             f"`onstage device clear {self.name}`"
         )
 
     def _start_if_allowed(self, now: float) -> None:
-        if now < self._steady_at or not self._sensors.obs:
+        if now < self._may_resume_at or not self._sensors.obs:
             return
         if self._settings.wait_for_person and not self._panel.go:
-            self._say(
+            self._log_stop(
                 f"it waits for a person to press Enter, or run `onstage device go {self.name}`"
             )
             return
         log.info("%s is starting.", self.name)
-        self._faulty = self._said = ""
+        self._fault_reason = self._logged_reason = ""
         if self._sensors.sample.applied is None:
             self._limits.start_from(self._limits.rest)
         self._begin_reset()
@@ -274,26 +283,29 @@ class Hardware(Device):
             self._driver.safe_stop()
             self.state, self._reset = "stopped", None
         self._panel.go = False
-        self._say(reason)
+        self._log_stop(reason)
 
-    def _say(self, reason: str) -> None:
-        if reason and reason != self._said:
-            self._said = reason
+    def _log_stop(self, reason: str) -> None:
+        if reason and reason != self._logged_reason:
+            self._logged_reason = reason
             log.info("%s is stopped: %s.", self.name, reason)
 
     def _count_bad_frames(self) -> None:
-        before, self.faults["bad_frames"] = self.faults["bad_frames"], self._driver.bad_frames
-        if (count := self._driver.bad_frames).bit_length() > max(3, before.bit_length()):
+        before = self.faults["bad_frames"]
+        count = self.faults["bad_frames"] = self._driver.bad_frames
+        # Warn at 8, and then each time that the count doubles.
+        if count.bit_length() > max(3, before.bit_length()):
             log.warning("%s: %d garbled messages have been thrown away.", self.name, count)
 
-    def _guard(self) -> None:
+    def _watchdog(self) -> None:
         """Stops the device if the loop has hung, in the driver or elsewhere."""
         stopped_at = 0.0
         while not self._closed.wait(self._stale / 4):
-            pulse, excused = self._pulse, self._blocking and not self._panel.latched
-            hung = time.monotonic() - pulse > self._stale and pulse != stopped_at
-            if hung and self.state != "stopped" and not excused:
-                stopped_at = pulse
+            heartbeat = self._heartbeat
+            may_block = self._in_blocking_reset and not self._panel.latched
+            hung = time.monotonic() - heartbeat > self._stale and heartbeat != stopped_at
+            if hung and self.state != "stopped" and not may_block:
+                stopped_at = heartbeat
                 with contextlib.suppress(Exception):
                     self._driver.safe_stop()
                 log.warning("%s was stopped, since its control loop has hung.", self.name)

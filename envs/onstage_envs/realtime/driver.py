@@ -1,4 +1,4 @@
-"""What a user writes for a device."""
+"""The interface that a user implements for a device."""
 
 import time
 from abc import ABC, abstractmethod
@@ -10,17 +10,17 @@ from onstage_protos.data.device_limits import USUAL_HZ
 
 
 class Sample(NamedTuple):
-    """What a device says of itself, now.
+    """One reading of a device.
 
     Attributes:
         observation: in the driver's `observation_space`.
         reward, terminated: for the step that led here.
         figures: the task's own measures, such as `success`. They are read at an episode's end.
-        applied: the action that is really in force, if the device can tell. `device.slew` goes
-            from there.
-        emergency: whether its emergency stop is pressed.
-        round_trip: seconds from a command to its answer, if there is such a thing.
-        fault: why it has stopped itself, if it has. That is taken as stale readings are.
+        applied: the action that is really in force, if the device can tell. `device.slew` limits
+            the change from this action.
+        emergency: whether the device's emergency stop is pressed.
+        round_trip: seconds from a command to its answer, if the device answers commands.
+        fault: why the device has stopped itself, if it has. It is handled like stale readings.
     """
 
     observation: Any
@@ -40,9 +40,9 @@ class Driver(ABC):
         observation_space, action_space: Gymnasium's.
         hz: the control rate, unless `device.hz` is given.
         episode_length: the time limit in steps, unless `env.episode_length` is given.
-        stale_seconds: set for it, from the settings.
+        stale_seconds: set by Onstage, from `device.stale_seconds`.
         bad_frames: how many messages from the device have been thrown away.
-        trouble: why there are no readings, if it knows.
+        trouble: why there are no readings, if the driver knows.
     """
 
     observation_space: Any
@@ -81,7 +81,7 @@ class Driver(ABC):
         return None
 
     def wait(self, seconds: float) -> None:
-        """Passes the time until the next tick, or some of it."""
+        """Sleeps for up to `seconds`, the time until the next tick. It may return early."""
         time.sleep(seconds)
 
     def close(self) -> None:  # noqa: B027

@@ -15,7 +15,7 @@ def within_limits(env: Env, policy: PolicyData) -> Env:
 
 
 class _LimitedEnv(Env):
-    """A limit on state ends the episode. The steps to the simulator's own end are not valid."""
+    """Passing a state limit ends the episode. Steps are then invalid until the simulator resets."""
 
     def __init__(self, env: Env, limits: Limits) -> None:
         self.spec, self.count, self.backend = env.spec, env.count, env.backend

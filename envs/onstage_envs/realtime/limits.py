@@ -1,4 +1,4 @@
-"""Keeping to a device's limits: what it may be told, and where it may be."""
+"""Enforces a device's limits on actions, on their rate of change, and on state."""
 
 from typing import Self
 
@@ -19,12 +19,12 @@ class Limits:
 
     def __init__(self, limits: DeviceLimits, observation: Space, action: Space, hz: float) -> None:
         self._observation, self._action, self._hz = observation, action, hz
-        self._whole = action.kind != "box" or ActionMap(action).rounds
+        self._integer_actions = action.kind != "box" or ActionMap(action).rounds
         self.change_to(limits)
 
     @classmethod
     def of_policy(cls, policy: PolicyData) -> Self | None:
-        """Those that a policy keeps, at its own control rate. None if it keeps none."""
+        """The limits stored with a policy, at its control rate. None if it has no limits."""
         limits = DeviceLimits.of_controller(policy.controller)
         if not limits.in_force():
             return None
@@ -34,7 +34,7 @@ class Limits:
         return cls(limits, policy.observation, policy.action, hz)
 
     def change_to(self, limits: DeviceLimits) -> None:
-        """Only while nothing is moving."""
+        """Replaces the limits. Call only while the device is stopped."""
         self.low, self.high = limits.action_range(self._action)
         self.rest = np.zeros(self._action.elements).clip(self.low, self.high)
         self._step = limits.slew_rates(self._action) / self._hz
@@ -54,11 +54,11 @@ class Limits:
         return action
 
     def start_from(self, action: Array) -> None:
-        """Takes it as the one in force."""
+        """Records the action that is in force. The slew limit is measured from it."""
         self._last = action
 
     def allow(self, action: Array, now: float) -> Array:
-        """The nearest action to one that may be applied now. It is taken to have been."""
+        """Returns the nearest action that is allowed now, and records it as applied."""
         ticks = min(1.0, (now - self._last_at) * self._hz)
         self._last, self._last_at = self.nearest(action, self._last, ticks), now
         return self._last
@@ -68,7 +68,7 @@ class Limits:
         step = self._step * ticks
         action = np.minimum(np.maximum(action, last - step), last + step)
         action = np.minimum(np.maximum(action, self.low), self.high)
-        return action.round() if self._whole else action
+        return action.round() if self._integer_actions else action
 
     def outside(self, obs: Array) -> Array:
         """Which numbers of a flat observation are past their limits."""

@@ -1,4 +1,4 @@
-"""From the `device` section to a device, which is left in its safe stop however the block ends."""
+"""Opens the device that the `device` section names, and always leaves it in its safe stop."""
 
 import contextlib
 import inspect
@@ -72,12 +72,13 @@ def _make(
 def open_driver(
     settings: DeviceSettings, controller: Mapping[str, Any], driver: Driver | None = None
 ) -> Iterator[tuple[Driver, Switches]]:
-    """`controller` is a deployed policy's. `driver` stands in for the one in the settings."""
+    """`controller` comes from a deployed policy. A given `driver` replaces the settings' driver."""
     with contextlib.ExitStack() as stack:
-        own = settings.emulated and not settings.name  # Each emulator is another device.
-        switches = Switches(f"{settings.label}-{os.getpid()}" if own else settings.label)
+        # Each unnamed emulator is a separate device, whose switches are removed with it.
+        is_temporary = settings.emulated and not settings.name
+        switches = Switches(f"{settings.label}-{os.getpid()}" if is_temporary else settings.label)
         stack.enter_context(switches.claim())
-        if own:
+        if is_temporary:
             stack.callback(switches.forget)
         driver = driver or _make(settings, controller, stack)
         stack.callback(driver.close)

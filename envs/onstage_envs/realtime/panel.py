@@ -1,4 +1,4 @@
-"""What a person can do to a running device, from the keyboard or with `onstage device`."""
+"""The operator's controls for a running device: the keyboard, and `onstage device` commands."""
 
 import contextlib
 import logging
@@ -23,9 +23,9 @@ log = logging.getLogger("onstage.device")
 KEYS = "space: emergency stop, c: clear it, Enter: go on, arrows: take over, t: keep control"
 _KEY = re.compile(rb"\x1b[\[O][A-D]|.", re.DOTALL)
 _ARROWS = {b"D": (0, -1), b"C": (0, 1), b"B": (1, -1), b"A": (1, 1)}
-_LOOK_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _PRESS_SECONDS = 0.55
-"""A terminal never says that a key is up, and waits half a second before it repeats one."""
+"""How long a key counts as held. Terminals send no key-up, and repeat only after half a second."""
 
 
 @contextlib.contextmanager
@@ -48,17 +48,17 @@ def keyboard() -> Iterator[int | None]:
 
 
 class Panel:
-    """Its own thread reads the keys and the files, so that the control loop touches neither.
+    """Reads the keys and the switch files on its own thread, so the control loop never blocks.
 
     Attributes:
-        go: whether a person has said to go on, since it was last set to False.
+        go: whether a person has given the go-ahead since this was last set to False.
     """
 
     def __init__(self, switches: Switches, limits: Limits, keys: int | None) -> None:
         self.name, self.go = switches.name, False
         self._switches, self._limits, self._keys = switches, limits, keys
-        self._unsaved, self._saved = "", switches.latched()
-        self._keeps_control, self._first = False, 0
+        self._unsaved_latch, self._saved_latch = "", switches.latched()
+        self._keeps_control, self._selected_element = False, 0
         self._pushes: dict[int, tuple[int, float]] = {}
         self._closed = False
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -66,26 +66,27 @@ class Panel:
 
     @property
     def latched(self) -> str:
-        """Why the device may not move until a person clears it, if it may not."""
-        return self._unsaved or self._saved
+        """The reason for the latched stop, which only a person can clear, or "" for none."""
+        return self._unsaved_latch or self._saved_latch
 
     def latch(self, reason: str) -> None:
-        self._unsaved = self._unsaved if self.latched else reason
+        if not self.latched:
+            self._unsaved_latch = reason
 
     def action(self) -> Array | None:
-        """The keyboard's, if a person has taken over."""
+        """The action from the keyboard, if a person has taken over."""
         if not (self._pushes or self._keeps_control):
             return None
         limits, action = self._limits, np.array(self._limits.rest)
-        for element, (way, _) in self._pushes.items():
-            action[element] = (limits.high if way > 0 else limits.low)[element]
+        for element, (direction, _) in self._pushes.items():
+            action[element] = (limits.high if direction > 0 else limits.low)[element]
         return action
 
     def _watch(self) -> None:
         while not self._closed:
             if self._keys is None:
-                time.sleep(_LOOK_SECONDS)
-            elif select.select([self._keys], [], [], _LOOK_SECONDS)[0]:
+                time.sleep(_POLL_SECONDS)
+            elif select.select([self._keys], [], [], _POLL_SECONDS)[0]:
                 self._read_keys(self._keys)
             now = time.monotonic()
             self._pushes = {i: push for i, push in self._pushes.items() if push[1] > now}
@@ -93,10 +94,10 @@ class Panel:
 
     def _sync(self) -> None:
         with contextlib.suppress(OSError):  # It then stays latched in memory.
-            if reason := self._unsaved:
+            if reason := self._unsaved_latch:
                 self._switches.latch(reason)
-                self._saved, self._unsaved = reason, ""
-            self._saved = self._switches.latched()
+                self._saved_latch, self._unsaved_latch = reason, ""
+            self._saved_latch = self._switches.latched()
             if self._switches.take_go():
                 self.go = True
 
@@ -112,23 +113,28 @@ class Panel:
 
     def _press(self, key: bytes) -> None:
         if key == b" ":
-            self._unsaved = "space was pressed"  # Even if it seems latched: it may just be cleared.
+            # Latch even if it seems latched already: another process may have just cleared it.
+            self._unsaved_latch = "space was pressed"
         elif key == b"c":
             with contextlib.suppress(OSError):
                 self._switches.clear()
-            self._unsaved = ""
+            self._unsaved_latch = ""
         elif key in (b"\n", b"\r"):
             self.go = True
         elif key == b"t":
             self._keeps_control = not self._keeps_control
             log.info("%s control.", "You have" if self._keeps_control else "The policy has")
         elif key.isdigit() and int(key) < self._limits.rest.size:
-            self._first = int(key)
-            log.info("Left and right move element %d, and up and down the next.", self._first)
+            self._selected_element = int(key)
+            log.info(
+                "Left and right move element %d, and up and down the next.", self._selected_element
+            )
         elif len(key) > 1:
-            offset, way = _ARROWS[key[-1:]]
-            if (element := self._first + offset) < self._limits.rest.size:
-                self._pushes = self._pushes | {element: (way, time.monotonic() + _PRESS_SECONDS)}
+            offset, direction = _ARROWS[key[-1:]]
+            if (element := self._selected_element + offset) < self._limits.rest.size:
+                self._pushes = self._pushes | {
+                    element: (direction, time.monotonic() + _PRESS_SECONDS)
+                }
 
     def close(self) -> None:
         self._closed = True

@@ -9,13 +9,13 @@ _RECENT_SECONDS = 10
 
 
 class Timings:
-    """The latest of some duration."""
+    """Recent measurements of a duration."""
 
     def __init__(self, hz: float) -> None:
         self.recent: deque[float] = deque(maxlen=min(2000, max(10, round(_RECENT_SECONDS * hz))))
 
     def summary(self, name: str) -> dict[str, float]:
-        """In seconds. Any thread may ask."""
+        """The median, 99th percentile and maximum, in seconds. Thread-safe."""
         if not (ordered := np.sort(self.recent.copy())).size:
             return {}
         places = {"median": len(ordered) // 2, "p99": len(ordered) * 99 // 100, "max": -1}
@@ -26,7 +26,7 @@ class RateKeeper:
     """Ticks fall on a fixed grid. Those that are missed are skipped, never made up for.
 
     Attributes:
-        jitter: how long after its time each tick was taken.
+        jitter: how late each tick was taken.
     """
 
     def __init__(self, hz: float) -> None:
@@ -34,7 +34,7 @@ class RateKeeper:
         self._next = time.monotonic()
 
     def left(self) -> float:
-        """Until the next tick, which is the deadline of the last."""
+        """Seconds until the next tick, which is the deadline for answering the current tick."""
         return self._next - time.monotonic()
 
     def take(self) -> int:
@@ -47,6 +47,6 @@ class RateKeeper:
         return ticks
 
     def skip(self) -> None:
-        """Forgets the ticks that have come."""
+        """Discards any ticks that are due."""
         if self.left() < 0:
             self._next = time.monotonic() + self.period

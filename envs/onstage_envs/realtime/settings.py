@@ -1,4 +1,4 @@
-"""The `device` section. It is read beside the device, so no learner can change what it states."""
+"""The `device` section. It is read on the device's machine, so a learner can't change it."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A device's emergency stop and its go-ahead, as files: they outlast its actor."""
+"""A device's emergency stop and go-ahead, kept as files so that they outlast the actor."""
 
 import fcntl
 from pathlib import Path
@@ -10,12 +10,15 @@ from onstage_protos.runtime.folders import state_folder
 
 class Switches:
     def __init__(self, name: str) -> None:
-        self.name, folder = name, state_folder() / "devices"
-        self._lock, self._stop, self._go = (folder / f"{name}.{x}" for x in ("lock", "stop", "go"))
+        self.name = name
+        folder = state_folder() / "devices"
+        self._lock = folder / f"{name}.lock"
+        self._stop = folder / f"{name}.stop"
+        self._go = folder / f"{name}.go"
 
     @classmethod
     def known(cls) -> list["Switches"]:
-        """Of every device that this user has run on this machine."""
+        """The switches of every device that this user has run on this machine."""
         return [cls(path.stem) for path in sorted((state_folder() / "devices").glob("*.lock"))]
 
     def claim(self) -> IO[bytes]:
@@ -38,7 +41,7 @@ class Switches:
             path.unlink(missing_ok=True)
 
     def latched(self) -> str:
-        """Why it is stopped, if it is."""
+        """The reason for the latched stop, or "" if there is none."""
         try:
             return self._stop.read_text(errors="replace")[:500].strip() or "it was stopped"
         except FileNotFoundError:

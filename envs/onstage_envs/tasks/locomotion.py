@@ -33,7 +33,7 @@ def _load_model(file: str) -> Any:
     return model
 
 
-def _rows(xp: Any, *parts: Array) -> Observations:
+def _flat_observation(xp: Any, *parts: Array) -> Observations:
     return {"policy": xp.concatenate([x.reshape(x.shape[0], -1) for x in parts], axis=1)}
 
 
@@ -99,7 +99,7 @@ class HalfCheetah(Locomotion):
         return xp.ones(data["qpos"].shape[0], bool)
 
     def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
-        return _rows(xp, data["qpos"][:, 1:], data["qvel"])
+        return _flat_observation(xp, data["qpos"][:, 1:], data["qvel"])
 
 
 class Walker2d(Locomotion):
@@ -111,7 +111,7 @@ class Walker2d(Locomotion):
         return _between(0.8, height, 2.0) & (xp.abs(pitch) < 1.0)
 
     def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
-        return _rows(xp, data["qpos"][:, 1:], xp.clip(data["qvel"], -10, 10))
+        return _flat_observation(xp, data["qpos"][:, 1:], xp.clip(data["qvel"], -10, 10))
 
 
 class Hopper(Walker2d):
@@ -141,7 +141,7 @@ class Ant(Locomotion):
 
     def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
         forces = xp.clip(data["cfrc_ext"][:, 1:], -1, 1)
-        return _rows(xp, data["qpos"][:, 2:], data["qvel"], forces)
+        return _flat_observation(xp, data["qpos"][:, 2:], data["qvel"], forces)
 
 
 class Humanoid(Locomotion):
@@ -162,7 +162,9 @@ class Humanoid(Locomotion):
     def observe(self, xp: Any, random: Random, carry: Fields, data: Fields) -> Observations:
         inertia, speeds, forces = (data[name][:, 1:] for name in ("cinert", "cvel", "cfrc_ext"))
         motors = data["qfrc_actuator"][:, 6:]
-        return _rows(xp, data["qpos"][:, 2:], data["qvel"], inertia, speeds, motors, forces)
+        return _flat_observation(
+            xp, data["qpos"][:, 2:], data["qvel"], inertia, speeds, motors, forces
+        )
 
 
 class LocomotionSettings(TaskSettings):

@@ -1,4 +1,4 @@
-"""A multi-agent env as one Gymnasium env: the rule for an agent that is done, and mappers."""
+"""Wraps a multi-agent env as one Gymnasium env, with action mappers and rules for done agents."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,15 +15,21 @@ from onstage_protos.runtime.errors import InputError
 
 
 def bins(output: Array, space: Any) -> Any:
-    """The ready-made mapper: [-1, 1] in as many equal bins as the action has values."""
+    """The built-in mapper. Scales [-1, 1] to a Box, or cuts it into a bin per discrete value."""
+    fraction = (output.reshape(space.shape) + 1) / 2
     if isinstance(space, spaces.Box):
-        return (
-            space.low + (output.reshape(space.shape) + 1) / 2 * (space.high - space.low)
-        ).astype(space.dtype)
-    counts = getattr(space, "nvec", 2 if isinstance(space, spaces.MultiBinary) else None)
-    counts = space.n if counts is None else counts
-    index = np.clip(np.floor((output.reshape(space.shape) + 1) / 2 * counts), 0, counts - 1)
+        return (space.low + fraction * (space.high - space.low)).astype(space.dtype)
+    if isinstance(space, spaces.MultiBinary):
+        counts = 2
+    else:
+        counts = space.nvec if hasattr(space, "nvec") else space.n
+    index = np.clip(np.floor(fraction * counts), 0, counts - 1)
     return (index + getattr(space, "start", 0)).astype(space.dtype)[()]
+
+
+def _require_bounded(space: Any) -> None:
+    if space.shape is None or (isinstance(space, spaces.Box) and not space.is_bounded()):
+        raise InputError(f"env.mapper=bins needs a range, and {space!r:.200} has none")
 
 
 class MultiAgentEnv(gymnasium.Env[Any, Any]):
@@ -36,10 +42,10 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
         outputs = list(form.action_spaces.values())
         if settings.mapper:
             self._mapper = bins if settings.mapper == "bins" else find_mapper(settings.mapper)
-            for own in outputs if self._mapper is bins else ():
-                if own.shape is None or (isinstance(own, spaces.Box) and not own.is_bounded()):
-                    raise InputError(f"env.mapper=bins needs a range, and {own!r:.200} has none")
-            outputs = [spaces.Box(-1, 1, (int(np.prod(own.shape or 1)),)) for own in outputs]
+            if self._mapper is bins:
+                for space in outputs:
+                    _require_bounded(space)
+            outputs = [spaces.Box(-1, 1, (int(np.prod(space.shape or 1)),)) for space in outputs]
         self.env_spec = to_multi_agent_spec(form.observation_spaces, outputs)
         self.metadata = dict(getattr(form.env, "metadata", None) or {})
         self.render_mode = getattr(form.env, "render_mode", None)
@@ -47,41 +53,47 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs = self._form.reset(seed)
         self._playing = np.array([name in obs for name in self._names])
-        # One that has yet to come is masked, so anything from its space will do.
-        absent = {k: own for k, own in self._form.observation_spaces.items() if k not in obs}
-        self._obs = {name: (own.seed(0), own.sample())[1] for name, own in absent.items()} | obs
+        # An agent that joins later is masked until then, so any observation from its space will do.
+        placeholders = {}
+        for name, space in self._form.observation_spaces.items():
+            if name not in obs:
+                space.seed(0)
+                placeholders[name] = space.sample()
+        self._obs = placeholders | obs
         return self._observe(), {}
 
     def step(self, action: Array) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        playing, actions = self._playing, {}
+        was_playing = self._playing
+        actions = {}
         parts = split_actions(self.env_spec.agents, action)
-        for name, own, plays in zip(self._names, parts, playing, strict=True):
+        for name, part, plays in zip(self._names, parts, was_playing, strict=True):
             if plays:
                 space = self._form.action_spaces[name]
-                actions[name] = self._mapper(own, space) if self._mapper else own
+                actions[name] = self._mapper(part, space) if self._mapper else part
         turn = self._form.step(actions)
-        out, cut = self._each(turn.terminated, bool), self._each(turn.truncated, bool)
-        done, truncated = out & playing, bool((cut & playing).any())
-        present = np.array([name in turn.obs for name in self._names])
+
+        is_out = self._per_agent(turn.terminated, bool)
+        just_out = is_out & was_playing
+        truncated = bool((self._per_agent(turn.truncated, bool) & was_playing).any())
+        has_obs = np.array([name in turn.obs for name in self._names])
         listed = np.array([name in turn.listed for name in self._names])
-        # An agent that is out may come back. One that is cut short stays, to be bootstrapped from.
-        self._playing = present & ~out & (listed | (playing & truncated))
-        involved = playing | self._playing
-        reward = np.where(involved, self._each(turn.reward, float), 0)
-        self._obs |= {
-            name: turn.obs[name]
-            for name, shown in zip(self._names, involved & present, strict=True)
-            if shown
-        }
+        # An agent that is out may come back. A truncated agent stays, so that it is bootstrapped.
+        self._playing = has_obs & ~is_out & (listed | (was_playing & truncated))
+        involved = was_playing | self._playing
+        reward = np.where(involved, self._per_agent(turn.reward, float), 0)
+        for name, is_updated in zip(self._names, involved & has_obs, strict=True):
+            if is_updated:
+                self._obs[name] = turn.obs[name]
+
         terminated = not self._playing.any() and not truncated
         if self._settings.ends_when == "any":
-            terminated |= bool(done.any())
+            terminated |= bool(just_out.any())
         elif self._playing.any():
-            reward -= self._settings.out_penalty * done
+            reward -= self._settings.out_penalty * just_out
         return self._observe(), reward, terminated, truncated, turn.info
 
-    def _each(self, values: ByAgent, kind: type) -> Array:
-        return np.array([np.asarray(values.get(name, 0)).item() for name in self._names], kind)
+    def _per_agent(self, values: ByAgent, dtype: type) -> Array:
+        return np.array([np.asarray(values.get(name, 0)).item() for name in self._names], dtype)
 
     def _observe(self) -> dict[str, Any]:
         return {"policy": self._obs, "critic": self._playing}
@@ -90,4 +102,5 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
         return self.inner.render()
 
     def close(self) -> None:
-        getattr(self.inner, "close", lambda: None)()
+        if hasattr(self.inner, "close"):
+            self.inner.close()

@@ -1,4 +1,4 @@
-"""The forms that a multi-agent env may take, behind one way of stepping them."""
+"""One interface to the multi-agent APIs: PettingZoo's, and lists with an entry per agent."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ _OLD_PETTINGZOO = (
 
 
 class Turn(NamedTuple):
-    """An agent that is not playing may be missing from any of the first four."""
+    """The result of one step. An agent that is not playing may be missing from the dicts."""
 
     obs: ByAgent
     reward: ByAgent
@@ -80,19 +80,19 @@ class PettingZooForm(Form):
 
 
 class ListForm(Form):
-    """Gymnasium's calls, or those of Gym before 0.26, with a list or an agent axis in each part."""
+    """The API of Gymnasium or of Gym before 0.26, with a list or an agent axis in each value."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.observation_spaces = _each(env.observation_space)
-        self.action_spaces = _each(env.action_space)
+        self.observation_spaces = _split_by_agent(env.observation_space)
+        self.action_spaces = _split_by_agent(env.action_space)
         if len(self.observation_spaces) != len(self.action_spaces):
             raise InputError(
                 f"it has observations for {len(self.observation_spaces)} agents, and actions for "
                 f"{len(self.action_spaces)}"
             )
-        takes = inspect.signature(env.reset).parameters.values()
-        self._takes_a_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in takes)
+        parameters = inspect.signature(env.reset).parameters.values()
+        self._takes_a_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
 
     def reset(self, seed: int | None) -> ByAgent:
         if seed is not None and not self._takes_a_seed and hasattr(self.env, "seed"):
@@ -102,20 +102,25 @@ class ListForm(Form):
         return self._by_index(obs[0] if has_info else obs, "observations")
 
     def step(self, actions: ByAgent) -> Turn:
-        given: Any = [actions.get(i, _idle(space)) for i, space in self.action_spaces.items()]
+        given: Any = [
+            actions.get(i, _idle_action(space)) for i, space in self.action_spaces.items()
+        ]
         if isinstance(self.env.action_space, spaces.Box):
             given = np.array(given)
-        obs, reward, done, *cut, info = self.env.step(given)
-        if not cut and isinstance(info, dict) and to_number(info.get("TimeLimit.truncated")) > 0:
-            done, cut = False, [True]
-        parts = {"rewards": reward, "dones": done, "truncations": cut[0] if cut else False}
-        count = len(self.action_spaces)
-        reward, done, truncated = (
-            self._by_index(np.ravel(part) if np.ndim(part) else [part] * count, name)
-            for name, part in parts.items()
-        )
-        obs = self._by_index(obs, "observations")
-        return Turn(obs, reward, done, truncated, info, range(count))
+        obs, reward, done, *rest, info = self.env.step(given)
+        truncated = rest[0] if rest else False  # Old Gym returns four values.
+        if not rest and isinstance(info, dict) and to_number(info.get("TimeLimit.truncated")) > 0:
+            done, truncated = False, True
+        rewards = self._broadcast(reward, "rewards")
+        dones = self._broadcast(done, "dones")
+        truncations = self._broadcast(truncated, "truncations")
+        observations = self._by_index(obs, "observations")
+        return Turn(observations, rewards, dones, truncations, info, range(len(self.action_spaces)))
+
+    def _broadcast(self, value: Any, what: str) -> ByAgent:
+        """Takes a value for each agent, or one scalar for all of them."""
+        values = np.ravel(value) if np.ndim(value) else [value] * len(self.action_spaces)
+        return self._by_index(values, what)
 
     def _by_index(self, values: Any, what: str) -> ByAgent:
         if len(values) != len(self.action_spaces):
@@ -125,18 +130,18 @@ class ListForm(Form):
         return dict(enumerate(values))
 
 
-def _listed(space: Any) -> bool:
+def _is_list_of_spaces(space: Any) -> bool:
     return isinstance(space, list | tuple | spaces.Tuple)
 
 
-def _agents_in(space: Any) -> int:
-    if _listed(space):
+def _count_agents(space: Any) -> int:
+    if _is_list_of_spaces(space):
         return len(space)
     return space.shape[0] if isinstance(space, spaces.Box) and len(space.shape) > 1 else 0
 
 
-def _each(space: Any) -> ByAgent:
-    if _listed(space):
+def _split_by_agent(space: Any) -> ByAgent:
+    if _is_list_of_spaces(space):
         return dict(enumerate(space))
     if not isinstance(space, spaces.Box) or not space.shape:
         raise InputError(f"{space!r:.200} is neither a list of spaces nor a Box with an agent axis")
@@ -145,20 +150,23 @@ def _each(space: Any) -> ByAgent:
     return {i: spaces.Box(np.array(low), np.array(high), dtype=dtype) for i, (low, high) in bounds}
 
 
-def _idle(space: Any) -> Any:
-    """For an agent that is out, whose place in a list has to be filled."""
+def _idle_action(space: Any) -> Any:
+    """An action to fill the place in the list of an agent that is out."""
     if isinstance(space, spaces.Box):
         return np.zeros_like(space.low).clip(space.low, space.high)
     return getattr(space, "start", np.zeros(space.shape, space.dtype))
 
 
 def find_form(env: Any, multi_agent: bool | None) -> Form | None:
-    """None for an env with one agent. With `multi_agent` None, that is told from its spaces."""
+    """Returns None for a single-agent env. If `multi_agent` is None, the spaces decide."""
     if multi_agent is False:
         return None
     if hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)):
         return PettingZooForm(env)
-    seen, done = (getattr(env, name, None) for name in ("observation_space", "action_space"))
-    if multi_agent or _agents_in(seen) == _agents_in(done) > 1 or isinstance(done, list):
+    observation_space = getattr(env, "observation_space", None)
+    action_space = getattr(env, "action_space", None)
+    agents = _count_agents(action_space)
+    has_agent_axis = agents > 1 and agents == _count_agents(observation_space)
+    if multi_agent or has_agent_axis or isinstance(action_space, list):
         return ListForm(env)
     return None

@@ -1,4 +1,4 @@
-"""The ready-made driver, for a device that speaks the wire protocol."""
+"""The built-in driver, for a device that speaks the wire protocol."""
 
 import contextlib
 import threading
@@ -20,7 +20,7 @@ _HELLO_SECONDS = 4.0
 _SILENT_SECONDS = 0.5
 _STOP_SECONDS = 0.25
 _IN_FLIGHT = 1024
-_MOST_READS = 64
+_MAX_READS_PER_TICK = 64
 
 
 class WireDriver(Driver):
@@ -34,15 +34,32 @@ class WireDriver(Driver):
         self._line, self._decoder = Line(port, baud), frames.Decoder()
         self._sending = threading.RLock()
         self._sent_at = [0.0] * _IN_FLIGHT
-        # Frames are counted here without going round: the last sent, answered, and that ordered.
-        self._count = self._answered = self._ordered = 0
-        self._misshapen = self._bad_before = self._flags = self._state_bytes = 0
-        self._heard_at = self._lead = self._round_trip = 0.0
-        self._info = self._state = b""
-        self._last_order, self._fault = Kind.STOP, ""
-        self._asked = self._emergency = self._obeyed = False
-        give_up = time.monotonic() + _HELLO_SECONDS
-        while not self._info and time.monotonic() < give_up:
+        # Frame numbers. Unlike those on the wire, they never wrap around.
+        self._last_sent = 0
+        self._last_answered = 0
+        self._last_ordered = 0
+        """An order is a COMMAND, RESET or STOP frame."""
+        self._last_order = Kind.STOP
+        self._order_answered = False
+
+        self._info = b""
+        self._state = b""
+        """The payload of the newest STATE frame, until `read` takes it."""
+        self._state_bytes = 0
+        self._flags = 0
+        self._emergency = False
+        self._fault = ""
+        self._malformed = 0
+        self._bad_frames_at_last_state = 0
+
+        self._heard_at = 0.0
+        self._round_trip = 0.0
+        self._lead = 0.0
+        """How long before a tick to request a reading: a moving average of the round trip."""
+        self._reading_requested = False
+
+        deadline = time.monotonic() + _HELLO_SECONDS
+        while not self._info and time.monotonic() < deadline:
             self._send(Kind.HELLO)
             self._listen(0.05)
         try:
@@ -63,10 +80,10 @@ class WireDriver(Driver):
                 f"{port} speaks version {version} of the wire protocol, not {frames.WIRE_VERSION}"
             )
         bounds = self._info[frames.INFO_HEAD.size :]
-        low, high = (
-            np.frombuffer(bounds, "<f4").reshape(2, -1) if len(bounds) == 8 * actions else (1, 0)
-        )
-        if not np.all(low <= high):
+        is_complete = len(bounds) == 8 * actions
+        if is_complete:
+            low, high = np.frombuffer(bounds, "<f4").reshape(2, -1)
+        if not is_complete or not np.all(low <= high):
             raise InputError(f"{port} did not give a low and a high for each of {actions} actions")
         self.observation_space = Box(-np.inf, np.inf, (self._sensors,))
         self.action_space = Box(low, high)
@@ -74,49 +91,57 @@ class WireDriver(Driver):
 
     @property
     def bad_frames(self) -> int:  # type: ignore[override]
-        return self._decoder.bad + self._misshapen
+        return self._decoder.bad + self._malformed
 
     @property
     def trouble(self) -> str:  # type: ignore[override]
-        garbled = self.bad_frames > self._bad_before
+        garbled = self.bad_frames > self._bad_frames_at_last_state
         return self._line.trouble or ("only garbage comes" if garbled else "nothing comes")
 
     def interpret(self, sample: Sample) -> Sample:
-        """From what the device sent, whose observation is its sensors, to what `read` gives."""
+        """Turns the device's sample, whose observation is its raw sensors, into `read`'s result."""
         return sample
 
     def read(self) -> Sample | None:
-        for _ in range(_MOST_READS):
+        for _ in range(_MAX_READS_PER_TICK):
             if not self._listen(0):
                 break
-        if not self._asked:  # There was no time to wait.
-            self._ask()
-        state, self._state, self._asked = self._state, b"", False
+        if not self._reading_requested:  # There was no time to wait.
+            self._request_reading()
+        state, self._state, self._reading_requested = self._state, b"", False
         if not state:
             return None
         flags, reward = frames.STATE_HEAD.unpack_from(state)
         numbers = np.frombuffer(state, "<f4", offset=frames.STATE_HEAD.size)
         # A command that is still on its way is taken to be applied. One that was lost is not.
-        applied = numbers[self._sensors :] if self._answered >= self._ordered else None
-        sensed = numbers[: self._sensors], reward, bool(flags & Flag.TERMINATED)
+        applied = numbers[self._sensors :] if self._last_answered >= self._last_ordered else None
         emergency, self._emergency = self._emergency, False
-        return self.interpret(
-            Sample(*sensed, {}, applied, emergency, self._round_trip, self._fault)
+        sample = Sample(
+            observation=numbers[: self._sensors],
+            reward=reward,
+            terminated=bool(flags & Flag.TERMINATED),
+            figures={},
+            applied=applied,
+            emergency=emergency,
+            round_trip=self._round_trip,
+            fault=self._fault,
         )
+        return self.interpret(sample)
 
     def write(self, action: Any) -> None:
         if not self._fault:
             self._order(Kind.COMMAND, self._lease() + np.asarray(action, "<f4").tobytes())
-            self._asked = self._lead > 0.5 / self.hz  # Its answer is then about as fresh as any.
+            # On a slow link, the answer to this command is about as fresh as a poll's would be.
+            self._reading_requested = self._lead > 0.5 / self.hz
 
     def _lease(self) -> bytes:
         return frames.LEASE.pack(min(65_535, round(1000 * self.stale_seconds)))
 
     def reset(self) -> Iterator[Any]:
-        """Has the device ready itself."""
+        """Sends RESET, and waits until the device has finished resetting."""
         self._order(Kind.RESET, self._lease())
-        while not self._obeyed or self._flags & Flag.RESETTING:
-            if not self._obeyed and self._answered > self._ordered:
+        while not self._order_answered or self._flags & Flag.RESETTING:
+            if not self._order_answered and self._last_answered > self._last_ordered:
                 self._order(Kind.RESET, self._lease())
             yield None
 
@@ -125,22 +150,22 @@ class WireDriver(Driver):
 
     def wait(self, seconds: float) -> None:
         """Asks for a reading just in time for it to be back by the tick."""
-        if not self._asked and seconds <= self._lead:
-            self._ask()
-        self._listen(seconds if self._asked else seconds - self._lead)
+        if not self._reading_requested and seconds <= self._lead:
+            self._request_reading()
+        self._listen(seconds if self._reading_requested else seconds - self._lead)
 
     def close(self) -> None:
-        """Repeats the stop until the device says that it has."""
-        give_up = time.monotonic() + _STOP_SECONDS
+        """Repeats STOP until the device confirms it, or time runs out."""
+        deadline = time.monotonic() + _STOP_SECONDS
         with contextlib.closing(self._line):
-            while time.monotonic() < give_up:
+            while time.monotonic() < deadline:
                 self._send(Kind.STOP)
                 self._listen(0.02)
-                if self._answered >= self._ordered and self._flags & Flag.STOPPED:
+                if self._last_answered >= self._last_ordered and self._flags & Flag.STOPPED:
                     break
 
-    def _ask(self) -> None:
-        self._asked = True
+    def _request_reading(self) -> None:
+        self._reading_requested = True
         if time.monotonic() - self._heard_at > max(_SILENT_SECONDS, 3 / self.hz):
             self._send(Kind.HELLO)
             if self._last_order != Kind.STOP:
@@ -152,38 +177,40 @@ class WireDriver(Driver):
 
     def _order(self, kind: Kind, payload: bytes = b"") -> None:
         with self._sending:
-            self._last_order, self._fault = kind, "" if kind == Kind.STOP else self._fault
+            self._last_order = kind
+            if kind == Kind.STOP:
+                self._fault = ""
             self._send(kind, payload)
-            self._ordered, self._obeyed = self._count, False
+            self._last_ordered, self._order_answered = self._last_sent, False
 
     def _send(self, kind: Kind, payload: bytes = b"") -> None:
         with self._sending:
-            self._count += 1
-            self._sent_at[self._count % _IN_FLIGHT] = time.monotonic()
-            self._line.send(Frame(kind, self._count % frames.NUMBERS, payload).encode())
+            self._last_sent += 1
+            self._sent_at[self._last_sent % _IN_FLIGHT] = time.monotonic()
+            self._line.send(Frame(kind, self._last_sent % frames.NUMBERS, payload).encode())
 
     def _listen(self, seconds: float) -> bool:
         data = self._line.receive(seconds)
         for kind, number, payload in self._decoder.feed(data):
-            count = self._count - (self._count - number) % frames.NUMBERS
+            count = self._last_sent - (self._last_sent - number) % frames.NUMBERS
             if kind == Kind.INFO:
                 if self._info and payload != self._info:
                     raise OnstageError("a device of another kind has been plugged in")
                 self._info = payload
             elif kind != Kind.STATE or len(payload) != self._state_bytes or not self._info:
-                self._misshapen += 1
-            elif count > max(self._answered, self._count - _IN_FLIGHT):
-                self._take(count, payload)
+                self._malformed += 1
+            elif count > max(self._last_answered, self._last_sent - _IN_FLIGHT):
+                self._receive_state(count, payload)
         return bool(data)
 
-    def _take(self, count: int, state: bytes) -> None:
-        self._answered, self._flags, self._heard_at = count, state[0], time.monotonic()
-        self._obeyed |= count == self._ordered
-        if self._obeyed and self._last_order == Kind.COMMAND and state[0] & Flag.STOPPED:
+    def _receive_state(self, count: int, state: bytes) -> None:
+        self._last_answered, self._flags, self._heard_at = count, state[0], time.monotonic()
+        self._order_answered |= count == self._last_ordered
+        if self._order_answered and self._last_order == Kind.COMMAND and state[0] & Flag.STOPPED:
             self._fault = "it has stopped itself"
         self._emergency |= bool(state[0] & Flag.EMERGENCY)
         self._round_trip = self._heard_at - self._sent_at[count % _IN_FLIGHT]
         self._lead += 0.1 * (min(1.25 * self._round_trip + 5e-4, 1 / self.hz) - self._lead)
-        self._bad_before, self._line.trouble = self.bad_frames, ""
-        if self._round_trip < _SILENT_SECONDS:  # Or it is no reading of the present.
+        self._bad_frames_at_last_state, self._line.trouble = self.bad_frames, ""
+        if self._round_trip < _SILENT_SECONDS:  # An older reading is too stale to use.
             self._state = state

@@ -46,7 +46,7 @@ class Frame(NamedTuple):
 
 
 def is_newer(number: int, than: int) -> bool:
-    """Numbers go round."""
+    """Compares frame numbers, which wrap around."""
     return 0 < (number - than) % NUMBERS < NUMBERS // 2
 
 
@@ -55,13 +55,13 @@ class Decoder:
 
     def __init__(self) -> None:
         self.bad = 0
-        self._begun = b""
+        self._partial = b""
 
     def feed(self, data: bytes) -> list[Frame]:
-        *pieces, self._begun = (self._begun + data).split(_END)
-        if len(self._begun) > 2 * MAX_FRAME_BYTES:
-            pieces.append(self._begun)
-            self._begun = b""
+        *pieces, self._partial = (self._partial + data).split(_END)
+        if len(self._partial) > 2 * MAX_FRAME_BYTES:
+            pieces.append(self._partial)
+            self._partial = b""
         frames = []
         for piece in filter(None, pieces):
             body = piece.replace(b"\xdb\xdc", _END).replace(b"\xdb\xdd", _ESCAPE)

@@ -1,4 +1,4 @@
-"""Bytes to and from a serial port or a UDP address. It never blocks, and outlasts an unplugging."""
+"""Bytes to and from a serial port or a UDP address. It never blocks, and survives unplugging."""
 
 import contextlib
 import os
@@ -16,14 +16,14 @@ _RETRY_SECONDS = 0.25
 
 
 class Line:
-    """`trouble` is its last failure."""
+    """A connection. `trouble` describes its last failure."""
 
     def __init__(self, port: str, baud: int) -> None:
         self.trouble = ""
         self._port, self._baud, self._retry_at = port, baud, 0.0
         self._udp = Address.parse_remote(port.removeprefix(UDP)) if port.startswith(UDP) else None
         try:
-            if self._udp:  # Only now, since a lookup can take seconds.
+            if self._udp:  # Resolved only once, since a lookup can take seconds.
                 self._peer = socket.getaddrinfo(*self._udp, type=socket.SOCK_DGRAM)[0]
             self._file: Any = self._open()
         except (OSError, ValueError, termios.error) as error:
@@ -40,7 +40,7 @@ class Line:
         return handle
 
     def send(self, data: bytes) -> None:
-        """What there is no room for is lost, as it might be on the way."""
+        """Drops the data if the buffer is full, as the link itself might."""
         if self._file is None and time.monotonic() >= self._retry_at:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             with contextlib.suppress(OSError, termios.error):
@@ -52,7 +52,7 @@ class Line:
             self._fail(error)
 
     def receive(self, seconds: float) -> bytes:
-        """What has come, as soon as anything has."""
+        """Waits up to `seconds` for bytes, and returns as soon as there are any."""
         if not select.select([self._file] if self._file else [], [], [], seconds)[0]:
             return b""
         try:
