@@ -34,18 +34,18 @@ from onstage_envs.tasks.dash.settings import DashSettings
 from onstage_protos.data.levels import Levels
 from onstage_protos.data.spaces import Array
 
-PAY = 100.0
-"""The rewards of a whole level, so that a return is the percentage covered."""
+LEVEL_REWARD = 100.0
+"""The total reward of a level, so that a return is the percentage covered."""
 
 _ATTEMPTS_PER_LEVEL = 8
 _LEAST_REWIND = 0.15
-"""As a share of the most."""
+"""The shortest rewind, as a share of `env.rewind_seconds`."""
 
 _CUBE_GRAIN, _SHIP_GRAIN = 4.0, 8.0
 _LEADS_SHARE = 0.8
 
 _generate = functools.lru_cache(4096)(generator.generate)
-"""A curriculum comes back to its levels, and each has to be proved passable."""
+"""Cached, since a curriculum revisits its levels, and each has to be proved passable."""
 
 _GAME = np.dtype(
     [
@@ -60,15 +60,15 @@ _GAME = np.dtype(
 
 @compiled
 def _play(game: Record, objects: Array, press: bool, ticks: int, frame: Array) -> None:
-    p = game.player
+    player = game.player
     for _ in range(ticks):
-        if not (p.dead or p.done):
-            tick(p, objects, game.pending)
-            write_player(p, frame)
+        if not (player.dead or player.done):
+            tick(player, objects, game.pending)
+            write_player(player, frame)
             # Between decisions, objects matter only to a ship that has just touched a portal.
             filled = HEADER
-            if p.ship and p.spent:
-                filled = write_objects(p, objects, PORTAL_REACH, frame)
+            if player.ship and player.spent:
+                filled = write_objects(player, objects, PORTAL_REACH, frame)
             follow(game.sense, frame, filled, game.pending)
             game.pending = press
 
@@ -84,7 +84,10 @@ def _advance(
     position: bool,
     obs: Array,
 ) -> None:
-    """A `fresh` game is at its level's start, and is played on through its `steps` of `pressed`."""
+    """Steps every game, and writes its observation.
+
+    A `fresh` game starts at the level's beginning, and replays its first `steps` of `pressed`.
+    """
     frame, (lead_in, repeat) = np.empty(FRAME_SIZE, np.float32), timing
     for i in range(len(games)):
         game = games[i]
@@ -102,15 +105,15 @@ def _advance(
 def _mark_novel(games: Array, fresh: Array, seen: Array, novel: Array) -> None:
     for i in range(len(games)):
         if not fresh[i]:
-            p = games[i].player
-            grain = _SHIP_GRAIN if p.ship else _CUBE_GRAIN
+            player = games[i].player
+            grain = _SHIP_GRAIN if player.ship else _CUBE_GRAIN
             novel[i, games[i].steps - 1] = is_novel(
-                p, int(games[i].pending and p.grounded), grain, seen
+                player, int(games[i].pending and player.grounded), grain, seen
             )
 
 
 class DashBatch(Env):
-    """The game is deterministic, so going back in an attempt is playing its presses over again."""
+    """The game is deterministic, so rewinding an attempt means replaying its presses."""
 
     def __init__(self, settings: DashSettings, count: int) -> None:
         self.spec = make_spec(settings.frame_stack)
@@ -120,7 +123,7 @@ class DashBatch(Env):
         self._timing = first_decision(settings.action_repeat), settings.action_repeat
         self._fixed = settings.fixed_level()
         self.repeatable = self._fixed is not None
-        self._given = False
+        self._has_curriculum = False
         self._teacher = Teacher(settings.action_repeat)
         self._starts = np.zeros(count, _GAME)
         self._games = np.zeros(count, _GAME)
@@ -139,13 +142,13 @@ class DashBatch(Env):
 
     def set_levels(self, levels: Levels) -> None:
         made = [_generate(tuple(n.tolist()), int(seed)) for n, seed in zip(*levels, strict=True)]
-        self._given = True
+        self._has_curriculum = True
         for i in range(self.count):
             self._load(i, made[i % len(made)])
 
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
-        self._numbers = [
+        self._level_numbers = [
             iter(self._settings.level_numbers(seed, i, self.count)) for i in range(self.count)
         ]
         self._attempts_left = np.zeros(self.count, int)
@@ -176,7 +179,7 @@ class DashBatch(Env):
 
         valid, length = ~fresh, players["length"]
         progress = np.minimum(players["x"] / length, 1)
-        reward = (PAY * (progress - before / length) * valid).astype(np.float32)
+        reward = (LEVEL_REWARD * (progress - before / length) * valid).astype(np.float32)
         # A player who dies before the first decision does so on that step, not on the reset.
         terminated = (players["dead"] | players["done"]) & valid
         truncated = (self._games["steps"] >= self.episode_length) & ~terminated
@@ -190,18 +193,22 @@ class DashBatch(Env):
     def _begin_attempt(self, i: int) -> None:
         settings, player = self._settings, self.players[i]
         pressed = self._pressed[i, : self._games["steps"][i]]
-        if self._fixed and (progress := min(player["x"] / player["length"], 1)) > self._furthest[0]:
-            self._furthest = progress, pressed.copy()
+        if self._fixed:
+            progress = min(player["x"] / player["length"], 1)
+            if progress > self._furthest[0]:
+                self._furthest = progress, pressed.copy()
         if player["done"]:
             self._leads = None
         if self._leads is not None:
             self._leads.add(pressed, self._novel[i, : len(pressed)])
             self._novel[i] = False
         self._attempts_left[i] -= 1
-        stays = self._fixed or self._given or (player["dead"] and self._attempts_left[i] > 0)
+        keeps_level = (
+            self._fixed or self._has_curriculum or (player["dead"] and self._attempts_left[i] > 0)
+        )
         steps = 0
-        if not stays:
-            self._load(i, generator.numbered(next(self._numbers[i]), settings.traits))
+        if not keeps_level:
+            self._load(i, generator.numbered(next(self._level_numbers[i]), settings.traits))
             self._attempts_left[i] = 1 if settings.held_out else _ATTEMPTS_PER_LEVEL
         elif player["dead"] and i < self._practising:
             if self._leads and self._random.random() < _LEADS_SHARE:
@@ -228,7 +235,9 @@ class DashBatch(Env):
 
     def teach(self) -> Array:
         games = zip(self.players, self._games["pending"].tolist(), strict=True)
-        return np.array([[self._teacher(p, self.objects, pending)] for p, pending in games])
+        return np.array(
+            [[self._teacher(player, self.objects, pending)] for player, pending in games]
+        )
 
     def render(self) -> Array:
         from onstage_envs.tasks.dash.game.drawing import draw

@@ -1,4 +1,4 @@
-"""Compiling the game's kernels with numba, once per machine."""
+"""Compiles the game's kernels with numba, once per machine."""
 
 import zlib
 from collections.abc import Callable
@@ -18,8 +18,8 @@ _CACHE = cache_folder() / "kernels" / f"{zlib.crc32(_SOURCES):08x}"
 
 def compiled(function: F) -> F:
     config: Any = numba.config
-    users, config.CACHE_DIR = config.CACHE_DIR, str(_CACHE)
+    users_cache_dir, config.CACHE_DIR = config.CACHE_DIR, str(_CACHE)
     try:
         return cast(F, numba.njit(cache=True, error_model="numpy")(function))
     finally:
-        config.CACHE_DIR = users
+        config.CACHE_DIR = users_cache_dir

@@ -27,27 +27,30 @@ def first_decision(repeat: int) -> int:
 
 
 @compiled
-def write_player(p: Record, frame: Array) -> None:
-    frame[X] = p.x
-    frame[Y] = p.y + Y_OFFSET
-    frame[VY] = p.vy / VY_UNIT
-    frame[DX] = p.dx
-    frame[GROUNDED] = p.grounded
-    frame[DEAD] = p.dead
+def write_player(player: Record, frame: Array) -> None:
+    frame[X] = player.x
+    frame[Y] = player.y + Y_OFFSET
+    frame[VY] = player.vy / VY_UNIT
+    frame[DX] = player.dx
+    frame[GROUNDED] = player.grounded
+    frame[DEAD] = player.dead
     frame[ONE] = 1.0
-    frame[MODE] = p.ship
+    frame[MODE] = player.ship
 
 
 @compiled
-def write_objects(p: Record, objects: Array, ahead: float, frame: Array) -> int:
-    """Nearest first, up to `ahead`. Returns how much it has filled, and leaves the rest."""
-    right = p.near
-    while right < p.end and objects[right].x < p.x:
+def write_objects(player: Record, objects: Array, ahead: float, frame: Array) -> int:
+    """Writes the visible objects, nearest first, up to `ahead` units in front of the player.
+
+    Returns the length of the filled part of `frame`. The rest is left as it was.
+    """
+    right = player.near
+    while right < player.end and objects[right].x < player.x:
         right += 1
     left, filled = right - 1, HEADER
     while filled < FRAME_SIZE:
-        to_left = p.x - objects[left].x if left >= p.begin else 1e9
-        to_right = objects[right].x - p.x if right < p.end else 1e9
+        to_left = player.x - objects[left].x if left >= player.begin else 1e9
+        to_right = objects[right].x - player.x if right < player.end else 1e9
         if to_left <= min(to_right, VIEW_BEHIND):
             thing = objects[left]
             left -= 1
@@ -57,8 +60,8 @@ def write_objects(p: Record, objects: Array, ahead: float, frame: Array) -> int:
         else:
             break
         if thing.kind != SPEED_PORTAL:
-            frame[filled] = thing.x - p.x
-            frame[filled + 1] = thing.y - p.y
+            frame[filled] = thing.x - player.x
+            frame[filled + 1] = thing.y - player.y
             frame[filled + 2] = thing.kind
             frame[filled + 3] = thing.id
             frame[filled + 4] = frame[filled + 5] = 1.0

@@ -60,7 +60,7 @@ SENSE = np.dtype(
     ],
     align=True,
 )
-"""What frames do not say, as told from the ones so far. Zero at an attempt's start."""
+"""State that frames don't hold, inferred from the frames so far. Zero at an attempt's start."""
 
 
 def make_spec(frame_stack: int) -> EnvSpec:
@@ -72,7 +72,7 @@ def make_spec(frame_stack: int) -> EnvSpec:
 
 @compiled
 def _follow_corridor(sense: Record, frame: Array, filled: int) -> None:
-    """The ship's corridor is not published, so it is told from the last portal that it entered."""
+    """Infers the ship's corridor, which is not published, from the last portal entered."""
     y = frame[f.Y] - f.Y_OFFSET
     for at in range(f.HEADER, filled, f.PER_OBJECT):
         dx, dy, kind, id = frame[at], frame[at + 1], frame[at + 2], frame[at + 3]
@@ -96,7 +96,7 @@ def _is_in_portal(dx: float, dy: float) -> bool:
 
 @compiled
 def follow(sense: Record, frame: Array, filled: int, held: bool) -> None:
-    """Takes in every tick. Gravity is not published, so it is told from how vy changes."""
+    """Updates `sense`. Call on every tick. Gravity is inferred from the change in vy."""
     vy, ship = frame[f.VY] * f.VY_UNIT, frame[f.MODE] == 1
     if ship:
         _follow_corridor(sense, frame, filled)
@@ -114,6 +114,7 @@ def follow(sense: Record, frame: Array, filled: int, held: bool) -> None:
 
 @compiled
 def _cover(out: Array, grid: int, left: float, right: float, low: float, high: float) -> None:
+    """Adds the share of each cell that a rectangle covers to the grid at `out[grid:]`."""
     first = 0
     while first < _COLUMNS and _X_EDGES[first + 1] <= left:
         first += 1
@@ -133,8 +134,8 @@ def _cover(out: Array, grid: int, left: float, right: float, low: float, high: f
 
 
 @compiled
-def _spread(out: Array, at: int, knots: Array, value: float) -> None:
-    """Shares 1 between the two knots around `value`."""
+def _two_hot(out: Array, at: int, knots: Array, value: float) -> None:
+    """Splits a weight of 1 between the two knots around `value`."""
     i = 0
     while i < len(knots) - 2 and value > knots[i + 1]:
         i += 1
@@ -153,7 +154,7 @@ def observe(sense: Record, frame: Array, filled: int, position: bool, out: Array
         middle = up * (sense.floor + (o.CORRIDOR + HALF if side else -HALF) - y)
         _cover(out, 0, -SIGHT, SIGHT, middle - HALF, middle + HALF)
 
-    taken = 0
+    taken = 0  # A bit for each slot that is filled: portal, pad, first orb, second orb.
     for at in range(f.HEADER, filled, f.PER_OBJECT):
         dx, dy, kind, id = np.float64(frame[at]), up * frame[at + 1], frame[at + 2], frame[at + 3]
         if not id > 0 or dx > SIGHT:
@@ -161,9 +162,10 @@ def observe(sense: Record, frame: Array, filled: int, position: bool, out: Array
         if kind == o.SOLID or kind == o.HAZARD:
             deadly = kind == o.HAZARD
             known = id < len(_HALF_SIZES) and _HALF_SIZES[int(id), 0] > 0
-            like = int(id) if known else 8 if deadly else 1
-            width = _HALF_SIZES[like, 0] * abs(frame[at + 4]) + HALF * deadly
-            height = _HALF_SIZES[like, 1] * abs(frame[at + 5]) + HALF * deadly
+            fallback_id = 8 if deadly else 1  # An ordinary spike, or an ordinary block.
+            shape_id = int(id) if known else fallback_id
+            width = _HALF_SIZES[shape_id, 0] * abs(frame[at + 4]) + HALF * deadly
+            height = _HALF_SIZES[shape_id, 1] * abs(frame[at + 5]) + HALF * deadly
             _cover(out, _GRID * deadly, dx - width, dx + width, dy - height, dy + height)
         elif dx > _SLOT_X[0] and o.INVERTED_PORTAL <= kind <= o.BLUE_ORB and kind != 7:
             if kind >= o.YELLOW_ORB:
@@ -175,12 +177,12 @@ def observe(sense: Record, frame: Array, filled: int, position: bool, out: Array
             if not taken >> slot & 1:
                 taken |= 1 << slot
                 start = _SLOTS_AT + slot * _SLOT
-                _spread(out, start, _SLOT_X, dx)
-                _spread(out, start + len(_SLOT_X), _SLOT_Y, dy)
+                _two_hot(out, start, _SLOT_X, dx)
+                _two_hot(out, start + len(_SLOT_X), _SLOT_Y, dy)
                 out[start + len(_SLOT_X) + len(_SLOT_Y) + variety] = 1.0
 
-    _spread(out, _VY_AT, _VY, up * sense.vy)
-    _spread(out, _DX_AT, _DX, np.float64(frame[f.DX]))
+    _two_hot(out, _VY_AT, _VY, up * sense.vy)
+    _two_hot(out, _DX_AT, _DX, np.float64(frame[f.DX]))
     out[_FLAGS_AT] = frame[f.GROUNDED]
     out[_FLAGS_AT + 1] = ship
     out[_FLAGS_AT + 2] = not ship

@@ -102,7 +102,7 @@ class DashSettings(EnvSettings):
             backend = values.get("backend", "auto")  # A wrong one is left, to be refused.
             backend = "live" if backend in ("auto", "cpu") else backend
             values = {**values, "id": "dash", "backend": backend}
-        if values.get("sees_position") is None:  # Settled now, since a policy is tied to it.
+        if values.get("sees_position") is None:  # Resolved now: a policy depends on it.
             one_level = values.get("level", GENERATED) != GENERATED or bool(values.get("attach"))
             values = {**values, "sees_position": one_level}
         return values
@@ -114,8 +114,8 @@ class DashSettings(EnvSettings):
 
     @field_validator("level")
     @classmethod
-    def _copy_a_file_in(cls, name: str) -> str:
-        """So that actors on other machines, and later evaluations, don't need the file."""
+    def _embed_level_file(cls, name: str) -> str:
+        """Embeds a level file in the setting, so that other machines don't need the file."""
         if copy := _COPY.fullmatch(name):
             unpack(copy[1])
             return name
@@ -135,7 +135,7 @@ class DashSettings(EnvSettings):
         return name_copy(path.name, packed)
 
     def fixed_level(self) -> Level | None:
-        """None where attempts are on ever new levels."""
+        """The level that is always played, or None if new levels are generated."""
         if self.level == GENERATED:
             return None
         if copy := _COPY.fullmatch(self.level):
@@ -152,7 +152,7 @@ class DashSettings(EnvSettings):
         return range(first + env, first + _HELD_OUT, envs)
 
     def levels(self, numbers: range) -> Iterator[Level]:
-        """One for each attempt."""
+        """The level of each attempt, in order."""
         from onstage_envs.tasks.dash.levels.generator import numbered
 
         fixed = self.fixed_level()
@@ -160,7 +160,11 @@ class DashSettings(EnvSettings):
 
     @property
     def one_level(self) -> bool:
-        """An attached game counts only if the run expects one level, and not just this actor."""
+        """Whether every attempt is on the same level.
+
+        An attached game counts only if the run's policy expects one level, as `sees_position`
+        shows.
+        """
         return self.level != GENERATED or bool(self.attach and self.sees_position)
 
     @property

@@ -9,7 +9,7 @@ from onstage_protos.data.specs import EnvSpec
 ROWS, COLUMNS, POINTS = 40, 30, 10
 PADDLE_COLUMNS = np.array([1, COLUMNS - 2])
 REACH = 2
-"""Of a paddle, above and below its middle."""
+"""The rows that a paddle covers above and below its middle."""
 MOVES = np.array([0, -1, 1])
 """In rows, by action: stay, up, down."""
 OPPONENTS = ("random", "follower")
@@ -21,10 +21,11 @@ _BACKGROUND, _NET, _FIRST_PADDLE, _BALL = 0, 1, 2, 4
 
 
 class PongBatch(Env):
-    """With `opponents`, only every fifth game is between the two agents, from the first on.
+    """A batch of games.
 
-    In the others, each in turn plays each of `OPPONENTS`. With `drill`, all but every eighth game
-    end after that many steps, and are not scored.
+    With `opponents`, only games 0, 5, 10... are between the two agents. In the other four of every
+    five, each agent plays each of the scripted `OPPONENTS`. With `drill`, seven games in eight end
+    after that many steps, and are not scored.
 
     Attributes:
         paddles: [games, 2] rows.
@@ -35,16 +36,19 @@ class PongBatch(Env):
         self, count: int, episode_length: int | None, opponents: bool, drill: int | None = None
     ) -> None:
         self.count = count
-        self.episode_length = whole = episode_length or _TIME_LIMIT
-        self._time_limit = np.where(np.arange(count) % 8, min(drill or whole, whole), whole)
-        self._practice = {"practice": self._time_limit < whole} if drill else {}
+        self.episode_length = full_length = episode_length or _TIME_LIMIT
+        drill_length = min(drill or full_length, full_length)
+        self._time_limit = np.where(np.arange(count) % 8 == 0, full_length, drill_length)
+        self._practice = {"practice": self._time_limit < full_length} if drill else {}
         seen = Space(kind="box", shape=(10,))
         choice = Space(kind="discrete", dtype="int64", counts=(len(MOVES),), starts=(0,))
         both = Space(kind="dict", keys=("left", "right"), parts=(seen, seen))
         self.spec = EnvSpec.of_team(both, [choice, choice])
         pairing = np.arange(count) % 5 - 1 if opponents else np.full(count, -1)
         self._opponent = np.where(pairing < 0, -1, pairing // 2)
+        """[games]: an index into OPPONENTS, or -1 if both agents play."""
         self._scripted = (pairing[:, None] >= 0) & (pairing[:, None] % 2 != np.arange(2))
+        """[games, 2]: whether a script moves each paddle."""
 
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
@@ -90,7 +94,7 @@ class PongBatch(Env):
         return Step(self._observe(), reward, terminated, truncated, valid, never, self._metrics())
 
     def _move_ball(self) -> Array:
-        """A paddle sends it up, straight or down, by where it is hit. Returns where one did."""
+        """Returns the games in which a paddle hit the ball. The place hit sets the ball's slope."""
         (row, column), (down, across) = self.ball.T, self.heading.T
         side = (across > 0).astype(int)
         off_centre = row - self.paddles[np.arange(self.count), side]
@@ -116,10 +120,11 @@ class PongBatch(Env):
         rally = self._hits / (points + (points < POINTS))
         metrics = {"rally_length": np.where(self._opponent < 0, rally, np.nan)}
         lost = (self._score * self._scripted).sum(axis=1)
-        for number, name in enumerate(OPPONENTS if self._scripted.any() else ()):
-            for outcome, values in (("won", points - lost), ("lost", lost)):
+        if self._scripted.any():
+            for number, name in enumerate(OPPONENTS):
                 against = self._opponent == number
-                metrics[f"points_{outcome}_vs_{name}"] = np.where(against, values, np.nan)
+                metrics[f"points_won_vs_{name}"] = np.where(against, points - lost, np.nan)
+                metrics[f"points_lost_vs_{name}"] = np.where(against, lost, np.nan)
         return metrics | self._practice
 
     def render(self) -> Array:

@@ -34,9 +34,7 @@ class PongSettings(EnvSettings):
     ) -> dict[str, Any]:
         rates = {}
         for name in OPPONENTS:
-            won, lost = (
-                sum(metrics.get(f"points_{way}_vs_{name}", 0) for metrics in episodes)
-                for way in ("won", "lost")
-            )
+            won = sum(metrics.get(f"points_won_vs_{name}", 0) for metrics in episodes)
+            lost = sum(metrics.get(f"points_lost_vs_{name}", 0) for metrics in episodes)
             rates[f"win_rate_vs_{name}"] = won / (won + lost) if won + lost else None
         return rates

@@ -1,4 +1,4 @@
-"""The defaults of the settings that are tables, and the bundles."""
+"""Default observations, randomization and reward scales, and the bundles of options."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Get up from wherever it has fallen, and stand still."""
+"""The task of getting up after a fall, and standing still."""
 
 import contextlib
 from typing import Any
@@ -8,7 +8,7 @@ from mujoco.batch import Batch, SimulationError
 
 from onstage_envs.physics.task import Fields, Random, Scene
 from onstage_envs.tasks.quadruped import rewards
-from onstage_envs.tasks.quadruped.rewards import COMMON, Moment, by_name, squares
+from onstage_envs.tasks.quadruped.rewards import COMMON, Transition, by_name, squares
 from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, PHYSICS_STEP, GetupSettings
 from onstage_envs.tasks.quadruped.task import Quadruped, pick
@@ -18,28 +18,32 @@ from onstage_protos.runtime.processes import available_cores
 
 _DROP_HEIGHT, _SETTLE_SECONDS = 0.35, 0.7
 _TARGET_SPREAD = 1.1
-"""Radians about the stance. Any more could put a linkage through its toggle."""
+"""The range of servo targets during a drop, in radians. More could push a linkage over centre."""
 _DROPS_PER_ENV, _MAX_DROPS = 8, 8192
 _LAST_SECOND = round(1 / CONTROL_STEP)
 
 
-def upright(m: Moment) -> Array:
-    """From 0 on its back to 1, with a slope all the way."""
-    return 1 - m.xp.arccos(m.xp.clip(m.body.upright, -1, 1)) / np.pi
+def upright(step: Transition) -> Array:
+    """0 on its back and 1 upright, with a gradient at every angle."""
+    return 1 - step.xp.arccos(step.xp.clip(step.body.upright, -1, 1)) / np.pi
 
 
-def height(m: Moment) -> Array:
-    """Only level and on its feet. Otherwise it learns to prop itself up on its nose."""
-    return rewards.height(m) * (m.body.upright > rewards.UPRIGHT) * m.body.contacts.mean(axis=1)
+def height(step: Transition) -> Array:
+    """Paid only when level and on its feet, or the robot learns to prop itself on its nose."""
+    return (
+        rewards.height(step)
+        * (step.body.upright > rewards.UPRIGHT)
+        * step.body.contacts.mean(axis=1)
+    )
 
 
-def posture(m: Moment) -> Array:
-    """It has a slope however far the legs are from the stance."""
-    return (m.body.upright > 0.7) * m.xp.exp(-m.xp.sqrt(rewards.pose(m)) / 3)
+def posture(step: Transition) -> Array:
+    """Closeness to the stance, with a gradient however far away the legs are."""
+    return (step.body.upright > 0.7) * step.xp.exp(-step.xp.sqrt(rewards.pose(step)) / 3)
 
 
-def stillness(m: Moment) -> Array:
-    return m.standing * m.xp.exp(-0.05 * squares(m.body.speeds))
+def stillness(step: Transition) -> Array:
+    return step.standing * step.xp.exp(-0.05 * squares(step.body.speeds))
 
 
 class Getup(Quadruped):
@@ -57,19 +61,18 @@ class Getup(Quadruped):
             )
 
     def prepare(self, seed: int, count: int) -> Scene:
-        """Drops are made here, once: on a GPU every env would wait while one of them settled."""
-        robot, drops = self.robot, min(_DROPS_PER_ENV * count, _MAX_DROPS)
-        random, batch = (
-            np.random.default_rng([seed, 0]),
-            Batch(self.model, drops, available_cores()),
-        )
-        turn = random.standard_normal((drops, 4))
+        """Simulates all drops in advance. On a GPU, all envs would wait while one settled."""
+        robot = self.robot
+        drops = min(_DROPS_PER_ENV * count, _MAX_DROPS)
+        random = np.random.default_rng([seed, 0])
+        batch = Batch(self.model, drops, available_cores())
+        quaternions = random.standard_normal((drops, 4))
         batch.qpos = robot.stances.settled[0]
         batch.qpos[:, 2] = _DROP_HEIGHT * robot.size
-        batch.qpos[:, 3:7] = turn / np.linalg.norm(turn, axis=1, keepdims=True)
+        batch.qpos[:, 3:7] = quaternions / np.linalg.norm(quaternions, axis=1, keepdims=True)
         offsets = random.uniform(-_TARGET_SPREAD, _TARGET_SPREAD, (drops, 12))
         batch.ctrl = np.clip(robot.stances.targets[0] + offsets, robot.low, robot.high)
-        with contextlib.suppress(SimulationError):  # Those are left to fall in their episodes.
+        with contextlib.suppress(SimulationError):  # A failed drop finishes in its episode.
             batch.step(nstep=round(_SETTLE_SECONDS / PHYSICS_STEP))
         return super().prepare(seed, count)._replace(shared={"fallen": batch.qpos.copy()})
 
@@ -85,8 +88,8 @@ class Getup(Quadruped):
         fallen = rewards.has_fallen(body, self.settings, self.robot)
         return {"began_fallen": fallen, "stood_for": xp.zeros(body.count)}
 
-    def advance(self, random: Random, m: Moment) -> tuple[Array, Fields]:
-        return m.carry["fell"], {"stood_for": (m.carry["stood_for"] + 1) * m.standing}
+    def advance(self, random: Random, step: Transition) -> tuple[Array, Fields]:
+        return step.carry["fell"], {"stood_for": (step.carry["stood_for"] + 1) * step.standing}
 
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
         success = (carry["stood_for"] >= _LAST_SECOND) & ~fell

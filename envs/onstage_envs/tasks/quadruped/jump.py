@@ -6,24 +6,26 @@ from typing import Any
 
 from onstage_envs.physics.task import Fields, Random
 from onstage_envs.tasks.quadruped import rewards
-from onstage_envs.tasks.quadruped.rewards import COMMON, SMOOTHNESS, Moment, by_name
+from onstage_envs.tasks.quadruped.rewards import COMMON, SMOOTHNESS, Transition, by_name
 from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, JumpSettings
 from onstage_envs.tasks.quadruped.task import Quadruped
 from onstage_protos.data.spaces import Array
 
 _EARLIEST, _LATEST = 50, 120
+"""The range of the step at which the jump is commanded."""
 _COUNTDOWN_STEPS, _JUMP_STEPS, _MANOEUVRE_STEPS = 25, 25, 50
 _CROUCH = 0.06
 _CLEARANCE = 0.005
-"""Feet must all be this far up for it to be in flight."""
+"""The robot is in flight when all its feet are this high."""
 
 
-def _counting(since: Array) -> Array:
+def _in_countdown(since: Array) -> Array:
+    """`since` is the number of steps since the jump command, and is negative before it."""
     return (since >= -_COUNTDOWN_STEPS) & (since < 0)
 
 
-class Leap(Moment):
+class JumpTransition(Transition):
     @cached_property
     def manoeuvring(self) -> Array:
         return (self.carry["since"] >= -_COUNTDOWN_STEPS) & (self.carry["since"] < _MANOEUVRE_STEPS)
@@ -39,51 +41,52 @@ class Leap(Moment):
 
     @cached_property
     def apex(self) -> Array:
-        """Only flight counts, and not a stretch of the legs."""
+        """The greatest height above the stance so far. Only flight counts, not stretched legs."""
         above = self.xp.where(self.flying, self.body.height - self.stance.height, 0)
         return self.xp.maximum(self.carry["apex"], above)
 
     @cached_property
     def at_ease(self) -> Array:
-        return ~(self.jumping | _counting(self.carry["since"]))
+        return ~(self.jumping | _in_countdown(self.carry["since"]))
 
 
-def apex(m: Leap) -> Array:
-    """Comes to its scale for each metre."""
-    return (m.apex - m.carry["apex"]) / (CONTROL_STEP * m.robot.size)
+def apex(step: JumpTransition) -> Array:
+    """The gain in apex. Over a jump it sums to this term's scale for each metre."""
+    return (step.apex - step.carry["apex"]) / (CONTROL_STEP * step.robot.size)
 
 
-def flight(m: Leap) -> Array:
-    return 1.0 * m.flying
+def flight(step: JumpTransition) -> Array:
+    return 1.0 * step.flying
 
 
-def upward_speed(m: Leap) -> Array:
-    pushing = m.jumping & (m.carry["since"] < _JUMP_STEPS)
-    return m.xp.maximum(m.body.world_velocity[:, 2], 0) * pushing
+def upward_speed(step: JumpTransition) -> Array:
+    pushing = step.jumping & (step.carry["since"] < _JUMP_STEPS)
+    return step.xp.maximum(step.body.world_velocity[:, 2], 0) * pushing
 
 
-def crouch(m: Leap) -> Array:
-    """With its feet down. Otherwise it bounces through the countdown, for a higher jump."""
-    depth, planted = m.wanted_height - _CROUCH * m.robot.size, m.body.contacts.mean(axis=1) ** 2
-    return rewards.near_height(m, depth) * planted * _counting(m.carry["since"])
+def crouch(step: JumpTransition) -> Array:
+    """Paid only with the feet down. Otherwise the robot bounces to get a higher jump."""
+    crouched_height = step.wanted_height - _CROUCH * step.robot.size
+    planted = step.body.contacts.mean(axis=1) ** 2
+    return rewards.near_height(step, crouched_height) * planted * _in_countdown(step.carry["since"])
 
 
-def height(m: Leap) -> Array:
-    return rewards.height(m) * m.at_ease
+def height(step: JumpTransition) -> Array:
+    return rewards.height(step) * step.at_ease
 
 
-def posture(m: Leap) -> Array:
-    return m.at_ease / (1 + rewards.pose(m))
+def posture(step: JumpTransition) -> Array:
+    return step.at_ease / (1 + rewards.pose(step))
 
 
-def _eased(term: Callable[[Moment], Array]) -> Callable[[Leap], Array]:
-    return lambda m: term(m) * (1 - 0.75 * m.manoeuvring)
+def _relaxed_during_jump(term: Callable[[Transition], Array]) -> Callable[[JumpTransition], Array]:
+    return lambda step: term(step) * (1 - 0.75 * step.manoeuvring)
 
 
 class Jump(Quadruped):
     TERMS = COMMON | by_name(apex, flight, upward_speed, crouch, height, posture)
-    TERMS |= {name: _eased(term) for name, term in SMOOTHNESS.items()}
-    MOMENT = Leap
+    TERMS |= {name: _relaxed_during_jump(term) for name, term in SMOOTHNESS.items()}
+    TRANSITION = JumpTransition
     episode_length = 250
 
     def __init__(self, settings: JumpSettings) -> None:
@@ -98,22 +101,22 @@ class Jump(Quadruped):
         flags = dict.fromkeys(("flew", "landed", "standing"), never)
         return {"since": since, "apex": xp.zeros(body.count), **flags}
 
-    def advance(self, random: Random, m: Leap) -> tuple[Array, Fields]:
-        carry = m.carry
-        return m.fallen, {
+    def advance(self, random: Random, step: JumpTransition) -> tuple[Array, Fields]:
+        carry = step.carry
+        return step.fallen, {
             "since": carry["since"] + 1,
-            "apex": m.apex,
-            "flew": carry["flew"] | m.flying,
-            "landed": carry["landed"] | (carry["flew"] & m.body.contacts.any(axis=1)),
-            "standing": m.standing,
-            "fell": m.fallen,
+            "apex": step.apex,
+            "flew": carry["flew"] | step.flying,
+            "landed": carry["landed"] | (carry["flew"] & step.body.contacts.any(axis=1)),
+            "standing": step.standing,
+            "fell": step.fallen,
         }
 
-    def shown(self, xp: Any, carry: Fields) -> Fields:
+    def task_observations(self, xp: Any, carry: Fields) -> Fields:
         since = carry["since"]
         after = xp.clip(since / _MANOEUVRE_STEPS, 0, 1)
         return {
-            "countdown": _counting(since) * (1 + (since + 1) / _COUNTDOWN_STEPS),
+            "countdown": _in_countdown(since) * (1 + (since + 1) / _COUNTDOWN_STEPS),
             "jump_now": 1.0 * ((since >= 0) & (since < _JUMP_STEPS)),
             "jump_state": xp.stack([carry["apex"], 1.0 * carry["landed"], after], 1),
         }

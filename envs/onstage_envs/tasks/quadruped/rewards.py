@@ -23,8 +23,11 @@ def has_fallen(body: Body, settings: QuadrupedSettings, robot: Robot) -> Array:
 
 
 @dataclass
-class Moment:
-    """The end of a step. `carry` is from before it, but for the servos' targets."""
+class Transition:
+    """What a reward term can read about one step.
+
+    `body` is the state after the step. `carry` is from before it, except for the servos' targets.
+    """
 
     xp: Any
     robot: Robot
@@ -59,92 +62,94 @@ def squares(x: Array) -> Array:
     return (x * x).sum(axis=1)
 
 
-def near_height(m: Moment, wanted: Array) -> Array:
-    return m.xp.exp(-(((m.body.height - wanted) / m.robot.size) ** 2) / 0.001)
+def near_height(step: Transition, wanted: Array) -> Array:
+    return step.xp.exp(-(((step.body.height - wanted) / step.robot.size) ** 2) / 0.001)
 
 
-def height(m: Moment) -> Array:
-    return near_height(m, m.wanted_height)
+def height(step: Transition) -> Array:
+    return near_height(step, step.wanted_height)
 
 
-def pose(m: Moment) -> Array:
-    return squares(m.body.angles - m.wanted_angles)
+def pose(step: Transition) -> Array:
+    return squares(step.body.angles - step.wanted_angles)
 
 
-def tilt(m: Moment) -> Array:
-    """The square of its sine, outside the cone in which it is free."""
-    sine = m.xp.sqrt(squares(m.body.gravity[:, :2]))
-    return m.xp.maximum(sine - math.sin(math.radians(m.settings.orientation_tol_deg)), 0) ** 2
+def tilt(step: Transition) -> Array:
+    """The squared sine of the tilt, beyond `env.orientation_tol_deg`."""
+    sine = step.xp.sqrt(squares(step.body.gravity[:, :2]))
+    return step.xp.maximum(sine - math.sin(math.radians(step.settings.orientation_tol_deg)), 0) ** 2
 
 
-def vertical_speed(m: Moment) -> Array:
-    return m.body.world_velocity[:, 2] ** 2
+def vertical_speed(step: Transition) -> Array:
+    return step.body.world_velocity[:, 2] ** 2
 
 
-def roll_pitch_rate(m: Moment) -> Array:
-    return squares(m.body.gyro[:, :2])
+def roll_pitch_rate(step: Transition) -> Array:
+    return squares(step.body.gyro[:, :2])
 
 
-def drift(m: Moment) -> Array:
-    return squares(m.body.world_velocity[:, :2])
+def drift(step: Transition) -> Array:
+    return squares(step.body.world_velocity[:, :2])
 
 
-def yaw_rate(m: Moment) -> Array:
-    return m.body.gyro[:, 2] ** 2
+def yaw_rate(step: Transition) -> Array:
+    return step.body.gyro[:, 2] ** 2
 
 
-def torque(m: Moment) -> Array:
-    return squares(m.body.torques)
+def torque(step: Transition) -> Array:
+    return squares(step.body.torques)
 
 
-def torque_rate(m: Moment) -> Array:
-    return squares(m.body.torques - m.carry["torques"])
+def torque_rate(step: Transition) -> Array:
+    return squares(step.body.torques - step.carry["torques"])
 
 
-def torque_limit(m: Moment) -> Array:
-    return m.xp.maximum(m.xp.abs(m.body.torques) - 0.85 * m.robot.max_torque, 0).sum(axis=1)
+def torque_limit(step: Transition) -> Array:
+    return step.xp.maximum(step.xp.abs(step.body.torques) - 0.85 * step.robot.max_torque, 0).sum(
+        axis=1
+    )
 
 
-def energy(m: Moment) -> Array:
-    return m.xp.abs(m.body.torques * m.body.speeds).sum(axis=1)
+def energy(step: Transition) -> Array:
+    return step.xp.abs(step.body.torques * step.body.speeds).sum(axis=1)
 
 
-def action_rate(m: Moment) -> Array:
-    return squares(m.action - m.carry["last_action"])
+def action_rate(step: Transition) -> Array:
+    return squares(step.action - step.carry["last_action"])
 
 
-def action_acceleration(m: Moment) -> Array:
-    return squares(m.action - 2 * m.carry["last_action"] + m.carry["action_before"])
+def action_acceleration(step: Transition) -> Array:
+    return squares(step.action - 2 * step.carry["last_action"] + step.carry["action_before"])
 
 
-def joint_speed(m: Moment) -> Array:
-    return squares(m.body.speeds)
+def joint_speed(step: Transition) -> Array:
+    return squares(step.body.speeds)
 
 
-def joint_limits(m: Moment) -> Array:
+def joint_limits(step: Transition) -> Array:
     """How far the joints are into the last 0.1 rad of their travel."""
-    room = m.xp.minimum(m.body.angles - m.robot.low, m.robot.high - m.body.angles)
-    return m.xp.maximum(0.1 - room, 0).sum(axis=1)
+    room = step.xp.minimum(step.body.angles - step.robot.low, step.robot.high - step.body.angles)
+    return step.xp.maximum(0.1 - room, 0).sum(axis=1)
 
 
-def slip(m: Moment) -> Array:
-    return (m.body.slip_squared * m.body.contacts).sum(axis=1)
+def slip(step: Transition) -> Array:
+    return (step.body.slip_squared * step.body.contacts).sum(axis=1)
 
 
-def feet_landing(m: Moment) -> Array:
-    """The square of the feet's downward speeds, in their last 3 cm."""
-    landing = (m.body.foot_heights < 0.03 * m.robot.size) & ~m.body.contacts
-    return squares(m.xp.minimum(m.body.foot_velocities[..., 2], 0) * landing)
+def feet_landing(step: Transition) -> Array:
+    """The squared downward speed of the feet that are within 3 cm of landing."""
+    landing = (step.body.foot_heights < 0.03 * step.robot.size) & ~step.body.contacts
+    return squares(step.xp.minimum(step.body.foot_velocities[..., 2], 0) * landing)
 
 
-def toggle_flat(m: Moment) -> Array:
+def toggle_flat(step: Transition) -> Array:
     """For each linkage, 0 up to 90 degrees, and 1 at 180."""
-    return m.xp.maximum(m.body.toggles / (math.pi / 2) - 1, 0).sum(axis=1)
+    return step.xp.maximum(step.body.toggles / (math.pi / 2) - 1, 0).sum(axis=1)
 
 
-def fall(m: Moment) -> Array:
-    """Comes to its whole scale in the one step."""
-    return m.fallen / CONTROL_STEP
+def fall(step: Transition) -> Array:
+    """Divided by the step's duration, so that a fall costs exactly this term's scale."""
+    return step.fallen / CONTROL_STEP
 
 
 def by_name(*functions: Callable[[Any], Array]) -> Terms:

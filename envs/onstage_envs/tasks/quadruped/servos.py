@@ -1,4 +1,4 @@
-"""From an action to what the servos are told, through all that lies between them on a robot."""
+"""Turns an action into servo targets, through the filter, encoder offsets and latency."""
 
 from typing import Any
 
@@ -16,10 +16,12 @@ class Servos:
         self._robot, self._settings = robot, settings
 
     def begin(self, xp: Any, random: Random, targets: Array) -> Fields:
-        settings, count, still = self._settings, len(targets), xp.zeros_like(targets)
-        carry = {"targets": targets, "last_action": still, "action_before": still}
+        settings = self._settings
+        count = len(targets)
+        zeros = xp.zeros_like(targets)
+        carry = {"targets": targets, "last_action": zeros, "action_before": zeros}
         if settings.action_filter:
-            carry["filtered_action"] = still
+            carry["filtered_action"] = zeros
         if settings.encoder:
             carry["encoder"] = random.uniform(-settings.encoder, settings.encoder, (count, 12))
         if settings.latency:
@@ -39,8 +41,10 @@ class Servos:
         targets = xp.minimum(
             xp.maximum(origin + self.scale * action, self._robot.low), self._robot.high
         )
-        changes["targets"] = control = targets - carry["encoder"] if settings.encoder else targets
+        control = targets - carry["encoder"] if settings.encoder else targets
+        changes["targets"] = control
         if settings.latency:
+            # The first `latency` substeps still use the previous targets.
             late = np.arange(SUBSTEPS)[:, None] < carry["latency"][:, None, None]
             control = xp.where(late, carry["targets"][:, None], control[:, None])
         elif settings.action_delay:

@@ -29,14 +29,14 @@ PHYSICS_STEP, SUBSTEPS = 0.004, 5
 CONTROL_STEP = PHYSICS_STEP * SUBSTEPS
 GRACE_SECONDS = 2.0
 USUAL_HEIGHT = 0.13
-"""Of a robot of size 1."""
+"""The standing height of a robot of size 1, in m."""
 HEIGHT_RANGE = (0.09, 0.17)
-"""Over which a robot of size 1 is expected to stand."""
+"""The heights at which a robot of size 1 is expected to be able to stand."""
 
 ROBOTS = {path.stem: path for path in sorted(Path(__file__).with_name("robots").glob("*.xml"))}
 
 
-def _rising(span: tuple[float, float]) -> tuple[float, float]:
+def _low_to_high(span: tuple[float, float]) -> tuple[float, float]:
     if span[0] > span[1]:
         raise ValueError("a range goes from low to high")
     return span
@@ -48,12 +48,12 @@ def _per_joint(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
-def _twice(given: Any) -> Any:
+def _as_pair(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else (given, given)
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
-Span = Annotated[tuple[float, float], BeforeValidator(_twice), AfterValidator(_rising)]
+Span = Annotated[tuple[float, float], BeforeValidator(_as_pair), AfterValidator(_low_to_high)]
 Scales = Annotated[tuple[PositiveFloat, ...], BeforeValidator(as_list), AfterValidator(_per_joint)]
 
 _REWARDS = "The scale of each term. The reward is their sum, times the control step."
@@ -128,20 +128,22 @@ class QuadrupedSettings(TaskSettings):
 
     @classmethod
     def unbundle(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        under: dict[str, Any] = {}
+        bundled: dict[str, Any] = {}
         for name in as_list(values.get("bundles")):
-            under = merge(under, defaults.BUNDLES.get(str(name), {}))
-        under = {key: value for key, value in under.items() if key in cls.model_fields}
-        if "rewards" in under:
+            bundled = merge(bundled, defaults.BUNDLES.get(str(name), {}))
+        # A bundle serves every task, so drop the options and reward terms that this task lacks.
+        bundled = {key: value for key, value in bundled.items() if key in cls.model_fields}
+        if "rewards" in bundled:
             terms = cls.model_fields["rewards"].default
-            under["rewards"] = {k: scale for k, scale in under["rewards"].items() if k in terms}
+            scales = bundled["rewards"]
+            bundled["rewards"] = {term: scales[term] for term in scales if term in terms}
         if isinstance(values.get("randomize"), bool):
             values = {**values, "randomize": dict.fromkeys(defaults.RANDOMIZE, values["randomize"])}
-        return merge(under, values)
+        return merge(bundled, values)
 
     @field_validator("rewards", "randomize", "pure_commands", check_fields=False)
     @classmethod
-    def _over_the_defaults(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    def _merge_with_defaults(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         known = cls.model_fields[info.field_name or ""].default
         for name in given.keys() - known.keys():
             hint = suggestion(name, known) or f" It has {', '.join(known)}."
@@ -150,7 +152,7 @@ class QuadrupedSettings(TaskSettings):
 
     @field_validator("robot")
     @classmethod
-    def _from_anywhere(cls, robot: str) -> str:
+    def _name_or_absolute_path(cls, robot: str) -> str:
         if robot in ROBOTS:
             return robot
         if not Path(robot).suffix:
@@ -160,7 +162,7 @@ class QuadrupedSettings(TaskSettings):
         return str(user_path(robot).absolute())
 
     @model_validator(mode="after")
-    def _can_be_observed(self) -> Self:
+    def _check_observations(self) -> Self:
         for key in ("policy_sees", "critic_sees"):
             for name in getattr(self, key):
                 if not (entry := CATALOGUE.get(name)):
@@ -190,12 +192,12 @@ class QuadrupedSettings(TaskSettings):
         return self.critic_sees
 
     def heights(self) -> tuple[float, float]:
-        """The least and the most at which it has to stand."""
-        return _twice(self.model_dump()["height"])
+        """The lowest and highest heights at which the robot has to stand."""
+        return _as_pair(self.model_dump()["height"])
 
     @classmethod
     def default_heights(cls) -> tuple[float, float]:
-        return _twice(cls.model_fields["height"].default)
+        return _as_pair(cls.model_fields["height"].default)
 
     def robot_file(self) -> Path:
         path = ROBOTS.get(self.robot, Path(self.robot))
@@ -234,8 +236,11 @@ class JoystickSettings(QuadrupedSettings):
     push: NonNegativeFloat = Field(0.4, description="The speed that a push adds, in m/s.")
     push_every: PositiveInt = Field(200, description="Steps between pushes.")
     swing_height: PositiveFloat = Field(0.03, description="How high feet should lift.")
-    tracking_width: Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(_twice)] = Field(
-        (0.25, 0.25), description="Tracking pays exp(-error^2 / this), for velocity and for yaw."
+    tracking_width: Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(_as_pair)] = (
+        Field(
+            (0.25, 0.25),
+            description="Tracking pays exp(-error^2 / this), for velocity and for yaw.",
+        )
     )
 
     pure_commands: dict[str, Share] = Field(
@@ -255,10 +260,11 @@ class JoystickSettings(QuadrupedSettings):
     on_base_contact: bool = Field(False, description="A base that touches the ground has fallen.")
 
     def critic_entries(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.critic_sees, *["height_scan"] * self.height_scan]))
+        names = [*self.critic_sees, "height_scan"] if self.height_scan else self.critic_sees
+        return tuple(dict.fromkeys(names))
 
     @model_validator(mode="after")
-    def _chances_fit(self) -> Self:
+    def _check_commands(self) -> Self:
         if (total := self.stand_share + sum(self.pure_commands.values())) > 1 + 1e-9:
             raise ValueError(f"env.stand_share and env.pure_commands come to {total:g}, over 1")
         if self.no_progress and self.command_every * CONTROL_STEP <= GRACE_SECONDS:

@@ -11,7 +11,7 @@ from onstage_envs.physics.task import Drive, Fields, Outcome, Random, Scene, Tas
 from onstage_envs.tasks.quadruped.model.randomization import vary
 from onstage_envs.tasks.quadruped.model.robot import Robot
 from onstage_envs.tasks.quadruped.model.stances import Stance
-from onstage_envs.tasks.quadruped.rewards import Moment, Terms
+from onstage_envs.tasks.quadruped.rewards import Terms, Transition
 from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE
 from onstage_envs.tasks.quadruped.sensing.observer import Observer
@@ -21,14 +21,15 @@ from onstage_protos.data.spaces import Array
 
 
 def pick(xp: Any, random: Random, rows: Array, count: int) -> Array:
+    """Draws `count` of the rows, with replacement."""
     return xp.asarray(rows)[random.uniform(0, len(rows) - 1e-3, (count,)).astype(xp.int32)]
 
 
 class Quadruped(Task):
-    """A task adds its own part of the carry in `start`, and moves that on in `advance`."""
+    """A subclass adds to the carry in `start`, and updates it in `advance`."""
 
     TERMS: ClassVar[Terms]
-    MOMENT: ClassVar[type[Moment]] = Moment
+    TRANSITION: ClassVar[type[Transition]] = Transition
     TARGETS_FROM: ClassVar[str] = "stance"
 
     substeps = SUBSTEPS
@@ -52,18 +53,18 @@ class Quadruped(Task):
     def start(self, xp: Any, random: Random, body: Body) -> Fields: ...
 
     @abstractmethod
-    def advance(self, random: Random, moment: Any) -> tuple[Array, Fields]:
-        """Which episodes end here, and what changes in the carry."""
+    def advance(self, random: Random, step: Any) -> tuple[Array, Fields]:
+        """Returns which episodes terminate at this step, and the changes to the carry."""
 
     @abstractmethod
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields: ...
 
-    def shown(self, xp: Any, carry: Fields) -> Fields:
-        """The entries of the catalogue that are this task's own."""
+    def task_observations(self, xp: Any, carry: Fields) -> Fields:
+        """The values of the observations that only this task has."""
         return {}
 
     def cuts_short(self, xp: Any, carry: Fields) -> Array:
-        """Which episodes end here through no fault of their own."""
+        """Which episodes are truncated at this step."""
         return False
 
     def stance(self, xp: Any, carry: Fields) -> Stance:
@@ -107,9 +108,9 @@ class Quadruped(Task):
 
     def judge(self, xp: Any, random: Random, carry: Fields, body: Body, action: Array) -> Outcome:
         stance, settings = self.stance(xp, carry), self.settings
-        moment = self.MOMENT(xp, self.robot, settings, body, carry, action, stance)
-        earned = xp.stack([self.TERMS[name](moment) for name in self._terms], 1) * self._scales
-        ended, changes = self.advance(random, moment)
+        step = self.TRANSITION(xp, self.robot, settings, body, carry, action, stance)
+        earned = xp.stack([self.TERMS[name](step) for name in self._terms], 1) * self._scales
+        ended, changes = self.advance(random, step)
         if settings.max_toggle_deg:
             ended = ended | (body.toggle > math.radians(settings.max_toggle_deg))
         changes |= {
@@ -125,7 +126,7 @@ class Quadruped(Task):
         return Outcome(earned.sum(axis=1), ended, carry, self.cuts_short(xp, carry))
 
     def observe(self, xp: Any, random: Random, carry: Fields, body: Body) -> Observations:
-        values = carry | self.shown(xp, carry)
+        values = carry | self.task_observations(xp, carry)
         values |= {
             "gyro": body.gyro,
             "gravity": body.gravity,
@@ -139,7 +140,7 @@ class Quadruped(Task):
         }
         if "height_scan" in self.settings.critic_entries():
             values["height_scan"] = body.footing.scan
-        obs = {group: see(xp, random, values) for group, see in self.observers.items()}
+        obs = {group: observer(xp, random, values) for group, observer in self.observers.items()}
         if self.settings.symmetry:
             return {group: self.observers[group].mirror_odd_envs(xp, x) for group, x in obs.items()}
         return obs

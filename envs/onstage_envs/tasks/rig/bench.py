@@ -21,16 +21,16 @@ from onstage_envs.tasks.rig.plants import Plant
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.runtime.errors import InputError
 
-_LONGEST_NAP = 0.01
-_LONGEST_CATCH_UP = 1.0
+_MAX_SLEEP_SECONDS = 0.01
+_MAX_CATCH_UP_SECONDS = 1.0
 
 
 class Flaws(NamedTuple):
     delay: float = 0.003
-    """Seconds each way, and up to a third as much again."""
+    """Seconds in each direction. Random jitter adds up to a third more."""
     noise: float = 1.0
     drop: float = 1e-4
-    """The chance for each byte."""
+    """The chance that each byte is lost."""
 
 
 class Socket(NamedTuple):
@@ -44,10 +44,11 @@ class Socket(NamedTuple):
 
 @contextlib.contextmanager
 def listening(port: str | None) -> Iterator[Socket]:
-    """On udp://HOST:PORT, or on a pseudo-terminal, to which any other `port` is made a link."""
+    """Listens on udp://HOST:PORT, or else on a pseudo-terminal, with `port` as a symlink to it."""
+    listen = _on_udp if port and port.startswith(UDP) else _on_terminal
     with contextlib.ExitStack() as stack:
         try:
-            line = (_on_udp if port and port.startswith(UDP) else _on_terminal)(port or "", stack)
+            line = listen(port or "", stack)
         except OSError as error:
             raise InputError(f"can't use {port}: {error.strerror}") from None
         yield line
@@ -76,7 +77,7 @@ def _on_terminal(link: str, stack: contextlib.ExitStack) -> Socket:
     os.set_blocking(ours, False)
     if link:
         path = Path(link)
-        # That of a rig which was killed leads nowhere, or to this one by chance.
+        # A link left by a killed rig is dangling, or by chance points at this terminal.
         if path.is_symlink() and (not path.exists() or path.samefile(os.ttyname(theirs))):
             path.unlink()
         path.symlink_to(os.ttyname(theirs))
@@ -86,7 +87,7 @@ def _on_terminal(link: str, stack: contextlib.ExitStack) -> Socket:
 
 
 class _Wire:
-    """One way."""
+    """One direction of the line, which delays and drops bytes."""
 
     def __init__(self, flaws: Flaws, random: np.random.Generator) -> None:
         self._flaws, self._random = flaws, random
@@ -104,18 +105,18 @@ class _Wire:
 
 
 def run(plant: Plant, line: Socket, flaws: Flaws, seed: int | None = None) -> Iterator[bool]:
-    """For ever. At least 100 times a second, it yields whether the motors are on."""
+    """Runs the rig forever. At least 100 times a second, yields whether the motors are on."""
     random, step = np.random.default_rng(seed), plant.model.opt.timestep
     firmware, decoder = Firmware(plant, flaws.noise, random), Decoder()
     inward, outward = _Wire(flaws, random), _Wire(flaws, random)
     simulated = time.monotonic()
     while True:
         due = [wire.queue[0][0] - time.monotonic() for wire in (inward, outward) if wire.queue]
-        if select.select([line.descriptor], [], [], max(0, min([_LONGEST_NAP, *due])))[0]:
+        if select.select([line.descriptor], [], [], max(0, min([_MAX_SLEEP_SECONDS, *due])))[0]:
             with contextlib.suppress(OSError):
                 inward.put(line.receive(), time.monotonic())
         now = time.monotonic()
-        simulated = max(simulated, now - _LONGEST_CATCH_UP)
+        simulated = max(simulated, now - _MAX_CATCH_UP_SECONDS)
         if steps := int((now - simulated) / step):
             mujoco.mj_step(plant.model, plant.data, steps)
             simulated += steps * step

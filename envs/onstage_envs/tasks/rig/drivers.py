@@ -53,7 +53,7 @@ class PendulumDriver(_RigDriver):
         super().write(action)
 
     def reset(self) -> Iterator[Any]:
-        """Tips it over, and brakes it until it hangs."""
+        """Tips the pendulum over, and brakes it until it hangs still."""
         while math.cos(self.angle) > 0.7:
             yield [math.copysign(0.5, self.angle)]
         while math.cos(self.angle) > -0.98 or abs(self.speed) > 1:
@@ -84,7 +84,7 @@ class QuadrupedDriver(_RigDriver):
         if np.shape(command) not in ((3,), (4,)):
             raise InputError("device.kwargs.command is three speeds, and may have a height too")
         super().__init__(port, baud)
-        self._about = controller
+        self._controller = controller
         if not controller:  # As under `onstage doctor`.
             return
         heights, poses = controller["stance_heights"], np.array(controller["stance_poses"])
@@ -102,13 +102,13 @@ class QuadrupedDriver(_RigDriver):
         self._errors, self._readings = np.zeros(2), 0
 
     def interpret(self, sample: Sample) -> Sample:
-        if not self._about:
+        if not self._controller:
             return sample
         gyro, gravity, angles, speeds, velocity = np.split(sample.observation, [3, 6, 18, 30])
         values = {"gyro": gyro, "gravity": gravity, "angles": angles - self._home, "speeds": speeds}
         values |= {"last_action": self._action, "filtered_action": self._filtered}
-        values |= {"command": self._command, "gait_phase": gait.shown(np, self._gait)[0]}
-        obs = np.concatenate([values[name] for name, _ in self._about["observations"]])
+        values |= {"command": self._command, "gait_phase": gait.observe(np, self._gait)[0]}
+        obs = np.concatenate([values[name] for name, _ in self._controller["observations"]])
         errors = np.hypot(*(velocity - self._command[:3])[:2]), abs(gyro[2] - self._command[2])
         self._errors, self._readings = self._errors + errors, self._readings + 1
         fell, (linear, yaw) = -gravity[2] < _FALLEN, self._errors / self._readings
@@ -117,18 +117,18 @@ class QuadrupedDriver(_RigDriver):
             reward=math.exp(-(errors[0] ** 2) / 0.25) / self.hz,
             terminated=fell,
             figures={"fall": fell, "velocity_error": linear, "yaw_error": yaw},
-            applied=None,  # The device's are targets.
+            applied=None,  # The device reports servo targets, not the policy's action.
         )
 
     def write(self, action: Any) -> None:
-        keep = self._about["action_filter"]
+        keep = self._controller["action_filter"]
         self._action, self._filtered = action, keep * self._filtered + (1 - keep) * action
         super().write(np.clip(self._stance + self._scale * self._filtered, *self._limits))
         self._clock = (self._clock + self._gait.hz / self.hz) % 1
         self._gait = gait.gait(np, self._clock, self._command[None])
 
     def reset(self) -> Iterator[Any]:
-        if not self._about:
+        if not self._controller:
             raise InputError("the quadruped's driver needs --policy, with a joystick policy")
         yield from super().reset()
         for _ in range(round(self.hz / 2)):

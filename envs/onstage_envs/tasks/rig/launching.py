@@ -1,4 +1,4 @@
-"""Starting a rig for one actor."""
+"""Starts an emulated rig for one actor."""
 
 import contextlib
 import subprocess
@@ -11,7 +11,7 @@ from onstage_protos.runtime.errors import OnstageError
 
 @contextlib.contextmanager
 def emulating(plant: str) -> Iterator[str]:
-    """Gives its port."""
+    """Runs the rig in a child process, and yields its port."""
     command = [sys.executable, "-P", "-m", "onstage_envs.tasks.rig"]
     limits = processes.thread_limits(1)
     rig = processes.spawn(command, {"plant": plant}, limits, stdout=subprocess.PIPE)

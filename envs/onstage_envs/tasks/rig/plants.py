@@ -1,4 +1,4 @@
-"""What a rig has on its bench. Each differs from its simulator, as a real one would."""
+"""The mechanisms that the rigs emulate. Each differs from its simulator, as real hardware would."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from onstage_protos.data.spaces import Array
 
 
 class Plant(ABC):
-    """`noise` is the deviation of each sensor's."""
+    """`low` and `high` bound the action. `noise` is the standard deviation of each sensor."""
 
     low: Array
     high: Array

@@ -44,7 +44,7 @@ def reward(xp: Any, angle: Array, speed: Array, action: Array) -> Array:
 
 
 def held(xp: Any, before: Array, angle: Array) -> Array:
-    """For how many steps it has been up."""
+    """For how many steps in a row the pendulum has been upright."""
     return (before + 1) * (xp.cos(angle) > _UP)
 
 

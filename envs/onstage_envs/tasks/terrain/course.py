@@ -16,13 +16,13 @@ DIFFICULTIES = np.linspace(0, 1, 10)
 
 _CELLS, _BORDER_CELLS = round(TILE / CELL), 50
 _X = shapes.axis(_CELLS + 1)
-_OUT = np.maximum(abs(_X), abs(_X[:, None]))
-"""How far each node is towards its tile's edge."""
+_FROM_CENTRE = np.maximum(abs(_X), abs(_X[:, None]))
+"""Each node's distance from its tile's centre, along x or y, whichever is greater."""
 _PAD = PAD_RADIUS + CELL
 _FADE = shapes.ramp(np.hypot(_X, _X[:, None]), _PAD + CELL, _PAD + 0.2) * shapes.ramp(
-    _OUT, TILE / 2 - 1e-9, TILE / 2 - 0.16
+    _FROM_CENTRE, TILE / 2 - 1e-9, TILE / 2 - 0.16
 )
-"""Zero on the pad and at the edge."""
+"""A factor on heights, which is zero on the centre pad and at the tile's edge."""
 _RISERS = _PAD + 0.24 * np.arange(4)
 _BOXES, _STONES = 20, 260
 
@@ -36,17 +36,19 @@ def _box(x: float, y: float, half_x: float, half_y: float, top: float, floor: fl
     return x, y, top - half_z, half_x, half_y, half_z
 
 
-def _rough(random: np.random.Generator, d: float) -> Tile:
-    return (0.005 + 0.035 * d) * shapes.noise(random, len(_X), 0.16) * _FADE, []
+def _rough(random: np.random.Generator, difficulty: float) -> Tile:
+    return (0.005 + 0.035 * difficulty) * shapes.noise(random, len(_X), 0.16) * _FADE, []
 
 
-def _slope(sign: int, random: np.random.Generator, d: float) -> Tile:
-    return sign * math.tan(0.4 * d) * (np.maximum(_OUT, _PAD) - _OUT.max()), []
+def _slope(sign: int, random: np.random.Generator, difficulty: float) -> Tile:
+    return sign * math.tan(0.4 * difficulty) * (
+        np.maximum(_FROM_CENTRE, _PAD) - _FROM_CENTRE.max()
+    ), []
 
 
-def _stairs_up(random: np.random.Generator, d: float) -> Tile:
+def _stairs_up(random: np.random.Generator, difficulty: float) -> Tile:
     """Out of a pit. The top step hides where the heightfield climbs back."""
-    rise, rim = 0.02 + 0.07 * d, TILE / 2 - CELL
+    rise, rim = 0.02 + 0.07 * difficulty, TILE / 2 - CELL
     floor, boxes = -rise * len(_RISERS), []
     for step, (inner, outer) in enumerate(zip(_RISERS, [*_RISERS[1:], rim], strict=True), 1):
         half, top = (outer - inner) / 2, floor + step * rise
@@ -55,16 +57,18 @@ def _stairs_up(random: np.random.Generator, d: float) -> Tile:
                 _box(middle, 0, half, outer, top, floor),
                 _box(0, middle, inner, half, top, floor),
             ]
-    return floor * (rim - CELL / 2 > _OUT), boxes
+    return floor * (rim - CELL / 2 > _FROM_CENTRE), boxes
 
 
-def _stairs_down(random: np.random.Generator, d: float) -> Tile:
-    rise = 0.02 + 0.07 * d
-    return 0 * _OUT, [_box(0, 0, half, half, rise * n) for n, half in enumerate(_RISERS[::-1], 1)]
+def _stairs_down(random: np.random.Generator, difficulty: float) -> Tile:
+    rise = 0.02 + 0.07 * difficulty
+    return 0 * _FROM_CENTRE, [
+        _box(0, 0, half, half, rise * n) for n, half in enumerate(_RISERS[::-1], 1)
+    ]
 
 
-def _boxes(random: np.random.Generator, d: float) -> Tile:
-    """One in each of as many directions, so that there is no way around them all."""
+def _boxes(random: np.random.Generator, difficulty: float) -> Tile:
+    """Boxes in evenly spread directions, so that there is no way around them all."""
     boxes: list[Box] = []
     while len(boxes) < _BOXES:
         angle = 2 * math.pi * (len(boxes) + random.random()) / _BOXES
@@ -74,22 +78,24 @@ def _boxes(random: np.random.Generator, d: float) -> Tile:
         off_the_pad = np.hypot(*np.maximum(abs(place) - halves, 0)) > _PAD
         if off_the_pad and (abs(place) + halves).max() < TILE / 2 - CELL:
             (x, y), (half_x, half_y) = place, halves
-            boxes.append(_box(x, y, half_x, half_y, (0.01 + 0.07 * d) * random.uniform(0.5, 1)))
-    return 0 * _OUT, boxes
+            boxes.append(
+                _box(x, y, half_x, half_y, (0.01 + 0.07 * difficulty) * random.uniform(0.5, 1))
+            )
+    return 0 * _FROM_CENTRE, boxes
 
 
-def _rubble(random: np.random.Generator, d: float) -> Tile:
+def _rubble(random: np.random.Generator, difficulty: float) -> Tile:
     """Rounded stones, 12 to 24 cm across."""
     x, y = random.uniform(-TILE / 2, TILE / 2, (2, _STONES, 1, 1))
     radius, height = random.uniform(0.06, 0.12, x.shape), random.uniform(0.5, 1, x.shape)
     domes = height * (1 - ((_X - x) ** 2 + (_X[:, None] - y) ** 2) / radius**2)
-    return (0.01 + 0.07 * d) * domes.max(axis=0, initial=0) * _FADE, []
+    return (0.01 + 0.07 * difficulty) * domes.max(axis=0, initial=0) * _FADE, []
 
 
-def _waves(random: np.random.Generator, d: float) -> Tile:
-    """0.8 m long."""
+def _waves(random: np.random.Generator, difficulty: float) -> Tile:
+    """Waves that are 0.8 m long."""
     along, across = np.sin(2 * math.pi * (_X / 0.8 + random.random((2, 1))))
-    return (0.01 + 0.05 * d) * (along + across[:, None]) / 2 * _FADE, []
+    return (0.01 + 0.05 * difficulty) * (along + across[:, None]) / 2 * _FADE, []
 
 
 TYPES: dict[str, Callable[[np.random.Generator, float], Tile]] = {
@@ -112,9 +118,9 @@ CENTRES = TILE * (np.moveaxis(np.indices(SHAPE), 0, 2) - (np.array(SHAPE) - 1) /
 def build_course(seed: int, size: float = 1.0) -> Ground:
     heights = np.zeros(np.array(SHAPE) * _CELLS + 1)
     boxes = []
-    for row, d in enumerate(DIFFICULTIES):
+    for row, difficulty in enumerate(DIFFICULTIES):
         for kind, make in enumerate(TYPES.values()):
-            tile, own = make(np.random.default_rng([seed, row, kind]), d)
+            tile, own = make(np.random.default_rng([seed, row, kind]), difficulty)
             heights[row * _CELLS :, kind * _CELLS :][: len(tile), : len(tile)] = tile
             boxes += [np.add(box, [*CENTRES[row, kind], 0, 0, 0, 0]) for box in own]
     return Ground.from_heights(np.pad(heights, _BORDER_CELLS), np.array(boxes), size)

@@ -22,7 +22,7 @@ class Ground:
     Attributes:
         field: the heightfield.
         lookup: the same nodes, with the boxes included.
-        boxes: [n, 6]: the centre and the half sizes of each, in m. None is turned.
+        boxes: [n, 6]: the centre and the half sizes of each, in m. All are axis-aligned.
         span: the height between the values 0 and 1, in m.
         centre: x and y.
     """
@@ -52,13 +52,13 @@ class Ground:
         return (np.array(self.field.shape[::-1]) - 1) * self.cell / 2
 
     def heights(self, xp: Any, points: Array, lookup: Array | None = None) -> Array:
-        """[..., 2] to [...]. Past the edge it gives the edge's.
+        """The heights [...] at points [..., 2]. Beyond the edge, the height of the edge.
 
         It interpolates on the two triangles that MuJoCo makes of a cell, so it is exact but where
         a box's side crosses one. Bilinear interpolation is millimetres off on rough ground.
 
         Args:
-            lookup: in place of its own, for JAX, to which it is data.
+            lookup: replaces `self.lookup`, so that JAX can pass it in as a traced array.
         """
         rows, columns = self.field.shape
         values = (self.lookup if lookup is None else lookup).reshape(-1)

@@ -26,7 +26,7 @@ RANGES = {
 }
 """What 0 and 1 stand for, in m and degrees."""
 
-# The flat level has zero of each. Those that can't be zero do not matter there.
+# The easiest level is flat: every height is zero. Lengths, which can't be zero, don't matter then.
 SPACE = LevelSpace(
     names=tuple(RANGES),
     easiest=tuple(None if low > 0 else abs(low) / (high - low) for low, high in RANGES.values()),
@@ -37,9 +37,9 @@ _LOWS, _HIGHS = np.array(list(RANGES.values())).T
 _X = shapes.axis(NODES)
 _PAD = PAD_RADIUS + 1.5 * CELL
 _END = PATCH_RADIUS - _PAD
-_OUT = np.clip(np.hypot(_X, _X[:, None]) - _PAD, 0, _END)
+_FROM_PAD = np.clip(np.hypot(_X, _X[:, None]) - _PAD, 0, _END)
 """How far each node is from the pad, up to the rim."""
-_FADE = shapes.ramp(_OUT, 0, 0.12) * shapes.ramp(_OUT, _END, _END - 0.12)
+_FADE = shapes.ramp(_FROM_PAD, 0, 0.12) * shapes.ramp(_FROM_PAD, _END, _END - 0.12)
 
 
 def draw(numbers: Array, seed: int) -> Array:
@@ -47,10 +47,10 @@ def draw(numbers: Array, seed: int) -> Array:
     values = _LOWS + (_HIGHS - _LOWS) * SPACE.check(numbers)
     noise, wavelength, slope, rise, tread, gap, block, width = values
     random = np.random.default_rng(seed)
-    heights = math.tan(math.radians(slope)) * _OUT + rise * np.ceil(_OUT / tread)
+    heights = math.tan(math.radians(slope)) * _FROM_PAD + rise * np.ceil(_FROM_PAD / tread)
     bumps = noise / 2 * shapes.noise(random, NODES, wavelength / 2)
     bumps += block * shapes.blocks(random, NODES, width)
-    # One narrower than a cell would be scattered holes, so it is a cell wide, and shallower.
-    in_gap = max(gap, CELL) > (_OUT + _GAP_EVERY / 2) % _GAP_EVERY
+    # A gap narrower than a cell would be scattered holes, so make it a cell wide, and shallower.
+    in_gap = max(gap, CELL) > (_FROM_PAD + _GAP_EVERY / 2) % _GAP_EVERY
     bumps -= _GAP_DEPTH * min(1, gap / CELL) ** 2 * in_gap
     return heights - heights[0, 0] + bumps * _FADE

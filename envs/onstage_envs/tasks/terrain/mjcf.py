@@ -14,11 +14,11 @@ NAME = "onstage ground"
 _THICKNESS = 0.5
 _SAND = (0.76, 0.72, 0.62, 1)
 _CLAYS = (0.66, 0.56, 0.47, 1), (0.56, 0.46, 0.39, 1), (0.74, 0.63, 0.53, 1)
-"""By turns with height, or stairs would look flat from above."""
+"""Colours that alternate with height. Otherwise stairs would look flat from above."""
 
 
 def add_ground(spec: Any, ground: Ground) -> list[Any]:
-    """Returns its geoms, the heightfield's first. `fill` the model once it is compiled."""
+    """Adds the ground and returns its geoms, heightfield first. Call `fill` after compiling."""
     rows, columns = ground.field.shape
     size = [*ground.half_sizes, ground.span, _THICKNESS]
     spec.add_hfield(name=NAME, nrow=rows, ncol=columns, size=size, userdata=ground.field.ravel())
@@ -34,7 +34,7 @@ def add_ground(spec: Any, ground: Ground) -> list[Any]:
 
 
 def fill(model: Any, ground: Ground) -> None:
-    """Heights that went through the compiler would be stretched to fill 0 to 1."""
+    """Writes the heights into a compiled model, since MuJoCo's compiler rescales them to [0, 1]."""
     start = model.hfield_adr[model.hfield(NAME).id]
     model.hfield_data[start : start + ground.field.size] = ground.field.reshape(-1)
 
@@ -43,7 +43,7 @@ def write_mjcf(ground: Ground, path: Path) -> Path:
     """Returns the file of heights that it writes beside `path`."""
     spec, heights = mujoco.MjSpec(), path.with_suffix(".hfield")
     field, low, high = add_ground(spec, ground)[0], ground.field.min(), ground.field.max()
-    # Undoes that stretch. Flat ground is loaded as all zeros, and may not have a height of 0.
+    # Undo MuJoCo's rescaling. Flat ground loads as all zeros, and its size may not be 0.
     field.pos[2] = (low - LEVEL) * ground.span
     asset = spec.hfields[0]
     asset.size[2] = (high - low) * ground.span or 1

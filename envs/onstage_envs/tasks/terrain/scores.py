@@ -14,7 +14,7 @@ _FAILED, _CROSSED, _UNPLAYED = np.array([(232, 122, 72), (110, 170, 225), (200, 
 
 
 def by_tile(episodes: Sequence[Mapping[str, float]]) -> Array:
-    """[types, rows], with NaN where there were none."""
+    """[types, rows]: the success rate on each tile, with NaN where no episode was played."""
     tiles, size = [int(episode["tile"]) for episode in episodes], np.prod(SHAPE)
     played = np.bincount(tiles, minlength=size)
     crossed = np.bincount(tiles, [episode["success"] for episode in episodes], size)
@@ -25,7 +25,10 @@ class Table(dict[str, list[float | None]]):
     """By type, and then by row. None where a tile was not played."""
 
     def __str__(self) -> str:
-        lines = ["", f"{'difficulty':<12}" + "".join(f"{d:6.2f}" for d in DIFFICULTIES)]
+        lines = [
+            "",
+            f"{'difficulty':<12}" + "".join(f"{difficulty:6.2f}" for difficulty in DIFFICULTIES),
+        ]
         for name, rates in self.items():
             cells = ("     -" if rate is None else f"{rate:6.0%}" for rate in rates)
             lines.append(f"{name:<12}" + "".join(cells))
@@ -51,8 +54,10 @@ def draw(course: Ground, rates: Array) -> Image.Image:
         picture.paste(Image.fromarray(shaded.clip(0, 255).astype(np.uint8)), (x, y))
         if not np.isnan(rate):
             pen.text((x + _PIXELS / 2, y + _PIXELS / 2), f"{rate:.0%}", "black", font, "mm")
-    for row, d in enumerate(DIFFICULTIES):
-        pen.text((_LEFT + (row + 0.5) * _PIXELS, _TOP - 12), f"{d:.2f}", "black", font, "mm")
+    for row, difficulty in enumerate(DIFFICULTIES):
+        pen.text(
+            (_LEFT + (row + 0.5) * _PIXELS, _TOP - 12), f"{difficulty:.2f}", "black", font, "mm"
+        )
     for kind, name in enumerate(TYPES):
         pen.text((_LEFT - 8, _TOP + (kind + 0.5) * _PIXELS), name, "black", font, "rm")
     return picture

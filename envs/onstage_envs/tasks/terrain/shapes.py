@@ -30,5 +30,5 @@ def blocks(random: np.random.Generator, nodes: int, width: float) -> Array:
 
 
 def _lattice(random: np.random.Generator, side: int, low: float) -> Array:
-    """It draws as many numbers for any side, so that a small change of scale is a small change."""
+    """Always draws a 64 x 64 grid, so that a small change of scale changes the ground little."""
     return random.uniform(low, 1, (64, 64))[:side, :side]

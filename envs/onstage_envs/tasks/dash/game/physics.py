@@ -20,7 +20,7 @@ Record = Any
 GRAVITY = 2794.11
 SHIP_STRONGEST = 1397.0
 HALF = 15.0
-"""Of the player's side."""
+"""Half the side of the player's square."""
 
 _SUBSTEPS = 2
 _DT = 1 / (o.TICKS_PER_SECOND * _SUBSTEPS)
@@ -34,7 +34,7 @@ OBJECT = np.dtype(
     [
         *[(name, "f8") for name in ("x", "y", "half_width", "half_height", "value")],
         *[(name, "i4") for name in ("kind", "id")],
-        ("bit", "i8"),  # Its place in a player's `spent`, which objects far apart share.
+        ("bit", "i8"),  # Its bit in a player's `spent`. Objects far apart may share a bit.
     ],
     align=True,
 )
@@ -50,7 +50,7 @@ PLAYER = np.dtype(
         ("end", "i8"),
         ("near", "i8"),  # The first object that is not out of reach behind it.
         ("spent", "i8"),  # The pads, orbs and portals within reach that have had their effect.
-        ("armed", "?"),  # A press that has set nothing off yet is still held.
+        ("armed", "?"),  # The button is held, and this press has not been used yet.
         *[(name, "?") for name in ("ship", "grounded", "held", "dead", "done")],
     ],
     align=True,
@@ -58,7 +58,10 @@ PLAYER = np.dtype(
 
 
 def lay_out(level: Level, begin: int = 0) -> tuple[Array, Array]:
-    """The level's objects, and [1] player at its start, for whom they will be from `begin` on."""
+    """Returns the level's objects, and a [1] array with a player at the start.
+
+    The player expects to find the objects at index `begin` of the array that `tick` is given.
+    """
     rows, triggers = [], 0
     for placed in level.in_play:
         kind, width, height, value = o.SHAPES[placed.id]
@@ -66,8 +69,10 @@ def lay_out(level: Level, begin: int = 0) -> tuple[Array, Array]:
             width, height = height, width
         if kind == o.BLUE_PAD:
             value = -1.0 if placed.faces_down else 1.0
-        bit = 0 if kind in (o.SOLID, o.HAZARD) else 1 << triggers % 63
-        triggers += bool(bit)
+        bit = 0
+        if kind not in (o.SOLID, o.HAZARD):
+            bit = 1 << (triggers % 63)
+            triggers += 1
         rows.append((placed.x, placed.y, width / 2, height / 2, value, kind, placed.id, bit))
     objects = np.array(rows, OBJECT)
     player = np.zeros(1, PLAYER)
@@ -97,115 +102,131 @@ def corridor_floor(portal_y: float) -> float:
 
 
 @compiled
-def _accelerate(p: Record) -> None:
-    rising = p.vy * p.up
-    if p.ship:
-        if p.held:
+def _accelerate(player: Record) -> None:
+    rising = player.vy * player.up
+    if player.ship:
+        if player.held:
             rising += (SHIP_STRONGEST if rising < _SHIP_KNEE else 1118.0) * _DT
         else:
             rising -= (1341.0 if rising > _SHIP_KNEE else 894.0) * _DT
         rising = min(max(rising, -_SHIP_DIVE), _SHIP_CLIMB)
     else:
-        if p.held and p.grounded:
+        if player.held and player.grounded:
             rising = _JUMP
         rising = max(rising - GRAVITY * _DT, -_FASTEST_FALL)
-    p.vy = rising * p.up
+    player.vy = rising * player.up
 
 
 @compiled
-def _rest_against(p: Record, surface: float, side: float) -> None:
+def _rest_against(player: Record, surface: float, side: float) -> None:
     """`side` is 1 for a player above the surface, and -1 for one below it."""
-    p.y = surface + side * HALF
-    if p.vy * side <= 0:
-        p.vy = 0.0
-        p.grounded = p.grounded or side == p.up
+    player.y = surface + side * HALF
+    if player.vy * side <= 0:
+        player.vy = 0.0
+        player.grounded = player.grounded or side == player.up
 
 
 @compiled
-def _set_off(p: Record, thing: Record) -> None:
+def _activate(player: Record, thing: Record) -> None:
     kind = thing.kind
-    if kind == o.BLUE_PAD and thing.value != p.up:  # It acts only on a player who falls onto it.
+    if (
+        kind == o.BLUE_PAD and thing.value != player.up
+    ):  # It acts only on a player who falls onto it.
         return
     if kind >= o.YELLOW_ORB:
-        if not p.armed:
+        if not player.armed:
             return
-        p.armed = False
-    p.spent |= thing.bit
-    up = p.up
+        player.armed = False
+    player.spent |= thing.bit
+    up = player.up
     if kind == o.BLUE_PAD or kind == o.BLUE_ORB:
-        p.up = -up
+        player.up = -up
     elif kind >= o.YELLOW_PAD:
-        p.vy, p.grounded = thing.value * up, False
+        player.vy, player.grounded = thing.value * up, False
     elif kind == o.SPEED_PORTAL:
-        p.speed = thing.value
+        player.speed = thing.value
     elif kind <= o.UPRIGHT_PORTAL:
-        p.up = 1.0 if kind == o.UPRIGHT_PORTAL else -1.0
+        player.up = 1.0 if kind == o.UPRIGHT_PORTAL else -1.0
     else:
-        if p.ship != (kind == o.SHIP_PORTAL):
-            p.ship = not p.ship
-            p.vy /= 2
-        p.floor = corridor_floor(thing.y) if p.ship else 0.0
-    p.grounded = p.grounded and p.up == up
+        if player.ship != (kind == o.SHIP_PORTAL):
+            player.ship = not player.ship
+            player.vy /= 2
+        player.floor = corridor_floor(thing.y) if player.ship else 0.0
+    player.grounded = player.grounded and player.up == up
 
 
 @compiled
-def _touches(p: Record, thing: Record, half: float) -> bool:
+def _touches(player: Record, thing: Record, half: float) -> bool:
     # Resting on a surface must not count as being inside it, whatever the rounding.
-    across = abs(thing.x - p.x) < thing.half_width + half
-    return across and abs(thing.y - p.y) < thing.half_height + half - 1e-9
+    across = abs(thing.x - player.x) < thing.half_width + half
+    return across and abs(thing.y - player.y) < thing.half_height + half - 1e-9
 
 
 @compiled
-def tick(p: Record, objects: Array, held: bool) -> None:
+def tick(player: Record, objects: Array, held: bool) -> None:
     """Does nothing to a player who is dead or done."""
-    p.armed = held and (p.armed or not p.held)
-    p.held = held
-    x = p.x
+    player.armed = held and (player.armed or not player.held)
+    player.held = held
+    x = player.x
     for _ in range(_SUBSTEPS):
-        if p.dead or p.done:
+        if player.dead or player.done:
             break
-        took_off = p.grounded
-        _accelerate(p)
-        p.x += p.speed * _DT
-        p.y += p.vy * _DT
-        p.grounded = False
-        if p.y <= p.floor + HALF:
-            _rest_against(p, p.floor, 1.0)
-        if p.ship and p.y >= p.floor + o.CORRIDOR - HALF:
-            _rest_against(p, p.floor + o.CORRIDOR, -1.0)
+        took_off = player.grounded
+        _accelerate(player)
+        player.x += player.speed * _DT
+        player.y += player.vy * _DT
+        player.grounded = False
+        if player.y <= player.floor + HALF:
+            _rest_against(player, player.floor, 1.0)
+        if player.ship and player.y >= player.floor + o.CORRIDOR - HALF:
+            _rest_against(player, player.floor + o.CORRIDOR, -1.0)
 
-        while p.near < p.end and objects[p.near].x < p.x - _REACH:
-            p.spent &= ~objects[p.near].bit
-            p.near += 1
-        far = p.near
-        while far < p.end and objects[far].x < p.x + _REACH:
+        while player.near < player.end and objects[player.near].x < player.x - _REACH:
+            player.spent &= ~objects[player.near].bit
+            player.near += 1
+        far = player.near
+        while far < player.end and objects[far].x < player.x + _REACH:
             thing = objects[far]
             far += 1
-            if thing.kind == o.SOLID and _touches(p, thing, HALF):
-                side = 1.0 if p.y > thing.y else -1.0
+            if thing.kind == o.SOLID and _touches(player, thing, HALF):
+                side = 1.0 if player.y > thing.y else -1.0
                 surface = thing.y + side * thing.half_height
-                sunk = HALF - (p.y - surface) * side
-                if (p.ship or side == p.up) and p.vy * side <= 0 and sunk <= _LEDGE:
-                    _rest_against(p, surface, side)
-        for i in range(p.near, far):  # Only now is it known where the player has ended up.
+                sunk = HALF - (player.y - surface) * side
+                if (player.ship or side == player.up) and player.vy * side <= 0 and sunk <= _LEDGE:
+                    _rest_against(player, surface, side)
+        for i in range(player.near, far):  # Only now is it known where the player has ended up.
             thing = objects[i]
-            if _touches(p, thing, _INNER_HALF if thing.kind == o.SOLID else HALF):
+            if _touches(player, thing, _INNER_HALF if thing.kind == o.SOLID else HALF):
                 if not thing.bit:
-                    p.dead = True
-                elif not p.spent & thing.bit:
-                    _set_off(p, thing)
+                    player.dead = True
+                elif not player.spent & thing.bit:
+                    _activate(player, thing)
 
-        p.armed = p.armed and not took_off
-        p.done = p.x >= p.length
-        p.dead = (p.dead or (p.up < 0 and p.y > p.sky)) and not p.done
-    p.dx = p.x - x
+        player.armed = player.armed and not took_off
+        player.done = player.x >= player.length
+        player.dead = (player.dead or (player.up < 0 and player.y > player.sky)) and not player.done
+    player.dx = player.x - x
 
 
 @compiled
-def is_novel(p: Record, button: int, grain: float, seen: Array) -> bool:
-    """Whether the hash table `seen` lacked a state within about `grain` units. It has one now."""
-    key, flags = 0, p.ship + 2 * p.grounded + 4 * (p.up < 0) + 8 * button + 32 * int(p.floor)
-    for part in (int(p.x), int(p.y / grain), int(p.vy / grain / 8), int(p.speed), flags, p.spent):
+def is_novel(player: Record, button: int, grain: float, seen: Array) -> bool:
+    """Whether the hash table `seen` has no state within about `grain` units. Adds this state."""
+    key, flags = (
+        0,
+        player.ship
+        + 2 * player.grounded
+        + 4 * (player.up < 0)
+        + 8 * button
+        + 32 * int(player.floor),
+    )
+    for part in (
+        int(player.x),
+        int(player.y / grain),
+        int(player.vy / grain / 8),
+        int(player.speed),
+        flags,
+        player.spent,
+    ):
         key = (key ^ part) * 0x2545F4914F6CDD1D
         key ^= key >> 29
     novel = seen[key % len(seen)] != key

@@ -130,7 +130,9 @@ class _Course:
     def flight(self) -> None:
         self.put(_SHIP, 0, 45)
         self.x += 90 * self.pace
-        storeys, gap, low = round(CORRIDOR / BLOCK), 5 - round(2 * self.tightness), 1
+        storeys = round(CORRIDOR / BLOCK)
+        gap = 5 - round(2 * self.tightness)
+        low = 1
         for _ in range(2 + self.up_to(4)):
             self.x += self.rng.uniform(190, 280) * self.pace
             low = min(max(low + self.rng.randint(-3, 3), 0), storeys - gap)
@@ -170,7 +172,8 @@ def generate(traits: Sequence[float], seed: int, length: float = LENGTH) -> Leve
     for _ in range(_TRIES):
         course = _Course(rng, tightness)
         while course.x < length - 300:
-            rng.choices(list(odds), list(odds.values()))[0](course)
+            (add_obstacle,) = rng.choices(list(odds), list(odds.values()))
+            add_obstacle(course)
             course.x += (240 - 130 * density + rng.uniform(0, 90)) * course.pace
         level = Level(tuple(course.objects))
         try:

@@ -15,7 +15,7 @@ from onstage_envs.tasks.dash.levels.unsimulated import (
 from onstage_protos.runtime.errors import InputError
 
 MAX_OBJECTS = 100_000
-"""That take part in play. Decoration is bounded only by the size of the file."""
+"""The most objects that may take part in play. Decoration is limited only by the file's size."""
 MAX_COORDINATE = 500_000
 
 _RUN_OUT = 300.0
@@ -53,10 +53,11 @@ class Level:
         return sorted(known, key=lambda placed: (placed.x, placed.y, placed.id))
 
     def to_text(self) -> str:
-        """Keeps of the decoration only what sets the level's length."""
+        """The level as plain text. The only decoration kept is an object that sets its length."""
         last = max(self.objects, key=lambda placed: (placed.x, placed.id in SHAPES))
         records = [f"kA2,{self.ship:d},kA4,{_HEADER_SPEEDS.index(self.speed)}"]
-        for placed in self.in_play + [last] * (last.id not in SHAPES):
+        kept = self.in_play if last.id in SHAPES else [*self.in_play, last]
+        for placed in kept:
             turn = f",6,{placed.rotation:.10g}" if placed.rotation else ""
             flip = ",5,1" if placed.flipped else ""
             records.append(f"1,{placed.id},2,{placed.x:.10g},3,{placed.y:.10g}{flip}{turn}")

@@ -104,14 +104,12 @@ def _in_objects(suspects: list[Entry]) -> Iterator[str]:
 
 
 def _groups(thing: Entry) -> set[str]:
-    return {group for key in _GROUP_KEYS for group in thing.pairs.get(key, "").split(".")} - {
-        "",
-        "0",
-    }
+    groups = {group for key in _GROUP_KEYS for group in thing.pairs.get(key, "").split(".")}
+    return groups - {"", "0"}
 
 
 def _unsimulated_in(thing: Entry, groups_in_play: set[str]) -> Iterator[tuple[str, str | None]]:
-    """Each as its name, and the key that brings it in, if one does."""
+    """Yields the name of each unsimulated feature, and the key that turns it on, if any."""
     if thing.id in SHAPES:
         if thing.number(ROTATION) % 90:
             yield "tilted object", ROTATION

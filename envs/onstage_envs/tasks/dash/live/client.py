@@ -1,4 +1,4 @@
-"""Playing a live instance: one that this process starts, or one that is running already."""
+"""Plays a live instance: one that this process starts, or one that is running already."""
 
 import contextlib
 import logging
@@ -35,7 +35,7 @@ log = logging.getLogger("onstage.env")
 
 _FROZEN_SECONDS = 1.0
 _GIVE_UP_SECONDS = 5.0
-"""A game of this process's own that is frozen for this long is replaced."""
+"""A game that this process started is replaced once it has been frozen for this long."""
 _START_SECONDS = 120.0
 _ATTACH_SECONDS = 5.0
 _LOOK_SECONDS = 0.1
@@ -49,7 +49,7 @@ Launch = Callable[[str], "subprocess.Popen[bytes]"]
 
 
 class LiveGame(Device):
-    """Outlasts the game's faults: each ends the attempt under way, and is named and counted.
+    """Survives the game's faults. Each fault ends the current attempt, and is logged and counted.
 
     Args:
         launch: starts a game under a name. None for a game that someone else runs.
@@ -64,7 +64,7 @@ class LiveGame(Device):
         self._process = launch(name) if launch else None
         self._link: tuple[Segment, RingReader] | None = None
         self._heard_at = time.monotonic()
-        self._held = self._frozen = self._ours = False
+        self._held = self._frozen = self._is_onstage_game = False
         self._look_at = 0.0
         self._idle_ticks = self._failed_starts = self._dropped = self._left_at = 0
 
@@ -83,7 +83,7 @@ class LiveGame(Device):
 
     def poll(self) -> list[Reading]:
         if self._link is None or self._link[1].is_caught_up():
-            return self._in_silence()
+            return self._handle_silence()
         segment, reader = self._link
         slots, readings = reader.read(), []
         self._heard_at, self._failed_starts = time.monotonic(), 0
@@ -130,7 +130,7 @@ class LiveGame(Device):
         self._link[0].fields["action"] = self._held
         return self._link[1].is_caught_up()
 
-    def _in_silence(self) -> list[Reading]:
+    def _handle_silence(self) -> list[Reading]:
         if self._held:
             self.write(None)  # The mod clears it just after announcing a frame, not just before.
         now = time.monotonic()
@@ -138,38 +138,46 @@ class LiveGame(Device):
             return []
         self._look_at, silence = now + _LOOK_SECONDS, now - self._heard_at
         if self._process and (status := self._process.poll()) is not None:
-            return self._replace(f"has died, with status {status}")
+            return self._relaunch(f"has died, with status {status}")
         if self._link is None:
-            self._look_for_it()
+            self._try_to_attach()
             if self._process and silence > _START_SECONDS:
-                return self._replace("has not started")
+                return self._relaunch("has not started")
             return []
         segment = self._link[0]
-        # A process lets go of its files before it has a status, which says more.
-        abandoned = self._ours and not self._process and not segment.has_publisher()
+        # For a game that this process started, wait for the exit status, which says more.
+        abandoned = self._is_onstage_game and not self._process and not segment.has_publisher()
         if abandoned or not segment.is_current():
             self._detach()
             if self._process:
-                return self._replace("has lost its shared memory")
+                return self._relaunch("has lost its shared memory")
             return self._fault("died", "has gone. Waiting for it to come back")
         if self._process and silence > _GIVE_UP_SECONDS:
-            return self._replace(f"has been frozen for {silence:.0f} s")
+            return self._relaunch(f"has been frozen for {silence:.0f} s")
         if silence > _FROZEN_SECONDS and not self._frozen:
             self._frozen = True
             return self._fault("frozen", f"is frozen: no frame for {_FROZEN_SECONDS:g} s")
         return []
 
-    def _look_for_it(self) -> None:
+    def _try_to_attach(self) -> None:
         segment = Segment.attach(self.name, drive=True)
         if segment is None:
             return
         published = segment.has_publisher()
-        if self._ours and not published and segment.fields["write_index"] >= self._left_at:
+        if (
+            self._is_onstage_game
+            and not published
+            and segment.fields["write_index"] >= self._left_at
+        ):
             segment.close()  # What the dead game left behind.
             return
         if self.ticks:
             self._fault("restarted", "has restarted")
-        self._link, self._ours, self._frozen = (segment, RingReader(segment)), published, False
+        self._link, self._is_onstage_game, self._frozen = (
+            (segment, RingReader(segment)),
+            published,
+            False,
+        )
         self.restart()
 
     def _detach(self) -> None:
@@ -178,7 +186,7 @@ class LiveGame(Device):
             self._link[0].close()
         self._link, self._held = None, False
 
-    def _replace(self, what: str) -> list[Reading]:
+    def _relaunch(self, what: str) -> list[Reading]:
         assert self._process and self._launch
         self._failed_starts += 1
         if self._failed_starts > _MAX_FAILED_STARTS:
@@ -209,12 +217,12 @@ def connect(settings: DashSettings, count: int, seed: int) -> Devices:
             f"actor.envs is {count}, and an actor starts at most {MAX_INSTANCES} live games"
         )
     _compile(settings)
-    speed = settings.game_speed * (2 if settings.attach else 1)  # Theirs is not known.
+    speed = settings.game_speed * (2 if settings.attach else 1)  # An attached game may be faster.
     poll_seconds = 1 / (_POLLS_PER_TICK * TICKS_PER_SECOND * speed)
-    with contextlib.ExitStack() as failing:
+    with contextlib.ExitStack() as on_failure:
         games = [LiveGame(name, settings, None) for name in settings.attach]
         devices = Devices(make_spec(settings.frame_stack), games, poll_seconds, settings.one_level)
-        failing.callback(devices.close)
+        on_failure.callback(devices.close)
         if not settings.attach:
             sweep()
             stem = f"{OWN_PREFIX}{os.getpid()}-{secrets.token_hex(2)}"
@@ -232,7 +240,7 @@ def connect(settings: DashSettings, count: int, seed: int) -> Devices:
             for game in games:
                 if not game.attached:
                     game.poll()
-        failing.pop_all()
+        on_failure.pop_all()
     return devices
 
 

@@ -21,12 +21,12 @@ _PAUSE_TICKS = 60
 
 
 class Game:
-    """Attempt after attempt, a slot for each tick. `levels` gives each one's level."""
+    """Plays attempts on `levels` in turn, and fills a slot for each tick."""
 
     def __init__(self, levels: Iterator[Level]) -> None:
         self.slot = np.zeros(1, SLOT)[0]
         self.filled = 0
-        """Numbers of the slot's frame that are in use."""
+        """The length of the used part of the slot's frame."""
         self.episode = 0
         self._levels = levels
         self._paused = 0
@@ -40,10 +40,10 @@ class Game:
         self.episode += 1
 
     def restart(self) -> None:
-        if self._paused and (
-            (level := next(self._levels)) is not self.level or self.player["done"]
-        ):
-            self._load(level)
+        if self._paused:
+            level = next(self._levels)
+            if level is not self.level or self.player["done"]:
+                self._load(level)
         self.player, self._paused = self._start.copy()[0], 0
 
     def advance(self, held: bool) -> Array:
@@ -72,7 +72,7 @@ class Instance:
     def __init__(self, game: Game, name: str) -> None:
         self.game = game
         self.pressed = False
-        """By a person. The button is held if they or an actor hold it."""
+        """Whether a person is pressing. The button is held if a person or an actor holds it."""
         self._action = False
         Game(itertools.repeat(game.level)).advance(False)  # Compiling would look like a freeze.
         self._segment = Segment.create(name)
@@ -96,7 +96,7 @@ class Instance:
     def run(
         self, speed: float, stop: threading.Event, between: Callable[[], None] = lambda: None
     ) -> None:
-        """A tick that it has no time for is counted as `dropped`, and not made up for."""
+        """Ticks until `stop` is set. A missed tick is counted as `dropped`, and not made up for."""
         period = 1 / (TICKS_PER_SECOND * speed)
         # Many games that are sped up could leave no time for anything else.
         with real_time_priority() if speed <= 1 else contextlib.nullcontext():

@@ -48,7 +48,7 @@ OWN_PREFIX = "/onstage-dash-"
 """Begins the names of the games that an actor starts."""
 
 _MARK = b"onstage\0"
-"""In the reserved bytes of a segment that one of Onstage's games has made."""
+"""Onstage's games write this in the reserved bytes of their segments."""
 _WRAP = 1 << 32
 
 
@@ -63,10 +63,10 @@ class Segment:
 
     @classmethod
     def create(cls, name: str) -> Self:
-        """For the game. It takes over what a game that was killed has left behind."""
-        with contextlib.ExitStack() as failing:
+        """Creates the segment for a game, or takes over one that a killed game has left behind."""
+        with contextlib.ExitStack() as on_failure:
             descriptor = _open(name, os.O_CREAT)
-            failing.callback(os.close, descriptor)
+            on_failure.callback(os.close, descriptor)
             if os.fstat(descriptor).st_size and not _is_marked(descriptor):
                 raise InputError(
                     f"{name} is another program's shared memory. Choose another --name, or if "
@@ -82,7 +82,7 @@ class Segment:
                 unlink(name)
                 raise InputError(f"can't make the shared memory {name}: {error.strerror}") from None
             segment = cls(name, descriptor)
-            failing.pop_all()
+            on_failure.pop_all()
         for field in ("version", "write_index", "dropped", "action", "control"):
             segment.fields[field] = 0
         segment.fields["reserved"] = np.frombuffer(_MARK, np.uint8)
@@ -119,7 +119,7 @@ class Segment:
         return segment
 
     def is_current(self) -> bool:
-        """Whether its name still leads to it."""
+        """Whether the name still refers to this segment."""
         try:
             descriptor = _open(self.name)
         except FileNotFoundError:
@@ -140,7 +140,7 @@ class Segment:
 
 
 class RingReader:
-    """Follows the ring from its present end.
+    """Reads the ring of frames, starting with the next frame that is written.
 
     Attributes:
         lost: frames that the last `read` found overwritten.
@@ -178,7 +178,7 @@ class RingReader:
         return slots
 
     def _copy(self, start: int, end: int) -> Array:
-        if end - start == 1:  # As a rule. Indexing by an array takes ten times as long.
+        if end - start == 1:  # The usual case. Indexing by an array takes ten times as long.
             return self._ring[start % CAPACITY :][:1].copy()
         return self._ring[np.arange(start, end) % CAPACITY]
 
@@ -189,7 +189,7 @@ def unlink(name: str) -> None:
 
 
 def sweep() -> None:
-    """Removes what is left where an actor and its games were all killed at once."""
+    """Removes the segments that are left when an actor and its games are all killed at once."""
     for path in Path("/dev/shm").glob(f"{OWN_PREFIX[1:]}*"):
         with contextlib.suppress(OSError), path.open("r+b") as file:
             if path.stat().st_size and not _is_published(file.fileno()):

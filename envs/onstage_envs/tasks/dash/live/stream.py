@@ -1,4 +1,4 @@
-"""From a game's ticks, live or recorded, to the steps that the simulator would have given."""
+"""Groups a game's ticks, live or recorded, into the steps that the simulator would have given."""
 
 import logging
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from onstage_envs.realtime.contract import OFF_BEAT, Reading
 from onstage_envs.tasks.dash import frames as f
-from onstage_envs.tasks.dash.batch import PAY
+from onstage_envs.tasks.dash.batch import LEVEL_REWARD
 from onstage_envs.tasks.dash.levels.generator import LENGTH
 from onstage_envs.tasks.dash.live.finish import LENGTH_SLACK, START_ZONE, FinishLine
 from onstage_envs.tasks.dash.observation import SENSE, SIZE, follow, observe, stack_onto
@@ -18,16 +18,16 @@ log = logging.getLogger("onstage.env")
 
 
 class TickStream:
-    """Takes the ticks in order, and passes over those that are part of no attempt.
+    """Takes the ticks in order, and skips those that are between attempts.
 
     Args:
-        midway: whether to take up an attempt whose start was missed.
+        midway: whether to follow an attempt whose start was missed.
     """
 
     def __init__(self, settings: DashSettings, midway: bool = False) -> None:
         self.playing = False
         self.delay = int(settings.action_repeat <= f.INPUT_DELAY)
-        """A step of one tick is over before its input shows."""
+        """As in `Device`. A step of one tick ends before its input shows in a frame."""
         level = settings.fixed_level()
         unknown = settings.attached_length if settings.attach else LENGTH
         self._length = level.length if level else unknown
@@ -71,21 +71,23 @@ class TickStream:
         on_beat = self._steps >= 0 and self._repeat - self._ticks_left == f.INPUT_DELAY + 1
         self._off_beat |= bool(changed and not (on_beat or self.delay))
         # The first tick of a step still has the last step's input.
-        felt = self.delay or self._repeat - self._ticks_left > f.INPUT_DELAY
-        self._pressed |= bool(held and felt)
+        input_took_effect = self.delay or self._repeat - self._ticks_left > f.INPUT_DELAY
+        self._pressed |= bool(held and input_took_effect)
         if dead or finished:
             self.playing = False
             if finished:
                 self._length = min(self._length, x)
             if self._steps >= 0:
-                readings.append(self._read(frame, bool(felt), dead=dead, finished=finished))
+                readings.append(
+                    self._read(frame, bool(input_took_effect), dead=dead, finished=finished)
+                )
         elif not self._ticks_left:
             readings.append(self._read(frame, self._steps >= self.delay))
             self.playing = not readings[-1].truncated
         return readings
 
     def _check_the_level(self, x: float, finished: bool) -> None:
-        """A finish of another level would pass for a clear of this one."""
+        """Refuses a game on another level, whose finish would be counted as a clear."""
         if x > self._length + LENGTH_SLACK or (finished and x < self._length - LENGTH_SLACK):
             raise InputError(
                 f"the game is not playing the run's env.level, which is {self._length:,.0f} units "
@@ -106,15 +108,19 @@ class TickStream:
         return [Reading({"policy": self._obs[0]}, 0.0, False, True, True, metrics)]
 
     def _read(
-        self, frame: Array, felt: bool, dead: bool = False, finished: bool = False
+        self, frame: Array, input_took_effect: bool, dead: bool = False, finished: bool = False
     ) -> Reading:
         self._steps += 1
         valid, obs = self._steps > 0, np.empty_like(self._obs)
         observe(self._sense, frame, f.FRAME_SIZE, self._position, obs[0])
         stack_onto(obs, self._obs, np.array([not valid]))
         progress = 1.0 if finished else min(max(self._x / self._length, 0.0), 1 - 1e-6)
-        reward = PAY * (progress - self._progress) * valid
-        applied = np.array([int(self._pressed)]) if felt and self._steps > self.delay else None
+        reward = LEVEL_REWARD * (progress - self._progress) * valid
+        applied = (
+            np.array([int(self._pressed)])
+            if input_took_effect and self._steps > self.delay
+            else None
+        )
         self._obs, self._progress = obs, progress
         self._ticks_left, self._pressed = self._repeat, False
         ended = dead or finished

@@ -107,15 +107,16 @@ def read_demonstrations(
 
 
 def read_attempts(files: Sequence[Path], settings: DashSettings) -> Iterator[list[Reading]]:
-    """Unbroken stretches of play, on through the files that a long recording was split into."""
+    """Unbroken stretches of play. A stretch may continue from one file into the next."""
     stream = TickStream(settings.model_copy(update={"episode_length": None}), midway=True)
-    fatal = round(_FATAL_SECONDS * TICKS_PER_SECOND / settings.action_repeat)
+    fatal_steps = round(_FATAL_SECONDS * TICKS_PER_SECOND / settings.action_repeat)
     stretch: list[Reading] = []
     for reading in _readings(files, stream):
         stretch.append(reading)
         if reading.terminated or reading.truncated:
             died = reading.terminated and not reading.metrics["success"]
-            kept = stretch[: -max(1 + stream.delay, fatal * died)]
+            dropped = max(1 + stream.delay, fatal_steps if died else 0)
+            kept = stretch[:-dropped]
             applied = [later.applied for later in stretch[stream.delay :]]
             if len(kept) > 1:
                 yield [r._replace(applied=a) for r, a in zip(kept, applied, strict=False)]

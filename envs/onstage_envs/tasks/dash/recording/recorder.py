@@ -1,4 +1,4 @@
-"""Making recordings, a slot for each tick: of the solver, of a policy, or of a live instance."""
+"""Records the solver, a policy or a live instance, as a slot for each tick."""
 
 import logging
 import threading
@@ -46,7 +46,7 @@ def by_policy(level: Level, settings: DashSettings, policy: Callable[[Array], in
 
 
 def by_solver(level: Level, settings: DashSettings) -> list[Array]:
-    """As the teacher plays it, with room for error, or where that fails, any way that clears."""
+    """Records the teacher, who leaves room for error. If it fails, records any way that clears."""
     teacher = Teacher(settings.action_repeat)
     slots = list(
         _play(level, settings, lambda game, _, held: teacher(game.player, game.objects, held))
@@ -66,7 +66,7 @@ def by_solver(level: Level, settings: DashSettings) -> list[Array]:
 
 
 def by_watching(name: str, stop: threading.Event) -> Iterator[Array]:
-    """Whoever plays the game on `name`, until it goes or `stop` is set. It presses nothing."""
+    """Records the game on `name` until it ends or `stop` is set, and presses nothing."""
     segment = Segment.attach(name, drive=False)
     if segment is None:
         raise InputError(f"no game is publishing on {name}. Start it first")
@@ -81,7 +81,10 @@ def by_watching(name: str, stop: threading.Event) -> Iterator[Array]:
                     "The game on %s overran its ring: %d frames are lost.", name, reader.lost
                 )
             yield from slots
-            if not len(slots) and not (segment.is_current() and segment.has_publisher() >= ours):
+            if len(slots):
+                continue
+            publisher_died = ours and not segment.has_publisher()
+            if publisher_died or not segment.is_current():
                 log.info("The game on %s has gone.", name)
                 return
     finally:
@@ -89,7 +92,7 @@ def by_watching(name: str, stop: threading.Event) -> Iterator[Array]:
 
 
 def first_attempts(ticks: Iterable[Array], count: int, settings: DashSettings) -> Iterator[Array]:
-    """Up to the end of the attempt number `count`. One that was over already is not counted."""
+    """The ticks of the first `count` attempts. An attempt that was already over is not counted."""
     level = settings.fixed_level()
     finish = FinishLine(level.length if level else settings.attached_length)
     was_over = True

@@ -1,8 +1,8 @@
-"""Where to practise a level that is not cleared yet: from each state that an attempt finds.
+"""Start states for practising a level that has not been cleared: every new state that is found.
 
-Going back only along the furthest attempt would not do, since what doomed it may be a choice made
-seconds earlier, and the way on may take several lucky presses in a row. Starting again from each
-new state keeps every piece of luck. The idea is Go-Explore's (Ecoffet et al., 2021).
+Rewinding only along the furthest attempt is not enough. Its fatal mistake may be seconds earlier,
+and getting past may take several lucky presses in a row. Restarting from each new state keeps every
+piece of luck. The idea is Go-Explore's (Ecoffet et al., 2021).
 """
 
 import heapq
@@ -18,9 +18,10 @@ _DOOMED_STEPS = 3
 
 
 class Leads:
-    """A lead is the presses that reach a state. The furthest is tried first, give or take `spread`.
+    """A priority queue of leads, where a lead is the presses that reach a state.
 
-    Each try sets a lead back by `spread` steps, so a dead end gives way to what lies behind it.
+    The furthest lead comes first, give or take `spread` steps. Each try lowers a lead's priority by
+    `spread` steps, so the search backs out of a dead end.
     """
 
     def __init__(self, spread: float, random: np.random.Generator) -> None:

@@ -1,4 +1,4 @@
-"""Taking the needless jumps out of an attempt, so that a policy which copies it does not hop."""
+"""Removes needless jumps from an attempt, so that a policy that imitates it does not hop."""
 
 import numpy as np
 
@@ -12,9 +12,9 @@ _REJOIN_TICKS = 600
 
 
 def prune(start: Record, objects: Array, pressed: Array, repeat: int) -> Array:
-    """Presses that take a player from `start` to the very same end as `pressed`, a step each.
+    """Returns fewer presses that take a player from `start` to exactly the same end.
 
-    A stretch of the cube's presses goes if, without it, the player soon rejoins the same path.
+    A run of the cube's presses is removed if, without it, the player soon rejoins the same path.
     """
     players, pressed = np.repeat(start, 3), pressed.copy()
     _prune(players, objects, pressed, first_decision(repeat), repeat)
@@ -53,13 +53,13 @@ def _rejoins(
         _step(b, objects, fewer, step, repeat)
         if a.dead or b.dead:
             break
-        if a.x == b.x and (b.done or (step > last and _alike(a, b))):
+        if a.x == b.x and (b.done or (step > last and _same_state(a, b))):
             return True
     return False
 
 
 @compiled
-def _alike(a: Record, b: Record) -> bool:
+def _same_state(a: Record, b: Record) -> bool:
     moving = a.y == b.y and a.vy == b.vy and a.speed == b.speed and a.up == b.up
     touching = a.grounded == b.grounded and a.armed == b.armed and a.spent == b.spent
     flying = a.ship == b.ship and a.floor == b.floor
@@ -67,7 +67,7 @@ def _alike(a: Record, b: Record) -> bool:
 
 
 @compiled
-def _step(p: Record, objects: Array, pressed: Array, step: int, repeat: int) -> None:
+def _step(player: Record, objects: Array, pressed: Array, step: int, repeat: int) -> None:
     for i in range(repeat):
         felt = step - (i < INPUT_DELAY)
-        tick(p, objects, felt >= 0 and pressed[felt])
+        tick(player, objects, felt >= 0 and pressed[felt])

@@ -39,15 +39,15 @@ def _search(
                 return -1, furthest
         presses[depth] += 1
         path[depth + 1] = path[depth]
-        p = path[depth + 1]
+        player = path[depth + 1]
         for _ in range(repeat):
-            tick(p, objects, presses[depth] == 1)
-        furthest = max(furthest, p.x)
-        if p.dead:
+            tick(player, objects, presses[depth] == 1)
+        furthest = max(furthest, player.x)
+        if player.dead:
             continue
-        if p.done or depth + 1 == len(presses):
+        if player.done or depth + 1 == len(presses):
             return depth + 1, furthest
-        if is_novel(p, p.held + 2 * p.armed, 1.0, seen):
+        if is_novel(player, player.held + 2 * player.armed, 1.0, seen):
             depth += 1
             presses[depth] = -1
     return -2, furthest
@@ -74,9 +74,9 @@ def solve(level: Level, repeat: int, budget: int = _MAX_STATES) -> Array:
 
 
 class Teacher:
-    """Says what to do in any state: let go, unless that can't be kept up for a few ticks more.
+    """An expert for any state. It releases the button, unless a press is due within a few ticks.
 
-    So it presses a little before the last moment, which leaves a pupil room for error.
+    So it presses a little before the last moment, which leaves a policy room for error.
     """
 
     def __init__(self, repeat: int) -> None:

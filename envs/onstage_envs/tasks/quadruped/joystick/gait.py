@@ -24,27 +24,32 @@ class Gait(NamedTuple):
     moving: Array
     hz: Array
     phases: Array
-    """[envs, 4], from 0 to 1. A leg's begins as its foot lands."""
+    """[envs, 4], from 0 to 1. A leg's phase is 0 when its foot lands."""
     swing: Array
     """[envs, 4]: how far through its swing each foot should be, or 0 while it should be down."""
 
 
-def _between(xp: Any, x: Array, span: Any) -> Array:
+def _ramp(xp: Any, x: Array, span: Any) -> Array:
     return xp.minimum(xp.maximum((x - span[0]) / (span[1] - span[0]), 0), 1)
 
 
 def gait(xp: Any, clock: Array, command: Array) -> Gait:
-    c = CLOCK
-    speed = xp.hypot(command[:, 0], command[:, 1]) + c["turn_radius"] * xp.abs(command[:, 2])
-    hz = c["hz"][0] + (c["hz"][1] - c["hz"][0]) * _between(xp, speed, c["speeds"])
-    trot, moving = _between(xp, speed, c["trot_speeds"])[:, None], speed > 0
-    offsets = np.array(c["walk_offsets"]) + trot * np.subtract(c["trot_offsets"], c["walk_offsets"])
+    turning = CLOCK["turn_radius"] * xp.abs(command[:, 2])
+    speed = xp.hypot(command[:, 0], command[:, 1]) + turning
+    moving = speed > 0
+    slowest_hz, fastest_hz = CLOCK["hz"]
+    hz = slowest_hz + (fastest_hz - slowest_hz) * _ramp(xp, speed, CLOCK["speeds"])
+
+    trot = _ramp(xp, speed, CLOCK["trot_speeds"])[:, None]  # 0 is a walk, and 1 a trot.
+    walk_offsets = np.array(CLOCK["walk_offsets"])
+    offsets = walk_offsets + trot * (np.array(CLOCK["trot_offsets"]) - walk_offsets)
     phases = (clock[:, None] + offsets) % 1
     stance = _WALK_STANCE + trot * (_TROT_STANCE - _WALK_STANCE)
-    return Gait(moving, hz, phases, xp.maximum(phases - stance, 0) / (1 - stance) * moving[:, None])
+    swing = xp.maximum(phases - stance, 0) / (1 - stance) * moving[:, None]
+    return Gait(moving, hz, phases, swing)
 
 
-def shown(xp: Any, gait: Gait) -> Array:
+def observe(xp: Any, gait: Gait) -> Array:
     """[envs, 8]: the legs' sines and then their cosines, or zeros while it should stand."""
     angle = 2 * math.pi * gait.phases
     return xp.concatenate([xp.sin(angle), xp.cos(angle)], 1) * gait.moving[:, None]

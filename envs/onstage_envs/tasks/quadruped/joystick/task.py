@@ -10,7 +10,7 @@ from onstage_envs.physics.task import Drive, Fields, Random
 from onstage_envs.tasks.quadruped.joystick import gait
 from onstage_envs.tasks.quadruped.joystick.commands import Commands
 from onstage_envs.tasks.quadruped.model.stances import Stance
-from onstage_envs.tasks.quadruped.rewards import COMMON, Moment, by_name, has_fallen, squares
+from onstage_envs.tasks.quadruped.rewards import COMMON, Transition, by_name, has_fallen, squares
 from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, GRACE_SECONDS, JoystickSettings
 from onstage_envs.tasks.quadruped.task import Quadruped
@@ -20,36 +20,36 @@ _SHORTEST_SWING = 0.1
 _RELATIVE_FLOORS = np.array([0.3, 0.4])
 _GRACE_STEPS = round(GRACE_SECONDS / CONTROL_STEP)
 _PROGRESS_SECONDS = 1.0
-_MOST_CUT_CHANCE = 0.02
+_MAX_STALL_END_CHANCE = 0.02
 _SMOOTH_GATE = 0.15
 _FREE_PITCH = math.sin(math.radians(2))
 
 
-class Stride(Moment):
+class JoystickTransition(Transition):
     @cached_property
     def gait(self) -> gait.Gait:
         return gait.gait(self.xp, self.carry["clock"], self.carry["command"])
 
     @cached_property
     def speeds(self) -> Array:
-        """[envs, 3], as in a command."""
+        """[envs, 3]: the forward, sideways and turning speeds."""
         return self.xp.concatenate([self.body.velocity[:, :2], self.body.gyro[:, 2:]], 1)
 
-    def _sizes(self, speeds: Array) -> Array:
+    def _magnitudes(self, speeds: Array) -> Array:
         xp = self.xp
         return xp.stack([xp.hypot(speeds[:, 0], speeds[:, 1]), xp.abs(speeds[:, 2])], 1)
 
     @cached_property
     def errors(self) -> Array:
         """[envs, 2]: in velocity, and in yaw rate."""
-        return self._sizes(self.speeds - self.carry["command"][:, :3])
+        return self._magnitudes(self.speeds - self.carry["command"][:, :3])
 
     @cached_property
     def tracking(self) -> Array:
         """[envs, 2], from 0 to 1."""
         xp, settings, errors = self.xp, self.settings, self.errors
         if settings.tracking_relative:
-            errors = errors / xp.maximum(self._sizes(self.carry["command"]), _RELATIVE_FLOORS)
+            errors = errors / xp.maximum(self._magnitudes(self.carry["command"]), _RELATIVE_FLOORS)
         exponent = -errors * errors / np.array(settings.tracking_width)
         tracking = xp.exp(exponent)
         if far := settings.tracking_far_weight:
@@ -58,7 +58,7 @@ class Stride(Moment):
 
     @cached_property
     def gate(self) -> Array:
-        """How much of the gait's pay it gets."""
+        """The share of the gait rewards that is paid."""
         gate = self.tracking.min(axis=1) if self.settings.shaping_tracking_gate else 1.0
         if self.settings.terrain_gate:
             return gate * (_SMOOTH_GATE + (1 - _SMOOTH_GATE) * self.body.footing.roughness)
@@ -70,43 +70,45 @@ class Stride(Moment):
         return fallen | self.body.footing.base_touches if self.settings.on_base_contact else fallen
 
 
-def velocity_tracking(m: Stride) -> Array:
-    return m.tracking[:, 0]
+def velocity_tracking(step: JoystickTransition) -> Array:
+    return step.tracking[:, 0]
 
 
-def yaw_tracking(m: Stride) -> Array:
-    return m.tracking[:, 1]
+def yaw_tracking(step: JoystickTransition) -> Array:
+    return step.tracking[:, 1]
 
 
-def air_time(m: Stride) -> Array:
-    """Paid as a foot lands, for how much its swing outlasted a mere scuff."""
-    air = m.carry["air_time"]
-    paid = m.xp.minimum(air, m.settings.air_time_cap or math.inf) - _SHORTEST_SWING
-    return (paid * (m.body.contacts & (air > 0))).sum(axis=1) * m.gait.moving * m.gate
+def air_time(step: JoystickTransition) -> Array:
+    """Paid when a foot lands, for the time by which its swing exceeded the shortest swing."""
+    air = step.carry["air_time"]
+    paid = step.xp.minimum(air, step.settings.air_time_cap or math.inf) - _SHORTEST_SWING
+    return (paid * (step.body.contacts & (air > 0))).sum(axis=1) * step.gait.moving * step.gate
 
 
-def swing_phase(m: Stride) -> Array:
-    heights = m.body.foot_heights / (m.settings.swing_height * m.robot.size)
-    return m.xp.exp(-squares(heights - m.xp.sin(math.pi * m.gait.swing))) * m.gate
+def swing_phase(step: JoystickTransition) -> Array:
+    heights = step.body.foot_heights / (step.settings.swing_height * step.robot.size)
+    return step.xp.exp(-squares(heights - step.xp.sin(math.pi * step.gait.swing))) * step.gate
 
 
-def contact_match(m: Stride) -> Array:
-    return (m.body.contacts == (m.gait.swing == 0)).sum(axis=1) / 4 * m.gate
+def contact_match(step: JoystickTransition) -> Array:
+    return (step.body.contacts == (step.gait.swing == 0)).sum(axis=1) / 4 * step.gate
 
 
-def stand_still(m: Stride) -> Array:
-    away = m.xp.abs(m.body.angles - m.wanted_angles) + 0.1 * m.xp.abs(m.body.speeds)
-    return away.sum(axis=1) * ~m.gait.moving
+def stand_still(step: JoystickTransition) -> Array:
+    away = step.xp.abs(step.body.angles - step.wanted_angles) + 0.1 * step.xp.abs(step.body.speeds)
+    return away.sum(axis=1) * ~step.gait.moving
 
 
-def stand_feet_down(m: Stride) -> Array:
-    """The feet that are up while it should stand."""
-    return (~m.body.contacts).sum(axis=1) * ~m.gait.moving
+def stand_feet_down(step: JoystickTransition) -> Array:
+    """The number of feet in the air while the command is to stand."""
+    return (~step.body.contacts).sum(axis=1) * ~step.gait.moving
 
 
-def flat_pitch(m: Stride) -> Array:
-    """The sine of its nose-down pitch, past what is free, as far as the ground is smooth."""
-    return m.xp.maximum(m.body.gravity[:, 0] - _FREE_PITCH, 0) * (1 - m.body.footing.roughness)
+def flat_pitch(step: JoystickTransition) -> Array:
+    """The sine of the nose-down pitch beyond a tolerance, weighted by how smooth the ground is."""
+    return step.xp.maximum(step.body.gravity[:, 0] - _FREE_PITCH, 0) * (
+        1 - step.body.footing.roughness
+    )
 
 
 class Joystick(Quadruped):
@@ -114,7 +116,7 @@ class Joystick(Quadruped):
         *(velocity_tracking, yaw_tracking, air_time, swing_phase, contact_match),
         *(stand_still, stand_feet_down, flat_pitch),
     )
-    MOMENT = Stride
+    TRANSITION = JoystickTransition
 
     def __init__(self, settings: JoystickSettings) -> None:
         super().__init__(settings)
@@ -127,7 +129,7 @@ class Joystick(Quadruped):
         return self.commands.draw(xp, random, count)
 
     def first_height(self, xp: Any, body: Body, drawn: Array) -> Array:
-        """The one at which it was spawned."""
+        """The first commanded height, which is that of the stance that the robot spawned in."""
         return xp.interp(body.height, self.robot.stances.settled[:, 2], self.robot.stances.heights)
 
     def start(self, xp: Any, random: Random, body: Body) -> Fields:
@@ -148,30 +150,36 @@ class Joystick(Quadruped):
         push = xp.stack([speed * xp.cos(angle), speed * xp.sin(angle)], 1)
         return super().act(xp, random, carry, action)._replace(push=push)
 
-    def advance(self, random: Random, m: Stride) -> tuple[Array, Fields]:
-        xp, carry, settings = m.xp, m.carry, self.settings
-        held = (carry["age"] + 1) % settings.command_every
-        fresh = self.draw_commands(xp, random, m.body.count)
+    def advance(self, random: Random, step: JoystickTransition) -> tuple[Array, Fields]:
+        xp, carry, settings = step.xp, step.carry, self.settings
+        command_age = (carry["age"] + 1) % settings.command_every
+        fresh = self.draw_commands(xp, random, step.body.count)
         changes = {
-            "command": xp.where(held[:, None] == 0, fresh, carry["command"]),
-            "clock": (carry["clock"] + m.gait.hz * CONTROL_STEP) % 1,
-            "air_time": (carry["air_time"] + CONTROL_STEP) * ~m.body.contacts,
-            "errors": carry["errors"] + m.errors,
-            "fell": m.fallen,
+            "command": xp.where(command_age[:, None] == 0, fresh, carry["command"]),
+            "clock": (carry["clock"] + step.gait.hz * CONTROL_STEP) % 1,
+            "air_time": (carry["air_time"] + CONTROL_STEP) * ~step.body.contacts,
+            "errors": carry["errors"] + step.errors,
+            "fell": step.fallen,
         }
         if not settings.no_progress:
             return changes["fell"], changes
-        # Along the command, as a share of it.
-        weighed = carry["command"][:, :3] * np.array([1, 1, gait.CLOCK["turn_radius"] ** 2])
-        along, whole = ((weighed * x).sum(axis=1) for x in (m.speeds, carry["command"][:, :3]))
-        now = xp.where(m.gait.moving, xp.clip(along / xp.maximum(whole, 1e-6), -1, 2), 1)
+        # Progress is the speed along the command, as a share of the commanded speed.
+        command = carry["command"][:, :3]
+        weighted = command * np.array([1, 1, gait.CLOCK["turn_radius"] ** 2])
+        achieved = (weighted * step.speeds).sum(axis=1)
+        commanded = (weighted * command).sum(axis=1)
+        share = xp.clip(achieved / xp.maximum(commanded, 1e-6), -1, 2)
+        now = xp.where(step.gait.moving, share, 1)
         smoothed = carry["progress"] + (now - carry["progress"]) * CONTROL_STEP / _PROGRESS_SECONDS
-        chance = _MOST_CUT_CHANCE * xp.clip(1 - 2 * smoothed, 0, 1) * (held > _GRACE_STEPS)
-        cut = random.uniform(0, 1, chance.shape) < chance
-        return changes["fell"] | cut, changes | {"progress": smoothed}
+        # Below half of the commanded speed, each step has a chance of ending the episode.
+        chance = (
+            _MAX_STALL_END_CHANCE * xp.clip(1 - 2 * smoothed, 0, 1) * (command_age > _GRACE_STEPS)
+        )
+        stalled = random.uniform(0, 1, chance.shape) < chance
+        return changes["fell"] | stalled, changes | {"progress": smoothed}
 
-    def shown(self, xp: Any, carry: Fields) -> Fields:
-        return {"gait_phase": gait.shown(xp, gait.gait(xp, carry["clock"], carry["command"]))}
+    def task_observations(self, xp: Any, carry: Fields) -> Fields:
+        return {"gait_phase": gait.observe(xp, gait.gait(xp, carry["clock"], carry["command"]))}
 
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
         errors = carry["errors"] / xp.where(carry["age"] > 0, carry["age"], xp.nan)[:, None]

@@ -1,4 +1,4 @@
-"""Finding a quadruped's parts in a compiled MJCF. What can't be found is asked for by name."""
+"""Finds a quadruped's parts in a compiled MJCF, or raises an error that asks for their names."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -77,6 +77,7 @@ def find_legs(model: Any, base: int) -> list[Leg]:
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     places = data.xpos[list(limbs)] @ data.xmat[base].reshape(3, 3)
+    # 0 to 3, as in LEGS: 2 for a leg at the rear, plus 1 for a leg on the right.
     corners = ((places < places.mean(axis=0))[:, :2] @ [2, 1]).tolist()
     if sorted(corners) != [0, 1, 2, 3]:
         raise InputError("its legs are not at four corners, with the base's x forward and z up")
@@ -116,7 +117,8 @@ def find_feet(model: Any, base: int, legs: list[Leg], home: Any, names: Sequence
     mujoco.mj_kinematics(model, data)
     heights = data.geom_xpos @ data.xmat[base].reshape(3, 3)[:, 2]
     given = [named(model, "geom", model.ngeom, name, "env.feet") for name in names]
-    geoms, feet = given or colliding(model).nonzero()[0].tolist(), []
+    geoms = given or colliding(model).nonzero()[0].tolist()
+    feet = []
     for leg, corner in zip(legs, LEGS, strict=True):
         own = [geom for geom in geoms if _root(model, base, model.geom_bodyid[geom]) == leg.root]
         if not own:

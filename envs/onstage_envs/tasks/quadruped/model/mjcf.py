@@ -1,4 +1,4 @@
-"""From a robot's MJCF, as it comes, to a model that all back ends step alike and quickly."""
+"""Adapts a robot's MJCF into a model that is fast, and behaves alike, on all back ends."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _KP_PER_KG, _KP_PER_KD = 3, 40
 
 
 class Adapted(NamedTuple):
-    """Body 1 is the base, and the first geoms the ground. Servos and feet go leg by leg."""
+    """Body 1 is the base, and the first geoms are the ground. Servos and feet are in leg order."""
 
     model: Any
     feet: Any
@@ -30,32 +30,32 @@ class Adapted(NamedTuple):
 def adapt(path: Path, settings: QuadrupedSettings, ground: Ground | None = None) -> Adapted:
     try:
         spec = _read(path)
-        theirs = spec.compile()
+        original = spec.compile()
     except ValueError as error:
         raise InputError(f"MuJoCo can't read it: {' '.join(str(error).split()):.500}") from None
-    base = anatomy.find_base(theirs, settings.base)
-    legs = anatomy.find_legs(theirs, base)
-    home = anatomy.find_home(theirs, legs, settings.home)
-    feet = anatomy.find_feet(theirs, base, legs, home, settings.feet)
+    base = anatomy.find_base(original, settings.base)
+    legs = anatomy.find_legs(original, base)
+    home = anatomy.find_home(original, legs, settings.home)
+    feet = anatomy.find_feet(original, base, legs, home, settings.feet)
 
-    # Numbers change as parts are deleted, so go by the spec's own objects.
+    # Ids change as parts are deleted, so keep hold of the spec's own objects.
     geoms = {geom.id: geom for geom in spec.geoms}
     joints = {joint.id: joint for joint in spec.joints}
     body = next(body for body in spec.bodies if body.id == base)
     for kind, parts in (("geom", geoms), ("joint", joints)):
         for number, part in parts.items():
             part.name = part.name or f"{kind} {number}"
-    angles = {joint.name: home[theirs.jnt_qposadr[number]] for number, joint in joints.items()}
+    angles = {joint.name: home[original.jnt_qposadr[number]] for number, joint in joints.items()}
     feet_names = [geoms[foot].name for foot in feet]
 
-    solid = anatomy.colliding(theirs)
+    solid = anatomy.colliding(original)
     if ground:  # Against a heightfield, MJX is very slow with some shapes, and lacks the rest.
-        solid &= np.isin(theirs.geom_type, [int(kind) for kind in _ROUND])
+        solid &= np.isin(original.geom_type, [int(kind) for kind in _ROUND])
     _collide_with_the_floor_alone(geoms, solid, feet)
     for part in (*spec.keys, *spec.sensors, *spec.pairs, *spec.actuators):
         spec.delete(part)
     for actuator in (i for leg in legs for i in leg.actuators):
-        _add_servo(spec, joints[theirs.actuator_trnid[actuator, 0]], theirs, actuator, settings)
+        _add_servo(spec, joints[original.actuator_trnid[actuator, 0]], original, actuator, settings)
     if not any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in body.joints):
         for joint in body.joints:
             spec.delete(joint)
@@ -89,30 +89,31 @@ def _collide_with_the_floor_alone(geoms: dict[int, Any], solid: Any, feet: list[
         geom.priority = int(number in feet)  # Or the floor's friction would win where it is larger.
 
 
-def _add_servo(spec: Any, joint: Any, theirs: Any, i: int, settings: QuadrupedSettings) -> None:
-    """In place of actuator `i`, with its gains if it is a servo already."""
-    gear, gain = abs(theirs.actuator_gear[i, 0]), theirs.actuator_gainprm[i, 0]
-    _, stiffness, damping = -theirs.actuator_biasprm[i, :3] * gear**2
-    is_servo = theirs.actuator_biastype[i] == mujoco.mjtBias.mjBIAS_AFFINE and stiffness > 0
+def _add_servo(spec: Any, joint: Any, original: Any, i: int, settings: QuadrupedSettings) -> None:
+    """Replaces actuator `i` with a position servo. An existing servo keeps its gains."""
+    gear, gain = abs(original.actuator_gear[i, 0]), original.actuator_gainprm[i, 0]
+    _, stiffness, damping = -original.actuator_biasprm[i, :3] * gear**2
+    is_servo = original.actuator_biastype[i] == mujoco.mjtBias.mjBIAS_AFFINE and stiffness > 0
     limits = []
-    if theirs.actuator_forcelimited[i]:
-        limits.append(gear * theirs.actuator_forcerange[i, 1])
-    if theirs.actuator_ctrllimited[i] and not is_servo:
-        limits.append(gear * gain * theirs.actuator_ctrlrange[i, 1])
-    if theirs.jnt_actfrclimited[number := theirs.actuator_trnid[i, 0]]:
-        limits.append(theirs.jnt_actfrcrange[number, 1])
+    if original.actuator_forcelimited[i]:
+        limits.append(gear * original.actuator_forcerange[i, 1])
+    if original.actuator_ctrllimited[i] and not is_servo:
+        limits.append(gear * gain * original.actuator_ctrlrange[i, 1])
+    number = original.actuator_trnid[i, 0]
+    if original.jnt_actfrclimited[number]:
+        limits.append(original.jnt_actfrcrange[number, 1])
     if not (limits or is_servo or settings.max_torque):
         raise InputError(
             f"the motor of '{joint.name}' has no torque limit. Give one as env.max_torque"
         )
     # A servo with no limit, or only a nominal one, gets what the robot's weight gives at 0.3 m.
-    mass = theirs.body_subtreemass[theirs.body_rootid[theirs.jnt_bodyid[number]]]
+    mass = original.body_subtreemass[original.body_rootid[original.jnt_bodyid[number]]]
     torque = settings.max_torque or min((t for t in limits if t < 9 * mass), default=3 * mass)
     kp = settings.kp or (stiffness if is_servo else _KP_PER_KG * mass)
     kd = damping if is_servo else kp / _KP_PER_KD
-    # Many models give the servo's damping to the joint, where it is more than the servo has left.
-    # A real joint has no such friction, so the real motor has to supply it.
-    joint.damping[0] += theirs.actuator_damping[i] * gear**2
+    # Many models put the servo's damping on the joint. A real joint has no such friction, so where
+    # the joint has more damping than the servo, move it to the servo, under the torque limit.
+    joint.damping[0] += original.actuator_damping[i] * gear**2
     if joint.damping[0] > (damping if is_servo else _KP_PER_KG * mass / _KP_PER_KD):
         kd += joint.damping[0]
         joint.damping[0] = 0

@@ -1,4 +1,4 @@
-"""A model of its own for each env."""
+"""Domain randomization: different physical parameters for each env."""
 
 import copy
 import zlib
@@ -24,7 +24,8 @@ class Varied(Protocol):
 
 def weakest(model: Any, switches: Mapping[str, bool]) -> Any:
     """The model that sags most of those that `vary` can draw: the heaviest, with the least gain."""
-    model, on = copy.copy(model), {name for name, switch in switches.items() if switch}
+    model = copy.copy(model)
+    on = {name for name, switch in switches.items() if switch}
     if "base_mass" in on:
         model.body_mass[1] *= max(_BASE_MASS)
     if "link_masses" in on:
@@ -38,7 +39,7 @@ def weakest(model: Any, switches: Mapping[str, bool]) -> Any:
 
 
 def vary(robot: Varied, switches: Mapping[str, bool], seed: int, count: int) -> Fields:
-    """The model's fields that differ, by env. Each switch has a random stream to itself."""
+    """The randomized fields of the model, each with an env axis. Each switch has its own stream."""
     model, fields = robot.model, {}
 
     def field(name: str) -> Array:
@@ -60,7 +61,7 @@ def vary(robot: Varied, switches: Mapping[str, bool], seed: int, count: int) -> 
         field("body_inertia")[:, bodies] *= by[..., None]
 
     on = {name for name, switch in switches.items() if switch}
-    if "ground_friction" in on:  # Of two geoms the larger counts, so it goes on all.
+    if "ground_friction" in on:  # MuJoCo uses the larger friction of two geoms, so set all.
         field("geom_friction")[..., 0] = draw("ground_friction", 0.6, 1.2, 1)
     if "base_mass" in on:
         scale_masses(slice(1, 2), draw("base_mass", *_BASE_MASS, 1))

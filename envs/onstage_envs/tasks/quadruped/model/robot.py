@@ -14,7 +14,7 @@ from onstage_envs.tasks.terrain.ground import Ground
 from onstage_protos.runtime.errors import InputError
 
 OTHER_LEG = np.array([1, 0, 3, 2])
-"""Across the robot from each."""
+"""For each leg, the leg on the opposite side."""
 
 _HEIGHTS_TRIED = 17
 _LEAST_STRETCH = 1.05
@@ -28,7 +28,7 @@ class Robot:
 
     Attributes:
         size: what the tasks' lengths are multiplied by.
-        home: the angles at its usual height, from which it senses its own.
+        home: the angles at its usual height, to which observed angles are relative.
         fall_height: in m. A base that is lower has fallen.
         belly: points on the base's underside, in its frame.
         toggles: where in `qpos` its linkages' toggle angles are, if it has any.
@@ -75,7 +75,7 @@ class Robot:
             raise InputError("its left legs do not mirror its right ones, as env.symmetry needs")
 
     def _find_stances(self, poser: Poser) -> Stances:
-        """An end of `env.height` that is at its default gives way to what this robot can hold."""
+        """Finds the stances. An end of `env.height` left at its default is narrowed to fit."""
         asked = np.array(self._settings.heights())
         try:
             return Stances(poser, self.qpos, self.size * asked)
@@ -95,7 +95,7 @@ class Robot:
             raise InputError(f"{error}. It can hold env.height=[{low:g},{high:g}]") from None
 
     def _allowance_for_sag(self) -> float:
-        """Up to 1. It goes by the weakest robot that randomization can draw."""
+        """A factor of at most 1 on the fall height, for the weakest robot that can be drawn."""
         model = weakest(self.model, self._settings.randomize)
         kept = self.stances.deepest_dip(model) / self.stances.heights[0]
         return float(np.clip(kept, LEAST_SHARE, _USUAL_SHARE)) / _USUAL_SHARE
@@ -104,13 +104,13 @@ class Robot:
         return adapt(self._settings.robot_file(), self._settings, ground).model
 
     def stand_on(self, ground: Ground) -> Any:
-        """Returns its new model. Its stances stay as they were found on the flat floor."""
+        """Rebuilds the model on `ground`, and returns it. The stances stay as on a flat floor."""
         self.model, self.feet, _ = adapt(self._settings.robot_file(), self._settings, ground)
         return self.model
 
 
 def _belly(model: Any, qpos: Any) -> Any:
-    """Under each of the base's geoms: the solid ones, if it has any."""
+    """Points under the base's geoms. Only colliding geoms are used, if the base has any."""
     data = mujoco.MjData(model)
     data.qpos[7:], data.qpos[:7] = qpos[7:], [0, 0, 0, 1, 0, 0, 0]
     mujoco.mj_kinematics(model, data)
@@ -134,7 +134,7 @@ def _belly(model: Any, qpos: Any) -> Any:
 
 
 def _mirror_signs(model: Any, qpos: Any, joints: Any, other: Any) -> Any:
-    """Zero where the two axes are not each other's image."""
+    """The sign of each joint in a mirror, or zero if its axis does not mirror its opposite's."""
     data = mujoco.MjData(model)
     data.qpos = qpos
     mujoco.mj_kinematics(model, data)

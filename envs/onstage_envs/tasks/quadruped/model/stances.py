@@ -1,4 +1,4 @@
-"""How a robot stands at each height, with every joint set, so that its loops are shut."""
+"""The robot's standing pose at each height, with passive joints set so that linkages close."""
 
 import copy
 from itertools import groupby
@@ -33,9 +33,9 @@ class Poser:
             )
         sizes = model.geom_size[feet]
         self.foot_radius = np.where(sizes > 0, sizes, np.inf).min(axis=1)
-        self._prints = self._data.geom_xpos[feet].copy()
-        self.home_height = float((self.foot_radius - self._prints[:, 2]).mean())
-        self._prints[:, 2] = self.foot_radius
+        self._footprints = self._data.geom_xpos[feet].copy()
+        self.home_height = float((self.foot_radius - self._footprints[:, 2]).mean())
+        self._footprints[:, 2] = self.foot_radius
         if self.home_height <= 2 * self.foot_radius.max() - 0.01:
             raise InputError(
                 "its feet are not below it in its standing pose. Give another env.home"
@@ -46,7 +46,7 @@ class Poser:
         assert self._home is not None
         start = self._home.copy()
         start[2] = height
-        qpos, model = self._solve(start, self._joints, self._prints), self.model
+        qpos, model = self._solve(start, self._joints, self._footprints), self.model
         low, high = np.where(model.jnt_limited[1:, None], model.jnt_range[1:], [-np.inf, np.inf]).T
         if qpos is None or not ((low <= qpos[7:]) & (qpos[7:] <= high)).all():
             return None
@@ -62,14 +62,16 @@ class Poser:
             )
         return qpos
 
-    def _solve(self, start: Array, dofs: Array, prints: Array | None) -> Array | None:
+    def _solve(self, start: Array, dofs: Array, footprints: Array | None) -> Array | None:
         model, data = self._unloaded, self._data
         data.qpos = start
         for _ in range(200):
             mujoco.mj_fwdPosition(model, data)
             errors = [data.efc_pos[: data.ne]]
             rows = [data.efc_J.reshape(-1, model.nv)[: data.ne]]
-            for foot, place in zip(self.feet, prints, strict=True) if prints is not None else ():
+            for foot, place in (
+                zip(self.feet, footprints, strict=True) if footprints is not None else ()
+            ):
                 errors.append(data.geom_xpos[foot] - place)
                 rows.append(np.zeros((3, model.nv)))
                 mujoco.mj_jacGeom(model, data, rows[-1], None, foot)
@@ -82,7 +84,7 @@ class Poser:
 
 
 class Stance(NamedTuple):
-    """With a leading env axis, or none."""
+    """A standing pose. The arrays may have a leading env axis."""
 
     height: Array
     targets: Array
@@ -151,7 +153,7 @@ class Stances:
         return float(min(heights))
 
     def at(self, xp: Any, height: Array) -> Stance:
-        """Between the rows of the table."""
+        """Interpolates the stance at each height."""
         spacing = self.heights[1] - self.heights[0] if len(self.heights) > 1 else np.inf
         row = xp.maximum(0, 1 - xp.abs(height[:, None] - self.heights) / spacing) @ self._table
         return Stance(height, row[:, :12], row[:, 12], row[:, 13:])

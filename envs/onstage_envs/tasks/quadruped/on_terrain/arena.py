@@ -1,4 +1,4 @@
-"""Get a metre from the pad of a level. Env i plays tile i, going round where there are more."""
+"""The arena task: walk a metre from the centre of a level. Env i plays tile i modulo the tiles."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from onstage_envs.physics.task import Fields, Random, Scene
 from onstage_envs.tasks.quadruped.joystick.commands import MEASURED_SPEED, Commands
-from onstage_envs.tasks.quadruped.joystick.task import Stride
+from onstage_envs.tasks.quadruped.joystick.task import JoystickTransition
 from onstage_envs.tasks.quadruped.model.robot import Robot
 from onstage_envs.tasks.quadruped.on_terrain.settings import (
     ARENA_STEPS,
@@ -53,7 +53,7 @@ def _check_reach(settings: ArenaSettings, size: float) -> None:
 
 
 class OnArena(OnTerrain):
-    # One array for both, so what is sensed can't fall out of step with what is stood on.
+    # Sensing and physics share one array, so they can't disagree about the ground.
     LOOKUP = "hfield_data"
     TILE_RADIUS = levels.PATCH_RADIUS + 1
     episode_length = ARENA_STEPS
@@ -89,11 +89,11 @@ class OnArena(OnTerrain):
         never = xp.zeros(body.count, bool)
         return super().start(xp, random, body) | {"leaked": never}
 
-    def advance(self, random: Random, m: Stride) -> tuple[Array, Fields]:
-        ended, changes = super().advance(random, m)
-        out = m.xp.linalg.norm(self.from_centre(m.xp, m.carry | changes), axis=1)
+    def advance(self, random: Random, step: JoystickTransition) -> tuple[Array, Fields]:
+        ended, changes = super().advance(random, step)
+        out = step.xp.linalg.norm(self.from_centre(step.xp, step.carry | changes), axis=1)
         free = (self.settings.reach - _sensing_range(self.settings)) * self.robot.size
-        return ended, changes | {"leaked": m.carry["leaked"] | (out > free)}
+        return ended, changes | {"leaked": step.carry["leaked"] | (out > free)}
 
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
         covered = xp.linalg.norm(carry["place"] - carry["spawn"], axis=1)

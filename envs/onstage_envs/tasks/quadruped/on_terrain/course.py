@@ -1,11 +1,11 @@
-"""Cross a tile of the course. Each env keeps to one type, and moves between rows as it does."""
+"""The course task: cross a tile. Each env keeps one type of tile, and moves between its rows."""
 
 from typing import Any
 
 import numpy as np
 
 from onstage_envs.physics.task import Fields, Random, Scene
-from onstage_envs.tasks.quadruped.joystick.task import Stride
+from onstage_envs.tasks.quadruped.joystick.task import JoystickTransition
 from onstage_envs.tasks.quadruped.on_terrain.settings import CourseSettings
 from onstage_envs.tasks.quadruped.on_terrain.task import OnTerrain
 from onstage_envs.tasks.quadruped.sensing.body import Body
@@ -28,7 +28,7 @@ class OnCourse(OnTerrain):
         size = self.robot.size
         self.stand_on(settings.ground(size), size * course.CENTRES.reshape(-1, 2))
         self._rows, self._types = settings.rows(), settings.type_numbers()
-        # Any stretch of this order has a fair share of the types and of the rows.
+        # The order of tiles in a test. Any stretch of it covers the types and rows evenly.
         turns, across = np.divmod(np.arange(len(self._rows) * len(self._types)), len(self._types))
         self._order = self._rows[(turns + 3 * across) % len(self._rows)] * _TYPES
         self._order += self._types[across]
@@ -50,7 +50,10 @@ class OnCourse(OnTerrain):
         return rows * _TYPES + xp.asarray(self._types)[envs % len(self._types)]
 
     def _next_rows(self, xp: Any, random: Random, last: Fields) -> Array:
-        """Those that pass the top row go to any, so that the easier ones are not forgotten."""
+        """A success moves up a row, and a slow walk moves down.
+
+        An env that passes the top row goes to a random row, so that easier rows are not forgotten.
+        """
         up = self._crossed(xp, last) & ~last["fell"]
         down = ~up & (last["covered"] < last["commanded"] / 2)
         rows = xp.maximum(last["tile"] // _TYPES + up - down, self._rows[0])
@@ -63,15 +66,14 @@ class OnCourse(OnTerrain):
         zeros = xp.zeros(body.count)
         return super().start(xp, random, body) | {"covered": zeros, "commanded": zeros}
 
-    def advance(self, random: Random, m: Stride) -> tuple[Array, Fields]:
-        xp, carry, wanted = m.xp, m.carry, m.carry["command"][:, :2]
-        ended, changes = super().advance(random, m)
+    def advance(self, random: Random, step: JoystickTransition) -> tuple[Array, Fields]:
+        xp, carry, wanted = step.xp, step.carry, step.carry["command"][:, :2]
+        ended, changes = super().advance(random, step)
         speed = xp.hypot(wanted[:, 0], wanted[:, 1])
-        along = (m.speeds[:, :2] * wanted).sum(axis=1) / xp.maximum(speed, 1e-6)
-        # One that ends early has not covered what the rest of its time was for.
-        steps = xp.where(
-            ended, (self.settings.episode_length or self.episode_length) - carry["age"], 1
-        )
+        along = (step.speeds[:, :2] * wanted).sum(axis=1) / xp.maximum(speed, 1e-6)
+        # An episode that ends early is charged with the distance commanded for all its time left.
+        time_limit = self.settings.episode_length or self.episode_length
+        steps = xp.where(ended, time_limit - carry["age"], 1)
         return ended, changes | {
             "covered": carry["covered"] + along * CONTROL_STEP,
             "commanded": carry["commanded"] + speed * steps * CONTROL_STEP,

@@ -1,4 +1,4 @@
-"""Dropping a robot on terrain, to see that a back end's ground is where the lookup says it is."""
+"""Drops robots on terrain, to check that a back end's ground matches the height lookup."""
 
 from typing import Any, NamedTuple
 
@@ -23,14 +23,14 @@ _PIT = np.where(np.array(levels.SPACE.names) == "slope", 1, _FLAT)
 class Landing(NamedTuple):
     tile: str
     pad: float
-    """Its height, by lookup."""
+    """The height of the tile's centre pad, according to the lookup."""
     error: float
-    """How much higher the base rests above that than it does above a flat floor."""
+    """The base's resting height above the pad, minus its resting height above a flat floor."""
     sound: bool
 
 
 def drop_robots(settings: TerrainSettings) -> list[Landing]:
-    """On the arena: on a flat level, a pit, and `env.level`. On the course: on each type."""
+    """Drops one robot on each type of tile, or in the arena on flat, a pit and `env.level`."""
     changes: dict[str, Any] = {
         "push": 0.0,
         "encoder": 0.0,
@@ -41,9 +41,9 @@ def drop_robots(settings: TerrainSettings) -> list[Landing]:
     tallest = robot.stances.heights[-1] / robot.size
     changes |= {"randomize": {}, "measure": False, "height": (tallest, tallest)}
     if isinstance(settings, ArenaSettings):
-        tiles = {"flat": _FLAT, "pit": _PIT} | (
-            {"env.level": settings.level} if settings.level else {}
-        )
+        tiles: dict[str, Any] = {"flat": _FLAT, "pit": _PIT}
+        if settings.level:
+            tiles["env.level"] = settings.level
     else:
         assert isinstance(settings, CourseSettings)
         tiles = dict.fromkeys(settings.types)

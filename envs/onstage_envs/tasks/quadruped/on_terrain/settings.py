@@ -24,10 +24,10 @@ SPAWN_JITTER = 0.15
 ARENA_STEPS = 300
 
 _MEASURED_COURSE = SEEDS
-"""The seed of a course that can't be trained on."""
+"""The seed of the test course. It is out of `env.terrain_seed`'s range, so never trained on."""
 _EPISODES_PER_TILE = 4
 MAX_REACH = 20.0
-_NARROWING = ("types", "difficulty", "level", "level_scale", "reach")
+_RESET_FOR_TEST = ("types", "difficulty", "level", "level_scale", "reach")
 
 
 class TerrainSettings(JoystickSettings):
@@ -38,7 +38,7 @@ class TerrainSettings(JoystickSettings):
 
     @abstractmethod
     def ground(self, size: float, tiles: int = 1, seed: int = 0) -> Ground:
-        """`tiles` and `seed` are the arena's."""
+        """Builds the ground. Only the arena uses `tiles` and `seed`."""
 
     def choose_backend(self, count: int) -> str:
         """Warp's contacts with a heightfield have been checked with the built-in robots alone."""
@@ -53,7 +53,7 @@ class TerrainSettings(JoystickSettings):
             return settings
         fixed = {"measure": True, "on_base_contact": True, "push": 0.0, "episode_length": None}
         fixed |= {
-            k: field.default for k, field in type(self).model_fields.items() if k in _NARROWING
+            k: field.default for k, field in type(self).model_fields.items() if k in _RESET_FOR_TEST
         }
         return settings.model_copy(update={k: v for k, v in fixed.items() if k not in given})
 
@@ -90,7 +90,9 @@ class CourseSettings(TerrainSettings):
     def evaluation(self) -> Evaluation:
         tiles = len(self.rows()) * len(self.types)
         whole = tiles == np.prod(course.SHAPE)
-        picture = ("course.png" if whole else "") if self.measure else None
+        picture = None
+        if self.measure:
+            picture = "course.png" if whole else ""
         episodes = _EPISODES_PER_TILE * tiles
         # An env keeps its randomized physics, so fewer would try each tile with one robot only.
         return Evaluation(episodes, max(episodes, 16), picture)
@@ -126,7 +128,7 @@ class ArenaSettings(TerrainSettings):
         return numbers and tuple(levels.SPACE.check(numbers).tolist())
 
     def own_levels(self, seed: int, count: int) -> Levels:
-        """What it plays with no curriculum, whose levels come from another stream."""
+        """The levels to play with no curriculum, drawn from another stream than a curriculum's."""
         if self.level:
             return Levels(np.tile(self.level, (count, 1)), self.terrain_seed + np.arange(count))
         return levels.SPACE.draw(np.random.default_rng([seed, SEEDS]), count, self.level_scale)

@@ -10,7 +10,7 @@ import numpy as np
 
 from onstage_envs.physics.task import Fields, Random
 from onstage_envs.tasks.quadruped.joystick.commands import MEASURED_HEIGHT, MEASURED_SPEED
-from onstage_envs.tasks.quadruped.joystick.task import Joystick, Stride
+from onstage_envs.tasks.quadruped.joystick.task import Joystick, JoystickTransition
 from onstage_envs.tasks.quadruped.on_terrain.settings import SPAWN_JITTER, TerrainSettings
 from onstage_envs.tasks.quadruped.sensing.body import Body
 from onstage_envs.tasks.quadruped.sensing.footing import TerrainFooting
@@ -48,7 +48,8 @@ class OnTerrain(Joystick):
     def surroundings(self, xp: Any, qpos: Array) -> Fields:
         if not self._few_boxes:
             return {}
-        boxes, fields = nearest_boxes(xp, self.ground.boxes, qpos[:, :2], BOXES_ON_MJX), {}
+        boxes = nearest_boxes(xp, self.ground.boxes, qpos[:, :2], BOXES_ON_MJX)
+        fields = {}
         for name, values in (("geom_pos", boxes[..., :3]), ("geom_size", boxes[..., 3:])):
             usual = xp.tile(getattr(self.model, name), (len(qpos), 1, 1))
             fields[name] = usual.at[:, 1 : 1 + BOXES_ON_MJX].set(values)
@@ -67,9 +68,11 @@ class OnTerrain(Joystick):
         place = xp.asarray(self.centres)[self.next_tiles(xp, random, envs, last)]
         place = place + jitter * xp.concatenate([xp.cos(bearing), xp.sin(bearing)], 1)
         height = qpos[:, 2] + self.ground.heights(xp, place, shared[self.LOOKUP]) + self.drop
-        turn = qpos[:, 3:7]
-        turn = xp.cos(half_yaw) * turn + xp.sin(half_yaw) * turn[:, ::-1] * np.array([-1, -1, 1, 1])
-        return xp.concatenate([place, height[:, None], turn, qpos[:, 7:]], 1), qvel
+        quaternion = qpos[:, 3:7]
+        quaternion = xp.cos(half_yaw) * quaternion + xp.sin(half_yaw) * quaternion[
+            :, ::-1
+        ] * np.array([-1, -1, 1, 1])
+        return xp.concatenate([place, height[:, None], quaternion, qpos[:, 7:]], 1), qvel
 
     def sense(self, xp: Any, data: Fields) -> Body:
         heights = partial(self.ground.heights, xp, lookup=data.get(self.LOOKUP))
@@ -93,15 +96,15 @@ class OnTerrain(Joystick):
         return xp.abs(place[:, None] - self.centres).sum(axis=2).argmin(axis=1)
 
     def from_centre(self, xp: Any, carry: Fields) -> Array:
-        """[envs, 2]."""
+        """[envs, 2]: each robot's position relative to the centre of its tile."""
         return carry["place"] - xp.asarray(self.centres)[carry["tile"]]
 
-    def advance(self, random: Random, m: Stride) -> tuple[Array, Fields]:
-        ended, changes = super().advance(random, m)
-        return ended, changes | {"place": m.body.position[:, :2]}
+    def advance(self, random: Random, step: JoystickTransition) -> tuple[Array, Fields]:
+        ended, changes = super().advance(random, step)
+        return ended, changes | {"place": step.body.position[:, :2]}
 
     def filmed(self, carry: Fields) -> Any:
-        """One tile, since the whole is millions of cells."""
+        """A model with only the first env's tile, since the whole ground has millions of cells."""
         tile = int(carry["tile"][0])
         if self._filmed is None or self._filmed[0] != tile:
             part = self.ground.around(self.centres[tile], self.TILE_RADIUS * self.robot.size)

@@ -27,8 +27,8 @@ _ROTATION = _rotation_table()
 class Body:
     """Each array has a leading env axis. `gyro`, `gravity` and `velocity` are in the base's frame.
 
-    Those of the feet and the torques are as MuJoCo leaves them: one physics step old. Heights are
-    from the ground.
+    The feet's positions and velocities, and the torques, are one physics step old, as MuJoCo leaves
+    them. Heights are measured from the ground.
     """
 
     def __init__(
@@ -37,10 +37,9 @@ class Body:
         self._robot = robot
         qpos, qvel = data["qpos"], data["qvel"]
         self.count = len(qpos)
-        turn = qpos[:, 3:7]
-        rotation = ((turn[:, :, None] * turn[:, None]).reshape(-1, 16) @ _ROTATION).reshape(
-            -1, 3, 3
-        )
+        quaternion = qpos[:, 3:7]
+        products = quaternion[:, :, None] * quaternion[:, None]
+        rotation = (products.reshape(-1, 16) @ _ROTATION).reshape(-1, 3, 3)
         self.gravity = -rotation[:, 2]
         self.upright = rotation[:, 2, 2]
         """The cosine of its tilt."""
@@ -62,7 +61,7 @@ class Body:
 
     @cached_property
     def slip_squared(self) -> Array:
-        """[envs, 4]: of the speed of each foot's lowest point, so rolling does not count."""
+        """[envs, 4]: the squared speed of each foot's lowest point, so that rolling is not slip."""
         velocity, spin, radius = self.foot_velocities, self._foot_spins, self._robot.foot_radius
         along = velocity[..., 0] - spin[..., 1] * radius
         across = velocity[..., 1] + spin[..., 0] * radius

@@ -1,19 +1,23 @@
-"""What can be observed. It imports no physics, so that settings can be checked at once."""
+"""Everything that can be observed. It imports no physics, so that settings are quick to check."""
 
 from typing import Literal, NamedTuple
 
 Mirror = tuple[int, ...] | Literal["joints", "legs", "across"]
-"""A sign for each number; or else they go by joints, in fours by legs, or in fives across."""
+"""How an observation changes in a left-right mirror.
+
+A tuple gives a sign for each number. "joints" swaps the left and right legs' joints, "legs" swaps
+left and right within each group of four, and "across" reverses each row of five.
+"""
 
 
 class Entry(NamedTuple):
     size: int
     mirror: Mirror
     noise: float = 0.0
-    """The most that is added or taken away, where the policy sees it."""
+    """The half-width of the uniform noise that the policy sees."""
     on_hardware: bool = True
     task: str | None = None
-    """The only one that has it. Those on terrain count as joystick."""
+    """The only task that has this observation. The terrain tasks count as joystick."""
 
 
 CATALOGUE = {

@@ -1,4 +1,4 @@
-"""The ground under and around the robot, by lookup."""
+"""The height of the ground under and around the robot."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ Heights = Callable[[Array], Array]
 """From points [..., 2] to the ground's height at each."""
 
 SCAN = np.array([(x, y) for x in np.linspace(0.65, 1.45, 5) for y in np.linspace(-0.3, 0.3, 5)])
-"""Ahead and to the left."""
+"""[25, 2]: the height scan's points, in m ahead of the base and to its left."""
 FEET_REACH, SCAN_REACH = 0.35, round(math.hypot(*SCAN[-1]), 2)
 """How far from its base a robot senses the ground."""
 
@@ -26,7 +26,7 @@ _SOLE_RISE = 1 - np.sqrt(1 - (_SOLE**2).sum(axis=1))
 
 
 class Footing:
-    """Of a robot on a flat floor. Each array has a leading env axis.
+    """The ground of a robot on a flat floor. Each array has a leading env axis.
 
     Attributes:
         floor: the height that the robot stands on.
@@ -38,7 +38,7 @@ class Footing:
     under_feet: Array = 0.0
     roughness: Array = 0.0
     touch = 0.001
-    """A foot this near the ground is on it."""
+    """A foot that is this near the ground counts as in contact."""
 
     def __init__(
         self, xp: Any, robot: Robot, position: Array, rotation: Array, feet: Array
@@ -51,7 +51,7 @@ class Footing:
 
     @cached_property
     def scan(self) -> Array:
-        """[envs, 25]: from the ground under the lowest foot."""
+        """[envs, 25]: the height scan, relative to the ground under the lowest foot."""
         xp, size, ahead = self._xp, self._robot.size, self._rotation[:, :2, 0]
         ahead = ahead / xp.maximum(xp.hypot(ahead[:, :1], ahead[:, 1:]), 1e-6)
         axes = xp.stack([ahead, ahead[:, ::-1] * np.array([-1, 1])], 1)

@@ -1,4 +1,4 @@
-"""Putting entries of the catalogue together, with their noise, and as a mirror would show them."""
+"""Concatenates entries of the catalogue into an observation, adds noise, and mirrors it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from onstage_protos.data.spaces import Array
 
 
 class Observer:
-    """Of one list of entries."""
+    """Builds one observation group from the names of its entries."""
 
     def __init__(self, robot: Robot, names: Sequence[str], noise: float = 0.0) -> None:
         self.names = names
