@@ -24,7 +24,7 @@ KIT = ROOT / ".gpu-kit"
 EXTRAS = ("learner", "dash", "mjx")
 ON_THE_HOST = (
     *("torch", "jax", "jaxlib", "numpy", "scipy", "numba"),
-    *("onnx", "tensorboard", "pillow", "psutil"),
+    *("onnx", "onnxruntime", "tensorboard", "pillow", "psutil"),
 )
 """The host must have these. They, and what only they need, are left out."""
 UNUSED_PACKAGES = ("uv", "mujoco-studio", "imageio")

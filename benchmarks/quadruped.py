@@ -1,6 +1,7 @@
 """The quadruped's speed by back end and batch size, and what its presets learn."""
 
 import argparse
+import itertools
 import json
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from onstage_actors.collect.rollout import Published
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.physics.cpu import CpuEnv
 from onstage_envs.registry import parse_env
+from onstage_protos.data.graph.layers import PolicyBuilder
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance
@@ -61,15 +63,18 @@ def speed(backend: str, sizes: list[int], robot: str) -> None:
     for count in sizes:
         began = time.perf_counter()
         env = parse_env({"id": "joystick", "backend": backend, "robot": robot}).build(count)
-        observation, widths = env.spec.observations["policy"], {0: 128, 2: 128, 4: 12}
-        tensors, inputs = {"log_std": np.full(12, -1.2, np.float32)}, observation.size
-        for i, width in widths.items():
-            tensors[f"{i}.weight"] = np.zeros((inputs, width), np.float32)
-            tensors[f"{i}.bias"], inputs = np.zeros(width, np.float32), width
-        layers = ("linear", "elu", "linear", "elu", "linear")
-        published = Published(
-            1, PolicyData(observation, env.spec.action, layers, tensors), Guidance()
+        weights, inputs = (
+            {"log_std": np.full(12, -1.2, np.float32)},
+            env.spec.observations["policy"],
         )
+        for i, shape in enumerate(itertools.pairwise([inputs.size, 128, 128, 12])):
+            weights[f"body.{i}.weight"] = np.zeros(shape, np.float32)
+            weights[f"body.{i}.bias"] = np.zeros(shape[1], np.float32)
+        builder = PolicyBuilder(weights)
+        out = builder.mlp(builder.observation("policy", inputs), "body", "elu")
+        builder.output("output", out, np.float32, [None, 12])
+        policy = PolicyData(inputs, env.spec.action, "gaussian", builder.build(), weights)
+        published = Published(1, policy, Guidance())
         collector, seconds = collector_for(env, Watchdog(None)), []
         collector.reset(0)
         for _ in range(1 + REPEATS):

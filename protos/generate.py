@@ -11,12 +11,13 @@ def generate(destination: Path) -> None:
     for part in ("protos", "replay"):
         out = destination / part
         out.mkdir(parents=True, exist_ok=True)
-        flags = [f"--python_out={out}", f"--pyi_out={out}"]
-        if part == "protos":  # Reverb's file declares messages only.
-            flags.append(f"--grpc_python_out={out}")
-        files = sorted(str(f.relative_to(ROOT / part)) for f in (ROOT / part).rglob("*.proto"))
-        command = [sys.executable, "-m", "grpc_tools.protoc", "-I.", *flags, *files]
-        subprocess.run(command, cwd=ROOT / part, check=True)
+        for file in sorted((ROOT / part).rglob("*.proto")):
+            flags = [f"--python_out={out}", f"--pyi_out={out}"]
+            if "\nservice " in file.read_text():
+                flags.append(f"--grpc_python_out={out}")
+            name = str(file.relative_to(ROOT / part))
+            command = [sys.executable, "-m", "grpc_tools.protoc", "-I.", *flags, name]
+            subprocess.run(command, cwd=ROOT / part, check=True)
 
 
 if __name__ == "__main__":

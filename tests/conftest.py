@@ -7,6 +7,7 @@ from harness import Command, train_in_a_process
 os.environ.pop("ONSTAGE_TOKEN", None)
 os.environ.pop("ONSTAGE_TOKEN_FILE", None)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 

@@ -18,10 +18,13 @@ import pytest
 from onstage.config.sizing import make_orders
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
+from onstage_actors.policy.inference import Network
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.learner import Learner
 from onstage_learner.plan import Plan
 from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.data.graph.layers import PolicyBuilder
+from onstage_protos.data.observations import parts_of, unflatten
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.snippets import encode, snippet_dtype
 from onstage_protos.data.spaces import Space
@@ -187,12 +190,33 @@ def make_snippets(count, length=32, spec=SPEC, version=0, seed=0):
     return snippets
 
 
-def constant_policy(spec, outputs):
-    observation = spec.observations["policy"]
-    tensors = {"0.weight": np.zeros((observation.size, len(outputs))), "0.bias": np.array(outputs)}
+def linear_policy(spec, *layers, log_std=-20.0):
+    """From each layer's weight and bias, with no activation between them."""
+    weights = {}
+    for i, (weight, bias) in enumerate(layers):
+        weights |= {f"{i}.weight": np.float32(weight), f"{i}.bias": np.float32(bias)}
     if spec.action.kind == "box":
-        tensors["log_std"] = np.full(len(outputs), -20.0)
-    return PolicyData(observation, spec.action, ("linear",), tensors)
+        weights["log_std"] = np.full(spec.action.elements, log_std, np.float32)
+    builder = PolicyBuilder(weights)
+    x = builder.join([builder.observation(*named) for named in spec.parts("policy").items()])
+    for i in range(len(layers)):
+        x = builder.linear(x, str(i))
+    builder.output("output", x, np.float32, [None, len(layers[-1][1])])
+    head = "categorical" if spec.action.choices else "gaussian"
+    return PolicyData(spec.observations["policy"], spec.action, head, builder.build(), weights)
+
+
+def constant_policy(spec, outputs):
+    return linear_policy(
+        spec, (np.zeros((spec.observations["policy"].size, len(outputs))), outputs)
+    )
+
+
+def sample(policy, obs, random):
+    """An actor's sampled actions, and their log-probabilities."""
+    network, parts = Network(policy), parts_of(policy.observation)
+    out = network.forward(policy.weights, unflatten(parts, np.asarray(obs)))
+    return network.head.sample(np, policy.weights, out, random)
 
 
 def connect(address, token=None):
@@ -229,7 +253,7 @@ class HandActor:
             "envs": 1,
         }
         reply = self.learner.Join(learner_pb2.JoinRequest(**fields | changes))
-        self.ticket, self.seed = reply.ticket, reply.seed
+        self.joined, self.ticket, self.seed = reply, reply.ticket, reply.seed
         return self
 
     def request(self, snippets, first=0, table="queue"):

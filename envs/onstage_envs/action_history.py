@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import Field
 
-from onstage_envs.env import Env, EnvSettings, Observations, Step
+from onstage_envs.env import Env, EnvSettings, Step
 from onstage_protos.data.levels import Levels
+from onstage_protos.data.observations import Observations, Parts, flat_dtype, flatten
 from onstage_protos.data.spaces import ActionMap, Array, Space
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
@@ -31,9 +32,16 @@ def with_history(spec: EnvSpec, count: int) -> EnvSpec:
     if spec.agents:
         raise InputError("env.action_history is for one agent")
     size = spec.observations["policy"].size + count * spec.action.elements
-    observations = spec.observations | {"policy": Space(kind="box", shape=(size,))}
+    flat = Space(kind="box", shape=(size,), dtype=flat_dtype(spec.parts("policy")))
+    observations = spec.observations | {"policy": flat}
     controller = spec.controller | {"action_history": count}
     return spec.model_copy(update={"observations": observations, "controller": controller})
+
+
+def append_history(parts: Parts, obs: Observations, history: Array) -> Observations:
+    """`obs` as `with_history` has it, where `parts` are those of the policy's own observation."""
+    others = {name: values for name, values in obs.items() if name not in parts}
+    return others | {"policy": np.concatenate([flatten(parts, obs), history], axis=-1)}
 
 
 class _WithHistory(Env):
@@ -41,10 +49,11 @@ class _WithHistory(Env):
         self.spec, self.count, self.backend = with_history(env.spec, count), env.count, env.backend
         self.episode_length, self.steps_per_second = env.episode_length, env.steps_per_second
         self._env, self._map = env, ActionMap(env.spec.action)
+        self._parts = env.spec.parts("policy")
         self._history = np.zeros((env.count, count * env.spec.action.elements), np.float32)
 
     def _show(self, obs: Observations) -> Observations:
-        return obs | {"policy": np.concatenate([obs["policy"], self._history], axis=1)}
+        return append_history(self._parts, obs, self._history)
 
     def reset(self, seed: int) -> Observations:
         self._history[:] = 0

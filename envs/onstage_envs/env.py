@@ -9,13 +9,11 @@ from pydantic import Field, PositiveInt
 
 from onstage_envs.realtime.contract import Devices, Reading
 from onstage_protos.data.levels import Levels
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.settings import Settings, elsewhere
-
-Observations = dict[str, Array]
-"""Flat float32 observations by group, each [envs, size]."""
 
 ON_JAX = ("mjx", "warp")
 """The back ends that run in JAX."""

@@ -30,6 +30,7 @@ from onstage_learner.server.trials import TrialRecord
 from onstage_learner.server.weights import WeightsBoard
 from onstage_protos.data.attempts import DEMOS
 from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.snippets import conform, to_columns
 from onstage_protos.rpc.ports import bind, bind_grpc
 from onstage_protos.rpc.servers import make_server
 from onstage_protos.runtime.atomic import write_atomically
@@ -317,16 +318,19 @@ class Learner:
 
     def _fill_tables(self) -> None:
         for table, snippets in self._origin.ranked.items():
-            if snippets.dtype == self.service.dtype:
-                self.intake.store.insert(table, snippets)
+            if (own := conform(to_columns(snippets), self.service.dtype)) is not None:
+                self.intake.store.insert(table, own)
             else:
                 log.info("Snippets have another length now, so '%s' starts empty.", table)
-        if (demos := self.plan.demos) is not None:
-            if demos.dtype != self.service.dtype:
+        if self.plan.demos is not None:
+            if (demos := conform(to_columns(self.plan.demos), self.service.dtype)) is None:
                 raise InputError(f"algo.demos were not recorded with the run's {self.service.spec}")
             self.intake.store.preload(DEMOS, demos)
+        assert self.service.spec
         tasks = self.plan.task(), self._origin.former_tasks
-        if steps := self.intake.restore(self.folder.replay, self.service.dtype, *tasks):
+        if steps := self.intake.restore(
+            self.folder.replay, self.service.spec, self.service.dtype, *tasks
+        ):
             log.info("Restored %s steps of replay.", f"{steps:,}")
 
     def _publish(self, trainer: "Trainer", feed: Feed) -> None:

@@ -41,6 +41,11 @@ class Trainer:
     ) -> None:
         # A part left on the CPU would go unnoticed until the algorithm first met a GPU.
         self.algorithm = settings.build(self._spec, generator, device).to(device)
+        if settings.has_encoder and not getattr(self.algorithm.policy, "encoders", ()):
+            raise InputError(
+                f"{type(self.algorithm).__name__} does not use algo.model. Build its policy with "
+                "onstage.PolicyNetwork.from_settings"
+            )
         self._blow_ups = BlowUpCheck(self.algorithm)
         self._policy_check = PolicyCheck(self.algorithm, self._spec)
 
@@ -59,15 +64,17 @@ class Trainer:
     def load(self, checkpoint: Checkpoint) -> None:
         """Takes everything, or the policy alone where the critic now sees other observations."""
         ours, theirs = self._spec, checkpoint.spec
-        if ours.fits(theirs):
-            self.state = checkpoint.state
-        elif ours.without_critic().fits(theirs.without_critic()):
+        if _alike(ours, theirs):
+            state = checkpoint.state
+        elif _alike(ours.without_critic(), theirs.without_critic()):
             log.info("The critic sees other observations than before, so it starts afresh.")
             kept = self.algorithm.POLICY_STATE
-            self.state |= {k: v for k, v in checkpoint.state.items() if k.startswith(kept)}
+            state = {name: x for name, x in self.state.items() if not name.startswith(kept)}
+            state |= {name: x for name, x in checkpoint.state.items() if name.startswith(kept)}
         else:
             raise InputError(f"the checkpoint has {theirs}, but the env has {ours}")
-        self.algorithm.restore(self.state)
+        self.algorithm.restore(state)
+        self.state = self.algorithm.snapshot()
         self._export()
 
     def update(self, feed: Feed, env_steps: int) -> bool:
@@ -92,6 +99,11 @@ class Trainer:
                 f"{spoiled}. The last good weights are kept. Try a smaller algo.lr"
             )
         return False
+
+
+def _alike(one: EnvSpec, other: EnvSpec) -> bool:
+    """A network takes narrower numbers than it was trained on, and wider ones too."""
+    return one.fits(other) or other.fits(one)
 
 
 def _plain_numbers(metrics: Mapping[str, Any]) -> dict[str, float | None]:

@@ -12,6 +12,7 @@ _IMPORTED_AT = time.monotonic()
 if TYPE_CHECKING:
     from onstage.api.devices import run_device
     from onstage.api.env_names import gymnasium_env, register_env
+    from onstage.api.models import load_model
     from onstage.api.mutations import register_mutation
     from onstage.api.results import evaluate, export, load_policy
     from onstage.api.training import Run, train
@@ -46,6 +47,7 @@ __all__ = [
     "evaluate",
     "export",
     "gymnasium_env",
+    "load_model",
     "load_policy",
     "register_env",
     "register_mutation",
@@ -57,6 +59,7 @@ __all__ = [
 _HOMES = {
     "onstage.api.devices": ("run_device",),
     "onstage.api.env_names": ("gymnasium_env", "register_env"),
+    "onstage.api.models": ("load_model",),
     "onstage.api.mutations": ("register_mutation",),
     "onstage.api.results": ("evaluate", "export", "load_policy"),
     "onstage.api.training": ("Run", "train"),

@@ -15,13 +15,20 @@ from typing import Any
 import numpy as np
 
 from onstage_protos.data import tensor_file
-from onstage_protos.data.snippets import DEVICE_COLUMNS, Snippets, note_spools
+from onstage_protos.data.snippets import (
+    Snippets,
+    conform,
+    note_spools,
+    to_columns,
+    upgrade_format_1,
+)
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.atomic import remove_leftovers, write_atomically
 from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.replay")
 
-REPLAY_FORMAT = 1
+REPLAY_FORMAT = 2
 
 _NUMBERED = f"{'[0-9]' * 9}.safetensors"
 _SPARE_BYTES, _SPARE_SHARE = 1 << 30, 0.02
@@ -47,12 +54,13 @@ class Archive:
         self,
         folder: Path,
         size: int,
+        spec: EnvSpec,
         dtype: np.dtype[Any],
         task: str = "",
         stop: threading.Event | None = None,
         former_tasks: Collection[str] = (),
     ) -> None:
-        self._former_tasks = former_tasks
+        self._spec, self._former_tasks = spec, former_tasks
         self._stop = stop or threading.Event()
         self._folder, self._size, self.dtype, self._task = folder, size, dtype, task
         self.spools: dict[int, int] = {}
@@ -70,7 +78,7 @@ class Archive:
             if self._stop.is_set():
                 return
             try:
-                task, columns = _read(path)
+                task, columns = _read(path, self._spec)
             except tensor_file.DamagedError as error:
                 log.warning("%s. Replay goes on without its steps.", error)
                 path.replace(path.with_suffix(".damaged"))
@@ -81,7 +89,7 @@ class Archive:
                 with contextlib.suppress(OSError):  # A full disk must not stop the run.
                     self._write(path, columns)
             length = columns["valid"].shape[1]
-            snippets = self._to_snippets(columns) if task == self._task else None
+            snippets = conform(columns, self.dtype) if task == self._task else None
             if snippets is not None:
                 self._files[path] = len(snippets)
                 note_spools(snippets, self.spools)
@@ -113,8 +121,10 @@ class Archive:
 
     def _read_each(self, paths: list[Path]) -> Iterator[Snippets]:
         for path in paths:
-            if path in self._files and (snippets := self._to_snippets(_read(path)[1])) is not None:
-                yield snippets
+            if path in self._files:
+                _, columns = _read(path, self._spec)
+                if (snippets := conform(columns, self.dtype)) is not None:
+                    yield snippets
 
     def _aside(self, task: object, length: int) -> Path:
         return self._folder / f"set-aside-{zlib.crc32(json.dumps([task, length]).encode()):08x}"
@@ -125,17 +135,6 @@ class Archive:
             path.replace(self._folder / path.name)
         if aside.is_dir() and not any(aside.iterdir()):
             aside.rmdir()
-
-    def _to_snippets(self, columns: tensor_file.Tensors) -> Snippets | None:
-        """None if they have other shapes."""
-        snippets = np.zeros(len(columns["valid"]), self.dtype)
-        for name in self.dtype.names or ():
-            if name in DEVICE_COLUMNS and name not in columns:
-                continue
-            if name not in columns or columns[name].shape != snippets[name].shape:
-                return None
-            snippets[name] = columns[name]
-        return snippets
 
     def _write(self, path: Path, columns: tensor_file.Tensors) -> None:
         description = {"task": self._task}
@@ -166,7 +165,7 @@ class Archive:
         if disk.total and disk.free - sum(part.nbytes for part in parts) < spare:
             raise OSError(errno.ENOSPC, "it would leave too little of the disk for checkpoints")
         snippets = np.concatenate(parts, dtype=self.dtype)
-        columns = {name: snippets[name] for name in self.dtype.names or ()}
+        columns = to_columns(snippets)
         # Files that were set aside keep their numbers, so that they can be moved back.
         taken = [*self._folder.glob(_NUMBERED), *self._folder.glob(f"set-aside-*/{_NUMBERED}")]
         number = max((int(path.stem) for path in taken), default=0) + 1
@@ -191,9 +190,11 @@ class Archive:
             del self._files[old]
 
 
-def _read(path: Path) -> tuple[object, tensor_file.Tensors]:
+def _read(path: Path, spec: EnvSpec) -> tuple[object, tensor_file.Tensors]:
     """A file's task and columns."""
     description, columns = tensor_file.read(path, {"replay": REPLAY_FORMAT})
     if "valid" not in columns or columns["valid"].ndim != 2:
         raise tensor_file.DamagedError(f"{path} holds no snippets")
+    if description["format"] == 1:
+        columns = upgrade_format_1(columns, spec)
     return description.get("task"), columns

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstage_protos.data.levels import SEEDS
+from onstage_protos.data.observations import is_usable
 from onstage_protos.data.snippets import MalformedError, Snippets, decode, from_devices, note_spools
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.rpc.channels import MAX_ACTORS
@@ -65,7 +66,8 @@ def has_valid_values(snippets: Snippets, spec: EnvSpec) -> NDArray[np.bool_]:
     for name in snippets.dtype.names or ():
         column = snippets[name]
         if column.dtype.kind == "f":
-            ok &= np.isfinite(column).reshape(len(snippets), -1).all(axis=1)
+            usable = is_usable(column) if column.itemsize > 4 else np.isfinite(column)
+            ok &= usable.reshape(len(snippets), -1).all(axis=1)
     if "ends_at" in (snippets.dtype.names or ()):
         ok &= snippets["valid"].any(axis=1) & (snippets["ends_at"] >= snippets["died"] - 1)
     if "level" in (snippets.dtype.names or ()):

@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import SPEC, constant_policy, serving, until
+from harness import SPEC, constant_policy, sample, serving, until
 from onstage_actors.collect.episodes import EpisodeTally
 from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.evaluation.play import play
-from onstage_actors.policy.inference import Network
 from onstage_actors.policy.trained_policy import Policy
 from onstage_actors.process.actor_thread import ActorThread
 from onstage_actors.process.watchdog import Watchdog
@@ -53,9 +52,7 @@ def test_choices_are_sampled_as_often_as_their_probabilities_say():
     policy = constant_policy(
         SPEC.model_copy(update={"action": action}), np.log([0.2, 0.8, 0.1, 0.3, 0.6])
     )
-    taken, _ = Network(policy).sample(
-        np, policy.tensors, np.zeros((20_000, 3)), np.random.default_rng(0)
-    )
+    taken, _ = sample(policy, np.zeros((20_000, 3)), np.random.default_rng(0))
     shares = np.concatenate([np.bincount(column) for column in taken.T]) / len(taken)
     assert shares == pytest.approx([0.2, 0.8, 0.1, 0.3, 0.6], abs=0.015)
 
@@ -92,7 +89,7 @@ def test_an_actor_is_heard_from_during_a_slow_first_reset(monkeypatch):
 def test_the_steady_action_is_the_mean_of_what_the_env_got_in_training(mean, deviation):
     spec = parse_env({"id": "toy_envs:Counter"}).build(1).spec
     data = constant_policy(spec, [mean])
-    data.tensors["log_std"][:] = np.log(deviation)
+    data.weights["log_std"][:] = np.log(deviation)
     policy, obs = Policy(data), np.zeros((100_000, 1))
     noisy = np.random.default_rng(1).normal(mean, deviation, len(obs)).clip(-1, 1)
     sampled = policy(obs, np.random.default_rng(0))

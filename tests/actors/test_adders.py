@@ -101,14 +101,14 @@ def test_actors_are_greedy_behind_the_frontier_and_log_the_sampling_policys_prob
 def test_sticky_and_random_actions_are_marked_as_not_the_policys():
     policy = constant_policy(SPEC, [9.0, 0.0])
     explorer = Explorer(Network(policy), np.random.default_rng(0))
-    obs, no = np.zeros((20_000, 1)), np.zeros(20_000, bool)
-    wild = explorer.decide(policy.tensors, Guidance(random=1), obs, no, fresh=~no)
+    obs, no = {"policy": np.zeros((20_000, 1))}, np.zeros(20_000, bool)
+    wild = explorer.decide(policy.weights, Guidance(random=1), obs, no, fresh=~no)
     assert wild.forced.mean() == pytest.approx(0.98 / np.log(50), abs=0.01)
     assert wild.action[wild.forced].mean() == pytest.approx(0.5, abs=0.02)
-    sticky = explorer.decide(policy.tensors, Guidance(sticky=0.3), obs, no, fresh=no)
+    sticky = explorer.decide(policy.weights, Guidance(sticky=0.3), obs, no, fresh=no)
     assert sticky.forced.mean() == pytest.approx(0.3, abs=0.01)
     assert (sticky.action == wild.action)[sticky.forced].all()
-    assert not explorer.decide(policy.tensors, Guidance(sticky=0.3), obs, no, ~no).forced.any()
+    assert not explorer.decide(policy.weights, Guidance(sticky=0.3), obs, no, ~no).forced.any()
 
 
 def decisions(guidance, steps, progress=0.0, envs=5000):
@@ -116,7 +116,9 @@ def decisions(guidance, steps, progress=0.0, envs=5000):
     policy = constant_policy(SPEC, [30.0, 0.0])
     explorer, obs = Explorer(Network(policy), np.random.default_rng(0)), np.zeros((envs, 1))
     return [
-        explorer.decide(policy.tensors, guidance, obs, obs[:, 0] + progress, np.full(envs, t == 0))
+        explorer.decide(
+            policy.weights, guidance, {"policy": obs}, obs[:, 0] + progress, np.full(envs, t == 0)
+        )
         for t in range(steps)
     ]
 

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 
+from onstage_envs.adapters.gymnasium_spaces import to_spec
+from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
 from onstage_envs.registry import overlay_env, parse_env
 from onstage_protos.runtime.errors import InputError, OnstageError
 
@@ -49,14 +52,23 @@ def test_an_env_that_gives_nothing_usable_stops_and_says_so():
         play(build("toy_envs:Counter", odd_at=1), 300)
 
 
-def test_nested_observations_keep_the_order_of_their_space():
-    env = build("toy_envs:Quiz")
-    obs = env.reset(0)["policy"][0]
-    assert env.spec.observations["policy"].keys == ("z", "cue", "dice", "pixel")
-    assert obs.shape == (4 + 2 + 2 + 5 + 1,)
-    assert obs[4:6].tolist() == obs[8:10].tolist() == [1, 0]
-    assert obs[6:8].sum() == obs[10:13].sum() == 1
-    assert obs[13] == int(obs[13]) > 1
+def test_nested_observations_keep_their_order_shapes_and_dtypes():
+    obs = build("toy_envs:Quiz").reset(0)
+    assert [(name, values.shape[1:], values.dtype) for name, values in obs.items()] == [
+        ("policy.z", (2, 2), np.float64),
+        ("policy.cue.0", (2,), np.int8),
+        ("policy.cue.1", (), np.int64),
+        ("policy.dice", (2,), np.int64),
+        ("policy.pixel", (), np.uint8),
+    ]
+
+
+@pytest.mark.parametrize("value", [0.5, 256, -1, np.nan])
+def test_an_observation_that_its_dtype_would_change_is_refused(value):
+    buffers = ObservationBuffers(to_spec(Box(0, 255, (1,), np.uint8), Discrete(2)), False, 1)
+    buffers.receive(0, [255.0])
+    with pytest.raises(MisfitError, match=r"uint8 can't hold .* the dtype float32"):
+        buffers.receive(0, [value])
 
 
 def test_policy_and_critic_keys_become_groups():

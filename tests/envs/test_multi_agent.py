@@ -6,6 +6,7 @@ import onstage
 from onstage_envs.adapters.multi_agent.env import bins
 from onstage_envs.registry import parse_env
 from onstage_envs.tasks.pong.game import PongBatch
+from onstage_protos.data.observations import flatten
 from onstage_protos.runtime.errors import InputError
 
 
@@ -28,7 +29,7 @@ def fail_the_first_agent(form, **settings):
     obs, steps = env.reset(0), []
     for _ in range(2):
         action = np.full((1, env.spec.action.elements), 4, np.float32)
-        action[0, 0] = 2 if obs["policy"][0, 1] > 0 else 6
+        action[0, 0] = 2 if flatten(env.spec.parts("policy"), obs)[0, 1] > 0 else 6
         steps.append(step := env.step(action))
         obs = step.obs
     return steps
@@ -56,7 +57,14 @@ def test_an_agent_that_comes_back_plays_on_until_the_time_limit(watches):
     steps = [env.step(np.ones((1, 2), int)) for _ in range(6)]
     assert [step.reward[0, 1] for step in steps] == [1, 1, 0, 0, 1, 1]
     assert [step.obs["critic"][0, 1] for step in steps] == [1, 0, 0, 1, 1, 1]
-    assert [step.obs["policy"][0, 1] for step in steps] == [1, 2, 2, 4, 5, 6]
+    assert [flatten(env.spec.parts("policy"), step.obs)[0, 1] for step in steps] == [
+        1,
+        2,
+        2,
+        4,
+        5,
+        6,
+    ]
     assert (steps[-1].terminated[0], steps[-1].truncated[0]) == (False, True)
 
 
@@ -97,7 +105,8 @@ def test_a_paddle_is_five_cells_long_and_aims_the_ball(row, heading):
 
 
 def test_an_agent_sees_its_own_paddle_and_the_ball_which_bounces_off_a_wall():
-    seen = pong((0, 14), (-1, 1), (2, 9)).step(np.array([[1, 2]])).obs["policy"].reshape(2, 10)
+    obs = pong((0, 14), (-1, 1), (2, 9)).step(np.array([[1, 2]])).obs
+    seen = np.concatenate([obs["policy.left"], obs["policy.right"]])
     ball = [1 / 40, 15 / 30, 0, 0, 0, 0, 0, 1]
     np.testing.assert_allclose(seen, [[2 / 40, 1 / 30, *ball], [10 / 40, 28 / 30, *ball]])
 

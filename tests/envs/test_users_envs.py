@@ -147,7 +147,7 @@ def test_the_reported_return_is_the_tasks_own(make, settings, expected):
 )
 def test_a_running_normalizer_leaves_observations_to_the_policys_own(wrap):
     env = build(lambda: wrap(Plain()))
-    assert set(env.reset(0)["policy"][0]) == {17}
+    assert set(env.reset(0)["policy"].ravel()) == {17}
     with pytest.raises(InputError, match="none of its statistics"):
         require_fit(constant_policy(env.spec, [0.0]), env.spec)
 

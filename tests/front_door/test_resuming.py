@@ -97,7 +97,7 @@ def test_a_run_that_has_saved_nothing_still_starts_from_the_weights_it_was_given
     with serving(Path("run"), learning=True) as learner:
         HandActor(learner).join()
         policy = until(lambda: learner.trainer).policy
-    np.testing.assert_equal(policy.tensors, read_checkpoint(pendulum_run).policy.tensors)
+    np.testing.assert_equal(policy.weights, read_checkpoint(pendulum_run).policy.weights)
 
 
 def test_a_run_keeps_its_id_and_deletes_nothing_of_the_users():

@@ -116,7 +116,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(trainer, folder, small_disk
     small_disk(None)
     assert names(folder) == ["best", "update-000000001"]
     assert checkpoints.newest().progress.updates == 1
-    assert PolicyData.read(folder.policy).layers == trainer.policy.layers
+    assert PolicyData.read(folder.policy).graph == trainer.policy.graph
 
 
 def test_a_full_disk_costs_whole_lines_of_metrics_and_nothing_else(folder, small_disk):

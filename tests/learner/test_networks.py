@@ -4,12 +4,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from harness import SPEC
-from onstage_actors.policy.inference import Network
+from harness import SPEC, sample
+from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.distributions import Choices, Gaussian
 from onstage_learner.models.mlp import MLP
 from onstage_learner.models.networks import Critic, PolicyNetwork
-from onstage_learner.models.normalizer import AdvantageScale, Normalizer
+from onstage_learner.models.normalizer import Normalizer
+from onstage_learner.models.settings import ModelSettings
 from onstage_learner.ops.losses import clipped_policy_gradient, clipped_policy_loss
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
@@ -114,13 +115,17 @@ def test_actors_report_the_log_probabilities_that_the_learner_computes(
     policy.normalizer.update_and_apply(obs)
     obs[0] = 1e4  # Past the normalizer's clip.
     data = policy.export()
-    taken, log_prob = Network(data).sample(np, data.tensors, obs.numpy(), np.random.default_rng(0))
+    taken, log_prob = sample(data, obs.numpy(), np.random.default_rng(0))
     ours = policy.head.log_prob(policy.body(policy.normalizer(obs)), torch.tensor(taken).float())
     np.testing.assert_allclose(ours.detach(), log_prob, atol=2e-4)
 
 
+def normalizer_of(size):
+    return Normalizer({"policy": Space(kind="box", shape=(size,))}, ["policy"])
+
+
 def test_the_normalizer_has_the_mean_and_variance_of_all_it_has_seen(generator):
-    normalizer = Normalizer(2)
+    normalizer = normalizer_of(2)
     batches = [torch.randn(n, 2) * torch.tensor([1e-2, 50]) + n for n in (30, 5, 60)]
     for batch in batches:
         normalizer.update_and_apply(batch)
@@ -131,7 +136,7 @@ def test_the_normalizer_has_the_mean_and_variance_of_all_it_has_seen(generator):
 
 @pytest.mark.parametrize("spoiled", [0, 30])
 def test_one_huge_observation_does_not_poison_the_normalizer(spoiled, generator):
-    normalizer, batches = Normalizer(1), torch.randn(50, 2000, 1)
+    normalizer, batches = normalizer_of(1), torch.randn(50, 2000, 1)
     batches[spoiled, 0] = 9e5
     for batch in batches:
         normalizer.update_and_apply(batch)
@@ -158,7 +163,7 @@ def test_batches_between_jackpots_count_for_little_until_jackpots_stop_coming():
 
 @pytest.mark.parametrize("size", [2e6, 1e12, 1e30])
 def test_large_observations_are_normalized_as_small_ones_are(size, generator):
-    small, large = Normalizer(3), Normalizer(3)
+    small, large = normalizer_of(3), normalizer_of(3)
     for late in (0, 1, 1):
         sometimes = (torch.rand(500) < 0.1) * torch.randint(1, 3, (500,))
         batch = torch.stack([3 + torch.randn(500), sometimes, late * torch.rand(500)], dim=1)
@@ -167,7 +172,7 @@ def test_large_observations_are_normalized_as_small_ones_are(size, generator):
 
 
 def test_new_units_for_returns_leave_the_critics_values_as_they_were(generator):
-    critic, obs = Critic(SPEC, [8], "tanh", generator), torch.randn(5, 3)
+    critic, obs = Critic(ModelSettings(hidden=[8]), SPEC, generator), torch.randn(5, 3)
     critic.body.layers()[-1][0].data.normal_()
     assert critic.rescale_to(100 + 10 * torch.randn(999)).std().item() == pytest.approx(1)
     before = critic.value(obs)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from harness import SPEC, make_plan, make_snippets
+from harness import SPEC, make_plan, make_snippets, sample
 from onstage_actors.policy.inference import Network
 from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
 from onstage_envs.registry import parse_env
@@ -12,6 +12,7 @@ from onstage_learner.models.distributions import Choices, squashed_sample
 from onstage_learner.models.ensemble import Ensemble
 from onstage_learner.ops.returns import n_step_returns
 from onstage_learner.trainer import Trainer
+from onstage_protos.data.observations import parts_of, unflatten
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Space
 
@@ -130,7 +131,8 @@ def test_each_agent_acts_on_its_own_observation_alone_in_the_learner_and_in_acto
     assert depends.tolist() == [[1, 1, 0, 0, 0, 0], *[[0, 0, 1, 1, 1, 1]] * 3]
 
     def act(policy, x):
-        return Network(policy).act(np, policy.tensors, x.numpy())
+        parts = unflatten(parts_of(policy.observation), x.numpy())
+        return Network(policy).forward(policy.weights, parts)
 
     expected = policies(policies.normalizer(obs)).tanh().detach()
     alone = act(data.of_agent("small"), obs[:, :2]), act(data.of_agent("large"), obs[:, 2:])
@@ -164,7 +166,7 @@ def test_the_squashed_gaussian_is_torchs_and_actors_play_the_same():
     normal = torch.distributions.Normal(out[:, :1], out[:, 1:].exp())
     tanh = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform())
     torch.testing.assert_close(log_prob, tanh.log_prob(action)[:, 0], atol=1e-3, rtol=0)
-    acted = Network(data).sample(np, data.tensors, obs.numpy(), np.random.default_rng(0))
+    acted = sample(data, obs.numpy(), np.random.default_rng(0))
     np.testing.assert_allclose(acted[0], action, atol=1e-5)
     np.testing.assert_allclose(acted[1], log_prob, atol=1e-3)
 

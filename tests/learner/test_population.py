@@ -185,7 +185,7 @@ def test_each_algorithm_becomes_its_leader_whole_and_undoes_an_update_that_gives
     laggard.become(plan.algo, leader.state)
     assert laggard.policy.to_bytes() == leader.policy.to_bytes()
 
-    data.rows["obs.policy"] = NAN
+    data.rows[next(name for name in data.rows.dtype.names if "obs.policy" in name)] = NAN
     assert not laggard.update(data, 1000)
     np.testing.assert_equal(laggard.algorithm.snapshot(), leader.state)
 
@@ -255,7 +255,7 @@ def test_after_a_swap_it_acts_as_the_leader_did_and_nothing_from_before_counts()
         published = until(lambda: (p := assemble(bench.actor.weights())).guidance.copies and p)
         np.testing.assert_equal(learner.trainer.state, leader.state)
         weight = leader.state["policy.body.weight0"]
-        np.testing.assert_array_equal(published.policy.tensors["1.weight"], weight.T)
+        np.testing.assert_array_equal(published.policy.weights["body.0.weight"], weight.T)
 
         updates = learner.progress.updates
         bench.score(1, published.version - 1)

@@ -204,7 +204,7 @@ def test_the_standard_deviation_stays_positive_and_finite_under_a_wild_learning_
     trainer = Trainer(make_plan(*SMALL, "algo.lr=3"), SPEC, CPU, 1)
     for seed in range(5):
         trainer.update(Batches(lambda seed=seed: make_snippets(16, seed=seed)), 0)
-        assert 1e-4 < np.exp(trainer.policy.tensors["log_std"]).item() < 100
+        assert 1e-4 < np.exp(trainer.policy.weights["log_std"]).item() < 100
 
 
 def test_a_non_finite_update_is_undone_and_many_in_a_row_stop_the_run():

@@ -11,15 +11,16 @@ from harness import (
     HandActor,
     connect_bare,
     get,
+    linear_policy,
     make_plan,
     make_snippets,
     refusal,
     serving,
     until,
 )
-from onstage_actors.client.membership import assemble
+from onstage_actors.client.connection import Connection
+from onstage_actors.client.membership import Membership, assemble
 from onstage_learner.server import actor_registry as registry
-from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Space
 from onstage_protos.data.tensor_file import DamagedError
 from onstage_protos.rpc.channels import credentials
@@ -36,12 +37,9 @@ def learner(tmp_path):
         yield learner
 
 
-def linear_policy(width):
-    shapes = {"0.weight": (3, width), "0.bias": (width,), "1.weight": (width, 1), "1.bias": (1,)}
-    rng = np.random.default_rng(0)
-    tensors = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
-    tensors["log_std"] = np.zeros(1, np.float32)
-    return PolicyData(SPEC.observations["policy"], SPEC.action, ("linear", "linear"), tensors)
+def wide_policy(width):
+    random = np.random.default_rng(0).random
+    return linear_policy(SPEC, (random((3, width)), random(width)), (random((width, 1)), [0]))
 
 
 def test_an_actor_that_does_not_fit_is_shown_both_sides_and_the_run_goes_on(learner):
@@ -91,15 +89,39 @@ def test_with_a_token_every_call_needs_it(tmp_path):
     assert not any(b"s3cret" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
 
 
+def test_the_graph_is_sent_once_and_after_that_only_the_weights(learner):
+    first, second = wide_policy(2), wide_policy(2)
+    second.weights["1.bias"][:] = 7
+    learner.weights.publish(first)
+    connection = Connection(learner.address, None)
+    connection.dial()
+    member = Membership(connection, HandActor(learner).join().joined)
+    member.wait_for_weights(newer_than=0)
+    graph, version = member.latest().policy.graph, member.latest().version
+    learner.weights.publish(second)
+    member.wait_for_weights(newer_than=version)
+    member.leave()
+    connection.close()
+    assert member.latest().policy.graph is graph
+    assert member.latest().policy.weights["1.bias"] == [7]
+    (piece,) = learner.weights.newer_than(version, 0, graph.digest)
+    assert graph.data not in piece.data
+
+    learner.weights.publish(wide_policy(3))
+    assert (
+        assemble(learner.weights.newer_than(version, 0, graph.digest), graph).policy.graph != graph
+    )
+
+
 def test_100_mb_of_weights_arrive_whole_and_the_newest_wins(learner):
-    actor, policy = HandActor(learner).join(), linear_policy(5_300_000)
-    learner.weights.publish(linear_policy(1))
+    actor, policy = HandActor(learner).join(), wide_policy(5_300_000)
+    learner.weights.publish(wide_policy(1))
     learner.weights.publish(policy)
     pieces = actor.weights()
     version, received, _ = assemble(pieces)
     assert pieces[0].total_bytes > 100 << 20
     assert version == learner.weights.version
-    np.testing.assert_equal(received.tensors, policy.tensors)
+    np.testing.assert_equal(received.weights, policy.weights)
 
     with pytest.raises(DamagedError):
         assemble(pieces[:1])
@@ -114,7 +136,7 @@ def test_versions_and_seeds_are_new_after_a_restart_that_saved_nothing(tmp_path)
         with serving(tmp_path / "run") as learner:
             seeds += [HandActor(learner).join().seed for _ in range(2)]
             for _ in range(2):
-                learner.weights.publish(linear_policy(1))
+                learner.weights.publish(wide_policy(1))
                 versions.append(learner.weights.version)
     assert versions == sorted(set(versions))
     assert len(set(seeds)) == 4

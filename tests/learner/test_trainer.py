@@ -5,6 +5,7 @@ import json
 import math
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,8 +15,7 @@ from torch import nn
 
 import onstage
 import own_algorithms
-from harness import SPEC, make_plan, make_snippets
-from onstage_actors.policy.inference import Network
+from harness import SPEC, make_plan, make_snippets, sample
 from onstage_learner.trainer import Trainer
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
@@ -38,7 +38,8 @@ def feed_of(next_batch):
 
 def trainer_of(spec=SPEC, **classes):
     settings = AWRSettings(name="ppo", snippet_length=8, hidden=(8,))
-    algo = SimpleNamespace(build=lambda *given: own_algorithms.build(settings, *given, **classes))
+    build = partial(own_algorithms.build, settings, **classes)
+    algo = SimpleNamespace(build=build, has_encoder=False)
     return Trainer(SimpleNamespace(run=SimpleNamespace(seed=0), algo=algo), spec, CPU, 1)
 
 
@@ -254,7 +255,7 @@ def chance_of_gambling(pay, updates):
     snippets["obs.policy"], snippets["terminated"] = 0, True
     for i in range(updates):
         policy = trainer.policy
-        taken, log_prob = Network(policy).sample(np, policy.tensors, obs, random)
+        taken, log_prob = sample(policy, obs, random)
         snippets["action"], snippets["log_prob"] = (
             taken.reshape(16, 32, 1),
             log_prob.reshape(16, 32),

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import make_snippets, until
+from harness import SPEC, make_snippets, until
 from onstage_protos.runtime.errors import InputError
 from onstage_replay.archive import Archive
 from onstage_replay.store import Store
@@ -26,7 +26,9 @@ def numbered(first, count):
 
 
 def saved(size=100):
-    return [n for part in Archive(FOLDER, size, DTYPE).read() for n in part["sequence"].tolist()]
+    return [
+        n for part in Archive(FOLDER, size, SPEC, DTYPE).read() for n in part["sequence"].tolist()
+    ]
 
 
 @pytest.mark.parametrize("seed", [None, [0]])
@@ -60,11 +62,11 @@ def test_saved_replay_comes_back_whole_in_a_new_store_and_when_reverb_dies():
     def held(store):
         return {snippet.tobytes() for snippet in store.draw("t", 500, DTYPE).snippets}
 
-    first, second, archive = numbered(0, 4), numbered(4, 3), Archive(FOLDER, 9, DTYPE)
+    first, second, archive = numbered(0, 4), numbered(4, 3), Archive(FOLDER, 9, SPEC, DTYPE)
     archive.add(first)
     archive.save()
     with contextlib.closing(Store([Table("t", 9)], Path("log"))) as store:
-        assert store.restore("t", Archive(FOLDER, 9, DTYPE)) == 4 * 32
+        assert store.restore("t", Archive(FOLDER, 9, SPEC, DTYPE)) == 4 * 32
         assert held(store) == {snippet.tobytes() for snippet in first}
         store.insert("t", second).result()
         store.server.process.kill()
@@ -76,7 +78,7 @@ def test_a_save_that_is_cut_short_leaves_the_last_one_good_and_loses_nothing(mon
     def fail(_):
         raise OSError(errno.ENOSPC, "full")
 
-    archive = Archive(FOLDER, 100, DTYPE)
+    archive = Archive(FOLDER, 100, SPEC, DTYPE)
     archive.add(numbered(0, 2))
     archive.save()
     archive.add(numbered(2, 2))
@@ -91,7 +93,7 @@ def test_a_save_that_is_cut_short_leaves_the_last_one_good_and_loses_nothing(mon
 def save_one_file(first, task="", length=32):
     snippets = make_snippets(2, length)
     snippets["sequence"] = first, first + 1
-    archive = Archive(FOLDER, 2, snippets.dtype, task)
+    archive = Archive(FOLDER, 2, SPEC, snippets.dtype, task)
     list(archive.read())
     archive.add(snippets)
     archive.save()
@@ -104,24 +106,24 @@ def test_replay_of_other_settings_is_set_aside_until_they_are_used_again(task, l
     assert f"{2 * length} steps of replay were recorded with other" in caplog.text
     for first in (10, 12):  # Which outgrows the table, and deletes only its own.
         save_one_file(first)
-    (back,) = Archive(FOLDER, 9, make_snippets(1, length).dtype, task).read()
+    (back,) = Archive(FOLDER, 9, SPEC, make_snippets(1, length).dtype, task).read()
     assert back["sequence"].tolist() == [0, 1]
     assert saved() == [12, 13]
 
 
 def test_replay_under_a_former_name_of_the_same_task_is_taken_over_for_good():
     save_one_file(0, "former")
-    assert len(list(Archive(FOLDER, 9, DTYPE, former_tasks=["former"]).read())) == 1
+    assert len(list(Archive(FOLDER, 9, SPEC, DTYPE, former_tasks=["former"]).read())) == 1
     assert saved() == [0, 1]
 
 
 def test_a_devices_steps_are_not_left_out_for_the_sake_of_a_snippet_length():
-    archive, snippets = Archive(FOLDER, 9, DTYPE), numbered(0, 2)
+    archive, snippets = Archive(FOLDER, 9, SPEC, DTYPE), numbered(0, 2)
     snippets["spool"] = 7
     archive.add(snippets)
     archive.save()
     with pytest.raises(InputError, match="snippets of 32 steps"):
-        list(Archive(FOLDER, 5, make_snippets(1, 8).dtype).read())
+        list(Archive(FOLDER, 5, SPEC, make_snippets(1, 8).dtype).read())
 
 
 def test_reading_deletes_none_of_the_users_files():
@@ -132,7 +134,7 @@ def test_reading_deletes_none_of_the_users_files():
 
 
 def test_replay_leaves_room_on_the_disk_for_checkpoints(monkeypatch):
-    archive = Archive(FOLDER, 9, DTYPE)
+    archive = Archive(FOLDER, 9, SPEC, DTYPE)
     archive.add(numbered(0, 2))
     nearly_full = shutil.disk_usage(".")._replace(total=10**9, free=10**7)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="for checkpoints"):
@@ -143,11 +145,11 @@ def test_replay_leaves_room_on_the_disk_for_checkpoints(monkeypatch):
 
 
 def test_a_stop_cuts_a_restore_short_and_loses_no_file():
-    archive, stop = Archive(FOLDER, 9, DTYPE), threading.Event()
+    archive, stop = Archive(FOLDER, 9, SPEC, DTYPE), threading.Event()
     for first in (0, 2):
         archive.add(numbered(first, 2))
         archive.save()
-    parts = Archive(FOLDER, 9, DTYPE, stop=stop).read()
+    parts = Archive(FOLDER, 9, SPEC, DTYPE, stop=stop).read()
     next(parts)
     stop.set()
     assert list(parts) == []
@@ -155,7 +157,7 @@ def test_a_stop_cuts_a_restore_short_and_loses_no_file():
 
 
 def test_old_files_go_once_newer_ones_fill_the_table_and_a_damaged_one_is_set_aside(caplog):
-    archive = Archive(FOLDER, 5, DTYPE)
+    archive = Archive(FOLDER, 5, SPEC, DTYPE)
     for first in range(0, 10, 2):
         archive.add(numbered(first, 2))
         archive.save()

@@ -41,7 +41,9 @@ def test_terrain_goes_on_from_a_joystick_run_and_the_arena_from_that(start):
     words = ("algo.lr=1e-12", "--steps", 200, "--checkpoint", "flat", "--run-dir", "course")
     assert "starts afresh" in succeed("train", "terrain", *SMALL, *words).stderr
     flat, course = (read_checkpoint(Path(name)) for name in ("flat", "course"))
-    assert course.policy.tensors["1.weight"] == pytest.approx(flat.policy.tensors["1.weight"])
+    assert course.policy.weights["body.0.weight"] == pytest.approx(
+        flat.policy.weights["body.0.weight"]
+    )
     assert course.policy.controller["task"] == "joystick"
 
     words = ("env.episode_length=30", "env.reach=4", "--checkpoint", "course", "--run-dir", "run")

@@ -19,7 +19,6 @@ from toy_devices import CART_SPEC, Cart, diary, driving
 
 SIMULATOR = "toy_devices:simulated_cart"
 FULL_AHEAD = constant_policy(CART_SPEC, [50.0])
-FULL_AHEAD.tensors.update({name: x.astype(np.float32) for name, x in FULL_AHEAD.tensors.items()})
 CART = "device.driver=toy_devices:Cart", "device.stale_seconds=30", "device.kwargs.diary=diary"
 PPO = "algo.snippet_length=8", "algo.batch_steps=32", "algo.minibatch_steps=32", "algo.hidden=[8]"
 

@@ -150,7 +150,7 @@ def test_weights():
     (piece,) = board.newer_than(0, 0)
 
     def read(piece):
-        assert (got := assemble([piece])) is None or got.policy.tensors["0.bias"] == [0.5]
+        assert (got := assemble([piece])) is None or got.policy.weights["0.bias"] == [0.5]
 
     assert refusals(read, (stretched(piece, rng) for _ in range(300))) > 100
 

@@ -103,7 +103,9 @@ def test_a_finished_run_is_left_as_it_is_and_can_start_another(pendulum_run):
     succeed("train", "Pendulum-v1", *words)
     old, new = read_checkpoint(run_dir), read_checkpoint(Path("new"))
     assert new.progress.updates == 1
-    assert abs(new.policy.tensors["1.weight"] - old.policy.tensors["1.weight"]).max() < 1e-6
+    assert (
+        abs(new.policy.weights["body.0.weight"] - old.policy.weights["body.0.weight"]).max() < 1e-6
+    )
 
 
 def test_a_cpu_actor_and_an_mjx_actor_feed_one_run(start):

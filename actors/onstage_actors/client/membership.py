@@ -14,6 +14,8 @@ from onstage_actors.client.connection import Connection, Dismissed
 from onstage_actors.client.writer import Writer
 from onstage_actors.collect.episodes import Episode
 from onstage_actors.collect.rollout import Published
+from onstage_protos.data.graph.graph import Graph
+from onstage_protos.data.graph.session import Session
 from onstage_protos.data.policy import MAX_POLICY_BYTES, PolicyData
 from onstage_protos.data.snippets import TableInsert, encode, in_requests
 from onstage_protos.data.tensor_file import DamagedError
@@ -32,7 +34,9 @@ _SIGNAL_SECONDS = 0.25
 """A signal that lands on another thread, or just before a wait, is handled only when that ends."""
 
 
-def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> Published | None:
+def assemble(
+    pieces: Iterable[learner_pb2.WeightsPiece], known_graph: Graph | None = None
+) -> Published | None:
     """What a stream of pieces holds, or None for an empty stream."""
     data, version, guidance = bytearray(), 0, learner_pb2.Guidance()
     for piece in pieces:
@@ -45,7 +49,9 @@ def assemble(pieces: Iterable[learner_pb2.WeightsPiece]) -> Published | None:
         data += content
     if not version:
         return None
-    policy = PolicyData.from_bytes(bytes(data), f"policy version {version}")
+    policy = PolicyData.from_bytes(bytes(data), f"policy version {version}", known_graph)
+    if policy.graph != known_graph:
+        Session(policy.graph)  # Loads it here, and not in the middle of a tick.
     return Published(version, policy, guidance)
 
 
@@ -161,11 +167,13 @@ class Membership:
             self._writer.close()
 
     def _fetch_weights(self) -> None:
-        have = self._latest.version if self._latest else 0
-        request = learner_pb2.WeightsRequest(ticket=self.ticket, have_version=have)
+        request, graph = learner_pb2.WeightsRequest(ticket=self.ticket), None
+        if self._latest:
+            graph = self._latest.policy.graph
+            request.have_version, request.have_graph = self._latest.version, graph.digest
         options = {**self._connection.options, "timeout": 600.0}
         try:
-            newer = assemble(self._connection.learner.GetWeights(request, **options))
+            newer = assemble(self._connection.learner.GetWeights(request, **options), graph)
         except InputError as error:
             log.warning("Keeping the last policy: %s", error)
             self._over.wait(1.0)

@@ -52,7 +52,7 @@ class _Lane:
 def _overrule(network: Network, by: Published, decision: Decision, action: Array) -> Decision:
     if (decision.action == action).all():
         return decision
-    log_prob = network.log_prob(by.policy.tensors, decision.out, action)
+    log_prob = network.head.log_prob(by.policy.weights, decision.out, action)
     return Decision(action, log_prob, np.array([False]), np.array([True]), decision.out)
 
 
@@ -167,16 +167,16 @@ class RealTimeCollector:
     def _answer(self, lane: _Lane, reading: Reading, published: Published) -> Array:
         if reading.applied is not None and lane.explorer:
             self._correct(lane, lane.explorer.network, reading.applied)
-        if lane.explorer is None or lane.explorer.network.layers != published.policy.layers:
+        if lane.explorer is None or lane.explorer.network.graph != published.policy.graph:
             lane.explorer = Explorer(Network(published.policy), self._random)
         explorer = lane.explorer
         self._follow_attempt(lane, reading, published)
         published = lane.on_trial or published
         progress = -math.inf if lane.on_trial else reading.metrics.get("progress", 0.0)
         decision = explorer.decide(
-            published.policy.tensors,
+            published.policy.weights,
             published.guidance,
-            reading.obs["policy"][None],
+            {name: part[None] for name, part in reading.obs.items()},
             np.array([progress]),
             fresh=np.array([not reading.valid]),
         )

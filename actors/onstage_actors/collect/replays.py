@@ -12,10 +12,10 @@ from onstage_actors.adders.offers import RouteOffers
 from onstage_actors.adders.windows import AttemptAdder
 from onstage_actors.collect.periodic_tasks import PeriodicTask
 from onstage_actors.collect.rollout import Published, Rollout, stack
-from onstage_actors.policy.inference import Network
 from onstage_envs.env import Env
 from onstage_protos.data.attempts import ROUTE
 from onstage_protos.data.snippets import TableInsert, snippet_dtype
+from onstage_protos.data.spaces import ActionMap
 from onstage_protos.v1.learner_pb2 import Orders
 
 
@@ -41,7 +41,7 @@ class Replays(PeriodicTask):
         if np.float32(progress) <= max(self._offered, latest.guidance.route_above):
             return
         self._offered = float(np.float32(progress))
-        to_env, obs = Network(latest.policy).to_env, self._spare.reset(0)
+        to_env, obs = ActionMap(latest.policy.action), self._spare.reset(0)
         for start in range(0, len(choices), self._length):
             actions = choices[start : start + self._length, None]
             steps = [self._spare.step(to_env(np, action)) for action in actions]

@@ -9,7 +9,8 @@ import numpy as np
 from onstage_actors.policy.exploration import Explorer
 from onstage_actors.policy.inference import Network
 from onstage_actors.process.watchdog import Watchdog
-from onstage_envs.env import Env, Observations, Step
+from onstage_envs.env import Env, Step
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
@@ -107,8 +108,10 @@ class NumpyCollector:
         for _ in range(length):
             clock.switch("inference")
             version, policy, guidance = latest()
+            if policy.graph != explorer.network.graph:
+                explorer.network = Network(policy)
             decision = explorer.decide(
-                policy.tensors, guidance, self._obs["policy"], self._progress, self._fresh
+                policy.weights, guidance, self._obs, self._progress, self._fresh
             )
             decisions.append(
                 ([version], decision.action, decision.log_prob, decision.greedy, decision.forced)

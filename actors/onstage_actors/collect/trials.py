@@ -37,11 +37,11 @@ class Trials(PeriodicTask):
         if latest.version == self._tried:
             return
         self._tried = latest.version
-        env, network, weights = self._env, Network(latest.policy), latest.policy.tensors
+        env, network, weights = self._env, Network(latest.policy), latest.policy.weights
         obs = env.reset(int(self._random.integers(1 << 62)))
         for _ in range(env.episode_length or ENDLESS_STEPS):
             self._watchdog.feed()
-            step = env.step(network.to_env(np, network.act(np, weights, obs["policy"])))
+            step = env.step(network.act(weights, obs))
             obs = step.obs
             if step.terminated[0] or step.truncated[0]:
                 break

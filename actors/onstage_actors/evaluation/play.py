@@ -14,6 +14,7 @@ from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import Env
 from onstage_envs.realtime.contract import Devices
 from onstage_protos.data.episode_metrics import mean_metrics
+from onstage_protos.data.observations import can_cast
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import describe_actions
 from onstage_protos.data.specs import RAW_OBSERVATIONS, EnvSpec
@@ -31,6 +32,12 @@ def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
                 *ours, *theirs
             )
         )
+    for name, part in spec.parts("policy").items():
+        taken = policy.graph.inputs.get(name)
+        if taken and part.kind == "box" and not can_cast(part.dtype, taken.dtype):
+            raise InputError(
+                f"the policy takes {part} of {taken.dtype}, but the env gives {part.dtype}"
+            )
     if RAW_OBSERVATIONS in spec.controller and RAW_OBSERVATIONS not in policy.controller:
         raise InputError(
             "the env has NormalizeObservation, and the policy has none of its statistics: it was "
@@ -60,7 +67,7 @@ def play(
     while episodes_left.any():
         if video:
             video.film(env.render)
-        step = env.step(network.to_env(np, network.act(np, policy.tensors, obs["policy"])))
+        step = env.step(network.act(policy.weights, obs))
         obs = step.obs
         age += 1
         for episode in tally.add(stack([step]), np.arange(env.count)):

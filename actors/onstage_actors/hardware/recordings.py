@@ -19,7 +19,7 @@ def read_recordings(files: Sequence[Path], orders: Orders, most_steps: int) -> S
             raise InputError(f"{file} has {own}, and the recordings before it have {spec}")
         if (steps := steps + int(snippets["valid"].sum())) > most_steps:
             raise InputError(f"algo.demos have over {most_steps:,} steps. Raise algo.capacity")
-        spec = own
+        spec = spec or own
         parts.append(recut(snippets, snippet_dtype(spec, orders)))
     return np.concatenate(parts, dtype=parts[0].dtype)
 

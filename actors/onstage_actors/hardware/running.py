@@ -20,11 +20,13 @@ from onstage_actors.hardware.spool import Spool
 from onstage_actors.hardware.spool_adder import SpoolAdder
 from onstage_actors.hardware.spool_folders import check_spool_folder
 from onstage_actors.hardware.validation import validate_policy
+from onstage_actors.policy.inference import Network
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.realtime.contract import Devices
 from onstage_envs.realtime.device import Hardware
 from onstage_envs.realtime.settings import DeviceSettings
 from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.graph.layers import PolicyBuilder
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError, OnstageError
@@ -167,6 +169,12 @@ class Session:
 def _resting(spec: EnvSpec, device: Hardware) -> PolicyData:
     if spec.action.kind != "box":
         raise InputError("recording with no --policy needs a Box of actions")
-    seen, rest = spec.observations["policy"], device.resting_action()
-    tensors = {"0.weight": np.zeros((seen.size, rest.size)), "0.bias": rest, "log_std": 0 * rest}
-    return PolicyData(seen, spec.action, ("linear",), tensors)
+    seen, rest = spec.observations["policy"], device.resting_action().astype(np.float32)
+    zeros = np.zeros((seen.size, rest.size), np.float32)
+    weights = {"rest.weight": zeros, "rest.bias": rest, "log_std": 0 * rest}
+    builder = PolicyBuilder(weights)
+    x = builder.join([builder.observation(*named) for named in spec.parts("policy").items()])
+    builder.output("output", builder.linear(x, "rest"), np.float32, [None, rest.size])
+    policy = PolicyData(seen, spec.action, "deterministic", builder.build(), weights)
+    Network(policy)  # Loads the graph, which would make the first tick late.
+    return policy

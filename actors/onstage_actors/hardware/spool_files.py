@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onstage_protos.data import tensor_file
-from onstage_protos.data.snippets import Snippets, snippet_dtype
+from onstage_protos.data.snippets import (
+    Snippets,
+    from_columns,
+    snippet_dtype,
+    to_columns,
+    upgrade_format_1,
+)
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import DamagedError
 from onstage_protos.runtime.errors import UNREADABLE
@@ -25,7 +31,7 @@ class Spooled(NamedTuple):
     """The id of the run that they were made for. A recording has none, nor has format 1."""
 
     def to_bytes(self) -> bytes:
-        columns = {name: self.snippets[name] for name in self.snippets.dtype.names or ()}
+        columns = to_columns(self.snippets)
         spec = self.spec.model_dump(mode="json", exclude_defaults=True)
         return tensor_file.dumps("spool", SPOOL_FORMAT, {"run": self.run, "spec": spec}, columns)
 
@@ -34,10 +40,9 @@ def read_spooled(path: Path) -> Spooled:
     description, columns = tensor_file.read(path, {"spool": SPOOL_FORMAT})
     try:
         spec, (count, length) = EnvSpec.model_validate(description["spec"]), columns["valid"].shape
-        dtype = [(name, column.dtype, column.shape[1:]) for name, column in sorted(columns.items())]
-        snippets = np.zeros(count, dtype)
-        for name, column in columns.items():
-            snippets[name] = column
+        if description["format"] == 1:
+            columns = upgrade_format_1(columns, spec)
+        snippets = from_columns(dict(sorted(columns.items())))
         whole = count and has_columns(snippets, snippet_dtype(spec, Orders(snippet_length=length)))
     except UNREADABLE:
         whole = False

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onstage_actors.policy.inference import Network
-from onstage_protos.data.policy_function import Weights
+from onstage_protos.data.heads import Weights
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.v1.learner_pb2 import Guidance
 
@@ -37,15 +38,15 @@ class Explorer:
         self._last: Array = 0
 
     def decide(
-        self, weights: Weights, guidance: Guidance, obs: Array, progress: Array, fresh: Array
+        self, weights: Weights, guidance: Guidance, obs: Observations, progress: Array, fresh: Array
     ) -> Decision:
         """Envs behind their frontier act deterministically. `fresh` ones begin an episode."""
-        network, random, count = self.network, self._random, len(obs)
-        out = network.forward(np, weights, obs)
+        head, random, count = self.network.head, self._random, len(fresh)
+        out = self.network.forward(weights, obs)
         if guidance.setback:
             self._setback = np.where(fresh, random.exponential(size=count), self._setback)
         greedy = progress < np.maximum(0, guidance.frontier - guidance.setback * self._setback)
-        sampled, log_prob = network.draw(np, weights, out, random)
+        sampled, log_prob = head.sample(np, weights, out, random)
         action, forced = sampled, np.zeros(count, bool)
         if guidance.sticky or guidance.random:
             self._holding = np.where(fresh | greedy, 0, self._holding - 1)
@@ -53,12 +54,12 @@ class Explorer:
             action = np.where(forced[:, None], self._last, action)
         if guidance.random:
             wild = self._go_wild(guidance, fresh)
-            anything = network.anything(weights, out, random)
+            anything = head.uniform(count, random)
             action, forced = np.where(wild[:, None], anything, action), forced | wild
         if greedy.any():
-            action = np.where(greedy[:, None], network.deterministic(np, weights, out), action)
+            action = np.where(greedy[:, None], head.deterministic(np, weights, out), action)
         if action is not sampled:
-            log_prob = network.log_prob(weights, out, action)
+            log_prob = head.log_prob(weights, out, action)
         self._last = action
         return Decision(action, log_prob, greedy, forced & ~greedy, out)
 

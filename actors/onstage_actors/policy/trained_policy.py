@@ -1,5 +1,6 @@
 """A trained policy, for use in one's own code."""
 
+import threading
 from collections.abc import Sized
 from typing import Any
 
@@ -7,13 +8,20 @@ import numpy as np
 
 from onstage_actors.policy.inference import Network
 from onstage_envs.realtime.limits import Limits
+from onstage_protos.data.observations import (
+    Observations,
+    as_dtype,
+    flatten,
+    parts_of,
+    require_in_range,
+)
 from onstage_protos.data.policy import PolicyData
-from onstage_protos.data.spaces import Array, flatten, pick
+from onstage_protos.data.spaces import Array, pick
 from onstage_protos.runtime.errors import InputError, OnstageError
 
 
 class Policy:
-    """Call it with an env's observation to get the env's action. It needs only NumPy.
+    """Call it with an env's observation to get the env's action. It needs no torch.
 
     A policy that has a device's limits keeps to them. Each call is then one tick of the device:
     the slew goes from the last call's action, and an observation past its limits raises
@@ -26,7 +34,8 @@ class Policy:
     def __init__(self, data: PolicyData) -> None:
         self.controller = data.controller
         self._data = data
-        self._network = Network(data)
+        self._parts = parts_of(data.observation)
+        self._network, self._lock = Network(data), threading.Lock()
         self._limits = Limits.of_policy(data)
         self._last: Array | None = None
         self._paths, self._leaves = zip(*data.observation.leaves(), strict=True)
@@ -40,7 +49,7 @@ class Policy:
     def __call__(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
         """The deterministic action, or with `rng` a sampled one.
 
-        Observations with a leading batch axis give actions with one. A team's policy takes and
+        Observations with a leading batch axis give actions with one. A multi-agent policy takes and
         gives a dict by agent, or a list. A dict may lack the agents that are out.
         """
         space = self._data.observation
@@ -58,15 +67,32 @@ class Policy:
             if value.ndim == 0 or value.shape[1:] != leaf.shape:
                 shape = list(value.shape[single:])
                 raise InputError(f"an observation of shape {shape} does not fit {leaf}")
-        obs, weights = flatten(self._leaves, values), self._data.tensors
+        obs = self._to_parts(values)
+        network, weights = self._network, self._data.weights
+        with self._lock:
+            out = network.forward(weights, obs)
         if rng is None:
-            action = self._network.act(np, weights, obs)
+            action = network.head.deterministic(np, weights, out)
         else:
-            action, _ = self._network.sample(np, weights, obs, rng)
-        action = self._network.to_env(np, action)
+            action, _ = network.head.sample(np, weights, out, rng)
+        action = network.to_env(np, action)
         if self._limits:
-            action = self._within(self._limits, obs, action)
+            action = self._within(self._limits, flatten(self._parts, obs), action)
         return action[0] if single else action
+
+    def _to_parts(self, values: list[Array]) -> Observations:
+        obs, taken = {}, self._data.graph.inputs
+        for (name, part), value in zip(self._parts.items(), values, strict=True):
+            require_in_range(part, value)
+            try:
+                obs[name] = as_dtype(value, taken[name].dtype)
+            except ValueError as error:
+                raise InputError(f"the observation does not fit {part}: {error}") from None
+        return obs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """ONNX Runtime's sessions can't be copied, so a copy or another process makes its own."""
+        return _from_bytes, (self._data.to_bytes(),), {"_last": self._last}
 
     def _within(self, limits: Limits, obs: Array, action: Array) -> Array:
         for row in obs:
@@ -91,3 +117,7 @@ class Policy:
             raise InputError(f"the policy takes an observation for each of {list(agents)}")
         parts: Any = observations
         return [policy(own, rng) for policy, own in zip(agents.values(), parts, strict=True)]
+
+
+def _from_bytes(data: bytes) -> Policy:
+    return Policy(PolicyData.from_bytes(data, "the copied policy"))

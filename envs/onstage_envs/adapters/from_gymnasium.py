@@ -16,12 +16,14 @@ from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, t
 from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return, to_number
 from onstage_envs.adapters.making import WrappedEnv, make
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
+from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
 from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.adapters.time_limits import OwnLimitCheck
 from onstage_envs.adapters.wrapper_chain import AnyEnv
-from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Observations, Step
+from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
 from onstage_protos.data.levels import Levels
-from onstage_protos.data.spaces import Array, flatten, pick
+from onstage_protos.data.observations import Observations
+from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import RAW_OBSERVATIONS
 from onstage_protos.runtime.errors import InputError, OnstageError
 
@@ -51,12 +53,7 @@ class GymnasiumBatch(Env):
                 self.close()
             raise
 
-        # Observations are copied into these on receipt, since envs may reuse their arrays.
-        self._leaves = [
-            (group, path, leaf, np.zeros((count, *leaf.shape), np.float64))
-            for group, space in self.spec.observations.items()
-            for path, leaf in space.leaves((group,) if self._grouped else ())
-        ]
+        self._buffers = ObservationBuffers(self.spec, self._grouped, count)
         self._reset_kwargs: list[dict[str, Any]] = [{}] * count
         self._success_if_unreported = math.nan  # Becomes 0 once the env reports a success.
         self._reset_early: dict[int, tuple[Any, Any]] = {}
@@ -109,10 +106,7 @@ class GymnasiumBatch(Env):
             for i, env in enumerate(self._envs):
                 _seed_spaces_and_np_random(env.unwrapped, seeds[i])
                 self._receive(i, self._reset(i, seed=seeds[i])[0])
-        self._obs = {
-            group: np.zeros((self.count, space.size), np.float32)
-            for group, space in self.spec.observations.items()
-        }
+        self._obs = self._buffers.zeros()
         self._reset_early.clear()
         if self._checks_length and (length := self._settings.episode_length):
             self._own_limit = OwnLimitCheck(self._settings.id, length, self.count)
@@ -220,26 +214,18 @@ class GymnasiumBatch(Env):
             metrics[GOES_ON][index] = task_return.resets == resets_before
 
     def _receive(self, index: int, obs: Any) -> None:
-        for _, path, leaf, buffer in self._leaves:
-            value = np.asarray(pick(obs, path))
-            if value.size != leaf.elements:
-                raise InputError(
-                    f"the env '{self._settings.id}' gave an observation of shape "
-                    f"{list(value.shape)} for the space {leaf}"
-                )
-            buffer[index] = value.reshape(leaf.shape)
+        try:
+            self._buffers.receive(index, obs)
+        except MisfitError as error:
+            raise InputError(f"the env '{self._settings.id}' gave {error}") from None
 
     def _observe(self, reward: Array) -> Array:
         """Takes in what was received. Returns the envs whose numbers can't be used."""
-        bad = ~np.isfinite(reward).reshape(self.count, -1).all(axis=1)
-        obs = {}
-        for group in self._obs:
-            _, _, leaves, buffers = zip(*(e for e in self._leaves if e[0] == group), strict=True)
-            obs[group] = flatten(leaves, buffers)
-            bad |= ~np.isfinite(obs[group]).all(axis=1)
+        obs, bad = self._buffers.take()
+        bad |= ~np.isfinite(reward).reshape(self.count, -1).all(axis=1)
         if bad.any():
-            for group, last in self._obs.items():
-                obs[group][bad] = last[bad]
+            for name, last in self._obs.items():
+                obs[name][bad] = last[bad]
             self._faults += bad
             if self._faults.max() >= _MAX_FAULTS_IN_A_ROW:
                 raise OnstageError(

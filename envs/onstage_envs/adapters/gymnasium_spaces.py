@@ -49,7 +49,7 @@ def to_multi_agent_spec(observations: Mapping[str | int, Any], actions: Sequence
     if not parts:
         raise InputError("the env has no agents")
     with _as_bad_input():
-        return EnvSpec.of_team(seen, [_convert(space, "action") for space in actions])
+        return EnvSpec.of_agents(seen, [_convert(space, "action") for space in actions])
 
 
 @contextmanager
@@ -74,6 +74,8 @@ def _convert(space: Any, role: str) -> Space:
         fields = {"kind": "box"}
         if role == "action":
             fields |= {"low": _bounds(space.low), "high": _bounds(space.high)}
+        else:
+            fields |= {"least": _short_bounds(space.low), "greatest": _short_bounds(space.high)}
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         fields = {"kind": "discrete", "counts": np.ravel(counts).tolist()}
@@ -85,8 +87,15 @@ def _convert(space: Any, role: str) -> Space:
             f"the {role} space {space!r:.200} is not supported; use Box, Discrete, MultiDiscrete "
             "or MultiBinary, and for observations Dict or Tuple"
         )
-    return Space(shape=space.shape, dtype=np.dtype(space.dtype).name, **fields)
+    dtype = np.float64 if space.dtype == np.longdouble else space.dtype  # torch has no wider.
+    return Space(shape=space.shape, dtype=np.dtype(dtype).name, **fields)
 
 
 def _bounds(values: Any) -> list[float | None]:
     return [float(value) if np.isfinite(value) else None for value in values.ravel()]
+
+
+def _short_bounds(values: Any) -> list[float | None]:
+    """One bound where all the elements share it, as an image's do."""
+    distinct = np.unique(values)
+    return _bounds(distinct if len(distinct) <= 1 else values)

@@ -6,7 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Tuple
 
-from onstage_envs.env import Env, EnvSettings, Observations
+from onstage_envs.env import Env, EnvSettings
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import ActionMap, Array, Space
 
 
@@ -58,10 +59,9 @@ class SingleMultiAgentEnv(SingleEnv):
         seen = env.spec.observations["policy"].parts
         self.observation_space = Tuple([Box(-np.inf, np.inf, part.shape) for part in seen])
         self.action_space = Tuple(map(_action_space, env.spec.agents))
-        self._ends = np.cumsum([part.size for part in seen])[:-1]
 
     def _only(self, obs: Observations) -> Any:
-        return tuple(np.split(np.array(obs["policy"][0]), self._ends))
+        return tuple(np.array(obs[name][0]) for name in self._env.spec.parts("policy"))
 
 
 def to_gymnasium(settings: EnvSettings, render_mode: str | None) -> SingleEnv:

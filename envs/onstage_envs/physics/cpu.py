@@ -7,10 +7,11 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from onstage_envs.env import Observations, Step
+from onstage_envs.env import Step
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Drive, Fields, Random, Scene
 from onstage_envs.physics.task_env import Simulated, TaskEnv, where_rows
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 

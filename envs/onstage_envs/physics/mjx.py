@@ -13,11 +13,12 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from onstage_envs.env import JaxEnv, Observations, Step
+from onstage_envs.env import JaxEnv, Step
 from onstage_envs.physics.jax_random import JaxRandom, key_from
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Drive, Fields, Random, Scene
 from onstage_envs.physics.task_env import Simulated, State, TaskEnv, where_rows
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.folders import cache_folder
 

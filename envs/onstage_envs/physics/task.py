@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
 
-from onstage_envs.env import Observations
 from onstage_protos.data.levels import Levels, LevelSpace
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 
 Fields = dict[str, Array]

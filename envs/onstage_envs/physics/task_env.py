@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from onstage_envs.env import Env, Observations, Step
+from onstage_envs.env import Env, Step
 from onstage_envs.physics.camera import Camera
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Drive, Fields, Random, Scene
 from onstage_protos.data.levels import Levels
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import EnvSpec
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onstage_envs.action_history import with_history
+from onstage_envs.action_history import append_history, with_history
 from onstage_envs.realtime.contract import Device, Marks, Reading
 from onstage_envs.realtime.driver import Driver, Sample
 from onstage_envs.realtime.limits import Limits
@@ -20,6 +20,7 @@ from onstage_envs.realtime.rate_keeper import RateKeeper, Timings
 from onstage_envs.realtime.sensor_readings import SensorReadings
 from onstage_envs.realtime.settings import DeviceSettings
 from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import ActionMap, Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
@@ -78,7 +79,8 @@ class Hardware(Device):
         self._history = np.zeros(history * self._limits.rest.size, np.float32)
         spec = self._sensors.spec.model_copy(update={"controller": {"control_hz": self.hz}})
         spec = with_history(spec, history)
-        self._recent = deque([np.zeros(spec.observations["policy"].size, np.float32)], _RECENT)
+        zeros = {name: np.zeros(part.shape, part.dtype) for name, part in spec.parts().items()}
+        self._recent = deque([zeros], _RECENT)
         return spec
 
     def settle_limits(self, inherited: DeviceLimits) -> None:
@@ -91,9 +93,10 @@ class Hardware(Device):
         else:
             log.info("%s has no limits but those of its spaces.", self.name)
 
-    def recent(self) -> Array:
+    def recent(self) -> Observations:
         """The policy's last few observations. Any thread may ask."""
-        return np.array(self._recent.copy())
+        recent = self._recent.copy()
+        return {name: np.array([obs[name] for obs in recent]) for name in recent[0]}
 
     def resting_action(self) -> Array:
         """The action at rest, in the policy's output scale."""
@@ -167,8 +170,10 @@ class Hardware(Device):
 
     def _observe(self) -> dict[str, Array]:
         obs = self._sensors.obs
-        self._recent.append(np.concatenate([obs["policy"], self._history]))
-        return obs | {"policy": self._recent[-1]}
+        if self._history.size:
+            obs = append_history(self._sensors.parts, obs, self._history)
+        self._recent.append(obs)
+        return obs
 
     def _end_step(self, late: bool, reason: str) -> Reading:
         sample, breach = self._sensors.sample, "" if reason else self._check_state()
@@ -218,7 +223,7 @@ class Hardware(Device):
         """A reset may begin outside the limits on state, to bring the device back within them."""
         assert self._reset is not None
         if not self._within_limits:
-            self._within_limits = not self._limits.breach(self._sensors.obs["policy"])
+            self._within_limits = not self._limits.breach(self._sensors.flat)
         elif self._check_state():
             return
         action = next(self._reset, _DONE)
@@ -242,7 +247,7 @@ class Hardware(Device):
         return self._fault_reason or f"it gives no readings{why}"
 
     def _check_state(self) -> str:
-        if breach := self._limits.breach(self._sensors.obs["policy"]):
+        if breach := self._limits.breach(self._sensors.flat):
             self._record_fault("past_limit", breach)
             self._stop(self._latched_reason() or breach)
         return breach

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from onstage_envs.env import Env, Observations, Step
+from onstage_envs.env import Env, Step
 from onstage_envs.realtime.limits import Limits
+from onstage_protos.data.observations import Observations, flatten
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Array
 
@@ -20,7 +21,7 @@ class _LimitedEnv(Env):
     def __init__(self, env: Env, limits: Limits) -> None:
         self.spec, self.count, self.backend = env.spec, env.count, env.backend
         self.episode_length, self.steps_per_second = env.episode_length, env.steps_per_second
-        self._env, self._limits = env, limits
+        self._env, self._limits, self._parts = env, limits, env.spec.parts("policy")
 
     def reset(self, seed: int) -> Observations:
         self._last = np.tile(self._limits.rest, (self.count, 1))
@@ -32,7 +33,7 @@ class _LimitedEnv(Env):
         step = self._env.step(allowed.astype(action.dtype).reshape(action.shape))
 
         running = np.asarray(step.valid) & ~self._stopped
-        breached = running & self._limits.outside(np.asarray(step.obs["policy"])).any(axis=1)
+        breached = running & self._limits.outside(flatten(self._parts, step.obs)).any(axis=1)
         ended = np.asarray(step.terminated | step.truncated)
         self._stopped = (self._stopped | breached) & ~ended
         self._last = np.where(running[:, None], allowed, self._limits.rest)

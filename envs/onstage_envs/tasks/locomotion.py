@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveInt
 
-from onstage_envs.env import Observations
 from onstage_envs.physics.pairs import list_pairs
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Fields, Outcome, Random, Task
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 
 

@@ -8,14 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.feed import Feed
+from onstage_learner.models.normalizer import flatten_part
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import Tensors
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Guidance
 
 
 class Exportable(Protocol):
+    spec: EnvSpec
+
     def export(self) -> PolicyData: ...
 
 
@@ -60,10 +65,24 @@ class Algorithm(nn.Module, ABC):
         whole = array.flags.c_contiguous and array.flags.writeable and len(array) > 1
         return torch.from_numpy(array if whole else array.copy()).to(self.device)
 
+    def observations(self, snippets: Snippets, where: Any = ...) -> dict[str, Tensor]:
+        """Their parts, in the env's own dtypes, each [B, T + 1, *shape] or indexed by `where`."""
+        names = [name for name in snippets.dtype.names or () if name.startswith("obs.")]
+        return {name.removeprefix("obs."): self.tensor(snippets[name][where]) for name in names}
+
+    def step_columns(self, snippets: Snippets) -> dict[str, Tensor]:
+        """The other columns that have a time axis, each [B, time, ...]."""
+        names = [name for name in snippets.dtype.names or () if not name.startswith("obs.")]
+        return {name: self.tensor(snippets[name]) for name in names if snippets[name].ndim > 1}
+
     def columns(self, snippets: Snippets) -> dict[str, Tensor]:
-        """The columns that have a time axis, each [B, time, ...], on the device."""
-        names = [name for name in snippets.dtype.names or () if snippets[name].ndim > 1]
-        return {name: self.tensor(snippets[name]) for name in names}
+        """As `step_columns`, with each observation group as flat float32: `obs.policy`."""
+        columns, obs = self.step_columns(snippets), self.observations(snippets)
+        spec = self.policy.spec
+        for group in spec.observations:
+            parts = [flatten_part(part, obs[name]) for name, part in spec.parts(group).items()]
+            columns[f"obs.{group}"] = torch.cat([part.float() for part in parts], dim=-1)
+        return columns
 
     def minibatches(self, columns: Sequence[Tensor], size: int) -> Iterator[tuple[Tensor, ...]]:
         """One shuffled pass over the rows of `columns`, in even parts of about `size`."""
@@ -83,4 +102,12 @@ class Algorithm(nn.Module, ABC):
     def restore(self, snapshot: Tensors) -> None:
         state = {name: torch.tensor(value) for name, value in snapshot.items()}
         with torch.inference_mode():  # Only there can a buffer that was made there be written to.
-            self.load_state_dict(state)
+            try:
+                self.load_state_dict(state)
+            except RuntimeError as error:
+                differences = " ".join(str(error).split("\n\t")[1:])
+                raise InputError(
+                    "the saved weights are not of the model that is being built. Go back to the "
+                    "code and the algo.model_kwargs and algo.normalize_observations that made "
+                    f"them. {differences:.600}"
+                ) from None

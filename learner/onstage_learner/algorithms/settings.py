@@ -7,14 +7,15 @@ and the actors start while torch loads.
 import pkgutil
 from abc import abstractmethod
 from collections.abc import Container
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from onstage_learner.algorithms.registry import ALGORITHMS
+from onstage_learner.models.settings import ModelSettings
 from onstage_protos.data.snippets import REAL
 from onstage_protos.data.specs import EnvSpec
-from onstage_protos.runtime.settings import Settings, elsewhere
+from onstage_protos.runtime.settings import elsewhere
 from onstage_protos.runtime.user_code import from_any_folder
 from onstage_protos.v1 import learner_pb2
 from onstage_replay.tables import Table
@@ -24,11 +25,6 @@ if TYPE_CHECKING:
 
     from onstage_learner.algorithms.algorithm import Algorithm
 
-Widths = Annotated[
-    tuple[Annotated[int, Field(gt=0, le=16384)], ...],
-    Field(max_length=16, json_schema_extra=elsewhere("net_arch", "hidden_sizes", "layers")),
-]
-
 RealShare = Annotated[
     float,
     Field(
@@ -37,7 +33,7 @@ RealShare = Annotated[
 ]
 
 
-class AlgorithmSettings(Settings):
+class AlgorithmSettings(ModelSettings):
     """The `algo` section. Each algorithm has a subclass."""
 
     MULTI_AGENT: ClassVar[bool] = False
@@ -56,11 +52,6 @@ class AlgorithmSettings(Settings):
         1_000_000,
         description="The rate is lr / (1 + env steps / this). null keeps it constant.",
     )
-    hidden: Widths = Field(
-        (64, 64),
-        description="Widths of the hidden layers, in the policy and in the critic.",
-    )
-    activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
     snippet_length: int = Field(
         64,
         ge=2,
@@ -78,9 +69,7 @@ class AlgorithmSettings(Settings):
         return self.lr / (1 + env_steps / self.lr_decay_steps) if self.lr_decay_steps else self.lr
 
     def architecture(self) -> dict[str, object]:
-        """The settings that a checkpoint's weights are tied to."""
-        shape = self.model_dump(mode="json", include={"hidden", "activation"})
-        return {"name": self.name.rpartition(":")[2], **shape}  # A user's file may have moved.
+        return {"name": self.name.rpartition(":")[2], **super().architecture()}
 
     def orders(self) -> learner_pb2.Orders:
         """How actors are to explore and cut snippets. By default, plainly into the first table.

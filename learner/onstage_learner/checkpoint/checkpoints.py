@@ -15,7 +15,7 @@ from onstage_learner.monitoring.episode_statistics import RECENT_EPISODES
 from onstage_learner.population.entries import best_entry
 from onstage_protos.data import tensor_file
 from onstage_protos.data.policy import CHECKPOINT_FORMAT, PolicyData
-from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.snippets import Snippets, from_columns, to_columns, upgrade_format_1
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import DamagedError, Tensors
@@ -116,9 +116,13 @@ class Checkpoint:
             name: _unpack(tensors.pop(f"table.{name}"), columns)
             for name, columns in saved.get("tables", {}).items()
         }
+        spec = EnvSpec.model_validate(saved["spec"])
+        if saved["format"] == 1:
+            for name, table in tables.items():
+                tables[name] = from_columns(upgrade_format_1(to_columns(table), spec))
         levels = _unpack(tensors.pop("levels"), saved["levels"]) if "levels" in saved else None
         return cls(
-            EnvSpec.model_validate(saved["spec"]),
+            spec,
             saved["architecture"],
             Progress(**saved["progress"]),
             {name.removeprefix("state."): tensor for name, tensor in tensors.items()},
@@ -136,11 +140,12 @@ class Checkpoint:
         )
 
     def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
-        for key, value in wanted.items():
-            if self.architecture.get(key) != value:
+        for key in wanted | self.architecture:
+            saved, value = self.architecture.get(key, "auto"), wanted.get(key, "auto")
+            if saved != value:
                 raise InputError(
-                    f"{source} was trained with algo.{key}={self.architecture.get(key)}, "
-                    f"and can't go on with algo.{key}={value}"
+                    f"{source} was trained with algo.{key}={saved}, and can't go on with "
+                    f"algo.{key}={value}"
                 )
 
 

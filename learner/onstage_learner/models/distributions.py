@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from onstage_protos.data.policy import LOG_STD_RANGE
+from onstage_protos.data.heads import LOG_STD_RANGE
 from onstage_protos.data.spaces import choice_table
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)

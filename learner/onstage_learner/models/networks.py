@@ -1,13 +1,18 @@
 """The policy and the critic, in torch."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from onstage_learner.models.distributions import Choices, Gaussian
+from onstage_learner.models.encoder import make_encoder, make_normalizer
+from onstage_learner.models.exporter import AgentModel, Exporter
 from onstage_learner.models.mlp import MLP
-from onstage_learner.models.normalizer import Normalizer, Unscaled
+from onstage_learner.models.normalizer import ObservationTensors
+from onstage_learner.models.settings import ModelSettings
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.specs import EnvSpec
 
@@ -15,7 +20,11 @@ _RETURN_MOMENTUM = 0.02
 
 
 class PolicyNetwork(nn.Module):
-    """`head` gives meaning to `body(normalizer(obs))`."""
+    """A normalizer, the encoder that `model` names if any, an MLP, and a head.
+
+    The encoder learns in eval mode, as actors run it: with dropout or a minibatch's statistics,
+    the probability of an action would not be the one with which it was taken.
+    """
 
     def __init__(
         self,
@@ -24,42 +33,60 @@ class PolicyNetwork(nn.Module):
         activation: str,
         initial_std: float,
         generator: torch.Generator,
-        normalize: bool = True,
+        model: ModelSettings | None = None,
     ) -> None:
         super().__init__()
-        self._spec = spec
+        model, action = model or ModelSettings.parse("algo", {}), spec.action
+        self.spec = spec
         self.gave_gradients = False
         """Whether `log_prob` has been called with autograd on."""
-        self.inputs, action = spec.observations["policy"].size, spec.action
-        self.normalizer = Normalizer(self.inputs) if normalize else Unscaled()
+        self.normalizer = make_normalizer(model, spec.parts("policy"))
+        self.inputs = self.normalizer.size
+        self.encoder = make_encoder(model, spec.observations["policy"], generator)
+        self.encoders = [self.encoder] if self.encoder else []
         self.head: Choices | Gaussian = (
             Choices(action.choices) if action.choices else Gaussian(action.elements, initial_std)
         )
-        self.body = MLP([self.inputs, *hidden, self.head.size], activation, 0.01, generator)
+        features = self.encoder.size if self.encoder else self.inputs
+        self.body = MLP([features, *hidden, self.head.size], activation, 0.01, generator)
+        self.exporter = Exporter(
+            spec, "categorical" if action.choices else "gaussian", self.encoders
+        )
 
-    def observe(self, obs: Tensor) -> Tensor:
-        """Adds [..., inputs] observations to its statistics, and returns them normalized."""
-        return self.normalizer.update_and_apply(obs)
+    @classmethod
+    def from_settings(
+        cls,
+        settings: ModelSettings,
+        spec: EnvSpec,
+        generator: torch.Generator,
+        initial_std: float | None = None,
+    ) -> Self:
+        """The model that the run's `algo.model`, `algo.hidden` and so on describe."""
+        std = initial_std or spec.action.elements**-0.5
+        return cls(spec, settings.hidden, settings.activation, std, generator, settings)
+
+    def observe(self, obs: ObservationTensors) -> Tensor:
+        """Adds observations to its statistics, and returns them normalized, as [..., inputs]."""
+        normalized = self.normalizer.update_and_apply(obs)
+        if self.encoder:
+            self.encoder.update_statistics(normalized)
+        return normalized
+
+    def forward(self, normalized: Tensor) -> Tensor:
+        """[..., inputs] to the head's [..., size]."""
+        return self.body(self.encoder(normalized) if self.encoder else normalized)
 
     def log_prob(self, normalized: Tensor, action: Tensor) -> Tensor:
         """[N, inputs] and [N, elements], to [N]."""
         if not torch.compiler.is_compiling():
             self.gave_gradients |= torch.is_grad_enabled()
-        return self.head.log_prob(self.body(normalized), action)
+        return self.head.log_prob(self(normalized), action)
 
     def export(self) -> PolicyData:
         """A copy in the format that actors run."""
-        layers, tensors = [], {}
-        if isinstance(self.normalizer, Normalizer):
-            layers.append("normalize")
-            tensors["0.mean"], tensors["0.scale"] = self.normalizer.mean_and_scale()
-        for weight, bias in self.body.layers():
-            tensors |= {f"{len(layers)}.weight": weight.T, f"{len(layers)}.bias": bias}
-            layers += ["linear", self.body.activation]
-        tensors |= dict(self.head.named_parameters())
-        arrays = {name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}
-        spec, observation = self._spec, self._spec.observations["policy"]
-        return PolicyData(observation, spec.action, tuple(layers[:-1]), arrays, spec.controller)
+        model = AgentModel(self.encoder, [(weight.T, bias) for weight, bias in self.body.layers()])
+        log_std = self.head.log_std if isinstance(self.head, Gaussian) else None
+        return self.exporter.export(self.normalizer, [model], self.body.activation, log_std)
 
 
 class Critic(nn.Module):
@@ -73,34 +100,34 @@ class Critic(nn.Module):
     return_std: Tensor
     batches: Tensor
 
-    def __init__(
-        self,
-        spec: EnvSpec,
-        hidden: Sequence[int],
-        activation: str,
-        generator: torch.Generator,
-        normalize: bool = True,
-    ) -> None:
+    def __init__(self, model: ModelSettings, spec: EnvSpec, generator: torch.Generator) -> None:
         super().__init__()
-        self.columns = [f"obs.{group}" for group in sorted(spec.observations)]
-        inputs = sum(space.size for space in spec.observations.values())
-        self.normalizer = Normalizer(inputs) if normalize else Unscaled()
-        self.body = MLP([inputs, *hidden, 1], activation, 0.01, generator)
+        self.normalizer = make_normalizer(model, spec.parts("policy"), spec.parts("critic"))
+        self.encoder = make_encoder(model, spec.observations["policy"], generator)
+        self._extra = self.normalizer.size - spec.observations["policy"].size
+        features = self._extra + self.encoder.size if self.encoder else self.normalizer.size
+        self.body = MLP([features, *model.hidden, 1], model.activation, 0.01, generator)
         self.register_buffer("return_mean", torch.tensor(0.0))
         self.register_buffer("return_std", torch.tensor(1.0))
         self.register_buffer("batches", torch.tensor(0))
 
-    def inputs(self, batch: Mapping[str, Tensor]) -> Tensor:
-        groups = [batch[column] for column in self.columns]
-        return torch.cat(groups, dim=-1) if len(groups) > 1 else groups[0]
+    def forward(self, normalized: Tensor) -> Tensor:
+        """[..., inputs] to [...], in the units of `rescale_to`."""
+        return self.body(self._features(normalized))[..., 0]
+
+    def _features(self, normalized: Tensor) -> Tensor:
+        if self.encoder is None:
+            return normalized
+        # Dropout and a minibatch's statistics are for the loss, and not for advantages.
+        with self.encoder.training_mode() if torch.is_grad_enabled() else contextlib.nullcontext():
+            if not self._extra:
+                return self.encoder(normalized)
+            extra, seen = normalized[..., : self._extra], normalized[..., self._extra :]
+            return torch.cat([extra, self.encoder(seen)], dim=-1)
 
     def value(self, normalized: Tensor) -> Tensor:
         """[..., inputs] to [...], in the env's own units."""
-        if torch.is_grad_enabled():
-            out = self.body(normalized)
-        else:
-            out = self.body.trace(normalized.flatten(0, -2))[0]
-        return self.return_mean + self.return_std * out.reshape(normalized.shape[:-1])
+        return self.return_mean + self.return_std * self(normalized)
 
     @torch.no_grad()
     def rescale_to(self, targets: Tensor) -> Tensor:

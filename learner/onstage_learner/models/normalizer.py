@@ -1,43 +1,138 @@
-"""Running statistics that bring observations and advantages to unit scale."""
+"""From an observation's parts, in the env's own dtypes, to the flat tensor that networks take."""
 
 import math
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from onstage_protos.data.policy import OBSERVATION_CLIP
+from onstage_protos.data.graph.layers import OBSERVATION_CLIP
+from onstage_protos.data.observations import Parts, one_hot_table
+from onstage_protos.data.spaces import Space
+
+ObservationTensors = Mapping[str, Tensor] | Tensor
+"""By part, each [..., *shape]. Or already flat, as [..., size] float32."""
 
 _OUTLIER_DEVIATIONS = 100.0
 _COMMON_SHARE, _COMMON_ROWS = 0.01, 4
 """A value is no outlier if this share of a batch, and this many rows, are as far out."""
-_ADVANTAGE_MOMENTUM = 0.05
-_JACKPOT_RATIO, _JACKPOT_BATCHES = 100, 32
+_LEAST_VARIANCE = 1e-8
+_FINE_SIGNAL = (1e-13, 1e-6)
+"""Deviations, as shares of the mean, that float64 holds well and float32 hardly at all."""
 
 
 class Normalizer(nn.Module):
-    """Keeps the mean and variance of all that it has seen."""
+    """Joins the parts as [..., size] float32, with Discrete ones one-hot.
+
+    Args:
+        standardized: the parts to scale by the mean and variance of all that it has seen.
+        images: the parts to divide by 255. The rest are left as they are.
+
+    Attributes:
+        wide: for each standardized number, whether its mean is subtracted before it is narrowed.
+        origin: subtracted first, from 64-bit integers, of which even float64 would lose digits.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
+    wide: Tensor
+    origin: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(
+        self, parts: Parts, standardized: Collection[str], images: Collection[str] = ()
+    ) -> None:
         super().__init__()
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+        self.parts, self.images = dict(parts), set(images)
+        self.size = sum(part.size for part in parts.values())
+        self._places: dict[str, slice] = {}
+        """Of each standardized part, within the statistics."""
+        wide: list[bool] = []
+        for name, part in parts.items():
+            if name in standardized:
+                self._places[name] = slice(len(wide), len(wide) + part.size)
+                wide += [part.is_wide] * part.size
+        if self._places:
+            self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+            self.register_buffer("mean", torch.zeros(len(wide), dtype=torch.float64))
+            self.register_buffer("variance", torch.ones(len(wide), dtype=torch.float64))
+            self.register_buffer("wide", torch.tensor(wide, dtype=torch.bool))
+            self.register_buffer("origin", torch.zeros(len(wide), dtype=torch.int64))
+            self.register_load_state_dict_pre_hook(_upgrade_format_1)
 
-    def mean_and_scale(self) -> tuple[Tensor, Tensor]:
-        return self.mean.float(), (self.variance + 1e-8).rsqrt().float()
+    @property
+    def awaits_observations(self) -> bool:
+        """Whether it keeps statistics, and has none yet."""
+        return bool(self._places) and not self.count
 
-    def forward(self, x: Tensor) -> Tensor:
-        mean, scale = self.mean_and_scale()
-        return ((x - mean) * scale).clamp_(-OBSERVATION_CLIP, OBSERVATION_CLIP)
+    def forward(self, obs: ObservationTensors) -> Tensor:
+        return self._normalize(obs, update=False)
 
-    def update_and_apply(self, x: Tensor) -> Tensor:
-        """Takes in [..., size] observations, and returns them normalized."""
-        rows = x.flatten(0, -2)
+    def update_and_apply(self, obs: ObservationTensors) -> Tensor:
+        """As `forward`, once it has added the observations to its statistics."""
+        return self._normalize(obs, update=True)
+
+    def graph_weights(self) -> dict[str, Tensor]:
+        """As `PolicyBuilder.observation` takes them."""
+        if not self._places:
+            return {}
+        weights, scale = {}, self._scale()
+        for name, place in self._places.items():
+            mean = self.mean[place] + self.origin[place]
+            if not self.wide[place].any():
+                mean = mean.float()
+            elif _is_64_bit_integer(self.parts[name]):
+                mean, weights[f"{name}.origin"] = self.mean[place], self.origin[place]
+            weights[f"{name}.mean"], weights[f"{name}.scale"] = mean, scale[place]
+        return weights
+
+    def _normalize(self, obs: ObservationTensors, update: bool) -> Tensor:
+        if isinstance(obs, Tensor):
+            sizes = [part.size for part in self.parts.values()]
+            pieces = dict(zip(self.parts, obs.split(sizes, dim=-1), strict=True))
+            if update and self._places:  # They have been narrowed, so actors must do the same.
+                self.mean += self.origin
+                self.origin.zero_()
+                self.wide.zero_()
+        else:
+            pieces = {name: flatten_part(part, obs[name]) for name, part in self.parts.items()}
+        if self._places:
+            standardized = self._standardize(pieces, update)
+            if len(self._places) == len(pieces):
+                return standardized
+            pieces |= {name: standardized[..., place] for name, place in self._places.items()}
+        return _join([x / 255 if name in self.images else x.float() for name, x in pieces.items()])
+
+    def _standardize(self, pieces: Mapping[str, Tensor], update: bool) -> Tensor:
+        if self.wide.any():
+            first = update and self.awaits_observations
+            x = _join([self._from_origin(name, pieces[name], first) for name in self._places])
+        else:
+            x = _join([pieces[name].float() for name in self._places])
+        if update:
+            self._update(x.reshape(-1, x.shape[-1]))
+        mean = self.mean.where(self.wide, self.mean.float()).to(x.dtype)
+        return ((x - mean).float() * self._scale()).clamp_(-OBSERVATION_CLIP, OBSERVATION_CLIP)
+
+    def _from_origin(self, name: str, values: Tensor, first_batch: bool) -> Tensor:
+        """As float64."""
+        origin = self.origin[self._places[name]]
+        if values.is_floating_point() or not _is_64_bit_integer(self.parts[name]):
+            return values.double() - origin
+        values = values.view(torch.int64)  # Differences of uint64 come out right as well.
+        if first_batch:
+            origin.copy_(values.reshape(-1, len(origin)).median(dim=0).values)
+        return (values - origin).double()
+
+    def _scale(self) -> Tensor:
+        """One over the deviation, which has a floor so that rounding noise is not magnified."""
+        share_of_mean = self.variance.sqrt() / self.mean.abs()
+        fine = self.wide & (share_of_mean > _FINE_SIGNAL[0]) & (share_of_mean < _FINE_SIGNAL[1])
+        floored = self.variance + _LEAST_VARIANCE
+        return self.variance.clamp(min=1e-60).where(fine, floored).rsqrt().float()
+
+    def _update(self, rows: Tensor) -> None:
         if self.count == 0:
             # Robust first guesses, so that an outlier in the very first batch is seen as one.
             self.mean.copy_(rows.median(dim=0).values)
@@ -47,14 +142,14 @@ class Normalizer(nn.Module):
         share = len(rows) / self.count
         self.variance += share * (variance - self.variance + (1 - share) * shift**2)
         self.mean += share * shift
-        return self(x)
 
     def _moments(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The batch's mean, less the running one, and its variance, with outliers drawn in.
 
         One wild reading would otherwise flatten its feature for the rest of the run.
         """
-        offsets, unit = rows - self.mean.float(), self.variance.sqrt().clamp(min=1).float()
+        offsets = (rows - self.mean.to(rows.dtype)).float()
+        unit = self.variance.sqrt().clamp(min=1).float()
         shift, variance = _clamped_moments(offsets, unit)
         common = max(_COMMON_ROWS, math.ceil(_COMMON_SHARE * len(rows)))
         far = variance + shift**2 >= 0.5 * common / len(rows) * _OUTLIER_DEVIATIONS**2
@@ -64,6 +159,23 @@ class Normalizer(nn.Module):
         return shift.double() * unit, variance * unit.double() ** 2
 
 
+def flatten_part(part: Space, values: Tensor) -> Tensor:
+    """[..., *shape] to [..., size]. A Discrete part becomes one-hot."""
+    values = values.reshape(*values.shape[: values.ndim - len(part.shape)], part.elements)
+    if part.kind != "discrete":
+        return values
+    element, value = (torch.as_tensor(array, device=values.device) for array in one_hot_table(part))
+    return values.long()[..., element] == value
+
+
+def _join(pieces: list[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)
+
+
+def _is_64_bit_integer(part: Space) -> bool:
+    return part.kind == "box" and part.dtype in ("int64", "uint64")
+
+
 def _clamped_moments(offsets: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and variance of each column, in `unit`s, in which no square overflows."""
     scaled = (offsets / unit).clamp_(-_OUTLIER_DEVIATIONS, _OUTLIER_DEVIATIONS)
@@ -71,55 +183,7 @@ def _clamped_moments(offsets: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
     return mean, scaled.sub_(mean).square_().mean(dim=0)
 
 
-class Unscaled(nn.Module):
-    """Stands in for a Normalizer, for observations that are best left as they are."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x
-
-    def update_and_apply(self, x: Tensor) -> Tensor:
-        return x
-
-
-class AdvantageScale(nn.Module):
-    """Centres advantages, and divides by their spread in this batch or recent ones, if larger.
-
-    Envs under one time limit keep in step, so a whole batch may come from a quiet stretch of the
-    episode. Scaled by its own tiny spread, its noise would count as much as any real lesson, and
-    undo what was learned about the rest.
-
-    Likewise the batches between rare jackpots must not outweigh those that have one. So a jackpot
-    counts in full for as long as others keep coming. After `_JACKPOT_BATCHES` without one it is
-    forgotten, or a single event would stall learning for hundreds of updates.
-    """
-
-    variance: Tensor
-    """The running average, which no one batch raises by much."""
-    with_jackpots: Tensor
-    since_jackpot: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("variance", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("with_jackpots", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("since_jackpot", torch.tensor(0))
-        self.register_load_state_dict_pre_hook(_default_to_no_jackpot)
-
-    def forward(self, advantage: Tensor) -> Tensor:
-        usual = variance = advantage.double().var()
-        self.since_jackpot += 1
-        if 0 < _JACKPOT_RATIO * self.variance < variance:
-            usual = _JACKPOT_RATIO * self.variance
-            self.since_jackpot.zero_()
-        self.variance.lerp_(usual, _ADVANTAGE_MOMENTUM)
-        self.with_jackpots.lerp_(variance, _ADVANTAGE_MOMENTUM)
-        if self.since_jackpot > _JACKPOT_BATCHES:
-            self.with_jackpots.copy_(self.variance)
-        spread = variance.maximum(self.with_jackpots).sqrt()
-        return (advantage - advantage.mean()) / (spread + 1e-8)
-
-
-def _default_to_no_jackpot(_: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    """These two are optional in a checkpoint."""
-    state.setdefault(f"{prefix}with_jackpots", state[f"{prefix}variance"])
-    state.setdefault(f"{prefix}since_jackpot", torch.tensor(0))
+def _upgrade_format_1(own: Normalizer, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    """A run of that format narrowed every number first, and goes on doing so."""
+    state.setdefault(f"{prefix}wide", torch.zeros_like(own.wide))
+    state.setdefault(f"{prefix}origin", torch.zeros_like(own.origin))

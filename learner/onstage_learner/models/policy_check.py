@@ -1,6 +1,6 @@
 """Shows that actors run the policy that a user's algorithm trains, or refuses the algorithm.
 
-Actors get the policy as data, which holds a `PolicyNetwork`'s own layers and nothing else.
+Actors get the policy as data, which holds a `PolicyNetwork`'s encoder and layers and nothing else.
 """
 
 from typing import Any
@@ -10,18 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.algorithms.algorithm import Algorithm
+from onstage_learner.models.encoder_graph import TOLERANCE, is_onstages, perturb
+from onstage_learner.models.encoder_inputs import some_values
 from onstage_learner.models.networks import PolicyNetwork
-from onstage_learner.models.normalizer import Normalizer
+from onstage_protos.data.graph.session import Session
+from onstage_protos.data.heads import LEAST_LOG_PROB, make_head
+from onstage_protos.data.observations import unflatten
 from onstage_protos.data.policy import PolicyData
-from onstage_protos.data.policy_function import LEAST_LOG_PROB, PolicyFunction
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
 
 _ROWS = 64
-_PERTURBATION = 0.3
-_TOLERANCE = {"cpu": 1e-3, "cuda": 2e-2}
-"""In log-probability. A GPU may be set to multiply with 10 bits of precision."""
 _RECHECK_UPDATES = 100
 _EXPORTED_PARTS = ("normalizer", "head", "body")
 
@@ -41,7 +41,7 @@ class PolicyCheck:
         if not hasattr(algorithm, "policy"):
             raise InputError(f"{self._name} has no `policy`. Give it an onstage.PolicyNetwork")
         policy = algorithm.policy
-        self._needed = not (_is_onstages(algorithm) and _is_onstages(policy))
+        self._needed = not (is_onstages(algorithm) and is_onstages(policy))
         if self._needed:
             self._compare_perturbed()
             if isinstance(policy, PolicyNetwork):
@@ -49,8 +49,6 @@ class PolicyCheck:
 
     def after_update(self) -> None:
         """Call it before the update is published."""
-        if not self._needed:
-            return
         self._updates += 1
         if self._hook and self._body_was_trained:
             self._hook.remove()
@@ -58,13 +56,16 @@ class PolicyCheck:
             self._check_first_training()
         # What no weight holds, such as an annealed temperature, may begin to matter at any time.
         if self._updates.bit_count() == 1 or self._updates % _RECHECK_UPDATES == 0:
-            self._compare_perturbed()
+            policy: Any = self._algorithm.policy
+            if getattr(policy, "encoders", ()):
+                policy.exporter.check(policy.encoders)
+            if self._needed:
+                self._compare_perturbed()
 
     def _refusal(self, cause: str) -> InputError:
         return InputError(
             f"actors would not run the policy that {self._name} trains: {cause}. They run an "
-            "onstage.PolicyNetwork's own layers and nothing else; algo.hidden and algo.activation "
-            "shape those"
+            "onstage.PolicyNetwork and nothing else. Give it layers of your own with algo.model"
         )
 
     def _compare_perturbed(self) -> None:
@@ -75,10 +76,10 @@ class PolicyCheck:
             policies.append(result)
         state = algorithm.snapshot()
         try:
-            _perturb(algorithm, random)
+            perturb(algorithm, random)
             with torch.no_grad():
                 for policy in policies:
-                    if isinstance(policy, PolicyNetwork) or not _is_onstages(policy):
+                    if isinstance(policy, PolicyNetwork) or not is_onstages(policy):
                         self._compare(policy, random)
         finally:
             algorithm.restore(state)
@@ -92,72 +93,65 @@ class PolicyCheck:
         except Exception as error:  # It is the user's code, which may raise anything.
             cause = f"{name} can't be exported and checked ({type(error).__name__}: {error})"
             raise self._refusal(cause + _changes(policy)) from error
-        if not gap <= _TOLERANCE[self._algorithm.device.type]:
+        if not gap <= TOLERANCE[self._algorithm.device.type]:
             cause = f"{name} and its export give other probabilities to the same actions"
             raise self._refusal(cause + _changes(policy))
 
     def _largest_gap(self, policy: Any, random: np.random.Generator) -> float:
         """Between the learner's log-probabilities and the actors'. Large ones get more room."""
-        obs = _some_observations(policy.export(), self._spec, random)
-        normalized = policy.observe(self._algorithm.tensor(obs.copy())[None])[0]
+        flat = _some_observations(policy.export(), self._spec, random)
+        obs = unflatten(self._spec.parts("policy"), flat)
+        normalized = policy.observe(self._algorithm.tensor(flat)[None])[0]
         exported = PolicyData.from_bytes(policy.export().to_bytes(), "its export")
         action = _some_actions(self._spec, random)
         trained = policy.log_prob(normalized, self._algorithm.tensor(action)).cpu().numpy()
-        function = PolicyFunction(exported)
-        out = function.forward(np, exported.tensors, obs)
-        acted = function.log_prob(exported.tensors, out, action)
+        (out,) = Session(exported.graph).run(exported.weights, obs)
+        acted = make_head(exported.head, exported.action).log_prob(exported.weights, out, action)
         gaps = np.abs(trained.reshape(_ROWS).clip(min=LEAST_LOG_PROB) - acted)
         return float((gaps / (1 + 0.1 * np.abs(acted))).max())
 
     def _watch_inputs(self, policy: PolicyNetwork) -> None:
-        """An encoder in front of the policy shows only once the algorithm computes a loss."""
+        """A network in front of the policy shows only once the algorithm computes a loss."""
 
-        def look(body: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            if body is not policy.body or torch.compiler.is_compiling():
+        def look(first: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            if first is not first_layers or torch.compiler.is_compiling():
                 return  # A copy of the policy has a copy of this hook.
             self._body_was_trained |= torch.is_grad_enabled()
-            behind = _leaves_behind(inputs) - set(policy.body.parameters())
+            behind = _leaves_behind(inputs) - set(first_layers.parameters())
             for name, parameter in self._algorithm.named_parameters():
                 if parameter in behind:
                     raise self._refusal(f"the policy's input depends on the parameter `{name}`")
 
-        self._hook = policy.body.register_forward_pre_hook(look)
+        first_layers = policy.encoder or policy.body
+        self._hook = first_layers.register_forward_pre_hook(look)
 
     def _check_first_training(self) -> None:
         policy = self._algorithm.policy
         assert isinstance(policy, PolicyNetwork)
-        if isinstance(policy.normalizer, Normalizer) and not policy.normalizer.count:
+        if getattr(policy.normalizer, "awaits_observations", False):
             raise self._refusal("its observations did not go through `policy.observe`")
         bypassed = type(policy).log_prob is PolicyNetwork.log_prob and not policy.gave_gradients
         if bypassed and _added_weights(policy):
             raise self._refusal("it is not trained through `policy.log_prob`" + _changes(policy))
 
 
-def _is_onstages(thing: object) -> bool:
-    return type(thing).__module__.startswith("onstage_learner.")
-
-
-@torch.inference_mode()
-def _perturb(algorithm: Algorithm, random: np.random.Generator) -> None:
-    for parameter in algorithm.parameters():
-        if parameter.is_floating_point():
-            inputs = parameter[0].numel() if parameter.ndim > 1 else 1
-            noise = torch.as_tensor(random.standard_normal(parameter.shape, np.float32))
-            parameter.add_(noise.to(parameter), alpha=_PERTURBATION / max(1, inputs) ** 0.5)
-    saved = algorithm.state_dict()
-    for name, buffer in algorithm.named_buffers():
-        owner = algorithm.get_submodule(name.rpartition(".")[0])
-        if name in saved and buffer.is_floating_point() and not _is_onstages(owner):
-            noise = torch.as_tensor(random.random(buffer.shape, np.float32))
-            buffer.add_(noise.to(buffer), alpha=_PERTURBATION)  # A variance stays positive.
-
-
 def _some_observations(exported: PolicyData, spec: EnvSpec, random: np.random.Generator) -> Array:
     """[rows, size]: around those that it has seen, and one far past the normalizer's clip."""
-    standard = random.normal(0.5, 2, (_ROWS, spec.observations["policy"].size))
-    standard[0] *= 20
-    mean, scale = exported.tensors.get("0.mean", 0), exported.tensors.get("0.scale", 1)
-    return (mean + standard / scale).astype(np.float32)
+    pieces = []
+    for name, part in spec.parts("policy").items():
+        standard = random.normal(0.5, 2, (_ROWS, part.size))
+        standard[0] *= 20
+        if (
+            part.kind == "box"
+            and np.dtype(part.dtype).kind == "f"
+            and f"{name}.mean" in exported.weights
+        ):
+            pieces.append(
+                exported.weights[f"{name}.mean"] + standard / exported.weights[f"{name}.scale"]
+            )
+        else:
+            pieces.append(some_values(part, standard, random))
+    return np.concatenate(pieces, axis=1, dtype=np.float32)
 
 
 def _some_actions(spec: EnvSpec, random: np.random.Generator) -> Array:
@@ -185,7 +179,7 @@ def _leaves_behind(tensors: tuple[Tensor, ...]) -> set[Tensor]:
 
 def _added_weights(policy: PolicyNetwork) -> list[str]:
     parts = {name.partition(".")[0] for name in policy.state_dict()}
-    return sorted(parts.difference(_EXPORTED_PARTS))
+    return sorted(parts.difference(_EXPORTED_PARTS, ["encoder"] if policy.encoders else []))
 
 
 def _changes(policy: object) -> str:
@@ -194,7 +188,7 @@ def _changes(policy: object) -> str:
         return ""
     changes = [f"adds `{name}`" for name in _added_weights(policy)]
     for part in _EXPORTED_PARTS:
-        if not _is_onstages(getattr(policy, part, None)):
+        if not is_onstages(getattr(policy, part, None)):
             changes.append(f"replaces `{part}`")
     for method in ("observe", "log_prob", "export"):
         if getattr(getattr(policy, method), "__func__", None) is not getattr(PolicyNetwork, method):

@@ -18,10 +18,22 @@ def torch_set_up(threads: int) -> Iterator[None]:
     # Adam's moments for inputs that are mostly zero decay into denormals, which are very slow.
     _flush_denormals(True)
     try:
-        yield
+        with plain_attention():
+            yield
     finally:
         _flush_denormals(flushed_before)
         torch.set_num_threads(threads_before)
+
+
+@contextlib.contextmanager
+def plain_attention() -> Iterator[None]:
+    """Turns off torch's fused attention layers, which have no ONNX form and round masks."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _flush_denormals(on: bool) -> None:

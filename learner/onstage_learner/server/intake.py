@@ -13,6 +13,7 @@ from onstage_learner.plan import Plan
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_learner.server.service import LearnerService
 from onstage_learner.server.snippet_accounting import CAUSES
+from onstage_protos.data.specs import EnvSpec
 from onstage_replay.archive import Archive
 from onstage_replay.gateway import DROP_CAUSES, Gateway
 from onstage_replay.sharding.shard_link import ShardLink
@@ -55,14 +56,19 @@ class Intake:
         service.spool_kept = self.spool_kept
 
     def restore(
-        self, folder: Path, dtype: np.dtype[Any], task: str, former_tasks: Sequence[str]
+        self,
+        folder: Path,
+        spec: EnvSpec,
+        dtype: np.dtype[Any],
+        task: str,
+        former_tasks: Sequence[str],
     ) -> int:
         """Fills the tables that are saved. Returns the steps in them."""
         steps, spread = 0, self.shards.tables if self.shards else {}
         for table in (self.store.tables | spread).values():
             if table.saved:
                 own = folder if table.can_be_sharded else folder / table.name
-                archive = Archive(own, table.max_size, dtype, task, self._stop, former_tasks)
+                archive = Archive(own, table.max_size, spec, dtype, task, self._stop, former_tasks)
                 steps += (self.shards or self.store).restore(table.name, archive)
                 self._archives[table.name] = archive
         if archive_of_devices := self._archives.get(self._device_table):

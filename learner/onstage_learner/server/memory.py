@@ -66,15 +66,20 @@ class MemoryBudget:
         stored = sum(min(table.max_size, most_snippets) for table in held_here)
         widths = [spec.observations["policy"].size, *algo.hidden]
         weights = sum(a * b for a, b in itertools.pairwise(widths))
-        batch_bytes = algo.snippets_per_update() * snippet_bytes
         return {
-            "batches (algo.*)": _COPIES_OF_A_BATCH * batch_bytes,
+            "batches (algo.*)": algo.snippets_per_update() * self._in_a_batch(spec, snippet_bytes),
             "rollouts (actor.envs, --actors, algo.snippet_length)": (
                 _COPIES_OF_A_ROLLOUT * plan.local_envs * snippet_bytes
             ),
             f"replay of {int(stored) * algo.snippet_length:,} steps": int(stored) * snippet_bytes,
             "networks (algo.hidden)": _BYTES_PER_WEIGHT * weights,
         }
+
+    def _in_a_batch(self, spec: EnvSpec, snippet_bytes: int) -> int:
+        """The bytes that a snippet takes during an update, where images and choices are floats."""
+        numbers = sum(space.size for space in spec.observations.values())
+        as_floats = 4 * numbers * (self._plan.algo.snippet_length + 1)
+        return _COPIES_OF_A_BATCH * max(snippet_bytes, as_floats)
 
     def shortfall(self, spec: EnvSpec, snippet_bytes: int) -> str:
         """Why the run can't fit, if it can't."""
@@ -97,7 +102,7 @@ class MemoryBudget:
     def largest_batch(self, spec: EnvSpec, snippet_bytes: int) -> int:
         """The snippets that a batch may grow to."""
         spare = self._available - sum(self._needs(spec, snippet_bytes).values())
-        more = max(0, spare) // (_COPIES_OF_A_BATCH * snippet_bytes)
+        more = max(0, spare) // self._in_a_batch(spec, snippet_bytes)
         return min(self._plan.algo.snippets_per_update() + more, _MAX_BATCH_BYTES // snippet_bytes)
 
 

@@ -175,7 +175,9 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self, request: learner_pb2.WeightsRequest, context: grpc.ServicerContext
     ) -> Iterator[learner_pb2.WeightsPiece]:
         self._require_member(request.ticket, context)
-        yield from self._weights.newer_than(request.have_version, _WEIGHTS_WAIT_SECONDS)
+        yield from self._weights.newer_than(
+            request.have_version, _WEIGHTS_WAIT_SECONDS, request.have_graph
+        )
 
     def Heartbeat(
         self, request: learner_pb2.HeartbeatRequest, context: grpc.ServicerContext

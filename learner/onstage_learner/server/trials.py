@@ -33,7 +33,7 @@ class TrialRecord:
             self.cleared, self._policies = cleared, {}
 
     def remember(self, version: int, policy: PolicyData) -> None:
-        size = sum(tensor.nbytes for tensor in policy.tensors.values())
+        size = sum(tensor.nbytes for tensor in policy.weights.values())
         with self._lock:
             self._policies[version] = policy
             if len(self._policies) > min(_MAX_POLICIES, max(2, _MAX_BYTES // size)):

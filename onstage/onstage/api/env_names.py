@@ -39,7 +39,7 @@ def portable_id(name: str) -> str:
     factory = _REGISTERED.get(name)
     if factory is None:
         return name
-    path = factory if isinstance(factory, str) else _import_path(factory)
+    path = factory if isinstance(factory, str) else import_path(factory)
     if callable(factory) and not path:
         IN_THIS_PROCESS[name] = factory
     return path or name
@@ -51,7 +51,8 @@ def can_be_imported(code: str) -> bool:
     return module.__name__ != "__main__" or _is_under_guard(Path(getattr(module, "__file__", "")))
 
 
-def _import_path(factory: Factory) -> str | None:
+def import_path(factory: Factory) -> str | None:
+    """The `module:name` by which another process could import it, if there is one."""
     module = sys.modules.get(getattr(factory, "__module__", ""))
     name = getattr(factory, "__qualname__", "")
     file = getattr(module, "__file__", None)

@@ -15,6 +15,7 @@ from onstage.config.yaml_text import read_keywords
 from onstage_actors.collect.real_time_priority import keeping_time
 from onstage_actors.evaluation.play import play, play_live, summarize
 from onstage_actors.evaluation.video import VideoWriter, check_video_path
+from onstage_actors.policy.onnx_export import to_onnx
 from onstage_actors.policy.trained_policy import Policy
 from onstage_envs.env import EnvSettings, Evaluation
 from onstage_envs.realtime.limited_env import within_limits
@@ -25,7 +26,7 @@ from onstage_learner.population.entries import best_entry
 from onstage_protos.data.device_limits import LIMIT_KEYS
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.runtime.atomic import write_atomically
-from onstage_protos.runtime.errors import InputError, require_extra
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.folders import PathLike, require_writable, user_path
 from onstage_protos.runtime.settings import merge
 
@@ -186,9 +187,6 @@ def export(run_dir: PathLike, onnx: PathLike, agent: str | int | None = None) ->
     path = user_path(onnx)
     if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
         raise InputError(f"{path} exists and is not an .onnx file, so it is left as it is")
-    require_extra("learner", "Exporting", "onnx")
-    from onstage_learner.models.onnx_export import to_onnx
-
     try:
         write_atomically(path, to_onnx(policy))
     except OSError as error:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from onstage.api.demos import load_demos
 from onstage.api.env_names import portable_id
+from onstage.api.models import with_model_named
 from onstage.api.policy_limits import folders_limits
 from onstage.api.script_state import with_script_state
 from onstage.config.batch_sizing import fit_to_envs
@@ -122,7 +123,7 @@ def train(
         quiet=quiet,
     )
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
-    tree = with_script_state(os.fspath(what), tree)
+    tree = with_script_state(os.fspath(what), with_model_named(tree))
     # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
     with stop_on_signals(pass_on=True) as stop:
         return launch(os.fspath(what), tree, options, stop)
@@ -170,6 +171,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         raise InputError(
             "device.* settings hold only on a device's own side. Give them to `onstage actor`"
         )
+    config.algo.check_model()
     # A learner on its own may lack the env's code, and the back end that its actors use.
     if options.local_actors:
         config.env.check()

@@ -18,8 +18,9 @@ from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.folders import state_folder
 from onstage_protos.runtime.user_code import from_any_folder, names_code
 
-_SETTINGS = ("env.id", "env.mapper", "algo.name", "device.driver", "pbt.mutation")
-_CALLED_WITH_KWARGS = ("env.id", "device.driver")
+_SETTINGS = ("env.id", "env.mapper", "algo.name", "algo.model", "device.driver", "pbt.mutation")
+_ARGUMENTS = {"env.id": "kwargs", "device.driver": "kwargs", "algo.model": "model_kwargs"}
+"""The settings that hold what the code is called with."""
 
 
 class NamedCode(NamedTuple):
@@ -36,7 +37,7 @@ def find_named_code(tree: Mapping[str, Any]) -> Iterator[NamedCode]:
         if not isinstance(section, Mapping):
             continue
         value = section.get(setting)
-        arguments = section.get("kwargs") if key in _CALLED_WITH_KWARGS else None
+        arguments = section.get(_ARGUMENTS[key]) if key in _ARGUMENTS else None
         for name in _texts(value):
             if names_code(name):
                 yield NamedCode(key, from_any_folder(name) or name, arguments or None)

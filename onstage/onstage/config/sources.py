@@ -213,6 +213,16 @@ def read_stored(path: Path, given: Tree) -> Config:
         return Config.parse(tree)
 
 
+def read_algorithm(path: Path, given: Tree) -> AlgorithmSettings:
+    """The `algo` section of a run's config.yaml, under that of `given`."""
+    tree, lines = _read(path)
+    with _with_file_and_line(path, lines, given):
+        stored = {"algo": sections(tree).get("algo", {})}
+        require_named(stored, given, path)
+        algo = merge(stored, given)["algo"]
+        return algorithms.settings_class(algo.get("name", algorithms.DEFAULT)).parse("algo", algo)
+
+
 def read_for_acting(path: Path) -> Config:
     """A run's config.yaml without its `algo` section. It imports nothing."""
     tree, lines = _read(path)

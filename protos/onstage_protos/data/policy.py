@@ -1,75 +1,52 @@
-"""The policy format. A policy is data, never code: a list of layers and their tensors."""
+"""The policy format. A policy is data, never code: an ONNX graph, its weights, and a description.
 
-import re
-from dataclasses import dataclass, field
+The graph's inputs are the parts of the observation and the weights. Its `output` goes to the head.
+A policy with memory also takes `state` and gives `next_state`. With several agents there is one of
+each of those three for each agent: `output.0`, `output.1` and so on.
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from onstage_protos.data import tensor_file
-from onstage_protos.data.spaces import ActionMap, Array, Space, join_actions
+from onstage_protos.data import policy_format_1, tensor_file
+from onstage_protos.data.graph.builder import GraphBuilder
+from onstage_protos.data.graph.graph import Graph, Port
+from onstage_protos.data.heads import make_head
+from onstage_protos.data.observations import parts_of
+from onstage_protos.data.spaces import Space, join_actions
+from onstage_protos.data.specs import Agent, each_agent
 from onstage_protos.data.tensor_file import DamagedError, Tensors
 from onstage_protos.runtime.errors import UNREADABLE, InputError
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 2
 CHECKPOINT_FORMAT = 2
 MAX_POLICY_BYTES = 1 << 30
 
-OBSERVATION_CLIP = 10.0
-"""`normalize` keeps its output within this many deviations of the mean."""
-
-LAYER_TENSORS = {
-    "normalize": ("mean", "scale"),  # clip((x - mean) * scale)
-    "linear": ("weight", "bias"),  # x @ weight + bias
-    "tanh": (),
-    "relu": (),
-    "elu": (),
-    "split": (),  # [B, size] to [agents, B, the largest]. Layers have an agent axis until `join`.
-    "join": (),
-    "squash": (),  # Last: means and then log-deviations, of a Gaussian whose tanh is the action.
-}
-LOG_STD_RANGE = (-10.0, 2.0)
-"""`squash` and `rounding_width` keep to it."""
-_LOGISTIC_WIDTH = 0.5756
-"""Logistic noise this wide has the mean size of a unit Gaussian, and a clipped mean with no erf."""
-
-
-def output_size(action: Space, last_layer: str = "") -> int:
-    return sum(action.choices) or action.elements * (2 if last_layer == "squash" else 1)
-
-
-def rounding_width(xp: Any, log_std: Array) -> Array:
-    """The w with which clip(x) + w (f(x + 1) - f(x - 1)) is the mean of x + noise, clipped to
-    [-1, 1], where f(d) = softplus(-|d| / w). It is right to within 0.02 of the deviation."""
-    return _LOGISTIC_WIDTH * xp.exp(xp.clip(log_std, *LOG_STD_RANGE))
+_WEIGHTS = "weights."
 
 
 @dataclass(frozen=True)
 class PolicyData:
-    """Maps a flat observation to the means of a Box's actions, or to the logits of each choice."""
-
     observation: Space
     action: Space
-    layers: tuple[str, ...]
-    tensors: Tensors
-    """Layer i's are `i.weight` and so on. A Box policy has `log_std`, or ends in `squash`."""
+    head: str
+    """What the outputs mean: a name in heads.py."""
+    graph: Graph
+    weights: Tensors
+    """By their names as inputs of the graph, and the head's `log_std` if it has one."""
     controller: dict[str, Any] = field(default_factory=dict)
     agents: tuple[Space, ...] = ()
-    """Both as in `EnvSpec`."""
+    masked: bool = False
+    """These three are as in `EnvSpec`."""
+    state_size: int = 0
+    """How many numbers each agent remembers from step to step. An episode begins with zeros."""
 
-    @property
-    def clips_noise(self) -> bool:
-        """Whether it has learned from what the bounds left of a Gaussian's samples.
-
-        Near a bound their mean is well short of the Gaussian's, and a gait may depend on that. So
-        the deterministic action is that mean: see `rounding_width`.
-        """
-        if self.action.kind != "box" or self.layers[-1:] != ("linear",):
-            return False
-        to_env = ActionMap(self.action)
-        return to_env.bounded and not to_env.rounds
+    def each_agent(self) -> list[Agent]:
+        return each_agent(self.observation, self.action, self.agents)
 
     def of_agent(self, name: str | int) -> "PolicyData":
         """One agent's policy, to run alone."""
@@ -77,38 +54,59 @@ class PolicyData:
         if str(name) not in names:
             known = f"Its agents are {', '.join(names)}" if names else "It is for one agent"
             raise InputError(f"the policy has no agent '{name}'. {known}")
-        index, parts = names.index(str(name)), self.observation.parts
-        observation, action = parts[index], self.agents[index]
-        seen = np.arange(observation.size) + sum(part.size for part in parts[:index])
-        kept = [i for i, layer in enumerate(self.layers) if layer not in ("split", "join")]
-        linear = [i for i in kept if self.layers[i] == "linear"]
-        tensors = {}
-        for new, i in enumerate(kept):
-            for key in LAYER_TENSORS[self.layers[i]]:
-                tensor = self.tensors[f"{i}.{key}"][index if i in linear else seen]
-                tensor = tensor[: observation.size] if (i, key) == (linear[0], "weight") else tensor
-                tensor = tensor[..., : output_size(action)] if i == linear[-1] else tensor
-                tensors[f"{new}.{key}"] = tensor
-        if "log_std" in self.tensors:
-            first = sum(part.elements for part in self.agents[:index])
-            tensors["log_std"] = self.tensors["log_std"][first : first + action.elements]
-        layers = tuple(self.layers[i] for i in kept)
-        return PolicyData(observation, action, layers, tensors, self.controller)
+        index = names.index(str(name))
+        observation, action = self.observation.parts[index], self.agents[index]
+        graph, weights = self._graph_of(self.each_agent()[index], observation)
+        if "log_std" in self.weights:
+            first = sum(other.elements for other in self.agents[:index])
+            weights["log_std"] = self.weights["log_std"][first : first + action.elements]
+        return replace(
+            self, observation=observation, action=action, graph=graph, weights=weights, agents=()
+        )
 
-    def to_bytes(self) -> bytes:
+    def _graph_of(self, agent: Agent, observation: Space) -> tuple[Graph, Tensors]:
+        """The agent's share of the graph and weights, named as if there were no other agents."""
+        renamed = {f"state{agent.suffix}": "state"}
+        for old, new in zip(agent.parts, parts_of(observation), strict=True):
+            renamed |= {old + end: new + end for end in ("", ".mean", ".scale", ".origin")}
+        builder, weights = GraphBuilder(), {}
+
+        def feed(name: str) -> str:
+            if name in self.weights:
+                weights[renamed.get(name, name)] = self.weights[name]
+            return builder.input(renamed.get(name, name), *self.graph.inputs[name])
+
+        outputs = ["output", "next_state"] if self.state_size else ["output"]
+        values = builder.include(self.graph, [name + agent.suffix for name in outputs], feed)
+        for name, value in zip(outputs, values, strict=True):
+            builder.output(name, value, *self.graph.outputs[name + agent.suffix])
+        return builder.build(), weights
+
+    def to_bytes(self, with_graph: bool = True) -> bytes:
+        """A policy file. Without the graph, only a reader that has that graph can use it."""
         describe = partial(Space.model_dump, mode="json", exclude_defaults=True)
-        description = {
+        description: dict[str, Any] = {
             "observation": describe(self.observation),
             "action": describe(self.action),
-            "layers": self.layers,
-            **({"controller": self.controller} if self.controller else {}),
-            **({"agents": list(map(describe, self.agents))} if self.agents else {}),
+            "head": self.head,
+            "graph": self.graph.digest,
         }
-        return tensor_file.dumps("policy", POLICY_FORMAT, description, self.tensors)
+        optional = {
+            "controller": self.controller,
+            "agents": list(map(describe, self.agents)),
+            "masked": self.masked,
+            "state_size": self.state_size,
+        }
+        description |= {key: value for key, value in optional.items() if value}
+        tensors = {_WEIGHTS + name: tensor for name, tensor in self.weights.items()}
+        if with_graph:
+            tensors["graph"] = np.frombuffer(self.graph.data, np.uint8)
+        return tensor_file.dumps("policy", POLICY_FORMAT, description, tensors)
 
     @classmethod
-    def from_bytes(cls, data: bytes, source: str) -> Self:
-        return cls._parse(*tensor_file.loads(data, source, {"policy": POLICY_FORMAT}), source)
+    def from_bytes(cls, data: bytes, source: str, known_graph: Graph | None = None) -> Self:
+        description, tensors = tensor_file.loads(data, source, {"policy": POLICY_FORMAT})
+        return cls._parse(description, tensors, source, known_graph)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -120,54 +118,60 @@ class PolicyData:
         return cls._parse(description, tensors, str(path))
 
     @classmethod
-    def _parse(cls, description: dict[str, Any], tensors: Tensors, source: str) -> Self:
+    def _parse(
+        cls, saved: dict[str, Any], tensors: Tensors, source: str, graph: Graph | None = None
+    ) -> Self:
         try:
-            spaces = [Space.model_validate(description[key]) for key in ("observation", "action")]
-            controller = dict(description.get("controller", {}))
-            agents = tuple(map(Space.model_validate, description.get("agents", ())))
-            layers = tuple(description["layers"])
-            policy = cls(spaces[0], spaces[1], layers, tensors, controller, agents)
+            observation = Space.model_validate(saved["observation"])
+            action = Space.model_validate(saved["action"])
+            agents = tuple(map(Space.model_validate, saved.get("agents", ())))
+            if saved["format"] == 1:
+                head, graph, weights = policy_format_1.upgrade(
+                    observation, action, agents, saved["layers"], tensors
+                )
+            else:
+                if "graph" in tensors:
+                    graph = Graph(tensors.pop("graph").tobytes())
+                if graph is None or graph.digest != saved["graph"]:
+                    raise ValueError("its graph is missing")
+                head = saved["head"]
+                weights = {name.removeprefix(_WEIGHTS): tensors[name] for name in tensors}
+            controller = dict(saved.get("controller", {}))
+            masked, state_size = bool(saved.get("masked")), int(saved.get("state_size", 0))
+            policy = cls(
+                observation, action, head, graph, weights, controller, agents, masked, state_size
+            )
             policy._check()
         except UNREADABLE as error:
             raise DamagedError(f"{source} is not a usable policy: {error}") from None
         return policy
 
-    def _check_order(self) -> None:
-        order = " ".join(self.layers)
-        if self.agents:
-            form = "normalize split( linear (tanh|relu|elu))* linear join( tanh)?"
-            sound = len(self.agents) == len(self.observation.parts) and bool(
-                re.fullmatch(form, order)
-            )
-            sound = sound and str(self.action) == str(join_actions(self.agents))
-        else:
-            sound = not re.search("split|join|squash" + " " * (self.action.kind == "box"), order)
-        if not sound:
-            raise ValueError("its layers are in no order that suits its spaces")
-
     def _check(self) -> None:
-        width, last = self.observation.size, self.layers[-1] if self.layers else ""
-        shapes: dict[str, tuple[int, ...]] = {}
-        lead: tuple[int, ...] = ()
-        self._check_order()
-        for i, layer in enumerate(self.layers):
-            if layer not in LAYER_TENSORS:
-                raise ValueError(f"unknown layer '{layer}'")
-            inputs = width
-            if layer == "linear":
-                width = self.tensors[f"{i}.bias"].shape[-1]
-            elif layer == "split":
-                lead, width = (len(self.agents),), max(p.size for p in self.observation.parts)
-            elif layer == "join":
-                fits = width == max(map(output_size, self.agents))
-                lead, width = (), output_size(self.action) * fits
-            for name in LAYER_TENSORS[layer]:
-                shapes[f"{i}.{name}"] = lead + ((inputs, width) if name == "weight" else (width,))
-        if self.action.kind == "box" and last != "squash":
-            shapes["log_std"] = (width,)
-        if width != output_size(self.action, last):
-            raise ValueError(f"{width} outputs do not suit the action space {self.action}")
-        if shapes != {name: tensor.shape for name, tensor in self.tensors.items()}:
-            raise ValueError("its tensors do not match its layers")
-        if not all(np.isfinite(tensor).all() for tensor in self.tensors.values()):
-            raise ValueError("its weights are not finite")
+        """Raises ValueError unless the graph, the weights and the description fit together."""
+        if self.agents and str(self.action) != str(join_actions(self.agents)):
+            raise ValueError("its agents' actions are not its own")
+        float32 = np.dtype(np.float32)
+        inputs = {name: Port(tensor.dtype, tensor.shape) for name, tensor in self.weights.items()}
+        outputs = {}
+        for agent in self.each_agent():
+            size = make_head(self.head, agent.action).size
+            outputs[f"output{agent.suffix}"] = Port(float32, (None, size))
+            for name, part in agent.parts.items():
+                if name in self.graph.inputs:
+                    inputs[name] = Port(self.graph.inputs[name].dtype, (None, *part.shape))
+            if self.state_size:
+                state = Port(float32, (None, self.state_size))
+                inputs[f"state{agent.suffix}"] = outputs[f"next_state{agent.suffix}"] = state
+        if outputs != self.graph.outputs:
+            raise ValueError(f"its graph's outputs do not suit the action space {self.action}")
+        noise = Port(float32, (self.action.elements,))
+        if make_head(self.head, self.action).has_log_std and inputs.pop("log_std", None) != noise:
+            raise ValueError("it has no log_std for each element of an action")
+        if inputs != self.graph.inputs:
+            raise ValueError("its weights and observations are not its graph's inputs")
+        # An encoder's buffer may hold an infinity on purpose, as an attention mask does.
+        for name, tensor in self.weights.items():
+            if not np.isfinite(tensor).all() and (
+                np.isnan(tensor).any() or not name.startswith("encoder")
+            ):
+                raise ValueError("its weights are not finite")

@@ -3,10 +3,13 @@
 A batch of them is a NumPy structured array, so `snippets["reward"]` is [B, T] and one snippet is
 one run of bytes. Step t leads from observation t to observation t + 1, always the true one: when
 an episode ends, the next step is the reset, which is marked not `valid`.
+
+The schema is declared here alone, from the env's spec and the algorithm's orders. The adder, the
+wire, the gateway, Reverb and the files on disk take whatever columns it has.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,8 @@ from numpy.typing import NDArray
 
 from onstage_protos.data.attempts import attempt_columns
 from onstage_protos.data.levels import level_columns
+from onstage_protos.data.observations import unflatten
+from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, replay_pb2
 
@@ -23,6 +28,7 @@ MAX_REQUEST_BYTES = 32 << 20
 """The most snippet data in one request, and so the size limit of a snippet."""
 
 _IDENTITY = ("actor", "sequence")  # Sent once per request, not as columns.
+_NUMBERS = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 REAL = "real"
 """The table for devices' snippets."""
@@ -43,12 +49,12 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
     """The columns of the snippets that `orders` call for."""
     length = orders.snippet_length
     action = "<f4" if spec.action.kind == "box" else "<i4"
-    groups = sorted(spec.observations.items())
+    parts = spec.parts().items()
     columns: list[tuple[str, str, tuple[int, ...]]] = [
         ("actor", "<u8", ()),
         ("sequence", "<u8", ()),
         ("version", "<i8", (length,)),
-        *[(f"obs.{name}", "<f4", (length + 1, space.size)) for name, space in groups],
+        *[(f"obs.{name}", part.dtype, (length + 1, *part.shape)) for name, part in parts],
         ("action", action, (length, spec.action.elements)),  # As sampled: neither scaled nor cut.
         ("log_prob", "<f4", (length,)),
         ("reward", "<f4", (length, len(spec.agents)) if spec.agents else (length,)),
@@ -57,6 +63,7 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
         ("valid", "?", (length,)),
         *(attempt_columns if orders.HasField("attempts") else _device_columns)(length),
         *(level_columns(spec.levels) if spec.levels and orders.HasField("visits") else ()),
+        *[(own.name, own.dtype, tuple(own.shape)) for own in orders.columns],
     ]
     size = sum(np.dtype(kind).itemsize * math.prod(shape) for _, kind, shape in columns)
     if size > MAX_REQUEST_BYTES:
@@ -65,6 +72,52 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
             f"{MAX_REQUEST_BYTES >> 20} MiB. Lower algo.snippet_length"
         )
     return np.dtype(columns, align=True)
+
+
+def state_column(size: int, agents: int = 0) -> learner_pb2.ColumnSpec:
+    """For an algorithm's orders: a recurrent policy's state at the snippet's first step."""
+    shape = (agents, size) if agents else (size,)
+    return learner_pb2.ColumnSpec(name="state", dtype="float32", shape=shape)
+
+
+def policy_id_column(length: int, agents: int = 0) -> learner_pb2.ColumnSpec:
+    """For an algorithm's orders: which of its policies acted. Zero is the one being trained."""
+    shape = (length, agents) if agents else (length,)
+    return learner_pb2.ColumnSpec(name="policy_id", dtype="int32", shape=shape)
+
+
+def to_columns(snippets: Snippets) -> dict[str, Array]:
+    return {name: snippets[name] for name in snippets.dtype.names or ()}
+
+
+def from_columns(columns: Mapping[str, Array]) -> Snippets:
+    dtype = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+    snippets = np.zeros(len(columns["valid"]), np.dtype(dtype, align=True))
+    for name, column in columns.items():
+        snippets[name] = column
+    return snippets
+
+
+def conform(columns: Mapping[str, Array], dtype: np.dtype[Any]) -> Snippets | None:
+    """Stored columns as a run's snippets, or None if they lack one or have it in another shape."""
+    snippets = np.zeros(len(columns["valid"]), dtype)
+    for name in dtype.names or ():
+        if name in DEVICE_COLUMNS and name not in columns:
+            continue
+        if name not in columns or columns[name].shape != snippets[name].shape:
+            return None
+        snippets[name] = columns[name]
+    return snippets
+
+
+def upgrade_format_1(columns: Mapping[str, Array], spec: EnvSpec) -> dict[str, Array]:
+    """Every file of format 1 has each observation group as one flat float32 column."""
+    upgraded = dict(columns)
+    for group, space in spec.observations.items():
+        if f"obs.{group}" in columns and columns[f"obs.{group}"].shape[2:] == (space.size,):
+            parts = unflatten(spec.parts(group), upgraded.pop(f"obs.{group}"))
+            upgraded |= {f"obs.{name}": values for name, values in parts.items()}
+    return upgraded
 
 
 def _device_columns(length: int) -> list[tuple[str, str, tuple[int, ...]]]:
@@ -117,18 +170,19 @@ def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippe
     for column in columns:
         field, data = dtype[column.name], column.data
         shape = (count, *field.shape)
-        if column.dtype != field.base.name or tuple(column.shape) != shape:
+        # An actor's env may have narrower or wider observations than the run's: see `EnvSpec.fits`.
+        may_differ = column.name.startswith("obs.") and column.dtype in _NUMBERS
+        if not (column.dtype == field.base.name or may_differ) or tuple(column.shape) != shape:
             raise MalformedError(
                 f"column '{column.name}' is {column.dtype:.20}{list(column.shape[:8])}; "
                 f"the run has {field.base.name}{list(shape)}"
             )
-        if len(data) != count * field.itemsize:
-            raise MalformedError(
-                f"column '{column.name}' has {len(data)} bytes, not {count * field.itemsize}"
-            )
-        raw = np.dtype(np.uint8) if field.base.kind == "b" else field.base
+        raw = np.dtype(np.uint8 if column.dtype == "bool" else column.dtype)
+        if len(data) != (size := math.prod(shape) * raw.itemsize):
+            raise MalformedError(f"column '{column.name}' has {len(data)} bytes, not {size}")
         arrays[column.name] = np.frombuffer(data, raw).reshape(shape)
     snippets = np.zeros(count, dtype)
-    for name, array in arrays.items():
-        snippets[name] = array
+    with np.errstate(over="ignore", invalid="ignore"):  # The gateway drops what is not finite.
+        for name, array in arrays.items():
+            snippets[name] = array
     return snippets

@@ -1,7 +1,7 @@
-"""Observation and action spaces as plain data, and their flat forms.
+"""Observation and action spaces as plain data.
 
-Networks see an observation as one float32 vector. They emit an action as a vector too: real
-numbers, where [-1, 1] spans a bounded Box, or one index per discrete choice.
+A network gives an action as one vector: real numbers, where [-1, 1] spans a bounded Box, or one
+index for each discrete choice.
 """
 
 import math
@@ -32,6 +32,9 @@ class Space(BaseModel):
     low: tuple[float | None, ...] = ()
     """Box actions: each element's bound, or None where it has none."""
     high: tuple[float | None, ...] = ()
+    least: tuple[float | None, ...] = ()
+    """Box observations: as `low`, or one bound for all the elements. Empty where there is none."""
+    greatest: tuple[float | None, ...] = ()
     counts: tuple[PositiveInt, ...] = ()
     """Discrete: how many values each element takes, from its entry in `starts`."""
     starts: tuple[int, ...] = ()
@@ -46,6 +49,7 @@ class Space(BaseModel):
             not len(self.counts) == len(self.starts) == each
             or len(self.keys) != len(self.parts)
             or len(self.low) != len(self.high)
+            or not {len(self.least), len(self.greatest)} <= {0, 1, self.elements}
             or self.dtype not in np.sctypeDict
             or np.dtype(self.dtype).kind not in "biuf"
         ):
@@ -76,6 +80,17 @@ class Space(BaseModel):
         return sum(self.counts) if self.kind == "discrete" else self.elements
 
     @property
+    def is_image(self) -> bool:
+        """By Stable-Baselines3's rule: three axes of uint8, from 0 to 255."""
+        whole_range = (self.least, self.greatest) == ((0,), (255,))
+        return len(self.shape) == 3 and self.dtype == "uint8" and whole_range
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it is a Box with numbers that float32 can't hold exactly."""
+        return self.kind == "box" and not np.can_cast(self.dtype, np.float32)
+
+    @property
     def choices(self) -> tuple[int, ...]:
         """How many values each element of an action takes. Empty for a Box."""
         return (2,) * self.elements if self.kind == "binary" else self.counts
@@ -92,25 +107,6 @@ def pick(value: Any, path: Path) -> Any:
     for key in path:
         value = value[key]
     return value
-
-
-def flatten(leaves: Sequence[Space], values: Sequence[Array]) -> Array:
-    """Joins one [B, *shape] array per leaf into a new [B, size] float32 array."""
-    flat = []
-    for leaf, value in zip(leaves, values, strict=True):
-        rows = value.reshape(len(value), leaf.elements)
-        flat.append(_one_hot(leaf, rows) if leaf.kind == "discrete" else rows)
-    with np.errstate(over="ignore"):  # Becomes inf, which callers look for anyway.
-        return np.concatenate(flat, axis=1, dtype=np.float32)
-
-
-def _one_hot(space: Space, values: Array) -> Array:
-    index = values.astype(np.int64) - space.starts
-    if ((index < 0) | (index >= space.counts)).any():
-        raise ValueError(f"an observation lies outside its space, {space}")
-    hot = np.zeros((len(values), space.size), np.float32)
-    np.put_along_axis(hot, index + np.cumsum((0, *space.counts[:-1])), 1, axis=1)
-    return hot
 
 
 def padded_rows(sizes: Sequence[int]) -> tuple[Array, Array]:

@@ -1,11 +1,12 @@
 """What an env takes and gives: all that the learner knows about it."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from onstage_protos.data.levels import LevelSpace
+from onstage_protos.data.observations import can_hold, describe, parts_of
 from onstage_protos.data.spaces import (
     MAX_ACTION_SIZE,
     MAX_OBSERVATION_SIZE,
@@ -18,6 +19,29 @@ MAX_AGENTS = 256
 
 RAW_OBSERVATIONS = "bypasses_normalize_observation"
 """In a spec's `controller`: the policy takes observations from inside that Gymnasium wrapper."""
+
+ACTION_MASK = "action_mask"
+"""Among a masked env's observations: which values each element of the next action may take."""
+
+
+class Agent(NamedTuple):
+    """One agent's share of a policy. A single-agent env has one, with no suffix."""
+
+    suffix: str
+    """Ends the names of what is this agent's alone, such as `output.1`."""
+    observation: Space
+    parts: dict[str, Space]
+    action: Space
+
+
+def each_agent(observation: Space, action: Space, agents: Sequence[Space]) -> list[Agent]:
+    if not agents:
+        return [Agent("", observation, parts_of(observation), action)]
+    own_spaces = zip(observation.keys, observation.parts, agents, strict=True)
+    return [
+        Agent(f".{index}", seen, parts_of(seen, f"policy.{key}"), own_action)
+        for index, (key, seen, own_action) in enumerate(own_spaces)
+    ]
 
 
 class EnvSpec(BaseModel):
@@ -36,9 +60,11 @@ class EnvSpec(BaseModel):
     `policy` is then a Dict or Tuple with each one's observation, `critic` says which are still
     playing, and rewards have an agent axis.
     """
+    masked: bool = False
+    """Whether each observation comes with an `action_mask`."""
 
     @classmethod
-    def of_team(cls, observation: Space, actions: Sequence[Space]) -> Self:
+    def of_agents(cls, observation: Space, actions: Sequence[Space]) -> Self:
         groups = {"policy": observation, "critic": Space(kind="binary", shape=(len(actions),))}
         return cls(observations=groups, action=join_actions(actions), agents=tuple(actions))
 
@@ -64,7 +90,14 @@ class EnvSpec(BaseModel):
                     f"an observation has {space.size:,} numbers; "
                     f"it must have from 1 to {MAX_OBSERVATION_SIZE:,}"
                 )
+        leaves = sum(len(list(space.leaves())) for space in self.observations.values())
+        if len(self.parts()) != leaves + self.masked:
+            raise ValueError(
+                "two parts of the observation have one name, once dots join their keys"
+            )
         action = self.action
+        if self.masked and not action.choices:
+            raise ValueError(f"an action mask needs discrete actions, not {action}")
         if action.kind in ("dict", "tuple"):
             raise ValueError(
                 f"the action space {action} is not supported; "
@@ -76,14 +109,36 @@ class EnvSpec(BaseModel):
             raise ValueError("a Box of actions needs its bounds")
         return self
 
+    def parts(self, *groups: str) -> dict[str, Space]:
+        """The parts of those observation groups that it has, or with none, all that it gives."""
+        parts: dict[str, Space] = {}
+        for group in groups or sorted(self.observations):
+            if group in self.observations:
+                parts |= parts_of(self.observations[group], group)
+        if self.masked and not groups:
+            mask = Space(kind="binary", shape=(sum(self.action.choices),), dtype="bool")
+            parts[ACTION_MASK] = mask
+        return parts
+
+    def each_agent(self) -> list[Agent]:
+        return each_agent(self.observations["policy"], self.action, self.agents)
+
     def __str__(self) -> str:
-        groups = ", ".join(f"{name} {space}" for name, space in sorted(self.observations.items()))
-        action = describe_actions(self.action, self.agents)
-        return f"observations: {groups}; action: {action}"
+        groups = sorted(self.observations.items())
+        seen = ", ".join(f"{name} {describe(space)}" for name, space in groups)
+        return f"observations: {seen}; action: {self._describe_action()}"
+
+    def _describe_action(self) -> str:
+        return describe_actions(self.action, self.agents) + (" with a mask" if self.masked else "")
 
     def fits(self, other: "EnvSpec") -> bool:
-        """Whether the two agree in all but dtypes, which no network sees."""
-        return str(self) == str(other)
+        """Whether what this env gives can be taken as the other's, losing only precision."""
+        return (
+            self._describe_action() == other._describe_action()
+            and self.observations.keys() == other.observations.keys()
+            and all(can_hold(other.observations[g], own) for g, own in self.observations.items())
+        )
 
     def without_critic(self) -> "EnvSpec":
-        return EnvSpec(observations={"policy": self.observations["policy"]}, action=self.action)
+        seen = {"policy": self.observations["policy"]}
+        return EnvSpec(observations=seen, action=self.action, masked=self.masked)

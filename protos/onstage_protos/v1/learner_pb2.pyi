@@ -21,7 +21,7 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits", "device_table", "objective", "run_id", "on_policy")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits", "device_table", "objective", "run_id", "on_policy", "columns")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class Orders(_message.Message):
     OBJECTIVE_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ON_POLICY_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
     snippet_length: int
@@ -44,7 +45,18 @@ class Orders(_message.Message):
     objective: str
     run_id: str
     on_policy: bool
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ..., on_policy: _Optional[bool] = ...) -> None: ...
+    columns: _containers.RepeatedCompositeFieldContainer[ColumnSpec]
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ..., on_policy: _Optional[bool] = ..., columns: _Optional[_Iterable[_Union[ColumnSpec, _Mapping]]] = ...) -> None: ...
+
+class ColumnSpec(_message.Message):
+    __slots__ = ("name", "dtype", "shape")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Visits(_message.Message):
     __slots__ = ("steps",)
@@ -159,12 +171,14 @@ class JoinReply(_message.Message):
     def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., seed: _Optional[int] = ..., sharded_tables: _Optional[_Iterable[str]] = ..., limits_json: _Optional[str] = ...) -> None: ...
 
 class WeightsRequest(_message.Message):
-    __slots__ = ("ticket", "have_version")
+    __slots__ = ("ticket", "have_version", "have_graph")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     HAVE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HAVE_GRAPH_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     have_version: int
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., have_version: _Optional[int] = ...) -> None: ...
+    have_graph: str
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., have_version: _Optional[int] = ..., have_graph: _Optional[str] = ...) -> None: ...
 
 class WeightsPiece(_message.Message):
     __slots__ = ("version", "total_bytes", "data", "crc32", "guidance")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import onstage
-from harness import constant_policy, run, succeed, until
+from harness import constant_policy, linear_policy, run, succeed, until
 from onstage_actors.hardware.running import Session
 from onstage_actors.hardware.spool_files import read_spooled
 from onstage_actors.hardware.validation import validate_policy
@@ -181,9 +181,7 @@ def test_an_exception_or_a_nan_ends_in_the_safe_stop_with_its_steps_kept(fault, 
 
 
 def overflowing():
-    tensors = {"0.weight": [[0], [3e38]], "0.bias": [0], "1.weight": [[0]], "1.bias": [0]}
-    tensors = {k: np.array(v, np.float32) for k, v in (tensors | {"log_std": [0]}).items()}
-    return PolicyData(SPEC.observations["policy"], SPEC.action, ("linear", "linear"), tensors)
+    return linear_policy(SPEC, ([[0], [3e38]], [0]), ([[0]], [0]), log_std=0)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -195,10 +193,10 @@ def test_a_policys_nan_never_reaches_the_device():
 
 
 def test_weights_are_vetted_on_their_spaces_and_on_recent_observations():
-    assert validate_policy(overflowing(), SPEC, np.ones((1, 2), np.float32)) == ""
-    assert "NaN" in validate_policy(overflowing(), SPEC, np.full((1, 2), 2, np.float32))
+    assert validate_policy(overflowing(), SPEC, {"policy": np.ones((1, 2))}) == ""
+    assert "NaN" in validate_policy(overflowing(), SPEC, {"policy": np.full((1, 2), 2)})
     other = to_spec(Cart.observation_space, Gearbox.action_space)
-    assert "Discrete" in validate_policy(overflowing(), other, np.ones((1, 2), np.float32))
+    assert "Discrete" in validate_policy(overflowing(), other, {"policy": np.ones((1, 2))})
 
 
 @pytest.mark.parametrize(

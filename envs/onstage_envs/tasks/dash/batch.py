@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from onstage_envs.env import Env, Observations, Step
+from onstage_envs.env import Env, Step
 from onstage_envs.tasks.dash.compiled import compiled
 from onstage_envs.tasks.dash.frames import (
     FRAME_SIZE,
@@ -32,6 +32,7 @@ from onstage_envs.tasks.dash.search.pruning import prune
 from onstage_envs.tasks.dash.search.solver import Teacher
 from onstage_envs.tasks.dash.settings import DashSettings
 from onstage_protos.data.levels import Levels
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 
 LEVEL_REWARD = 100.0

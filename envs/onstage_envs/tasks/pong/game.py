@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from onstage_envs.env import Env, Observations, Step
+from onstage_envs.env import Env, Step
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import EnvSpec
 
@@ -43,7 +44,7 @@ class PongBatch(Env):
         seen = Space(kind="box", shape=(10,))
         choice = Space(kind="discrete", dtype="int64", counts=(len(MOVES),), starts=(0,))
         both = Space(kind="dict", keys=("left", "right"), parts=(seen, seen))
-        self.spec = EnvSpec.of_team(both, [choice, choice])
+        self.spec = EnvSpec.of_agents(both, [choice, choice])
         pairing = np.arange(count) % 5 - 1 if opponents else np.full(count, -1)
         self._opponent = np.where(pairing < 0, -1, pairing // 2)
         """[games]: an index into OPPONENTS, or -1 if both agents play."""
@@ -113,7 +114,7 @@ class PongBatch(Env):
         direction = self.heading[:, 0] + 1 + 3 * (self.heading[:, 1] > 0)
         seen[np.arange(self.count), :, 4 + direction] = 1
         playing = np.ones((self.count, 2), np.float32)
-        return {"policy": seen.reshape(self.count, -1), "critic": playing}
+        return {"policy.left": seen[:, 0], "policy.right": seen[:, 1], "critic": playing}
 
     def _metrics(self) -> dict[str, Array]:
         points = self._score.sum(axis=1)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from onstage_envs.env import Observations
 from onstage_envs.physics.task import Drive, Fields, Outcome, Random, Scene, Task, View
 from onstage_envs.tasks.quadruped.model.randomization import vary
 from onstage_envs.tasks.quadruped.model.robot import Robot
@@ -17,6 +16,7 @@ from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE
 from onstage_envs.tasks.quadruped.sensing.observer import Observer
 from onstage_envs.tasks.quadruped.servos import Servos
 from onstage_envs.tasks.quadruped.settings import CONTROL_STEP, SUBSTEPS, QuadrupedSettings
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 
 

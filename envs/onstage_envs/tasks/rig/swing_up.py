@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from onstage_envs.action_history import HistorySettings
-from onstage_envs.env import Env, Observations
+from onstage_envs.env import Env
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Fields, Outcome, Random, Task, View
+from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 
 EPISODE_LENGTH, HELD_STEPS = 300, 100

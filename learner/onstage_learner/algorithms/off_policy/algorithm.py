@@ -17,7 +17,6 @@ from onstage_learner.models.normalizer import Normalizer
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.models.reward_unit import RewardUnit
 from onstage_learner.ops.returns import n_step_returns
-from onstage_protos.data.policy import output_size
 from onstage_protos.data.snippets import REAL, Snippets
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
@@ -57,7 +56,7 @@ class OffPolicy(Algorithm):
     """A subclass has `learn`.
 
     Args:
-        last: as in `Policies`.
+        head: as in `Policies`.
         copies: critics for each agent.
     """
 
@@ -71,7 +70,7 @@ class OffPolicy(Algorithm):
         spec: EnvSpec,
         generator: torch.Generator,
         device: torch.device,
-        last: str,
+        head: str,
         copies: int,
     ) -> None:
         super().__init__(generator, device)
@@ -80,10 +79,12 @@ class OffPolicy(Algorithm):
         self._seen = 0
         inner, agents = inner_type(s.precision, s.hidden, device), len(spec.agents) or 1
         extra = spec.observations["critic"].size if "critic" in spec.observations else 0
-        sizes = [spec.observations["policy"].size + extra + output_size(spec.action), *s.hidden]
-        self.policy = Policies(spec, s.hidden, s.activation, last, generator, inner)
+        actions = sum(spec.action.choices) or spec.action.elements
+        sizes = [spec.observations["policy"].size + extra + actions, *s.hidden]
+        self.policy = Policies(spec, s.hidden, s.activation, head, generator, inner)
         self.critics = Critics(agents, copies, sizes, s.activation, generator, inner)
-        self.extra_normalizer = Normalizer(extra) if extra and not spec.agents else None
+        parts = spec.parts("critic")
+        self.extra_normalizer = Normalizer(parts, parts) if extra and not spec.agents else None
         self.reward_unit = RewardUnit()
         self.to(device)
         self.target_critics = Target(self.critics)
@@ -184,15 +185,16 @@ class OffPolicy(Algorithm):
 
     def transitions(self, snippets: Snippets, weights: Tensor) -> Batch:
         """The valid steps of `snippets`, which have a weight each."""
-        s, spec, columns = self._shared, self._spec, self.columns(snippets)
-        state = obs = self.policy.normalizer.update_and_apply(columns["obs.policy"])
-        plays = columns["obs.critic"] if spec.agents else torch.ones_like(obs[..., :1])
+        s, spec, columns = self._shared, self._spec, self.step_columns(snippets)
+        parts = self.observations(snippets)
+        state = obs = self.policy.normalizer.update_and_apply(parts)
+        plays = parts["critic"] if spec.agents else torch.ones_like(obs[..., :1])
         if spec.agents:
             sizes = [part.size for part in spec.observations["policy"].parts]
             seen = plays.repeat_interleave(torch.tensor(sizes, device=self.device), dim=2)
             state = torch.cat([obs * seen, plays], dim=2)
         elif self.extra_normalizer:
-            extra = self.extra_normalizer.update_and_apply(columns["obs.critic"])
+            extra = self.extra_normalizer.update_and_apply(parts)
             state = torch.cat([obs, extra], dim=2)
         reward, discount, reached = n_step_returns(
             r_t=s.rewards(columns["reward"].view_as(plays[:, 1:])) * plays[:, :-1],

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.models.ensemble import Ensemble, Trace
+from onstage_learner.models.exporter import AgentModel, Exporter
 from onstage_learner.models.normalizer import Normalizer
 from onstage_learner.models.optimizer import flatten
-from onstage_protos.data.policy import PolicyData, output_size
+from onstage_protos.data.heads import make_head
+from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import padded_rows
 from onstage_protos.data.specs import EnvSpec
 
@@ -25,7 +27,7 @@ class Policies(nn.Module):
     """From all agents' observations, joined, to all their outputs, joined.
 
     Args:
-        last: the layer that actors put on those outputs, if any.
+        head: what those outputs mean, by its name in heads.py.
 
     Attributes:
         owner: the agent of each output.
@@ -42,20 +44,23 @@ class Policies(nn.Module):
         spec: EnvSpec,
         hidden: Sequence[int],
         activation: str,
-        last: str,
+        head: str,
         generator: torch.Generator,
         inner: torch.dtype,
     ) -> None:
         super().__init__()
-        self._spec, self._last, self.log_std = spec, last, 0.0
+        self.spec, self.log_std = spec, 0.0
         observation = spec.observations["policy"]
         inputs = [part.size for part in (observation.parts if spec.agents else [observation])]
-        outputs = [output_size(part, last) for part in spec.agents or [spec.action]]
+        outputs = [make_head(head, part).size for part in spec.agents or [spec.action]]
         (split, seen), (_, given) = padded_rows(inputs), padded_rows(outputs)
         layout = {"split": split, "seen": seen[:, None], "join": np.flatnonzero(given)}
         for name, array in {**layout, "owner": given.nonzero()[0]}.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
-        self.normalizer = Normalizer(observation.size)
+        self.normalizer = Normalizer(spec.parts("policy"), spec.parts("policy"))
+        self.exporter = Exporter(spec, head, [])
+        self._sizes = list(zip(inputs, outputs, strict=True))
+        self._has_log_std = make_head(head, spec.action).has_log_std
         sizes = [max(inputs), *hidden, max(outputs)]
         self.body = Ensemble(len(inputs), sizes, activation, generator, inner)
 
@@ -65,7 +70,7 @@ class Policies(nn.Module):
     def trace(self, obs: Tensor, body: Ensemble | None = None) -> tuple[Tensor, Trace]:
         """[B, size], normalized, to [B, outputs]. `body` stands in for its own."""
         body = body or self.body
-        if not self._spec.agents:
+        if not self.spec.agents:
             out, trace = body.trace(obs[None])
             return out[0], trace
         out, trace = body.trace(obs[:, self.split].transpose(0, 1) * self.seen)
@@ -74,7 +79,7 @@ class Policies(nn.Module):
     def weight_gradient(self, trace: Trace, gradient: Tensor) -> Tensor:
         """From the gradient at the [B, outputs], that of all its parameters, as one vector."""
         agents, _, widest = trace[-1][1].shape
-        if self._spec.agents:
+        if self.spec.agents:
             padded = gradient.new_zeros(len(gradient), agents * widest)
             gradient = padded.index_copy_(1, self.join, gradient)
         return self.body.weight_gradient(trace, gradient.view(-1, agents, widest).transpose(0, 1))
@@ -82,19 +87,17 @@ class Policies(nn.Module):
     @torch.no_grad()
     def export(self) -> PolicyData:
         """A copy in the format that actors run."""
-        spec, layers = self._spec, ["normalize", *["split"] * bool(self._spec.agents)]
-        tensors = dict(zip(("0.mean", "0.scale"), self.normalizer.mean_and_scale(), strict=True))
-        for i, (weight, bias) in enumerate(self.body.layers()):
-            weight = weight if i else weight * self.seen.transpose(1, 2)
-            pair = (weight, bias[:, 0]) if spec.agents else (weight[0], bias[0, 0])
-            tensors[f"{len(layers)}.weight"], tensors[f"{len(layers)}.bias"] = pair
-            layers += ["linear", self.body.activation]
-        layers[-1:] = [name for name in ("join" * bool(spec.agents), self._last) if name]
-        if self._last == "tanh":
-            tensors["log_std"] = torch.full([spec.action.elements], self.log_std)
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
-        spaces = spec.observations["policy"], spec.action
-        return PolicyData(*spaces, tuple(layers), arrays, spec.controller, spec.agents)
+        models = []
+        for agent, (inputs, outputs) in enumerate(self._sizes):
+            layers = [(weight[agent], bias[agent, 0]) for weight, bias in self.body.layers()]
+            # Agents' layers are stacked, and so padded to the largest.
+            layers[0] = layers[0][0][:inputs], layers[0][1]
+            layers[-1] = layers[-1][0][:, :outputs], layers[-1][1][:outputs]
+            models.append(AgentModel(None, layers))
+        log_std = (
+            torch.full([self.spec.action.elements], self.log_std) if self._has_log_std else None
+        )
+        return self.exporter.export(self.normalizer, models, self.body.activation, log_std)
 
 
 class Critics(nn.Module):

@@ -16,7 +16,7 @@ class SAC(OffPolicy):
     def __init__(
         self, settings: SACSettings, spec: EnvSpec, generator: torch.Generator, device: torch.device
     ) -> None:
-        super().__init__(settings, spec, generator, device, last="squash", copies=2)
+        super().__init__(settings, spec, generator, device, head="squashed", copies=2)
         self.settings = settings
         first = torch.tensor([math.log(settings.initial_temperature)], device=device)
         self.log_temperature = nn.Parameter(first)

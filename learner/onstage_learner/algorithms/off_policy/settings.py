@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare, Widths
+from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
+from onstage_learner.models.settings import Widths
 from onstage_protos.data.attempts import DEMOS
 from onstage_protos.data.snippets import REAL
 from onstage_protos.data.spaces import ActionMap
@@ -44,7 +45,7 @@ class OffPolicySettings(AlgorithmSettings):
     )
     hidden: Widths = Field(
         (256, 256),
-        description="Widths of the hidden layers, in the policy and in the critics.",
+        description="Widths of the layers after any encoder, in the policy and in the critics.",
     )
     activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(

@@ -22,8 +22,8 @@ class TD3(OffPolicy):
         self, settings: TD3Settings, spec: EnvSpec, generator: torch.Generator, device: torch.device
     ) -> None:
         choices = spec.action.choices
-        last, copies = "" if choices else "tanh", 1 + settings.twin
-        super().__init__(settings, spec, generator, device, last, copies)
+        head, copies = "categorical" if choices else "deterministic", 1 + settings.twin
+        super().__init__(settings, spec, generator, device, head, copies)
         self.settings = settings
         self.policy.log_std = math.log(settings.noise)
         self.target_policy = Target(self.policy.body)

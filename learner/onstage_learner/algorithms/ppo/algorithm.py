@@ -16,8 +16,8 @@ from torch import Tensor
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo.settings import QUEUE, PPOSettings
 from onstage_learner.feed import Feed
+from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.networks import Critic, PolicyNetwork
-from onstage_learner.models.normalizer import AdvantageScale
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_gradient, clipped_policy_loss
 from onstage_learner.ops.returns import vtrace
@@ -41,9 +41,8 @@ class PPO(Algorithm):
     ) -> None:
         super().__init__(generator, device)
         self.settings = s = settings
-        std = s.initial_std or spec.action.elements**-0.5
-        self.policy = PolicyNetwork(spec, s.hidden, s.activation, std, generator)
-        self.critic = Critic(spec, s.hidden, s.activation, generator)
+        self.policy = PolicyNetwork.from_settings(s, spec, generator, s.initial_std)
+        self.critic = Critic(s, spec, generator)
         self.advantage_scale = AdvantageScale()
         self.optimizer = Adam(self.to(device).parameters(), s.momentum)
 
@@ -62,8 +61,8 @@ class PPO(Algorithm):
     @torch.no_grad()
     def advantages(self, snippets: Snippets) -> Array:
         """[B, T], by plain GAE. It learns nothing."""
-        batch, critic = self.columns(snippets), self.critic
-        values = critic.value(critic.normalizer(critic.inputs(batch)))
+        batch, critic = self.step_columns(snippets), self.critic
+        values = critic.value(critic.normalizer(self.observations(snippets)))
         return self.vtrace(batch, values, torch.ones_like(batch["reward"]))[1].cpu().numpy()
 
     @torch.inference_mode()
@@ -73,16 +72,16 @@ class PPO(Algorithm):
         snippets = feed.sample(QUEUE, count, s.max_lag, s.real_share)
         if feed.curriculum:
             snippets = feed.curriculum.sift(snippets, self.advantages)
-        batch = self.columns(snippets)
+        batch, parts = self.step_columns(snippets), self.observations(snippets)
         valid = batch["valid"]  # [B, T]
         if valid.sum() < 2:
             return {}
 
-        obs = critic_obs = policy.observe(batch["obs.policy"])
-        if shared := critic.columns == ["obs.policy"]:
+        obs = critic_obs = policy.observe(parts)
+        if shared := "critic" not in policy.spec.observations:
             critic.normalizer.load_state_dict(policy.normalizer.state_dict())
         else:
-            critic_obs = critic.normalizer.update_and_apply(critic.inputs(batch))
+            critic_obs = critic.normalizer.update_and_apply(parts)
         values = critic.value(critic_obs)  # [B, T + 1]
         kept = valid.nonzero(as_tuple=True)
         obs, action = obs[kept], batch["action"][kept]

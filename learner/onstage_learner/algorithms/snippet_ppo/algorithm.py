@@ -18,8 +18,8 @@ from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
 from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
 from onstage_learner.algorithms.snippet_ppo.settings import SnippetPPOSettings
 from onstage_learner.feed import Feed
+from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.networks import Critic, PolicyNetwork
-from onstage_learner.models.normalizer import AdvantageScale
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
 from onstage_protos.data.attempts import BEST, DEMOS, RECENT, ROUTE
@@ -33,8 +33,7 @@ Metrics = dict[str, float]
 class Steps(NamedTuple):
     """The valid steps of some windows, a row each. Observations are not normalized yet."""
 
-    obs: Tensor
-    critic_obs: Tensor
+    obs: dict[str, Tensor]
     action: Tensor
     log_prob: Tensor
     forced: Tensor
@@ -57,12 +56,11 @@ class SnippetPPO(Algorithm):
     ) -> None:
         super().__init__(generator, device)
         self.settings = s = settings
-        std, scaled = spec.action.elements**-0.5, s.normalize_observations
-        self.policy = PolicyNetwork(spec, s.hidden, s.activation, std, generator, scaled)
+        self.policy = PolicyNetwork.from_settings(s, spec, generator)
         if choices := spec.action.choices:
             firsts = [0, *itertools.accumulate(choices[:-1])]
             self.policy.body.layers()[-1][1].data[firsts] = s.idle_logit
-        self.critic = Critic(spec, s.hidden, s.activation, generator, scaled)
+        self.critic = Critic(s, spec, generator)
         self.cloned = copy.deepcopy(self.policy).requires_grad_(False)
         self.averaged = copy.deepcopy(self.cloned)
         self.advantage_scale = AdvantageScale()
@@ -94,7 +92,8 @@ class SnippetPPO(Algorithm):
         """Moves `averaged` towards the policy, as a running mean of about `over` updates."""
         for mean, now in zip(self.averaged.parameters(), self.policy.parameters(), strict=True):
             mean.lerp_(now, 1 / max(1, over))
-        self.averaged.normalizer.load_state_dict(self.policy.normalizer.state_dict())
+        for kept, latest in zip(self.averaged.buffers(), self.policy.buffers(), strict=True):
+            kept.copy_(latest)
 
     def guidance(self, feed: Feed) -> Guidance:
         s, route = self.settings, feed.bars(ROUTE)[0]
@@ -154,8 +153,8 @@ class SnippetPPO(Algorithm):
             at_end = torch.where(died, -s.death_penalty, s.survival_reward + s.finish_bonus)
             at_edge = torch.full_like(at_end, s.survival_reward)
             if s.bootstrap:
-                last = {name: self.tensor(windows[name][:, -1]) for name in self.critic.columns}
-                after = self.critic.value(self.critic.normalizer(self.critic.inputs(last)))
+                last = self.observations(windows, np.s_[:, -1])
+                after = self.critic.value(self.critic.normalizer(last))
                 at_edge += s.gamma * after
             returns = grades.window_returns(ends_at, at_end, at_edge, length, s.gamma)
         if s.progress_reward:
@@ -165,18 +164,18 @@ class SnippetPPO(Algorithm):
 
     def steps(self, windows: Snippets) -> Steps:
         valid = np.nonzero(windows["valid"])
-        names = (*self.critic.columns, "action", "log_prob", "forced")
+        names = ("action", "log_prob", "forced")
         rows = {name: self.tensor(windows[name][valid]) for name in names}
         returns = self.returns(windows)[self.tensor(windows["valid"])]
         taken = (rows["action"], rows["log_prob"], rows["forced"])
-        return Steps(rows["obs.policy"], self.critic.inputs(rows), *taken, returns)
+        return Steps(self.observations(windows, valid), *taken, returns)
 
     def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Metrics:
         """PPO's epochs, and then the value's own. Until `warm`, all are the value's."""
         s, policy, critic = self.settings, self.policy, self.critic
         metrics: dict[str, Tensor | float] = {}
         with torch.no_grad():
-            critic_obs = critic.normalizer.update_and_apply(steps.critic_obs)
+            critic_obs = critic.normalizer.update_and_apply(steps.obs)
             advantage = steps.returns - critic.value(critic_obs)
             spread = steps.returns.var(correction=0) + 1e-6
             metrics["explained_variance"] = 1 - advantage.var(correction=0) / spread
@@ -184,7 +183,8 @@ class SnippetPPO(Algorithm):
         chosen = ~steps.forced  # The others say nothing of the policy's choices.
         if warm and chosen.any():
             with torch.no_grad():
-                seen, action, advantage = steps.obs[chosen], steps.action[chosen], advantage[chosen]
+                seen = {name: part[chosen] for name, part in steps.obs.items()}
+                action, advantage = steps.action[chosen], advantage[chosen]
                 obs, anchor = policy.observe(seen), steps.log_prob[chosen]
                 if s.normalize_advantages and len(advantage) > 1:
                     advantage = self.advantage_scale(advantage)
@@ -195,13 +195,13 @@ class SnippetPPO(Algorithm):
                 if self.clone_updates:
                     since = env_steps - int(self.cloned_at)
                     kl_weight = float(np.interp(since, (0, s.kl_steps), s.kl_weight))
-                    cloned = self.cloned.body(self.cloned.normalizer(seen))
+                    cloned = self.cloned(self.cloned.normalizer(seen))
             lr = self.lr * (s.settled_lr_share if feed.bars(ROUTE)[0] == 1 else 1)
             rows = (obs, action, anchor, advantage, cloned)
             for _ in range(s.epochs):
                 for x, a, log_prob, adv, theirs in self.minibatches(rows, s.minibatch_steps):
                     feed.attend()
-                    out = policy.body(x)
+                    out = policy(x)
                     log_ratio = policy.head.log_prob(out, a) - log_prob
                     policy_loss = clipped_policy_loss(log_ratio, adv, s.clip)
                     entropy = policy.head.entropy(out)
@@ -231,7 +231,7 @@ class SnippetPPO(Algorithm):
         if not len(windows):
             return {}
         s, policy, critic, steps = self.settings, self.policy, self.critic, self.steps(windows)
-        obs, critic_obs = policy.normalizer(steps.obs), critic.normalizer(steps.critic_obs)
+        obs, critic_obs = policy.normalizer(steps.obs), critic.normalizer(steps.obs)
         shares = []
         for _ in range(s.imitation_epochs):
             feed.attend()
@@ -267,7 +267,7 @@ class SnippetPPO(Algorithm):
         sound = np.nonzero(windows["valid"] & ~fatal)
         if not len(sound[0]):
             return {}
-        obs = policy.normalizer(self.tensor(windows["obs.policy"][sound]))
+        obs = policy.normalizer(self.observations(windows, sound))
         rows = (obs, self.tensor(windows["action"][sound]))
         passes = (self.minibatches(rows, s.minibatch_steps // 2 or 1) for _ in itertools.count())
         for x, a in itertools.islice(itertools.chain.from_iterable(passes), s.route_steps):
@@ -284,7 +284,7 @@ class SnippetPPO(Algorithm):
         while not len(windows := feed.draw(DEMOS, s.batch_windows)):
             feed.await_new(s.new_windows)
         valid = np.nonzero(windows["valid"])
-        obs = policy.observe(self.tensor(windows["obs.policy"][valid]))
+        obs = policy.observe(self.observations(windows, valid))
         rows = (obs, self.tensor(windows["action"][valid]))
         for _ in range(s.epochs):
             for x, a in self.minibatches(rows, s.minibatch_steps):

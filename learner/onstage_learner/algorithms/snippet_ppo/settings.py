@@ -40,9 +40,6 @@ class SnippetPPOSettings(AlgorithmSettings):
     name: str = Field("snippet-ppo", description="The algorithm.")
     activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
     snippet_length: int = Field(32, ge=2, le=10_000, description="Steps in a window.")
-    normalize_observations: bool = Field(
-        True, description="Scale each by its running mean and deviation. Bad for sparse ones."
-    )
 
     look_ahead: int = Field(
         36,

@@ -1,0 +1,90 @@
+"""A policy as one ONNX file, from the env's own observation to the env's own action."""
+
+import json
+
+import numpy as np
+
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.graph.builder import GraphBuilder
+from onstage_protos.data.graph.layers import survives_float32
+from onstage_protos.data.heads import Gaussian, Squashed, make_head, rounding_width
+from onstage_protos.data.observations import parts_of
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import ActionMap, Space, choice_table
+
+
+def to_onnx(policy: PolicyData) -> bytes:
+    """The deterministic action, or each agent's. Every input and output has a leading batch axis.
+
+    A device's bounds on the action are in the graph. All of its limits are in the metadata.
+    """
+    limits = DeviceLimits.of_controller(policy.controller)
+    by_suffix = {"": policy}
+    if policy.agents:
+        by_suffix = {f".{name}": policy.of_agent(name) for name in policy.observation.keys}
+    builder = GraphBuilder()
+    for suffix, own in by_suffix.items():
+        out = _add_network(builder, own, suffix)
+        if own.action.choices:
+            action, dtype = _add_choices(builder, own.action, out), "int64"
+        else:
+            unscaled = _add_deterministic_action(builder, own, out)
+            action, dtype = _add_box_action(builder, own.action, limits, unscaled)
+        action = builder.op("Reshape", action, [0, *own.action.shape])
+        builder.output(f"action{suffix}", action, dtype, [None, *own.action.shape])
+    metadata = {"controller": json.dumps(policy.controller)} if policy.controller else {}
+    return builder.to_bytes(metadata)
+
+
+def _add_network(builder: GraphBuilder, policy: PolicyData, suffix: str) -> str:
+    """The policy's own graph, with its weights as constants."""
+    inputs = {}
+    for name, part in parts_of(policy.observation).items():
+        if part.kind == "discrete":
+            dtype = "int64"
+        else:
+            dtype = "float32" if survives_float32(name, policy.weights) else part.dtype
+        public_name = name.replace("policy", f"observation{suffix}", 1)
+        inputs[name] = builder.input(public_name, dtype, [None, *part.shape])
+
+    def feed(name: str) -> str:
+        return inputs[name] if name in inputs else builder.constant(policy.weights[name])
+
+    return builder.include(policy.graph, ["output"], feed)[0]
+
+
+def _add_deterministic_action(builder: GraphBuilder, policy: PolicyData, out: str) -> str:
+    """As the head's `deterministic`, for a Box."""
+    head = make_head(policy.head, policy.action)
+    if isinstance(head, Squashed):
+        return builder.op("Tanh", builder.op("Slice", out, [0], [head.elements], [1]))
+    if not (isinstance(head, Gaussian) and head.clips_noise):
+        return out
+    width, edges = rounding_width(np, policy.weights["log_std"]), np.array([-1, 1], np.float32)
+    gaps = [builder.op("Abs", builder.op("Sub", out, edge)) for edge in edges]
+    tails = [builder.op("Softplus", builder.op("Div", gap, -width)) for gap in gaps]
+    rounding = builder.op("Mul", builder.op("Sub", *tails), width)
+    return builder.op("Add", builder.op("Clip", out, *edges), rounding)
+
+
+def _add_choices(builder: GraphBuilder, space: Space, out: str) -> str:
+    index, padding = choice_table(space.choices)
+    logits = builder.op("Add", builder.op("Gather", out, index, axis=1), padding)
+    likeliest = builder.op("ArgMax", logits, axis=2, keepdims=0)
+    return builder.op("Add", likeliest, ActionMap(space).starts)
+
+
+def _add_box_action(
+    builder: GraphBuilder, space: Space, limits: DeviceLimits, unscaled: str
+) -> tuple[str, str]:
+    """As `ActionMap`. Returns the action and its dtype."""
+    to_env = ActionMap(space)
+    with np.errstate(over="ignore"):
+        radius, centre, low, high = np.array(
+            [to_env.radius, to_env.centre, *limits.action_range(space)], np.float32
+        )
+    action = builder.op("Add", builder.op("Mul", unscaled, radius), centre)
+    action = builder.op("Min", builder.op("Max", action, low), high)
+    if to_env.rounds:
+        return builder.cast(builder.op("Round", action), np.int64), "int64"
+    return action, "float32"

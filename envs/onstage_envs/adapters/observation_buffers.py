@@ -1,0 +1,63 @@
+"""Copies observations as envs give them into arrays of their spaces' shapes and dtypes."""
+
+from typing import Any
+
+import numpy as np
+
+from onstage_protos.data.observations import Observations, as_dtype, is_usable, require_in_range
+from onstage_protos.data.spaces import Array, pick
+from onstage_protos.data.specs import EnvSpec
+
+
+class MisfitError(ValueError):
+    """An observation that is not of its space."""
+
+
+class ObservationBuffers:
+    """A row for each of `count` envs. Each is copied on receipt, since envs may reuse their arrays.
+
+    Args:
+        grouped: whether the env's observation is a dict by group.
+    """
+
+    def __init__(self, spec: EnvSpec, grouped: bool, count: int) -> None:
+        self._count, self._parts = count, spec.parts()
+        self._buffers = {}
+        for group, space in spec.observations.items():
+            leaves = space.leaves((group,) if grouped else ())
+            for name, (path, part) in zip(spec.parts(group), leaves, strict=True):
+                # Floats are narrowed for the whole batch at once, which is quicker.
+                dtype = np.float64 if np.dtype(part.dtype).kind == "f" else part.dtype
+                self._buffers[name] = path, part, np.zeros((count, *part.shape), dtype)
+
+    def receive(self, index: int, obs: Any) -> None:
+        for path, part, buffer in self._buffers.values():
+            value = np.asarray(pick(obs, path))
+            if value.size != part.elements:
+                raise MisfitError(
+                    f"an observation of shape {list(value.shape)} for the space {part}"
+                )
+            if value.dtype != buffer.dtype and buffer.dtype.kind != "f":
+                try:
+                    value = as_dtype(value, buffer.dtype)
+                except ValueError as error:
+                    raise MisfitError(
+                        f"an observation that is not of its space, {part}: {error}. Give that "
+                        "space the dtype float32"
+                    ) from None
+            buffer[index] = value.reshape(part.shape)
+
+    def zeros(self) -> Observations:
+        parts = self._parts.items()
+        return {name: np.zeros((self._count, *part.shape), part.dtype) for name, part in parts}
+
+    def take(self) -> tuple[Observations, Array]:
+        """A copy of what was received, and [count], which rows have NaN or infinity."""
+        obs, unusable = {}, np.zeros(self._count, bool)
+        for name, (_, part, buffer) in self._buffers.items():
+            require_in_range(part, buffer)
+            with np.errstate(over="ignore"):
+                obs[name] = values = buffer.astype(part.dtype)
+            if values.dtype.kind == "f":
+                unusable |= ~is_usable(values).reshape(self._count, -1).all(axis=1)
+        return obs, unusable

@@ -1,0 +1,158 @@
+"""A user's own network, as the first part of a model."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onstage_learner.models import encoder_inputs
+from onstage_learner.models.normalizer import Normalizer
+from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
+from onstage_protos.data.observations import Parts
+from onstage_protos.data.spaces import Space
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.user_code import find_code, in_one_line
+
+GLOBAL_TORCH_STATE = threading.RLock()
+"""Held while torch's global generator or its exporter is in use: a population has many learners."""
+
+_MOST_ROWS_FOR_STATISTICS = 1024
+
+
+class Encoder(nn.Module):
+    """From flat normalized observations, [..., inputs], to [..., size] features.
+
+    The user's module stays in eval mode, as actors run it, except within `training_mode`.
+
+    Attributes:
+        module: the user's.
+    """
+
+    def __init__(self, settings: ModelSettings, space: Space, generator: torch.Generator) -> None:
+        super().__init__()
+        self.name, self.space = settings.model, space
+        self._training_mode = False
+        kind = _find_class(settings.model)
+        seen = encoder_inputs.gymnasium_space(space, settings.normalize_observations)
+        with _seeded_from(generator):
+            with self.blamed_for(f"can't be built for the observation space {seen!s:.500}"):
+                self.module: nn.Module = kind(seen, **settings.model_dump()["model_kwargs"])
+            self._kept_in_eval = [part for part in self.module.modules() if not part.training]
+            _register_loose_tensors(self.module)
+            self.eval()
+            self.size = self._find_size()  # Lazy modules draw their weights here.
+
+    def _find_size(self) -> int:
+        rows = 3
+        with self.blamed_for("fails on a batch of observations"), torch.no_grad():
+            out = self.module(
+                encoder_inputs.unflatten(self.space, torch.zeros(rows, self.space.size))
+            )
+        is_tensor = isinstance(out, Tensor)
+        if not (is_tensor and out.ndim == 2 and len(out) == rows and out.dtype == torch.float32):
+            given = f"{out.dtype} {list(out.shape)}" if is_tensor else f"a {type(out).__name__}"
+            raise self.refusal(
+                f"must return float32 features, [batch, features], and for a batch of {rows} it "
+                f"returned {given}"
+            )
+        return out.shape[1]
+
+    def forward(self, normalized: Tensor) -> Tensor:
+        if normalized.ndim != 2:
+            features = self(normalized.reshape(-1, normalized.shape[-1]))
+            return features.reshape(*normalized.shape[:-1], self.size)
+        obs = encoder_inputs.unflatten(self.space, normalized)
+        if not self._training_mode or len(normalized) < 2:  # BatchNorm can't train on one row.
+            return self.module(obs)
+        self.module.train()
+        for part in self._kept_in_eval:
+            part.training = False
+        try:
+            return self.module(obs)
+        finally:
+            self.module.eval()
+
+    @contextlib.contextmanager
+    def training_mode(self) -> Iterator[None]:
+        """Turns dropout and batch statistics on, but for the parts that were built in eval mode."""
+        self._training_mode = True
+        try:
+            yield
+        finally:
+            self._training_mode = False
+
+    @torch.no_grad()
+    def update_statistics(self, normalized: Tensor) -> None:
+        """Shows a batch to the layers that keep running statistics, as BatchNorm does."""
+        if next(self.module.buffers(), None) is not None:
+            rows = normalized.reshape(-1, normalized.shape[-1])
+            with self.training_mode():
+                self(rows[:: 1 + len(rows) // _MOST_ROWS_FOR_STATISTICS])
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"the encoder algo.model={self.name} {cause}")
+
+    @contextlib.contextmanager
+    def blamed_for(self, failure: str) -> Iterator[None]:
+        """Reports whatever the user's code raises as bad input."""
+        try:
+            yield
+        except InputError as error:
+            raise self.refusal(f"{failure}: {error}") from None
+        except Exception as error:
+            raise self.refusal(f"{failure}: {in_one_line(error):.1000}") from error
+
+
+def make_encoder(
+    settings: ModelSettings, space: Space, generator: torch.Generator
+) -> Encoder | None:
+    return Encoder(settings, space, generator) if settings.has_encoder else None
+
+
+def make_normalizer(
+    settings: ModelSettings, encoded: Parts, extra: Parts | None = None
+) -> Normalizer:
+    """For a network that takes `extra` as they are, and then `encoded` through any encoder."""
+    parts = {**(extra or {}), **encoded}
+    standardized, images = set(parts), set()
+    if settings.has_encoder:
+        standardized -= {n for n, p in encoded.items() if not encoder_inputs.needs_standardizing(p)}
+        images = {name for name, part in encoded.items() if part.is_image}
+    return Normalizer(parts, standardized if settings.normalize_observations else (), images)
+
+
+def _find_class(name: str) -> Any:
+    found = CLASSES_GIVEN.get(name) or find_code(name)
+    if found is None and name.startswith("__main__:"):
+        raise InputError(
+            f"algo.model={name} was defined in a notebook or a script. Give the class again, or "
+            "put it in a file and give algo.model=file.py:Class"
+        )
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        what = "nothing" if found is None else f"{found!r:.100}"
+        raise InputError(f"algo.model={name} must name a subclass of torch.nn.Module, not {what}")
+    return found
+
+
+@contextlib.contextmanager
+def _seeded_from(generator: torch.Generator) -> Iterator[None]:
+    """torch's layers draw their first weights from its global generator."""
+    seed = int(torch.randint(1 << 62, (), generator=generator))
+    with GLOBAL_TORCH_STATE, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _register_loose_tensors(module: nn.Module) -> None:
+    """Makes buffers of plain tensors, such as a random projection, so that they are saved."""
+    for part in module.modules():
+        loose = dict(part.named_buffers(recurse=False))
+        for name, value in list(vars(part).items()):
+            if isinstance(value, Tensor) and value.grad_fn is None:
+                loose[name] = value
+                delattr(part, name)
+        for name, value in loose.items():
+            part.register_buffer(name, value, persistent=True)

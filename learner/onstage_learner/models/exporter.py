@@ -1,0 +1,119 @@
+"""From a model in torch to the policy that actors run: a graph, built once, and its weights."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from onstage_learner.models import encoder_graph
+from onstage_learner.models.encoder import Encoder
+from onstage_learner.models.encoder_graph import EncoderGraph
+from onstage_learner.models.normalizer import Normalizer
+from onstage_protos.data.graph.graph import Graph
+from onstage_protos.data.graph.layers import PolicyBuilder
+from onstage_protos.data.policy import MAX_POLICY_BYTES, PolicyData
+from onstage_protos.data.specs import Agent, EnvSpec
+from onstage_protos.data.tensor_file import Tensors
+
+
+class AgentModel(NamedTuple):
+    """One agent's share of a model."""
+
+    encoder: Encoder | None
+    layers: Sequence[tuple[Tensor, Tensor]]
+    """The [inputs, outputs] weight and the bias of each layer of its MLP."""
+
+
+class Exporter:
+    """Raises InputError for an encoder that actors could not run.
+
+    Args:
+        head: a name in heads.py. `deterministic` takes the tanh of the MLP's outputs.
+        encoders: each agent's, or none.
+    """
+
+    def __init__(self, spec: EnvSpec, head: str, encoders: Sequence[Encoder]) -> None:
+        self._spec, self._head = spec, head
+        self._encoder_graphs = [EncoderGraph(encoder) for encoder in encoders]
+        self._built: tuple[object, Graph] | None = None
+        size = sum(t.nbytes for encoder in encoders for t in encoder.state_dict().values())
+        if size > MAX_POLICY_BYTES // 2:
+            limit = MAX_POLICY_BYTES >> 21
+            raise encoders[0].refusal(f"takes {size >> 20} MiB, and the limit is {limit} MiB")
+
+    def check(self, encoders: Sequence[Encoder]) -> None:
+        """Raises InputError if the encoders no longer compute what their graphs do."""
+        for graph, encoder in zip(self._encoder_graphs, encoders, strict=True):
+            graph.check(encoder)
+
+    def export(
+        self,
+        normalizer: Normalizer,
+        models: Sequence[AgentModel],
+        activation: str,
+        log_std: Tensor | None,
+    ) -> PolicyData:
+        """A copy, which later updates leave as it is."""
+        spec, tensors = self._spec, normalizer.graph_weights()
+        agents = spec.each_agent()
+        for index, (agent, model) in enumerate(zip(agents, models, strict=True)):
+            if model.encoder is not None:
+                for name, tensor in self._encoder_graphs[index].weights(model.encoder).items():
+                    tensors[f"encoder{agent.suffix}.{name}"] = tensor
+            for layer, (weight, bias) in enumerate(model.layers):
+                tensors[f"body{agent.suffix}.{layer}.weight"] = weight
+                tensors[f"body{agent.suffix}.{layer}.bias"] = bias
+        if log_std is not None:
+            tensors["log_std"] = log_std
+        weights = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+        layout = activation, [(name, array.dtype, array.shape) for name, array in weights.items()]
+        if self._built is None or self._built[0] != layout:
+            self._built = layout, self._build(weights, normalizer, models, activation)
+        return PolicyData(
+            spec.observations["policy"],
+            spec.action,
+            self._head,
+            self._built[1],
+            weights,
+            spec.controller,
+            spec.agents,
+            spec.masked,
+        )
+
+    def _build(
+        self,
+        weights: Tensors,
+        normalizer: Normalizer,
+        models: Sequence[AgentModel],
+        activation: str,
+    ) -> Graph:
+        builder = PolicyBuilder(weights)
+        for index, (agent, model) in enumerate(zip(self._spec.each_agent(), models, strict=True)):
+            x = _add_observation(builder, agent, normalizer)
+            if model.encoder is not None:
+                feed = partial(_feed_encoder, builder, agent, x)
+                graph = self._encoder_graphs[index].graph
+                (x,) = builder.include(graph, [encoder_graph.OUTPUT], feed)
+            x = builder.mlp(x, f"body{agent.suffix}", activation)
+            if self._head == "deterministic":
+                x = builder.op("Tanh", x)
+            size = len(model.layers[-1][1])
+            builder.output(f"output{agent.suffix}", x, np.float32, [None, size])
+        return builder.build()
+
+
+def _add_observation(builder: PolicyBuilder, agent: Agent, normalizer: Normalizer) -> str:
+    pieces = []
+    for name, part in agent.parts.items():
+        x = builder.observation(name, part)
+        pieces.append(builder.op("Div", x, np.float32(255)) if name in normalizer.images else x)
+    return builder.join(pieces)
+
+
+def _feed_encoder(builder: PolicyBuilder, agent: Agent, normalized: str, name: str) -> str:
+    if name == encoder_graph.INPUT:
+        return normalized
+    return builder.weight(f"encoder{agent.suffix}.{name}")

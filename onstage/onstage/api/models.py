@@ -1,0 +1,61 @@
+"""A user's network from Python: giving its class to a run, and getting the trained module back."""
+
+from typing import TYPE_CHECKING, Any
+
+from onstage.api.env_names import import_path
+from onstage.config.sources import Tree, read_algorithm, sections
+from onstage.config.yaml_text import read_keywords
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.models.settings import CLASSES_GIVEN
+from onstage_learner.population.entries import best_entry
+from onstage_protos.runtime.errors import InputError, require_extra
+from onstage_protos.runtime.folders import PathLike, user_path
+from onstage_protos.runtime.settings import merge
+from onstage_protos.runtime.user_code import from_any_folder
+
+if TYPE_CHECKING:
+    from onstage_learner.models.trained_model import TrainedModel
+
+
+def with_model_named(tree: Tree) -> Tree:
+    """Puts a name in place of a class given as `algo.model`, since settings are plain data."""
+    algo = tree.get("algo")
+    given = algo.get("model") if isinstance(algo, dict) else None
+    if not callable(given):
+        return tree
+    if not isinstance(given, type):
+        raise InputError(
+            f"algo.model takes a class, not {given!r:.100}: the policy and each critic build their "
+            "own. Its arguments go in algo.model_kwargs"
+        )
+    name = from_any_folder(import_path(given)) or f"__main__:{given.__name__}"
+    CLASSES_GIVEN[name] = given
+    return merge(tree, {"algo": {"model": name}})
+
+
+def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
+    """The policy of a run's newest checkpoint, or of a checkpoint file, as a torch module.
+
+    Args:
+        overrides: `algo` settings that name the run's code, as in `algo={"model": Encoder}`.
+    """
+    require_extra("learner", "Loading a model", "torch", "cramjam")
+    import torch
+
+    from onstage_learner.checkpoint.checkpoints import read_checkpoint
+    from onstage_learner.models.trained_model import TrainedModel
+
+    given = sections(with_model_named(read_keywords(overrides)), allowed=("algo",))
+    path = user_path(run_dir)
+    if best := best_entry(path):
+        path = best[0]
+    checkpoint, folder = read_checkpoint(path), RunFolder.around(path)
+    if not folder.config.exists():
+        raise InputError(f"there is no {folder.config} to say how the model is built")
+    settings = read_algorithm(folder.config, given)
+    checkpoint.require_architecture(settings.architecture(), path)
+    algorithm: Any = settings.build(checkpoint.spec, torch.Generator(), torch.device("cpu"))
+    algorithm.restore(checkpoint.state)
+    # The run's result may be a frozen average of the policy's weights.
+    algorithm.policy.load_state_dict(algorithm.result().state_dict())
+    return TrainedModel(algorithm.policy)

@@ -1,0 +1,1 @@
+"""ONNX graphs: reading, building and running them."""
