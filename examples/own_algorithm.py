@@ -1,7 +1,6 @@
 """An algorithm of one's own: advantage-weighted regression (Peng et al., 2019).
 
-The policy imitates its own actions, the better ones more. Actors, replay, checkpoints, populations
-and export need nothing more from it.
+The policy imitates its own actions, the better ones more.
 
     onstage train CartPole-v1 algo.name=examples/own_algorithm.py:AWRSettings --seconds 20
 """
@@ -11,16 +10,9 @@ import torch
 import onstage
 
 
-class AWRSettings(onstage.AlgorithmSettings):
+class AWRSettings(onstage.OnPolicySettings):
     gamma: float = 0.98
     temperature: float = 1.0
-    snippets: int = 32
-
-    def tables(self):
-        return [onstage.Table.queue("queue", self.snippets)]
-
-    def snippets_per_update(self):
-        return self.snippets
 
     def build(self, spec, generator, device):
         return AWR(self, spec, generator, device)
@@ -30,29 +22,26 @@ class AWR(onstage.Algorithm):
     def __init__(self, settings, spec, generator, device):
         super().__init__(generator, device)
         self.settings = s = settings
-        self.policy = onstage.PolicyNetwork(spec, s.hidden, s.activation, 0.5, generator)
+        self.policy = onstage.PolicyNetwork.from_settings(s, spec, generator, initial_std=0.5)
         self.critic = onstage.MLP([self.policy.inputs, *s.hidden, 1], s.activation, 1, generator)
-        self.optimizer = onstage.Adam(self.to(device).parameters())
+        self.optimizer = onstage.Adam(self.parameters())
 
     def update(self, feed, env_steps):
         s = self.settings
         count = feed.batch_size(s.snippets, max_lag=8)
-        batch = self.columns(feed.sample("queue", count, max_lag=8))
-        obs = self.policy.observe(batch["obs.policy"])  # [B, T + 1, inputs]
-        value = self.critic(obs).detach()[..., 0]
-
-        target = value.clone()
-        for t in reversed(range(s.snippet_length)):
-            mixed = value[:, t + 1].lerp(target[:, t + 1], 0.9 * ~batch["truncated"][:, t])
-            future = mixed * ~batch["terminated"][:, t]
-            target[:, t] = (1 - s.gamma) * batch["reward"][:, t] + s.gamma * future
+        snippets = feed.sample("queue", count, max_lag=8)
+        batch = self.columns(snippets)
+        obs = self.policy.observe(self.observations(snippets))  # [B, T + 1, inputs]
+        values = self.critic(obs).detach()[..., 0]
+        batch["reward"] = (1 - s.gamma) * batch["reward"]  # To keep the values small.
+        target, advantage = onstage.gae(batch, values, s.gamma, gae_lambda=0.9)
 
         valid = batch["valid"]
-        obs, value, target = (each[:, :-1][valid] for each in (obs, value, target))
-        advantage = (target - value) / ((target - value).std() + 1e-8)
+        advantage = advantage / (advantage[valid].std() + 1e-8)
         weight = torch.exp(advantage / s.temperature).clamp(max=20)
+        steps = [column[valid] for column in (obs[:, :-1], batch["action"], weight, target)]
         for _ in range(4):
-            for x, a, w, y in self.minibatches((obs, batch["action"][valid], weight, target), 256):
+            for x, a, w, y in self.minibatches(steps, 256):
                 policy_loss = -(w * self.policy.log_prob(x, a)).mean() / w.mean()
                 value_loss = (self.critic(x)[:, 0] - y).square().mean()
                 self.optimizer.minimize(policy_loss + value_loss, s.lr_at(env_steps), max_norm=1)

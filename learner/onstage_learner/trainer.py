@@ -32,6 +32,8 @@ class Trainer:
         self.skipped = 0
         self._skips_in_a_row = 0
         self._spec = spec
+        if plan.algo.has_encoder:  # Dropout draws from the global generators.
+            torch.manual_seed(int(seed))
         self._build(plan.algo, torch.Generator().manual_seed(int(seed)), device)
         self.state = self.algorithm.snapshot()
         self._export()

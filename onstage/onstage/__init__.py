@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     from onstage_envs.realtime.driver import Driver, Sample
     from onstage_envs.realtime.wire.driver import WireDriver
     from onstage_learner.algorithms.algorithm import Algorithm
+    from onstage_learner.algorithms.on_policy import OnPolicySettings
     from onstage_learner.algorithms.settings import AlgorithmSettings
     from onstage_learner.models.mlp import MLP
     from onstage_learner.models.networks import PolicyNetwork
     from onstage_learner.models.optimizer import Adam
+    from onstage_learner.ops.advantages import gae
     from onstage_protos.runtime.errors import InputError, OnstageError
     from onstage_replay.tables import Table
 
@@ -35,6 +37,7 @@ __all__ = [
     "AlgorithmSettings",
     "Driver",
     "InputError",
+    "OnPolicySettings",
     "OnstageError",
     "Outcome",
     "Policy",
@@ -46,6 +49,7 @@ __all__ = [
     "WireDriver",
     "evaluate",
     "export",
+    "gae",
     "gymnasium_env",
     "load_model",
     "load_policy",
@@ -68,10 +72,12 @@ _HOMES = {
     "onstage_envs.realtime.wire.driver": ("WireDriver",),
     "onstage_envs.physics.task": ("Outcome", "Task"),
     "onstage_learner.algorithms.algorithm": ("Algorithm",),
+    "onstage_learner.algorithms.on_policy": ("OnPolicySettings",),
     "onstage_learner.algorithms.settings": ("AlgorithmSettings",),
     "onstage_learner.models.mlp": ("MLP",),
     "onstage_learner.models.networks": ("PolicyNetwork",),
     "onstage_learner.models.optimizer": ("Adam",),
+    "onstage_learner.ops.advantages": ("gae",),
     "onstage_protos.runtime.errors": ("InputError", "OnstageError"),
     "onstage_replay.tables": ("Table",),
 }

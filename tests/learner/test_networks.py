@@ -11,7 +11,6 @@ from onstage_learner.models.mlp import MLP
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.normalizer import Normalizer
 from onstage_learner.models.settings import ModelSettings
-from onstage_learner.ops.losses import clipped_policy_gradient, clipped_policy_loss
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
 
@@ -21,20 +20,6 @@ ACTIVATIONS = ["tanh", "relu", "elu"]
 @pytest.fixture
 def generator():
     return torch.manual_seed(0)
-
-
-@pytest.mark.parametrize("hidden", [[], [5, 7]])
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_the_written_out_mlp_has_autograds_values_and_gradients(activation, hidden, generator):
-    mlp = MLP([3, *hidden, 2], activation, 1.0, generator).double()
-    for _, bias in mlp.layers():
-        bias.data.normal_()
-    x, pull = torch.randn(9, 3, dtype=torch.float64), torch.randn(9, 2, dtype=torch.float64)
-    expected = list(torch.autograd.grad(mlp(x), list(mlp.parameters()), pull))
-    with torch.no_grad():
-        out, back = mlp.trace(x)
-        assert_close([out, mlp(x)], [plain_layers(mlp, x)] * 2)
-        assert_close(back(pull), expected)
 
 
 def plain_layers(mlp, x):
@@ -94,6 +79,26 @@ def test_log_probabilities_and_entropies_are_torchs_own(generator):
     a, b = (torch.distributions.Categorical(logits=part) for part in out.split([2, 3], dim=1))
     assert_close(choices.log_prob(out, action), a.log_prob(action[:, 0]) + b.log_prob(action[:, 1]))
     assert_close(choices.entropy(out), (a.entropy() + b.entropy()).mean())
+
+
+def test_a_gumbel_softmax_sample_is_one_hot_and_has_the_soft_samples_gradient():
+    out, pull = torch.randn(2, 6, 5)
+    sample = Choices([2, 3]).gumbel_softmax(out.requires_grad_(), torch.manual_seed(0))
+    gumbel = -torch.rand(6, 2, 3, generator=torch.manual_seed(0)).log().neg().log()
+    noisy = out[:, :2] + gumbel[:, 0, :2], out[:, 2:] + gumbel[:, 1]
+    hard = torch.cat([part == part.amax(dim=1, keepdim=True) for part in noisy], dim=1)
+    soft = torch.cat([part.softmax(dim=1) for part in noisy], dim=1)
+    assert torch.equal(sample, hard.float())
+    assert_close(torch.autograd.grad(sample, out, pull), torch.autograd.grad(soft, out, pull))
+
+
+def test_a_subclass_of_the_policy_may_call_log_prob_from_a_forward_of_its_own(generator):
+    class Scoring(PolicyNetwork):
+        def forward(self, obs, action):
+            return self.log_prob(obs, action)
+
+    policy = Scoring(SPEC, [8], "tanh", 0.5, generator)
+    assert policy(torch.randn(4, 3), torch.randn(4, 1)).shape == (4,)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -184,31 +189,3 @@ def test_new_units_for_returns_leave_the_critics_values_as_they_were(generator):
 def test_a_network_past_the_size_limit_is_refused_before_it_is_made(generator):
     with pytest.raises(InputError, match="limit is 512 MiB"):
         MLP([3, 16384, 16384, 1], "tanh", 1.0, generator)
-
-
-@pytest.mark.parametrize("choices", [None, [3], [2, 2], [2, 4, 3]])
-def test_ppos_written_out_gradient_is_autograds(choices, generator):
-    head = Choices(choices) if choices else Gaussian(3, 0.7)
-    body, x = MLP([4, 5, head.size], "tanh", 1.0, generator), torch.randn(40, 4)
-    action = torch.randn(40, 3)
-    if choices:
-        action = torch.stack([torch.randint(count, (40,)) for count in choices], dim=1)
-    advantage, log_prob = torch.randn(40), head.log_prob(body(x), action)
-    start = log_prob.detach() + 0.3 * torch.randn(40)  # Some are past the clip, on each side.
-    loss = clipped_policy_loss(log_prob - start, advantage, 0.2) - 0.1 * head.entropy(body(x))
-    expected = torch.autograd.grad(loss, [*head.parameters(), *body.parameters()])
-    with torch.no_grad():
-        out, through_body = body.trace(x)
-        traced, through_head = head.trace(out, action)
-        at_out, own = through_head(clipped_policy_gradient(traced - start, advantage, 0.2), -0.1)
-        assert_close([traced, *own, *through_body(at_out)], [log_prob, *expected])
-
-
-@pytest.mark.parametrize("choices", [None, [3], [2, 4, 3]])
-def test_the_written_out_gradient_of_a_divergence_is_autograds(choices, generator):
-    head, other = (Choices(choices) if choices else Gaussian(3, std) for std in (0.7, 0.4))
-    out, others_out = torch.randn(2, 40, head.size, generator=generator)
-    divergence = head.kl(out.requires_grad_(), other, others_out)
-    expected = torch.autograd.grad(divergence, [out, *head.parameters()])
-    with torch.no_grad():
-        assert_close(head.kl_gradients(out, other, others_out), list(expected))

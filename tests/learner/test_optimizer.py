@@ -1,6 +1,8 @@
 """`onstage.Adam` beside `torch.optim.Adam`, on two copies of one network."""
 
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -86,6 +88,23 @@ def in_two_types(make, network):
     plain(make, network)
 
 
+def with_tied_weights(make, network):
+    network.b.weight = network.a.weight
+    plain(make, network)
+
+
+def with_a_transposed_weight(make, network):
+    network.a.weight = nn.Parameter(network.a.weight.detach().T)
+    plain(make, network)
+
+
+def with_a_channels_last_convolution(make, network):
+    network.convolution = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    optimizer = make(network.parameters())
+    for images in torch.randn(5, 8, 3, 4, 4, generator=torch.manual_seed(1)):
+        optimizer.minimize((network.convolution(images) - 1).square().mean(), LR, MAX_NORM)
+
+
 @pytest.mark.parametrize(
     "train",
     [
@@ -98,13 +117,42 @@ def in_two_types(make, network):
         moved_afterwards,
         in_float64,
         in_two_types,
+        with_tied_weights,
+        with_a_transposed_weight,
+        with_a_channels_last_convolution,
     ],
 )
 def test_it_takes_the_steps_of_torchs_own(train):
-    ours, theirs = new_network(), new_network()
-    train(Adam, ours)
-    train(Reference, theirs)
+    train(Adam, ours := new_network())
+    train(Reference, theirs := new_network())
     assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=1e-4)
+
+
+def test_a_view_that_a_module_keeps_of_its_weight_follows_the_steps():
+    network = new_network()
+    view = network.a.weight.detach()[0]
+    descend(Adam(network.parameters()), network)
+    assert torch.equal(view, network.a.weight[0])
+
+
+def test_its_state_follows_it_to_another_type_in_the_middle_of_training():
+    moved, stayed = new_network(), new_network()
+    for each in (moved, stayed):
+        each.optimizer = Adam(each.parameters())
+        descend(each.optimizer, each)
+    for each in (moved.double(), stayed):
+        descend(each.optimizer, each)
+    assert_close(moved.state_dict(), stayed.state_dict(), check_dtype=False, atol=1e-5, rtol=1e-4)
+
+
+def test_its_first_step_does_not_import_torchs_compiler():
+    program = """
+import sys, torch, onstage
+weight = torch.nn.Parameter(torch.ones(2))
+onstage.Adam([weight]).minimize(weight.sum(), 0.1, 1)
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_with_everything_frozen_nothing_moves():

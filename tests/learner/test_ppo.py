@@ -33,17 +33,17 @@ class Batches:
     curriculum = None
 
     def __init__(self, next_batch):
-        self.sample = lambda *_: next_batch()
+        self.sample = lambda *_, **__: next_batch()
         self.attend = lambda: None
 
     def batch_size(self, least, max_lag):
         return least
 
 
-def learn(what, *words, updates, lag=0):
+def learn(what, *words, updates, lag=0, sizes=SMALL):
     """Returns the trainer and the env. The acting policy is `lag` updates old."""
     env = resolve(what, read_words(words)).env.build(16)
-    trainer = Trainer(make_plan(*SMALL, *words, what=what), env.spec, CPU, 1)
+    trainer = Trainer(make_plan(*sizes, *words, what=what), env.spec, CPU, 1)
     collector, history = NumpyCollector(env, Watchdog(None)), deque(maxlen=lag + 1)
     collector.reset(0)
 
@@ -81,6 +81,14 @@ def test_ppo_learns_each_kind_of_action_from_data_four_versions_old(action):
     assert result["success_rate"] == 1
 
 
+def test_an_algorithm_written_for_the_first_release_learns():
+    words = "algo.name=first_release_algorithm:AWRSettings", "algo.gamma=0.5", "algo.lr=5e-3"
+    trainer, env = learn(
+        "toy_envs:Quiz", "env.kwargs.action=discrete", *words, updates=20, sizes=()
+    )
+    assert summarize(play(env, trainer.policy, 32, seed=1))["return_mean"] > 9.3
+
+
 def test_the_critic_uses_what_only_it_is_shown():
     explained = {}
     for shown in (True, False):
@@ -112,7 +120,7 @@ def test_stale_data_moves_the_policy_from_where_it_is_now_towards_the_reward():
     words = ("algo.initial_std=0.5", "algo.epochs=2", "algo.minibatch_steps=512")
     trainer = one_update(bandit_batch(behaviour_mean=0.8), *words)
     policy = trainer.algorithm.policy
-    mean = policy.body(torch.randn(100, 3, generator=torch.manual_seed(0))).mean().item()
+    mean = policy(torch.randn(100, 3, generator=torch.manual_seed(0))).mean().item()
     assert 0.03 < mean < 0.3  # Towards 0.5, but by no more than the clip allows around 0.
 
 

@@ -5,6 +5,7 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
+import onstage
 from onstage_learner.ops.losses import clipped_policy_loss
 from onstage_learner.ops.returns import vtrace
 
@@ -33,6 +34,19 @@ def test_a_truncation_is_bootstrapped_but_takes_nothing_from_the_next_episode():
 
 def test_unlikely_actions_count_for_less_and_likelier_ones_for_no_more():
     assert returns(rho=(9.0, 0.5, 0.0)) == [[2.25, 3, 4], [1.25, 2, 3]]
+
+
+def test_gae_reads_the_ends_of_episodes_from_a_snippets_columns():
+    """One episode is truncated at step 0. Step 1 is its reset, and the next terminates at 3."""
+    batch = {
+        "reward": tensor([[1.0, 99, 2, 3]]),
+        "truncated": tensor([[True, False, False, False]]),
+        "terminated": tensor([[False, False, False, True]]),
+        "valid": tensor([[True, False, True, True]]),
+    }
+    target, advantage = onstage.gae(batch, tensor([[1.0, 2, 4, 8, 16]]), gamma=0.5, gae_lambda=0.5)
+    assert advantage[batch["valid"]].tolist() == [1, 2 - 0.25 * 5, -5]
+    assert target[batch["valid"]].tolist() == [2, 4.75, 3]
 
 
 def test_the_policy_loss_stops_rewarding_a_move_past_the_clip():

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from harness import SPEC, make_plan, make_snippets
-from onstage_learner.models.ensemble import Ensemble
+from onstage_learner.models.mlp import MLP
 from onstage_learner.models.reward_unit import RewardUnit
 
 
@@ -27,7 +27,7 @@ def test_large_rewards_are_learned(name, size):
 
 @torch.no_grad()
 def test_the_unit_follows_large_rewards_up_and_down_and_keeps_the_critics_values():
-    scale, critic = RewardUnit(), Ensemble(2, [3, 8, 1], "relu", torch.manual_seed(0))
+    scale, critic = RewardUnit(), MLP([3, 8, 1], "relu", None, torch.manual_seed(0), members=2)
     x = torch.randn(2, 5, 3)
     values = critic(x)
     assert scale(torch.tensor([-16.0, 5]), [critic]).tolist() == [-16, 5]

@@ -79,10 +79,10 @@ def test_it_repeats_from_a_seed_in_lockstep(name):
 
 
 def test_an_own_algorithm_may_draw_from_a_buffer_and_its_policy_runs_without_its_file():
-    text = (ROOT / "examples" / "own_algorithm.py").read_text()
+    text = (ROOT / "tests" / "first_release_algorithm.py").read_text()
     text = text.replace('Table.queue("queue", self.snippets)', 'Table("queue", 256, backlog=64)')
     drawn = 'feed.await_new(s.snippets) or feed.draw("queue", s.snippets)'
-    Path("mine.py").write_text(text.replace('feed.sample("queue", count, max_lag=8)', drawn))
+    Path("mine.py").write_text(text.replace('feed.sample("queue", s.snippets, max_lag=8)', drawn))
     algo = {"name": "mine.py:AWRSettings", "snippet_length": 8}
     run = onstage.train("toy_envs:Aim", run_dir="run", steps=5000, algo=algo, quiet=True)
     assert latest("run", "table_size/queue") == 256

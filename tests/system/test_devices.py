@@ -30,6 +30,7 @@ from harness import (
 from onstage_actors.hardware.recordings import read_recordings
 from onstage_envs.action_history import with_history
 from onstage_envs.adapters.gymnasium_spaces import to_spec
+from onstage_learner.algorithms.off_policy.pool import mixed_rows
 from onstage_protos.data import tensor_file
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
 from toy_devices import Cart, diary
@@ -153,8 +154,7 @@ def test_each_batch_is_half_demonstrations_and_the_rest_is_split_by_the_real_sha
     assert settings.shares({"transitions": 0, "real": 1, "demos": 1}) == {"real": 0.5, "demos": 0.5}
     shares = settings.shares({"transitions": 10**6, "real": 1, "demos": 1})
     assert shares == {"transitions": 0.375, "real": 0.125, "demos": 0.5}
-    sac = settings.build(SPEC, torch.manual_seed(0), torch.device("cpu"))
-    batches = sac.mix([1000, 10, 3], list(shares.values()), 20).numpy()
+    batches = mixed_rows([1000, 10, 3], list(shares.values()), 20, 16, torch.manual_seed(0)).numpy()
     counts = [np.histogram(batch, [0, 1000, 1010, 1013])[0].tolist() for batch in batches]
     assert counts == [[6, 2, 8]] * 20
 

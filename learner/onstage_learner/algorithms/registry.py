@@ -3,10 +3,14 @@
 from typing import NamedTuple
 
 _HERE = "onstage_learner.algorithms"
+_OFF_POLICY = f"{_HERE}.off_policy.building:build"
 
 
 class BuiltIn(NamedTuple):
-    """Two classes, as `module:name`. Only the second needs torch."""
+    """The settings class and what builds the algorithm, as `module:name`.
+
+    Only the second needs torch.
+    """
 
     settings: str
     algorithm: str
@@ -18,8 +22,8 @@ ALGORITHMS = {
         f"{_HERE}.snippet_ppo.settings:SnippetPPOSettings",
         f"{_HERE}.snippet_ppo.algorithm:SnippetPPO",
     ),
-    "sac": BuiltIn(f"{_HERE}.off_policy.settings:SACSettings", f"{_HERE}.off_policy.sac:SAC"),
-    "td3": BuiltIn(f"{_HERE}.off_policy.settings:TD3Settings", f"{_HERE}.off_policy.td3:TD3"),
-    "maddpg": BuiltIn(f"{_HERE}.off_policy.settings:MADDPGSettings", f"{_HERE}.off_policy.td3:TD3"),
+    "sac": BuiltIn(f"{_HERE}.off_policy.settings:SACSettings", _OFF_POLICY),
+    "td3": BuiltIn(f"{_HERE}.off_policy.settings:TD3Settings", _OFF_POLICY),
+    "maddpg": BuiltIn(f"{_HERE}.off_policy.settings:MADDPGSettings", _OFF_POLICY),
 }
 DEFAULT = "ppo"

@@ -1,76 +1,131 @@
-"""A multi-layer perceptron.
+"""A multi-layer perceptron, or a stack of them that runs as batched products.
 
-`forward` is ordinary torch, which can be traced, exported, compiled and differentiated twice.
-`trace` is the same function with its backward pass written out, for PPO's speed on a CPU.
+It is ordinary torch, which can be traced, exported, compiled and differentiated twice.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from onstage_protos.data.policy import MAX_POLICY_BYTES
 from onstage_protos.runtime.errors import InputError
 
-_aten = torch.ops.aten
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
     "elu": nn.functional.elu,
 }
+IN_PLACE_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh_,
+    "relu": torch.relu_,
+    "elu": nn.functional.elu_,
+}
 
 
-def _activate(activation: str, z: Tensor) -> Tensor:
-    """It may write over `z`.
+class MLP(nn.Module):
+    """Linear layers, with an activation between each two.
 
-    Torch's own elu, and on some CPUs its tanh, cost several times the matrix product before them.
+    Args:
+        sizes: the inputs, the width of each hidden layer, and the outputs.
+        last_gain: the scale of the last layer's orthogonal initialization. With None, all layers
+            start uniform, as `torch.nn.Linear` does.
+        members: makes it a stack of this many networks, each with weights of its own.
+        inner: the type in which a stack multiplies between hidden layers, where nearly all its time
+            goes. The weights, the inputs and the outputs stay float32.
     """
-    if activation == "relu":
-        return z.relu_()
-    if activation == "elu":
-        return torch.maximum(z, z.clamp(max=0).exp_().sub_(1))
-    if not z.is_cpu:
-        return z.tanh_()
-    np.tanh(array := z.numpy(), out=array)
-    return z
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str,
+        last_gain: float | None,
+        generator: torch.Generator,
+        *,
+        members: int | None = None,
+        inner: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        _require_small_enough(sizes, members or 1)
+        if activation not in _ACTIVATIONS:
+            raise InputError(
+                f"an MLP's activation is one of {', '.join(_ACTIVATIONS)}, and not {activation!r}"
+            )
+        self.activation, self.members, self.inner = activation, members, inner
+        self._names = [(f"weight{i}", f"bias{i}") for i in range(len(sizes) - 1)]
+        for i, (inputs, outputs) in enumerate(pairwise(sizes)):
+            weight = torch.empty((members, inputs, outputs) if members else (outputs, inputs))
+            bias = torch.zeros((members, 1, outputs) if members else (outputs,))
+            if last_gain is None:
+                bound = inputs**-0.5
+                weight.uniform_(-bound, bound, generator=generator)
+                bias.uniform_(-bound, bound, generator=generator)
+            else:
+                gain = last_gain if i == len(sizes) - 2 else math.sqrt(2)
+                for matrix in weight if members else [weight]:
+                    _make_orthogonal(matrix, gain, generator)
+            self.register_parameter(f"weight{i}", nn.Parameter(weight))
+            self.register_parameter(f"bias{i}", nn.Parameter(bias))
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's [outputs, inputs] weight and its [outputs] bias.
+
+        In a stack they are [members, inputs, outputs] and [members, 1, outputs].
+        """
+        return [(getattr(self, weight), getattr(self, bias)) for weight, bias in self._names]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[..., inputs] to [..., outputs]. A stack takes [members, B, inputs]."""
+        if self.members:
+            return self.forward_parts(x)
+        *hidden, last = self.layers()
+        for weight, bias in hidden:
+            x = _ACTIVATIONS[self.activation](nn.functional.linear(x, weight, bias))
+        return nn.functional.linear(x, *last)
+
+    def forward_parts(self, *parts: Tensor) -> Tensor:
+        """Runs a stack on inputs that are given in parts, each [members, B, some of the inputs].
+
+        Autograd then works out the gradients of only the parts that need one. Given inputs for
+        fewer members than it has, the stack runs only its first members.
+        """
+        layers, count = self.layers(), parts[0].shape[0]
+        if count != self.members:
+            layers = [(weight[:count], bias[:count]) for weight, bias in layers]
+        weight, bias = layers[0]
+        weights = weight.split([part.shape[2] for part in parts], 1) if parts[1:] else [weight]
+        x = torch.baddbmm(bias, parts[0], weights[0])
+        for part, weight in zip(parts[1:], weights[1:], strict=True):
+            x.baddbmm_(part, weight)
+        for i, (weight, bias) in enumerate(layers[1:], start=1):
+            x = IN_PLACE_ACTIVATIONS[self.activation](x)
+            if self.inner != torch.float32:
+                dtype = self.inner if i < len(layers) - 1 else torch.float32
+                x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
+            x = torch.baddbmm(bias, x, weight)
+        return x
 
 
-def back_through(activation: str, gradient: Tensor, output: Tensor) -> Tensor:
-    """The gradient at an activation's input. It writes over the one at its output."""
-    if activation == "tanh":
-        return _aten.tanh_backward.grad_input(gradient, output, grad_input=gradient)
-    if activation == "relu":
-        return _aten.threshold_backward.grad_input(gradient, output, 0, grad_input=gradient)
-    return gradient.addcmul_(gradient, output.clamp(max=0))
+def inner_type(precision: str, hidden: Sequence[int], device: torch.device) -> torch.dtype:
+    """`auto` takes bfloat16 where it pays: for wide layers, on a CPU that multiplies in it."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    is_wide = min(hidden, default=0) >= 128
+    if device.type == "cpu" and is_wide and _cpu_has_bfloat16():
+        return torch.bfloat16
+    return torch.float32
 
 
-def _trace(activation: str, x: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """The output, and each layer's input. `tensors` is each one's weight and then its bias."""
-    inputs = [x]
-    for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
-        inputs.append(_activate(activation, nn.functional.linear(inputs[-1], weight, bias)))
-    # A CPU's library takes several times as long for a narrow result as for a flat one.
-    return torch.addmm(tensors[-1][:, None], tensors[-2], inputs[-1].T).T, inputs
+def _cpu_has_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # Older torch has no public way to ask.
 
 
-def _back(
-    activation: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], gradient: Tensor
-) -> list[Tensor]:
-    """The gradient of each weight and bias."""
-    found = []
-    for i in reversed(range(len(inputs))):
-        found += [gradient.sum(dim=0), gradient.T @ inputs[i]]
-        if i:
-            gradient = back_through(activation, gradient @ weights[i], inputs[i])
-    return found[::-1]
-
-
-def require_small_enough(sizes: Sequence[int], copies: int = 1) -> None:
-    size = 4 * copies * sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
+def _require_small_enough(sizes: Sequence[int], members: int) -> None:
+    size = 4 * members * sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
     if size > MAX_POLICY_BYTES // 2:
         raise InputError(
             f"a network of widths {list(sizes)} takes {size >> 20} MiB, and the limit is "
@@ -78,45 +133,8 @@ def require_small_enough(sizes: Sequence[int], copies: int = 1) -> None:
         )
 
 
-class MLP(nn.Module):
-    def __init__(
-        self, sizes: Sequence[int], activation: str, last_gain: float, generator: torch.Generator
-    ) -> None:
-        super().__init__()
-        require_small_enough(sizes)
-        if activation not in _ACTIVATIONS:
-            raise InputError(
-                f"an MLP's activation is one of {', '.join(_ACTIVATIONS)}, and not {activation!r}"
-            )
-        self.activation = activation
-        self._names = [(f"weight{i}", f"bias{i}") for i in range(len(sizes) - 1)]
-        for i, (inputs, outputs) in enumerate(pairwise(sizes)):
-            gain = last_gain if i == len(sizes) - 2 else math.sqrt(2)
-            weight = _initial_weight(outputs, inputs, gain, generator)
-            self.register_parameter(f"weight{i}", nn.Parameter(weight))
-            self.register_parameter(f"bias{i}", nn.Parameter(torch.zeros(outputs)))
-
-    def layers(self) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's [outputs, inputs] weight and its bias."""
-        return [(getattr(self, weight), getattr(self, bias)) for weight, bias in self._names]
-
-    def forward(self, x: Tensor) -> Tensor:
-        """[..., inputs] to [..., outputs]."""
-        *hidden, last = self.layers()
-        for weight, bias in hidden:
-            x = _ACTIVATIONS[self.activation](nn.functional.linear(x, weight, bias))
-        return nn.functional.linear(x, *last)
-
-    def trace(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        """With autograd off: the outputs, and the way from a gradient there to its parameters'."""
-        tensors = cast(list[Tensor], list(self._parameters.values()))
-        out, inputs = _trace(self.activation, x, tensors)
-        return out, lambda gradient: _back(self.activation, inputs, tensors[::2], gradient)
-
-
-def _initial_weight(outputs: int, inputs: int, gain: float, generator: torch.Generator) -> Tensor:
-    weight = torch.empty(outputs, inputs)
-    if min(inputs, outputs) <= 1024:
-        return nn.init.orthogonal_(weight, gain, generator)
-    # Factorizing would take minutes, and a random matrix this wide is as good.
-    return weight.normal_(0, gain / math.sqrt(max(inputs, outputs)), generator=generator)
+def _make_orthogonal(matrix: Tensor, gain: float, generator: torch.Generator) -> None:
+    if min(matrix.shape) <= 1024:
+        nn.init.orthogonal_(matrix, gain, generator)
+    else:  # Factorizing would take minutes, and a random matrix this wide is as good.
+        matrix.normal_(0, gain / math.sqrt(max(matrix.shape)), generator=generator)

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.distributions import Choices, Gaussian
+from onstage_learner.models.distributions import Choices, Gaussian, Head
 from onstage_learner.models.encoder import make_encoder, make_normalizer
 from onstage_learner.models.exporter import AgentModel, Exporter
 from onstage_learner.models.mlp import MLP
@@ -44,7 +44,7 @@ class PolicyNetwork(nn.Module):
         self.inputs = self.normalizer.size
         self.encoder = make_encoder(model, spec.observations["policy"], generator)
         self.encoders = [self.encoder] if self.encoder else []
-        self.head: Choices | Gaussian = (
+        self.head: Head = (
             Choices(action.choices) if action.choices else Gaussian(action.elements, initial_std)
         )
         features = self.encoder.size if self.encoder else self.inputs
@@ -73,14 +73,15 @@ class PolicyNetwork(nn.Module):
         return normalized
 
     def forward(self, normalized: Tensor) -> Tensor:
-        """[..., inputs] to the head's [..., size]."""
+        """[N, inputs] to the [N, head.size] parameters of the action distribution."""
         return self.body(self.encoder(normalized) if self.encoder else normalized)
 
     def log_prob(self, normalized: Tensor, action: Tensor) -> Tensor:
         """[N, inputs] and [N, elements], to [N]."""
         if not torch.compiler.is_compiling():
             self.gave_gradients |= torch.is_grad_enabled()
-        return self.head.log_prob(self(normalized), action)
+        out = PolicyNetwork.forward(self, normalized)  # A subclass's `forward` may call this.
+        return self.head.log_prob(out, action)
 
     def export(self) -> PolicyData:
         """A copy in the format that actors run."""
@@ -90,10 +91,10 @@ class PolicyNetwork(nn.Module):
 
 
 class Critic(nn.Module):
-    """Sees every observation group, and learns returns in units of their own spread.
+    """A value function that sees every observation group, and learns normalized returns.
 
-    When those units change, its last layer is changed to match, so that its values stay as they
-    were (PopArt: van Hasselt et al., 2016).
+    When the returns' mean and deviation change, its last layer is rescaled so that its values stay
+    as they were (PopArt: van Hasselt et al., 2016).
     """
 
     return_mean: Tensor
@@ -112,8 +113,8 @@ class Critic(nn.Module):
         self.register_buffer("batches", torch.tensor(0))
 
     def forward(self, normalized: Tensor) -> Tensor:
-        """[..., inputs] to [...], in the units of `rescale_to`."""
-        return self.body(self._features(normalized))[..., 0]
+        """[N, inputs] to [N] normalized returns."""
+        return self.body(self._features(normalized)).squeeze(-1)
 
     def _features(self, normalized: Tensor) -> Tensor:
         if self.encoder is None:
@@ -127,11 +128,12 @@ class Critic(nn.Module):
 
     def value(self, normalized: Tensor) -> Tensor:
         """[..., inputs] to [...], in the env's own units."""
-        return self.return_mean + self.return_std * self(normalized)
+        out = self(normalized.flatten(0, -2)).view(normalized.shape[:-1])
+        return self.return_mean + self.return_std * out
 
     @torch.no_grad()
     def rescale_to(self, targets: Tensor) -> Tensor:
-        """Moves the units towards those of `targets`, and returns them in the new units."""
+        """Adds `targets` to the statistics of returns, and returns them normalized."""
         self.batches += 1
         share = (1 / self.batches).clamp(min=_RETURN_MOMENTUM)
         # In float64, where the squares of large returns do not overflow.
@@ -139,7 +141,8 @@ class Critic(nn.Module):
         shift = batch_mean - self.return_mean
         kept = (1 - share) * (self.return_std.double() ** 2 + share * shift**2)
         mean = (self.return_mean + share * shift).float()
-        std = (kept + share * variance).sqrt().float().maximum(1e-4 * mean.abs()).clamp(min=1e-6)
+        least_std = (1e-4 * mean.abs()).clamp(min=1e-6)
+        std = (kept + share * variance).sqrt().float().maximum(least_std)
         if self.batches > 1:  # The first values are noise, in units that mean nothing yet.
             weight, bias = self.body.layers()[-1]
             weight *= self.return_std / std

@@ -1,44 +1,36 @@
-"""Adam (Kingma and Ba, 2015) over one flat vector."""
+"""Adam (Kingma and Ba, 2015) with gradient clipping, as a module whose state is saved."""
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from onstage_protos.runtime.errors import InputError
 
-_BETA2, _EPSILON = 0.999, 1e-5
+BETA2, EPSILON = 0.999, 1e-5
 
 
-def flatten(parameters: Iterable[nn.Parameter]) -> Tensor:
-    """Makes them views of one vector, and returns it."""
-    owned = list(parameters)
-    flat = _joined(owned).detach()
-    nn.utils.vector_to_parameters(flat, owned)
-    return flat
+class _Slot(NamedTuple):
+    """A parameter, and flat views of its part of the optimizer's state."""
 
-
-def _joined(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors])
-
-
-def _clipping_divisor(gradient: Tensor, max_norm: float) -> Tensor:
-    """What brings the norm of `gradient` down to `max_norm`, or 1."""
-    # Squares overflow float32 long before the gradient does. Asking a GPU if they did is slow.
-    norm = torch.linalg.vector_norm(gradient, dtype=None if gradient.is_cpu else torch.float64)
-    if gradient.is_cpu and math.isinf(norm):
-        norm = torch.linalg.vector_norm(gradient, dtype=torch.float64)
-    return norm.div_(max_norm).clamp_(min=1).float()
+    parameter: nn.Parameter
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
 
 
 class Adam(nn.Module):
     """Takes the steps of `torch.optim.Adam` with `eps=1e-5`, after clipping the gradient's norm.
 
-    With small networks the cost of `torch.optim` is all overhead per tensor, and its first use
-    spends seconds importing the compiler. So the parameters become views of one vector, `flat`,
-    and a step is a few operations on that. It goes tensor by tensor where some have no gradient, or
-    have left the vector: for another optimizer's, or for another device.
+    It calls torch's functional Adam, because building a `torch.optim.Optimizer` imports the
+    compiler, which takes seconds. Parameters are changed in place, and never moved.
+
+    Attributes:
+        mean: the running mean of all the parameters' gradients, as one vector.
+        square: the running mean of their squares.
     """
 
     mean: Tensor
@@ -50,78 +42,97 @@ class Adam(nn.Module):
         if not self._owned:
             raise InputError("onstage.Adam was given no parameters")
         self._beta1 = beta1
-        self._steps = [0] * len(self._owned)
-        self._addresses: list[int] = []
-        alike = len({parameter.dtype for parameter in self._owned}) == 1
-        if alike and len(set(self._owned)) == len(self._owned):
-            self.flat = flatten(self._owned)
-            self._addresses = [parameter.data_ptr() for parameter in self._owned]
+        self._steps = torch.zeros(len(self._owned), dtype=torch.float32)
+        self._cached_slots: list[_Slot] = []
         self.register_buffer("mean", torch.zeros_like(_joined(self._owned)))
         self.register_buffer("square", torch.zeros_like(self.mean))
 
     def minimize(self, loss: Tensor, lr: float, max_norm: float) -> None:
         """Leaves alone each parameter that is frozen, or that `loss` does not depend on."""
-        trainable = [parameter for parameter in self._owned if parameter.requires_grad]
-        if not trainable:
+        slots = [slot for slot in self._slots() if slot.parameter.requires_grad]
+        if not slots:
             return
-        found = dict(
-            zip(trainable, torch.autograd.grad(loss, trainable, allow_unused=True), strict=True)
-        )
-        # With `pop`, a parameter that is listed twice takes one step.
-        gradients = [found.pop(parameter, None) for parameter in self._owned]
-        given = [gradient for gradient in gradients if gradient is not None]
-        if len(given) == len(gradients) and self._moves_as_one():
-            self.descend(given, lr, max_norm)
-        elif given:
-            self._step_each(gradients, _clipping_divisor(_joined(given), max_norm), lr)
-
-    def _moves_as_one(self) -> bool:
-        addresses = [parameter.data_ptr() for parameter in self._owned]
-        return addresses == self._addresses and len(set(self._steps)) == 1
-
-    @torch.no_grad()
-    def _step_each(self, gradients: Sequence[Tensor | None], divisor: Tensor, lr: float) -> None:
-        sizes = [parameter.numel() for parameter in self._owned]
-        means, squares = self.mean.split(sizes), self.square.split(sizes)
-        for i, (parameter, gradient) in enumerate(zip(self._owned, gradients, strict=True)):
-            if gradient is None:
-                continue
-            self._steps[i] += 1
-            clipped = (gradient.flatten() / divisor).to(self.mean.dtype)
-            means[i].lerp_(clipped, 1 - self._beta1)
-            squares[i].lerp_(clipped.square(), 1 - _BETA2)
-            mean = means[i] / (1 - self._beta1 ** self._steps[i])
-            spread = (squares[i] / (1 - _BETA2 ** self._steps[i])).sqrt() + _EPSILON
-            parameter.data.sub_((mean / spread).view_as(parameter), alpha=lr)
-
-    def descend(self, gradients: Iterable[Tensor], lr: float, max_norm: float) -> None:
-        """As `step`, with a gradient for each parameter, in their order."""
-        self.step(_joined(gradients), lr, max_norm)
+        gradients = torch.autograd.grad(loss, [slot.parameter for slot in slots], allow_unused=True)
+        used = [slot for slot, found in zip(slots, gradients, strict=True) if found is not None]
+        if used:
+            gradient = _joined(found for found in gradients if found is not None)
+            self._step(used, gradient, lr, max_norm)
 
     def step(self, gradient: Tensor, lr: float, max_norm: float) -> None:
-        """Moves `flat`, for a caller that works out its own gradient. It writes over `gradient`."""
-        steps = self._steps[0] + 1
-        self._steps[:] = [steps] * len(self._owned)
-        torch._fused_adam_(
-            [self.flat],
-            [gradient],
-            [self.mean],
-            [self.square],
-            [],
-            [self.flat.new_full((), steps, dtype=torch.float32)],
-            lr=lr,
-            beta1=self._beta1,
-            beta2=_BETA2,
-            weight_decay=0.0,
-            eps=_EPSILON,
+        """Takes the gradients of all the parameters, joined in one vector. It writes over them."""
+        self._step(self._slots(), gradient, lr, max_norm)
+
+    @torch.inference_mode()
+    def _step(self, slots: Sequence[_Slot], gradient: Tensor, lr: float, max_norm: float) -> None:
+        dtype = self.mean.dtype
+        gradient = gradient.to(dtype)
+        clip_norm(gradient, max_norm)
+        # Torch's fused kernel pairs elements by their place in memory. So it gets a flat copy of a
+        # parameter with another layout or dtype, such as a channels-last convolution's.
+        weights, copies = [], []
+        for slot in slots:
+            weight = slot.parameter.data
+            if weight.dtype == dtype and weight.is_contiguous():
+                weights.append(weight.flatten())
+            else:
+                weights.append(weight.to(dtype).contiguous().flatten())
+                copies.append((weight, weights[-1]))
+        adam(
+            params=weights,
+            grads=list(gradient.split_with_sizes([weight.numel() for weight in weights])),
+            exp_avgs=[slot.mean for slot in slots],
+            exp_avg_sqs=[slot.square for slot in slots],
+            max_exp_avg_sqs=[],
+            state_steps=[slot.steps for slot in slots],
+            fused=True,
             amsgrad=False,
+            beta1=self._beta1,
+            beta2=BETA2,
+            lr=lr,
+            weight_decay=0.0,
+            eps=EPSILON,
             maximize=False,
-            grad_scale=_clipping_divisor(gradient, max_norm),
         )
+        for weight, copy in copies:
+            weight.copy_(copy.view_as(weight))
+
+    def _slots(self) -> list[_Slot]:
+        """One for each parameter, however often it is listed."""
+        # `Module.to` replaces the buffers, and views of the old ones are then of no use.
+        if not self._cached_slots or self._cached_slots[0].mean.data_ptr() != self.mean.data_ptr():
+            self._cached_slots = self._new_slots()
+        return self._cached_slots
+
+    @torch.inference_mode(False)
+    def _new_slots(self) -> list[_Slot]:
+        self._steps = self._steps.to(self.mean.device)
+        sizes = [parameter.numel() for parameter in self._owned]
+        means, squares = self.mean.split(sizes), self.square.split(sizes)
+        slots: dict[nn.Parameter, _Slot] = {}
+        for i, parameter in enumerate(self._owned):
+            slots.setdefault(parameter, _Slot(parameter, means[i], squares[i], self._steps[i]))
+        return list(slots.values())
 
     def get_extra_state(self) -> Tensor:
         """The count of steps: one number, or one for each parameter where they differ."""
-        return torch.tensor(self._steps[0] if len(set(self._steps)) == 1 else self._steps)
+        steps = self._steps.cpu().long()
+        return steps[0] if (steps == steps[0]).all() else steps
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._steps = state.expand(len(self._owned)).tolist()
+        self._steps.copy_(state)
+
+
+def _joined(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def clip_norm(gradient: Tensor, max_norm: float) -> None:
+    """Scales `gradient` down in place, if its norm is over `max_norm`."""
+    # Squares overflow float32 long before the gradient does, so float64 is the safe way. It is
+    # slow on a CPU, where asking first whether it is needed costs nothing.
+    if gradient.is_cpu and math.isfinite(norm := torch.linalg.vector_norm(gradient).item()):
+        if norm > max_norm:
+            gradient.mul_(max_norm / norm)
+    else:
+        wide_norm = torch.linalg.vector_norm(gradient, dtype=torch.float64)
+        gradient.div_((wide_norm / max_norm).clamp(min=1))

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.ensemble import Ensemble
+from onstage_learner.models.mlp import MLP
 
 _MOMENTUM = 0.05
 _SMALLEST, _LARGEST = 0.1, 30.0
-"""The unit is changed once the mean size of a reward is outside this many of it."""
+"""The unit changes once the mean size of a reward is below or above this many units."""
 
 
 class RewardUnit(nn.Module):
@@ -30,12 +30,14 @@ class RewardUnit(nn.Module):
         self.register_load_state_dict_pre_hook(_default_to_one)
 
     @torch.no_grad()
-    def forward(self, rewards: Tensor, critics: Iterable[Ensemble]) -> Tensor:
-        """Returns `rewards` in the unit. If that changes, so do `critics`, to keep their values."""
+    def forward(self, rewards: Tensor, critics: Iterable[MLP]) -> Tensor:
+        """Returns `rewards` in the unit. A new unit rescales `critics`, to keep their values."""
         size = rewards.double().abs().mean()
         self.mean_size.lerp_(size, _MOMENTUM if self.mean_size else 1.0)
         unit, mean_size = self.unit.item(), self.mean_size.item()
-        if mean_size > _LARGEST * unit or (unit > 1 and mean_size < _SMALLEST * unit):
+        too_large = mean_size > _LARGEST * unit
+        too_small = unit > 1 and mean_size < _SMALLEST * unit
+        if too_large or too_small:
             new_unit = max(1.0, mean_size)
             for critic in critics:
                 for tensor in critic.layers()[-1]:

@@ -18,7 +18,7 @@ def torch_set_up(threads: int) -> Iterator[None]:
     # Adam's moments for inputs that are mostly zero decay into denormals, which are very slow.
     _flush_denormals(True)
     try:
-        with plain_attention():
+        with plain_attention(), torch.random.fork_rng(devices=[]):
             yield
     finally:
         _flush_denormals(flushed_before)

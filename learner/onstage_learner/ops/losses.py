@@ -5,29 +5,26 @@ from torch import Tensor
 
 MAX_WEIGHT = 2.0
 """Caps a step's importance weight, so that one unlikely action can't steer an update."""
+MAX_LOG_RATIO = 20.0
+"""Not far past this, `exp` overflows."""
 
 
 def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """PPO's surrogate: no gain from moving an action's probability by more than `clip`.
 
     Args:
-        log_ratio: [N] log-probability now, less that at the start of the update.
+        log_ratio: [N] log-probability now, less the log-probability at the start of the update.
         advantage: [N], already multiplied by any importance weight.
     """
-    ratio = log_ratio.clamp(max=20).exp()  # Past that, exp soon overflows.
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
-
-
-def clipped_policy_gradient(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """[N]: that of `clipped_policy_loss`, at `log_ratio`."""
-    ratio = log_ratio.clamp(max=20).exp_()
+    ratio = log_ratio.clamp(max=MAX_LOG_RATIO).exp()
     gain = ratio * advantage
-    unclipped = gain <= ratio.clamp_(1 - clip, 1 + clip).mul_(advantage)
-    return gain.mul_(unclipped).div_(-len(gain))
+    clipped_gain = ratio.detach().clamp(1 - clip, 1 + clip) * advantage
+    # The paper's minimum. Where the clipped gain is lower it is constant, so autograd can skip it.
+    return -torch.where(clipped_gain < gain, clipped_gain, gain).mean()
 
 
 def self_imitation_losses(log_prob: Tensor, advantage: Tensor) -> tuple[Tensor, Tensor]:
-    """The policy's and the value's (Oh et al., 2018). Steps that fell short count for nothing.
+    """The policy loss and the value loss (Oh et al., 2018). Only positive advantages count.
 
     Args:
         log_prob: [N], of the actions taken.

@@ -45,11 +45,14 @@ def n_step_returns(
         The discounted sum of rewards, and the discount on the value that follows, both
         [B, T, agents]; and [B, T], which of the T + 1 observations that value is of.
     """
-    reward, discount, goes_on = r_t.clone(), discount_t.clone(), ~ends_t[:, :-1]
+    reward, discount = r_t.clone(), discount_t.clone()
+    goes_on = ~ends_t[:, :-1]
     reached = torch.arange(1, r_t.shape[1] + 1, device=r_t.device).repeat(len(r_t), 1)
-    for _ in range(n - 1):
-        r, d, on = r_t[:, :-1], discount_t[:, :-1], goes_on[..., None]
-        reward[:, :-1] = torch.where(on, r + d * reward[:, 1:], r)
-        discount[:, :-1] = torch.where(on, d * discount[:, 1:], d)
+    own_reward, own_discount = r_t[:, :-1], discount_t[:, :-1]
+    for _ in range(n - 1):  # Each pass puts a step in front of the target that follows it.
+        longer_reward = own_reward + own_discount * reward[:, 1:]
+        longer_discount = own_discount * discount[:, 1:]
+        reward[:, :-1] = torch.where(goes_on[..., None], longer_reward, own_reward)
+        discount[:, :-1] = torch.where(goes_on[..., None], longer_discount, own_discount)
         reached[:, :-1] = torch.where(goes_on, reached[:, 1:], reached[:, :-1])
     return reward, discount, reached

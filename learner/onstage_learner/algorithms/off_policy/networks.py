@@ -1,20 +1,21 @@
 """Each agent's policy, which sees its own observation, and its critics, which see everything.
 
-An env with one agent is a team of one.
+An env with a single agent is treated as a multi-agent env that has one.
 """
 
+import contextlib
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.ensemble import Ensemble, Trace
+from onstage_learner.models.encoder import Encoder, make_normalizer
 from onstage_learner.models.exporter import AgentModel, Exporter
-from onstage_learner.models.normalizer import Normalizer
-from onstage_learner.models.optimizer import flatten
+from onstage_learner.models.mlp import MLP
+from onstage_learner.models.settings import ModelSettings
 from onstage_protos.data.heads import make_head
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import padded_rows
@@ -23,13 +24,68 @@ from onstage_protos.data.specs import EnvSpec
 Network = TypeVar("Network", bound=nn.Module)
 
 
+def observation_sizes(spec: EnvSpec) -> list[int]:
+    """The size of each agent's own observation."""
+    return [agent.observation.size for agent in spec.each_agent()]
+
+
+def extra_size(spec: EnvSpec) -> int:
+    """How many more numbers critics see: the `critic` group, or which of several agents play."""
+    return spec.observations["critic"].size if "critic" in spec.observations else 0
+
+
+class AgentEncoders(nn.ModuleList):
+    """An encoder for each agent, or none at all: then an agent's features are its observation.
+
+    Attributes:
+        sizes: the number of each agent's features.
+    """
+
+    def __init__(self, model: ModelSettings, spec: EnvSpec, generator: torch.Generator) -> None:
+        agents = spec.each_agent() if model.has_encoder else []
+        encoders = [Encoder(model, agent.observation, generator) for agent in agents]
+        super().__init__(encoders)
+        self._observation_sizes = observation_sizes(spec)
+        self.sizes = [encoder.size for encoder in encoders] or self._observation_sizes
+        self.each = encoders
+
+    def forward(self, obs: Tensor, plays: Tensor | None = None) -> Tensor:
+        """From all agents' observations, joined, to all their features, joined.
+
+        Args:
+            plays: [B, agents]. Where it is 0, that agent's encoder gives zeros.
+        """
+        if not self.each:
+            return obs
+        if len(self.each) == 1 and plays is None:
+            return self.each[0](obs)
+        observations = obs.split(self._observation_sizes, dim=1)
+        features = [encoder(own) for encoder, own in zip(self.each, observations, strict=True)]
+        if plays is not None:
+            features = [own * plays[:, agent, None] for agent, own in enumerate(features)]
+        return torch.cat(features, dim=1)
+
+    @contextlib.contextmanager
+    def training_mode(self) -> Iterator[None]:
+        """For the forward pass of the loss that trains them."""
+        with contextlib.ExitStack() as stack:
+            for encoder in self.each:
+                stack.enter_context(encoder.training_mode())
+            yield
+
+
 class Policies(nn.Module):
     """From all agents' observations, joined, to all their outputs, joined.
+
+    The agents' MLPs run as one stack, so their inputs and outputs are padded to the longest.
 
     Args:
         head: what those outputs mean, by its name in heads.py.
 
     Attributes:
+        split: [agents, longest]: where each agent's inputs are among the joined features.
+        seen: [agents, 1, longest]: which of those inputs are not padding.
+        join: where the outputs that are not padding are, among the stack's flattened outputs.
         owner: the agent of each output.
         log_std: actors' noise, for a Box policy that has none of its own.
     """
@@ -41,120 +97,155 @@ class Policies(nn.Module):
 
     def __init__(
         self,
+        model: ModelSettings,
         spec: EnvSpec,
-        hidden: Sequence[int],
-        activation: str,
         head: str,
         generator: torch.Generator,
         inner: torch.dtype,
     ) -> None:
         super().__init__()
         self.spec, self.log_std = spec, 0.0
-        observation = spec.observations["policy"]
-        inputs = [part.size for part in (observation.parts if spec.agents else [observation])]
-        outputs = [make_head(head, part).size for part in spec.agents or [spec.action]]
-        (split, seen), (_, given) = padded_rows(inputs), padded_rows(outputs)
-        layout = {"split": split, "seen": seen[:, None], "join": np.flatnonzero(given)}
-        for name, array in {**layout, "owner": given.nonzero()[0]}.items():
-            self.register_buffer(name, torch.tensor(array), persistent=False)
-        self.normalizer = Normalizer(spec.parts("policy"), spec.parts("policy"))
-        self.exporter = Exporter(spec, head, [])
-        self._sizes = list(zip(inputs, outputs, strict=True))
+        self.normalizer = make_normalizer(model, spec.parts("policy"))
+        self.encoders = AgentEncoders(model, spec, generator)
+        self.exporter = Exporter(spec, head, self.encoders.each)
         self._has_log_std = make_head(head, spec.action).has_log_std
-        sizes = [max(inputs), *hidden, max(outputs)]
-        self.body = Ensemble(len(inputs), sizes, activation, generator, inner)
+        inputs = self.encoders.sizes
+        outputs = self._outputs = [
+            make_head(head, agent.action).size for agent in spec.each_agent()
+        ]
+        split, is_input = padded_rows(inputs)
+        _, is_output = padded_rows(outputs)
+        self._same_inputs, self._same_outputs = is_input.all(), is_output.all()
+        layout = {
+            "split": split,
+            "seen": is_input[:, None],
+            "join": np.flatnonzero(is_output),
+            "owner": is_output.nonzero()[0],
+        }
+        for name, array in layout.items():
+            self.register_buffer(name, torch.tensor(array), persistent=False)
+        sizes = [max(inputs), *model.hidden, max(outputs)]
+        self.body = MLP(sizes, model.activation, None, generator, members=len(inputs), inner=inner)
 
-    def forward(self, obs: Tensor, body: Ensemble | None = None) -> Tensor:
-        return self.trace(obs, body)[0]
+    def forward(self, obs: Tensor) -> Tensor:
+        """[B, size], normalized, to [B, outputs]."""
+        return self.join_outputs(self.body(self.split_features(self.encoders(obs))))
 
-    def trace(self, obs: Tensor, body: Ensemble | None = None) -> tuple[Tensor, Trace]:
-        """[B, size], normalized, to [B, outputs]. `body` stands in for its own."""
-        body = body or self.body
+    def split_features(self, features: Tensor) -> Tensor:
+        """[B, features] to the stack's [agents, B, longest] inputs."""
         if not self.spec.agents:
-            out, trace = body.trace(obs[None])
-            return out[0], trace
-        out, trace = body.trace(obs[:, self.split].transpose(0, 1) * self.seen)
-        return out.transpose(0, 1).flatten(1)[:, self.join], trace
+            return features[None]
+        if self._same_inputs:
+            return features.unflatten(1, self.split.shape).transpose(0, 1)
+        return features[:, self.split].transpose(0, 1) * self.seen
 
-    def weight_gradient(self, trace: Trace, gradient: Tensor) -> Tensor:
-        """From the gradient at the [B, outputs], that of all its parameters, as one vector."""
-        agents, _, widest = trace[-1][1].shape
-        if self.spec.agents:
-            padded = gradient.new_zeros(len(gradient), agents * widest)
-            gradient = padded.index_copy_(1, self.join, gradient)
-        return self.body.weight_gradient(trace, gradient.view(-1, agents, widest).transpose(0, 1))
+    def join_outputs(self, outputs: Tensor) -> Tensor:
+        """The stack's [agents, B, longest] outputs to [B, outputs]."""
+        if not self.spec.agents:
+            return outputs.squeeze(0)
+        padded = outputs.transpose(0, 1).flatten(1)
+        return padded if self._same_outputs else padded[:, self.join]
+
+    def by_output(self, by_agent: Tensor) -> Tensor:
+        """[B, agents] to what broadcasts against [B, outputs]."""
+        return by_agent[:, self.owner] if self.spec.agents else by_agent
 
     @torch.no_grad()
     def export(self) -> PolicyData:
         """A copy in the format that actors run."""
-        models = []
-        for agent, (inputs, outputs) in enumerate(self._sizes):
-            layers = [(weight[agent], bias[agent, 0]) for weight, bias in self.body.layers()]
-            # Agents' layers are stacked, and so padded to the largest.
-            layers[0] = layers[0][0][:inputs], layers[0][1]
-            layers[-1] = layers[-1][0][:, :outputs], layers[-1][1][:outputs]
-            models.append(AgentModel(None, layers))
-        log_std = (
-            torch.full([self.spec.action.elements], self.log_std) if self._has_log_std else None
-        )
+        models = [self._model_of(agent) for agent in range(len(self._outputs))]
+        elements = self.spec.action.elements
+        log_std = torch.full([elements], self.log_std) if self._has_log_std else None
         return self.exporter.export(self.normalizer, models, self.body.activation, log_std)
+
+    def _model_of(self, agent: int) -> AgentModel:
+        """Its share of the stack, less the padding."""
+        weights = [weight[agent] for weight, _ in self.body.layers()]
+        biases = [bias[agent, 0] for _, bias in self.body.layers()]
+        inputs, outputs = self.encoders.sizes[agent], self._outputs[agent]
+        weights[0] = weights[0][:inputs]
+        weights[-1], biases[-1] = weights[-1][:, :outputs], biases[-1][:outputs]
+        encoder = self.encoders.each[agent] if self.encoders.each else None
+        return AgentModel(encoder, list(zip(weights, biases, strict=True)))
 
 
 class Critics(nn.Module):
-    """Action values: `copies` for each agent."""
+    """Action values: `copies` for each agent.
+
+    A state is all agents' observations, joined, and then the critics' extra inputs. All the critics
+    share one encoder for each agent.
+    """
 
     def __init__(
         self,
-        agents: int,
+        model: ModelSettings,
+        spec: EnvSpec,
         copies: int,
-        sizes: Sequence[int],
-        activation: str,
         generator: torch.Generator,
         inner: torch.dtype,
     ) -> None:
         super().__init__()
-        self._shape = copies, agents
-        self.body = Ensemble(copies * agents, [*sizes, 1], activation, generator, inner)
+        self.copies, self.agents = copies, len(spec.agents) or 1
+        self._multi_agent = bool(spec.agents)
+        self._extra_size = extra_size(spec)
+        self.encoders = AgentEncoders(model, spec, generator)
+        features, hidden = sum(self.encoders.sizes), model.hidden
+        if model.has_encoder and not hidden:  # Or the value would be linear in the action.
+            hidden = (features,)
+        actions = sum(spec.action.choices) or spec.action.elements
+        sizes = [features + self._extra_size + actions, *hidden, 1]
+        members = copies * self.agents
+        self.body = MLP(sizes, model.activation, None, generator, members=members, inner=inner)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.trace(state, action)[0]
-
-    def trace(self, state: Tensor, action: Tensor) -> tuple[Tensor, Trace]:
         """[B, size] and [B, actions], to [copies, agents, B]."""
-        x = torch.cat([state, action], dim=1).expand(self._shape[0] * self._shape[1], -1, -1)
-        q, trace = self.body.trace(x)
-        return q.view(*self._shape, -1), trace
+        return self.values(self.encode(state), action)
 
-    def weight_gradient(self, trace: Trace, gradient: Tensor) -> Tensor:
-        """From the gradient at the values, that of all its parameters, as one vector."""
-        return self.body.weight_gradient(trace, gradient.flatten(0, 1)[..., None])
+    def encode(self, state: Tensor) -> Tensor:
+        """The state, with each agent's features in place of its observation."""
+        if not self.encoders.each:
+            return state
+        if not self._extra_size:
+            return self.encoders(state)
+        obs, extra = state[:, : -self._extra_size], state[:, -self._extra_size :]
+        features = self.encoders(obs, plays=extra if self._multi_agent else None)
+        return torch.cat([features, extra], dim=1)
 
-    def first(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The first copy's [agents, B], each for its own row of [agents, B, actions].
+    def values(self, encoded: Tensor, action: Tensor) -> Tensor:
+        """As `forward`, from a state that is already encoded."""
+        members = self.copies * self.agents
+        q = self.body.forward_parts(encoded.expand(members, -1, -1), action.expand(members, -1, -1))
+        return q.view(self.copies, self.agents, -1)
 
-        And their slopes along those actions.
-        """
-        x = torch.cat([state.expand(len(actions), -1, -1), actions], dim=2)
-        q, trace = self.body.trace(x)
-        return q[..., 0], self.body.input_gradient(trace, torch.ones_like(q), actions.shape[2])
-
-    def lowest(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """For a team of one: the lowest copy's [B], and its slope along the [B, actions]."""
-        q, trace = self.trace(state, action)
-        q = q.view(self._shape[0], -1, 1)
-        lowest, which = q.min(dim=0, keepdim=True)
-        chosen = torch.zeros_like(q).scatter_(0, which, 1.0)
-        return lowest.view(-1), self.body.input_gradient(trace, chosen, action.shape[1]).sum(dim=0)
+    def first_values(self, encoded: Tensor, actions: Tensor) -> Tensor:
+        """The first copy's [agents, B] values, each of its own row of [agents, B, actions]."""
+        return self.body.forward_parts(encoded.expand(self.agents, -1, -1), actions).squeeze(2)
 
 
 class Target(nn.Module, Generic[Network]):
-    """A copy of a network that trails it. Make it once the network is on its device."""
+    """A copy of a network that trails it.
+
+    Make it once the network is on its device and has its optimizer: either may move the parameters.
+    """
 
     def __init__(self, leader: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(leader).requires_grad_(False)
-        self._flat = flatten(self.network.parameters())
+        parameters = zip(self.network.parameters(), leader.parameters(), strict=True)
+        self._parameter_pairs = [
+            (ours, leaders.detach()) for ours, leaders in parameters if leaders.requires_grad
+        ]
+        # A module may replace its buffers, so they are looked up each time.
+        modules = zip(self.network.modules(), leader.modules(), strict=True)
+        self._with_buffers = [pair for pair in modules if list(pair[1].buffers(recurse=False))]
 
-    def follow(self, leader: Tensor, share: float) -> None:
-        """`leader` is its parameters, as one vector."""
-        self._flat.lerp_(leader, share)
+    def follow(self, share: float) -> None:
+        """Moves each parameter `share` of the way to the leader's, and copies the buffers.
+
+        Buffers may be counts or hold infinities, which can't be averaged.
+        """
+        for ours, leaders in self._parameter_pairs:
+            ours.lerp_(leaders, share)
+        for our_module, leaders_module in self._with_buffers:
+            for name, buffer in leaders_module.named_buffers(recurse=False):
+                getattr(our_module, name).copy_(buffer.detach())

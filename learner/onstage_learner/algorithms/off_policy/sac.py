@@ -3,45 +3,60 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from onstage_learner.algorithms.off_policy.algorithm import Batch, OffPolicy
+from onstage_learner.algorithms.off_policy.algorithm import Learned, OffPolicy
 from onstage_learner.algorithms.off_policy.settings import SACSettings
-from onstage_learner.models.distributions import squashed_gradient, squashed_sample
-from onstage_learner.models.optimizer import Adam
+from onstage_learner.algorithms.off_policy.transitions import Batch
+from onstage_learner.models.distributions import squashed_sample
+from onstage_learner.ops.action_values import double_q_target, soft_policy_loss, temperature_loss
 from onstage_protos.data.specs import EnvSpec
 
 
 class SAC(OffPolicy):
     def __init__(
-        self, settings: SACSettings, spec: EnvSpec, generator: torch.Generator, device: torch.device
+        self,
+        settings: SACSettings,
+        spec: EnvSpec,
+        generator: torch.Generator,
+        device: torch.device,
     ) -> None:
         super().__init__(settings, spec, generator, device, head="squashed", copies=2)
         self.settings = settings
-        first = torch.tensor([math.log(settings.initial_temperature)], device=device)
-        self.log_temperature = nn.Parameter(first)
-        self.temperature_optimizer = Adam([self.log_temperature])
+        self.target_entropy = settings.target_entropy * spec.action.elements
+        initial = torch.tensor([math.log(settings.initial_temperature)], device=device)
+        self.log_temperature = nn.Parameter(initial)
+        self.temperature_optimizer = self.optimizer_for([self.log_temperature])
 
-    def learn(self, batch: Batch, lr: float) -> tuple[Tensor, dict[str, Tensor]]:
-        s, temperature, count = self.settings, self.log_temperature.exp(), len(batch.obs)
-        both, trace = self.policy.trace(torch.cat([batch.obs, batch.next_obs]))
-        noise = self.normal(both[:, : batch.action.shape[1]])
-        (action, next_action), (log_prob, next_log_prob) = (
-            drawn.chunk(2) for drawn in squashed_sample(both, noise)
-        )
-        value = self.target_critics.network(batch.next_state, next_action).amin(dim=0)
-        error, critic_loss = self.fit_critics(batch, value - temperature * next_log_prob, lr)
-        self.target_critics.follow(self.critic_optimizer.flat, s.tau)
+    def learn(self, batch: Batch, lr: float) -> Learned:
+        max_norm = self.settings.max_grad_norm
+        temperature = self.log_temperature.detach().exp()
+        noise, next_noise = self.normal(2, *batch.action.shape)
 
-        q, slope = self.critics.lowest(batch.state, action)
-        policy_loss = temperature * log_prob - q
-        at_outputs = squashed_gradient(both[:count], noise[:count], action, -slope, temperature)
-        trace = [(x[:, :count], weight) for x, weight in trace]
-        gradient = self.policy.weight_gradient(trace, at_outputs.div_(count))
-        self.policy_optimizer.step(gradient, lr, s.max_grad_norm)
+        # The critics learn the reward, plus the value and the entropy of the policy's next action.
+        with torch.no_grad():
+            next_action, next_log_prob = squashed_sample(self.policy(batch.next_obs), next_noise)
+            next_q = self.target_critics.network(batch.next_state, next_action)
+            soft_q = next_q - temperature * next_log_prob
+            target = double_q_target(batch.reward.T, batch.discount.T, soft_q)
+        with self.critics.encoders.training_mode():
+            encoded = self.critics.encode(batch.state)
+        q = self.critics.values(encoded, batch.action)
+        td_error, metrics = self.fit_critics(batch, q, target, lr)
+        self.target_critics.follow(self.settings.tau)
 
-        entropy = -log_prob.mean(dim=0, keepdim=True)
-        excess = entropy - s.target_entropy * action.shape[1]
-        self.temperature_optimizer.step(excess, lr, s.max_grad_norm)
-        metrics = {"critic_loss": critic_loss, "policy_loss": policy_loss, "q": q}
-        return error, metrics | {"entropy": entropy, "temperature": temperature}
+        # The policy learns through the critics, which its loss leaves as they are. Their
+        # encoders need not run again.
+        with self.policy.encoders.training_mode():
+            action, log_prob = squashed_sample(self.policy(batch.obs), noise)
+        q = self.critics.values(encoded.detach(), action)
+        policy_loss = soft_policy_loss(q, log_prob, temperature)
+        self.policy_optimizer.minimize(policy_loss, lr, max_norm)
+
+        # The temperature holds the policy's entropy at its target.
+        entropy = -log_prob.detach().mean()
+        loss = temperature_loss(self.log_temperature, entropy, self.target_entropy)
+        self.temperature_optimizer.minimize(loss, lr, max_norm)
+
+        metrics |= {"policy_loss": policy_loss.detach(), "q": q.detach().amin(dim=0)}
+        return Learned(td_error, metrics | {"entropy": entropy, "temperature": temperature})

@@ -47,7 +47,9 @@ class OffPolicySettings(AlgorithmSettings):
         (256, 256),
         description="Widths of the layers after any encoder, in the policy and in the critics.",
     )
-    activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
+    activation: Literal["tanh", "relu", "elu"] = Field(
+        "relu", description="The activation between layers."
+    )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="Between hidden layers. auto: bfloat16 where a CPU is quicker in it."
     )
@@ -78,7 +80,7 @@ class OffPolicySettings(AlgorithmSettings):
         json_schema_extra=elsewhere("learning_starts", "start_steps"),
     )
     warm_up_hold: int = Field(
-        16, ge=1, le=10_000, description="The most steps for which each of those actions is kept."
+        16, ge=1, le=10_000, description="The most steps for which a warm-up action is repeated."
     )
     save_replay: bool = Field(True, description="Save replay with each checkpoint, and restore it.")
     gamma: float = Field(
@@ -91,11 +93,13 @@ class OffPolicySettings(AlgorithmSettings):
     priority_exponent: Share = Field(
         0.0, description="Snippets are drawn by their TD error to this power. 0 is uniform."
     )
-    importance_exponent: Share = Field(0.5, description="How far the loss makes up for that.")
+    importance_exponent: Share = Field(
+        0.5, description="Importance weights' power: 1 fully corrects for priorities."
+    )
     max_grad_norm: PositiveFloat = Field(1000.0, description="Longer gradients are scaled to this.")
     real_share: RealShare = 0.5
     demo_share: float = Field(
-        0.5, ge=0, lt=1, description="Of each batch, which takeovers and recordings fill first."
+        0.5, ge=0, lt=1, description="Share of each batch for takeovers and recordings."
     )
     demos: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         (), description="Folders that `onstage actor --record` has written."
@@ -135,7 +139,7 @@ class OffPolicySettings(AlgorithmSettings):
         return ""
 
     def rewards(self, given: "torch.Tensor") -> "torch.Tensor":
-        """[..., agents]: what each learns from."""
+        """The [..., agents] rewards that the agents learn from, given the env's."""
         return given
 
     def outpaces_actors(self) -> bool:
@@ -145,12 +149,15 @@ class OffPolicySettings(AlgorithmSettings):
         return self.demos
 
     def shares(self, sizes: Mapping[str, int]) -> dict[str, float]:
-        """Of each batch, for the tables that hold anything (Ball et al., 2023)."""
-        own = {TRANSITIONS: 1 - self.real_share, REAL: self.real_share}
-        own = {table: share for table, share in own.items() if sizes[table]}
-        demos = {DEMOS: self.demo_share} if sizes[DEMOS] and self.demo_share else {}
-        rest = 1 - sum(demos.values())
-        return {table: rest * share / sum(own.values()) for table, share in own.items()} | demos
+        """Each table's share of a batch. An empty table has none (Ball et al., 2023)."""
+        demo_share = self.demo_share if sizes[DEMOS] else 0
+        wanted = {TRANSITIONS: 1 - self.real_share, REAL: self.real_share}
+        filled = {table: share for table, share in wanted.items() if sizes[table]}
+        total = sum(filled.values())
+        shares = {table: (1 - demo_share) * share / total for table, share in filled.items()}
+        if demo_share:
+            shares[DEMOS] = demo_share
+        return shares
 
     def snippets_per_update(self) -> int:
         return self.new_steps // self.snippet_length
@@ -179,7 +186,9 @@ class SACSettings(OffPolicySettings):
         description="The first weight of entropy, which is then learned.",
         json_schema_extra=elsewhere("alpha", "ent_coef"),
     )
-    target_entropy: float = Field(-1.0, le=0.69, description="For each element of an action.")
+    target_entropy: float = Field(
+        -1.0, le=0.69, description="Entropy to aim for, per element of an action."
+    )
 
 
 class TD3Settings(OffPolicySettings):
@@ -202,7 +211,7 @@ class TD3Settings(OffPolicySettings):
     )
     target_noise: NonNegativeFloat = Field(
         0.2,
-        description="On the target's Box actions, cut at 2.5 times this.",
+        description="Noise on the target policy's Box actions, cut at 2.5 times this.",
         json_schema_extra=elsewhere("policy_noise", "target_policy_noise"),
     )
     policy_delay: PositiveInt = Field(
@@ -210,7 +219,7 @@ class TD3Settings(OffPolicySettings):
     )
     twin: bool = Field(True, description="Two critics, of which targets take the lower.")
     output_penalty: NonNegativeFloat = Field(
-        1e-3, description="On the square of the policy's outputs, to keep them from saturating."
+        1e-3, description="Weight of the policy's squared outputs, so that they don't saturate."
     )
 
     def architecture(self) -> dict[str, object]:

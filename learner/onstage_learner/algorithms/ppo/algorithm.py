@@ -1,35 +1,38 @@
 """PPO (Schulman et al., 2017) that stays right when its data is a few versions old.
 
-It clips around the policy as it stands at the start of the update, not around the one that acted
-(Hilton et al., 2022), and takes V-trace targets from fresh values (Espeholt et al., 2018).
-The clip holds the policy only at the actions in the batch, and those of old data are off to one
-side, so the further the policy has drifted from them, in total variation, the more a penalty on
-divergence holds it.
-On fresh data all this reduces to ordinary PPO with GAE.
-"""
+It differs from the paper in three ways, all of which vanish on fresh data:
 
-import copy
+- It clips around the policy at the start of the update, not around the policy that acted
+  (Hilton et al., 2022).
+- Its targets are V-trace's, from the present critic (Espeholt et al., 2018), in place of GAE's.
+- It pays for its KL divergence, the more so the further it has drifted from the policy that acted.
+  The clip holds the policy only at the batch's actions, and old actions lie off to one side.
+"""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from onstage_learner.algorithms.algorithm import Algorithm
+from onstage_learner.algorithms.ppo.fast_path import FastPath, covers
 from onstage_learner.algorithms.ppo.settings import QUEUE, PPOSettings
+from onstage_learner.algorithms.ppo.steps import Predictions, Steps
 from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
+from onstage_learner.models.distributions import Head
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.optimizer import Adam
-from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_gradient, clipped_policy_loss
-from onstage_learner.ops.returns import vtrace
+from onstage_learner.ops.advantages import gae, weighted_gae
+from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 
 _SLACK = 4.0
-"""Returns flow whole through an action until it is this many times less likely than it was.
+"""V-trace cuts a trace only once its action is this many times less likely than when it was taken.
 
-Cutting at once, as V-trace does, leaves too little of lambda after a few updates. The price is a
-critic that learns nearly the value of the policies that acted.
+Cutting at once leaves too little of lambda after a few updates. The price is a critic that learns
+nearly the value of the policies that acted.
 """
 
 
@@ -44,90 +47,110 @@ class PPO(Algorithm):
         self.policy = PolicyNetwork.from_settings(s, spec, generator, s.initial_std)
         self.critic = Critic(s, spec, generator)
         self.advantage_scale = AdvantageScale()
-        self.optimizer = Adam(self.to(device).parameters(), s.momentum)
+        self.to(device)
+        # Autograd trains any networks. For the built-in ones, `loss` has a quicker equivalent.
+        self.fast_path: FastPath | None = None
+        if covers(self.policy, self.critic):
+            self.fast_path = FastPath(self.policy, self.critic, s)
+        weights = [self.fast_path.weights] if self.fast_path else self.parameters()
+        self.optimizer = Adam(weights, s.momentum)
 
-    def vtrace(
-        self, batch: dict[str, Tensor], values: Tensor, rho: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return vtrace(
-            v_tm1=values[:, :-1],
-            v_t=values[:, 1:],
-            r_t=batch["reward"],
-            discount_t=self.settings.gamma * ~batch["terminated"],
-            trace_t=self.settings.gae_lambda * ~batch["truncated"],
-            rho_tm1=_SLACK * rho * batch["valid"],
-        )
-
-    @torch.no_grad()
-    def advantages(self, snippets: Snippets) -> Array:
-        """[B, T], by plain GAE. It learns nothing."""
-        batch, critic = self.step_columns(snippets), self.critic
-        values = critic.value(critic.normalizer(self.observations(snippets)))
-        return self.vtrace(batch, values, torch.ones_like(batch["reward"]))[1].cpu().numpy()
-
-    @torch.inference_mode()
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        s, policy, critic = self.settings, self.policy, self.critic
+        s, policy = self.settings, self.policy
         count = feed.batch_size(s.snippets_per_update(), s.max_lag)
         snippets = feed.sample(QUEUE, count, s.max_lag, s.real_share)
         if feed.curriculum:
             snippets = feed.curriculum.sift(snippets, self.advantages)
-        batch, parts = self.step_columns(snippets), self.observations(snippets)
-        valid = batch["valid"]  # [B, T]
-        if valid.sum() < 2:
+        if snippets["valid"].sum() < 2:
             return {}
 
-        obs = critic_obs = policy.observe(parts)
-        if shared := "critic" not in policy.spec.observations:
+        all_steps, metrics = self.prepare(snippets)
+        start_head = policy.head.frozen()
+        kl_weight = s.drift_penalty * metrics["drift"] ** 2
+        lr = s.lr_at(env_steps)
+        for _ in range(s.epochs):
+            for steps in map(Steps._make, self.minibatches(all_steps, s.minibatch_steps)):
+                feed.attend()
+                if self.fast_path:
+                    gradient, now = self.fast_path.gradient(steps, start_head, kl_weight)
+                    self.optimizer.step(gradient, lr, s.max_grad_norm)
+                else:
+                    loss, now = self.loss(steps, start_head, kl_weight)
+                    self.optimizer.minimize(loss, lr, s.max_grad_norm)
+        policy.head.constrain()
+        return metrics | self.minibatch_metrics(steps, now) | {"lr": lr}
+
+    def loss(self, steps: Steps, start_head: Head, kl_weight: float) -> tuple[Tensor, Predictions]:
+        """`start_head` is a copy of the policy's head from the start of the update."""
+        s, head = self.settings, self.policy.head
+        out = self.policy(steps.obs)
+        log_ratio = head.log_prob(out, steps.action) - steps.start_log_prob
+        value = self.critic(steps.critic_obs)
+
+        loss = clipped_policy_loss(log_ratio, steps.advantage, s.clip)
+        loss = loss + s.value_weight * mse_loss(value, steps.value_target)
+        if s.entropy_weight:
+            loss = loss - s.entropy_weight * head.entropy(out)
+        if kl_weight:
+            loss = loss + kl_weight * head.kl(out, start_head, steps.start_out)
+        return loss, Predictions(out, log_ratio, value)
+
+    @torch.no_grad()
+    def prepare(self, snippets: Snippets) -> tuple[Steps, dict[str, float]]:
+        """Updates the normalizers, and gives each valid step its advantage and value target."""
+        s, policy, critic = self.settings, self.policy, self.critic
+        batch, parts = self.step_columns(snippets), self.observations(snippets)
+        obs = policy.observe(parts)  # [B, T + 1, inputs]
+        sees_the_same = "critic" not in policy.spec.observations
+        if sees_the_same:
             critic.normalizer.load_state_dict(policy.normalizer.state_dict())
+            critic_obs = obs
         else:
             critic_obs = critic.normalizer.update_and_apply(parts)
         values = critic.value(critic_obs)  # [B, T + 1]
-        kept = valid.nonzero(as_tuple=True)
-        obs, action = obs[kept], batch["action"][kept]
-        start_head, start_out = copy.deepcopy(policy.head), policy.body.trace(obs)[0].contiguous()
+
+        snippet, t = batch["valid"].nonzero(as_tuple=True)
+
+        def valid(column: Tensor) -> Tensor:
+            """`column[snippet, t]`, in a fraction of the time."""
+            return column.flatten(0, 1).index_select(0, snippet * column.shape[1] + t)
+
+        obs, action = valid(obs), valid(batch["action"])
+        critic_obs = obs if sees_the_same else valid(critic_obs)
+        start_out = policy(obs)
         start_log_prob = policy.head.log_prob(start_out, action)
-        rho = torch.ones_like(batch["log_prob"])
-        rho[kept] = (start_log_prob - batch["log_prob"][kept]).exp()
-        overruled = batch["taken_over"]  # The policy's sample had no effect, so it has no weight.
-        drift = (1 - rho.clamp(max=1)).masked_fill_(overruled, 0)[kept].mean().item()
-        rho.masked_fill_(overruled, 0)
 
-        target, advantage = (each[kept] for each in self.vtrace(batch, values, rho))
-        unexplained = (target - values[kept]).var() / (target.var() + 1e-12)
-        target = critic.rescale_to(target)
-        advantage = self.advantage_scale(advantage) * rho[kept].clamp(max=MAX_WEIGHT)
+        # Where a person took over, the policy's action had no effect, so it gets no weight.
+        taken_over = valid(batch["taken_over"])
+        rho = (start_log_prob - valid(batch["log_prob"])).exp().masked_fill(taken_over, 0)
+        # An estimate of the total variation between the policy that acted and this one.
+        drift = (1 - rho.clamp(max=1)).masked_fill(taken_over, 0).mean()
 
-        # The gradients are written out: with networks this small, autograd doubles their cost.
-        lr, kl_weight = s.lr_at(env_steps), s.drift_penalty * drift**2
-        critic_obs = obs if shared else critic_obs[kept]
-        rows = obs, critic_obs, action, start_out, start_log_prob, advantage, target
-        for _ in range(s.epochs):
-            for x, critic_x, a, was, start, adv, y in self.minibatches(rows, s.minibatch_steps):
-                feed.attend()
-                out, through_body = policy.body.trace(x)
-                log_prob, through_head = policy.head.trace(out, a)
-                log_ratio = log_prob.sub_(start)
-                at_log_prob = clipped_policy_gradient(log_ratio, adv, s.clip)
-                at_out, gradients = through_head(at_log_prob, -s.entropy_weight)
-                pulls = policy.head.kl_gradients(out, start_head, was)
-                for gradient, pull in zip((at_out, *gradients), pulls, strict=True):
-                    gradient.add_(pull, alpha=kl_weight)
-                gradients += through_body(at_out)
+        all_rho = torch.zeros_like(batch["log_prob"]).index_put_((snippet, t), rho)
+        target, advantage = weighted_gae(batch, values, s.gamma, s.gae_lambda, _SLACK * all_rho)
+        target, advantage = valid(target), valid(advantage)
+        explained_variance = 1 - (target - valid(values)).var() / (target.var() + 1e-12)
+        advantage = self.advantage_scale(advantage) * rho.clamp(max=MAX_WEIGHT)
+        value_target = critic.rescale_to(target)
 
-                value, through_critic = critic.body.trace(critic_x)
-                error = value.sub_(y[:, None])
-                gradients += through_critic(error * (2 * s.value_weight / len(y)))
-                self.optimizer.descend(gradients, lr, s.max_grad_norm)
+        steps = Steps(obs, critic_obs, action, start_out, start_log_prob, advantage, value_target)
+        return steps, {"explained_variance": explained_variance.item(), "drift": drift.item()}
 
-        policy.head.constrain()
+    @torch.no_grad()
+    def advantages(self, snippets: Snippets) -> Array:
+        """[B, T], by plain GAE, for a curriculum to score levels with. It changes no state."""
+        batch, critic = self.step_columns(snippets), self.critic
+        values = critic.value(critic.normalizer(self.observations(snippets)))
+        _, advantage = gae(batch, values, self.settings.gamma, self.settings.gae_lambda)
+        return advantage.cpu().numpy()
+
+    @torch.no_grad()
+    def minibatch_metrics(self, steps: Steps, now: Predictions) -> dict[str, float]:
+        clip, ratio_less_one = self.settings.clip, now.log_ratio.expm1()
         return {
-            "policy_loss": clipped_policy_loss(log_ratio, adv, s.clip).item(),
-            "value_loss": error.square().mean().item(),
-            "entropy": policy.head.entropy(out).item(),
-            "kl": (log_ratio.expm1() - log_ratio).mean().item(),
-            "clip_fraction": (log_ratio.expm1().abs() > s.clip).float().mean().item(),
-            "explained_variance": 1 - unexplained.item(),
-            "drift": drift,
-            "lr": lr,
+            "policy_loss": clipped_policy_loss(now.log_ratio, steps.advantage, clip).item(),
+            "value_loss": mse_loss(now.value, steps.value_target).item(),
+            "entropy": self.policy.head.entropy(now.out).item(),
+            "kl": (ratio_less_one - now.log_ratio).mean().item(),
+            "clip_fraction": (ratio_less_one.abs() > clip).float().mean().item(),
         }

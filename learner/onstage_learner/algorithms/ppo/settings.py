@@ -20,7 +20,7 @@ from onstage_replay.tables import Table
 
 QUEUE = "queue"
 _SHORTEST_SNIPPET = 16
-"""That sizing makes. With fewer steps, advantages rest almost wholly on the critic."""
+"""`sized_for` shortens snippets to no less, or advantages would rest almost all on the critic."""
 _MAX_BATCH_STEPS = 1 << 24
 
 
@@ -115,7 +115,7 @@ class PPOSettings(AlgorithmSettings):
         return self.batch_steps // self.snippet_length
 
     def sized_for(self, envs: int, fixed: Container[str]) -> dict[str, int]:
-        """Shorter snippets come first, since larger batches mean fewer updates."""
+        """Shortens snippets before it grows the batch, since larger batches mean fewer updates."""
         snippets, length = least_batch(envs, self.max_lag), self.snippet_length
         while snippets * length > self.batch_steps and "snippet_length" not in fixed:
             if length % 2 or length // 2 < _SHORTEST_SNIPPET:

@@ -1,0 +1,65 @@
+"""The targets and losses of SAC, TD3 and MADDPG, as pure functions.
+
+B is the batch. Each agent has several copies of its critic, and an env with one agent has an agent
+axis of length 1.
+"""
+
+from torch import Tensor
+
+NOISE_CUT = 2.5
+"""TD3's target noise is cut at this many deviations."""
+
+
+def double_q_target(r_t: Tensor, discount_t: Tensor, q_t: Tensor) -> Tensor:
+    """The reward plus the discounted value of the lowest critic, which limits overestimation.
+
+    Args:
+        r_t: [agents, B].
+        discount_t: [agents, B], 0 where the episode terminated.
+        q_t: [copies, agents, B]: the target critics' values of the next step.
+
+    Returns:
+        [agents, B].
+    """
+    return r_t.addcmul(discount_t, q_t.amin(dim=0))
+
+
+def critic_loss(td_error: Tensor, weight: Tensor) -> Tensor:
+    """The mean squared error, from [copies, agents, B] errors and their [agents, B] weights."""
+    return (weight * td_error * td_error).mean()
+
+
+def soft_policy_loss(q: Tensor, log_prob: Tensor, temperature: Tensor) -> Tensor:
+    """SAC's: the policy seeks value and entropy.
+
+    Args:
+        q: [copies, 1, B]: the critics' values of actions that the policy sampled.
+        log_prob: [B], of those actions.
+        temperature: [1], the weight of entropy.
+    """
+    return (temperature * log_prob - q.min(dim=0).values).mean()
+
+
+def temperature_loss(log_temperature: Tensor, entropy: Tensor, target_entropy: float) -> Tensor:
+    """SAC's: the [1] temperature falls while the policy's scalar entropy is above the target."""
+    return (log_temperature * (entropy - target_entropy)).sum()
+
+
+def smoothed_action(action: Tensor, noise: Tensor, deviation: float) -> Tensor:
+    """TD3's target policy smoothing: [B, actions] in [-1, 1], moved by standard normal `noise`."""
+    return action.add(noise.clamp(-NOISE_CUT, NOISE_CUT), alpha=deviation).clamp(-1, 1)
+
+
+def deterministic_policy_loss(q: Tensor, plays: Tensor) -> Tensor:
+    """TD3's and MADDPG's: each agent's policy seeks the value that its own critic gives.
+
+    Args:
+        q: [agents, B]: the value of the action that each agent's policy takes.
+        plays: [agents, B]: false where the agent is out of the episode.
+    """
+    return -(q * plays).mean()
+
+
+def saturation_loss(outputs: Tensor, in_play: Tensor) -> Tensor:
+    """The mean square of the policies' [B, actions] outputs, with 0 for those not `in_play`."""
+    return (outputs * outputs * in_play).mean()
