@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from machine import ONSTAGE, describe, read_curve, spread
-from onstage_actors.actor import collector_for
+from onstage_actors.collect.env_cache import collector_for
 from onstage_actors.collect.rollout import Published
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.physics.cpu import CpuEnv

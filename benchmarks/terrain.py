@@ -9,7 +9,7 @@ import onstage
 from machine import describe, spread
 from onstage.api.results import policy_and_env
 from onstage.config.sources import resolve
-from onstage_actors.actor import collector_for
+from onstage_actors.collect.env_cache import collector_for
 from onstage_actors.collect.rollout import Published
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.tasks.terrain.course import DIFFICULTIES

@@ -4,14 +4,15 @@ import numpy as np
 
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
-from onstage_actors.adders.offers import BestOffers
-from onstage_actors.adders.windows import AttemptAdder
 from onstage_actors.collect.rollout import Rollout
+from onstage_actors.snippet_ppo.offers import BestOffers
+from onstage_actors.snippet_ppo.windows import AttemptAdder
 from onstage_envs.env import Step
 from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.data.spaces import Space
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
+from onstage_protos.v1.snippet_ppo_pb2 import AttemptGuidance
 
 SPEC = EnvSpec(
     observations={"policy": Space(kind="box", shape=(1,))},
@@ -22,6 +23,10 @@ SPEC = EnvSpec(
 def algo_settings(**changes):
     words = [f"algo.{key}={value}" for key, value in {"snippet_length": 4, **changes}.items()]
     return resolve("CartPole-v1", read_words(["algo.name=snippet-ppo", *words])).algo
+
+
+def guidance_with(**fields):
+    return Guidance(algorithm=AttemptGuidance(**fields).SerializeToString())
 
 
 def rollouts(story, length):
@@ -44,7 +49,7 @@ def cut(story, settings, guidance=None, pace=None):
     offers = [BestOffers(1, settings.best_per_attempt)]
     adder = AttemptAdder(dtype, 1, settings.look_ahead, offers)
     parts = rollouts(story, pace or settings.snippet_length)
-    return [dict(adder.cut(rollout, guidance or Guidance())) for rollout in parts]
+    return [dict(adder.add(rollout, guidance or Guidance())) for rollout in parts]
 
 
 def windows_of(story, settings, tables=("alive", "death"), **options):

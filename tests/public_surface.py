@@ -12,9 +12,10 @@ from onstage_envs import registry
 from onstage_learner import algorithms
 from onstage_learner.feed import Feed
 from onstage_learner.monitoring.prometheus import METRICS
-from onstage_protos.v1 import learner_pb2, population_pb2, replay_pb2
+from onstage_protos.v1 import learner_pb2, population_pb2, replay_pb2, snippet_ppo_pb2
 
 STORED = Path(__file__).with_name("samples") / "interface.txt"
+PROTOCOL = learner_pb2, replay_pb2, population_pb2, snippet_ppo_pb2
 METHODS = {
     "Adam": "__init__ minimize",
     "Algorithm": "__init__ update columns minibatches",
@@ -64,7 +65,7 @@ def settings():
 
 
 def protocol():
-    for file in (module.DESCRIPTOR for module in (learner_pb2, replay_pb2, population_pb2)):
+    for file in (module.DESCRIPTOR for module in PROTOCOL):
         for service in file.services_by_name.values():
             calls = [f"{m.name}({m.input_type.name}):{m.output_type.name}" for m in service.methods]
             yield service.full_name, calls

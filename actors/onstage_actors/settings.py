@@ -1,8 +1,18 @@
-"""The `actor` section of the settings."""
+"""The `actor` section of the settings, and merging the learner's settings with an actor's own."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from onstage_envs.env import EnvSettings
+from onstage_envs.registry import named_code, overlay_env
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.settings import Settings, elsewhere
+
+Overrides = Mapping[str, Mapping[str, Any]]
+"""The settings on an actor's own command line, by section."""
 
 
 class ActorSettings(Settings):
@@ -30,3 +40,22 @@ class ActorSettings(Settings):
         coerce_numbers_to_str=True,
         description="Shown in logs and the status. null is the host's name.",
     )
+
+
+def actor_settings_from(actor_json: str, overrides: Overrides) -> ActorSettings:
+    known = ActorSettings.model_fields  # A newer learner may have more.
+    ordered = {key: value for key, value in json.loads(actor_json).items() if key in known}
+    return ActorSettings.parse("actor", {**ordered, **overrides.get("actor", {})})
+
+
+def env_settings_from(env_json: str, overrides: Overrides) -> EnvSettings:
+    """Raises InputError if the learner's settings name code that `overrides` do not."""
+    ordered = json.loads(env_json)
+    own = overrides.get("env", {})
+    for key, code in named_code(ordered).items():
+        if key not in own:
+            raise InputError(
+                f"the run's env.{key} is '{code}', and an actor imports only code that its own "
+                f"command names. Add env.{key}={code}"
+            )
+    return overlay_env(ordered, own)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from onstage_learner.curriculum.curriculum import Curriculum
+from onstage_learner.monitoring.wait_log import WaitLog
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_learner.server.batch_size import least_batch
-from onstage_protos.data.attempts import DEMOS
-from onstage_protos.data.snippets import REAL, Snippets
+from onstage_protos.data.snippets import DEMOS, REAL, Snippets
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.stopwatch import Stopwatch
 from onstage_replay.ages import Unused
@@ -28,26 +27,15 @@ log = logging.getLogger("onstage.learner")
 _POLL_SECONDS = 0.25
 
 
-class Patience:
-    """Says what is being waited for: after 5 s, and then ever less often."""
-
-    def __init__(self) -> None:
-        self._since = time.monotonic()
-        self._speak_after = 5.0
-
-    def wait_for(self, describe: Callable[[], str]) -> None:
-        waited = time.monotonic() - self._since
-        if waited >= self._speak_after:
-            self._speak_after = waited + min(3 * waited, 300)
-            log.info("Waiting for %s (%.0f s so far).", describe(), waited)
-
-
 class Feed:
-    """Fills batches from the store.
+    """Reads batches of snippets from replay's tables, and leaves out those that are too old.
+
+    Snippets get there from the actors through a gateway. A queue gives each snippet once, with
+    `sample`. Any other table is drawn from at random, with `await_new` and `draw`.
 
     Attributes:
-        attend: the learner's periodic tasks. It raises to end the run, and costs next to nothing,
-            so a long update should call it between gradient steps.
+        attend: raises if the run is to stop, and does nothing else. It costs next to nothing, so
+            a long update should call it between gradient steps.
     """
 
     def __init__(
@@ -69,27 +57,26 @@ class Feed:
         self.sampled_steps = 0
         """The env steps that `sample` has given out."""
         self.max_lag = 0
-        """As `sample` was last told. Actors size their rollouts by it."""
+        """The `max_lag` of the last `sample`. Actors size their rollouts by it."""
         self.largest_batch: float = math.inf
-        """In snippets. `batch_size` grows no batch past it."""
+        """The most snippets that `batch_size` may give, for lack of memory."""
         self.lag: float | None = None
         """Mean age of the last batch's steps, in policy versions."""
-        self._oldest = self._grown_to = 0
+        self._oldest_version = 0
+        self._grown_to = 0
         self._store = store
         self._source = shards or store
         self.dtype = dtype
         self._clock = clock
         self._version = version
         self._registry = registry
-        self._beside = ThreadPoolExecutor(1)
-        self._ahead: dict[str, tuple[int, Future[Drawn]]] = {}
+        self._prefetcher = ThreadPoolExecutor(1)
+        self._prefetched: dict[str, tuple[int, Future[Drawn]]] = {}
 
     def start_afresh(self, oldest: int) -> None:
-        """Nothing that a simulator began before that version is given out again."""
-        self._oldest, self._ahead = oldest, {}
-
-    def _oldest_within(self, age: int) -> int:
-        return max(self._oldest, self._version() - age)
+        """From now on, gives no simulated snippet that was begun before version `oldest`."""
+        self._oldest_version = oldest
+        self._prefetched = {}
 
     def batch_size(self, least: int, max_lag: int) -> int:
         """The snippets to `sample`: `least`, or more if the actors' envs would outrun `max_lag`."""
@@ -103,50 +90,71 @@ class Feed:
         return count
 
     def sample(self, table: str, count: int, max_lag: int, real_share: float = 0) -> Snippets:
-        """Waits for `count` snippets that were begun at most `max_lag` versions ago.
+        """Waits for `count` snippets of a queue that were begun at most `max_lag` versions ago.
 
         Args:
-            real_share: of them, that it takes from the table `real` while a device is running
-                beside simulators. With no simulator it takes them all from there.
+            real_share: the share of them to take from the table `real` while a device is running
+                beside simulators. With no simulator, all come from there.
         """
         self.max_lag = max_lag
-        batch, filled, real, patience = np.empty(count, self.dtype), 0, 0, Patience()
+        batch = np.empty(count, self.dtype)
+        filled = from_devices = 0
+        wait_log = WaitLog()
 
-        def waiting(arrived: int) -> None:
+        def while_waiting(arrived: int) -> None:
             self.attend()
-            patience.wait_for(partial(self._describe, source, filled + arrived, count))
+            wait_log.report(partial(self._describe_wait, source, filled + arrived, count))
 
         while filled < count:
             self._clock.switch("waiting")
-            source, missing = table, count - filled
-            simulators, devices = self._registry.sources()
-            if real_share and devices is not None:
-                due = math.ceil(real_share * count) - real if simulators else missing
-                due = due if devices else min(due, self.sizes()[REAL])
-                source, missing = (REAL, min(due, missing)) if due > 0 else (source, missing)
-            waiting(0)
-            snippets = self._source.sample(source, missing, self.dtype, _POLL_SECONDS, waiting)
+            source, wanted = table, count - filled
+            if real_share:
+                owed = math.ceil(real_share * count) - from_devices
+                if real := self._count_from_devices(owed, wanted):
+                    source, wanted = REAL, real
+            while_waiting(0)
+            snippets = self._source.sample(source, wanted, self.dtype, _POLL_SECONDS, while_waiting)
+
             self._clock.switch("transport")
-            begun = snippets["version"].min(axis=1)
-            young = begun >= self._oldest_within(max_lag)
-            fresh = snippets
-            if not young.all():
-                self._count_dropped(snippets[~young])
-                fresh = snippets[young]
-            batch[filled : filled + len(fresh)] = fresh
-            filled += len(fresh)
-            real += len(fresh) * (source == REAL)
+            snippets = self._drop_stale(snippets, max_lag)
+            batch[filled : filled + len(snippets)] = snippets
+            filled += len(snippets)
+            if source == REAL:
+                from_devices += len(snippets)
+
         self.sampled_steps += int(batch["valid"].sum())
         self.note_lag(batch)
-        # In an order that does not depend on which actor was quicker.
+        # Sorted, so that the order does not depend on which actor was quicker.
         batch = batch[np.lexsort((batch["sequence"], batch["actor"]))]
         self._clock.switch("update")
         return batch
 
-    def _count_dropped(self, snippets: Snippets) -> None:
-        for actor in np.unique(snippets["actor"]).tolist():
-            own = snippets[snippets["actor"] == actor]
+    def _count_from_devices(self, owed: int, missing: int) -> int:
+        """How many of a batch's `missing` snippets to ask the table `real` for next."""
+        sources = self._registry.sources()
+        if not sources.has_device:
+            return 0
+        count = min(owed, missing) if sources.has_simulator else missing
+        if not sources.device_is_moving:  # No more are coming, so take only those that are there.
+            count = min(count, self.sizes()[REAL])
+        return max(0, count)
+
+    def _oldest_within(self, age: int) -> int:
+        return max(self._oldest_version, self._version() - age)
+
+    def _are_fresh(self, snippets: Snippets, max_age: int) -> Array:
+        """[B]: whether each was begun at most `max_age` versions ago."""
+        return snippets["version"].min(axis=1) >= self._oldest_within(max_age)
+
+    def _drop_stale(self, snippets: Snippets, max_lag: int) -> Snippets:
+        fresh = self._are_fresh(snippets, max_lag)
+        if fresh.all():
+            return snippets
+        stale = snippets[~fresh]
+        for actor in np.unique(stale["actor"]).tolist():
+            own = stale[stale["actor"] == actor]
             self._count_unused(Unused(actor, len(own), int(own["valid"].sum())))
+        return snippets[fresh]
 
     def _count_unused(self, unused: Unused) -> None:
         self.stale += unused.snippets
@@ -158,12 +166,12 @@ class Feed:
 
     def await_new(self, count: int) -> None:
         """Waits until `count` more snippets have come to the tables that have a backlog."""
-        patience = Patience()
+        wait_log = WaitLog()
         self._clock.switch("waiting")
         self.attend()
         while not self._source.take_new(count, _POLL_SECONDS / 5):
             self.attend()
-            patience.wait_for(
+            wait_log.report(
                 lambda: f"{count} new snippets, from {self._registry.connected()} actors"
             )
         self._clock.switch("update")
@@ -171,9 +179,9 @@ class Feed:
     def expire(self, max_age: int) -> Counter[str]:
         """Deletes snippets begun over `max_age` versions ago. Returns how many each table has."""
         with self._clock.phase("transport"):
-            held, unused = self._source.remove_expired(self._oldest_within(max_age))
-        for of_one_actor in unused:
-            self._count_unused(of_one_actor)
+            held, unused_by_actor = self._source.remove_expired(self._oldest_within(max_age))
+        for unused in unused_by_actor:
+            self._count_unused(unused)
         return held
 
     def draw(self, table: str, count: int, max_age: int | None = None) -> Snippets:
@@ -185,25 +193,31 @@ class Feed:
             snippets = self._source.draw(table, count, self.dtype).snippets
         if max_age is None:
             return snippets
-        young = snippets["version"].min(axis=1) >= self._oldest_within(max_age)
-        if young.all():
+        fresh = self._are_fresh(snippets, max_age)
+        if fresh.all():
             return snippets
-        # These came in after the table was last expired.
+
+        # The stale ones arrived after the last `expire`. Delete them, and draw replacements.
         self.attend()
-        more = self.draw(table, int((~young).sum()) * bool(self.expire(max_age)[table]), max_age)
-        return np.concatenate([snippets[young], more], dtype=self.dtype)
+        snippets, missing = snippets[fresh], int((~fresh).sum())
+        if self.expire(max_age)[table] == 0:
+            return snippets
+        replacements = self.draw(table, missing, max_age)
+        return np.concatenate([snippets, replacements], dtype=self.dtype)
 
     def draw_ahead(self, table: str, count: int) -> Drawn:
-        """As `draw`, and meanwhile starts on the next call's, if that asks for the same."""
+        """Like `draw`, with keys and probabilities. It prefetches the next draw of this size."""
         draw = partial(self._source.draw, table, count, self.dtype)
         with self._clock.phase("transport"):
             if self._store.repeatable:
-                return draw()
-            asked, ahead = self._ahead.get(table, (0, None))
-            drawn = ahead.result() if ahead and asked == count else draw()
-            self._ahead[table] = count, self._beside.submit(draw)
-        if self._oldest and table not in (REAL, DEMOS):  # Some were on their way in.
-            drawn.snippets["valid"] &= drawn.snippets["version"][:, :1] >= self._oldest
+                return draw()  # A prefetch would race with the actors' next inserts.
+            prefetched_count, prefetched = self._prefetched.get(table, (0, None))
+            drawn = prefetched.result() if prefetched and prefetched_count == count else draw()
+            self._prefetched[table] = (count, self._prefetcher.submit(draw))
+        if self._oldest_version and table not in (REAL, DEMOS):
+            # Snippets from before `start_afresh` may have been on their way into the table.
+            begun = drawn.snippets["version"][:, :1]
+            drawn.snippets["valid"] &= begun >= self._oldest_version
         return drawn
 
     def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
@@ -215,17 +229,18 @@ class Feed:
             return Counter(self._source.sizes())
 
     def ranks(self, table: str) -> list[float]:
+        """The rank of each snippet in a ranked table."""
         return [entry.rank for entry in self._store.ranked()[table]]
 
     def bars(self, table: str) -> list[float]:
-        """For each stretch of the level, the rank that a ranked table asks a newcomer to beat."""
+        """For each stratum of a ranked table, the rank that a new snippet must beat to get in."""
         return self._store.bars(table)
 
     def episodes(self) -> list[dict[str, float]]:
         """The metrics of the episodes reported since the last call."""
-        return self._registry.episodes.take_news()
+        return self._registry.episodes.take_new_metrics()
 
-    def _describe(self, table: str, have: int, count: int) -> str:
+    def _describe_wait(self, table: str, have: int, count: int) -> str:
         stale = f"; {self.stale} dropped so far as older than algo.max_lag" if self.stale else ""
         actors = self._registry.connected()
         return f"snippets in '{table}': {have} of {count}, from {actors} actors{stale}"

@@ -1,6 +1,7 @@
 """Everything that a learner is told at its start."""
 
 import json
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,42 +38,49 @@ class Plan:
     listen: Address | None = None
     metrics: Address | None = None
     identity: Identity = field(default_factory=Identity)
-    """As much as the user gave."""
+    """The token and the certificate, where the user gave them."""
     shards: Mapping[Address, Token | None] = field(default_factory=dict)
     start_from: Path | None = None
     """Another run's checkpoint or folder, for a run that has no checkpoint of its own."""
     start_from_limits: DeviceLimits = field(default_factory=DeviceLimits)
-    """Those of the run folder that `start_from` is in."""
+    """The device limits of the run folder that holds `start_from`."""
     device_limits: DeviceLimits = field(default_factory=DeviceLimits)
-    """As the run's settings state them."""
+    """The limits in the run's `device` section."""
     demos: Snippets | None = None
     env_defaults: Mapping[str, object] = field(default_factory=dict)
     name: str = ""
-    """For people, where the run folder's would say too little."""
+    """Shown in the status in place of the run folder's name."""
     pbt: PbtSettings = field(default_factory=lambda: PbtSettings.parse("", {}))
     hyperparameters: Hyperparameters | None = None
     """For a member of a population."""
     peers: Mapping[Address, Token | None] = field(default_factory=dict)
     reverb: tuple[KeptServer, str] | None = None
-    """As in `Store`."""
+    """A Reverb server that a population shares, and the prefix of this member's tables."""
     local_envs: int = 0
-    """Those of the actors that the command starts for this learner."""
+    """How many envs the actors have that the command starts for this learner."""
     learners_here: int = 1
-    """Those that the command starts, which share the machine's memory."""
+    """How many learners the command starts. They share the machine's memory."""
     preset: str | None = None
     changes: Sequence[str] = ()
     """How a resumed run's settings differ from those that it had, as `key=value` words."""
     interim_config_text: str = ""
     """If set, it is a resumed run's config.yaml until `config_text` has worked."""
 
+    def deadline(self) -> float:
+        """When `run.seconds` ends the run, by `time.monotonic`."""
+        return self.started_at + (self.run.seconds or math.inf)
+
+    def is_finished_at(self, env_steps: int) -> bool:
+        return self.run.steps is not None and env_steps >= self.run.steps
+
     def changes_the_env(self) -> bool:
         keys = [word.partition("=")[0] for word in self.changes if word.startswith("env.")]
         return any(key.removeprefix("env.") not in self.local_env_keys for key in keys)
 
     def task(self) -> str:
-        """Differs when the env does, in a way that would void what was ranked or cleared."""
+        """A fingerprint of the env settings. Returns and saved data hold only for one task."""
         env = json.loads(self.orders.env_json)
-        # Less those at their defaults, or a new setting would make every stored env another.
+        # Defaults are left out, or adding a setting would change every stored fingerprint.
         changed = {key for key in env if env[key] != self.env_defaults.get(key, NotImplemented)}
         shared = {key: essence(env[key]) for key in changed - self.local_env_keys}
         return f"{zlib.crc32(json.dumps(shared, sort_keys=True).encode()):08x}"

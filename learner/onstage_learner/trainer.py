@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.checkpoint.checkpoints import Checkpoint
+from onstage_learner.checkpoint.checkpoints import Checkpoint, TrainerSnapshot
 from onstage_learner.feed import Feed
 from onstage_learner.models.blow_ups import BlowUpCheck
 from onstage_learner.models.policy_check import PolicyCheck
@@ -56,8 +56,8 @@ class Trainer:
         self.policy = acting.export()
         self.result = self.policy if result is acting else result.export()
 
-    def become(self, settings: AlgorithmSettings, state: Tensors | None = None) -> None:
-        """It is built anew, so that settings which are read only then take effect too."""
+    def rebuild(self, settings: AlgorithmSettings, state: Tensors | None = None) -> None:
+        """Builds the algorithm again, since some settings are read only by its constructor."""
         self._build(settings, self.algorithm.generator, self.algorithm.device)
         self.state = state or self.state
         self.algorithm.restore(self.state)
@@ -78,6 +78,10 @@ class Trainer:
         self.algorithm.restore(state)
         self.state = self.algorithm.snapshot()
         self._export()
+
+    def snapshot(self) -> TrainerSnapshot:
+        """Call it between updates."""
+        return TrainerSnapshot(self.state, self.result, self.algorithm.task_state())
 
     def update(self, feed: Feed, env_steps: int) -> bool:
         """Returns False if the update was undone."""

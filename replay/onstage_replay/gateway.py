@@ -13,6 +13,7 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from onstage_protos.data.column_checks import COLUMN_CHECKS
 from onstage_protos.data.levels import SEEDS
 from onstage_protos.data.observations import is_usable
 from onstage_protos.data.snippets import MalformedError, Snippets, decode, from_devices, note_spools
@@ -46,6 +47,8 @@ class Admission:
 
     spec: EnvSpec
     dtype: np.dtype[Any]
+    extension: str = ""
+    """The orders' `algorithm.name`."""
 
 
 @dataclass
@@ -68,8 +71,6 @@ def has_valid_values(snippets: Snippets, spec: EnvSpec) -> NDArray[np.bool_]:
         if column.dtype.kind == "f":
             usable = is_usable(column) if column.itemsize > 4 else np.isfinite(column)
             ok &= usable.reshape(len(snippets), -1).all(axis=1)
-    if "ends_at" in (snippets.dtype.names or ()):
-        ok &= snippets["valid"].any(axis=1) & (snippets["ends_at"] >= snippets["died"] - 1)
     if "level" in (snippets.dtype.names or ()):
         ok &= ((snippets["level"] >= 0) & (snippets["level"] <= 1)).all(axis=1)
         ok &= (snippets["level_seed"] < SEEDS) & (snippets["visit"] < 1 << 62)
@@ -132,6 +133,8 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         snippets["sequence"] = request.first_sequence + np.arange(len(snippets), dtype=np.uint64)
 
         valid = has_valid_values(snippets, admission.spec)
+        if check := COLUMN_CHECKS.get(admission.extension):
+            valid &= check(snippets)
         with self._lock:
             sender = self._sender(request.ticket.actor, name)
             resent = self._resent(snippets)

@@ -69,6 +69,8 @@ class Store:
         self._archives: dict[str, Archive] = {}
         self._last_sizes: dict[str, int] = {}
         self._unread_changed = threading.Condition()
+        self._not_reviving = threading.Event()
+        self._not_reviving.set()
         self._connect()
 
     def _connect(self) -> None:
@@ -164,13 +166,14 @@ class Store:
             )
             if not size:
                 break
+            unread = self._unread  # `revive` may replace it during the call.
             try:
                 new = self._read(table, min(size, missing))
-            except ReverbError:
+            except (ReverbError, ValueError):
                 break
             samples.extend(new)
             with self._unread_changed:
-                self._unread[table] -= len(new)
+                unread[table] -= len(new)
         return _to_snippets(samples, dtype)
 
     def _wait_for_size(
@@ -198,6 +201,7 @@ class Store:
 
     def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Drawn:
         """`count` snippets, with replacement, or none if the table is empty or Reverb is down."""
+        self._not_reviving.wait()  # A table that is half refilled would give a skewed batch.
         if table in self._mirrors:
             return self._mirrors[table].draw(count, dtype)
         samples = []
@@ -331,10 +335,19 @@ class Store:
     def revive(self) -> bool:
         """Restarts Reverb if it has failed. Returns whether it did.
 
-        Ranked, preloaded and archived snippets are loaded again. All others are lost.
+        Ranked, preloaded and archived snippets are loaded again. All others are lost. Other
+        threads may go on using the store meanwhile.
         """
         if self.server.alive and not self._client.broken:
             return False
+        self._not_reviving.clear()
+        try:
+            self._restart()
+        finally:
+            self._not_reviving.set()
+        return True
+
+    def _restart(self) -> None:
         self._client.close()
         self._reverb.replace(self.server)
         with self._ranked.lock:
@@ -344,7 +357,6 @@ class Store:
             self.preload(table, snippets)
         for table, archive in self._archives.items():
             self.restore(table, archive)
-        return True
 
     def close(self) -> None:
         self._client.close()

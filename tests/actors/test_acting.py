@@ -75,7 +75,7 @@ def test_an_actor_is_heard_from_during_a_slow_first_reset(monkeypatch):
     heard = threading.Event()
     monkeypatch.setattr(NumpyCollector, "reset", lambda *_: heard.wait())
     with serving(Path("run")) as learner:
-        monkeypatch.setattr(learner.registry, "hear", lambda *_: heard.set() or [])
+        monkeypatch.setattr(learner.registry, "record_heartbeat", lambda *_: heard.set() or [])
         actor = ActorThread(learner.address, None, {})
         try:
             until(lambda: actor.tend() or heard.is_set())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import constant_policy
-from onstage_actors.adders.adder import make_adder
+from onstage_actors.adders.adder import RolloutAdder
 from onstage_actors.collect.episodes import Episode, EpisodeTally
 from onstage_actors.collect.level_assignments import LevelAssignments
 from onstage_actors.collect.rollout import NumpyCollector, Published
@@ -20,7 +20,7 @@ from onstage_protos.v1.learner_pb2 import Guidance, Level, Orders
 ORDERS = Orders(snippet_length=8, visits={"steps": 20})
 
 
-def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_visit_is_scored():
+def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_is_scored():
     env, numbers = parse_env({"id": "toy_envs:Levelled"}).build(3), itertools.count(1)
 
     def ask(count):
@@ -28,16 +28,16 @@ def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_v
             Level(visit=n, numbers=[n / 8], seed=7 * n) for n in itertools.islice(numbers, count)
         ]
 
-    visits, collector = LevelAssignments(env, ORDERS, 0, ask), NumpyCollector(env, Watchdog(None))
+    levels, collector = LevelAssignments(env, ORDERS, 0, ask), NumpyCollector(env, Watchdog(None))
     published = Published(1, constant_policy(env.spec, [0, 0]), Guidance())
-    adder, made, returns = make_adder(env, ORDERS, 0), [], []
+    adder, made, returns = RolloutAdder(env.spec, ORDERS), [], []
     for _ in range(6):
-        if visits.over:
-            visits.begin(collector)
+        if levels.over:
+            levels.begin(collector)
             tally = EpisodeTally(3)
         rollout = collector.collect(lambda: published, 8, Stopwatch(ACTOR_PHASES))
-        inserts = adder.cut(rollout, Guidance())
-        episodes = visits.mark(inserts, tally.add(rollout.steps, rollout.envs), 8)
+        inserts = adder.add(rollout, Guidance())
+        episodes = levels.mark(inserts, tally.add(rollout.steps, rollout.envs), 8)
         returns += [episode.episode_return for episode in episodes]
         made.append(inserts[0].snippets)
     made = np.array(made)
@@ -49,15 +49,15 @@ def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_a_v
 
 
 @pytest.mark.parametrize(("ends_at", "steps"), [(100, 1000), (2500, 2500), (None, 10_000)])
-def test_with_no_time_limit_a_visit_waits_for_its_episodes(ends_at, steps):
+def test_with_no_time_limit_a_level_assignment_waits_for_its_episodes(ends_at, steps):
     env = parse_env({"id": "toy_envs:Levelled"}).build(1)
     orders = Orders(snippet_length=100, visits={})
-    visits = LevelAssignments(env, orders, 0, lambda _: [Level(numbers=[0.5])])
-    visits.begin(NumpyCollector(env, Watchdog(None)))
+    levels = LevelAssignments(env, orders, 0, lambda _: [Level(numbers=[0.5])])
+    levels.begin(NumpyCollector(env, Watchdog(None)))
     insert, taken = TableInsert("queue", np.zeros(1, snippet_dtype(env.spec, orders))), 0
-    while not visits.over:
+    while not levels.over:
         taken += 100
-        visits.mark([insert], [Episode(0, 1.0, taken, False, {})] * (taken == ends_at), 100)
+        levels.mark([insert], [Episode(0, 1.0, taken, False, {})] * (taken == ends_at), 100)
     assert taken == steps
 
 

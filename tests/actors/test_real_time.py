@@ -1,21 +1,24 @@
 """The real-time loop, on a device whose clock the test winds."""
 
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from attempt_parts import SPEC
+from attempt_parts import SPEC, guidance_with
 from harness import constant_policy, make_snippets, serving, until
-from onstage_actors.client import membership
+from onstage_actors.client import writer
 from onstage_actors.client.connection import Connection
 from onstage_actors.client.membership import Membership
+from onstage_actors.collect.episodes import EpisodeTally
 from onstage_actors.collect.real_time import RealTimeCollector
 from onstage_actors.collect.rollout import Published
-from onstage_actors.collect.trail import Trail
 from onstage_actors.process.actor_thread import ActorThread
 from onstage_actors.process.watchdog import Watchdog
+from onstage_actors.snippet_ppo.player import AttemptPlayer
+from onstage_actors.snippet_ppo.trail import Trail
 from onstage_envs.realtime.contract import OFF_BEAT, Device, Devices, Reading
 from onstage_protos.data.snippets import TableInsert
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
@@ -93,10 +96,11 @@ def test_behind_the_frontier_it_repeats_the_furthest_attempt_if_that_is_exact_an
     lock = Lock([1] * 20, off_beat)
     collector = RealTimeCollector(Devices(SPEC, [lock], 0.0), Watchdog(None))
     collector.reset(0)
-    collector.trail, policy = Trail(), constant_policy(SPEC, [0.01, 0.0])
+    collector.make_player = partial(AttemptPlayer, trail=Trail(), report=None, repeatable=True)
+    policy = constant_policy(SPEC, [0.01, 0.0])
 
     def play(steps, **guidance):
-        published = Published(1, policy, Guidance(route_above=route, **guidance))
+        published = Published(1, policy, guidance_with(route_above=route, **guidance))
         return collector.collect(lambda: published, steps, Stopwatch(ACTOR_PHASES))
 
     play(200)
@@ -106,6 +110,30 @@ def test_behind_the_frontier_it_repeats_the_furthest_attempt_if_that_is_exact_an
     assert 3 < furthest < 18
     assert lock.reached[-1] == (furthest if repeats else 1)
     assert (rollout.forced == (rollout.action[..., 0] == 1)).all()
+
+
+def test_every_sixth_attempt_is_a_trial_with_deterministic_actions():
+    lock, trials = Lock([1] * 20, off_beat=0), []
+    collector = RealTimeCollector(Devices(SPEC, [lock], 0.0), Watchdog(None))
+    collector.make_player = partial(
+        AttemptPlayer, trail=None, report=trials.append, repeatable=True
+    )
+    collector.reset(0)
+    published = Published(7, constant_policy(SPEC, [0.0, 0.01]), Guidance())
+    collector.collect(lambda: published, 150, Stopwatch(ACTOR_PHASES))
+    assert [reached == 20 for reached in lock.reached[:12]] == ([False] * 5 + [True]) * 2
+    assert {(trial.version, trial.progress) for trial in trials} == {(7, 1.0)}
+
+
+def test_the_last_steps_are_padded_and_their_episode_is_not_counted():
+    collector = RealTimeCollector(Devices(SPEC, [Scripted([7], None, 0)], 0.0), Watchdog(None))
+    published = Published(1, constant_policy(SPEC, [12.0, 0.0]), Guidance())
+    collector.reset(0)
+    collector.collect(lambda: published, 4, Stopwatch(ACTOR_PHASES))
+    (rest,) = collector.leftovers(4)
+    assert rest.steps.valid.ravel().tolist() == [True, True, False, False]
+    assert rest.steps.truncated.ravel().tolist() == [False, True, False, False]
+    assert EpisodeTally(1).add(rest.steps, rest.envs) == []
 
 
 def test_it_plays_on_while_a_restarted_learner_has_no_policy_yet():
@@ -123,7 +151,7 @@ def test_it_plays_on_while_a_restarted_learner_has_no_policy_yet():
 
 def test_with_the_learner_away_it_never_waits_and_drops_its_oldest_snippets(monkeypatch):
     snippets = make_snippets(2)
-    monkeypatch.setattr(membership, "_BACKLOG_BYTES", 10 * snippets.nbytes)
+    monkeypatch.setattr(writer, "_BACKLOG_BYTES", 10 * snippets.nbytes)
     with serving(Path("run")) as learner:
         connection = Connection(learner.address, None)
         connection.dial()
@@ -131,11 +159,11 @@ def test_with_the_learner_away_it_never_waits_and_drops_its_oldest_snippets(monk
 
     def send_many():
         for _ in range(100):
-            member.send([TableInsert("queue", snippets)], [])
+            member.writer.write([TableInsert("queue", snippets)])
 
     sender = threading.Thread(target=send_many, daemon=True)
     sender.start()
     sender.join(60)
     connection.close()
     assert not sender.is_alive()
-    assert member._unsent == 2 * (100 - 11)
+    assert member.writer.counts().unsent == 2 * (100 - 11)

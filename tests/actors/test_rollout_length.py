@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from harness import constant_policy, make_plan
-from onstage_actors.adders.adder import make_adder
+from onstage_actors.adders.adder import RolloutAdder
 from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.collect.rollout_length import RolloutLength, pad
 from onstage_actors.process.watchdog import Watchdog
@@ -57,7 +57,7 @@ def test_padding_changes_no_advantage(env):
 def test_a_real_time_actors_own_samples_stay_with_their_steps(env):
     rollout = collect(env, 5)
     sampled = np.arange(10, dtype=np.float32).reshape(5, 2, 1), -np.ones((5, 2), np.float32)
-    adder = make_adder(env, Orders(snippet_length=16, table="queue", on_policy=True), 0)
-    (insert,) = adder.cut(pad(rollout._replace(sampled=sampled), 16), Guidance())
+    adder = RolloutAdder(env.spec, Orders(snippet_length=16, table="queue", on_policy=True))
+    (insert,) = adder.add(pad(rollout._replace(sampled=sampled), 16), Guidance())
     assert insert.snippets["action"][0, :5, 0].tolist() == [0, 2, 4, 6, 8]
     assert (insert.snippets["log_prob"][:, :5] == -1).all()

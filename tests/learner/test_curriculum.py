@@ -30,8 +30,8 @@ def snippets_on(levels, advantage=0.0, actor=1, first=0, last=True):
     snippets["reward"] = advantage
     for column, field in {"level": "numbers", "level_seed": "seed"}.items():
         snippets[column] = [getattr(level, field) for level in levels]
-    for column in ("visit", "replayed"):
-        snippets[column] = [getattr(level, column) for level in levels]
+    snippets["visit"] = [level.visit for level in levels]
+    snippets["replayed"] = [level.replayed for level in levels]
     return snippets
 
 
@@ -50,7 +50,7 @@ def filled(count=1000, **settings):
     return teacher, levels
 
 
-def test_a_score_is_the_mean_positive_advantage_of_the_valid_steps_of_a_whole_visit():
+def test_a_score_is_the_mean_positive_advantage_of_the_valid_steps_of_a_whole_assignment():
     teacher = curriculum()
     (level,) = teacher.hand_out(SPACE, 1)
     hear(teacher, snippets_on([level], [4, -9] * 16, last=False))
@@ -109,8 +109,8 @@ def test_replays_go_by_rank_and_by_staleness():
         counts, random = Counter(), np.random.default_rng(0)
         for _ in range(3000):
             buffer = LevelBuffer(3)
-            for seed, (score, visit) in enumerate([(9, 90), (5, 70), (1, 40)]):
-                buffer.note(Level((0,), seed), score, visit)
+            for seed, (score, assignment) in enumerate([(9, 90), (5, 70), (1, 40)]):
+                buffer.note(Level((0,), seed), score, assignment)
             counts.update(level.seed for level in buffer.choose(random, 1, 100, 0.3, staleness))
         return np.array([counts[seed] for seed in range(3)]) / 3000
 
@@ -186,7 +186,7 @@ def test_actors_with_no_levels_or_other_ones_and_snippets_with_bad_levels_are_re
 
 
 @pytest.mark.parametrize(("ended", "warnings"), [(True, 0), (False, 1)])
-def test_visits_that_cut_episodes_off_are_warned_of_once(ended, warnings, caplog):
+def test_assignments_that_cut_episodes_off_are_warned_of_once(ended, warnings, caplog):
     teacher = curriculum()
     for _ in range(3):
         snippets = snippets_on(teacher.hand_out(SPACE, 10))

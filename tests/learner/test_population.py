@@ -182,7 +182,7 @@ def test_each_algorithm_becomes_its_leader_whole_and_undoes_an_update_that_gives
     leader, laggard = (Trainer(plan, spec, torch.device("cpu"), start) for start in (1, 2))
     data = SameData(spec, plan.algo.orders())
     assert leader.update(data, 1000)
-    laggard.become(plan.algo, leader.state)
+    laggard.rebuild(plan.algo, leader.state)
     assert laggard.policy.to_bytes() == leader.policy.to_bytes()
 
     data.rows[next(name for name in data.rows.dtype.names if "obs.policy" in name)] = NAN
@@ -224,7 +224,7 @@ class Bench:
         own = self.learner.saver.checkpoint()
         state = {name: x + shift * (x.dtype.kind == "f") for name, x in own.state.items()}
         theirs = dataclasses.replace(own, state=state, member={"settings": {"algo.lr": 0.5}})
-        entries, record = Entries(Path("shared"), index), self.learner.member._record(0, own)
+        entries, record = Entries(Path("shared"), index), self.learner.state.member._record(0, own)
         entries.path.mkdir(parents=True)
         entries.publish(record.model_copy(update={"score": score, **changes}), theirs.to_bytes())
         return entries, theirs
@@ -257,7 +257,7 @@ def test_after_a_swap_it_acts_as_the_leader_did_and_nothing_from_before_counts()
         weight = leader.state["policy.body.weight0"]
         np.testing.assert_array_equal(published.policy.weights["body.0.weight"], weight.T)
 
-        updates = learner.progress.updates
+        updates = learner.state.progress.updates
         bench.score(1, published.version - 1)
         bench.send(published.version - 1)
         until(lambda: learner.status()["dropped_snippets"]["stale"] == 2)
@@ -270,12 +270,12 @@ def test_after_a_swap_it_acts_as_the_leader_did_and_nothing_from_before_counts()
         (swap,) = until(lambda: learner.status()["population"][0]["swaps"])
         assert (swap["leader"], swap["changed"]) == (1, {"algo.lr": (1e-4, 0.5)})
     with member("pbt.num_policies=2") as bench:
-        assert bench.learner.member.state()["settings"]["algo.lr"] == 0.5
+        assert bench.learner.state.member.state()["settings"]["algo.lr"] == 0.5
 
 
 def test_the_first_to_an_interval_trains_on_until_the_others_have_published_theirs():
     with member("pbt.num_policies=3", "pbt.interval_steps=1024") as bench:
-        own = bench.learner.member
+        own = bench.learner.state.member
         bench.score(1)
         bench.rival(1, score=2, steps=1024)
         bench.until(own.entries.held)
@@ -293,10 +293,10 @@ def test_a_swap_empties_an_off_policy_members_replay():
         bench.score(1)
         bench.until(lambda: bench.learner.status()["pbt"]["copies"], "transitions")
         until(lambda: bench.learner.status()["table_size"]["transitions"] == 0)
-        updates = bench.learner.progress.updates
+        updates = bench.learner.state.progress.updates
         steps = bench.learner.trainer.algorithm.gradient_steps
         bench.send(1, "transitions")  # As if it had been on its way.
-        until(lambda: bench.learner.progress.updates > updates)
+        until(lambda: bench.learner.state.progress.updates > updates)
         assert bench.learner.trainer.algorithm.gradient_steps == steps
 
 
@@ -329,7 +329,7 @@ def test_a_frozen_folder_holds_up_neither_an_update_nor_the_exit(monkeypatch, ca
     thaw = threading.Event()
     monkeypatch.setattr(Entries, "publish", lambda *_: thaw.wait())
     with member() as bench:
-        bench.until(lambda: bench.learner.progress.updates > 10)
+        bench.until(lambda: bench.learner.state.progress.updates > 10)
     thaw.set()
     assert "leaves no last entry" in caplog.text
 
@@ -345,13 +345,13 @@ def test_with_a_device_that_does_not_allow_it_only_the_settings_change():
 
 def test_a_device_that_joins_after_a_leader_is_chosen_is_not_swapped_either():
     with member("pbt.num_policies=2", "pbt.interval_steps=1024") as bench:
-        own = bench.learner.member
+        own = bench.learner.state.member
         bench.score(1)
         bench.rival(1, score=100, steps=1024)
         bench.until(lambda: own._job)
         assert until(lambda: own._job.done() and own._job.result()).leader
         HandActor(bench.learner).join(device=True, pinned=True)
-        assert (own.tend(1024, None), own._job) == (None, None)
+        assert (own.poll(1024, None), own._job) == (None, None)
 
 
 def test_a_setting_of_zero_is_left_out_of_the_default_list():
@@ -369,7 +369,7 @@ def test_beside_a_device_that_only_the_first_member_has_each_has_a_simulator():
 def test_old_entries_are_pruned_but_for_what_a_slower_member_needs_next():
     with member("pbt.num_policies=2") as bench:
         bench.rival(1, score=None, steps=128)
-        entries = bench.learner.member.entries
+        entries = bench.learner.state.member.entries
         bench.until(lambda: max(entries.held(), default=0) >= 1280)
         until(lambda: len(entries.held()) == 4)
         assert entries.held()[0] <= 256

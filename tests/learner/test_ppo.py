@@ -9,7 +9,7 @@ import torch
 from harness import SPEC, make_plan, make_snippets
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
-from onstage_actors.adders.adder import make_adder
+from onstage_actors.adders.adder import RolloutAdder
 from onstage_actors.collect.real_time import RealTimeCollector
 from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.evaluation.play import play, summarize
@@ -182,14 +182,14 @@ class Valve(Device):
 
 def test_ppo_finds_the_best_action_under_a_slew_that_changes_nearly_all_of_them():
     plan, devices = make_plan(*SMALL), Devices(SPEC, [Valve()], 0.0)
-    trainer, adder = Trainer(plan, SPEC, CPU, 1), make_adder(devices, plan.orders, 0)
+    trainer, adder = Trainer(plan, SPEC, CPU, 1), RolloutAdder(devices.spec, plan.orders)
     collector = RealTimeCollector(devices, Watchdog(None))
     collector.reset(0)
 
     def next_snippet():
         published = Published(0, trainer.policy, Guidance())
         rollout = collector.collect(lambda: published, 32, Stopwatch(ACTOR_PHASES))
-        return adder.cut(rollout, published.guidance)[0].snippets
+        return adder.add(rollout, published.guidance)[0].snippets
 
     def next_batch():
         snippets = [next_snippet() for _ in range(16)]

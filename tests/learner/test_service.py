@@ -171,10 +171,10 @@ def test_snippets_older_than_the_cap_are_dropped_and_counted(tmp_path):
         version = until(actor.weights)[0].version
         until(lambda: actor.insert(make_snippets(4, version=version - 3)))
         until(lambda: learner.status()["dropped_snippets"]["stale"] == 4)
-        assert learner.progress.updates == 0
+        assert learner.state.progress.updates == 0
         until(lambda: actor.insert(make_snippets(4, version=version - 2), first=4))
         assert until(lambda: actor.weights(have=version))[0].version == version + 1
-        assert (learner.progress.updates, learner.status()["policy_lag"]) == (1, 2)
+        assert (learner.state.progress.updates, learner.status()["policy_lag"]) == (1, 2)
 
 
 def test_a_learner_that_is_kept_waiting_says_what_for(tmp_path, caplog):

@@ -10,14 +10,14 @@ from attempt_parts import SPEC, algo_settings, windows_of
 from harness import constant_policy
 from onstage_learner.algorithms.snippet_ppo.batches import count_deaths, draw_batch
 from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
+from onstage_learner.algorithms.snippet_ppo.trials import TrialRecord
 from onstage_learner.feed import Feed
 from onstage_learner.models.distributions import Choices, Gaussian
 from onstage_learner.ops.losses import self_imitation_losses
 from onstage_learner.server.actor_registry import ActorRegistry
-from onstage_learner.server.trials import TrialRecord
 from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
-from onstage_protos.v1.learner_pb2 import Trial
+from onstage_protos.v1.snippet_ppo_pb2 import Trial
 from onstage_replay.store import Store
 
 IDLE = SimpleNamespace(attend=lambda: None)
@@ -238,11 +238,17 @@ def test_only_the_adaptive_frontier_gets_out_of_a_lock_in(adaptive):
 
 
 def test_the_newest_policy_that_cleared_is_kept_through_relapses():
-    record, policies = TrialRecord(None), [constant_policy(SPEC, [i, 0.0]) for i in range(5)]
+    record, policies = TrialRecord(), [constant_policy(SPEC, [i, 0.0]) for i in range(5)]
     for version, policy in enumerate(policies):
-        record.remember(version, policy)
-    record.hear([Trial(version=0, progress=0.5, repeatable=True), Trial(version=1, cleared=True)])
-    assert record.cleared is None
-    record.hear(Trial(version=v, cleared=v != 4, progress=0.25, repeatable=True) for v in (3, 2, 4))
-    assert record.cleared is policies[3]
-    assert record.summary() == {"played": 5, "cleared": 3, "relapses": 1, "progress": 0.25}
+        record.on_publish(version, policy)
+
+    def report(**fields):
+        record.on_reports([b"\xff is not a trial", Trial(**fields).SerializeToString()])
+
+    report(version=0, progress=0.5, repeatable=True)
+    report(version=1, cleared=True)
+    assert record.selected is None
+    for version in (3, 2, 4):
+        report(version=version, cleared=version != 4, progress=0.25, repeatable=True)
+    assert record.selected is policies[3]
+    assert record.status()["trials"] == {"played": 5, "cleared": 3, "relapses": 1, "progress": 0.25}

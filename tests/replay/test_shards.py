@@ -10,14 +10,14 @@ import pytest
 
 from attempt_parts import SPEC, algo_settings, windows_of
 from harness import HandActor, connect, free_address, make_snippets, serving, unaccounted, until
-from onstage_actors.client.writer import Writer
+from onstage_actors.client.shards import Shards
 from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
 from onstage_learner.feed import Feed
 from onstage_learner.monitoring.metrics_log import flatten
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.identity import Identity
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
-from onstage_protos.v1.learner_pb2 import HeartbeatRequest, JoinReply
+from onstage_protos.v1.learner_pb2 import HeartbeatRequest
 from onstage_protos.v1.replay_pb2 import ReadRequest
 from onstage_protos.v1.replay_pb2_grpc import ReplayStub
 from onstage_replay.sharding.shard import serving_shard
@@ -121,11 +121,10 @@ def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
         doomed = stack.enter_context(serving_shard(Address("127.0.0.1", 0), Identity(), Path("c")))
         with serving(Path("run"), shards={doomed: None, next(iter(shards)): None}) as learner:
             actor = next(each for each in actors_of(learner) if each.ticket.actor % 2 == 0)
-            joined = JoinReply(ticket=actor.ticket, sharded_tables=["queue"])
-            writer = Writer(None, joined, threading.Event())
-            writer.hear([link.for_actors() for link in learner.intake.shards.links])
+            writer = Shards(actor.ticket.actor, threading.Event())
+            writer.update([link.for_actors() for link in learner.intake.shards.links])
             for first in (0, 2, 4):
-                writer.deliver(actor.request(make_snippets(2), first))
+                writer.insert(actor.request(make_snippets(2), first))
                 stack.close()
             left = learner.intake.shards.sample("queue", 3, make_snippets(1).dtype, 0.5)
             assert left["sequence"].tolist() == [4, 5]
@@ -136,14 +135,13 @@ def test_an_actor_turns_to_another_shard_and_sends_nothing_twice(shards):
 def test_an_actor_gives_up_on_a_full_shard_that_the_learner_has_lost(shards):
     with serving(Path("run"), "algo.batch_steps=512", shards=shards) as learner:
         actor = actors_of(learner)[0]
-        joined = JoinReply(ticket=actor.ticket, sharded_tables=["queue"])
-        writer = Writer(None, joined, threading.Event())
-        writer.hear([learner.intake.shards.links[0].for_actors()])
+        writer = Shards(actor.ticket.actor, threading.Event())
+        writer.update([learner.intake.shards.links[0].for_actors()])
         request = actor.request(make_snippets(100))
-        sender = threading.Thread(target=writer.deliver, args=(request,), daemon=True)
+        sender = threading.Thread(target=writer.insert, args=(request,), daemon=True)
         sender.start()
         until(lambda: learner.status()["table_size"]["queue"])
-        writer.hear([])
+        writer.update([])
         until(lambda: not sender.is_alive())
 
 

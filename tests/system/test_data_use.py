@@ -66,7 +66,7 @@ def test_what_is_too_old_is_named_by_actor_and_not_counted(tmp_path, caplog):
         late.learner.Heartbeat(learner_pb2.HeartbeatRequest(ticket=late.ticket, steps=8 * 32))
         until(lambda: late.insert(make_snippets(8, version=version - 17)))
         until(lambda: prompt.insert(make_snippets(4, version=version)))
-        until(lambda: learner.progress.updates)
+        until(lambda: learner.state.progress.updates)
         now = learner.status()
         assert now["env_steps"] == 4 * 32
         assert [row["unused_steps"] for row in now["actors"]] == [8 * 32, 0]

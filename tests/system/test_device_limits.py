@@ -80,7 +80,7 @@ def test_an_attached_devices_limits_hold_for_the_run_until_its_user_states_other
 def test_a_new_run_keeps_the_limits_of_the_checkpoint_that_it_starts_from():
     first = serving(Path("first"), *PPO, what=SIMULATOR, learning=True)
     with first as learner, driving(Cart(), learner.address, action_high=3):
-        until(lambda: learner.progress.updates)
+        until(lambda: learner.state.progress.updates)
     checkpoint = Path(shutil.copy(max(Path("first", "checkpoints").iterdir()), "bare"))
     with serving(Path("second"), *PPO, what=SIMULATOR, start_from=checkpoint) as learner:
         learner.weights.publish(FULL_AHEAD)
@@ -105,7 +105,7 @@ def test_the_policy_gets_the_tightest_of_several_devices_limits_and_the_devices_
 def test_a_device_with_limits_that_make_no_sense_is_refused_and_they_are_not_kept(stated, cause):
     with serving(Path("run")) as learner:
         assert cause in refusal(lambda: HandActor(learner).join(device=True, limits_json=stated))
-        assert not learner.device_limits.current.stated()
+        assert not learner.state.device_limits.current.stated()
 
 
 def test_a_bare_policy_file_brings_its_limits_to_a_device_unless_others_are_stated():

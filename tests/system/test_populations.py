@@ -54,7 +54,9 @@ def test_one_command_runs_resumes_scores_and_exports_a_population(start):
 def test_a_member_that_fails_leaves_the_others_to_finish(monkeypatch):
     learn = Learner.run
     monkeypatch.setattr(
-        Learner, "run", lambda self, *given: learn(self, *given) if self.member.index else 1 / 0
+        Learner,
+        "run",
+        lambda self, *given: learn(self, *given) if self.state.member.index else 1 / 0,
     )
     algo, pbt = {"batch_steps": 512}, {"interval_steps": 2048}
     onstage.train(

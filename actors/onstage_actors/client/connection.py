@@ -1,4 +1,4 @@
-"""Calls to the learner, tried again for as long as that could help."""
+"""Calls the learner, and retries for as long as that could help."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ log = logging.getLogger("onstage.actor")
 T = TypeVar("T")
 
 _REMIND_SECONDS = 30.0
-_LOOK_SECONDS = 2.0
+_CHECK_PEER_SECONDS = 2.0
 
 
 class Dismissed(Exception):
@@ -33,9 +33,9 @@ class Dismissed(Exception):
 
 
 class Connection:
-    """It belongs to the first run that it finds at the address.
+    """Belongs to the first run that it finds at the address.
 
-    `learner` and `replay` are there once `dial` has returned.
+    The stubs `learner` and `replay` exist once `dial` has returned.
     """
 
     def __init__(self, address: Address, token: Token | None) -> None:
@@ -47,10 +47,10 @@ class Connection:
         self._channel: grpc.Channel | None = None
         self._peer: Peer | None = None
         self._run_id: str | None = None
-        self._remind_at = self._look_at = 0.0
+        self._remind_at = self._check_peer_at = 0.0
 
     def dial(self) -> None:
-        """Waits for a learner that the token says to trust."""
+        """Waits for a learner that proves that it holds the token, and opens a channel to it."""
         peer = self.persist(partial(identify, self.address, self._token), self.closed)
         with self._lock:
             if self.closed.is_set():
@@ -111,10 +111,10 @@ class Connection:
         raise Dismissed
 
     def _peer_has_changed(self) -> bool:
-        """To gRPC, another certificate looks like no answer."""
-        if self.closed.is_set() or time.monotonic() < self._look_at:
+        """Checks for a new certificate, which gRPC reports as if the learner were down."""
+        if self.closed.is_set() or time.monotonic() < self._check_peer_at:
             return False
-        self._look_at = time.monotonic() + _LOOK_SECONDS
+        self._check_peer_at = time.monotonic() + _CHECK_PEER_SECONDS
         try:
             return identify(self.address, self._token) != self._peer
         except OSError:

@@ -1,4 +1,4 @@
-"""One join: weights coming in, and snippets and heartbeats going out, each on its own thread."""
+"""An actor's place in a run. Background threads fetch weights, and send heartbeats and snippets."""
 
 import contextlib
 import logging
@@ -9,29 +9,27 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
-from onstage_actors.client.connection import Connection, Dismissed
+from onstage_actors.client.connection import Connection
+from onstage_actors.client.threads import JoinThreads
 from onstage_actors.client.writer import Writer
 from onstage_actors.collect.episodes import Episode
 from onstage_actors.collect.rollout import Published
 from onstage_protos.data.graph.graph import Graph
 from onstage_protos.data.graph.session import Session
 from onstage_protos.data.policy import MAX_POLICY_BYTES, PolicyData
-from onstage_protos.data.snippets import TableInsert, encode, in_requests
 from onstage_protos.data.tensor_file import DamagedError
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
-from onstage_protos.v1 import learner_pb2, replay_pb2
+from onstage_protos.v1 import learner_pb2
 
 T = TypeVar("T")
 
 log = logging.getLogger("onstage.actor")
 
-_EPISODES_PER_HEARTBEAT = 100
-_BACKLOG_BYTES = 64 << 20
+_REPORTS_PER_HEARTBEAT = 100
 _GOODBYE_SECONDS = 1.0
-_SIGNAL_SECONDS = 0.25
-"""A signal that lands on another thread, or just before a wait, is handled only when that ends."""
 
 
 def assemble(
@@ -56,27 +54,33 @@ def assemble(
 
 
 class _Reports(Generic[T]):
-    """The latest of something that heartbeats tell of, and how many there have been."""
+    """Items for heartbeats to carry. Only the latest are kept, but all are counted."""
 
     def __init__(self) -> None:
-        self.count = self.acknowledged = 0
-        self._latest: deque[T] = deque(maxlen=_EPISODES_PER_HEARTBEAT)
+        self.count = 0
+        self.acknowledged = 0
+        self._latest: deque[T] = deque(maxlen=_REPORTS_PER_HEARTBEAT)
 
     def add(self, new: Sequence[T]) -> None:
         self._latest.extend(new)
         self.count += len(new)
 
-    def news(self) -> list[T]:
-        return list(self._latest)[max(0, len(self._latest) - (self.count - self.acknowledged)) :]
+    def unacknowledged(self) -> list[T]:
+        waiting = self.count - self.acknowledged
+        first = max(0, len(self._latest) - waiting)
+        return list(self._latest)[first:]
 
 
 class Membership:
-    """The acting thread never touches the network. It waits only for room, or for weights.
+    """Lasts from a join until the actor leaves or the learner restarts.
 
     Args:
-        real_time: gives a real-time actor's counts. Such an actor does not wait for room: past a
-            limit, its oldest snippets are dropped.
-        objective: the orders'. `addresses` is for any that the env has besides its metrics.
+        real_time: gives a real-time actor's tick and fault counts, for its heartbeats.
+        objective: the address of the metric that a population ranks episodes by.
+
+    Attributes:
+        steps: the env steps taken, which the actor adds to.
+        addresses: the objectives that the env offers besides its episode metrics.
     """
 
     def __init__(
@@ -86,85 +90,62 @@ class Membership:
         real_time: Callable[[], dict[str, int]] | None = None,
         objective: str = "",
     ) -> None:
+        self.ticket = joined.ticket
+        self.seed = joined.seed
         self.clock = Stopwatch(ACTOR_PHASES)
         self.steps = 0
-        self.objective, self.addresses = objective, set[str]()
-        self._resolved = not objective
-        self._real_time = real_time
+        self.addresses: set[str] = set()
         self._connection = connection
-        self.ticket = joined.ticket
-        self._over = threading.Event()
-        self._writer = Writer(connection, joined, self._over)
-        self._changed = threading.Condition()
-        self._failure: BaseException = Dismissed()
+        self._real_time = real_time
+        self._objective = objective
+        self._objective_found = not objective
         self._latest: Published | None = None
-        self._outbox: deque[TableInsert] = deque()
-        self._undelivered_bytes = self._made = self._unsent = self._sequence = self._diverged = 0
-        self._finished, self._turn_over = 0, threading.Event()
         self._episodes: _Reports[Episode] = _Reports()
-        self._trials: _Reports[learner_pb2.Trial] = _Reports()
-        for job in (self._fetch_weights, self._deliver, self._heartbeat):
-            threading.Thread(target=self._repeat, args=(job,), daemon=True).start()
+        self._algorithm_reports: _Reports[bytes] = _Reports()
+        self._diverged = 0
+        self._finished_version = 0
+        self._turn_over = threading.Event()
+        self._threads = JoinThreads(connection)
+        self._over, self._changed = self._threads.over, self._threads.changed
+        self.writer = Writer(connection, joined, self._threads, real_time is not None)
+        self._threads.start(self._fetch_weights)
+        self._threads.start(self._heartbeat)
 
     def latest(self) -> Published:
         assert self._latest is not None
         return self._latest
 
     def wait_for_weights(self, newer_than: int) -> None:
-        self._wait(lambda: self._latest is not None and self._latest.version > newer_than)
+        self._threads.wait_until(
+            lambda: self._latest is not None and self._latest.version > newer_than
+        )
 
-    def send(self, inserts: list[TableInsert], episodes: list[Episode]) -> None:
-        """Hands a rollout over: once the one before it has been stored, or in real time at once."""
+    def get_levels(self, count: int) -> Sequence[learner_pb2.Level]:
+        request = learner_pb2.LevelsRequest(ticket=self.ticket, count=count)
+        return self._connection.call(self._connection.learner.GetLevels, request).levels
+
+    def report_episodes(self, episodes: list[Episode]) -> None:
+        """Adds them to the next heartbeat. Raises if the join is over."""
+        self._threads.raise_if_over()
         with self._changed:
-            self._wait(lambda: bool(self._real_time) or not self._undelivered_bytes)
-            while self._outbox and self._undelivered_bytes > _BACKLOG_BYTES:
-                dropped = self._outbox.popleft().snippets
-                self._undelivered_bytes -= dropped.nbytes
-                self._unsent += len(dropped)
-            self._outbox.extend(inserts)
-            self._made += sum(len(insert.snippets) for insert in inserts)
-            self._undelivered_bytes += sum(insert.snippets.nbytes for insert in inserts)
             self._episodes.add(episodes)
             self._diverged += sum(episode.diverged for episode in episodes)
-            self._changed.notify_all()
 
-    def wait_until_delivered(self) -> None:
-        self._wait(lambda: not self._undelivered_bytes)
+    def report_to_algorithm(self, message: Message) -> None:
+        """Adds a message for the learner's algorithm to the next heartbeat."""
+        with self._changed:
+            self._algorithm_reports.add([message.SerializeToString()])
 
     def finish_turn(self, version: int, episodes: list[Episode]) -> None:
-        """In lockstep: once all is stored, tells the learner that no more comes of `version`."""
+        """In lockstep: once all snippets are stored, tells the learner that `version` is done."""
+        self.writer.flush()
         with self._changed:
-            self.send([], episodes)
-            self._finished = version
+            self.report_episodes(episodes)
+            self._finished_version = version
         self._turn_over.set()
 
-    def report_trial(self, trial: learner_pb2.Trial) -> None:
-        with self._changed:
-            self._trials.add([trial])
-
     def leave(self) -> None:
-        with self._changed:
-            self._over.set()
-            self._changed.notify_all()
-
-    def _wait(self, ready: Callable[[], bool]) -> None:
-        with self._changed:
-            while not (self._over.is_set() or ready()):
-                self._changed.wait(_SIGNAL_SECONDS)
-        if self._over.is_set():
-            raise self._failure
-
-    def _repeat(self, job: Callable[[], None]) -> None:
-        try:
-            while True:
-                self._connection.persist(job, self._over)
-        except Dismissed:
-            pass
-        except Exception as error:
-            self._failure = error
-        self.leave()
-        if job == self._deliver:
-            self._writer.close()
+        self._threads.stop()
 
     def _fetch_weights(self) -> None:
         request, graph = learner_pb2.WeightsRequest(ticket=self.ticket), None
@@ -186,67 +167,39 @@ class Membership:
             self._latest = newer
             self._changed.notify_all()
 
-    def _deliver(self) -> None:
-        with self._changed:
-            self._wait(lambda: bool(self._outbox))
-            table, snippets = self._outbox.popleft()
-        for part in in_requests(snippets):
-            request = replay_pb2.InsertRequest(
-                ticket=self.ticket,
-                first_sequence=self._sequence,
-                table=table,
-                real_time=bool(self._real_time),
-                columns=encode(snippets[part]),
-            )
-            self._writer.deliver(request)
-            self._sequence += len(snippets[part])
-        with self._changed:
-            self._undelivered_bytes -= snippets.nbytes
-            self._changed.notify_all()
-
-    @property
-    def held(self) -> int:
-        """Snippets that it has been handed, and has neither delivered nor dropped."""
-        with self._changed:
-            return self._made - self._unsent - self._sequence
-
-    def _count_snippets(self) -> learner_pb2.SnippetCounts:
-        with self._changed:
-            return learner_pb2.SnippetCounts(
-                made=self._made, settled=self._sequence, unsent=self._unsent
-            )
-
     def say_goodbye(self) -> None:
-        """So that the learner does not take this actor for lost. It is tried once, and briefly."""
+        """Tells the learner that this actor is leaving and is not lost. It tries once, briefly."""
         request = learner_pb2.HeartbeatRequest(
-            ticket=self.ticket, snippets=self._count_snippets(), leaving=True
+            ticket=self.ticket, snippets=self.writer.counts(), leaving=True
         )
         options = {**self._connection.options, "timeout": _GOODBYE_SECONDS}
         with contextlib.suppress(grpc.RpcError):
             self._connection.learner.Heartbeat(request, **options)
 
     def _score(self, episode: Episode) -> float | None:
-        own = episode.metrics.get(self.objective.removeprefix("episode."))
-        score = episode.metrics.get(self.objective, own)
-        self._resolved |= score is not None
-        return score
+        """The episode's value of the objective, whose address may begin with `episode.`."""
+        for name in (self._objective, self._objective.removeprefix("episode.")):
+            if name in episode.metrics:
+                self._objective_found = True
+                return episode.metrics[name]
+        return None
 
     def _exchange(self, request: learner_pb2.HeartbeatRequest) -> learner_pb2.HeartbeatReply:
         return self._connection.learner.Heartbeat(request, **self._connection.options)
 
     def _heartbeat(self) -> None:
         with self._changed:
-            episodes = self._episodes.news()
+            episodes = self._episodes.unacknowledged()
             request = learner_pb2.HeartbeatRequest(
                 ticket=self.ticket,
                 episode_count=self._episodes.count,
                 diverged=self._diverged,
                 steps=self.steps,
-                snippets=self._count_snippets(),
+                snippets=self.writer.counts(),
                 seconds=self.clock.seconds(),
-                trials=self._trials.news(),
-                trial_count=self._trials.count,
-                finished_version=self._finished,
+                algorithm_reports=self._algorithm_reports.unacknowledged(),
+                algorithm_report_count=self._algorithm_reports.count,
+                finished_version=self._finished_version,
             )
         if self._real_time:
             request.real_time.update(self._real_time())
@@ -258,12 +211,12 @@ class Membership:
                 version=episode.version,
                 objective=self._score(episode),
             )
-        if episodes and not self._resolved:
+        if episodes and not self._objective_found:
             metrics = {f"episode.{name}" for episode in episodes for name in episode.metrics}
             request.addresses.extend(sorted(metrics | self.addresses.copy()))
         reply = self._exchange(request)
-        self._writer.hear(reply.shards)
+        self.writer.shards.update(reply.shards)
         self._episodes.acknowledged = request.episode_count
-        self._trials.acknowledged = request.trial_count
+        self._algorithm_reports.acknowledged = request.algorithm_report_count
         self._turn_over.wait(reply.interval_seconds)
         self._turn_over.clear()

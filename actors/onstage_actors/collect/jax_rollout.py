@@ -1,6 +1,5 @@
 """Rollouts in JAX: policy and physics in one jitted scan, or a user's model between the steps."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,8 +19,6 @@ from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.stopwatch import Stopwatch
 
-log = logging.getLogger("onstage.actor")
-
 Unroll = Callable[[Weights, Any], Any]
 """From the weights and the carry, to the next carry and the rollout's columns."""
 
@@ -33,21 +30,13 @@ class JaxCollector:
         self._env = env
         self._watchdog = watchdog
         self._compiled: dict[Any, Any] = {}
-        self._warned = False
 
     def reset(self, seed: int) -> None:
         self._watchdog.allow_compiling()
         self._carry = (*self._env.initial(seed), jax.random.fold_in(key_from(seed), 1))
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        version, policy, guidance = latest()
-        if (guidance.frontier or guidance.sticky or guidance.teach) and not self._warned:
-            self._warned = True
-            log.warning(
-                "On %s an actor only samples from the policy: it has no frontier, sticky actions "
-                "or teacher. env.backend=cpu has them.",
-                self._env.backend,
-            )
+        version, policy, _ = latest()
         structure = (length, policy.graph)
         while True:
             if structure not in self._compiled:

@@ -1,4 +1,4 @@
-"""Playing the levels that the learner hands out. All envs change together, between snippets."""
+"""Plays the levels that the learner hands out. All envs change together, between snippets."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,16 +12,16 @@ from onstage_protos.data.snippets import TableInsert
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2
 
-_STEPS_WITH_NO_LIMIT = 1000
-_MOST_STEPS_WITH_NO_LIMIT = 10_000
-"""With no time limit, a visit goes on between these two until every env has ended an episode."""
+# With no time limit, an assignment lasts until every env has ended an episode, within these bounds.
+_MIN_STEPS_WITH_NO_LIMIT = 1000
+_MAX_STEPS_WITH_NO_LIMIT = 10_000
 
 
 class LevelAssignments:
-    """An episode that is under way when the levels change is dropped, though its steps are not.
+    """An episode that is under way when the levels change is not reported, but its steps are sent.
 
     Args:
-        ask: gives so many levels.
+        get_levels: asks the learner for that many levels.
     """
 
     def __init__(
@@ -29,26 +29,32 @@ class LevelAssignments:
         env: Env,
         orders: learner_pb2.Orders,
         seed: int,
-        ask: Callable[[int], Sequence[learner_pb2.Level]],
+        get_levels: Callable[[int], Sequence[learner_pb2.Level]],
     ) -> None:
-        self._length = orders.visits.steps or env.episode_length or _STEPS_WITH_NO_LIMIT
-        self._has_no_limit = not (orders.visits.steps or env.episode_length)
-        self._steps, self._scored = 0, set[int]()
-        self._begun = False
-        self._env, self._ask = env, ask
+        self._env = env
+        self._get_levels = get_levels
+        self._step_limit = orders.visits.steps or env.episode_length
         self._random = np.random.default_rng([seed, 3])
+        self._begun = False
+        self._steps = 0
+        self._scored_envs: set[int] = set()
 
     @property
     def over(self) -> bool:
+        """Whether it is time to `begin` new levels."""
         if not self._begun:
             return True
-        awaits_an_end = self._has_no_limit and len(self._scored) < self._env.count
-        return self._steps >= (_MOST_STEPS_WITH_NO_LIMIT if awaits_an_end else self._length)
+        if self._step_limit:
+            return self._steps >= self._step_limit
+        if len(self._scored_envs) < self._env.count:
+            return self._steps >= _MAX_STEPS_WITH_NO_LIMIT
+        return self._steps >= _MIN_STEPS_WITH_NO_LIMIT
 
     def begin(self, collector: Collector) -> None:
+        """Gets new levels from the learner, and resets every env onto one of them."""
         env, space = self._env, self._env.spec.levels
         assert space is not None
-        given = self._ask(min(env.level_slots, MAX_LEVELS))
+        given = self._get_levels(min(env.level_slots, MAX_LEVELS))
         try:
             numbers = np.array([space.check(level.numbers) for level in given], np.float32)
         except InputError as error:
@@ -61,18 +67,24 @@ class LevelAssignments:
         columns["replayed"] = np.array([level.replayed for level in given])
         slots = np.arange(env.count) % len(given)
         self._columns = {name: column[slots] for name, column in columns.items()}
-        self._steps, self._scored, self._begun = 0, set(), True
+        self._begun = True
+        self._steps = 0
+        self._scored_envs = set()
 
     def mark(
         self, inserts: list[TableInsert], episodes: list[Episode], steps: int
     ) -> list[Episode]:
         """Writes the levels into the snippets of a rollout of `steps`. Returns episodes to report.
 
-        Those are each env's first. Of later ones, only the short would ever be heard of.
+        Only each env's first episode on a level is reported. A later one ends in time only if it
+        is short, which would bias the statistics.
         """
         self._steps += steps
-        firsts = {e.env: e for e in reversed(episodes) if e.env not in self._scored}
-        self._scored |= firsts.keys()
+        firsts = {}
+        for episode in reversed(episodes):
+            if episode.env not in self._scored_envs:
+                firsts[episode.env] = episode
+        self._scored_envs |= firsts.keys()
         (insert,) = inserts
         for name, column in {**self._columns, "ends_visit": self.over}.items():
             insert.snippets[name] = column

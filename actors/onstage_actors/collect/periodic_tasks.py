@@ -5,13 +5,16 @@ from abc import ABC, abstractmethod
 
 from onstage_actors.collect.rollout import Published
 
-_LEAST_PAUSE_SECONDS = 0.5
+_MIN_PERIOD_SECONDS = 0.5
 _SHARE_OF_WALL_TIME = 0.25
 
 
 class PeriodicTask(ABC):
     share_of_cpu: float
-    """The most of a core that it takes. By wall time alone, a busy machine would make it rare."""
+    """The largest share of one core that the task may use.
+
+    It is measured in CPU time, since a limit on wall time would starve the task on a busy machine.
+    """
     _due = 0.0
 
     @abstractmethod
@@ -22,8 +25,6 @@ class PeriodicTask(ABC):
         if began >= self._due:
             cpu_before = time.thread_time()
             self.do(latest)
-            pauses = (
-                (time.thread_time() - cpu_before) / self.share_of_cpu,
-                (time.monotonic() - began) / _SHARE_OF_WALL_TIME,
-            )
-            self._due = began + max(_LEAST_PAUSE_SECONDS, *pauses)
+            cpu_period = (time.thread_time() - cpu_before) / self.share_of_cpu
+            wall_period = (time.monotonic() - began) / _SHARE_OF_WALL_TIME
+            self._due = began + max(_MIN_PERIOD_SECONDS, cpu_period, wall_period)

@@ -1,4 +1,4 @@
-"""Keeping the real-time loop from being held up."""
+"""Keeps other processes, threads and logging from delaying the real-time loop."""
 
 import contextlib
 import functools
@@ -63,13 +63,13 @@ def play_on_while(wait: Callable[[], T], play: Callable[[], None]) -> T:
     """Calls `wait` on another thread, and `play` on this one again and again until it is done."""
     outcome: Future[T] = Future()
 
-    def settle() -> None:
+    def run_wait() -> None:
         try:
             outcome.set_result(wait())
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=settle, daemon=True).start()
+    threading.Thread(target=run_wait, daemon=True).start()
     with keeping_time():
         while not outcome.done():
             play()

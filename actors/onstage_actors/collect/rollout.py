@@ -1,12 +1,12 @@
-"""Stepping a batch of envs for one snippet's length."""
+"""Steps a batch of envs for one snippet's length."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from onstage_actors.policy.exploration import Explorer
+from onstage_actors.policy.exploration import Explorer, MakeExplorer, Metrics
 from onstage_actors.policy.inference import Network
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import Env, Step
@@ -19,17 +19,19 @@ from onstage_protos.v1.learner_pb2 import Guidance
 
 
 class Published(NamedTuple):
+    """A policy from the learner, and the guidance that came with it."""
+
     version: int
     policy: PolicyData
     guidance: Guidance
 
 
 Latest = Callable[[], Published]
-"""Gives the newest, without waiting."""
+"""Gives the newest policy, without waiting."""
 
 
 class Rollout(NamedTuple):
-    """Arrays are [time, envs, ...], but for `first_obs` and `envs`."""
+    """Arrays are [time, envs, ...], except `first_obs` and `envs`."""
 
     first_obs: Observations
     version: Array
@@ -40,23 +42,27 @@ class Rollout(NamedTuple):
     """Which of the actor's envs these are."""
     greedy: Array = False
     forced: Array = False
-    taught: Array | None = None
-    """What the env's teacher would have done, if it was asked."""
+    """These two are as in `Decision`."""
+    extras: Mapping[str, Array] = MappingProxyType({})
+    """What an algorithm's own explorer recorded for its adder."""
     marks: Mapping[str, Array] = MappingProxyType({})
-    """A device's."""
+    """The columns that only a device has."""
     sampled: tuple[Array, Array] | None = None
-    """In real time, where `action` is what took effect: the policy's own, and its `log_prob`."""
+    """In real time `action` is what took effect, and these are the policy's own action and its
+    log-probability."""
 
     def columns(self) -> dict[str, Array]:
         """By their names in a snippet. The observations are those that the steps led to."""
         steps = self.steps
         return {
             **{f"obs.{group}": obs for group, obs in steps.obs.items()},
-            **{name: getattr(self, name) for name in ("version", "action", "log_prob")},
-            **{
-                name: getattr(steps, name)
-                for name in ("reward", "terminated", "truncated", "valid")
-            },
+            "version": self.version,
+            "action": self.action,
+            "log_prob": self.log_prob,
+            "reward": steps.reward,
+            "terminated": steps.terminated,
+            "truncated": steps.truncated,
+            "valid": steps.valid,
         }
 
     def to_snippets(self, dtype: np.dtype[Any]) -> Snippets:
@@ -75,19 +81,28 @@ class Collector(Protocol):
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout: ...
 
 
-def stack(steps: list[Step]) -> Step:
-    def column(rows: tuple[Any, ...]) -> Any:
-        if isinstance(rows[0], dict):
-            return {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        return np.array(rows)
+def _stack_rows(rows: Sequence[Any]) -> Any:
+    """Stacks arrays, or dicts of arrays, along a new time axis."""
+    if isinstance(rows[0], dict):
+        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return np.array(rows)
 
-    return Step(*map(column, zip(*steps, strict=True)))
+
+def stack(steps: list[Step]) -> Step:
+    """Joins steps into one whose arrays are [time, envs, ...]."""
+    fields = zip(*steps, strict=True)
+    return Step(*map(_stack_rows, fields))
 
 
 class NumpyCollector:
-    """Takes up new weights between any two steps."""
+    """Steps a simulator from Python, with the newest weights on every step.
+
+    Attributes:
+        make_explorer: makes what chooses the actions. It is called once after each reset.
+    """
 
     def __init__(self, env: Env, watchdog: Watchdog) -> None:
+        self.make_explorer: MakeExplorer = Explorer
         self._env = env
         self._watchdog = watchdog
         env.on_progress(watchdog.feed)
@@ -95,39 +110,44 @@ class NumpyCollector:
     def reset(self, seed: int) -> None:
         self._watchdog.feed()
         self._obs = self._env.reset(seed)
-        self._progress = np.zeros(self._env.count)
+        self._metrics: Metrics = {}
         self._fresh = np.ones(self._env.count, bool)
         self._random = np.random.default_rng([seed, 1])
         self._explorer: Explorer | None = None
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        env, (_, policy, guidance) = self._env, latest()
-        explorer = self._explorer or Explorer(Network(policy), self._random)
-        self._explorer, teach = explorer, guidance.teach
-        first_obs, decisions, steps, taught = self._obs, [], [], []
+        if self._explorer is None:
+            self._explorer = self.make_explorer(Network(latest().policy), self._random)
+        env, explorer, first_obs = self._env, self._explorer, self._obs
+        versions, decisions, extras, steps = [], [], [], []
         for _ in range(length):
             clock.switch("inference")
             version, policy, guidance = latest()
             if policy.graph != explorer.network.graph:
                 explorer.network = Network(policy)
             decision = explorer.decide(
-                policy.weights, guidance, self._obs, self._progress, self._fresh
-            )
-            decisions.append(
-                ([version], decision.action, decision.log_prob, decision.greedy, decision.forced)
+                policy.weights, guidance, self._obs, self._fresh, self._metrics
             )
             env_action = explorer.network.to_env(np, decision.action)
+
             clock.switch("physics")
             self._watchdog.feed()
-            if teach:
-                taught.append(env.teach())
-            steps.append(step := env.step(env_action))
-            self._obs, self._fresh = step.obs, ~step.valid
-            if guidance.frontier:  # Practice is for exploring, wherever it is.
-                self._progress = step.metrics.get("progress", 0) + step.metrics.get("practice", 0)
+            extras.append(explorer.extras(guidance, decision))
+            step = env.step(env_action)
+            self._obs, self._fresh, self._metrics = step.obs, ~step.valid, step.metrics
+            versions.append([version])
+            decisions.append(decision)
+            steps.append(step)
+
         clock.switch("transport")
-        versions, action, log_prob, greedy, forced = map(np.array, zip(*decisions, strict=True))
-        envs, answers = np.arange(env.count), np.array(taught) if teach else None
         return Rollout(
-            first_obs, versions, action, log_prob, stack(steps), envs, greedy, forced, answers
+            first_obs=first_obs,
+            version=np.array(versions),
+            action=np.array([decision.action for decision in decisions]),
+            log_prob=np.array([decision.log_prob for decision in decisions]),
+            steps=stack(steps),
+            envs=np.arange(env.count),
+            greedy=np.array([decision.greedy for decision in decisions]),
+            forced=np.array([decision.forced for decision in decisions]),
+            extras=_stack_rows(extras),
         )

@@ -17,12 +17,12 @@ class RolloutLength:
     """
 
     def __init__(self, snippet_length: int) -> None:
-        self._whole = snippet_length
+        self._snippet_length = snippet_length
         self._halvings = 0
 
     @property
     def steps(self) -> int:
-        return self._whole >> self._halvings
+        return self._snippet_length >> self._halvings
 
     def adapt(self, rollout: Rollout, latest: Published) -> None:
         """Call it as soon as `rollout` is collected."""
@@ -74,6 +74,7 @@ def pad(rollout: Rollout, length: int) -> Rollout:
         steps=padded,
         greedy=repeat_last(rollout.greedy),
         forced=repeat_last(rollout.forced),
+        extras={name: repeat_last(column) for name, column in rollout.extras.items()},
         marks={name: add_zeros(column) for name, column in rollout.marks.items()},
         sampled=sampled and (repeat_last(sampled[0]), repeat_last(sampled[1])),
     )

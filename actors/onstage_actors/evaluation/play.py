@@ -1,6 +1,5 @@
 """Playing whole episodes with a policy's deterministic actions."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -88,7 +87,7 @@ def play_live(devices: Devices, policy: PolicyData, episodes: int) -> tuple[list
     """As `play`, in real time. Also returns the share of ticks that were late."""
     require_fit(policy, devices.spec)
     collector, tally = RealTimeCollector(devices, Watchdog(None)), EpisodeTally(devices.count)
-    published, clock = Published(0, policy, Guidance(frontier=math.inf)), Stopwatch(ACTOR_PHASES)
+    published, clock = Published(0, policy, Guidance(deterministic=True)), Stopwatch(ACTOR_PHASES)
     episodes_left = np.bincount(np.arange(episodes) % devices.count, minlength=devices.count)
     played: list[Episode] = []
     collector.reset(0)

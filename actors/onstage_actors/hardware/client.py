@@ -169,7 +169,8 @@ class DeviceClient:
             member.wait_for_weights(newer_than=0)
             while True:
                 member.steps = adder.steps - steps_before
-                member.send([], [self._episodes.popleft() for _ in range(len(self._episodes))])
+                episodes = [self._episodes.popleft() for _ in range(len(self._episodes))]
+                member.report_episodes(episodes)
                 if not self._deliver(member, orders, adder.run_dtype):
                     time.sleep(_PAUSE_SECONDS)
         finally:
@@ -203,8 +204,9 @@ class DeviceClient:
             if sum(map(len, parts)) >= _INSERT_SNIPPETS:
                 break
         if parts:
-            member.send([TableInsert(orders.device_table, np.concatenate(parts, dtype=dtype))], [])
-            member.wait_until_delivered()
+            snippets = np.concatenate(parts, dtype=dtype)
+            member.writer.write([TableInsert(orders.device_table, snippets)])
+            member.writer.flush()
         self._delivered = int(parts[-1]["spool_number"][-1]) + 1 if parts else end
         return True
 

@@ -116,7 +116,7 @@ class Session:
             raise InputError(problem)
         device.settle_limits(DeviceLimits.of_controller(controller))
         policy = policy or _resting(spec, device)
-        published = Published(0, policy, Guidance(frontier=math.inf))
+        published = Published(0, policy, Guidance(deterministic=True))
         with self._running() as stack:
             spool = Spool(record, self._settings.spool_mb) if record else None
             if spool:

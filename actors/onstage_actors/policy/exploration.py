@@ -1,5 +1,6 @@
-"""How an actor departs from plain sampling, as the learner orders."""
+"""Samples actions from the policy, or takes deterministic, sticky or random ones as guided."""
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,68 +11,89 @@ from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.v1.learner_pb2 import Guidance
 
-_WILDNESS_RANGE = 50.0
-"""Some obstacles take a small change of plan, and others a whole new one."""
+Metrics = Mapping[str, Array]
+"""What the env reported with the latest observations."""
+
+_RANDOM_RATE_RANGE = 50.0
+"""Episodes differ by up to this factor in how often they act at random. Some obstacles take a
+small change of plan, and others a whole new one."""
 
 
 class Decision(NamedTuple):
-    """Each has a leading env axis."""
+    """Every array has a leading env axis."""
 
     action: Array
     log_prob: Array
-    """The sampling policy's, however the action was come by."""
+    """Of `action` under the sampling policy, however the action was chosen."""
     greedy: Array
+    """Whether it is the deterministic action."""
     forced: Array
+    """Whether it was repeated, or drawn at random, in place of the policy's sample."""
     out: Array
-    """The network's, from which any other action's probability follows."""
+    """The network's output, which gives the probability of any other action."""
 
 
 class Explorer:
-    """For one batch of envs."""
+    """Chooses actions for one batch of envs. An algorithm's extension may subclass it."""
 
     def __init__(self, network: Network, random: np.random.Generator) -> None:
         self.network = network
         self._random = random
-        self._wildness: Array = 0.0
-        self._setback: Array = 0.0
-        self._holding: Array = 0
-        self._last: Array = 0
+        self._rate_scale: Array = 0.0  # Each episode's share of the guidance's `random`.
+        self._steps_to_hold: Array = 0
+        self._last_action: Array = 0
+
+    def choose_greedy(self, guidance: Guidance, fresh: Array, metrics: Metrics) -> Array:
+        """[envs]: which envs take the deterministic action."""
+        return np.full(len(fresh), guidance.deterministic)
+
+    def extras(self, guidance: Guidance, decision: Decision) -> dict[str, Array]:
+        """More [envs, ...] arrays for a simulator's rollout, with the same names on every step."""
+        return {}
 
     def decide(
-        self, weights: Weights, guidance: Guidance, obs: Observations, progress: Array, fresh: Array
+        self,
+        weights: Weights,
+        guidance: Guidance,
+        obs: Observations,
+        fresh: Array,
+        metrics: Metrics,
     ) -> Decision:
-        """Envs behind their frontier act deterministically. `fresh` ones begin an episode."""
+        """`fresh` marks the envs whose observation is the first of an episode."""
         head, random, count = self.network.head, self._random, len(fresh)
         out = self.network.forward(weights, obs)
-        if guidance.setback:
-            self._setback = np.where(fresh, random.exponential(size=count), self._setback)
-        greedy = progress < np.maximum(0, guidance.frontier - guidance.setback * self._setback)
+        greedy = self.choose_greedy(guidance, fresh, metrics)
         sampled, log_prob = head.sample(np, weights, out, random)
         action, forced = sampled, np.zeros(count, bool)
         if guidance.sticky or guidance.random:
-            self._holding = np.where(fresh | greedy, 0, self._holding - 1)
-            forced = ((random.random(count) < guidance.sticky) & ~fresh) | (self._holding > 0)
-            action = np.where(forced[:, None], self._last, action)
+            self._steps_to_hold = np.where(fresh | greedy, 0, self._steps_to_hold - 1)
+            sticks = (random.random(count) < guidance.sticky) & ~fresh
+            forced = sticks | (self._steps_to_hold > 0)
+            action = np.where(forced[:, None], self._last_action, action)
         if guidance.random:
-            wild = self._go_wild(guidance, fresh)
+            begins = self._begin_random_actions(guidance, fresh)
             anything = head.uniform(count, random)
-            action, forced = np.where(wild[:, None], anything, action), forced | wild
+            action = np.where(begins[:, None], anything, action)
+            forced = forced | begins
         if greedy.any():
             action = np.where(greedy[:, None], head.deterministic(np, weights, out), action)
         if action is not sampled:
             log_prob = head.log_prob(weights, out, action)
-        self._last = action
+        self._last_action = action
         return Decision(action, log_prob, greedy, forced & ~greedy, out)
 
-    def _go_wild(self, guidance: Guidance, fresh: Array) -> Array:
-        """Which envs begin a random action now.
+    def _begin_random_actions(self, guidance: Guidance, fresh: Array) -> Array:
+        """[envs]: which envs begin a random action now.
 
-        Each is kept for a while, mostly a short one (Dabney et al., 2021): undoing a jump takes
-        many steps in a row with no press.
+        Each is held for a random number of steps, mostly few (Dabney et al., 2021). Some
+        behaviours, such as not jumping, take the same action many times in a row.
         """
-        rate, chance, length = self._random.random((3, len(fresh)))
-        self._wildness = np.where(fresh, _WILDNESS_RANGE**-rate, self._wildness)
-        wild = (chance < guidance.random * self._wildness) & (self._holding <= 0)
-        steps = ((1 + guidance.random_hold) ** length).astype(int)
-        self._holding = np.where(wild, steps, self._holding)
-        return wild
+        scale_draw, begin_draw, length_draw = self._random.random((3, len(fresh)))
+        self._rate_scale = np.where(fresh, _RANDOM_RATE_RANGE**-scale_draw, self._rate_scale)
+        begins = (begin_draw < guidance.random * self._rate_scale) & (self._steps_to_hold <= 0)
+        lengths = ((1 + guidance.random_hold) ** length_draw).astype(int)
+        self._steps_to_hold = np.where(begins, lengths, self._steps_to_hold)
+        return begins
+
+
+MakeExplorer = Callable[[Network, np.random.Generator], Explorer]

@@ -33,7 +33,7 @@ class Algorithm(nn.Module, ABC):
 
     policy: Exportable
     POLICY_STATE: ClassVar[tuple[str, ...]] = ("policy.",)
-    """How the names begin of the state that is of use beside a new critic."""
+    """Prefixes of the `state_dict` keys to keep when the critic has to start afresh."""
 
     def __init__(self, generator: torch.Generator, device: torch.device) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class Algorithm(nn.Module, ABC):
         """Samples from `feed` and learns. Returns the update's metrics."""
 
     def result(self) -> Exportable:
-        """The policy for the run folder, where that is not the one that actors play."""
+        """The policy to save in the run folder. By default it is the one that actors play."""
         return self.policy
 
     def guidance(self, feed: Feed) -> Guidance:
@@ -53,11 +53,11 @@ class Algorithm(nn.Module, ABC):
         return Guidance()
 
     def task_state(self) -> dict[str, Any]:
-        """What it knows of this env alone, as JSON. A resume keeps it unless the env changed."""
+        """A JSON copy of what holds only for this env. A resume in another env drops it."""
         return {}
 
     def restore_task_state(self, state: dict[str, Any]) -> None:
-        """Takes what `task_state` gave."""
+        """Restores what `task_state` returned."""
 
     def tensor(self, array: Array) -> Tensor:
         """On the device. It shares the array's memory where it can."""

@@ -27,3 +27,18 @@ ALGORITHMS = {
     "maddpg": BuiltIn(f"{_HERE}.off_policy.settings:MADDPGSettings", _OFF_POLICY),
 }
 DEFAULT = "ppo"
+
+
+class StatusEntry(NamedTuple):
+    description: str
+    default: dict[str, float | None]
+    """What runs of the other algorithms report."""
+
+
+STATUS_ENTRIES = {
+    "trials": StatusEntry(
+        "Attempts played with a policy's deterministic actions.",
+        {"played": 0, "cleared": 0, "relapses": 0, "progress": None},
+    ),
+}
+"""What built-in algorithms add to the status. Every run has these keys."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from onstage_learner.algorithms.policy_selector import PolicySelector
 from onstage_learner.algorithms.registry import ALGORITHMS
 from onstage_learner.models.settings import ModelSettings
 from onstage_protos.data.snippets import REAL
@@ -42,7 +43,7 @@ class AlgorithmSettings(ModelSettings):
     MUTATION: ClassVar[dict[str, str]] = {"lr": "mutate_float"}
     PBT_INTERVAL: ClassVar[int] = 100_000
     OBJECTIVE: ClassVar[str] = "episode_return"
-    """These three are its defaults for the `pbt` section."""
+    """MUTATION, PBT_INTERVAL and OBJECTIVE are the defaults for the `pbt` section."""
 
     name: str = Field(description="The algorithm.")
     lr: PositiveFloat = Field(
@@ -72,7 +73,7 @@ class AlgorithmSettings(ModelSettings):
         return {"name": self.name.rpartition(":")[2], **super().architecture()}
 
     def orders(self) -> learner_pb2.Orders:
-        """How actors are to explore and cut snippets. By default, plainly into the first table.
+        """How actors are to make snippets. By default they write them to the first table.
 
         An algorithm that reads that table as a queue is on-policy.
         """
@@ -85,19 +86,23 @@ class AlgorithmSettings(ModelSettings):
         )
 
     def new_snippets(self) -> int:
-        """How many each update waits for."""
+        """How many new snippets each update waits for. In lockstep, actors make that many."""
         return self.snippets_per_update()
 
+    def policy_selector(self) -> PolicySelector:
+        """Builds the object that reads actors' reports and chooses the policy to save."""
+        return PolicySelector()
+
     def sized_for(self, envs: int, fixed: Container[str]) -> dict[str, int]:
-        """The settings to change, of those not `fixed`, so that all data of `envs` envs is used."""
+        """New values for settings not in `fixed`, so that no data of `envs` envs is wasted."""
         return {}
 
     def misfit(self, spec: EnvSpec) -> str:
-        """Why it can't train on such an env, if it can't."""
+        """Why the algorithm can't train on such an env, or an empty string."""
         if spec.agents and not self.MULTI_AGENT:
             return (
                 f"{self.name} is for one agent, and the env has {len(spec.agents)} (set "
-                "env.multi_agent=false if its spaces only look like a team's)"
+                "env.multi_agent=false if its spaces only look like several agents')"
             )
         if self.MULTI_AGENT and not spec.agents:
             return f"{self.name} is for several agents, and the env has one"
@@ -122,7 +127,7 @@ class AlgorithmSettings(ModelSettings):
 
     @abstractmethod
     def snippets_per_update(self) -> int:
-        """How many new snippets an update takes, which in lockstep is how many are made."""
+        """How many snippets an update trains on."""
 
     def build(
         self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"

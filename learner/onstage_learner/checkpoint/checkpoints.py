@@ -1,4 +1,4 @@
-"""Checkpoints: whole or absent, the last few and the best."""
+"""The checkpoint format, and keeping the last few checkpoints and the best."""
 
 import dataclasses
 import logging
@@ -15,7 +15,13 @@ from onstage_learner.monitoring.episode_statistics import RECENT_EPISODES
 from onstage_learner.population.entries import best_entry
 from onstage_protos.data import tensor_file
 from onstage_protos.data.policy import CHECKPOINT_FORMAT, PolicyData
-from onstage_protos.data.snippets import Snippets, from_columns, to_columns, upgrade_format_1
+from onstage_protos.data.snippets import (
+    Snippets,
+    conform,
+    from_columns,
+    to_columns,
+    upgrade_format_1,
+)
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import DamagedError, Tensors
@@ -25,6 +31,7 @@ from onstage_protos.runtime.errors import UNREADABLE, InputError
 log = logging.getLogger("onstage.learner")
 
 _BEST = "best.safetensors"
+_SELECTED_KEY = "cleared"
 _FORMATS = {"checkpoint": CHECKPOINT_FORMAT}
 
 
@@ -38,6 +45,15 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class TrainerSnapshot:
+    """The algorithm's part of a checkpoint, as it stood after an update."""
+
+    state: Tensors
+    result: PolicyData
+    task_state: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     spec: EnvSpec
     architecture: dict[str, Any]
@@ -48,21 +64,25 @@ class Checkpoint:
     episodes: dict[str, Any]
     episode_return: float | None
     task: str = ""
-    """The env to which the next two belong."""
-    cleared: bool = False
-    """Whether `policy` is one that cleared a trial, and so may be older than `state`."""
+    """The env's fingerprint. A selected policy, `tables` and `task_state` hold only for it."""
+    policy_is_selected: bool = False
+    """Whether the algorithm's `PolicySelector` chose `policy`, which may be older than `state`."""
     tables: dict[str, Snippets] = field(default_factory=dict)
     """What the ranked tables hold."""
     levels: Array | None = None
     """The curriculum's buffer."""
     member: dict[str, Any] = field(default_factory=dict)
-    """In a population: its `settings` by now, and its counts."""
+    """In a population: the member's current hyperparameters, under `settings`, and its counts."""
     task_state: dict[str, Any] = field(default_factory=dict)
-    """The algorithm's. It too belongs to `task`."""
+    """From `Algorithm.task_state`."""
     controller_is_current: bool = True
     """Format 1 left joints' damping out of `kd`, so an actor has to tell the controller anew."""
     format: int = CHECKPOINT_FORMAT
-    """That it was read from."""
+    """The format of the file that it was read from."""
+
+    @property
+    def selected_policy(self) -> PolicyData | None:
+        return self.policy if self.policy_is_selected else None
 
     @property
     def has_enough_episodes(self) -> bool:
@@ -77,7 +97,7 @@ class Checkpoint:
             "episodes": self.episodes,
             "episode_return": self.episode_return,
             "task": self.task,
-            "cleared": self.cleared,
+            _SELECTED_KEY: self.policy_is_selected,
             "controller_is_current": self.controller_is_current,
             "tables": {name: _describe(table.dtype) for name, table in self.tables.items()},
         }
@@ -130,7 +150,7 @@ class Checkpoint:
             saved["episodes"],
             saved["episode_return"],
             saved.get("task", ""),
-            saved.get("cleared", False),
+            saved.get(_SELECTED_KEY, False),
             tables,
             levels,
             dict(saved.get("member", {})),
@@ -162,8 +182,8 @@ def _unpack(packed: Array, columns: list[Any]) -> Array:
     return np.frombuffer(cramjam.snappy.decompress(packed.tobytes()), dtype)
 
 
-class _Standing(NamedTuple):
-    """What a checkpoint is compared by."""
+class _Rating(NamedTuple):
+    """What decides whether a checkpoint is the best."""
 
     task: str
     updates: int
@@ -174,6 +194,11 @@ class _Standing(NamedTuple):
         score = checkpoint.episode_return if checkpoint.has_enough_episodes else None
         return cls(checkpoint.task, checkpoint.progress.updates, score)
 
+    def beats(self, older: Self) -> bool:
+        if older.score is None:
+            return True
+        return self.score is not None and self.score > older.score
+
 
 class Checkpoints:
     """A run folder's checkpoints, which are named by their update count."""
@@ -182,16 +207,16 @@ class Checkpoints:
         self._folder = folder
         self._keep = keep
         self._damaged: list[Path] = []
-        self._best: _Standing | None = None
+        self._best: _Rating | None = None
         self.former_tasks: Sequence[str] = ()
-        """Other names of the env that is being trained on."""
+        """Older fingerprints of the env that is being trained on."""
 
     def _numbered(self) -> list[Path]:
         """Newest first."""
         return sorted(self._folder.checkpoints.glob("update-*.safetensors"), reverse=True)
 
     def newest(self) -> Checkpoint | None:
-        """The newest that is whole, or None for a new run. Changes nothing."""
+        """The newest undamaged checkpoint, or None for a new run. Writes nothing."""
         best = self._folder.checkpoints / _BEST
         faults = []
         for path in [*self._numbered(), *([best] if best.exists() else [])]:
@@ -215,7 +240,7 @@ class Checkpoints:
         return None
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Raises OSError if the disk refuses, having harmed nothing that was there."""
+        """Raises OSError if the disk refuses. Earlier checkpoints are then still whole."""
         folder, data = self._folder.checkpoints, checkpoint.to_bytes()
         write_atomically(folder / f"update-{checkpoint.progress.updates:09d}.safetensors", data)
         write_atomically(self._folder.policy, checkpoint.policy.to_bytes())
@@ -225,25 +250,25 @@ class Checkpoints:
             old.unlink()
 
     def mend_policy(self, checkpoint: Checkpoint) -> None:
-        """Writes the checkpoint's policy again, if the policy file is missing or another."""
+        """Writes the checkpoint's policy again, if the policy file is missing or differs."""
         path, data = self._folder.policy, checkpoint.policy.to_bytes()
         if not path.exists() or path.read_bytes() != data:
             write_atomically(path, data)
 
     def set_damaged_aside(self) -> None:
-        """Renames what `newest` passed over, so that it can't crowd good checkpoints out."""
+        """Renames the files that `newest` skipped, so that they don't count among those kept."""
         while self._damaged:
             path = self._damaged.pop()
             path.replace(path.with_suffix(".damaged"))
 
     def _keep_if_best(self, checkpoint: Checkpoint, data: bytes) -> None:
         """Until the run has had enough episodes to compare returns, the newest is the best."""
-        path, new = self._folder.checkpoints / _BEST, _Standing.of(checkpoint)
+        path, new = self._folder.checkpoints / _BEST, _Rating.of(checkpoint)
         best = self._best or self._read_best(path)
         if best and best.task not in (new.task, *self.former_tasks):
             self._set_best_aside(best)
             best = self._best = None
-        if best is None or best.score is None or (new.score is not None and new.score > best.score):
+        if best is None or new.beats(best):
             write_atomically(path, data)
             best = new
         elif best.task != new.task:  # So that the next start need not know the former name.
@@ -252,27 +277,33 @@ class Checkpoints:
             best = best._replace(task=new.task)
         self._best = best
 
-    def _set_best_aside(self, best: _Standing) -> None:
-        """With the settings of its env, which config.yaml still has."""
+    def _set_best_aside(self, best: _Rating) -> None:
+        """Moves it to earlier-envs/, with config.yaml, which still has its env's settings."""
         earlier = RunFolder(self._folder.path / "earlier-envs" / f"{best.updates:09d}")
         earlier.checkpoints.mkdir(parents=True, exist_ok=True)
         if self._folder.config.exists():
             write_atomically(earlier.config, self._folder.config.read_bytes())
         (self._folder.checkpoints / _BEST).replace(earlier.checkpoints / _BEST)
 
-    def _read_best(self, path: Path) -> _Standing | None:
+    def _read_best(self, path: Path) -> _Rating | None:
         if path.exists():
             try:
-                return _Standing.of(Checkpoint.read(path))
+                return _Rating.of(Checkpoint.read(path))
             except InputError as error:
                 log.warning("%s. The next checkpoint takes its place.", error)
         return None
 
 
+def usable_tables(tables: dict[str, Snippets], dtype: np.dtype[Any]) -> dict[str, Snippets]:
+    """The saved tables that have the run's columns, as `dtype`."""
+    conformed = {table: conform(to_columns(saved), dtype) for table, saved in tables.items()}
+    return {table: snippets for table, snippets in conformed.items() if snippets is not None}
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
     """A checkpoint file, the newest one in a run folder, or a population's best."""
     if best := best_entry(path):
-        path = best[0]
+        path, _ = best
     if not path.is_dir():
         return Checkpoint.read(path)
     checkpoint = Checkpoints(RunFolder(path)).newest()

@@ -17,19 +17,25 @@ log = logging.getLogger("onstage.learner")
 
 @dataclass(frozen=True)
 class Origin:
+    """Empty for a run that starts from nothing.
+
+    Attributes:
+        weights: the checkpoint to take the weights from.
+        resumed: the same checkpoint, if it is the run's own.
+        ranked, selected_policy, task_state: from `resumed`, unless the env has changed.
+        former_tasks: the fingerprint that format 1 gave this same env, if that differs.
+    """
+
     weights: Checkpoint | None = None
     resumed: Checkpoint | None = None
-    """The same checkpoint, if it is the run's own."""
     ranked: dict[str, Snippets] = field(default_factory=dict)
-    cleared: PolicyData | None = None
+    selected_policy: PolicyData | None = None
     task_state: dict[str, Any] = field(default_factory=dict)
-    """These three hold only for the env in which they were earned."""
     former_tasks: tuple[str, ...] = ()
-    """The name that format 1 had for this same env, if that was another."""
 
 
 def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
-    """It changes nothing in the folder."""
+    """Writes nothing to the folder."""
     if not (own := checkpoints.newest()):
         kept = RunFolder(folder).starting_checkpoint
         if not (plan.start_from or kept.exists()):
@@ -47,7 +53,7 @@ def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
             "--checkpoint starts a new run from it"
         )
     steps, changes = own.progress.env_steps, " ".join(plan.changes)
-    if changes and plan.run.steps and steps >= plan.run.steps:
+    if changes and plan.is_finished_at(steps):
         raise InputError(
             f"{folder} holds a finished run of {steps:,} steps, which did not have {changes}. "
             "Choose another --run-dir for a new run, or a larger --steps to take this one further"
@@ -57,10 +63,9 @@ def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
         log.info("From here on, the run has %s.", changes)
     if plan.start_from:
         log.info("%s is not used: it only starts a run that is new.", plan.start_from)
-    # Format 1 named an env by more settings, so there it is the settings themselves that tell.
+    # Format 1's fingerprint covers more settings, so compare the settings themselves.
     former_tasks = (own.task,) if own.format == 1 and not plan.changes_the_env() else ()
     if own.task in (plan.task(), *former_tasks):
-        cleared = own.policy if own.cleared and plan.orders.attempts.trials else None
-        return Origin(own, own, own.tables, cleared, own.task_state, former_tasks)
-    log.info("The env has changed, so earlier returns, attempts and clears no longer count.")
+        return Origin(own, own, own.tables, own.selected_policy, own.task_state, former_tasks)
+    log.info("The env has changed, so earlier returns and rankings no longer count.")
     return Origin(own, replace(own, episodes=own.episodes | {"recent": []}))

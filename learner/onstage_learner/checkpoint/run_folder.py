@@ -15,7 +15,7 @@ RUN_FORMAT = 2
 
 
 class RunFolder:
-    """Making one changes nothing on disk."""
+    """The paths in a run folder. Making this object changes nothing on disk."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -53,18 +53,18 @@ class RunFolder:
 
     @property
     def has_something_to_lose(self) -> bool:
-        """Results, a device's limits, or the weights that it was started from."""
+        """Whether it holds results, a device's limits, or a starting checkpoint."""
         names = (self.device_limits.name, self.starting_checkpoint.name)
         homes = (self.path, *self.members.glob("*"))
         return self.has_results or any((home / name).exists() for home in homes for name in names)
 
     @property
     def holds_a_run(self) -> bool:
-        """Whether one has been started here, though it may not have saved anything yet."""
+        """Whether a run has been started here, though it may not have saved anything yet."""
         return self.record.exists() or self.has_results
 
     def owns(self, file: Path) -> bool:
-        """Whether it is the config.yaml of a run, or of a population's entries."""
+        """Whether `file` is the config.yaml of a run, or of a population's entries."""
         of_entries = (self.path / "lineage.jsonl").exists()
         return file.name == self.config.name and (self.holds_a_run or of_entries)
 
@@ -132,7 +132,7 @@ class RunFolder:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def release(self) -> None:
-        """Folders that `claim` made go again if nothing was put in them."""
+        """Unlocks the folder, and removes the folders that `claim` made if they are empty."""
         with contextlib.suppress(OSError):
             for folder in self._made:
                 folder.rmdir()

@@ -3,86 +3,99 @@
 import dataclasses
 import logging
 import time
-from typing import TYPE_CHECKING
 
-from onstage_learner.checkpoint.checkpoints import Checkpoint, Checkpoints
-from onstage_learner.checkpoint.origin import Origin
+from onstage_learner.checkpoint.checkpoints import Checkpoint
+from onstage_learner.monitoring.episode_statistics import mean_return
+from onstage_learner.plan import Plan
+from onstage_learner.run_state import RunState
+from onstage_learner.server.intake import Intake
+from onstage_learner.server.service import LearnerService
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_replay.ranking import snippets_of
-
-if TYPE_CHECKING:
-    from onstage_learner.learner import Learner
 
 log = logging.getLogger("onstage.learner")
 
 
 class Saver:
-    """A resumed run's checkpoint and config.yaml are replaced only once it has gone further."""
+    """Saves the last committed update, and never reads the algorithm, which may be mid-update.
 
-    def __init__(self, learner: "Learner", checkpoints: Checkpoints, origin: Origin) -> None:
-        self._learner = learner
-        self._checkpoints = checkpoints
-        self._config_is_stale = origin.resumed is not None
-        self._saved = origin.resumed.progress if origin.resumed else None
-        self._saved_cleared = origin.cleared
-        self.put_off()
+    A resumed run's checkpoint and config.yaml are replaced only once the run has gone further.
+    """
 
-    def put_off(self) -> None:
-        self._due = time.monotonic() + self._learner.plan.run.checkpoint_seconds
+    def __init__(
+        self, plan: Plan, state: RunState, service: LearnerService, intake: Intake
+    ) -> None:
+        self._plan = plan
+        self._state = state
+        self._service = service
+        self._intake = intake
+        resumed = state.origin.resumed
+        self._config_is_stale = resumed is not None
+        self._saved_progress = resumed.progress if resumed else None
+        self._saved_selection = state.selector.selected
+        self.restart_timer()
+
+    def restart_timer(self) -> None:
+        self._due = time.monotonic() + self._plan.run.checkpoint_seconds
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._due:
-            self.put_off()
+            self.restart_timer()
             self.save()
 
     def save(self) -> bool:
-        """Returns False, having said why, if the disk refused any of it."""
-        with self._learner.clock.phase("checkpoint"):
-            return self._save_checkpoint() & self._save_replay()
+        """Saves a checkpoint and replay. Logs why, and returns False, if the disk refuses."""
+        with self._state.saving_clock.phase("checkpoint"):
+            checkpoint_saved = self._save_checkpoint()
+            replay_saved = self._save_replay()
+        return checkpoint_saved and replay_saved
 
     def checkpoint(self) -> Checkpoint:
-        learner = self._learner
-        trainer, spec, cleared = learner.trainer, learner.service.spec, learner.trials.cleared
-        assert trainer and spec
-        ranked, episodes = learner.intake.store.ranked(), learner.registry.episodes
-        policy = dataclasses.replace(cleared or trainer.result, controller=spec.controller)
+        state, spec = self._state, self._service.spec
+        selected = state.selector.selected
+        progress, snapshot = state.committed
+        assert snapshot and spec
+        policy = dataclasses.replace(selected or snapshot.result, controller=spec.controller)
+        ranked = self._intake.store.ranked()
+        episodes = state.registry.episodes.state()
         return Checkpoint(
-            spec,
-            learner.plan.algo.architecture(),
-            learner.progress,
-            trainer.state,
-            learner.device_limits.saved_in(policy),
-            episodes.state(),
-            episodes.summary()["episode_return"],
-            learner.plan.task(),
-            cleared is not None,
-            {table: snippets_of(held) for table, held in ranked.items() if held},
-            learner.curriculum.state(),
-            learner.member.state() if learner.member else {},
-            trainer.algorithm.task_state(),
-            learner.service.controller_is_current,
+            spec=spec,
+            architecture=self._plan.algo.architecture(),
+            progress=progress,
+            state=snapshot.state,
+            policy=state.device_limits.saved_in(policy),
+            episodes=episodes,
+            episode_return=mean_return(episodes["recent"]),
+            task=self._plan.task(),
+            policy_is_selected=selected is not None,
+            tables={table: snippets_of(entries) for table, entries in ranked.items() if entries},
+            levels=state.curriculum.state(),
+            member=state.member.state() if state.member else {},
+            task_state=snapshot.task_state,
+            controller_is_current=self._service.controller_is_current,
         )
 
     def _save_checkpoint(self) -> bool:
-        learner = self._learner
-        progress, cleared = learner.progress, learner.trials.cleared
-        unchanged = progress == self._saved and cleared is self._saved_cleared
-        if not (learner.trainer and progress.updates) or unchanged:
+        state = self._state
+        selected = state.selector.selected
+        unchanged = state.progress == self._saved_progress and selected is self._saved_selection
+        if unchanged or not state.has_trained:
             return True
+        checkpoint = self.checkpoint()
         try:
-            self._checkpoints.save(self.checkpoint())
-            if self._config_is_stale and learner.intake.steps():
-                write_atomically(learner.folder.config, learner.plan.config_text.encode())
+            state.checkpoints.save(checkpoint)
+            if self._config_is_stale and self._intake.steps():
+                write_atomically(state.folder.config, self._plan.config_text.encode())
                 self._config_is_stale = False
         except OSError as error:
             log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
             return False
-        self._saved, self._saved_cleared = progress, cleared
+        self._saved_progress, self._saved_selection = checkpoint.progress, selected
         return True
 
     def _save_replay(self) -> bool:
         try:
-            self._learner.intake.save()
+            self._intake.save()
         except OSError as error:
             log.warning("Can't save replay: %s. What was saved before is kept.", error.strerror)
             return False

@@ -19,7 +19,7 @@ class _Entry:
     score: float
     scored_by: int
     played_at: int
-    """Both are visits, whose numbers only rise."""
+    """Both are the numbers of level assignments, which only rise."""
 
 
 class LevelBuffer:
@@ -30,15 +30,17 @@ class LevelBuffer:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def note(self, level: Level, score: float, visit: int) -> None:
-        """A score from an earlier visit than the one that it has is ignored. `trim` afterwards."""
-        entry = self._entries.setdefault(level, _Entry(score, visit, visit))
-        if visit >= entry.scored_by:
-            entry.score, entry.scored_by = score, visit
+    def note(self, level: Level, score: float, assignment: int) -> None:
+        """Sets the score, unless a later assignment has scored it. Call `trim` afterwards."""
+        entry = self._entries.setdefault(level, _Entry(score, assignment, assignment))
+        if assignment >= entry.scored_by:
+            entry.score, entry.scored_by = score, assignment
 
     def trim(self) -> None:
-        for level, _ in self.ranked()[self._capacity :] if len(self) > self._capacity else ():
-            del self._entries[level]
+        """Drops the lowest-scored levels that are over capacity."""
+        if len(self) > self._capacity:
+            for level, _ in self.ranked()[self._capacity :]:
+                del self._entries[level]
 
     def ranked(self) -> list[tuple[Level, float]]:
         """Best first."""
@@ -53,22 +55,24 @@ class LevelBuffer:
         temperature: float,
         staleness: float,
     ) -> list[Level]:
-        """No level twice, so fewer than `count` if it has fewer.
+        """Draws up to `count` levels without replacement: some by age, and the rest by rank.
 
         An actor asks for many at once. Drawn with replacement, most would be the one top level,
         which would all be played before its new score could move it down.
         """
-        ranked, count = [level for level, _ in self.ranked()], min(count, len(self))
+        count = min(count, len(self))
         if not count:
             return []
+        ranked = [level for level, _ in self.ranked()]
         ages = np.array([max(1, now - self._entries[level].played_at) for level in ranked], float)
-        stale = random.choice(
-            len(ranked), random.binomial(count, staleness), False, ages / ages.sum()
-        )
+        by_age = random.binomial(count, staleness)
+        stale = random.choice(len(ranked), by_age, replace=False, p=ages / ages.sum())
         chosen = [ranked.pop(i) for i in sorted(stale, reverse=True)]
-        weights = np.cumsum(np.arange(1, len(ranked) + 1) ** (-1 / temperature))
+        cumulative_weights = np.cumsum(np.arange(1, len(ranked) + 1) ** (-1 / temperature))
         for draw in random.random(count - len(chosen)):
-            chosen.append(ranked.pop(np.searchsorted(weights, draw * weights[len(ranked) - 1])))
+            total_weight = cumulative_weights[len(ranked) - 1]
+            rank = np.searchsorted(cumulative_weights, draw * total_weight)
+            chosen.append(ranked.pop(rank))
         for level in chosen:
             self._entries[level].played_at = now
         return chosen
@@ -88,5 +92,5 @@ class LevelBuffer:
             for numbers, seed, *rest in saved.tolist()
         }
 
-    def last_visit(self) -> int:
+    def last_assignment(self) -> int:
         return max((max(e.played_at, e.scored_by) for e in self._entries.values()), default=0)

@@ -45,7 +45,7 @@ class ModelSettings(Settings):
     )
     activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
     normalize_observations: bool = Field(
-        True, description="Scale each by its running mean and deviation. Bad for sparse ones."
+        True, description="Scale observations by their running mean and deviation. Bad if sparse."
     )
 
     @property

@@ -17,13 +17,13 @@ def name_bottleneck(
     shards: Mapping[str, str],
     algo_keys: Collection[str] = (),
 ) -> str:
-    """It holds nothing that an actor wrote. Faults come before matters of balance.
+    """Faults are named before imbalances. The sentence holds no text that an actor sent.
 
     Args:
-        phases: the learner's recent time in each.
+        phases: the learner's recent time in each phase.
         stale: the share of recent snippets that were too old to use.
         actors: the status's rows.
-        shards: the state of each.
+        shards: each shard's state.
         algo_keys: the settings that the run's algorithm has.
     """
     connected = [actor for actor in actors if actor["state"] == "connected"]
@@ -33,7 +33,8 @@ def name_bottleneck(
         return "No replay shard is up: start `onstage replay` where --replay says."
     if not (total := sum(phases.values())):
         return "The learner is starting: wait a few seconds."
-    if any(device["state"] == "stopped" for actor in connected if (device := actor.get("device"))):
+    devices = [actor["device"] for actor in connected if actor.get("device")]
+    if any(device["state"] == "stopped" for device in devices):
         return "A device is stopped: its actor's output says why."
     if (late := max(actor["late_share"] or 0 for actor in connected)) >= _TOO_LATE:
         return (

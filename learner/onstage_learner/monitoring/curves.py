@@ -25,7 +25,7 @@ _SHOWN = (
 
 
 def read_curves(path: Path) -> list[dict[str, Any]]:
-    """Evenly spaced rows, by rising `env_steps`. Those that a crash undid are left out."""
+    """Evenly spaced rows, by rising `env_steps`. Rows of progress lost in a crash are left out."""
     rows: list[dict[str, Any]] = []
     with contextlib.suppress(OSError), path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size

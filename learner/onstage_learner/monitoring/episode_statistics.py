@@ -1,10 +1,11 @@
-"""The episodes that actors report, and what they come to."""
+"""Statistics of the episodes that actors report."""
 
 import sys
 import threading
 from collections import deque
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from onstage_protos.data.episode_metrics import MAX_METRICS, can_name_a_metric, mean_metrics
 from onstage_protos.v1 import learner_pb2
@@ -16,14 +17,22 @@ _RECENT_BY_SOURCE = 20
 """A device makes few episodes."""
 _MAX_ADDRESSES = 200
 
-Episode = tuple[float, int, dict[str, float]]
-"""Return, length and the task's own metrics."""
+
+class Episode(NamedTuple):
+    episode_return: float
+    length: int
+    metrics: dict[str, float]
+    """The task's own."""
 
 
-def _means(episodes: list[Episode]) -> dict[str, float | None]:
+def mean_return(episodes: Sequence[Episode]) -> float | None:
+    return fmean(episode.episode_return for episode in episodes) if episodes else None
+
+
+def _means(episodes: Sequence[Episode]) -> dict[str, float | None]:
     return {
-        "episode_return": fmean(episode[0] for episode in episodes) if episodes else None,
-        "episode_length": fmean(episode[1] for episode in episodes) if episodes else None,
+        "episode_return": mean_return(episodes),
+        "episode_length": fmean(episode.length for episode in episodes) if episodes else None,
     }
 
 
@@ -31,32 +40,39 @@ class EpisodeStatistics:
     """Safe to share between threads.
 
     Args:
-        has_objective: whether episodes are scored on that, and not on their return.
+        has_objective: whether episodes are scored by `pbt.objective`, and not by their return.
     """
 
     def __init__(self, has_objective: bool) -> None:
         self._has_objective = has_objective
         self._lock = threading.Lock()
         self._recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
-        self._news: deque[dict[str, float]] = deque(maxlen=10 * RECENT_EPISODES)
-        self._recent_by_source = [deque[Episode](maxlen=_RECENT_BY_SOURCE) for _ in range(2)]
-        self._episodes_by_source = [0, 0]
+        self._unread: deque[dict[str, float]] = deque(maxlen=10 * RECENT_EPISODES)
+        self._recent_by_source = {
+            is_device: deque[Episode](maxlen=_RECENT_BY_SOURCE) for is_device in (False, True)
+        }
+        self._episodes_by_source = {False: 0, True: 0}
         self._scores: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._addresses: set[str] = set()
-        self._oldest, self._resolved, self._unscored = 0, False, 0
+        self._oldest_version = 0
+        self._objective_seen = False
+        self._unscored = 0
         self._deaths = [0] * 100
         self._episodes = self._diverged = 0
 
-    def hear(
+    def record_heartbeat(
         self, beat: learner_pb2.HeartbeatRequest, new: int, diverged: int, device: bool
     ) -> None:
-        """Takes the `new` last of a heartbeat's episodes, of which it may not list all."""
+        """Records the heartbeat's last `new` episodes. It may list fewer than that."""
         with self._lock:
             self._episodes += new
             self._diverged += diverged
             self._episodes_by_source[device] += new
             for episode in beat.episodes[max(0, len(beat.episodes) - new) :]:
-                if abs(episode.episode_return) < TOO_LARGE and episode.version >= self._oldest:
+                if (
+                    abs(episode.episode_return) < TOO_LARGE
+                    and episode.version >= self._oldest_version
+                ):
                     self._note_score(episode)
                     self._note_metrics(episode, device)
             room = _MAX_ADDRESSES - len(self._addresses)
@@ -69,9 +85,9 @@ class EpisodeStatistics:
             for name, value in sorted(episode.figures.items())[:MAX_METRICS]
             if can_name_a_metric(name) and abs(value) < TOO_LARGE
         }
-        self._recent.append((episode.episode_return, episode.length, metrics))
+        self._recent.append(Episode(episode.episode_return, episode.length, metrics))
         self._recent_by_source[device].append(self._recent[-1])
-        self._news.append(metrics)
+        self._unread.append(metrics)
         if 0 <= metrics.get("progress", 1) < 1 and not metrics.get("success"):
             self._deaths[int(metrics["progress"] * len(self._deaths))] += 1
 
@@ -80,7 +96,7 @@ class EpisodeStatistics:
             self._scores.append(episode.episode_return)
         elif episode.HasField("objective") and abs(episode.objective) < TOO_LARGE:
             self._scores.append(episode.objective)
-            self._resolved = True
+            self._objective_seen = True
         else:
             self._unscored += 1
 
@@ -90,23 +106,25 @@ class EpisodeStatistics:
             return fmean(self._scores) if self._scores else None
 
     def unresolved(self) -> set[str] | None:
-        """If there have been episodes, and none with the objective: the addresses that they had."""
+        """If no episode so far has had the objective, the dotted names that episodes did have."""
         with self._lock:
-            return set(self._addresses) if self._unscored and not self._resolved else None
+            if self._unscored and not self._objective_seen:
+                return set(self._addresses)
+            return None
 
     def start_afresh(self, oldest: int) -> None:
         """Episodes begun before that version no longer count."""
         with self._lock:
-            self._oldest = oldest
+            self._oldest_version = oldest
             self._scores.clear()
-            self._news.clear()
-            for recent in (self._recent, *self._recent_by_source):
+            self._unread.clear()
+            for recent in (self._recent, *self._recent_by_source.values()):
                 recent.clear()
 
-    def take_news(self) -> list[dict[str, float]]:
-        """The metrics of the episodes heard of since the last call."""
+    def take_new_metrics(self) -> list[dict[str, float]]:
+        """The metrics of the episodes reported since the last call."""
         with self._lock:
-            return [self._news.popleft() for _ in range(len(self._news))]
+            return [self._unread.popleft() for _ in range(len(self._unread))]
 
     def deaths(self) -> list[int]:
         """Episodes that have ended in each hundredth of the env's progress, short of success."""
@@ -123,17 +141,19 @@ class EpisodeStatistics:
             }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._recent.extend(tuple(episode) for episode in state["recent"])
+        self._recent.extend(Episode(*episode) for episode in state["recent"])
         self._episodes, self._diverged = state["episodes"], state["diverged"]
 
     def summary(self) -> dict[str, Any]:
         state = self.state()
         recent = state.pop("recent")
-        return state | _means(recent) | {"figures": mean_metrics(episode[2] for episode in recent)}
+        metrics = mean_metrics(episode.metrics for episode in recent)
+        return state | _means(recent) | {"figures": metrics}
 
     def source_summary(self, devices: bool) -> dict[str, float | None]:
-        """Of devices' episodes since this start, or else of simulators'."""
+        """Summarizes the episodes since this start of either the devices or the simulators."""
         with self._lock:
-            recent, count = list(self._recent_by_source[devices]), self._episodes_by_source[devices]
-        success = mean_metrics(episode[2] for episode in recent).get("success_rate")
+            recent = list(self._recent_by_source[devices])
+            count = self._episodes_by_source[devices]
+        success = mean_metrics(episode.metrics for episode in recent).get("success_rate")
         return {"episodes": count, **_means(recent), "success_rate": success}

@@ -25,7 +25,7 @@ def flatten(status: Mapping[str, Any], prefix: str = "") -> dict[str, float | No
 
 
 class MetricsLog:
-    """Only ever appends. A full disk costs lines, never the run."""
+    """Only appends. On a full disk lines are lost, and the run goes on."""
 
     def __init__(self, folder: RunFolder, start: int) -> None:
         self._lines = folder.metrics

@@ -1,4 +1,4 @@
-"""How counts have risen lately."""
+"""Recent rates of counters."""
 
 import time
 from collections import deque
@@ -8,7 +8,7 @@ _GRAIN_SECONDS = 0.9
 
 
 class Pace:
-    """Looks back over about `seconds`, if it is told the counts every second or more often."""
+    """Rates over about the last `seconds`, given that `note` is called at least once a second."""
 
     def __init__(self, seconds: int) -> None:
         self._past: deque[dict[str, float]] = deque(maxlen=seconds)
@@ -19,7 +19,7 @@ class Pace:
             self._past.append({**counts, "time": now})
 
     def rates(self, counts: Mapping[str, float]) -> dict[str, float]:
-        """How fast each has risen to what it is now, per second. Any thread may ask."""
+        """Each counter's recent rise per second, up to `counts`. Any thread may call it."""
         if not self._past:
             return dict.fromkeys(counts, 0.0)
         then = self._past[0]

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from onstage_learner.algorithms.registry import STATUS_ENTRIES
 from onstage_learner.server.actor_registry import STATES
 
 _COUNTER, _GAUGE = CounterMetricFamily, GaugeMetricFamily
@@ -29,7 +30,7 @@ METRICS = (
     ("real", _GAUGE, "figure", "Devices' steps and episodes, and means of their last 20."),
     ("simulated", _GAUGE, "figure", "The same for all other actors."),
     ("actor_seconds", _COUNTER, "phase", "Wall time of all actors."),
-    ("learner_seconds", _COUNTER, "phase", "Wall time of the learner's loop."),
+    ("learner_seconds", _COUNTER, "phase", "Wall time of the learner's loop, and of saving."),
     ("episode_return", _GAUGE, "", "Mean return of the last 100 training episodes."),
     ("episode_length", _GAUGE, "", "Mean length of the last 100 training episodes."),
     ("steps_per_second", _GAUGE, "", "Env steps a second, over the last few seconds."),
@@ -37,7 +38,7 @@ METRICS = (
     ("policy_lag", _GAUGE, "", "Mean age of the last batch, in versions."),
     ("table_size", _GAUGE, "table", "Snippets in each table."),
     ("algo", _GAUGE, "figure", "The algorithm's own metrics from its last update."),
-    ("trials", _GAUGE, "figure", "Attempts played with a policy's deterministic actions."),
+    *((key, _GAUGE, "figure", entry.description) for key, entry in STATUS_ENTRIES.items()),
     ("curriculum", _GAUGE, "figure", "The levels being trained on, and those in the buffer."),
     ("leak_fraction", _GAUGE, "", "Of the last 100 episodes, those in reach of another's level."),
     ("actors", _GAUGE, "state", "Actors that are connected, or lately were lost or left."),

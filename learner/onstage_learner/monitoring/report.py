@@ -1,4 +1,4 @@
-"""How a learner's run is going, as /api/status and the metrics tell it."""
+"""The run's status, which /api/status, /metrics and metrics.jsonl all show."""
 
 import contextlib
 import threading
@@ -6,70 +6,97 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from onstage_learner.algorithms.registry import STATUS_ENTRIES
+from onstage_learner.feed import Feed
 from onstage_learner.monitoring.bottleneck import name_bottleneck
 from onstage_learner.monitoring.metrics_log import MetricsLog
 from onstage_learner.monitoring.pace import Pace, share
-from onstage_learner.server.intake import ALL_CAUSES
+from onstage_learner.plan import Plan
+from onstage_learner.run_state import RunState
+from onstage_learner.server.intake import ALL_CAUSES, Intake
+from onstage_learner.server.service import LearnerService
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES
 
 if TYPE_CHECKING:
-    from onstage_learner.learner import Learner
+    from onstage_learner.trainer import Trainer
 
 _METRICS_SECONDS = 1.0
 _RECENT_SECONDS = 5
 
 
 class Report:
-    def __init__(self, learner: "Learner") -> None:
-        self._learner = learner
+    def __init__(
+        self, plan: Plan, state: RunState, service: LearnerService, intake: Intake
+    ) -> None:
+        self._plan = plan
+        self._state = state
+        self._service = service
+        self._intake = intake
+        self._trainer: Trainer | None = None
+        self._feed: Feed | None = None
         self._pace = Pace(_RECENT_SECONDS)
+
+    def follow(self, trainer: "Trainer", feed: Feed) -> None:
+        """Adds their metrics to the status. They exist only once torch has loaded."""
+        self._trainer, self._feed = trainer, feed
 
     @contextlib.contextmanager
     def writing_to(self, metrics: MetricsLog) -> Iterator[None]:
-        """Each second from a thread, and once more at the end."""
-        over = threading.Event()
+        """Writes the status each second, from a thread, and once more at the end of the block."""
+        done = threading.Event()
 
-        def write() -> None:
-            while not over.is_set():
+        def keep_writing() -> None:
+            while not done.is_set():
                 self._pace.note(self._counts())
                 metrics.write(self.status())
-                over.wait(_METRICS_SECONDS)
+                done.wait(_METRICS_SECONDS)
 
-        (writer := threading.Thread(target=write, daemon=True)).start()
+        writer = threading.Thread(target=keep_writing, daemon=True)
+        writer.start()
         try:
             yield
         finally:
-            over.set()
+            done.set()
             writer.join()
+            self._intake.settle_accounts()
             metrics.write(self.status())
 
     def _counts(self) -> dict[str, float]:
-        learner = self._learner
-        stale = learner.feed.stale if learner.feed else 0
-        return {**learner.intake.counts(), "stale": stale, **learner.clock.seconds()}
+        return {
+            **self._intake.counts(),
+            "steps": self._intake.steps(),
+            "stale": self._feed.stale if self._feed else 0,
+            **self._state.seconds(),
+        }
 
     def status(self) -> dict[str, Any]:
-        """Any thread may ask."""
-        learner = self._learner
-        plan, registry = learner.plan, learner.registry
-        intake, member = learner.intake, learner.member
-        trainer, feed, spec = learner.trainer, learner.feed, learner.service.spec
+        """Changes nothing, and any thread may call it."""
+        plan, state, intake = self._plan, self._state, self._intake
+        trainer, feed, spec = self._trainer, self._feed, self._service.spec
+        registry, member, progress = state.registry, state.member, state.progress
         real_steps = intake.gateway.device_steps
-        counts, actors = self._counts(), registry.rows()
+        counts = self._counts()
         rates = self._pace.rates(counts)
-        stale = share(rates["stale"], rates["fresh"])
-        shards, episodes = intake.shard_states(), registry.episodes.summary()
-        phases = {phase: rates[phase] for phase in LEARNER_PHASES}
+        actors = registry.rows()
+        shards = intake.shard_states()
+        episodes = registry.episodes.summary()
+        bottleneck = name_bottleneck(
+            phases={phase: rates[phase] for phase in LEARNER_PHASES},
+            stale=share(rates["stale"], rates["fresh"]),
+            actors=actors,
+            shards=shards,
+            algo_keys=type(plan.algo).model_fields,
+        )
         return {
-            "run": plan.name or learner.folder.path.absolute().name,
+            "run": plan.name or state.folder.path.absolute().name,
             "time": round(time.monotonic() - plan.started_at, 3),
             "unix_time": round(time.time(), 3),
-            "env_steps": learner.progress.env_steps,
-            "updates": learner.progress.updates,
+            "env_steps": progress.env_steps,
+            "updates": progress.updates,
             **episodes,
             "leak_fraction": episodes["figures"].get("leak_rate"),
             "steps_per_second": round(rates["steps"], 1),
-            "policy_version": learner.weights.version,
+            "policy_version": state.weights.version,
             "policy_lag": feed.lag if feed else None,
             "skipped_updates": trainer.skipped if trainer else 0,
             "snippets_made": counts["made"],
@@ -79,8 +106,9 @@ class Report:
             "table_size": intake.table_sizes(),
             "shards": shards,
             "algo": trainer.metrics if trainer else {},
-            "trials": learner.trials.summary(),
-            **learner.curriculum.summary(spec.levels if spec else None),
+            **{key: dict(entry.default) for key, entry in STATUS_ENTRIES.items()},
+            **state.selector.status(),
+            **state.curriculum.summary(spec.levels if spec else None),
             "deaths": registry.episodes.deaths(),
             "real_time": registry.real_time(),
             "pbt": member.metrics() if member else {},
@@ -92,11 +120,9 @@ class Report:
                 **registry.episodes.source_summary(devices=False),
             },
             "actor_seconds": _rounded(registry.seconds()),
-            "learner_seconds": _rounded(learner.clock.seconds()),
+            "learner_seconds": _rounded(state.seconds()),
             "actors": actors,
-            "bottleneck": name_bottleneck(
-                phases, stale, actors, shards, type(plan.algo).model_fields
-            ),
+            "bottleneck": bottleneck,
         }
 
 

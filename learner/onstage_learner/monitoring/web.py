@@ -37,9 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
             name, kind = _PAGE[route]
             body = Path(__file__).with_name("page").joinpath(name).read_bytes()
         elif route == "/metrics":
-            from onstage_learner.monitoring.prometheus import (
-                exposition,  # Kept off the start-up path.
-            )
+            # Imported here, to keep start-up quick.
+            from onstage_learner.monitoring.prometheus import exposition
 
             body, kind = exposition(self.server.status()), "text/plain; version=0.0.4"
         else:

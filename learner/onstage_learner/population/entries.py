@@ -23,7 +23,7 @@ MAX_LOG_BYTES = 2 << 20
 
 
 class Record(BaseModel):
-    """A line of the log. One with `changed` tells of a change, and any other of an entry."""
+    """A line of the log: a swap if it has `changed`, and otherwise a published entry."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
 
@@ -32,10 +32,14 @@ class Record(BaseModel):
     settings: dict[str, int | float]
     score: float | None = None
     shape: str = ""
-    """Differs where the network's does."""
+    """A fingerprint of the network's architecture and spaces."""
     changed: dict[str, tuple[int | float, int | float]] | None = None
     leader: NonNegativeInt | None = None
     leader_steps: NonNegativeInt | None = None
+
+    @property
+    def is_entry(self) -> bool:
+        return self.changed is None
 
     @property
     def is_scored(self) -> bool:
@@ -43,7 +47,7 @@ class Record(BaseModel):
 
 
 def parse_log(data: bytes) -> list[Record]:
-    """Torn lines are passed over, as are a later release's."""
+    """Skips lines that are torn, or of a later format."""
     records = []
     for line in data.splitlines():
         with contextlib.suppress(ValidationError):
@@ -52,7 +56,7 @@ def parse_log(data: bytes) -> list[Record]:
 
 
 class Entries:
-    """One member's folder, within the one that they share."""
+    """One member's folder, inside the population's shared folder."""
 
     def __init__(self, shared: Path, index: int) -> None:
         self.path = shared / "entries" / str(index)
@@ -78,7 +82,7 @@ class Entries:
             return b""
 
     def read_entry(self, steps: int) -> bytes:
-        """That one, or if it has been pruned the next."""
+        """The checkpoint published at `steps`, or the next one if that has been pruned."""
         later = [held for held in self.held() if held >= steps]
         return self.file(min(later, default=steps)).read_bytes()
 
@@ -90,8 +94,8 @@ class Entries:
         write_atomically(self.file(record.steps), checkpoint)
         self.note(record)
 
-    def prune(self, but: Iterable[int]) -> None:
-        for steps in set(self.held()).difference(but):
+    def prune(self, keep: Iterable[int]) -> None:
+        for steps in set(self.held()).difference(keep):
             self.file(steps).unlink(missing_ok=True)
 
 
@@ -104,16 +108,22 @@ def _is_whole(file: Path) -> bool:
 
 
 def best_entry(shared: Path) -> tuple[Path, Record] | None:
-    """The highest of the members' last scores. None if that is no population's folder."""
+    """Of the members' last entries, the best scored. None if `shared` holds no population."""
     if not (members := Entries.within(shared)):
         return None
     last = []
     for member in members:
-        entries = [record for record in parse_log(member.read_log()) if record.changed is None]
-        for record in sorted(entries, key=lambda record: record.is_scored)[::-1]:
+        entries = [record for record in parse_log(member.read_log()) if record.is_entry]
+        entries.reverse()  # Newest first, and then the scored before the unscored.
+        entries.sort(key=lambda record: not record.is_scored)
+        for record in entries:
             if _is_whole(file := member.file(record.steps)):
                 last.append((file, record))
                 break
     if not last:
         raise InputError(f"no member of the population in {shared} has published a policy")
-    return max(last, key=lambda pair: (pair[1].is_scored, pair[1].is_scored and pair[1].score))
+    return max(last, key=lambda file_and_record: _comparable_score(file_and_record[1]))
+
+
+def _comparable_score(record: Record) -> float:
+    return record.score if record.score is not None and record.is_scored else -math.inf

@@ -1,4 +1,4 @@
-"""The settings in which members differ: their values, and the sections that those make."""
+"""The hyperparameters in which a population's members may differ."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -14,7 +14,8 @@ Values = Mapping[str, float]
 """By dotted key."""
 
 
-def laid_over(section: str, tree: Mapping[str, Any], values: Values) -> dict[str, Any]:
+def with_values(section: str, tree: Mapping[str, Any], values: Values) -> dict[str, Any]:
+    """A copy of a settings section, with those of `values` that belong to it put in."""
     tree = copy.deepcopy(dict(tree))
     for key, value in values.items():
         first, *path, last = key.split(".")
@@ -33,18 +34,18 @@ class Hyperparameters:
     check_env: Callable[[Mapping[str, Any]], object]
 
     def given(self) -> dict[str, float]:
-        """The learning rate is always among them, since members start with different ones."""
+        """Their values in the run's settings. `algo.lr` always counts: members start apart."""
         tree = {"algo": self.algo.model_dump(), "env": self.env}
         return {key: pick(tree, tuple(key.split("."))) for key in ("algo.lr", *self.mutations)}
 
     def algo_with(self, values: Values) -> AlgorithmSettings:
-        return type(self.algo).parse("algo", laid_over("algo", self.algo.model_dump(), values))
+        return type(self.algo).parse("algo", with_values("algo", self.algo.model_dump(), values))
 
     def valid(self, values: Values) -> bool:
         try:
             self.algo_with(values)
             if any(key.startswith("env.") for key in values):
-                self.check_env(laid_over("env", self.env, values))
+                self.check_env(with_values("env", self.env, values))
         except InputError:
             return False
         return True

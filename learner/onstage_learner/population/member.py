@@ -1,4 +1,4 @@
-"""One member's part: publishing, comparing, and deciding what to become."""
+"""One member of a population: it publishes checkpoints, compares scores, and decides on swaps."""
 
 import dataclasses
 import fcntl
@@ -18,7 +18,7 @@ from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.plan import Plan
 from onstage_learner.population import selection
 from onstage_learner.population.entries import Entries, Record
-from onstage_learner.population.hyperparameters import Values, laid_over
+from onstage_learner.population.hyperparameters import Values, with_values
 from onstage_learner.population.neighbours import Neighbours
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_protos.runtime.atomic import write_atomically
@@ -37,7 +37,7 @@ _POLL_SECONDS = 0.2
 
 
 class Swap(NamedTuple):
-    """With no `leader`, only the settings change."""
+    """New hyperparameters, and the checkpoint to copy. With no `leader`, the weights stay."""
 
     values: Values
     leader: Checkpoint | None
@@ -45,7 +45,7 @@ class Swap(NamedTuple):
 
 
 class Member:
-    """Files and peers are another thread's work, so the learner pauses only to take a `Swap`.
+    """Another thread reads and writes the entries, so the learner pauses only to apply a `Swap`.
 
     Args:
         saved: its `state`, from the checkpoint that the run resumes.
@@ -61,18 +61,24 @@ class Member:
         first_start: bool,
     ) -> None:
         assert plan.hyperparameters and plan.pbt.policy_idx is not None
-        self.index, self._pbt = plan.pbt.policy_idx, plan.pbt
+        self.index = plan.pbt.policy_idx
+        self._pbt = plan.pbt
         self._hyperparameters = plan.hyperparameters
         self._interval = plan.pbt.interval_steps or plan.algo.PBT_INTERVAL
-        self._objective, self._registry = plan.orders.objective, registry
+        self._objective = plan.orders.objective
+        self._registry = registry
         self._random = Random(f"{plan.run.seed} {steps}")
         self.values = self._hyperparameters.given()
-        spread = self._pbt.lr_spread, self.index, self._pbt.num_policies
-        self.values["algo.lr"] = selection.first_lr(plan.algo.lr, *spread)
+        self.values["algo.lr"] = selection.first_lr(
+            plan.algo.lr, self._pbt.lr_spread, self.index, self._pbt.num_policies
+        )
         self.values = self._inherit(saved.get("settings", {}))
-        self._copies, self._changes = saved.get("copies", 0), saved.get("changes", 0)
-        self._grace, self._published = saved.get("grace", 0), steps // self._interval
-        self.pause = 0.0
+        self._copies = saved.get("copies", 0)
+        self._changes = saved.get("changes", 0)
+        self._grace = saved.get("grace", 0)
+        """Comparisons still to skip after a swap."""
+        self._intervals_published = steps // self._interval
+        self.longest_pause = 0.0
         self._job: Future[Swap | None] | None = None
         self._overdue = threading.Event()
         self._warned: set[tuple[int, str]] = set()
@@ -98,6 +104,7 @@ class Member:
         self.neighbours = Neighbours(self.index, self._pbt.num_policies, shared, plan.peers)
 
     def _inherit(self, theirs: Values) -> dict[str, float]:
+        """Its own values with `theirs` laid over them, unless that would be invalid."""
         values = {key: theirs.get(key, own) for key, own in self.values.items()}
         return values if self._hyperparameters.valid(values) else self.values
 
@@ -110,61 +117,76 @@ class Member:
         return {"settings": self.values, **counts}
 
     def guidance(self) -> Guidance:
-        env = laid_over("env", self._hyperparameters.env, self.values)
-        return Guidance(
-            copies=self._copies, env_json=json.dumps(env) * (env != self._hyperparameters.env)
-        )
+        guidance = Guidance(copies=self._copies)
+        env = with_values("env", self._hyperparameters.env, self.values)
+        if env != self._hyperparameters.env:
+            guidance.env_json = json.dumps(env)
+        return guidance
 
     def metrics(self) -> dict[str, float | None]:
-        counts = {"copies": self._copies, "changes": self._changes, "pause_seconds": self.pause}
-        return {"policy_idx": self.index, "score": self._registry.episodes.score(), **counts}
+        return {
+            "policy_idx": self.index,
+            "score": self._registry.episodes.score(),
+            "copies": self._copies,
+            "changes": self._changes,
+            "pause_seconds": self.longest_pause,
+        }
 
-    def tend(self, steps: int, checkpoint: Callable[[], Checkpoint]) -> Swap | None:
-        """Between updates. The learner takes what it returns, and then calls `became`."""
+    def poll(self, steps: int, checkpoint: Callable[[], Checkpoint]) -> Swap | None:
+        """Call it between updates. It starts a comparison at each interval, and never waits.
+
+        Returns:
+            The swap that a finished comparison has decided on, if any.
+        """
         if self._job:
-            if steps >= (self._published + _HEAD_START) * self._interval:
-                self._overdue.set()
-            if not self._job.done():
-                return None
-            job, self._job = self._job, None
-            swap = job.result()
-            # A device may have joined since the leader was chosen.
-            return None if swap and swap.leader and self._registry.has_pinned_device() else swap
-        if steps // self._interval > self._published:
+            return self._collect_swap(self._job, steps)
+        if steps // self._interval > self._intervals_published:
             self._require_objective()
-            # On the interval, or another member's entry for it would often count as ahead.
-            self._published = steps // self._interval
-            own = checkpoint()
-            record = self._record(self._published * self._interval, own)
-            compare, self._grace = not self._grace, max(0, self._grace - 1)
-            self._job = job = Future()
-            self._overdue.clear()
-            threading.Thread(
-                target=self._work, args=(job, record, own, compare), daemon=True
-            ).start()
+            self._intervals_published = steps // self._interval
+            self._start_comparison(checkpoint())
         return None
 
-    def became(self, swap: Swap) -> None:
-        self.values, self._grace = dict(swap.values), self._pbt.grace_intervals
-        self._copies, self._changes = self._copies + bool(swap.leader), self._changes + 1
-        record = swap.record
-        changes = [
-            f"{k} {old:.4g} -> {new:.4g}" for k, (old, new) in (record.changed or {}).items()
-        ]
-        did = f"copied member {record.leader}" if swap.leader else "kept its weights"
-        log.info("Member %d %s%s.", self.index, did, "".join(f"; {each}" for each in changes))
-        threading.Thread(target=self._write, args=(self.entries.note, record), daemon=True).start()
+    def _start_comparison(self, own: Checkpoint) -> None:
+        # Steps are rounded down, or another member's entry would often count as ahead.
+        record = self._record(self._intervals_published * self._interval, own)
+        compare = self._grace == 0
+        self._grace = max(0, self._grace - 1)
+        self._job = Future()
+        self._overdue.clear()
+        _start_thread(self._publish_and_compare, self._job, record, own, compare)
+
+    def _collect_swap(self, job: Future[Swap | None], steps: int) -> Swap | None:
+        if steps >= (self._intervals_published + _HEAD_START) * self._interval:
+            self._overdue.set()
+        if not job.done():
+            return None
+        self._job = None
+        swap = job.result()
+        if swap and swap.leader and self._registry.has_pinned_device():
+            return None  # The device has joined since the leader was chosen.
+        return swap
+
+    def accept(self, swap: Swap) -> None:
+        """Takes the swap's hyperparameters, and logs it."""
+        self.values = dict(swap.values)
+        self._grace = self._pbt.grace_intervals
+        self._changes += 1
+        if swap.leader:
+            self._copies += 1
+        parts = [f"copied member {swap.record.leader}" if swap.leader else "kept its weights"]
+        for key, (old, new) in (swap.record.changed or {}).items():
+            parts.append(f"{key} {old:.4g} -> {new:.4g}")
+        log.info("Member %d %s.", self.index, "; ".join(parts))
+        _start_thread(self._try_writing, self.entries.note, swap.record)
 
     def finish(self, checkpoint: Checkpoint) -> None:
         """Publishes a last entry, unless the shared folder hangs."""
         self._overdue.set()
-        wait([self._job] if self._job else [], _PARTING_SECONDS / 2)
-        record, data = (
-            self._record(checkpoint.progress.env_steps, checkpoint),
-            checkpoint.to_bytes(),
-        )
-        publish = self.entries.publish, record, data
-        (writer := threading.Thread(target=self._write, args=publish, daemon=True)).start()
+        if self._job:
+            wait([self._job], _PARTING_SECONDS / 2)
+        record = self._record(checkpoint.progress.env_steps, checkpoint)
+        data = checkpoint.to_bytes()
+        writer = _start_thread(self._try_writing, self.entries.publish, record, data)
         writer.join(_PARTING_SECONDS + len(data) / _SLOW_BYTES_A_SECOND)
         if writer.is_alive():
             log.warning("Member %d leaves no last entry: %s hangs.", self.index, self.entries.path)
@@ -177,12 +199,13 @@ class Member:
             )
 
     def _record(self, steps: int, own: Checkpoint) -> Record:
-        shape = f"{zlib.crc32(f'{sorted(own.architecture.items())}{own.spec}'.encode()):08x}"
+        description = f"{sorted(own.architecture.items())}{own.spec}"
+        shape = f"{zlib.crc32(description.encode()):08x}"
         return Record(
             steps=steps, settings=self.values, score=self._registry.episodes.score(), shape=shape
         )
 
-    def _write(self, write: Callable[..., None], *arguments: Any) -> None:
+    def _try_writing(self, write: Callable[..., None], *arguments: Any) -> None:
         try:
             write(*arguments)
         except OSError as error:
@@ -193,37 +216,46 @@ class Member:
             self._warned.add((index, kind))
             log.warning("Member %d goes on, though member %d %s.", self.index, index, text)
 
-    def _work(
+    def _publish_and_compare(
         self, job: Future[Swap | None], record: Record, own: Checkpoint, compare: bool
     ) -> None:
         try:
-            self._write(self.entries.publish, record, own.to_bytes())
-            self.neighbours.look()
-            self._write(self._prune, record.steps)
-            while compare and self._is_first(record) and not self._overdue.wait(_POLL_SECONDS):
-                self.neighbours.look()
+            self._try_writing(self.entries.publish, record, own.to_bytes())
+            self.neighbours.refresh()
+            self._try_writing(self._prune, record.steps)
+            while (
+                compare
+                and self._is_ahead_of_others(record)
+                and not self._overdue.wait(_POLL_SECONDS)
+            ):
+                self.neighbours.refresh()
             rivals = self._rivals(record)
             job.set_result(self._decide(record, own, rivals) if compare else None)
         except Exception as error:
             job.set_exception(error)
 
-    def _is_first(self, own: Record) -> bool:
-        """Compared now, it might copy a poor member just before a good one publishes."""
+    def _is_ahead_of_others(self, own: Record) -> bool:
+        """If so it waits, or it might copy a poor member just before a good one publishes."""
         others = self.neighbours.logs.keys() - {self.index}
         newest = [self.neighbours.entry(index, math.inf) for index in others]
         return any(entry is None or entry.steps < own.steps for entry in newest)
 
     def _prune(self, latest: int) -> None:
-        """It keeps the newest, the last that has a score, and what each other member needs next."""
-        known = self.neighbours
-        scored = [record.steps for record in known.logs[self.index] if record.is_scored]
-        nexts = [records[-1].steps + self._interval for records in known.logs.values() if records]
-        needed = [entry.steps for steps in nexts if (entry := known.entry(self.index, steps))]
-        newest = [record.steps for record in known.logs[self.index] if record.changed is None]
-        if newest:
-            self.entries.prune(but=[latest, *newest[-_KEPT:], *scored[-1:], *needed])
+        """Keeps the newest entries, the last with a score, and those that others will compare."""
+        logs = self.neighbours.logs
+        published = [record.steps for record in logs[self.index] if record.is_entry]
+        if not published:
+            return
+        scored = [record.steps for record in logs[self.index] if record.is_scored]
+        keep = [latest, *published[-_KEPT:], *scored[-1:]]
+        for records in filter(None, logs.values()):
+            next_comparison = records[-1].steps + self._interval
+            if entry := self.neighbours.entry(self.index, next_comparison):
+                keep.append(entry.steps)
+        self.entries.prune(keep)
 
     def _rivals(self, own: Record) -> dict[int, Record]:
+        """Each other member's newest scored entry at no more steps than `own`."""
         rivals = {}
         for index in self.neighbours.logs.keys() - {self.index}:
             newest = self.neighbours.entry(index, math.inf)
@@ -239,57 +271,82 @@ class Member:
         return rivals
 
     def _decide(self, record: Record, own: Checkpoint, rivals: dict[int, Record]) -> Swap | None:
-        pbt, leader, index = self._pbt, None, None
-        while leader is None:
-            scores = {
-                i: r.score for i, r in {**rivals, self.index: record}.items() if r.score is not None
-            }
-            if self.index not in scores:
-                return None
+        """A member that underperforms copies a leader, if there is one to copy, and mutates."""
+        if record.score is None:
+            return None
+        while True:
+            scores = {i: rival.score for i, rival in rivals.items() if rival.score is not None}
+            scores[self.index] = record.score
             leaders = selection.choose_leaders(
-                self.index, scores, pbt.threshold_std, pbt.threshold_abs
+                self.index, scores, self._pbt.threshold_std, self._pbt.threshold_abs
             )
             if leaders is None:
                 return None
             if not leaders or self._registry.has_pinned_device():
-                break
+                return self._mutate_own(record.steps)
             index = self._random.choice(leaders)
-            leader = self._fetch(index, rivals.pop(index), own)
-        start = self._inherit(leader.member.get("settings", {})) if leader else self.values
-        how = (
-            self._hyperparameters.mutations,
-            pbt.mutation_rate,
-            pbt.change_range,
-            self._hyperparameters.valid,
-        )
-        values = selection.mutate(start, *how, self._random)
-        changed = {k: (self.values[k], new) for k, new in values.items() if new != self.values[k]}
-        if not (leader or changed):
+            # If the leader can't be fetched, the comparison is made again without it.
+            if leader := self._fetch(index, rivals.pop(index), own):
+                return self._copy(record.steps, index, leader)
+
+    def _mutate_own(self, steps: int) -> Swap | None:
+        values = self._mutate(self.values)
+        changed = self._changes_to(values)
+        if not changed:
             return None
-        whom: dict[str, Any] = (
-            {"leader": index, "leader_steps": leader.progress.env_steps} if leader else {}
+        return Swap(values, None, Record(steps=steps, settings=values, changed=changed))
+
+    def _copy(self, steps: int, index: int, leader: Checkpoint) -> Swap:
+        values = self._mutate(self._inherit(leader.member.get("settings", {})))
+        record = Record(
+            steps=steps,
+            settings=values,
+            changed=self._changes_to(values),
+            leader=index,
+            leader_steps=leader.progress.env_steps,
         )
-        return Swap(
-            values, leader, Record(steps=record.steps, settings=values, changed=changed, **whom)
+        return Swap(values, leader, record)
+
+    def _mutate(self, values: Values) -> dict[str, float]:
+        return selection.mutate(
+            values,
+            self._hyperparameters.mutations,
+            self._pbt.mutation_rate,
+            self._pbt.change_range,
+            self._hyperparameters.valid,
+            self._random,
         )
+
+    def _changes_to(self, values: Values) -> dict[str, tuple[float, float]]:
+        """The old and the new value of each hyperparameter that differs."""
+        old = self.values
+        return {key: (old[key], new) for key, new in values.items() if new != old[key]}
 
     def _fetch(self, index: int, entry: Record, own: Checkpoint) -> Checkpoint | None:
         try:
             data = self.neighbours.sources[index].read_entry(entry.steps)
             theirs = Checkpoint.from_bytes(data, f"its entry at {entry.steps:,} steps")
-            shapes = [{name: x.shape for name, x in c.state.items()} for c in (own, theirs)]
-            if shapes[0] != shapes[1] or theirs.architecture != own.architecture:
+            if _shapes(theirs) != _shapes(own) or theirs.architecture != own.architecture:
                 raise InputError("its network has another shape")
         except (OSError, *UNREADABLE) as error:
             self._warn(index, f"entry {entry.steps}", f"can't be copied: {error}")
             return None
-        return (
-            theirs
-            if theirs.task == own.task
-            else dataclasses.replace(theirs, tables={}, cleared=False)
-        )
+        if theirs.task != own.task:  # Its tables and its selected policy are another env's.
+            return dataclasses.replace(theirs, tables={}, policy_is_selected=False)
+        return theirs
 
     def close(self) -> None:
         self._overdue.set()
         self.neighbours.close()
         self._claim.close()
+
+
+def _shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+    return {name: tensor.shape for name, tensor in checkpoint.state.items()}
+
+
+def _start_thread(target: Callable[..., None], *arguments: Any) -> threading.Thread:
+    """A daemon, so that a shared folder which hangs can't keep the process from ending."""
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread

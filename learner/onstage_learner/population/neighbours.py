@@ -1,4 +1,4 @@
-"""What one member knows of them all. Threads keep it up, so that a frozen one holds nobody up."""
+"""The logs of all members. Threads keep them current, so a frozen member blocks nobody."""
 
 import logging
 import threading
@@ -27,29 +27,32 @@ class Neighbours:
     ) -> None:
         self.logs: dict[int, list[Record]] = {index: [] for index in range(count)}
         self.sources: dict[int, Source] = {index: Entries(shared, index) for index in range(count)}
-        self._own, self._read = own, dict[int, bytes]()
-        self._closed, self._looking = threading.Event(), threading.Lock()
+        self._own = own
+        self._raw_logs: dict[int, bytes] = {}
+        self._closed = threading.Event()
+        self._refreshing = threading.Lock()
         threading.Thread(target=self._follow_folder, daemon=True).start()
         for peer in peers.items():
             threading.Thread(target=self._follow, args=(RemoteEntries(*peer),), daemon=True).start()
 
-    def look(self) -> None:
-        """At the shared folder, now."""
+    def refresh(self) -> None:
+        """Reads the logs in the shared folder now."""
         for index, source in list(self.sources.items()):
             if isinstance(source, Entries):
                 try:
-                    with self._looking:
-                        self._take(index, source.read_log())
+                    with self._refreshing:
+                        self._store_log(index, source.read_log())
                 except OSError:
                     continue  # It then counts as late.
 
-    def _take(self, index: int, data: bytes) -> None:
-        if data != self._read.get(index):
-            self.logs[index], self._read[index] = parse_log(data), data
+    def _store_log(self, index: int, data: bytes) -> None:
+        if data != self._raw_logs.get(index):
+            self.logs[index] = parse_log(data)
+            self._raw_logs[index] = data
 
     def _follow_folder(self) -> None:
         while not self._closed.is_set():
-            self.look()
+            self.refresh()
             self._closed.wait(_POLL_SECONDS)
 
     def _follow(self, peer: RemoteEntries) -> None:
@@ -60,17 +63,19 @@ class Neighbours:
                 if peer.index is None or peer.index not in self.logs:
                     raise OSError(f"its pbt.policy_idx is {peer.index}, past pbt.num_policies")
                 if peer.index != self._own:
-                    self.sources[peer.index], failures = peer, 0
-                    self._take(peer.index, data)
+                    failures = 0
+                    self.sources[peer.index] = peer
+                    self._store_log(peer.index, data)
             except OSError as error:
-                if (failures := failures + 1) == _PATIENCE:
+                failures += 1
+                if failures == _PATIENCE:
                     cause = error.strerror or error
                     log.warning("Going on without the member at %s: %s", peer.address, cause)
             self._closed.wait(_POLL_SECONDS)
 
     def entry(self, index: int, at_most: float) -> Record | None:
-        """That member's newest, at no more steps than that."""
-        entries = (record for record in reversed(self.logs[index]) if record.changed is None)
+        """Member `index`'s newest entry with no more than `at_most` steps."""
+        entries = (record for record in reversed(self.logs[index]) if record.is_entry)
         return next((record for record in entries if record.steps <= at_most), None)
 
     def summary(self) -> list[dict[str, Any]]:
@@ -81,9 +86,11 @@ class Neighbours:
 
 
 def _summarize(index: int, records: Sequence[Record]) -> dict[str, Any]:
-    entries = [record for record in records if record.changed is None]
+    entries = [record for record in records if record.is_entry]
     scores = [record.score for record in entries if record.is_scored]
-    swaps = [record for record in records if record.changed is not None][-_POINTS:]
+    swaps = [record for record in records if not record.is_entry][-_POINTS:]
+    stride = len(entries) // _POINTS + 1
+    thinned = entries[::-stride][::-1]  # Counted from the end, so that the newest is kept.
     return {
         "policy_idx": index,
         "env_steps": records[-1].steps if records else 0,
@@ -95,7 +102,7 @@ def _summarize(index: int, records: Sequence[Record]) -> dict[str, Any]:
                 "score": r.score if r.is_scored else None,
                 "settings": r.settings,
             }
-            for r in entries[:: -(len(entries) // _POINTS + 1)][::-1]
+            for r in thinned
         ],
         "swaps": [{"env_steps": r.steps, "leader": r.leader, "changed": r.changed} for r in swaps],
     }

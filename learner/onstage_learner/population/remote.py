@@ -38,10 +38,10 @@ class PopulationService(population_pb2_grpc.PopulationServicer):
 
 
 class RemoteEntries:
-    """Reads as `Entries` does, raising OSError.
+    """Reads a peer's entries over gRPC, with the methods of `Entries`. Failures raise OSError.
 
     Attributes:
-        index: known once it has answered.
+        index: the peer's `pbt.policy_idx`, once it has answered.
     """
 
     def __init__(self, address: Address, token: Token | None) -> None:

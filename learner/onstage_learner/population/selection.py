@@ -15,9 +15,9 @@ _HALVINGS = 20
 def choose_leaders(
     own: int, scores: Mapping[int, float], threshold_std: float, threshold_abs: float
 ) -> list[int] | None:
-    """None unless `own` underperforms. Otherwise those that it may copy, if any.
+    """The members that `own` may copy, which may be none. Returns None unless it underperforms.
 
-    A score that is not finite counts in no mean, and is below any that is.
+    A score that is not finite is left out of the mean, and ranks below every finite score.
     """
     finite = {member: score for member, score in scores.items() if math.isfinite(score)}
     if not finite:
@@ -36,7 +36,7 @@ def mutate_float(value: float, change_range: tuple[float, float], random: Random
 
 
 def mutate_discount(value: float, change_range: tuple[float, float], random: Random) -> float:
-    """Changes 1 - value, and only a little: that is a horizon."""
+    """Changes 1 - value, which sets the horizon, by a small factor."""
     return 1 - mutate_float(1 - value, _DISCOUNT_RANGE, random)
 
 
@@ -48,14 +48,16 @@ def mutate(
     valid: Callable[[Mapping[str, float]], bool],
     random: Random,
 ) -> dict[str, float]:
-    """A whole number stays one. A result that is not `valid` is drawn back until it is."""
+    """Integers stay integers. An invalid value is moved halfway back until it is `valid`."""
     values = dict(values)
     for key, mutation in mutations.items():
         if random.random() >= rate:
             continue
         old = values[key]
         new = float(mutation(old, change_range, random))
-        for _ in range(_HALVINGS * math.isfinite(new)):
+        if not math.isfinite(new):
+            continue
+        for _ in range(_HALVINGS):
             tried = values | {key: round(new) if isinstance(old, int) else new}
             if valid(tried):
                 values = tried

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from onstage_learner.monitoring.episode_statistics import TOO_LARGE, EpisodeStatistics
 from onstage_learner.monitoring.pace import Pace, share
@@ -31,8 +31,18 @@ _ROUNDS_TO_SETTLE = 4
 """An actor may lose its first snippets, before it has sized its rollouts to its pace."""
 
 
+class Sources(NamedTuple):
+    """The kinds of actor that are connected."""
+
+    has_simulator: bool
+    has_device: bool
+    device_is_moving: bool
+
+
 @dataclass
-class Member:
+class ActorRecord:
+    """What the learner knows of one actor. Counts are totals since it joined."""
+
     name: str
     backend: str
     envs: int
@@ -41,7 +51,7 @@ class Member:
     heard_at: float = field(default_factory=time.monotonic)
     episodes: int = 0
     diverged: int = 0
-    trials: int = 0
+    reports: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
     real_time: dict[str, int] = field(default_factory=dict)
     steps: int = 0
@@ -59,15 +69,34 @@ class Member:
 
     @property
     def state(self) -> str:
-        return "left" if self.left else "connected" if self.silence < _LOST_SECONDS else "lost"
+        if self.left:
+            return "left"
+        return "connected" if self.silence < _LOST_SECONDS else "lost"
+
+    def take_new_reports(self, beat: learner_pb2.HeartbeatRequest) -> list[bytes]:
+        """A heartbeat repeats reports until a reply acknowledges them."""
+        new = beat.algorithm_report_count - self.reports
+        if new <= 0:
+            return []
+        self.reports = beat.algorithm_report_count
+        return list(beat.algorithm_reports)[-new:]
+
+    def update_device(self, report: learner_pb2.DeviceReport) -> None:
+        if report.state in DEVICE_STATES:
+            self.device_state = report.state
+            self.device_metrics = {
+                name: report.figures[name]
+                for name in DEVICE_METRICS
+                if 0 <= report.figures.get(name, -1) < TOO_LARGE
+            }
 
     def counts(self) -> dict[str, float]:
         return {"steps": self.steps, **self.seconds, **self.real_time}
 
     def row(self) -> dict[str, Any]:
-        rates = defaultdict(
-            float, self.pace.rates(self.counts()) if self.state == "connected" else {}
-        )
+        rates = defaultdict[str, float](float)
+        if self.state == "connected":
+            rates.update(self.pace.rates(self.counts()))
         seconds = sum(rates[phase] for phase in ACTOR_PHASES)
         late = share(rates["late_ticks"], rates["ticks"])
         return {
@@ -92,123 +121,143 @@ class ActorRegistry:
         self.episodes = EpisodeStatistics(has_objective)
         self._lock = threading.Lock()
         self._next_id = first_id
-        self._members: dict[int, Member] = {}
+        self._actors: dict[int, ActorRecord] = {}
         self._seconds = dict.fromkeys(ACTOR_PHASES, 0.0)
         self._real_time = dict.fromkeys(REAL_TIME_COUNTS, 0)
 
-    def add(self, member: Member) -> int | None:
+    def add(self, record: ActorRecord) -> int | None:
         """Returns the new actor's number, or None if the run is full."""
         with self._lock:
-            patience = _LOST_SECONDS if len(self._members) >= MAX_ACTORS else _FORGET_SECONDS
-            self._members = {i: m for i, m in self._members.items() if m.silence < patience}
-            if len(self._members) >= MAX_ACTORS:
+            full = len(self._actors) >= MAX_ACTORS
+            self._actors = self._heard_within(_LOST_SECONDS if full else _FORGET_SECONDS)
+            if len(self._actors) >= MAX_ACTORS:
                 return None
-            self._members[self._next_id] = member
+            actor = self._next_id
             self._next_id += 1
-            return self._next_id - 1
+            self._actors[actor] = record
+            return actor
 
-    def get(self, actor: int) -> Member | None:
-        """None for one that is forgotten, which has to join again."""
-        member = self._members.get(actor)
-        return member if member and member.silence < _FORGET_SECONDS else None
+    def _heard_within(self, seconds: float) -> dict[int, ActorRecord]:
+        return {actor: record for actor, record in self._actors.items() if record.silence < seconds}
+
+    def _remembered(self) -> dict[int, ActorRecord]:
+        with self._lock:
+            return self._heard_within(_FORGET_SECONDS)
+
+    def get(self, actor: int) -> ActorRecord | None:
+        """None for an actor that is forgotten, and has to join again."""
+        record = self._actors.get(actor)
+        return record if record and record.silence < _FORGET_SECONDS else None
 
     def connected(self) -> int:
         return len(self._connected())
 
-    def _connected(self) -> list[Member]:
+    def _connected(self) -> list[ActorRecord]:
         with self._lock:
-            return [member for member in self._members.values() if member.state == "connected"]
+            return [record for record in self._actors.values() if record.state == "connected"]
 
     def simulated_envs(self) -> int:
-        return sum(member.envs for member in self._connected() if not member.device)
+        return sum(record.envs for record in self._connected() if not record.device)
 
     def note_unused(self, unused: Unused) -> None:
         """Counts an actor's snippets that were too old to train on, and warns if they are many."""
-        if not (member := self._members.get(unused.actor)):
+        if not (record := self._actors.get(unused.actor)):
             return
-        member.unused_snippets += unused.snippets
-        member.unused_steps += unused.steps
-        settled = member.unused_snippets > _ROUNDS_TO_SETTLE * member.envs
-        much = member.unused_steps > _MUCH_UNUSED * member.steps > 0
-        if settled and much and not member.warned_of_unused:
-            member.warned_of_unused = True
+        record.unused_snippets += unused.snippets
+        record.unused_steps += unused.steps
+        settled = record.unused_snippets > _ROUNDS_TO_SETTLE * record.envs
+        much = record.steps > 0 and record.unused_steps > _MUCH_UNUSED * record.steps
+        if settled and much and not record.warned_of_unused:
+            record.warned_of_unused = True
             log.warning(
                 "%s steps of actor %r were too old to use, and don't count as env steps. It is far "
                 "slower than the others, or has too many envs for the learner's batches.",
-                f"{member.unused_steps:,}",
-                member.name,
+                f"{record.unused_steps:,}",
+                record.name,
             )
 
-    def sources(self) -> tuple[bool, bool | None]:
-        """Whether any simulator is connected; and whether a device is moving, if one is."""
-        members = self._connected()
-        moving = any(member.device and member.device_state != "stopped" for member in members)
-        kinds = {member.device for member in members}
-        return False in kinds, moving if True in kinds else None
+    def sources(self) -> Sources:
+        connected = self._connected()
+        devices = [record for record in connected if record.device]
+        return Sources(
+            has_simulator=len(connected) > len(devices),
+            has_device=bool(devices),
+            device_is_moving=any(record.device_state != "stopped" for record in devices),
+        )
 
     def worst_of_devices(self) -> dict[str, float]:
-        """Of each metric, among those that are connected."""
+        """The largest value of each device metric, among connected devices."""
         worst: dict[str, float] = {}
-        for member in self._connected():
-            worst |= {k: max(v, worst.get(k, 0)) for k, v in member.device_metrics.items()}
+        for record in self._connected():
+            for name, value in record.device_metrics.items():
+                worst[name] = max(value, worst.get(name, 0))
         return worst
 
     def states(self) -> dict[int, str]:
-        with self._lock:
-            return {i: m.state for i, m in self._members.items() if m.silence < _FORGET_SECONDS}
+        return {actor: record.state for actor, record in self._remembered().items()}
 
     def heartbeat_interval(self) -> float:
         """Keeps heartbeats to 50 a second in all, as far as that leaves time to miss one."""
-        return min(max(0.25, len(self._members) / 50), 0.4 * _LOST_SECONDS)
+        return min(max(0.25, len(self._actors) / 50), 0.4 * _LOST_SECONDS)
 
-    def hear(self, member: Member, beat: learner_pb2.HeartbeatRequest) -> list[learner_pb2.Trial]:
-        """Returns the trials that it had not heard of."""
+    def record_heartbeat(
+        self, record: ActorRecord, beat: learner_pb2.HeartbeatRequest
+    ) -> list[bytes]:
+        """Returns the algorithm's reports that are new. A repeated heartbeat changes nothing."""
         with self._lock:
-            member.heard_at = time.monotonic()
-            new = max(0, beat.episode_count - member.episodes)
-            member.episodes += new
-            self.episodes.hear(beat, new, max(0, beat.diverged - member.diverged), member.device)
-            trials = beat.trials[max(0, len(beat.trials) - (beat.trial_count - member.trials)) :]
-            member.trials = max(member.trials, beat.trial_count)
-            risen = []
-            for name in REAL_TIME_COUNTS:
-                if (more := beat.real_time.get(name, 0) - member.real_time.get(name, 0)) > 0:
-                    self._real_time[name] += more
-                    member.real_time[name] = beat.real_time[name]
-                    risen.append(name)
-            for phase in ACTOR_PHASES:
-                spent = beat.seconds.get(phase, 0.0) - member.seconds.get(phase, 0.0)
-                if 0 < spent < TOO_LARGE:
-                    self._seconds[phase] += spent
-                    member.seconds[phase] = beat.seconds[phase]
-            if beat.device.state in DEVICE_STATES:
-                told, member.device_state = beat.device.figures, beat.device.state
-                known = (name for name in DEVICE_METRICS if 0 <= told.get(name, -1) < TOO_LARGE)
-                member.device_metrics = {name: told[name] for name in known}
-            member.steps = max(member.steps, beat.steps)
-            member.left |= beat.leaving
-            member.pace.note(member.counts())
-            first_divergence = beat.diverged and not member.diverged
-            member.diverged = max(member.diverged, beat.diverged)
+            record.heard_at = time.monotonic()
+            first_divergence = beat.diverged > 0 and record.diverged == 0
+            self._record_episodes(record, beat)
+            self._record_seconds(record, beat)
+            risen = self._record_real_time(record, beat)
+            record.update_device(beat.device)
+            reports = record.take_new_reports(beat)
+            record.steps = max(record.steps, beat.steps)
+            record.left |= beat.leaving
+            record.pace.note(record.counts())
         if first_divergence:
             log.warning(
                 "An env of actor %r diverged: it gave NaN or infinity, or its physics blew up. "
                 "Such episodes are ended there, and counted as `diverged`.",
-                member.name,
+                record.name,
             )
-        for fault in set(risen) & set(DEVICE_FAULTS):
-            if member.real_time[fault].bit_count() == 1:  # Ever less often.
+        for fault in risen & set(DEVICE_FAULTS):
+            if record.real_time[fault].bit_count() == 1:  # The 1st, 2nd, 4th, 8th time and so on.
                 log.warning(
-                    "A device of actor %r %s. Its log names it.", member.name, DEVICE_FAULTS[fault]
+                    "A device of actor %r %s. Its log names it.", record.name, DEVICE_FAULTS[fault]
                 )
-        return trials
+        return reports
+
+    def _record_episodes(self, record: ActorRecord, beat: learner_pb2.HeartbeatRequest) -> None:
+        new = max(0, beat.episode_count - record.episodes)
+        newly_diverged = max(0, beat.diverged - record.diverged)
+        record.episodes += new
+        record.diverged += newly_diverged
+        self.episodes.record_heartbeat(beat, new, newly_diverged, record.device)
+
+    def _record_seconds(self, record: ActorRecord, beat: learner_pb2.HeartbeatRequest) -> None:
+        for phase in ACTOR_PHASES:
+            spent = beat.seconds.get(phase, 0.0) - record.seconds.get(phase, 0.0)
+            if 0 < spent < TOO_LARGE:
+                self._seconds[phase] += spent
+                record.seconds[phase] = beat.seconds[phase]
+
+    def _record_real_time(
+        self, record: ActorRecord, beat: learner_pb2.HeartbeatRequest
+    ) -> set[str]:
+        """Returns the names of the counts that have risen."""
+        risen = set()
+        for name in REAL_TIME_COUNTS:
+            increase = beat.real_time.get(name, 0) - record.real_time.get(name, 0)
+            if increase > 0:
+                self._real_time[name] += increase
+                record.real_time[name] = beat.real_time[name]
+                risen.add(name)
+        return risen
 
     def has_pinned_device(self) -> bool:
-        with self._lock:
-            return any(
-                m.pinned and m.state != "left" and m.silence < _FORGET_SECONDS
-                for m in self._members.values()
-            )
+        """Whether a device is here that may not be given another member's policy."""
+        return any(record.pinned and not record.left for record in self._remembered().values())
 
     def real_time(self) -> dict[str, int]:
         with self._lock:
@@ -221,7 +270,7 @@ class ActorRegistry:
     def rows(self) -> list[dict[str, Any]]:
         with self._lock:
             return [
-                {"id": actor, **member.row()}
-                for actor, member in self._members.items()
-                if member.silence < _FORGET_SECONDS
+                {"id": actor, **record.row()}
+                for actor, record in self._actors.items()
+                if record.silence < _FORGET_SECONDS
             ]

@@ -21,10 +21,11 @@ from onstage_replay.sharding.sharded import ShardedStore
 from onstage_replay.store import Store
 
 ALL_CAUSES = (*DROP_CAUSES, *CAUSES)
+_SETTLE_SECONDS = 0.1
 
 
 class Intake:
-    """All that it starts ends with `stack`."""
+    """Starts Reverb and the links to the shards. They end when `stack` closes."""
 
     def __init__(
         self,
@@ -36,17 +37,16 @@ class Intake:
         stack: contextlib.ExitStack,
     ) -> None:
         tables = plan.algo.tables()
-        spread = [table for table in tables if table.can_be_sharded and plan.shards]
+        sharded = [table for table in tables if table.can_be_sharded and plan.shards]
+        local = [table for table in tables if table not in sharded]
         seed = [plan.run.seed, 2] if plan.run.lockstep else None
-        self.store = Store(
-            [table for table in tables if table not in spread], log_file, seed, plan.reverb
-        )
+        self.store = Store(local, log_file, seed, plan.reverb)
         stack.callback(self.store.close)
         self.gateway = Gateway(self.store, service.admit)
         self._links = [ShardLink(*shard, service.identity, stop) for shard in plan.shards.items()]
         for link in self._links:
             stack.callback(link.close)
-        self.shards = ShardedStore(spread, self._links, self.store) if plan.shards else None
+        self.shards = ShardedStore(sharded, self._links, self.store) if plan.shards else None
         service.shards = self.shards
         self._accounting = service.accounting
         self._lock = threading.Lock()
@@ -54,6 +54,12 @@ class Intake:
         self._lockstep, self._device_table = plan.run.lockstep, plan.orders.device_table
         self._archives: dict[str, Archive] = {}
         service.spool_kept = self.spool_kept
+
+        self._counts = Counter[str]()
+        self.settle_accounts()
+        closed = threading.Event()
+        threading.Thread(target=self._keep_settling, args=(closed,), daemon=True).start()
+        stack.callback(closed.set)
 
     def restore(
         self,
@@ -64,11 +70,12 @@ class Intake:
         former_tasks: Sequence[str],
     ) -> int:
         """Fills the tables that are saved. Returns the steps in them."""
-        steps, spread = 0, self.shards.tables if self.shards else {}
-        for table in (self.store.tables | spread).values():
+        steps = 0
+        sharded = self.shards.tables if self.shards else {}
+        for table in (self.store.tables | sharded).values():
             if table.saved:
-                own = folder if table.can_be_sharded else folder / table.name
-                archive = Archive(own, table.max_size, spec, dtype, task, self._stop, former_tasks)
+                path = folder if table.can_be_sharded else folder / table.name
+                archive = Archive(path, table.max_size, spec, dtype, task, self._stop, former_tasks)
                 steps += (self.shards or self.store).restore(table.name, archive)
                 self._archives[table.name] = archive
         if archive_of_devices := self._archives.get(self._device_table):
@@ -89,14 +96,19 @@ class Intake:
         """Env steps that the gateways have accepted."""
         return self.gateway.steps + sum(link.counts()["steps"] for link in self._links)
 
-    def counts(self) -> Counter[str]:
-        """The counts of the gateways and of the snippet accounting, brought up to date."""
+    def counts(self) -> dict[str, int]:
+        """What has become of the snippets, as of the last `settle_accounts`."""
+        return self._counts
+
+    def settle_accounts(self) -> None:
+        """Collects the gateways' counts, and writes off the snippets that will never arrive."""
         counts = Counter[str]()
         with self._lock:
             caught_up = all(link.caught_up for link in self._links)
-            for own, taken in (self.gateway.report(), *(link.report() for link in self._links)):
-                counts.update(own)
-                self._accounting.enter(taken)
+            reports = [self.gateway.report(), *(link.report() for link in self._links)]
+            for gateway_counts, taken in reports:
+                counts.update(gateway_counts)
+                self._accounting.record_taken(taken)
             if caught_up:
                 # In lockstep a batch would wait for ever for what was written off.
                 written_off = self._accounting.settle(self._registry.states, patient=self._lockstep)
@@ -104,7 +116,11 @@ class Intake:
                 for link in self._links:
                     link.written_off = written_off
             counts.update(self._accounting.counts())
-        return counts
+            self._counts = counts
+
+    def _keep_settling(self, closed: threading.Event) -> None:
+        while not closed.wait(_SETTLE_SECONDS):
+            self.settle_accounts()
 
     def table_sizes(self) -> dict[str, int]:
         return (self.shards or self.store).recent_sizes()

@@ -67,7 +67,7 @@ class RunLimits:
             self._store(record.model_copy(update=changes))
 
     def inherit(self, limits: DeviceLimits) -> None:
-        """Takes those of a policy whose weights the run takes."""
+        """Takes the limits of a policy whose weights the run copies."""
         with self._lock:
             inherited = tightest([self._record.inherited, limits])
             self._store(self._record.model_copy(update={"inherited": inherited}))

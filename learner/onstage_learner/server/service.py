@@ -13,14 +13,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from onstage_learner.algorithms import advice
-from onstage_learner.curriculum.curriculum import Curriculum
 from onstage_learner.plan import Plan
-from onstage_learner.server.actor_registry import ActorRegistry, Member
+from onstage_learner.run_state import RunState
+from onstage_learner.server.actor_registry import ActorRecord
 from onstage_learner.server.memory import MemoryBudget
-from onstage_learner.server.run_limits import RunLimits
 from onstage_learner.server.snippet_accounting import SnippetAccounting
-from onstage_learner.server.trials import TrialRecord
-from onstage_learner.server.weights import WeightsBoard
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.data.levels import MAX_LEVELS
 from onstage_protos.data.snippets import snippet_dtype
@@ -40,35 +37,25 @@ _WEIGHTS_WAIT_SECONDS = 30.0
 class LearnerService(learner_pb2_grpc.LearnerServicer):
     """`spec` is the run's spaces, if a checkpoint has fixed them. If not, the first actor does."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        registry: ActorRegistry,
-        weights: WeightsBoard,
-        trials: TrialRecord,
-        curriculum: Curriculum,
-        spec: EnvSpec | None,
-        status: Callable[[], dict[str, Any]],
-        run_id: str,
-        device_limits: RunLimits,
-    ) -> None:
-        self.spec = spec
-        self._orders = learner_pb2.Orders(run_id=run_id)
+    def __init__(self, plan: Plan, state: RunState, status: Callable[[], dict[str, Any]]) -> None:
+        resumed = state.origin.resumed
+        self.spec = resumed.spec if resumed else None
+        self.controller_is_current = resumed.controller_is_current if resumed else True
+        self._orders = learner_pb2.Orders(run_id=state.run_id)
         self._orders.MergeFrom(plan.orders)
         self.identity = secrets.randbits(64)
         self.accounting = SnippetAccounting(sharded=bool(plan.shards))
         self.shards: ShardedStore | None = None
         self.spool_kept: Callable[[int], int] = lambda _: 0
         self.finished_version = 0
-        self.controller_is_current = True
         self.memory = MemoryBudget(plan)
         self._status = status
         self._plan = plan
-        self._registry = registry
-        self._device_limits = device_limits
-        self._weights = weights
-        self._trials = trials
-        self._curriculum = curriculum
+        self._registry = state.registry
+        self._device_limits = state.device_limits
+        self._weights = state.weights
+        self._selector = state.selector
+        self._curriculum = state.curriculum
         self._env = json.loads(plan.orders.env_json)
         self._lock = threading.Lock()
 
@@ -84,7 +71,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         _check_protocol(request.protocol_version, context)
         if request.run_id and request.run_id != self._orders.run_id:
             context.abort(grpc.StatusCode.NOT_FOUND, "those orders were another run's")
-        member = Member(
+        record = ActorRecord(
             request.name[:100], request.backend[:20], request.envs, request.device, request.pinned
         )
         try:
@@ -96,28 +83,30 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         except (ValueError, TypeError, RecursionError) as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:500])
         with self._lock:
-            misfit = self._refuses_devices() if member.device else ""
-            if misfit := misfit or self._misfit(spec, env, member.envs, dtype.itemsize):
-                _refuse(member.name, misfit, context)
+            if record.device and (reason := self._why_no_devices()):
+                _refuse(record.name, reason, context)
+            if misfit := self._misfit(spec, env, record.envs, dtype.itemsize):
+                _refuse(record.name, misfit, context)
             try:
-                self._device_limits.admit(member.name, request.limits_json, spec)
+                self._device_limits.admit(record.name, request.limits_json, spec)
             except InputError as error:
-                _refuse(member.name, str(error), context)
+                _refuse(record.name, str(error), context)
             except OSError as error:
-                _refuse(member.name, f"its limits can't be saved: {error.strerror}", context)
-            actor = self._registry.add(member)
+                _refuse(record.name, f"its limits can't be saved: {error.strerror}", context)
+            actor = self._registry.add(record)
             if actor is None:
                 _refuse(
-                    member.name, f"the run has {MAX_ACTORS} actors, which is its limit", context
+                    record.name, f"the run has {MAX_ACTORS} actors, which is its limit", context
                 )
             self.spec = self.spec or spec
-            if not (self.controller_is_current or member.device):
+            if not (self.controller_is_current or record.device):
                 self.spec = self.spec.model_copy(update={"controller": spec.controller})
                 self.controller_is_current = True
             self._set_shards_up()
-            written_off = request.last.learner == self.identity
-            self.accounting.open(actor, 0 if written_off else request.abandoned)
-        log.info("Actor %r joined with %d envs on %r.", member.name, member.envs, member.backend)
+            # If its last join was with this learner, the snippets that it dropped are counted.
+            already_counted = request.last.learner == self.identity
+            self.accounting.open(actor, 0 if already_counted else request.abandoned)
+        log.info("Actor %r joined with %d envs on %r.", record.name, record.envs, record.backend)
         seed = np.random.SeedSequence([self._plan.run.seed, actor]).generate_state(1, np.uint64)
         ticket = learner_pb2.Ticket(learner=self.identity, actor=actor)
         sharded = list(self.shards.tables) if self.shards else []
@@ -132,7 +121,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         if self.shards and self.spec:
             self.shards.set_up(self.spec, self._plan.orders)
 
-    def _refuses_devices(self) -> str:
+    def _why_no_devices(self) -> str:
         if self._plan.run.lockstep:
             return "run.lockstep can't be kept with a device"
         if not self._plan.orders.device_table:
@@ -141,6 +130,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         return ""
 
     def _misfit(self, spec: EnvSpec, env: dict[str, Any], envs: int, snippet_bytes: int) -> str:
+        """Why an actor with this env can't join, or an empty string."""
         for key in [*self._env, *env]:
             theirs, ours = env.get(key), self._env.get(key)
             if key not in self._plan.local_env_keys and essence(theirs) != essence(ours):
@@ -167,14 +157,14 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 theirs, ours = spec.levels, self.spec.levels
                 return f"its levels are {theirs!s:.1000}, and the run's are {ours!s:.1000}"
         quota = self._plan.orders.snippets_per_version
-        if envs == 0 or (quota % envs and not self._plan.orders.HasField("attempts")):
+        if envs == 0 or (quota % envs and not self._plan.orders.variable_snippet_count):
             return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
         return self.memory.shortfall(spec, snippet_bytes)
 
     def GetWeights(
         self, request: learner_pb2.WeightsRequest, context: grpc.ServicerContext
     ) -> Iterator[learner_pb2.WeightsPiece]:
-        self._require_member(request.ticket, context)
+        self._require_actor(request.ticket, context)
         yield from self._weights.newer_than(
             request.have_version, _WEIGHTS_WAIT_SECONDS, request.have_graph
         )
@@ -182,22 +172,22 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     def Heartbeat(
         self, request: learner_pb2.HeartbeatRequest, context: grpc.ServicerContext
     ) -> learner_pb2.HeartbeatReply:
-        member = self._require_member(request.ticket, context)
-        self.accounting.hear(request)
-        self._trials.hear(self._registry.hear(member, request))
+        record = self._require_actor(request.ticket, context)
+        self.accounting.record_heartbeat(request)
+        reports = self._registry.record_heartbeat(record, request)
+        self._selector.on_reports(reports)
         self.finished_version = max(self.finished_version, request.finished_version)
+        links = self.shards.links if self.shards else []
         return learner_pb2.HeartbeatReply(
             interval_seconds=self._registry.heartbeat_interval(),
             spool_kept=self.spool_kept(request.device.spool),
-            shards=[link.for_actors() for link in self.shards.links if link.up]
-            if self.shards
-            else [],
+            shards=[link.for_actors() for link in links if link.up],
         )
 
     def GetLevels(
         self, request: learner_pb2.LevelsRequest, context: grpc.ServicerContext
     ) -> learner_pb2.LevelsReply:
-        self._require_member(request.ticket, context)
+        self._require_actor(request.ticket, context)
         if not (self._plan.orders.HasField("visits") and self.spec and self.spec.levels):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, "this run has no curriculum")
         if not 1 <= request.count <= MAX_LEVELS:
@@ -212,26 +202,28 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         return learner_pb2.Status(json=json.dumps(self._status()))
 
     def admit(self, ticket: learner_pb2.Ticket) -> tuple[str, Admission] | None:
-        """For the gateway."""
-        member = self._member(ticket)
-        if member is None or self.spec is None:
+        """For the gateway: the actor's name and its snippets' schema, or None if it is unknown."""
+        record = self._find_actor(ticket)
+        if record is None or self.spec is None:
             return None
-        return member.name, Admission(self.spec, self.dtype)
+        return record.name, Admission(self.spec, self.dtype, self._orders.algorithm.name)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        """Of the run's snippets, once it has a spec."""
+        """The dtype of the run's snippets. It needs `spec`."""
         assert self.spec is not None
         return snippet_dtype(self.spec, self._plan.orders)
 
-    def _member(self, ticket: learner_pb2.Ticket) -> Member | None:
+    def _find_actor(self, ticket: learner_pb2.Ticket) -> ActorRecord | None:
         return self._registry.get(ticket.actor) if ticket.learner == self.identity else None
 
-    def _require_member(self, ticket: learner_pb2.Ticket, context: grpc.ServicerContext) -> Member:
-        member = self._member(ticket)
-        if member is None:
+    def _require_actor(
+        self, ticket: learner_pb2.Ticket, context: grpc.ServicerContext
+    ) -> ActorRecord:
+        record = self._find_actor(ticket)
+        if record is None:
             context.abort(grpc.StatusCode.NOT_FOUND, "this actor has not joined this learner")
-        return member
+        return record
 
 
 def _check_protocol(version: int, context: grpc.ServicerContext) -> None:

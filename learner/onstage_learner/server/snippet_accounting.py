@@ -2,7 +2,7 @@
 
 An actor numbers its snippets, and delivers them in order. Gateways tell which numbers they took.
 A number that none took, and that its actor has moved past or died with, is written off in two
-steps: gateways are told to refuse it, and once all have answered it is counted as dropped.
+steps: gateways are counts to refuse it, and once all have answered it is counted as dropped.
 """
 
 import heapq
@@ -16,7 +16,7 @@ from onstage_protos.v1 import learner_pb2
 from onstage_replay.gateway import Taken
 
 CAUSES = ("unsent", "skipped", "shard_lost", "actor_lost", "learner_restarted")
-"""Of drops that no gateway sees."""
+"""The causes of drops that no gateway sees."""
 
 _EVERYTHING = 2**64 - 1
 
@@ -26,17 +26,17 @@ class _Account:
     numbered: int = 0
     """Snippets that have or will have a sequence number: all but the unsent."""
     passed: int = 0
-    """The actor is done with those below this."""
+    """The actor will send no more snippets with numbers below this."""
     known: int = 0
-    """The fate of all below this is known."""
+    """Every snippet below this number is either taken or written off."""
     ahead: list[tuple[int, int]] = field(default_factory=list)
-    """A heap of the stretches beyond `known` that gateways took."""
+    """A heap of the ranges beyond `known` that gateways took."""
     due: dict[str, int] = field(default_factory=dict)
     """For each cause, the number below which to write off."""
     unsent: int = 0
 
     def close_below(self, number: int) -> int:
-        """Returns how many of those no gateway took."""
+        """Accounts for all snippets below `number`. Returns how many of them no gateway took."""
         missing = 0
         while self.ahead and self.ahead[0][0] <= max(self.known, number):
             first, end = heapq.heappop(self.ahead)
@@ -59,7 +59,7 @@ class SnippetAccounting:
         self._lock = threading.Lock()
         self._accounts: dict[int, _Account] = {}
         self._closed = 0
-        # A shard does not know who has joined, and one of these may yet come back to it.
+        # A shard does not know who has joined, and a forgotten actor may still send to it.
         self._forgotten: deque[int] = deque(maxlen=MAX_ACTORS)
         self._dropped = Counter(dict.fromkeys(CAUSES, 0))
 
@@ -68,16 +68,18 @@ class SnippetAccounting:
             self._accounts[actor] = _Account()
             self._dropped["learner_restarted"] += abandoned
 
-    def hear(self, beat: learner_pb2.HeartbeatRequest) -> None:
+    def record_heartbeat(self, beat: learner_pb2.HeartbeatRequest) -> None:
         with self._lock:
             if account := self._accounts.get(beat.ticket.actor):
-                told = beat.snippets
-                self._dropped["unsent"] += max(0, told.unsent - account.unsent)
-                account.unsent = max(account.unsent, told.unsent)
-                account.passed = max(account.passed, told.settled)
-                account.numbered = max(account.numbered, told.settled, told.made - account.unsent)
+                counts = beat.snippets
+                self._dropped["unsent"] += max(0, counts.unsent - account.unsent)
+                account.unsent = max(account.unsent, counts.unsent)
+                account.passed = max(account.passed, counts.settled)
+                account.numbered = max(
+                    account.numbered, counts.settled, counts.made - account.unsent
+                )
 
-    def enter(self, taken: Iterable[Taken]) -> None:
+    def record_taken(self, taken: Iterable[Taken]) -> None:
         with self._lock:
             for actor, first, end in taken:
                 if account := self._accounts.get(actor):
@@ -90,7 +92,7 @@ class SnippetAccounting:
         """Call it only once every gateway has had its last result, and has reported since.
 
         Args:
-            states: gives those of the actors that are not forgotten yet.
+            states: gives the state of each actor that is not forgotten yet.
             patient: whether to wait for a lost actor until it is forgotten.
 
         Returns:
@@ -108,8 +110,10 @@ class SnippetAccounting:
                 if actor not in known and not account.in_transit:
                     self._closed += self._accounts.pop(actor).numbered
                     self._forgotten.append(actor)
-            open_ = {i: max(a.known, *a.due.values()) for i, a in self._accounts.items()}
-            return dict.fromkeys(self._forgotten, _EVERYTHING) | open_
+            written_off = dict.fromkeys(self._forgotten, _EVERYTHING)
+            for actor, account in self._accounts.items():
+                written_off[actor] = max(account.known, *account.due.values())
+            return written_off
 
     def counts(self) -> dict[str, int]:
         with self._lock:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onstage.config.sources import Config
-from onstage_actors.adders.demonstrations import to_snippets
+from onstage_actors.snippet_ppo.demonstrations import to_snippets
 from onstage_envs.realtime.contract import Reading
-from onstage_protos.data.attempts import DEMOS
-from onstage_protos.data.snippets import Snippets, snippet_dtype
+from onstage_protos.data.snippets import DEMOS, Snippets, snippet_dtype
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2
 

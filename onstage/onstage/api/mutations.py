@@ -10,7 +10,7 @@ from onstage_envs.registry import parse_env
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.population import selection
 from onstage_learner.population.entries import best_entry
-from onstage_learner.population.hyperparameters import Hyperparameters, laid_over
+from onstage_learner.population.hyperparameters import Hyperparameters, with_values
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import InputError, suggestion
 from onstage_protos.runtime.folders import PathLike, user_path
@@ -93,7 +93,7 @@ def export_config(run_dir: PathLike, file: PathLike, given: Tree) -> None:
     if os.path.lexists(path):
         raise InputError(f"{path} exists, so it is left as it is")
     stored = read_stored(RunFolder(best[0].parent).config, given).to_tree()
-    tree = {name: laid_over(name, section, best[1].settings) for name, section in stored.items()}
+    tree = {name: with_values(name, section, best[1].settings) for name, section in stored.items()}
     try:
         write_atomically(path, Config.parse(tree | {"pbt": {}}).to_yaml().encode())
     except OSError as error:

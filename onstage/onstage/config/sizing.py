@@ -83,7 +83,7 @@ def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
         if config.env.real_time or config.device.named:
             raise InputError("run.lockstep can't be kept with an env that runs in real time")
         snippets, envs = config.algo.new_snippets(), actors * config.actor.envs
-        if orders.HasField("attempts"):
+        if orders.variable_snippet_count:
             if actors != 1:
                 raise InputError(
                     f"in lockstep {config.algo.name} takes one actor, and not {actors}: of equal "

@@ -127,7 +127,7 @@ def run_all(
                     metrics.write(overall_status(learners))
                 time.sleep(0.1)
                 for index in [index for index, job in running.items() if job.done()]:
-                    error, member = running.pop(index).exception(), learners[index].member
+                    error, member = running.pop(index).exception(), learners[index].state.member
                     tenders[index][1].close()
                     if isinstance(error, InputError) and not (member and member.state()["changes"]):
                         raise error
@@ -140,10 +140,10 @@ def run_all(
     if len(failures) == len(learners):
         raise failures[0]
     metrics.write(overall_status(learners))
-    if any(learner.progress.updates for learner in learners):
+    if any(learner.state.progress.updates for learner in learners):
         write_atomically(folder.config, first.plan.config_text.encode())
-        assert first.member is not None
-        if best := best_entry(first.member.entries.path.parents[1]):
+        assert first.state.member is not None
+        if best := best_entry(first.state.member.entries.path.parents[1]):
             write_atomically(folder.policy, PolicyData.read(best[0]).to_bytes())
             settings = ", ".join(f"{key}={value:.4g}" for key, value in best[1].settings.items())
             log.info("Member %s is the best, with %s.", best[0].parent.name, settings)

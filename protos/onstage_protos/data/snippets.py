@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onstage_protos.data.attempts import attempt_columns
 from onstage_protos.data.levels import level_columns
 from onstage_protos.data.observations import unflatten
 from onstage_protos.data.spaces import Array
@@ -32,6 +31,8 @@ _NUMBERS = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 REAL = "real"
 """The table for devices' snippets."""
+DEMOS = "demos"
+"""The table for demonstrations."""
 DEVICE_COLUMNS = ("applied_at", "late", "taken_over", "spool", "spool_number")
 """Zero in a simulator's snippets, and then not sent."""
 
@@ -49,6 +50,7 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
     """The columns of the snippets that `orders` call for."""
     length = orders.snippet_length
     action = "<f4" if spec.action.kind == "box" else "<i4"
+    assigns_levels = orders.HasField("visits")
     parts = spec.parts().items()
     columns: list[tuple[str, str, tuple[int, ...]]] = [
         ("actor", "<u8", ()),
@@ -61,9 +63,9 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
         ("terminated", "?", (length,)),
         ("truncated", "?", (length,)),
         ("valid", "?", (length,)),
-        *(attempt_columns if orders.HasField("attempts") else _device_columns)(length),
-        *(level_columns(spec.levels) if spec.levels and orders.HasField("visits") else ()),
-        *[(own.name, own.dtype, tuple(own.shape)) for own in orders.columns],
+        *_device_columns(length),
+        *(level_columns(spec.levels) if spec.levels and assigns_levels else ()),
+        *map(_declared_column, orders.columns),
     ]
     size = sum(np.dtype(kind).itemsize * math.prod(shape) for _, kind, shape in columns)
     if size > MAX_REQUEST_BYTES:
@@ -72,6 +74,12 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
             f"{MAX_REQUEST_BYTES >> 20} MiB. Lower algo.snippet_length"
         )
     return np.dtype(columns, align=True)
+
+
+def _declared_column(column: learner_pb2.ColumnSpec) -> tuple[str, str, tuple[int, ...]]:
+    if column.dtype not in _NUMBERS:
+        raise MalformedError(f"the column '{column.name:.100}' has no numeric dtype")
+    return column.name, column.dtype, tuple(column.shape)
 
 
 def state_column(size: int, agents: int = 0) -> learner_pb2.ColumnSpec:

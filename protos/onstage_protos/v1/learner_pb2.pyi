@@ -21,32 +21,34 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "attempts", "visits", "device_table", "objective", "run_id", "on_policy", "columns")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "algorithm", "visits", "device_table", "objective", "run_id", "on_policy", "variable_snippet_count", "columns")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     SNIPPETS_PER_VERSION_FIELD_NUMBER: _ClassVar[int]
-    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     VISITS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_TABLE_FIELD_NUMBER: _ClassVar[int]
     OBJECTIVE_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ON_POLICY_FIELD_NUMBER: _ClassVar[int]
+    VARIABLE_SNIPPET_COUNT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
     snippet_length: int
     table: str
     snippets_per_version: int
-    attempts: Attempts
+    algorithm: AlgorithmOrders
     visits: Visits
     device_table: str
     objective: str
     run_id: str
     on_policy: bool
+    variable_snippet_count: bool
     columns: _containers.RepeatedCompositeFieldContainer[ColumnSpec]
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., attempts: _Optional[_Union[Attempts, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ..., on_policy: _Optional[bool] = ..., columns: _Optional[_Iterable[_Union[ColumnSpec, _Mapping]]] = ...) -> None: ...
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., algorithm: _Optional[_Union[AlgorithmOrders, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ..., on_policy: _Optional[bool] = ..., variable_snippet_count: _Optional[bool] = ..., columns: _Optional[_Iterable[_Union[ColumnSpec, _Mapping]]] = ...) -> None: ...
 
 class ColumnSpec(_message.Message):
     __slots__ = ("name", "dtype", "shape")
@@ -57,6 +59,14 @@ class ColumnSpec(_message.Message):
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class AlgorithmOrders(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Visits(_message.Message):
     __slots__ = ("steps",)
@@ -90,45 +100,25 @@ class Level(_message.Message):
     replayed: bool
     def __init__(self, visit: _Optional[int] = ..., numbers: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ..., replayed: _Optional[bool] = ...) -> None: ...
 
-class Attempts(_message.Message):
-    __slots__ = ("look_ahead", "offers_per_attempt", "trials", "route")
-    LOOK_AHEAD_FIELD_NUMBER: _ClassVar[int]
-    OFFERS_PER_ATTEMPT_FIELD_NUMBER: _ClassVar[int]
-    TRIALS_FIELD_NUMBER: _ClassVar[int]
-    ROUTE_FIELD_NUMBER: _ClassVar[int]
-    look_ahead: int
-    offers_per_attempt: int
-    trials: bool
-    route: bool
-    def __init__(self, look_ahead: _Optional[int] = ..., offers_per_attempt: _Optional[int] = ..., trials: _Optional[bool] = ..., route: _Optional[bool] = ...) -> None: ...
-
 class Guidance(_message.Message):
-    __slots__ = ("frontier", "best_above", "recent_from", "teach", "route_above", "sticky", "random", "random_hold", "setback", "copies", "env_json", "max_lag")
-    FRONTIER_FIELD_NUMBER: _ClassVar[int]
-    BEST_ABOVE_FIELD_NUMBER: _ClassVar[int]
-    RECENT_FROM_FIELD_NUMBER: _ClassVar[int]
-    TEACH_FIELD_NUMBER: _ClassVar[int]
-    ROUTE_ABOVE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("sticky", "random", "random_hold", "copies", "env_json", "max_lag", "deterministic", "algorithm")
     STICKY_FIELD_NUMBER: _ClassVar[int]
     RANDOM_FIELD_NUMBER: _ClassVar[int]
     RANDOM_HOLD_FIELD_NUMBER: _ClassVar[int]
-    SETBACK_FIELD_NUMBER: _ClassVar[int]
     COPIES_FIELD_NUMBER: _ClassVar[int]
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     MAX_LAG_FIELD_NUMBER: _ClassVar[int]
-    frontier: float
-    best_above: _containers.RepeatedScalarFieldContainer[float]
-    recent_from: float
-    teach: bool
-    route_above: float
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     sticky: float
     random: float
     random_hold: int
-    setback: float
     copies: int
     env_json: str
     max_lag: int
-    def __init__(self, frontier: _Optional[float] = ..., best_above: _Optional[_Iterable[float]] = ..., recent_from: _Optional[float] = ..., teach: _Optional[bool] = ..., route_above: _Optional[float] = ..., sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., setback: _Optional[float] = ..., copies: _Optional[int] = ..., env_json: _Optional[str] = ..., max_lag: _Optional[int] = ...) -> None: ...
+    deterministic: bool
+    algorithm: bytes
+    def __init__(self, sticky: _Optional[float] = ..., random: _Optional[float] = ..., random_hold: _Optional[int] = ..., copies: _Optional[int] = ..., env_json: _Optional[str] = ..., max_lag: _Optional[int] = ..., deterministic: _Optional[bool] = ..., algorithm: _Optional[bytes] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("protocol_version", "name", "spec_json", "env_json", "backend", "envs", "abandoned", "last", "device", "pinned", "run_id", "limits_json")
@@ -215,20 +205,8 @@ class Episode(_message.Message):
     objective: float
     def __init__(self, episode_return: _Optional[float] = ..., length: _Optional[int] = ..., figures: _Optional[_Mapping[str, float]] = ..., version: _Optional[int] = ..., objective: _Optional[float] = ...) -> None: ...
 
-class Trial(_message.Message):
-    __slots__ = ("version", "cleared", "progress", "repeatable")
-    VERSION_FIELD_NUMBER: _ClassVar[int]
-    CLEARED_FIELD_NUMBER: _ClassVar[int]
-    PROGRESS_FIELD_NUMBER: _ClassVar[int]
-    REPEATABLE_FIELD_NUMBER: _ClassVar[int]
-    version: int
-    cleared: bool
-    progress: float
-    repeatable: bool
-    def __init__(self, version: _Optional[int] = ..., cleared: _Optional[bool] = ..., progress: _Optional[float] = ..., repeatable: _Optional[bool] = ...) -> None: ...
-
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "trials", "trial_count", "real_time", "steps", "leaving", "snippets", "finished_version", "device", "addresses")
+    __slots__ = ("ticket", "episodes", "episode_count", "diverged", "seconds", "algorithm_reports", "algorithm_report_count", "real_time", "steps", "leaving", "snippets", "finished_version", "device", "addresses")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -248,8 +226,8 @@ class HeartbeatRequest(_message.Message):
     EPISODE_COUNT_FIELD_NUMBER: _ClassVar[int]
     DIVERGED_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
-    TRIALS_FIELD_NUMBER: _ClassVar[int]
-    TRIAL_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_REPORTS_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_REPORT_COUNT_FIELD_NUMBER: _ClassVar[int]
     REAL_TIME_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
@@ -262,8 +240,8 @@ class HeartbeatRequest(_message.Message):
     episode_count: int
     diverged: int
     seconds: _containers.ScalarMap[str, float]
-    trials: _containers.RepeatedCompositeFieldContainer[Trial]
-    trial_count: int
+    algorithm_reports: _containers.RepeatedScalarFieldContainer[bytes]
+    algorithm_report_count: int
     real_time: _containers.ScalarMap[str, int]
     steps: int
     leaving: bool
@@ -271,7 +249,7 @@ class HeartbeatRequest(_message.Message):
     finished_version: int
     device: DeviceReport
     addresses: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., trial_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., snippets: _Optional[_Union[SnippetCounts, _Mapping]] = ..., finished_version: _Optional[int] = ..., device: _Optional[_Union[DeviceReport, _Mapping]] = ..., addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[Episode, _Mapping]]] = ..., episode_count: _Optional[int] = ..., diverged: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., algorithm_reports: _Optional[_Iterable[bytes]] = ..., algorithm_report_count: _Optional[int] = ..., real_time: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., leaving: _Optional[bool] = ..., snippets: _Optional[_Union[SnippetCounts, _Mapping]] = ..., finished_version: _Optional[int] = ..., device: _Optional[_Union[DeviceReport, _Mapping]] = ..., addresses: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DeviceReport(_message.Message):
     __slots__ = ("state", "figures", "spool")

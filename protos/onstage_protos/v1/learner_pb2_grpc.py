@@ -70,7 +70,7 @@ class LearnerServicer:
     """Missing associated documentation comment in .proto file."""
 
     def GetOrders(self, request, context):
-        """Which env to build, and how to cut what it yields.
+        """Which env to build, and which snippets to make from it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

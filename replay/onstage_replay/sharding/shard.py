@@ -98,7 +98,7 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
     def _set_up(self, request: replay_pb2.PollRequest) -> _Lease:
         setup = request.setup
         spec = EnvSpec.model_validate_json(setup.spec_json)
-        admission = Admission(spec, snippet_dtype(spec, setup.orders))
+        admission = Admission(spec, snippet_dtype(spec, setup.orders), setup.orders.algorithm.name)
         store = Store(TABLES.validate_json(setup.tables_json), self._log_file)
         log.info("Serving a learner, with the tables %s.", list(store.tables))
         gateway = Gateway(store, lambda ticket: (f"number {ticket.actor}", admission))

@@ -17,8 +17,7 @@ from pydantic import (
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
 from onstage_learner.models.settings import Widths
-from onstage_protos.data.attempts import DEMOS
-from onstage_protos.data.snippets import REAL
+from onstage_protos.data.snippets import DEMOS, REAL
 from onstage_protos.data.spaces import ActionMap
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.folders import user_path

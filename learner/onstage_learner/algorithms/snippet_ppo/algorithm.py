@@ -22,10 +22,11 @@ from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
-from onstage_protos.data.attempts import BEST, DEMOS, RECENT, ROUTE
-from onstage_protos.data.snippets import Snippets
+from onstage_protos.data.attempts import BEST, RECENT, ROUTE
+from onstage_protos.data.snippets import DEMOS, Snippets
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
+from onstage_protos.v1.snippet_ppo_pb2 import AttemptGuidance
 
 Metrics = dict[str, float]
 
@@ -41,6 +42,14 @@ class Steps(NamedTuple):
 
 
 class SnippetPPO(Algorithm):
+    """PPO on graded windows, with self-imitation.
+
+    Attributes:
+        cloned: the policy as cloning left it, which a KL penalty keeps PPO close to.
+        averaged: a running mean of the policy's weights, which the run saves.
+        cloned_at: the env steps at the last update that cloned.
+    """
+
     policy: PolicyNetwork
 
     clone_updates: Tensor
@@ -58,8 +67,9 @@ class SnippetPPO(Algorithm):
         self.settings = s = settings
         self.policy = PolicyNetwork.from_settings(s, spec, generator)
         if choices := spec.action.choices:
-            firsts = [0, *itertools.accumulate(choices[:-1])]
-            self.policy.body.layers()[-1][1].data[firsts] = s.idle_logit
+            idle_outputs = [0, *itertools.accumulate(choices[:-1])]  # Each element's action 0.
+            _, output_bias = self.policy.body.layers()[-1]
+            output_bias.data[idle_outputs] = s.idle_logit
         self.critic = Critic(s, spec, generator)
         self.cloned = copy.deepcopy(self.policy).requires_grad_(False)
         self.averaged = copy.deepcopy(self.cloned)
@@ -68,7 +78,7 @@ class SnippetPPO(Algorithm):
         self.register_buffer("cloned_at", torch.tensor(0))
         self.register_buffer("ppo_updates", torch.tensor(0))
         self.to(device)
-        # One each, or momentum would move the policy while only the value is being fitted.
+        # With a shared optimizer, momentum would move the policy while only the critic learns.
         self.policy_optimizer = Adam(self.policy.parameters(), s.momentum)
         self.critic_optimizer = Adam(self.critic.parameters(), s.momentum)
         self.frontier = Frontier(s)
@@ -96,24 +106,30 @@ class SnippetPPO(Algorithm):
             kept.copy_(latest)
 
     def guidance(self, feed: Feed) -> Guidance:
-        s, route = self.settings, feed.bars(ROUTE)[0]
-        return Guidance(
+        s = self.settings
+        route_rank = feed.bars(ROUTE)[0]
+        attempts = AttemptGuidance(
             frontier=self.frontier.position,
-            best_above=feed.bars(BEST),
-            route_above=route,
-            sticky=s.sticky_actions,
-            random=s.random_actions if 0 < route < 1 else 0.0,
-            random_hold=s.random_hold,
             setback=s.frontier_setback,
+            best_above=feed.bars(BEST),
+            route_above=route_rank,
             recent_from=self.frontier.typical if s.recent_share else None,
             teach=s.dagger and self.cloning,
         )
+        return Guidance(
+            sticky=s.sticky_actions,
+            random=s.random_actions if 0 < route_rank < 1 else 0.0,
+            random_hold=s.random_hold,
+            algorithm=attempts.SerializeToString(),
+        )
 
     def update(self, feed: Feed, env_steps: int) -> Metrics:
-        s, self.lr = self.settings, self.settings.lr_at(env_steps)
+        s = self.settings
+        self.lr = s.lr_at(env_steps)
         if self.cloning:
             self.cloned_at.fill_(env_steps)
             return self.clone(feed)
+
         windows = draw_batch(feed, s.new_windows, s.batch_windows, s.death_floor, s.max_age)
         self.frontier.follow([episode.get("progress", 0.0) for episode in feed.episodes()])
         warm = int(self.ppo_updates) >= s.warm_up_updates
@@ -125,19 +141,33 @@ class SnippetPPO(Algorithm):
         if warm and s.route_steps:
             metrics |= self.rehearse(feed, feed.draw(ROUTE, s.route_windows))
         self.ppo_updates += 1
-        ranks, route = feed.ranks(BEST), feed.ranks(ROUTE)
-        self.average(1 if route else min(s.averaged_updates, int(self.ppo_updates) / 8))
+
+        best_ranks, route_ranks = feed.ranks(BEST), feed.ranks(ROUTE)
+        if route_ranks:
+            self.average(over=1)  # Only the newest weights have learned the newest route.
+        else:
+            self.average(over=min(s.averaged_updates, int(self.ppo_updates) / 8))
         return metrics | {
             "lr": self.lr,
             "death_share": float(windows["died"].mean()),
             "frontier": self.frontier.position,
             "furthest": self.frontier.furthest,
             "greedy_share": float(windows["greedy"][windows["valid"]].mean()),
-            "route": max(route, default=0.0),
-            "best_size": len(ranks),
-            "best_lowest": min(ranks, default=0.0),
-            "best_highest": max(ranks, default=0.0),
+            "route": max(route_ranks, default=0.0),
+            "best_size": len(best_ranks),
+            "best_lowest": min(best_ranks, default=0.0),
+            "best_highest": max(best_ranks, default=0.0),
         }
+
+    def steps(self, windows: Snippets) -> Steps:
+        valid = np.nonzero(windows["valid"])
+        return Steps(
+            obs=self.observations(windows, valid),
+            action=self.tensor(windows["action"][valid]),
+            log_prob=self.tensor(windows["log_prob"][valid]),
+            forced=self.tensor(windows["forced"][valid]),
+            returns=self.returns(windows)[self.tensor(windows["valid"])],
+        )
 
     @torch.no_grad()
     def returns(self, windows: Snippets) -> Tensor:
@@ -153,91 +183,103 @@ class SnippetPPO(Algorithm):
             at_end = torch.where(died, -s.death_penalty, s.survival_reward + s.finish_bonus)
             at_edge = torch.full_like(at_end, s.survival_reward)
             if s.bootstrap:
-                last = self.observations(windows, np.s_[:, -1])
-                after = self.critic.value(self.critic.normalizer(last))
-                at_edge += s.gamma * after
+                last_obs = self.observations(windows, np.s_[:, -1])
+                at_edge += s.gamma * self.critic.value(self.critic.normalizer(last_obs))
             returns = grades.window_returns(ends_at, at_end, at_edge, length, s.gamma)
         if s.progress_reward:
             gains = self.tensor(np.diff(windows["progress"]) * windows["valid"])
             returns += s.progress_reward * grades.discounted_sums(gains, s.gamma)
         return returns
 
-    def steps(self, windows: Snippets) -> Steps:
-        valid = np.nonzero(windows["valid"])
-        names = ("action", "log_prob", "forced")
-        rows = {name: self.tensor(windows[name][valid]) for name in names}
-        returns = self.returns(windows)[self.tensor(windows["valid"])]
-        taken = (rows["action"], rows["log_prob"], rows["forced"])
-        return Steps(self.observations(windows, valid), *taken, returns)
-
     def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Metrics:
-        """PPO's epochs, and then the value's own. Until `warm`, all are the value's."""
-        s, policy, critic = self.settings, self.policy, self.critic
-        metrics: dict[str, Tensor | float] = {}
+        """Trains the policy with PPO, and then the critic. Until `warm`, only the critic learns."""
         with torch.no_grad():
-            critic_obs = critic.normalizer.update_and_apply(steps.obs)
-            advantage = steps.returns - critic.value(critic_obs)
-            spread = steps.returns.var(correction=0) + 1e-6
-            metrics["explained_variance"] = 1 - advantage.var(correction=0) / spread
+            critic_obs = self.critic.normalizer.update_and_apply(steps.obs)
+            advantage = steps.returns - self.critic.value(critic_obs)
+            unexplained = advantage.var(correction=0) / (steps.returns.var(correction=0) + 1e-6)
+        metrics = {"explained_variance": (1 - unexplained).item()}
+        if warm and not steps.forced.all():
+            metrics |= self.train_policy(feed, steps, advantage, env_steps)
+        return metrics | self.train_critic(feed, critic_obs, steps.returns)
 
-        chosen = ~steps.forced  # The others say nothing of the policy's choices.
-        if warm and chosen.any():
-            with torch.no_grad():
-                seen = {name: part[chosen] for name, part in steps.obs.items()}
-                action, advantage = steps.action[chosen], advantage[chosen]
-                obs, anchor = policy.observe(seen), steps.log_prob[chosen]
-                if s.normalize_advantages and len(advantage) > 1:
-                    advantage = self.advantage_scale(advantage)
-                if s.clip_around == "start":
-                    anchor, acted = policy.log_prob(obs, action), anchor
-                    advantage = advantage * (anchor - acted).exp().clamp(max=MAX_WEIGHT)
-                kl_weight, cloned = 0.0, advantage[:, None]
-                if self.clone_updates:
-                    since = env_steps - int(self.cloned_at)
-                    kl_weight = float(np.interp(since, (0, s.kl_steps), s.kl_weight))
-                    cloned = self.cloned(self.cloned.normalizer(seen))
-            lr = self.lr * (s.settled_lr_share if feed.bars(ROUTE)[0] == 1 else 1)
-            rows = (obs, action, anchor, advantage, cloned)
-            for _ in range(s.epochs):
-                for x, a, log_prob, adv, theirs in self.minibatches(rows, s.minibatch_steps):
-                    feed.attend()
-                    out = policy(x)
-                    log_ratio = policy.head.log_prob(out, a) - log_prob
-                    policy_loss = clipped_policy_loss(log_ratio, adv, s.clip)
-                    entropy = policy.head.entropy(out)
-                    loss = policy_loss - s.entropy_weight * entropy
-                    if s.idle_weight:
-                        idle = policy.head.log_prob(out, torch.zeros_like(a)).exp().mean()
-                        loss = loss - s.idle_weight * idle
-                    if kl_weight:
-                        loss = loss + kl_weight * policy.head.kl(out, self.cloned.head, theirs)
-                    self.policy_optimizer.minimize(loss, lr, s.max_grad_norm)
-            policy.head.constrain()
-            metrics |= {"policy_loss": policy_loss, "entropy": entropy, "kl_weight": kl_weight}
-            metrics["kl"] = (log_ratio.expm1() - log_ratio).mean()
+    def train_policy(self, feed: Feed, steps: Steps, advantages: Tensor, env_steps: int) -> Metrics:
+        s, policy = self.settings, self.policy
+        chosen = ~steps.forced  # A forced action says nothing of the policy's choices.
+        raw_obs = {name: part[chosen] for name, part in steps.obs.items()}
+        actions = steps.action[chosen]
+        advantages = advantages[chosen]
+        old_log_probs = steps.log_prob[chosen]
+        kl_weight = self.kl_weight(env_steps)
+        with torch.no_grad():
+            all_obs = policy.observe(raw_obs)
+            if s.normalize_advantages and len(advantages) > 1:
+                advantages = self.advantage_scale(advantages)
+            if s.clip_around == "start":
+                # Clip around the present policy, and weight each step for the policy that acted.
+                start_log_probs = policy.log_prob(all_obs, actions)
+                importance = (start_log_probs - old_log_probs).exp().clamp(max=MAX_WEIGHT)
+                advantages = advantages * importance
+                old_log_probs = start_log_probs
+            columns = [all_obs, actions, old_log_probs, advantages]
+            if kl_weight:
+                columns.append(self.cloned(self.cloned.normalizer(raw_obs)))
+        route_clears = feed.bars(ROUTE)[0] == 1
+        lr = self.lr * s.settled_lr_share if route_clears else self.lr
 
-        for _ in range(s.epochs + s.value_epochs):
-            for x, y in self.minibatches((critic_obs, steps.returns), s.minibatch_steps):
+        for _ in range(s.epochs):
+            for minibatch in self.minibatches(columns, s.minibatch_steps):
                 feed.attend()
-                value_loss = torch.nn.functional.mse_loss(critic.value(x), y)
-                self.critic_optimizer.minimize(
-                    s.value_weight * value_loss, self.lr, s.max_grad_norm
-                )
-        metrics["value_loss"] = value_loss
-        return {name: torch.as_tensor(value).item() for name, value in metrics.items()}
+                obs, action, old_log_prob, advantage = minibatch[:4]
+                out = policy(obs)
+                log_ratio = policy.head.log_prob(out, action) - old_log_prob
+                policy_loss = clipped_policy_loss(log_ratio, advantage, s.clip)
+                entropy = policy.head.entropy(out)
+                loss = policy_loss - s.entropy_weight * entropy
+                if s.idle_weight:
+                    idle_chance = policy.head.log_prob(out, torch.zeros_like(action)).exp().mean()
+                    loss = loss - s.idle_weight * idle_chance
+                if kl_weight:
+                    cloned_out = minibatch[4]
+                    loss = loss + kl_weight * policy.head.kl(out, self.cloned.head, cloned_out)
+                self.policy_optimizer.minimize(loss, lr, s.max_grad_norm)
+        policy.head.constrain()
+        return {
+            "policy_loss": policy_loss.item(),
+            "entropy": entropy.item(),
+            "kl_weight": kl_weight,
+            "kl": (log_ratio.expm1() - log_ratio).mean().item(),
+        }
+
+    def kl_weight(self, env_steps: int) -> float:
+        """The weight of the KL divergence from the cloned policy. It falls once cloning ends."""
+        if not self.clone_updates:
+            return 0.0
+        since_cloning = env_steps - int(self.cloned_at)
+        return float(np.interp(since_cloning, (0, self.settings.kl_steps), self.settings.kl_weight))
+
+    def train_critic(self, feed: Feed, critic_obs: Tensor, returns: Tensor) -> Metrics:
+        s = self.settings
+        for _ in range(s.epochs + s.value_epochs):
+            for obs, target in self.minibatches((critic_obs, returns), s.minibatch_steps):
+                feed.attend()
+                loss = torch.nn.functional.mse_loss(self.critic.value(obs), target)
+                self.critic_optimizer.minimize(s.value_weight * loss, self.lr, s.max_grad_norm)
+        return {"value_loss": loss.item()}
 
     def imitate(self, feed: Feed, windows: Snippets) -> Metrics:
-        """Does again, and expects, whatever in `windows` went better than the critic expects."""
+        """Self-imitation: trains both networks on the steps whose return beats the value."""
         if not len(windows):
             return {}
-        s, policy, critic, steps = self.settings, self.policy, self.critic, self.steps(windows)
-        obs, critic_obs = policy.normalizer(steps.obs), critic.normalizer(steps.obs)
-        shares = []
+        s, policy, critic = self.settings, self.policy, self.critic
+        steps = self.steps(windows)
+        obs = policy.normalizer(steps.obs)
+        critic_obs = critic.normalizer(steps.obs)
+        positive_shares = []
         for _ in range(s.imitation_epochs):
             feed.attend()
             advantage = steps.returns - critic.value(critic_obs)
-            shares.append((advantage > 0).float().mean().item())
-            if not shares[-1]:
+            positive_shares.append((advantage > 0).float().mean().item())
+            if not positive_shares[-1]:
                 break  # Even with no gradient, Adam's momentum would move the weights.
             log_prob = policy.log_prob(obs, steps.action)
             policy_loss, value_loss = self_imitation_losses(log_prob, advantage)
@@ -247,32 +289,38 @@ class SnippetPPO(Algorithm):
                 weight * s.value_weight * value_loss, self.lr, s.max_grad_norm
             )
         policy.head.constrain()
-        return {"positive_share": shares[0]}
+        return {"positive_share": positive_shares[0]}
 
-    def copy_step(self, obs: Tensor, action: Tensor, lr: float) -> Tensor:
+    def cloning_step(self, obs: Tensor, action: Tensor, lr: float) -> Tensor:
+        """One gradient step of behaviour cloning. Returns its loss."""
         loss = -self.policy.log_prob(obs, action).mean()
         self.policy_optimizer.minimize(loss, lr, self.settings.max_grad_norm)
         self.policy.head.constrain()
         return loss
 
     def rehearse(self, feed: Feed, windows: Snippets) -> Metrics:
-        """Copies the furthest attempt, short of the steps that led to its death.
+        """Clones the furthest attempt, except for the steps that led to its death.
 
-        Self-imitation lets go of a step once the critic expects it to go well. A whole level takes
-        hundreds of right choices in a row, and PPO's noise then keeps undoing one or another.
+        Self-imitation ignores a step once the critic expects it to go well. A whole level takes
+        hundreds of right choices in a row, and PPO's noise then keeps undoing some of them.
         """
-        s, policy = self.settings, self.policy
+        s = self.settings
         to_the_end = windows["ends_at"][:, None] - np.arange(s.snippet_length)
         fatal = windows["died"][:, None] & (to_the_end < (s.look_ahead or s.snippet_length))
-        sound = np.nonzero(windows["valid"] & ~fatal)
-        if not len(sound[0]):
+        worth_cloning = windows["valid"] & ~fatal
+        if not worth_cloning.any():
             return {}
-        obs = policy.normalizer(self.observations(windows, sound))
-        rows = (obs, self.tensor(windows["action"][sound]))
-        passes = (self.minibatches(rows, s.minibatch_steps // 2 or 1) for _ in itertools.count())
-        for x, a in itertools.islice(itertools.chain.from_iterable(passes), s.route_steps):
-            feed.attend()
-            loss = self.copy_step(x, a, self.lr)
+        where = np.nonzero(worth_cloning)
+        all_obs = self.policy.normalizer(self.observations(windows, where))
+        actions = self.tensor(windows["action"][where])
+        size = max(1, s.minibatch_steps // 2)
+        steps_left = s.route_steps
+        while steps_left:
+            minibatches = self.minibatches((all_obs, actions), size)
+            for obs, action in itertools.islice(minibatches, steps_left):
+                feed.attend()
+                loss = self.cloning_step(obs, action, self.lr)
+                steps_left -= 1
         return {"route_loss": loss.item()}
 
     def clone(self, feed: Feed) -> Metrics:
@@ -284,14 +332,14 @@ class SnippetPPO(Algorithm):
         while not len(windows := feed.draw(DEMOS, s.batch_windows)):
             feed.await_new(s.new_windows)
         valid = np.nonzero(windows["valid"])
-        obs = policy.observe(self.observations(windows, valid))
-        rows = (obs, self.tensor(windows["action"][valid]))
+        all_obs = policy.observe(self.observations(windows, valid))
+        actions = self.tensor(windows["action"][valid])
         for _ in range(s.epochs):
-            for x, a in self.minibatches(rows, s.minibatch_steps):
+            for obs, action in self.minibatches((all_obs, actions), s.minibatch_steps):
                 feed.attend()
-                loss = self.copy_step(x, a, s.clone_lr)
+                loss = self.cloning_step(obs, action, s.clone_lr)
         self.cloned.load_state_dict(policy.state_dict())
-        self.average(1)
+        self.average(over=1)
         self.clone_updates += 1
-        self.ppo_updates.zero_()  # The value has a new policy to warm up to.
+        self.ppo_updates.zero_()  # The critic has to warm up again, for the new policy.
         return {"clone_loss": loss.item()}

@@ -1,4 +1,4 @@
-"""Drawing a batch from `alive` and `death`."""
+"""Draws a batch from `alive` and `death`."""
 
 import math
 
@@ -15,7 +15,8 @@ def count_deaths(batch: int, floor: float, alive: int, dead: int) -> int:
     It is the deaths' share of what there is, raised to the floor where there are that many.
     """
     natural = round(batch * dead / (alive + dead))
-    return max(natural, min(dead, math.ceil(round(floor * batch, 9))))
+    wanted = math.ceil(round(floor * batch, 9))  # Rounded, or float error could add one.
+    return max(natural, min(dead, wanted))
 
 
 def draw_batch(feed: Feed, new: int, batch: int, floor: float, max_age: int) -> Snippets:

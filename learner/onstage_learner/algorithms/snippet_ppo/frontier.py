@@ -32,7 +32,7 @@ class Frontier:
         self._updates = state["updates"]
 
     def follow(self, reached: Sequence[float]) -> None:
-        """Takes, once an update, how far the attempts since the last one got."""
+        """Call it once per update, with the progress of each attempt that has ended since."""
         self._updates += 1
         if reached:
             self._furthest.append(max(reached))
@@ -44,16 +44,17 @@ class Frontier:
 
     @property
     def typical(self) -> float:
+        """The median progress of the latest attempts."""
         return median(self._latest or [0.0])
 
     @property
     def position(self) -> float:
-        s = self._settings
-        if self._updates < s.frontier_after:
+        settings = self._settings
+        if self._updates < settings.frontier_after:
             return 0.0
-        position = s.frontier_share * self.furthest
+        position = settings.frontier_share * self.furthest
         # Greedy attempts that die short of it would go on dying the same way, with nothing to
         # learn from. Drawing back behind that spot lets them try something else there.
-        if s.adaptive_frontier and self.typical < position:
-            return s.frontier_share * self.typical
+        if settings.adaptive_frontier and self.typical < position:
+            return settings.frontier_share * self.typical
         return position

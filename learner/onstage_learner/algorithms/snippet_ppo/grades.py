@@ -1,7 +1,7 @@
 """Returns that bootstrap from nothing, so that one lucky run can't inflate earlier states' values.
 
 Throughout, `ends_at` is [B]: the step on which each window's attempt ends, counted from the
-window's first, or -1 if it is not known to. Results are [B, length], and mean nothing past an end.
+window's first, or -1 if no end is in sight. Results are [B, length], and mean nothing past an end.
 """
 
 import torch
@@ -39,7 +39,7 @@ def look_ahead_returns(
 
     Args:
         died: [B], whether the end is a death.
-        rewards: for living through them, the penalty for a death, and the bonus for a finish.
+        rewards: the reward for surviving, the penalty for a death, and the bonus for a finish.
     """
     survival, penalty, bonus = rewards
     distance = _steps_to_the_end(ends_at, length)
@@ -52,5 +52,6 @@ def look_ahead_returns(
 def discounted_sums(rewards: Tensor, gamma: float) -> Tensor:
     """[B, length]: each step's reward and those after it in its window."""
     steps = torch.arange(rewards.shape[1], device=rewards.device)
-    later = steps[:, None] - steps
-    return rewards @ (gamma ** later.clamp(min=0) * (later >= 0))
+    delay = steps[:, None] - steps  # [step of the reward, step of the sum]
+    discounts = gamma ** delay.clamp(min=0) * (delay >= 0)
+    return rewards @ discounts

@@ -14,11 +14,24 @@ from pydantic import (
     model_validator,
 )
 
+from onstage_learner.algorithms.policy_selector import PolicySelector
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_protos.data.attempts import ALIVE, BEST, DEATH, DEMOS, MAX_ROUTE_WINDOWS, RECENT, ROUTE
+from onstage_learner.algorithms.snippet_ppo.trials import TrialRecord
+from onstage_protos.data.attempts import (
+    ALIVE,
+    BEST,
+    DEATH,
+    EXTENSION,
+    MAX_ROUTE_WINDOWS,
+    RECENT,
+    ROUTE,
+    attempt_columns,
+)
+from onstage_protos.data.snippets import DEMOS
 from onstage_protos.runtime.folders import user_path
 from onstage_protos.runtime.settings import Share, as_list, elsewhere
-from onstage_protos.v1 import learner_pb2
+from onstage_protos.v1.learner_pb2 import AlgorithmOrders, Orders
+from onstage_protos.v1.snippet_ppo_pb2 import AttemptOrders
 from onstage_replay.tables import Table
 
 Windows = Annotated[int, Field(gt=0, le=1_000_000)]
@@ -45,11 +58,11 @@ class SnippetPPOSettings(AlgorithmSettings):
         36,
         ge=0,
         le=10_000,
-        description="Grade each step on this many from it on. 0 grades it on its window's outcome.",
+        description="How far ahead each step is graded. 0 grades it on its window's outcome.",
     )
     gamma: Share = Field(0.965, description="Discount.", json_schema_extra=elsewhere("discount"))
     survival_reward: NonNegativeFloat = Field(1.0, description="The grade for surviving.")
-    death_penalty: NonNegativeFloat = Field(1.0, description="Less this, discounted, for a death.")
+    death_penalty: NonNegativeFloat = Field(1.0, description="The penalty for a death, discounted.")
     finish_bonus: NonNegativeFloat = Field(0.0, description="Added, discounted, for a finish.")
     progress_reward: NonNegativeFloat = Field(
         0.0, description="Added for progress within the window, at this much for a whole level."
@@ -90,7 +103,9 @@ class SnippetPPOSettings(AlgorithmSettings):
     value_weight: PositiveFloat = Field(
         0.5, description="Weight of the critic's loss, before clipping."
     )
-    normalize_advantages: bool = Field(True, description="Divide them by their recent spread.")
+    normalize_advantages: bool = Field(
+        True, description="Divide advantages by their recent spread."
+    )
     momentum: float = Field(0.8, ge=0, lt=1, description="Adam's beta1.")
     max_grad_norm: PositiveFloat = Field(0.5, description="Longer gradients are scaled to this.")
 
@@ -118,18 +133,26 @@ class SnippetPPOSettings(AlgorithmSettings):
         description="The chance of a random action, while there is a route that does not clear. "
         "Each attempt draws its own, down to a fiftieth of this.",
     )
-    random_hold: int = Field(1, ge=1, le=10_000, description="The most steps that one is kept for.")
+    random_hold: int = Field(
+        1, ge=1, le=10_000, description="The most steps that a random action is kept for."
+    )
 
-    imitation_weight: NonNegativeFloat = Field(0.1, description="Of self-imitation. 0: none.")
-    imitation_epochs: PositiveInt = Field(1, description="Its gradient steps in each update.")
-    imitation_windows: Windows = Field(8, description="Windows drawn for them.")
+    imitation_weight: NonNegativeFloat = Field(
+        0.1, description="Weight of self-imitation. 0: none."
+    )
+    imitation_epochs: PositiveInt = Field(
+        1, description="Gradient steps of self-imitation in each update."
+    )
+    imitation_windows: Windows = Field(8, description="Windows drawn for self-imitation.")
     best_windows: Windows = Field(256, description="What `best` holds, furthest attempts first.")
     best_strata: int = Field(
         8, ge=1, le=256, description="Equal stretches of the level, among which `best` is shared."
     )
-    best_per_attempt: Windows = Field(16, description="The most that one attempt may offer to it.")
+    best_per_attempt: Windows = Field(
+        16, description="The most windows that one attempt may offer to `best`."
+    )
     recent_share: Share = Field(
-        0.25, description="Share of those windows from recent attempts that beat the median."
+        0.25, description="Share of the imitated windows from recent attempts that beat the median."
     )
 
     route_steps: NonNegativeInt = Field(
@@ -137,7 +160,7 @@ class SnippetPPOSettings(AlgorithmSettings):
         description="Gradient steps in each update that copy the furthest attempt outright, in an "
         "env where the same actions always give the same attempt. 0: none.",
     )
-    route_windows: Windows = Field(32, description="Windows of it drawn for them.")
+    route_windows: Windows = Field(32, description="Windows of the route drawn for each update.")
     settled_lr_share: Share = Field(
         0.1, description="Once the route clears, PPO moves the policy at this share of lr."
     )
@@ -150,11 +173,12 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
     demo_windows: Windows = Field(8192, description="What `demos` holds.")
     clone_updates: PositiveInt = Field(200, description="Updates spent cloning, if there are any.")
-    clone_lr: PositiveFloat = Field(1e-3, description="The learning rate for them.")
+    clone_lr: PositiveFloat = Field(1e-3, description="The learning rate while cloning.")
     kl_weight: tuple[NonNegativeFloat, NonNegativeFloat] = Field(
-        (0.3, 0.05), description="Of the KL term that keeps to the cloned policy: first and last."
+        (0.3, 0.05),
+        description="First and last weight of the KL divergence from the cloned policy.",
     )
-    kl_steps: PositiveInt = Field(200_000, description="Env steps over which it falls.")
+    kl_steps: PositiveInt = Field(200_000, description="Env steps over which kl_weight falls.")
 
     averaged_updates: PositiveInt = Field(
         50,
@@ -169,7 +193,7 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     @field_validator("demos", mode="before")
     @classmethod
-    def _hold_from_any_folder(cls, paths: Any) -> Any:
+    def _make_absolute(cls, paths: Any) -> Any:
         return [str(user_path(str(path)).absolute()) for path in as_list(paths)]
 
     @model_validator(mode="after")
@@ -214,14 +238,22 @@ class SnippetPPOSettings(AlgorithmSettings):
             Table(DEMOS, self.demo_windows, fresh=False),
         ]
 
-    def orders(self) -> learner_pb2.Orders:
-        attempts = learner_pb2.Attempts(
+    def orders(self) -> Orders:
+        attempts = AttemptOrders(
             look_ahead=self.look_ahead,
             offers_per_attempt=self.best_per_attempt if self.imitation_weight else 0,
             route=self.route_steps > 0,
             trials=self.trials,
         )
-        return learner_pb2.Orders(snippet_length=self.snippet_length, attempts=attempts)
+        return Orders(
+            snippet_length=self.snippet_length,
+            algorithm=AlgorithmOrders(name=EXTENSION, data=attempts.SerializeToString()),
+            variable_snippet_count=True,
+            columns=attempt_columns(self.snippet_length),
+        )
+
+    def policy_selector(self) -> PolicySelector:
+        return TrialRecord() if self.trials else super().policy_selector()
 
     def needs_teacher(self) -> bool:
         return self.dagger

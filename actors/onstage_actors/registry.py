@@ -1,0 +1,23 @@
+"""The built-in extensions, by the name in the learner's orders. No other code can be named."""
+
+from collections.abc import Callable
+
+from onstage_actors.extension import Context, Setup, default_setup
+from onstage_actors.snippet_ppo.extension import set_up_snippet_ppo
+from onstage_protos.data import attempts
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.v1.learner_pb2 import Orders
+
+Extension = Callable[[Context], Setup]
+
+EXTENSIONS: dict[str, Extension] = {"": default_setup, attempts.EXTENSION: set_up_snippet_ppo}
+
+
+def find_extension(orders: Orders) -> Extension:
+    name = orders.algorithm.name
+    if name not in EXTENSIONS:
+        raise InputError(
+            f"the run's algorithm needs the extension {name!r:.100}, which this actor does not "
+            "have. Install the learner's version of Onstage here"
+        )
+    return EXTENSIONS[name]

@@ -1,0 +1,1 @@
+"""What snippet-PPO adds to an actor: windows of attempts, the frontier, trials and the route."""

@@ -1,0 +1,56 @@
+"""The learner's periodic tasks, on a thread of their own, and the decision to stop the run."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+_PERIOD_SECONDS = 0.05
+
+
+class RunOver(BaseException):
+    """Unwinds the training loop. An algorithm's `except Exception` does not catch it."""
+
+
+class Housekeeping:
+    """The run is over when `stop` is set, `deadline` has passed, or a periodic task has raised.
+
+    Args:
+        deadline: by `time.monotonic`.
+    """
+
+    def __init__(self, stop: threading.Event, deadline: float) -> None:
+        self._stop = stop
+        self._deadline = deadline
+        self._failure: BaseException | None = None
+
+    def raise_if_over(self) -> None:
+        if self._is_over():
+            raise RunOver
+
+    def _is_over(self) -> bool:
+        failed = self._failure is not None
+        return failed or self._stop.is_set() or time.monotonic() >= self._deadline
+
+    @contextlib.contextmanager
+    def running(self, *tasks: Callable[[], None]) -> Iterator[None]:
+        """Repeats `tasks` while the block runs. `RunOver` ends the block, with any task's error."""
+        done = threading.Event()
+        thread = threading.Thread(target=self._repeat, args=(tasks, done), daemon=True)
+        thread.start()
+        try:
+            with contextlib.suppress(RunOver):
+                yield
+        finally:
+            done.set()
+            thread.join()
+        if self._failure is not None:
+            raise self._failure
+
+    def _repeat(self, tasks: Sequence[Callable[[], None]], done: threading.Event) -> None:
+        try:
+            while not done.wait(_PERIOD_SECONDS) and not self._is_over():
+                for task in tasks:
+                    task()
+        except BaseException as error:
+            self._failure = error

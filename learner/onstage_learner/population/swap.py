@@ -1,0 +1,39 @@
+"""Giving a running learner new hyperparameters, and perhaps another member's weights."""
+
+import time
+from typing import TYPE_CHECKING
+
+from onstage_learner.checkpoint.checkpoints import usable_tables
+from onstage_learner.feed import Feed
+from onstage_learner.population.member import Swap
+from onstage_learner.run_state import RunState
+from onstage_protos.data.device_limits import DeviceLimits
+from onstage_protos.data.snippets import DEMOS
+from onstage_replay.store import Store
+
+if TYPE_CHECKING:
+    from onstage_learner.trainer import Trainer
+
+
+def apply_swap(swap: Swap, state: RunState, trainer: "Trainer", feed: Feed, store: Store) -> None:
+    """Works in place: actors stay attached, and policy versions keep rising."""
+    member, leader = state.member, swap.leader
+    assert member is not None
+    began = time.monotonic()
+    with state.lock:
+        next_version = state.weights.version + 1
+        env_before = member.guidance().env_json
+        member.accept(swap)
+        if leader:
+            state.device_limits.inherit(DeviceLimits.of_controller(leader.policy.controller))
+        trainer.rebuild(member.algo, leader.state if leader else None)
+        state.registry.episodes.start_afresh(next_version)
+
+        env_changed = member.guidance().env_json != env_before
+        if leader or env_changed:  # The data so far came from another policy, or another env.
+            ranked = usable_tables(leader.tables, feed.dtype) if leader else {}
+            store.start_afresh(next_version, ranked, spared=DEMOS)
+            state.selector.reset(leader.selected_policy if leader else None)
+            feed.start_afresh(next_version)
+        state.commit(trainer.snapshot(), state.progress)
+    member.longest_pause = max(member.longest_pause, time.monotonic() - began)
