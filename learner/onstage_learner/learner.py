@@ -24,7 +24,7 @@ from onstage_protos.runtime.errors import OnstageError
 from onstage_protos.runtime.processes import keep_memory_flat
 
 if TYPE_CHECKING:
-    from onstage_learner.trainer import Trainer
+    from onstage_learner.training.trainer import Trainer
 
 log = logging.getLogger("onstage.learner")
 

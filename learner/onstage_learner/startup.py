@@ -20,7 +20,7 @@ from onstage_protos.runtime.errors import InputError
 if TYPE_CHECKING:
     import torch
 
-    from onstage_learner.trainer import Trainer
+    from onstage_learner.training.trainer import Trainer
 
 log = logging.getLogger("onstage.learner")
 
@@ -31,8 +31,8 @@ def torch_device(plan: Plan) -> Iterator["torch.device"]:
     collecting = gc.isenabled()
     gc.disable()  # Otherwise a quarter of torch's import goes to looking for garbage.
     try:
-        from onstage_learner.models.torch_device import choose_device
         from onstage_learner.models.torch_state import torch_set_up
+        from onstage_learner.training.torch_device import choose_device
     finally:
         if collecting:
             gc.enable()
@@ -46,7 +46,7 @@ def make_trainer(
     plan: Plan, state: RunState, service: LearnerService, device: "torch.device"
 ) -> "Trainer":
     """Builds the algorithm, with the weights that the run starts from."""
-    from onstage_learner.trainer import Trainer
+    from onstage_learner.training.trainer import Trainer
 
     assert service.spec is not None
     trainer = Trainer(plan, service.spec, device, state.start)

@@ -10,7 +10,7 @@ from harness import SPEC, make_plan, make_snippets, run
 from onstage_learner.checkpoint.checkpoints import Checkpoint, Checkpoints, Progress
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.monitoring.metrics_log import MetricsLog
-from onstage_learner.trainer import Trainer
+from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError

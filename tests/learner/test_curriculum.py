@@ -8,7 +8,7 @@ from harness import SPEC, HandActor, make_plan, refusal, serving
 from onstage_learner.curriculum.curriculum import Curriculum
 from onstage_learner.curriculum.level_buffer import Level, LevelBuffer
 from onstage_learner.settings import CurriculumSettings
-from onstage_learner.trainer import Trainer
+from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.levels import LevelSpace
 from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.v1 import learner_pb2

@@ -16,7 +16,7 @@ from onstage_learner.models.distributions import Choices, squashed_sample
 from onstage_learner.models.mlp import MLP
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.ops.returns import n_step_returns
-from onstage_learner.trainer import Trainer
+from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.observations import parts_of, unflatten
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Space

@@ -29,7 +29,7 @@ from onstage_learner.population.selection import (
     mutate_discount,
     mutate_float,
 )
-from onstage_learner.trainer import Trainer
+from onstage_learner.training.trainer import Trainer
 from onstage_protos.data import tensor_file
 from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.runtime.errors import InputError

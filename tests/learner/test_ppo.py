@@ -17,7 +17,7 @@ from onstage_actors.policy.trained_policy import Policy
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.realtime.contract import Device, Devices, Reading
 from onstage_envs.realtime.limits import Limits
-from onstage_learner.trainer import Trainer
+from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.data.spaces import ActionMap

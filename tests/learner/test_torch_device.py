@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from onstage_learner.models.torch_device import choose_device
+from onstage_learner.training.torch_device import choose_device
 from onstage_protos.runtime.errors import InputError
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"

@@ -16,7 +16,7 @@ from torch import nn
 import onstage
 import own_algorithms
 from harness import SPEC, make_plan, make_snippets, sample
-from onstage_learner.trainer import Trainer
+from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
 from own_algorithms import AWR, AWRSettings, WithResidual

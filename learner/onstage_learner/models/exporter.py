@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from onstage_learner.models import encoder_graph
-from onstage_learner.models.encoder import Encoder
-from onstage_learner.models.encoder_graph import EncoderGraph
+from onstage_learner.models.encoders.encoder import Encoder
+from onstage_learner.models.encoders.graph import INPUT, OUTPUT, EncoderGraph
 from onstage_learner.models.normalizer import Normalizer
 from onstage_protos.data.graph.graph import Graph
 from onstage_protos.data.graph.layers import PolicyBuilder
@@ -96,7 +95,7 @@ class Exporter:
             if model.encoder is not None:
                 feed = partial(_feed_encoder, builder, agent, x)
                 graph = self._encoder_graphs[index].graph
-                (x,) = builder.include(graph, [encoder_graph.OUTPUT], feed)
+                (x,) = builder.include(graph, [OUTPUT], feed)
             x = builder.mlp(x, f"body{agent.suffix}", activation)
             if self._head == "deterministic":
                 x = builder.op("Tanh", x)
@@ -114,6 +113,6 @@ def _add_observation(builder: PolicyBuilder, agent: Agent, normalizer: Normalize
 
 
 def _feed_encoder(builder: PolicyBuilder, agent: Agent, normalized: str, name: str) -> str:
-    if name == encoder_graph.INPUT:
+    if name == INPUT:
         return normalized
     return builder.weight(f"encoder{agent.suffix}.{name}")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.models.distributions import Choices, Gaussian, Head
-from onstage_learner.models.encoder import make_encoder, make_normalizer
+from onstage_learner.models.encoders.encoder import make_encoder, make_normalizer
 from onstage_learner.models.exporter import AgentModel, Exporter
 from onstage_learner.models.mlp import MLP
 from onstage_learner.models.normalizer import ObservationTensors

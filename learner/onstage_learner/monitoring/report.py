@@ -18,7 +18,7 @@ from onstage_learner.server.service import LearnerService
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES
 
 if TYPE_CHECKING:
-    from onstage_learner.trainer import Trainer
+    from onstage_learner.training.trainer import Trainer
 
 _METRICS_SECONDS = 1.0
 _RECENT_SECONDS = 5

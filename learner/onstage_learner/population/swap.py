@@ -12,7 +12,7 @@ from onstage_protos.data.snippets import DEMOS
 from onstage_replay.store import Store
 
 if TYPE_CHECKING:
-    from onstage_learner.trainer import Trainer
+    from onstage_learner.training.trainer import Trainer
 
 
 def apply_swap(swap: Swap, state: RunState, trainer: "Trainer", feed: Feed, store: Store) -> None:

@@ -50,7 +50,7 @@ def _physics() -> str:
 
 def _learner() -> str:
     _optional("learner", "Training", "torch")
-    from onstage_learner.models.torch_device import choose_device
+    from onstage_learner.training.torch_device import choose_device
 
     return f"torch {version('torch')} on {choose_device('auto')}"
 

@@ -19,7 +19,7 @@ from onstage_learner.algorithms.off_policy.pool import Pool, pool_count
 from onstage_learner.algorithms.off_policy.settings import TRANSITIONS, OffPolicySettings
 from onstage_learner.algorithms.off_policy.transitions import Batch, Observed, n_step_transitions
 from onstage_learner.feed import Feed
-from onstage_learner.models.encoder import make_normalizer
+from onstage_learner.models.encoders.encoder import make_normalizer
 from onstage_learner.models.mlp import inner_type
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.models.reward_unit import RewardUnit

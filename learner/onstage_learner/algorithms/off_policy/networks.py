@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.encoder import Encoder, make_normalizer
+from onstage_learner.models.encoders.encoder import Encoder, make_normalizer
 from onstage_learner.models.exporter import AgentModel, Exporter
 from onstage_learner.models.mlp import MLP
 from onstage_learner.models.settings import ModelSettings

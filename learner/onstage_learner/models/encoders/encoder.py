@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models import encoder_inputs
+from onstage_learner.models.encoders import inputs
 from onstage_learner.models.normalizer import Normalizer
 from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
 from onstage_protos.data.observations import Parts
@@ -36,7 +36,7 @@ class Encoder(nn.Module):
         self.name, self.space = settings.model, space
         self._training_mode = False
         kind = _find_class(settings.model)
-        seen = encoder_inputs.gymnasium_space(space, settings.normalize_observations)
+        seen = inputs.gymnasium_space(space, settings.normalize_observations)
         with _seeded_from(generator):
             with self.blamed_for(f"can't be built for the observation space {seen!s:.500}"):
                 self.module: nn.Module = kind(seen, **settings.model_dump()["model_kwargs"])
@@ -48,9 +48,7 @@ class Encoder(nn.Module):
     def _find_size(self) -> int:
         rows = 3
         with self.blamed_for("fails on a batch of observations"), torch.no_grad():
-            out = self.module(
-                encoder_inputs.unflatten(self.space, torch.zeros(rows, self.space.size))
-            )
+            out = self.module(inputs.unflatten(self.space, torch.zeros(rows, self.space.size)))
         is_tensor = isinstance(out, Tensor)
         if not (is_tensor and out.ndim == 2 and len(out) == rows and out.dtype == torch.float32):
             given = f"{out.dtype} {list(out.shape)}" if is_tensor else f"a {type(out).__name__}"
@@ -64,7 +62,7 @@ class Encoder(nn.Module):
         if normalized.ndim != 2:
             features = self(normalized.reshape(-1, normalized.shape[-1]))
             return features.reshape(*normalized.shape[:-1], self.size)
-        obs = encoder_inputs.unflatten(self.space, normalized)
+        obs = inputs.unflatten(self.space, normalized)
         if not self._training_mode or len(normalized) < 2:  # BatchNorm can't train on one row.
             return self.module(obs)
         self.module.train()
@@ -119,7 +117,7 @@ def make_normalizer(
     parts = {**(extra or {}), **encoded}
     standardized, images = set(parts), set()
     if settings.has_encoder:
-        standardized -= {n for n, p in encoded.items() if not encoder_inputs.needs_standardizing(p)}
+        standardized -= {n for n, p in encoded.items() if not inputs.needs_standardizing(p)}
         images = {name for name, part in encoded.items() if part.is_image}
     return Normalizer(parts, standardized if settings.normalize_observations else (), images)
 

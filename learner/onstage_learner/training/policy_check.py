@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.algorithms.algorithm import Algorithm
-from onstage_learner.models.encoder_graph import TOLERANCE, is_onstages, perturb
-from onstage_learner.models.encoder_inputs import some_values
+from onstage_learner.models.encoders.graph import TOLERANCE, is_onstages, perturb
+from onstage_learner.models.encoders.inputs import some_values
 from onstage_learner.models.networks import PolicyNetwork
 from onstage_protos.data.graph.session import Session
 from onstage_protos.data.heads import LEAST_LOG_PROB, make_head

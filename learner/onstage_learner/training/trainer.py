@@ -11,9 +11,9 @@ import torch
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.checkpoint.checkpoints import Checkpoint, TrainerSnapshot
 from onstage_learner.feed import Feed
-from onstage_learner.models.blow_ups import BlowUpCheck
-from onstage_learner.models.policy_check import PolicyCheck
 from onstage_learner.plan import Plan
+from onstage_learner.training.blow_ups import BlowUpCheck
+from onstage_learner.training.policy_check import PolicyCheck
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError, OnstageError

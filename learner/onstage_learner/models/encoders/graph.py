@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.encoder import GLOBAL_TORCH_STATE, Encoder
-from onstage_learner.models.encoder_inputs import needs_standardizing, some_values
+from onstage_learner.models.encoders.encoder import GLOBAL_TORCH_STATE, Encoder
+from onstage_learner.models.encoders.inputs import needs_standardizing, some_values
 from onstage_learner.models.torch_state import plain_attention
 from onstage_protos.data.graph import onnx_pb2
 from onstage_protos.data.graph.graph import IR_VERSION, OPSET, Graph

@@ -1,0 +1,1 @@
+"""A user's own network: what it is given, how it trains, and its ONNX graph."""

@@ -1,0 +1,1 @@
+"""Building an algorithm, and keeping only its good updates."""
