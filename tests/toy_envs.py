@@ -232,3 +232,19 @@ class Wage(gymnasium.Env):
         self.age += 1
         info = {"episode": {"Episode_Reward/pay": self.pay}} if self.age == 2 else {}
         return np.zeros(1, np.float32), self.pay, False, self.age == 5, info
+
+
+class Pennies(gymnasium.Env):
+    """Pays 1 for saying whether a large balance has an odd penny, which float32 would drop."""
+
+    observation_space = spaces.Box(0, 1e7, (1,), np.float64)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.odd = self.np_random.integers(2)
+        self.balance = np.array([5e6 + self.odd / 100])
+        return self.balance, {}
+
+    def step(self, action):
+        return self.balance, float(action == self.odd), True, False, {}

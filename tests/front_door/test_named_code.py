@@ -45,13 +45,18 @@ def resume(what="Pendulum-v1", **overrides):
     return find_start(what, overrides, RunFolder(Path("run")))
 
 
-@pytest.mark.parametrize("key", ["env.mapper", "algo.name", "device.driver", "pbt.mutation"])
+@pytest.mark.parametrize(
+    "key", ["env.mapper", "algo.name", "algo.model", "device.driver", "pbt.mutation"]
+)
 def test_no_setting_of_a_stored_run_has_code_imported(key, theirs):
     config = Path("run/config.yaml")
     set_in(config, key, {"algo.lr": theirs} if key == "pbt.mutation" else theirs)
     for use in (resume, lambda: resume(str(config)), lambda: resolve(str(config), {})):
         with pytest.raises(onstage.InputError, match=f"{NOT_NAMED}.*{key}="):
             use()
+    if key.startswith("algo."):
+        with pytest.raises(onstage.InputError, match=f"{NOT_NAMED}.*{key}="):
+            onstage.load_model("run")
     assert not Path("imported").exists()
 
 

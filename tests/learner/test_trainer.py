@@ -15,7 +15,7 @@ from torch import nn
 
 import onstage
 import own_algorithms
-from harness import SPEC, make_plan, make_snippets, sample
+from harness import ROOT, SPEC, make_plan, make_snippets, sample
 from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
@@ -158,6 +158,33 @@ def test_an_update_that_trains_another_function_is_never_published(algorithm, ca
     with pytest.raises(InputError, match=cause):
         update(trainer)
     assert trainer.policy is published
+
+
+def test_an_encoder_that_parts_from_its_graph_later_is_refused_then():
+    trainer = Trainer(make_plan("algo.model=encoders:Annealed"), SPEC, CPU, 1)
+    feed = feed_of(lambda: make_snippets(4, 64))
+    assert trainer.update(feed, 0)
+    trainer.algorithm.policy.encoder.module.gain = 0.5
+    with pytest.raises(InputError, match="other features in torch than in its ONNX graph"):
+        trainer.update(feed, 0)
+
+
+def test_an_own_algorithm_takes_algo_model_or_is_refused_if_it_would_ignore_it():
+    model = "algo.model=encoders:Small"
+    plan = make_plan(f"algo.name={ROOT}/examples/own_algorithm.py:AWRSettings", model)
+    trainer = Trainer(plan, SPEC, CPU, 1)
+    before = trainer.policy.weights["encoder.module.layers.0.weight"]
+    assert update(trainer)
+    assert (trainer.policy.weights["encoder.module.layers.0.weight"] != before).all()
+    with pytest.raises(InputError, match=r"does not use algo\.model"):
+        Trainer(make_plan("algo.name=first_release_algorithm:AWRSettings", model), SPEC, CPU, 1)
+
+
+def test_a_checkpoint_of_another_encoder_is_refused_with_the_difference():
+    words = "algo.model=encoders:Small", "algo.model_kwargs.width=5"
+    narrow, wide = (Trainer(make_plan(*words[:n]), SPEC, CPU, 1) for n in (2, 1))
+    with pytest.raises(InputError, match=r"algo\.model_kwargs.*size mismatch for policy\.encoder"):
+        wide.load(SimpleNamespace(spec=SPEC, state=narrow.state))
 
 
 def test_a_policy_that_parts_from_its_export_later_is_refused_then():

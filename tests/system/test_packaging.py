@@ -52,8 +52,10 @@ def test_the_base_install_from_a_git_url_is_light_and_acts_for_a_learner(source,
     assert "onstage_actors" in packages
     assert not packages & {"torch", "jax", "tensorflow"}
 
-    learner = start("learner", "hopper", "--steps", 5000, "--run-dir", "run")
+    model = f"algo.model={ROOT}/examples/own_network.py:Residual"
+    learner = start("learner", "hopper", model, "--steps", 5000, "--run-dir", "run")
     learner.says("Add an actor")
     start("actor", record("run")["listen"], program=onstage)
     assert learner.finish() == 0
+    succeed("export", "run", "--onnx", "policy.onnx", program=onstage)
     assert "Evaluated return" in succeed("eval", "run", program=onstage).stdout
