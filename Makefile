@@ -4,8 +4,10 @@ INSTALLED := .venv/.installed
 
 .PHONY: install train test test-long test-gpu-kit test-cluster stand-in lint protos constraints benchmark
 
-# Everything: .venv at the tested versions, and Reverb's own environment.
+# Everything: .venv at the tested versions, and Reverb's own environment. Every process starts
+# sooner from bytecode, which an editable install lacks where Python may not write it.
 install: $(INSTALLED)
+	@$(BIN)/python -m compileall -q protos envs actors replay learner onstage
 	@$(BIN)/python -m onstage_replay.reverb.environment
 
 $(INSTALLED): pyproject.toml constraints.txt

@@ -8,6 +8,7 @@ os.environ.pop("ONSTAGE_TOKEN", None)
 os.environ.pop("ONSTAGE_TOKEN_FILE", None)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # As the command line has it.
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 

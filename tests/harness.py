@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import urllib.request
@@ -15,6 +16,7 @@ import grpc
 import numpy as np
 import pytest
 
+from forked_command import ForkedCommand
 from onstage.config.sizing import make_orders
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
@@ -48,11 +50,30 @@ def environment(**extra):
     return {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **extra}
 
 
-def run(*arguments, program=ONSTAGE, **env):
-    command = [*program, *map(str, arguments)]
+def _can_fork(arguments, program, env):
+    """A test that needs a fresh interpreter for a learner passes `program=ONSTAGE`."""
+    return program is None and not env and arguments[:1] in (["train"], ["learner"])
+
+
+def run(*arguments, program=None, **env):
+    arguments = list(map(str, arguments))
+    if _can_fork(arguments, program, env):
+        return _run_forked(arguments)
+    command = [*(program or ONSTAGE), *arguments]
     return subprocess.run(
         command, capture_output=True, text=True, env=environment(**env), timeout=3 * PATIENCE
     )
+
+
+def _run_forked(arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        stdout, stderr = Path(folder, "stdout"), Path(folder, "stderr")
+        process = ForkedCommand(arguments, environment(), stdout, stderr)
+        try:
+            code = process.wait(3 * PATIENCE)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, code, stdout.read_text(), stderr.read_text())
 
 
 def succeed(*arguments, **options):
@@ -125,13 +146,17 @@ def learns_more(command, run_dir="run"):
 
 
 class Command:
-    def __init__(self, arguments, output, program=ONSTAGE, **env):
+    def __init__(self, arguments, output, program=None, **env):
         self._output = output
+        arguments = list(map(str, arguments))
         with output.open("w") as file:
-            command = [*program, *map(str, arguments)]
-            self.process = subprocess.Popen(
-                command, stdout=file, stderr=file, env=environment(**env)
-            )
+            if _can_fork(arguments, program, env):
+                self.process = ForkedCommand(arguments, environment(), output, output)
+            else:
+                command = [*(program or ONSTAGE), *arguments]
+                self.process = subprocess.Popen(
+                    command, stdout=file, stderr=file, env=environment(**env)
+                )
 
     @property
     def output(self):

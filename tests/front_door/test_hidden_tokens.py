@@ -2,12 +2,13 @@
 
 import psutil
 
-from harness import free_address, record, succeed
+from harness import ONSTAGE, free_address, record, succeed
 
 
 def test_a_token_works_and_is_not_among_any_processs_arguments(start):
     shard = f"shards3cret@{free_address()}"
-    learner = start("train", "cartpole", "--token", "s3cret", "--replay", shard, "--run-dir", "run")
+    words = "--token", "s3cret", "--replay", shard, "--run-dir", "run"
+    learner = start("train", "cartpole", *words, program=ONSTAGE)
     learner.says("Add an actor")
     succeed("status", record("run")["listen"], "--token=s3cret")
     process = psutil.Process(learner.process.pid)

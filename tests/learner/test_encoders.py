@@ -66,7 +66,7 @@ def train_a_little(policy, obs):
     for _ in range(3):
         normalized = policy.observe(tensors(obs))
         action = torch.arange(len(normalized))[:, None] % 4
-        optimizer.minimize(-policy.log_prob(normalized, action).mean(), 0.03, 1)
+        optimizer.minimize(-policy.log_prob(normalized, action).mean(), 0.003, 1)
 
 
 def in_an_actor(policy, obs):
@@ -95,8 +95,8 @@ def test_actors_and_the_onnx_file_compute_what_torch_does_after_training(kind, s
     obs, graph = some_observations(policy, space), policy.export().graph
     train_a_little(policy, obs)
     expected = policy(policy.normalizer(tensors(obs))).detach().numpy()
-    assert expected.std(axis=0).min() > 1e-4
-    np.testing.assert_allclose(in_an_actor(policy, obs), expected, atol=1e-4)
+    assert expected.std(axis=0).min() > 1e-5
+    np.testing.assert_allclose(in_an_actor(policy, obs), expected, atol=1e-6)
     assert policy.export().graph == graph or space is MIXED  # Its wide parts get an origin.
 
     exported = to_onnx(policy.export())

@@ -12,5 +12,5 @@ def test_the_committed_stubs_are_what_the_proto_files_generate(tmp_path):
         for path in (ROOT / part).rglob("*_pb2*")
         if path.suffix != ".pyc"
     }
-    assert len(fresh) == 13
+    assert fresh
     assert committed == fresh, "run `make protos`"

@@ -196,7 +196,7 @@ def test_saved_replay_is_shared_among_shards_even_one_that_comes_up_late(shards)
     snippets["reward"][:, 0] = range(6)
     with serving(Path("run"), "algo.name=sac", shards=shards) as learner:
         actors = actors_of(learner)
-        learner.intake.restore(Path("replay"), snippets.dtype, "", ())
+        learner.intake.restore(Path("replay"), SPEC, snippets.dtype, "", ())
         for actor, part in zip(actors, (snippets[:5], snippets[5:]), strict=True):
             actor.replay.Insert(actor.request(part, table="transitions"))
         until(lambda: learner.intake.steps() == 6 * 32)
@@ -210,7 +210,7 @@ def test_saved_replay_is_shared_among_shards_even_one_that_comes_up_late(shards)
         HandActor(learner).join()
         first, second = learner.intake.shards.links
         until(lambda: first.up)
-        assert learner.intake.restore(Path("replay"), snippets.dtype, "", ()) == 6 * 32
+        assert learner.intake.restore(Path("replay"), SPEC, snippets.dtype, "", ()) == 6 * 32
         with serving_shard(late, Identity(), Path("d")):
             until(lambda: second.up)
             learner.intake.shards.check()

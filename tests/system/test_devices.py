@@ -43,7 +43,7 @@ SIMULATOR = "toy_devices:simulated_cart"
 
 def saved():
     files = sorted(Path("run", "replay", "real").glob("*.safetensors"))
-    parts = [tensor_file.read(file, {"replay": 1})[1] for file in files]
+    parts = [tensor_file.read(file, {"replay": 2})[1] for file in files]
     return {name: np.concatenate([part[name] for part in parts]) for name in (parts or [{}])[0]}
 
 

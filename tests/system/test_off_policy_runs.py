@@ -109,5 +109,5 @@ def test_priorities_reach_shards_and_what_they_held_is_saved(start):
     succeed("train", "Pendulum-v1", *words, "--steps", 10_000, "--run-dir", "run")
     assert latest("run", "algo/gradient_steps") > 100
     assert latest("run", "skipped_updates") == 0
-    saved = [tensor_file.read(f, {"replay": 1})[1] for f in Path("run/replay").glob("*.*")]
+    saved = [tensor_file.read(f, {"replay": 2})[1] for f in Path("run/replay").glob("*.*")]
     assert sum(columns["valid"].sum() for columns in saved) >= latest("run", "env_steps")

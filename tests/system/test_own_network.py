@@ -69,7 +69,13 @@ def test_a_class_that_no_process_can_import_learns_from_pictures_and_comes_back(
     class FromANotebook(encoders.Convolutional):
         pass
 
-    algo = {"model": FromANotebook, "hidden": [], "batch_steps": 512, "lr": 3e-3}
+    algo = {
+        "model": FromANotebook,
+        "hidden": [],
+        "snippet_length": 32,
+        "batch_steps": 512,
+        "lr": 3e-3,
+    }
     trained = onstage.train("encoders:Spot", run_dir="run", steps=4000, algo=algo, **LOCKSTEP)
     assert onstage.evaluate(trained, episodes=100)["return_mean"] > 0.95
 
@@ -126,6 +132,6 @@ def test_an_encoder_that_can_not_be_exported_stops_the_run_before_its_first_step
 
 
 def test_a_signal_that_only_float64_holds_is_learned():
-    algo = {"batch_steps": 512, "lr": 5e-3}
+    algo = {"snippet_length": 32, "batch_steps": 512, "lr": 5e-3}
     trained = onstage.train("toy_envs:Pennies", run_dir="run", steps=3000, algo=algo, **LOCKSTEP)
     assert onstage.evaluate(trained, episodes=50)["return_mean"] == 1
