@@ -1,6 +1,6 @@
-"""Runs that the first release stored, with Dict, Discrete and float64 observations.
+"""Stored runs of each format, with Dict, Discrete and float64 observations.
 
-Each sample's actions.json has what that release's `load_policy` gave for some observations.
+Each sample's actions.json has what `load_policy` gave for some observations when it was stored.
 """
 
 import json
@@ -26,6 +26,7 @@ from onstage_replay.archive import Archive
 SAMPLES = ROOT / "tests" / "samples"
 ENVS = {
     "quiz-sac-1": "toy_envs:Quiz",
+    "quiz-sac-2": "toy_envs:Quiz",  # With an encoder.
     "quiz-td3-1": "toy_envs:Quiz",
     "zoo-1": "multi_agent_envs:Zoo",
     "river-1": "river_crossing:River",
@@ -79,7 +80,8 @@ def test_a_run_resumes_with_its_replay_and_its_ranked_tables(sample):
     shutil.copy(ROOT / "examples" / "river_crossing.py", ".")
     before = read_checkpoint(run_dir)
     steps = before.progress.env_steps + 1
-    said = succeed("train", ENVS[sample], "--run-dir", run_dir, "--steps", steps).stderr
+    words = ENVS[sample], *(["algo.model=encoders:Regularized"] if sample == "quiz-sac-2" else [])
+    said = succeed("train", *words, "--run-dir", run_dir, "--steps", steps).stderr
     assert latest(run_dir, "updates") > before.progress.updates
     assert "starts empty" not in said
     assert ("Restored" in said) == (run_dir / "replay" / "000000001.safetensors").exists()
