@@ -29,7 +29,7 @@ train: install
 test: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m "not long"
 
-# Outages, floods and MJX's larger compilations.
+# Outages, floods, MJX's compilations, the examples, and whatever else takes over a few seconds.
 test-long: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m long
 

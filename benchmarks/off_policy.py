@@ -97,11 +97,11 @@ def curves(folder: Path) -> None:
     """Draws docs/off-policy.png from the runs that `learning.py --keep` left."""
     import matplotlib.pyplot as plt
 
-    figure, (cheetah, team) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+    figure, (cheetah, spread) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
     for axes, preset, colour, whose, published in (
         (cheetah, "halfcheetah-sac", "#d1495b", "CleanRL's SAC", {1: 9635}),
         (cheetah, "halfcheetah-td3", "#00798c", "CleanRL's TD3", {1: 9583}),
-        (team, "spread", "#2e4057", "XuanCe's MADDPG", {1: -26.7, 2: -15.9, 3: -11.2}),
+        (spread, "spread", "#2e4057", "XuanCe's MADDPG", {1: -26.7, 2: -15.9, 3: -11.2}),
     ):
         for i, run_dir in enumerate(sorted(folder.glob(f"{preset}-[0-9]*"))):
             rows = [r for r in read_curve(run_dir / "metrics.jsonl") if r["episode_return"]]
@@ -109,7 +109,7 @@ def curves(folder: Path) -> None:
             axes.plot(np.divide(steps, 1e6), returns, color=colour, label="" if i else preset)
         marker = "x" if "TD3" in whose else "o"
         axes.plot(*zip(*published.items(), strict=True), marker, color=colour, label=whose)
-    for axes, title in ((cheetah, "HalfCheetah"), (team, "simple_spread_v3, for each agent")):
+    for axes, title in ((cheetah, "HalfCheetah"), (spread, "simple_spread_v3, for each agent")):
         axes.set(
             title=title, xlabel="million env steps", ylabel="return, last 100 training episodes"
         )

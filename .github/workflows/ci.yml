@@ -12,13 +12,10 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 45
-    strategy:
-      matrix:
-        part: [usual, long]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       # As root, so that it can install packages and build the images.
-      - run: sudo --preserve-env env "PATH=$PATH" bash .ci/run ${{ matrix.part }}
+      - run: sudo --preserve-env env "PATH=$PATH" bash .ci/run

@@ -39,6 +39,7 @@ def test_a_model_and_two_methods_make_a_task():
     assert not steps[2].obs["policy"].any()
 
 
+@pytest.mark.long
 def test_the_example_steps_alike_on_both_back_ends():
     seen = []
     for backend in ("cpu", "mjx"):

@@ -44,6 +44,7 @@ def test_eval_films_a_gymnasium_env(pendulum_run):
     assert np.abs(frames[0] - frames[-1]).max() > 100
 
 
+@pytest.mark.long
 def test_eval_films_a_built_in_task():
     if "MuJoCo can draw" not in run("doctor").stdout:
         pytest.skip("MuJoCo has no OpenGL here")
@@ -96,6 +97,7 @@ def test_an_exported_policy_takes_the_envs_observations_and_gives_its_actions(ac
     assert len(np.unique(taken, axis=0)) > 1
 
 
+@pytest.mark.long
 def test_a_trained_hopper_scores_the_same_in_gymnasium_and_in_onnxruntime():
     succeed("train", "hopper", "run.lockstep=true", "--steps", 60_000, "--run-dir", "run")
     succeed("export", "run", "--onnx", "hopper.onnx")

@@ -14,6 +14,7 @@ from onstage_replay.tables import Table
 SET_UP = [sys.executable, "-m", "onstage_replay.reverb.environment"]
 
 
+@pytest.mark.long
 def test_set_up_survives_an_interruption_and_two_first_runs_at_once(tmp_path):
     if os.environ.get("ONSTAGE_REVERB_PYTHON"):
         pytest.skip("this machine brings its own Reverb")

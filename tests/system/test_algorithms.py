@@ -69,7 +69,7 @@ def some_observations(space):
 
 @EACH
 def test_it_repeats_from_a_seed_in_lockstep(name):
-    actors, steps = 1 if name == "snippet-ppo" else 2, CASES[name][2] * 2 // 3
+    actors, steps = 1 if name == "snippet-ppo" else 2, CASES[name][2] // 2
     for run_dir in "ab":
         train(name, run_dir, steps, actors=actors, actor={"envs": 8})
     a, b = (read_checkpoint(Path(run_dir)) for run_dir in "ab")

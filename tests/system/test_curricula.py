@@ -56,6 +56,7 @@ def test_terrain_goes_on_from_a_joystick_run_and_the_arena_from_that(start):
     assert (result["leak_rate"], Image.open("arena.gif").n_frames) == (0, 2)
 
 
+@pytest.mark.long
 def test_eval_puts_a_joystick_run_on_the_course_and_gives_a_table_and_a_picture():
     walker = ROOT / "tests" / "samples" / "joystick-1"
     words = ("eval", walker, "env.id=terrain", "--picture", "map.png")
@@ -75,6 +76,7 @@ def test_the_games_generated_levels_take_a_curriculum(start):
     assert status("run")["top_levels"][0]["numbers"][0][0] == "density"
 
 
+@pytest.mark.long
 def test_the_ground_is_written_out_and_checked():
     succeed("terrain", "write", "arena.xml", "env.id=arena", "--tiles", 2)
     assert mujoco.MjModel.from_xml_path("arena.xml").hfield_size[0, :2].tolist() == [16.5, 10]

@@ -37,6 +37,7 @@ def segments(actor):
     return list(Path("/dev/shm").glob(f"onstage-dash-{actor.pid}-*"))
 
 
+@pytest.mark.long
 def test_it_clears_its_own_level_which_it_keeps_and_plays_another_if_given_one(cleared):
     result = json.loads(succeed("eval", cleared, "--json", "--video", "run.mp4").stdout)
     assert (result["success_rate"], result["progress_mean"]) == (1, 1)

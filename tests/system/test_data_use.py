@@ -43,6 +43,7 @@ def test_batches_grow_for_an_attached_actor_with_many_envs(start):
     assert now["env_steps"] == now["updates"] * 192 * 8
 
 
+@pytest.mark.long
 def test_a_slow_actors_steps_are_used(start):
     learner = start("learner", "paced_envs:Paced", *QUICK, "--run-dir", "run")
     learner.says("Add an actor")

@@ -220,6 +220,7 @@ def test_no_limit_is_among_the_orders():
     assert "12345" in plan.config_text and "12345" not in str(plan.orders)
 
 
+@pytest.mark.long
 def test_the_rig_preset_trains_and_is_scored_on_the_rig_or_its_simulator():
     succeed("train", "rig", *SMALL, "env.episode_length=20", "--steps", 128, "--run-dir", "run")
     assert latest("run", "simulated/steps") == 0

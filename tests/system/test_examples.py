@@ -23,14 +23,17 @@ def test_train_and_play():
     assert number_printed_by("train_and_play.py") > 60  # A random policy lasts about 20.
 
 
+@pytest.mark.long
 def test_own_env():
     assert number_printed_by("own_env.py") > 80
 
 
+@pytest.mark.long
 def test_own_levels():
     assert number_printed_by("own_levels.py") > 50
 
 
+@pytest.mark.long
 def test_snippet_ppo_on_an_env_that_is_not_the_game():
     assert number_printed_by("river_crossing.py") > 80  # A random policy never gets across.
 
@@ -45,14 +48,17 @@ def test_a_yaml_file_trains_a_policy_that_runs_in_onnxruntime():
     assert abs(number_printed_by("run_onnx.py", "pendulum.onnx") - 100 * observation[0]) < 3
 
 
+@pytest.mark.long
 def test_own_task():
     assert number_printed_by("own_task.py") > 70
 
 
-def test_own_team():
+@pytest.mark.long
+def test_own_multi_agent_env():
     assert number_printed_by("own_team.py") > 80
 
 
+@pytest.mark.long
 def test_own_device():
     driver = f"device.driver={EXAMPLES / 'own_device.py'}:Plate"
     small = "algo.hidden=[16]", "algo.replay_ratio=4", "algo.warm_up=64", "device.resume=true"

@@ -27,6 +27,7 @@ def attach_words(learner):
     return shlex.split(line[1])
 
 
+@pytest.mark.long
 def test_the_printed_line_attaches_another_host_and_outlasts_a_restart(hosts, start):
     near, far = hosts
     first = start("learner", *LEARNER, program=near.onstage)
@@ -92,6 +93,7 @@ def test_a_token_of_ones_own_serves_local_and_other_actors_and_is_never_shown(ho
     assert not Path("run/secrets/token").exists()
 
 
+@pytest.mark.long
 def test_learning_goes_on_over_100_ms_of_delay_and_2_percent_of_loss(start):
     with two_hosts(delay=0.1, loss=0.02) as (near, far):
         learner = start("learner", *LEARNER, program=near.onstage)

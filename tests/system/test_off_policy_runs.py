@@ -25,7 +25,7 @@ TINY = ("algo.name=sac", "algo.hidden=[8]", "algo.warm_up=0", "algo.replay_ratio
         ("Zoo", {"choices": 3}, {"mapper": "multi_agent_envs:by_sign"}),
     ],
 )
-def test_each_form_of_team_learns(form, kwargs, env):
+def test_each_form_of_multi_agent_env_learns(form, kwargs, env):
     algo, env = SMALL | {"name": "maddpg", "gamma": 0.5}, env | {"kwargs": kwargs}
     run = onstage.train(
         f"multi_agent_envs:{form}",
@@ -38,6 +38,7 @@ def test_each_form_of_team_learns(form, kwargs, env):
     assert onstage.evaluate(run, episodes=20)["return_mean"] > 7.5  # Of 8. At random, 4 or less.
 
 
+@pytest.mark.long
 def test_pong_is_scored_against_scripts_and_filmed_and_one_agent_runs_alone():
     succeed("train", "pong-duel", "algo.warm_up=0", "--steps", 4000, "--run-dir", "run")
     result = onstage.evaluate("run", video="game.gif", episodes=20)

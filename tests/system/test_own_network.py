@@ -16,11 +16,12 @@ from onstage_learner.checkpoint.checkpoints import read_checkpoint
 from onstage_learner.population.entries import Entries, parse_log
 
 OFF_POLICY = {"warm_up": 500, "replay_ratio": 12, "batch_size": 128, "gamma": 0.5, "lr": 5e-3}
+WINDOWS = {"snippet_length": 8, "look_ahead": 6, "gamma": 0.7, "lr": 5e-3}
 RIVER = f"{ROOT}/examples/river_crossing.py:River"
 # The env, the settings, the steps, and a return that an untrained policy is far from.
 CASES = {
     "ppo": ("toy_envs:Aim", {"batch_steps": 1024, "gamma": 0.5, "lr": 5e-3}, 10_000, 7.5),
-    "snippet-ppo": (RIVER, {"snippet_length": 8, "look_ahead": 6, "gamma": 0.7}, 25_000, 0.8),
+    "snippet-ppo": (RIVER, WINDOWS, 25_000, 0.8),
     "sac": ("toy_envs:Aim", OFF_POLICY, 3000, 7.5),
     "td3": ("toy_envs:Aim", OFF_POLICY, 4000, 7.5),
     "maddpg": ("multi_agent_envs:Zoo", OFF_POLICY, 3000, 7),
@@ -34,7 +35,14 @@ def some_observations(space):
     return np.random.default_rng(0).integers(0, 2, (5, *space.shape)).astype(np.float32)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ppo",
+        "sac",
+        *(pytest.param(n, marks=pytest.mark.long) for n in ("snippet-ppo", "td3", "maddpg")),
+    ],
+)
 def test_each_algorithm_learns_with_it_and_the_result_needs_no_file(name):
     env, settings, steps, good = CASES[name]
     shutil.copy(ROOT / "tests" / "encoders.py", "my.py")
@@ -65,6 +73,7 @@ def test_each_algorithm_learns_with_it_and_the_result_needs_no_file(name):
     assert all(module.frozen[0].weight.grad is None for module in own)
 
 
+@pytest.mark.long
 def test_a_class_that_no_process_can_import_learns_from_pictures_and_comes_back():
     class FromANotebook(encoders.Convolutional):
         pass

@@ -31,6 +31,7 @@ def source():
     return folder
 
 
+@pytest.mark.long
 def test_the_wheel_trains_and_evaluates(source):
     succeed("build", "--wheel", "--out-dir", "dist", source, program=UV)
     shutil.rmtree(source)

@@ -67,6 +67,7 @@ def test_a_member_that_fails_leaves_the_others_to_finish(monkeypatch):
     assert best_entry(Path("run"))[0].parent.name == "1"
 
 
+@pytest.mark.long
 def test_members_on_their_own_copy_over_grpc_with_tls_and_outlive_each_other(start):
     ports = [free_address().split(":")[1] for _ in range(2)]
     members = [
@@ -86,6 +87,7 @@ def test_members_on_their_own_copy_over_grpc_with_tls_and_outlive_each_other(sta
     members[0].until(lambda: latest("m0", "updates") > updates + 10)
 
 
+@pytest.mark.long
 def test_a_setting_that_lives_in_actors_takes_effect_and_the_objective_is_found_in_info():
     onstage.register_mutation("tenfold", lambda value, *_: 10 * value)
     rival = Entries(Path("shared"), 1)

@@ -23,6 +23,7 @@ SMALL = (
 )
 
 
+@pytest.mark.long
 def test_ones_own_robot_trains_is_scored_and_filmed_and_another_is_refused(start):
     robot = write_menagerie_robot()
     Path("dog.yaml").write_text(f"preset: joystick\nenv:\n  robot: {robot}\n  bundles: movement\n")

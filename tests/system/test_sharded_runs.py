@@ -10,6 +10,7 @@ from harness import free_address, latest, learns_more, run, status
 from hosts import two_hosts
 
 
+@pytest.mark.long
 def test_actors_spread_over_shards_and_the_run_outlives_each_kind_of_death(start):
     addresses = [free_address(), free_address()]
     first, second = (start("replay", "--listen", address) for address in addresses)

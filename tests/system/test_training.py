@@ -48,6 +48,7 @@ def test_the_run_folder_has_what_the_manual_says(pendulum_run):
     assert 30_000 <= rows[-1]["env_steps"] < 50_000
 
 
+@pytest.mark.long
 def test_two_lockstep_runs_from_one_seed_give_the_same_weights(start):
     common = (
         "train",
@@ -108,6 +109,7 @@ def test_a_finished_run_is_left_as_it_is_and_can_start_another(pendulum_run):
     )
 
 
+@pytest.mark.long
 def test_a_cpu_actor_and_an_mjx_actor_feed_one_run(start):
     address = free_address()
     words = ("actor.envs=4", "algo.max_lag=1000", "algo.batch_steps=1024", "env.episode_length=40")

@@ -53,6 +53,7 @@ def texts_in(browser, selector):
     return browser.execute_script(script, selector)
 
 
+@pytest.mark.long
 @needs("chromium", "chromedriver")
 def test_the_live_page_shows_difficulty_over_time_and_the_top_levels(browser, start):
     words = ("curriculum.name=accel", "curriculum.visit_steps=64", "--actors", 1, "--seconds", 600)
@@ -65,6 +66,7 @@ def test_the_live_page_shows_difficulty_over_time_and_the_top_levels(browser, st
     assert browser.find_element("id", "levels").is_displayed()
 
 
+@pytest.mark.long
 @needs("chromium", "chromedriver")
 def test_the_live_page_shows_curves_actors_tables_and_the_bottleneck(watched, browser):
     texts = partial(texts_in, browser)
@@ -110,6 +112,7 @@ def test_promtool_passes_the_metrics_and_the_alerts_fire_when_they_should(watche
     succeed("test", "rules", DEPLOY / "prometheus" / "alerts_test.yml", program=["promtool"])
 
 
+@pytest.mark.long
 @needs("prometheus")
 def test_prometheus_scrapes_it_and_every_shipped_query_finds_series(watched, start):
     folder, address = shutil.copytree(DEPLOY / "prometheus", Path("config")), free_address()

@@ -169,7 +169,8 @@ class Humanoid(Locomotion):
 
 class LocomotionSettings(TaskSettings):
     first_episode: PositiveInt | None = Field(
-        None, description="In training, cut it at this many steps, and each next one a tenth later."
+        None,
+        description="Time limit of the first training episode. Each later one is 10% longer.",
     )
 
     def first_limit(self) -> int | None:

@@ -90,10 +90,8 @@ def test_a_blow_up_ends_one_episode_and_reaches_nothing_else(name, field, value,
     assert not list(tmp_path.iterdir())  # MuJoCo likes to leave a log file.
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["halfcheetah", *(pytest.param(n, marks=pytest.mark.long) for n in ("hopper", "walker2d"))],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["halfcheetah", "hopper", "walker2d"])
 def test_mjx_agrees_with_cpu_from_the_same_state_and_guards_alike(name):
     cpu, mjx = build(name, 4, episode_length=12), build(name, 4, backend="mjx", episode_length=12)
     cpu.reset(0), mjx.reset(0)
