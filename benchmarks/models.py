@@ -1,24 +1,32 @@
 """The built-in MLP, the same MLP as a user's module, and an earlier release, on four presets.
 
-The three take turns within each seed, so a machine whose speed drifts is fair to all of them.
+A virtual machine's speed drifts by more than these three differ. So each seed's runs take turns of
+half a second, with the others stopped, and a run's clock counts only its own turns.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import os
-import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import psutil
+
+import onstage
 from machine import ONSTAGE, describe, read_curve, spread
 from onstage.config.sources import resolve
 
 HERE = Path(__file__).resolve().parent
 PARTS = ("protos", "envs", "actors", "replay", "learner", "onstage")
-CONTENDERS = ("release", "built in", "own module")
+TURN_SECONDS = 0.5
+EVALUATED = "evaluated"
+"""As a metric: the return of each checkpoint, for a run that is too short for whole episodes."""
 
 
 class Task(NamedTuple):
@@ -29,10 +37,70 @@ class Task(NamedTuple):
 
 TASKS = {
     "halfcheetah": Task(22, "episode_return", 3000),
-    "joystick": Task(45, "episode_return", 10),
-    "dash": Task(30, "figures/progress_mean", 0.3),
-    "halfcheetah-sac": Task(45, "episode_return", 0),
+    "joystick": Task(40, "episode_return", 30),
+    "dash": Task(22, "figures/progress_mean", 0.3),
+    "halfcheetah-sac": Task(50, EVALUATED, 500),
 }
+
+
+class Run:
+    """A run that has the machine only within `take_turn`."""
+
+    def __init__(self, words: list[str], environment: dict[str, str] | None, folder: Path) -> None:
+        self.folder, self.seconds = folder, 0.0
+        self._command = [*ONSTAGE, "train", *words, "--run-dir", str(folder)]
+        self._environment = environment
+        self._family: list[psutil.Process] = []
+        self._clock: list[tuple[float, float]] = []
+        """The time of day, and the run's own seconds, at both ends of each turn."""
+
+    def take_turn(self) -> None:
+        began = time.time()
+        self._clock.append((began, self.seconds))
+        self._resume()
+        time.sleep(TURN_SECONDS)
+        parent = self._family[0]
+        if parent.poll() is not None:
+            raise SystemExit(f"{' '.join(self._command)} ended with status {parent.returncode}")
+        parent.suspend()
+        self._family = [parent, *parent.children(recursive=True)]
+        for process in self._family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.suspend()
+        self.seconds += time.time() - began
+        self._clock.append((time.time(), self.seconds))
+
+    def _resume(self) -> None:
+        for process in reversed(self._family):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.resume()
+        if not self._family:
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            where = {"env": self._environment, "cwd": self.folder.parent}
+            self._family = [psutil.Popen(self._command, **where, **quiet)]
+
+    def end(self) -> None:
+        self._resume()
+        self._family[0].terminate()
+        self._family[0].wait()
+
+    def curve(self, task: Task) -> list[dict]:
+        """The lines of metrics, with `time` on the run's own clock."""
+        rows = read_curve(self.folder / "metrics.jsonl")
+        rows = [row for row in rows if row["unix_time"] < self._clock[-1][0]]
+        if task.metric == EVALUATED:
+            self._evaluate_checkpoints(rows, task.score)
+        times_of_day, seconds = zip(*self._clock, strict=True)
+        return [row | {"time": np.interp(row["unix_time"], times_of_day, seconds)} for row in rows]
+
+    def _evaluate_checkpoints(self, rows: list[dict], enough: float) -> None:
+        """Puts each one's return in the first line that was written after it."""
+        paths = self.folder.glob("checkpoints/update-*")
+        for saved, path in sorted((path.stat().st_mtime, path) for path in paths):
+            if row := next((row for row in rows if row["unix_time"] >= saved), None):
+                row[EVALUATED] = onstage.evaluate(path, episodes=4)["return_mean"]
+                if row[EVALUATED] >= enough:
+                    return
 
 
 def as_own_module(preset: str) -> list[str]:
@@ -58,11 +126,30 @@ def check_out(commit: str, folder: Path) -> dict[str, str]:
     return environment
 
 
-def train(words: list[str], seconds: int, environment: dict[str, str] | None) -> list[dict]:
+def race(preset: str, seed: int, release: dict[str, str]) -> dict[str, list[dict]]:
+    """Each contender's curve."""
+    task, words = TASKS[preset], [preset, "--seed", str(seed)]
+    if task.metric == EVALUATED:
+        words += ["run.checkpoint_seconds=3", "run.keep_checkpoints=1000"]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        runs = {
+            "release": Run(words, release, Path(folder, "release")),
+            "built in": Run(words, None, Path(folder, "built-in")),
+            "own module": Run(words + as_own_module(preset), None, Path(folder, "own")),
+        }
+        for run in runs.values():
+            stack.callback(run.end)
+        while min(run.seconds for run in runs.values()) < task.seconds:
+            for run in runs.values():
+                run.take_turn()
+        stack.close()
+        return {name: run.curve(task) for name, run in runs.items()}
+
+
+def compile_game(environment: dict[str, str] | None) -> None:
     with tempfile.TemporaryDirectory() as run_dir:
-        command = [*ONSTAGE, "train", *words, "--seconds", str(seconds), "--run-dir", run_dir]
+        command = [*ONSTAGE, "train", "dash", "--steps", "5000", "--run-dir", run_dir]
         subprocess.run(command, env=environment, cwd=run_dir, check=True, capture_output=True)
-        return read_curve(Path(run_dir, "metrics.jsonl"))
 
 
 def steps_per_second(curve: list[dict]) -> float:
@@ -79,13 +166,13 @@ def reaching(curve: list[dict], task: Task) -> tuple[float, float]:
     return math.inf, math.inf
 
 
-def report(preset: str, curves: dict[str, list[list[dict]]]) -> None:
-    task, before = TASKS[preset], None
-    for name, own in curves.items():
-        rates = [steps_per_second(curve) for curve in own]
-        seconds, steps = zip(*(reaching(curve, task) for curve in own), strict=True)
-        share = f"{statistics.median(rates) / before:.2f}" if before else ""
-        before = statistics.median(rates)
+def report(preset: str, races: list[dict[str, list[dict]]]) -> None:
+    task, above = TASKS[preset], None
+    for name in races[0]:
+        rates = np.array([steps_per_second(curves[name]) for curves in races])
+        seconds, steps = zip(*(reaching(curves[name], task) for curves in races), strict=True)
+        share = "" if above is None else spread(rates / above, ".2f")
+        above = rates
         cells = spread(rates), share, spread(seconds, ".1f"), spread(steps)
         print(f"| `{preset}` to {task.score:,g} | {name} | {' | '.join(cells)} |", flush=True)
 
@@ -103,20 +190,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         release = check_out(args.release, Path(folder))
         for preset in args.presets:
-            if preset == "dash":  # Each version compiles the game once.
+            if preset == "dash":
                 for environment in (release, None):
-                    train([preset], 20, environment)
-            curves: dict[str, list[list[dict]]] = {name: [] for name in CONTENDERS}
-            for turn, seed in enumerate(args.seeds):
-                first = turn % len(CONTENDERS)
-                for name in CONTENDERS[first:] + CONTENDERS[:first]:
-                    words = [preset, "--seed", str(seed)]
-                    words += as_own_module(preset) if name == "own module" else []
-                    environment = release if name == "release" else None
-                    curves[name].append(train(words, TASKS[preset].seconds, environment))
+                    compile_game(environment)
+            races = [race(preset, seed, release) for seed in args.seeds]
             if args.curves:
-                (args.curves / f"{preset}.json").write_text(json.dumps(curves))
-            report(preset, curves)
+                (args.curves / f"{preset}.json").write_text(json.dumps(races))
+            report(preset, races)
 
 
 if __name__ == "__main__":

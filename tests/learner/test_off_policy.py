@@ -282,6 +282,9 @@ def assert_same_losses(algorithm, critic_loss, policy_loss, metrics, gradients):
         "algo.hidden=[1,8,8]",
         "algo.max_grad_norm=0.001",
         "algo.precision=bfloat16",
+        "algo.model=encoders:Regularized",
+        "algo.model=encoders:Tied algo.hidden=[]",
+        "algo.model=encoders:Small algo.precision=bfloat16",
     ],
 )
 @pytest.mark.parametrize(
@@ -290,10 +293,12 @@ def assert_same_losses(algorithm, critic_loss, policy_loss, metrics, gradients):
     ids=["sac", "td3", "maddpg", "discrete-maddpg"],
 )
 def test_the_hand_written_gradients_are_autograds(name, spec, setting):
-    fast, definition = (build(name, setting, spec=spec, by_autograd=by) for by in (False, True))
+    words = setting.split()
+    fast, definition = (build(name, *words, spec=spec, by_autograd=by) for by in (False, True))
     assert type(fast) in (FastSAC, FastTD3)
     results = []
     for algorithm in (fast, definition):
+        torch.manual_seed(0)  # For dropout.
         (error, metrics), gradients = gradients_of_a_step(algorithm, a_batch(algorithm, spec))
         results.append((gradients, error, {key: value.mean() for key, value in metrics.items()}))
     tolerance = 2e-3 if "bfloat16" in setting else 1e-6

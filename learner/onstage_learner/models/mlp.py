@@ -35,6 +35,10 @@ class MLP(nn.Module):
         members: makes it a stack of this many networks, each with weights of its own.
         inner: the type in which a stack multiplies between hidden layers, where nearly all its time
             goes. The weights, the inputs and the outputs stay float32.
+        after_encoder: its inputs count as a hidden layer, so its first product is in `inner` too.
+
+    Attributes:
+        types: the type in which a stack multiplies, for each layer.
     """
 
     def __init__(
@@ -46,6 +50,7 @@ class MLP(nn.Module):
         *,
         members: int | None = None,
         inner: torch.dtype = torch.float32,
+        after_encoder: bool = False,
     ) -> None:
         super().__init__()
         _require_small_enough(sizes, members or 1)
@@ -53,7 +58,10 @@ class MLP(nn.Module):
             raise InputError(
                 f"an MLP's activation is one of {', '.join(_ACTIVATIONS)}, and not {activation!r}"
             )
-        self.activation, self.members, self.inner = activation, members, inner
+        self.activation, self.members = activation, members
+        self.types = [inner] * (len(sizes) - 2) + [torch.float32]
+        if not after_encoder:
+            self.types[0] = torch.float32
         self._names = [(f"weight{i}", f"bias{i}") for i in range(len(sizes) - 1)]
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             weight = torch.empty((members, inputs, outputs) if members else (outputs, inputs))
@@ -94,17 +102,18 @@ class MLP(nn.Module):
         layers, count = self.layers(), parts[0].shape[0]
         if count != self.members:
             layers = [(weight[:count], bias[:count]) for weight, bias in layers]
+        if set(self.types) != {torch.float32}:
+            parts = tuple(part.to(self.types[0]) for part in parts)
+            typed = zip(layers, self.types, strict=True)
+            layers = [(weight.to(dtype), bias.to(dtype)) for (weight, bias), dtype in typed]
         weight, bias = layers[0]
         weights = weight.split([part.shape[2] for part in parts], 1) if parts[1:] else [weight]
         x = torch.baddbmm(bias, parts[0], weights[0])
         for part, weight in zip(parts[1:], weights[1:], strict=True):
             x.baddbmm_(part, weight)
-        for i, (weight, bias) in enumerate(layers[1:], start=1):
+        for weight, bias in layers[1:]:
             x = IN_PLACE_ACTIVATIONS[self.activation](x)
-            if self.inner != torch.float32:
-                dtype = self.inner if i < len(layers) - 1 else torch.float32
-                x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
-            x = torch.baddbmm(bias, x, weight)
+            x = torch.baddbmm(bias, x.to(weight.dtype), weight)
         return x
 
 

@@ -1,7 +1,7 @@
 """Adam (Kingma and Ba, 2015) with gradient clipping, as a module whose state is saved."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -49,14 +49,22 @@ class Adam(nn.Module):
 
     def minimize(self, loss: Tensor, lr: float, max_norm: float) -> None:
         """Leaves alone each parameter that is frozen, or that `loss` does not depend on."""
-        slots = [slot for slot in self._slots() if slot.parameter.requires_grad]
-        if not slots:
-            return
-        gradients = torch.autograd.grad(loss, [slot.parameter for slot in slots], allow_unused=True)
-        used = [slot for slot, found in zip(slots, gradients, strict=True) if found is not None]
-        if used:
-            gradient = _joined(found for found in gradients if found is not None)
-            self._step(used, gradient, lr, max_norm)
+        trained = [slot.parameter for slot in self._slots() if slot.parameter.requires_grad]
+        if trained:
+            gradients = torch.autograd.grad(loss, trained, allow_unused=True)
+            self.step_each(dict(zip(trained, gradients, strict=True)), lr, max_norm)
+
+    def step_each(
+        self, gradients: Mapping[nn.Parameter, Tensor | None], lr: float, max_norm: float
+    ) -> None:
+        """Takes gradients by parameter, and leaves alone each parameter that has none."""
+        slots, found = [], []
+        for slot in self._slots():
+            if (gradient := gradients.get(slot.parameter)) is not None:
+                slots.append(slot)
+                found.append(gradient)
+        if slots:
+            self._step(slots, _joined(found), lr, max_norm)
 
     def step(self, gradient: Tensor, lr: float, max_norm: float) -> None:
         """Takes the gradients of all the parameters, joined in one vector. It writes over them."""

@@ -34,6 +34,24 @@ def extra_size(spec: EnvSpec) -> int:
     return spec.observations["critic"].size if "critic" in spec.observations else 0
 
 
+def _stack(
+    model: ModelSettings,
+    sizes: list[int],
+    members: int,
+    generator: torch.Generator,
+    inner: torch.dtype,
+) -> MLP:
+    return MLP(
+        sizes,
+        model.activation,
+        None,
+        generator,
+        members=members,
+        inner=inner,
+        after_encoder=model.has_encoder,
+    )
+
+
 class AgentEncoders(nn.ModuleList):
     """An encoder for each agent, or none at all: then an agent's features are its observation.
 
@@ -125,7 +143,7 @@ class Policies(nn.Module):
         for name, array in layout.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
         sizes = [max(inputs), *model.hidden, max(outputs)]
-        self.body = MLP(sizes, model.activation, None, generator, members=len(inputs), inner=inner)
+        self.body = _stack(model, sizes, len(inputs), generator, inner)
 
     def forward(self, obs: Tensor) -> Tensor:
         """[B, size], normalized, to [B, outputs]."""
@@ -194,8 +212,7 @@ class Critics(nn.Module):
             hidden = (features,)
         actions = sum(spec.action.choices) or spec.action.elements
         sizes = [features + self._extra_size + actions, *hidden, 1]
-        members = copies * self.agents
-        self.body = MLP(sizes, model.activation, None, generator, members=members, inner=inner)
+        self.body = _stack(model, sizes, copies * self.agents, generator, inner)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """[B, size] and [B, actions], to [copies, agents, B]."""

@@ -107,7 +107,8 @@ class PPO(Algorithm):
             critic_obs = obs
         else:
             critic_obs = critic.normalizer.update_and_apply(parts)
-        values = critic.value(critic_obs)  # [B, T + 1]
+        fast = self.fast_path
+        values = fast.value(critic_obs) if fast else critic.value(critic_obs)  # [B, T + 1]
 
         snippet, t = batch["valid"].nonzero(as_tuple=True)
 
@@ -117,7 +118,7 @@ class PPO(Algorithm):
 
         obs, action = valid(obs), valid(batch["action"])
         critic_obs = obs if sees_the_same else valid(critic_obs)
-        start_out = policy(obs)
+        start_out = fast.outputs(obs) if fast else policy(obs)
         start_log_prob = policy.head.log_prob(start_out, action)
 
         # Where a person took over, the policy's action had no effect, so it gets no weight.

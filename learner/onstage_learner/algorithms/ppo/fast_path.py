@@ -41,11 +41,21 @@ class FastPath:
     """
 
     def __init__(self, policy: PolicyNetwork, critic: Critic, settings: PPOSettings) -> None:
-        self._settings, self._head = settings, policy.head
+        self._settings, self._head, self._critic = settings, policy.head, critic
         self._policy_layers, self._critic_layers = policy.body.layers(), critic.body.layers()
         parameters = [*policy.parameters(), *critic.parameters()]
         self.weights = nn.Parameter(nn.utils.parameters_to_vector(parameters).detach())
         nn.utils.vector_to_parameters(self.weights.detach(), parameters)
+
+    def outputs(self, obs: Tensor) -> Tensor:
+        """As `PolicyNetwork.forward`, with autograd off."""
+        out, _ = _forward(self._policy_layers, self._settings.activation, obs)
+        return out.T
+
+    def value(self, obs: Tensor) -> Tensor:
+        """As `Critic.value`, with autograd off."""
+        out, _ = _forward(self._critic_layers, self._settings.activation, obs.flatten(0, -2))
+        return self._critic.return_mean + self._critic.return_std * out.view(obs.shape[:-1])
 
     @torch.inference_mode()
     def gradient(
