@@ -153,8 +153,9 @@ def compile_game(environment: dict[str, str] | None) -> None:
 
 
 def steps_per_second(curve: list[dict]) -> float:
-    """From the first gradient step on."""
-    first, *_, last = (row for row in curve if row.get("algo/lr"))
+    """From two seconds after the first gradient step, by when the queues have filled."""
+    began = next(row["time"] for row in curve if row.get("algo/lr"))
+    first, *_, last = (row for row in curve if row["time"] >= began + 2)
     return (last["env_steps"] - first["env_steps"]) / (last["time"] - first["time"])
 
 

@@ -35,6 +35,8 @@ def torch_device(plan: Plan) -> Iterator["torch.device"]:
         from onstage_learner.training.torch_device import choose_device
     finally:
         if collecting:
+            gc.freeze()  # With the next line, this makes all objects old without a look at them.
+            gc.unfreeze()
             gc.enable()
 
     device = choose_device(plan.run.device)

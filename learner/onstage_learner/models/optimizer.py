@@ -13,7 +13,7 @@ from onstage_protos.runtime.errors import InputError
 BETA2, EPSILON = 0.999, 1e-5
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """A parameter, and flat views of its part of the optimizer's state."""
 
     parameter: nn.Parameter
@@ -43,7 +43,7 @@ class Adam(nn.Module):
             raise InputError("onstage.Adam was given no parameters")
         self._beta1 = beta1
         self._steps = torch.zeros(len(self._owned), dtype=torch.float32)
-        self._cached_slots: list[_Slot] = []
+        self._cached_slots: list[Slot] = []
         self.register_buffer("mean", torch.zeros_like(_joined(self._owned)))
         self.register_buffer("square", torch.zeros_like(self.mean))
 
@@ -71,7 +71,7 @@ class Adam(nn.Module):
         self._step(self._slots(), gradient, lr, max_norm)
 
     @torch.inference_mode()
-    def _step(self, slots: Sequence[_Slot], gradient: Tensor, lr: float, max_norm: float) -> None:
+    def _step(self, slots: Sequence[Slot], gradient: Tensor, lr: float, max_norm: float) -> None:
         dtype = self.mean.dtype
         gradient = gradient.to(dtype)
         clip_norm(gradient, max_norm)
@@ -85,9 +85,17 @@ class Adam(nn.Module):
             else:
                 weights.append(weight.to(dtype).contiguous().flatten())
                 copies.append((weight, weights[-1]))
+        gradients = list(gradient.split_with_sizes([weight.numel() for weight in weights]))
+        self._move(weights, gradients, slots, lr)
+        for weight, copy in copies:
+            weight.copy_(copy.view_as(weight))
+
+    def _move(
+        self, weights: list[Tensor], gradients: list[Tensor], slots: Sequence[Slot], lr: float
+    ) -> None:
         adam(
             params=weights,
-            grads=list(gradient.split_with_sizes([weight.numel() for weight in weights])),
+            grads=gradients,
             exp_avgs=[slot.mean for slot in slots],
             exp_avg_sqs=[slot.square for slot in slots],
             max_exp_avg_sqs=[],
@@ -101,10 +109,8 @@ class Adam(nn.Module):
             eps=EPSILON,
             maximize=False,
         )
-        for weight, copy in copies:
-            weight.copy_(copy.view_as(weight))
 
-    def _slots(self) -> list[_Slot]:
+    def _slots(self) -> list[Slot]:
         """One for each parameter, however often it is listed."""
         # `Module.to` replaces the buffers, and views of the old ones are then of no use.
         if not self._cached_slots or self._cached_slots[0].mean.data_ptr() != self.mean.data_ptr():
@@ -112,13 +118,13 @@ class Adam(nn.Module):
         return self._cached_slots
 
     @torch.inference_mode(False)
-    def _new_slots(self) -> list[_Slot]:
+    def _new_slots(self) -> list[Slot]:
         self._steps = self._steps.to(self.mean.device)
         sizes = [parameter.numel() for parameter in self._owned]
         means, squares = self.mean.split(sizes), self.square.split(sizes)
-        slots: dict[nn.Parameter, _Slot] = {}
+        slots: dict[nn.Parameter, Slot] = {}
         for i, parameter in enumerate(self._owned):
-            slots.setdefault(parameter, _Slot(parameter, means[i], squares[i], self._steps[i]))
+            slots.setdefault(parameter, Slot(parameter, means[i], squares[i], self._steps[i]))
         return list(slots.values())
 
     def get_extra_state(self) -> Tensor:

@@ -3,6 +3,7 @@
 A name such as `at_outputs` is the gradient of the loss with respect to `outputs`.
 """
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ class Layer(NamedTuple):
 class Backprop:
     """Runs an MLP stack forward and backward, with autograd off."""
 
-    def __init__(self, stack: MLP) -> None:
+    def __init__(self, stack: MLP, encoder_parameters: Iterable[nn.Parameter] = ()) -> None:
+        self._encoder_parameters = list(encoder_parameters)
         self._layers = stack.layers()
         self._members, self._types, self._activation = stack.members, stack.types, stack.activation
         parameters = list(stack.parameters())
@@ -55,13 +57,13 @@ class Backprop:
         return self._gradient
 
     def gradients_with_encoders(
-        self, trace: list[Layer], at_outputs: Tensor, encoders: nn.Module, features: Tensor
+        self, trace: list[Layer], at_outputs: Tensor, features: Tensor
     ) -> dict[nn.Parameter, Tensor | None]:
         """By parameter, the stack's and the encoders'. `features` were the stack's first inputs."""
         at_products = self._backward(trace, at_outputs)
         self._fill_gradient(trace, at_products)
         gradients: dict[nn.Parameter, Tensor | None] = dict(self._by_parameter)
-        trained = [parameter for parameter in encoders.parameters() if parameter.requires_grad]
+        trained = [parameter for parameter in self._encoder_parameters if parameter.requires_grad]
         if trained and features.requires_grad:
             weight = trace[0].weight[:, : features.shape[-1]]
             at_features = _product(at_products[0], weight.mT).float().sum_to_size(features.shape)

@@ -6,7 +6,7 @@ the gradient of the loss with respect to `q`.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import torch
@@ -18,7 +18,7 @@ from onstage_learner.algorithms.off_policy.sac import SAC
 from onstage_learner.algorithms.off_policy.td3 import TD3
 from onstage_learner.algorithms.off_policy.transitions import Batch
 from onstage_learner.models.distributions import Choices, squashed_sample
-from onstage_learner.models.optimizer import BETA2, EPSILON, Adam, clip_norm
+from onstage_learner.models.optimizer import BETA2, EPSILON, Adam, Slot, clip_norm
 from onstage_learner.ops.action_values import (
     deterministic_policy_loss,
     double_q_target,
@@ -27,27 +27,20 @@ from onstage_learner.ops.action_values import (
 from onstage_protos.data.heads import LOG_STD_RANGE
 
 
-class _VectorAdam(Adam):
-    """Adam's steps and state, with less overhead: the parameters become views of one vector."""
+class _DirectAdam(Adam):
+    """Calls Adam's kernel itself, since torch's checks around it take several times as long."""
 
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
-        owned = list(parameters)
-        vector = nn.utils.parameters_to_vector(owned).detach()
-        nn.utils.vector_to_parameters(vector, owned)
-        super().__init__([nn.Parameter(vector, requires_grad=False)])
-        (self._slot,) = self._slots()
-
-    def step(self, gradient: Tensor, lr: float, max_norm: float) -> None:
-        slot = self._slot
-        clip_norm(gradient, max_norm)
-        slot.steps.add_(1)
+    def _move(
+        self, weights: list[Tensor], gradients: list[Tensor], slots: Sequence[Slot], lr: float
+    ) -> None:
+        steps = [slot.steps.add_(1) for slot in slots]
         torch._fused_adam_(
-            [slot.parameter],
-            [gradient],
-            [slot.mean],
-            [slot.square],
+            weights,
+            gradients,
+            [slot.mean for slot in slots],
+            [slot.square for slot in slots],
             [],
-            [slot.steps],
+            steps,
             lr=lr,
             beta1=self._beta1,
             beta2=BETA2,
@@ -58,11 +51,29 @@ class _VectorAdam(Adam):
         )
 
 
+class _VectorAdam(_DirectAdam):
+    """With less overhead still: the parameters become views of one vector."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+        owned = list(parameters)
+        vector = nn.utils.parameters_to_vector(owned).detach()
+        nn.utils.vector_to_parameters(vector, owned)
+        super().__init__([nn.Parameter(vector, requires_grad=False)])
+        (self._slot,) = self._slots()
+
+    def step(self, gradient: Tensor, lr: float, max_norm: float) -> None:
+        clip_norm(gradient, max_norm)
+        self._move([self._slot.parameter], [gradient], [self._slot], lr)
+
+
 class _FastOffPolicy(OffPolicy):
     """The parts of a step that SAC and TD3 share."""
 
     def optimizer_for(self, parameters: Iterable[nn.Parameter]) -> Adam:
-        return Adam(parameters) if self._settings.has_encoder else _VectorAdam(parameters)
+        owned = list(parameters)
+        # An encoder's parameters are the user's, and may be frozen or have any layout.
+        encoders = {*self.policy.encoders.parameters(), *self.critics.encoders.parameters()}
+        return _DirectAdam(owned) if encoders.intersection(owned) else _VectorAdam(owned)
 
     def learn(self, batch: Batch, lr: float) -> Learned:
         # Inference mode is the quicker, but autograd can't be turned on within it.
@@ -74,11 +85,11 @@ class _FastOffPolicy(OffPolicy):
 
     @cached_property
     def _policy(self) -> Backprop:
-        return Backprop(self.policy.body)
+        return Backprop(self.policy.body, self.policy.encoders.parameters())
 
     @cached_property
     def _critics(self) -> Backprop:
-        return Backprop(self.critics.body)
+        return Backprop(self.critics.body, self.critics.encoders.parameters())
 
     @cached_property
     def _target_critics(self) -> Backprop:
@@ -117,12 +128,7 @@ class _FastOffPolicy(OffPolicy):
         td_error = q - target
         weighted = td_error * batch.weight.T
         at_q = (weighted * (2 / td_error.numel())).flatten(0, 1)[..., None]
-        max_norm = self._settings.max_grad_norm
-        if encoders := self.critics.encoders:
-            gradients = self._critics.gradients_with_encoders(trace, at_q, encoders, encoded)
-            self.critic_optimizer.step_each(gradients, lr, max_norm)
-        else:
-            self.critic_optimizer.step(self._critics.parameter_gradient(trace, at_q), lr, max_norm)
+        self._descend(self.critic_optimizer, self._critics, trace, at_q, encoded, lr)
         return Learned(td_error, {"critic_loss": weighted * td_error})
 
     def _step_policy(
@@ -134,12 +140,23 @@ class _FastOffPolicy(OffPolicy):
             padded = at_outputs.new_zeros(len(at_outputs), agents * longest)
             at_outputs = padded.index_copy_(1, self.policy.join, at_outputs)
         at_out = at_outputs.view(-1, agents, longest).transpose(0, 1)
+        self._descend(self.policy_optimizer, self._policy, trace, at_out, features, lr)
+
+    def _descend(
+        self,
+        optimizer: Adam,
+        stack: Backprop,
+        trace: list[Layer],
+        at_outputs: Tensor,
+        features: Tensor,
+        lr: float,
+    ) -> None:
         max_norm = self._settings.max_grad_norm
-        if encoders := self.policy.encoders:
-            gradients = self._policy.gradients_with_encoders(trace, at_out, encoders, features)
-            self.policy_optimizer.step_each(gradients, lr, max_norm)
+        if isinstance(optimizer, _VectorAdam):
+            optimizer.step(stack.parameter_gradient(trace, at_outputs), lr, max_norm)
         else:
-            self.policy_optimizer.step(self._policy.parameter_gradient(trace, at_out), lr, max_norm)
+            gradients = stack.gradients_with_encoders(trace, at_outputs, features)
+            optimizer.step_each(gradients, lr, max_norm)
 
 
 class FastSAC(_FastOffPolicy, SAC):

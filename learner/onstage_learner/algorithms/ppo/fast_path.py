@@ -50,7 +50,7 @@ class FastPath:
     def outputs(self, obs: Tensor) -> Tensor:
         """As `PolicyNetwork.forward`, with autograd off."""
         out, _ = _forward(self._policy_layers, self._settings.activation, obs)
-        return out.T
+        return out.T.contiguous()
 
     def value(self, obs: Tensor) -> Tensor:
         """As `Critic.value`, with autograd off."""
