@@ -36,10 +36,10 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "halfcheetah": Task(22, "episode_return", 3000),
-    "joystick": Task(40, "episode_return", 30),
+    "halfcheetah": Task(25, "episode_return", 3000),
+    "joystick": Task(32, "episode_return", 30),
     "dash": Task(22, "figures/progress_mean", 0.3),
-    "halfcheetah-sac": Task(50, EVALUATED, 500),
+    "halfcheetah-sac": Task(36, EVALUATED, 500),
 }
 
 

@@ -15,6 +15,7 @@ from onstage_actors.policy.onnx_export import to_onnx
 from onstage_actors.policy.trained_policy import Policy
 from onstage_envs.adapters.gymnasium_spaces import to_spec
 from onstage_envs.adapters.observation_buffers import ObservationBuffers
+from onstage_learner.models.encoders.quick_tanh import use_quick_tanh
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
@@ -229,3 +230,18 @@ def test_actors_narrow_first_if_an_algorithm_does():
     policy = build(None, spaces.Box(0, 1e6, (1,), np.float64))
     expected = policy(policy.observe(torch.tensor(values).float())).detach()
     np.testing.assert_allclose(in_an_actor(policy, {"policy": values}), expected, atol=1e-7)
+
+
+def test_the_quick_tanh_gives_torchs_features_and_gradients():
+    policy, obs = build(encoders.Small, VECTOR), torch.randn(5, 3, generator=torch.manual_seed(0))
+
+    def run():
+        features = policy.encoder(obs)
+        gradients = torch.autograd.grad(features.square().sum(), list(policy.encoder.parameters()))
+        return features.grad_fn.name(), (features, gradients)
+
+    by_torch, expected = run()
+    use_quick_tanh(policy)
+    by_numpy, found = run()
+    assert by_numpy != by_torch
+    torch.testing.assert_close(found, expected)

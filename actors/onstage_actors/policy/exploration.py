@@ -45,7 +45,7 @@ class Explorer:
 
     def choose_greedy(self, guidance: Guidance, fresh: Array, metrics: Metrics) -> Array:
         """[envs]: which envs take the deterministic action."""
-        return np.full(len(fresh), guidance.deterministic)
+        return np.ones(len(fresh), bool) if guidance.deterministic else np.zeros(len(fresh), bool)
 
     def extras(self, guidance: Guidance, decision: Decision) -> dict[str, Array]:
         """More [envs, ...] arrays for a simulator's rollout, with the same names on every step."""
@@ -75,12 +75,13 @@ class Explorer:
             anything = head.uniform(count, random)
             action = np.where(begins[:, None], anything, action)
             forced = forced | begins
-        if greedy.any():
+        if np.count_nonzero(greedy):  # For a small array, it takes a fraction of `any`'s time.
             action = np.where(greedy[:, None], head.deterministic(np, weights, out), action)
+            forced = forced & ~greedy
         if action is not sampled:
             log_prob = head.log_prob(weights, out, action)
         self._last_action = action
-        return Decision(action, log_prob, greedy, forced & ~greedy, out)
+        return Decision(action, log_prob, greedy, forced, out)
 
     def _begin_random_actions(self, guidance: Guidance, fresh: Array) -> Array:
         """[envs]: which envs begin a random action now.

@@ -1,5 +1,6 @@
 """The `cpu` back end: MuJoCo's C engine, many simulations to a call."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -86,7 +87,7 @@ class CpuEnv(TaskEnv):
             for i in ids.tolist():
                 mujoco.mj_rnePostConstraint(self.task.model, physics.get_data(i, self._scratch))
                 self._data["cfrc_ext"][i] = self._scratch.cfrc_ext
-        if self._warnings.any():
+        if np.count_nonzero(self._warnings):
             failed |= self._warnings[:, _UNSTABLE].any(axis=1)
             if self._warnings[~failed, _FULL].any():
                 raise InputError(
@@ -116,15 +117,16 @@ class CpuEnv(TaskEnv):
         return {name: field.copy() for name, field in self._data.items()}
 
     def _is_stable(self, fields: Fields, reward: Array, obs: Observations) -> Array:
-        """Checks the whole batch first, which is much faster than a check by row."""
+        """Checks the whole batch first, by sums of squares, which is much faster than by row."""
+        qpos, qvel = fields["qpos"], fields["qvel"]
         all_stable = (
-            np.abs(fields["qvel"]).max() <= self.task.max_speed
-            and np.abs(fields["qpos"]).max() <= mujoco.mjMAXVAL
-            and all(np.isfinite(numbers).all() for numbers in (reward, *obs.values()))
+            np.vdot(qpos, qpos) <= mujoco.mjMAXVAL**2
+            and not np.count_nonzero(np.abs(qvel) > self.task.max_speed)
+            and all(math.isfinite(np.vdot(x, x)) for x in (qvel, reward, *obs.values()))
         )
         return np.ones(self.count, bool) if all_stable else super()._is_stable(fields, reward, obs)
 
     def _replace(self, mask: Array, new: Callable[[], Fields], old: Fields) -> Fields:
-        if not mask.any():
+        if not np.count_nonzero(mask):
             return old
         return {name: where_rows(np, mask, value, old[name]) for name, value in new().items()}

@@ -84,7 +84,7 @@ class Locomotion(Task):
         rewards = {
             "forward": (x - carry["x"]) * (self.forward_scale / self._step_seconds),
             "healthy": healthy * self.healthy_reward,
-            "effort": (action * action).sum(axis=1) * -self.effort_scale,
+            "effort": xp.vecdot(action, action) * -self.effort_scale,
             **self.costs(xp, data),
         }
         return Outcome(sum(rewards.values()), ~healthy, {"x": x})

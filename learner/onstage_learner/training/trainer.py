@@ -11,6 +11,8 @@ import torch
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.checkpoint.checkpoints import Checkpoint, TrainerSnapshot
 from onstage_learner.feed import Feed
+from onstage_learner.models.encoders.graph import is_onstages
+from onstage_learner.models.encoders.quick_tanh import use_quick_tanh
 from onstage_learner.plan import Plan
 from onstage_learner.training.blow_ups import BlowUpCheck
 from onstage_learner.training.policy_check import PolicyCheck
@@ -48,6 +50,8 @@ class Trainer:
                 f"{type(self.algorithm).__name__} does not use algo.model. Build its policy with "
                 "onstage.PolicyNetwork.from_settings"
             )
+        if is_onstages(self.algorithm):  # A user's own may trace or compile its networks.
+            use_quick_tanh(self.algorithm)
         self._blow_ups = BlowUpCheck(self.algorithm)
         self._policy_check = PolicyCheck(self.algorithm, self._spec)
 

@@ -63,11 +63,11 @@ class Deterministic(Head):
 
     def sample(self, xp: Any, weights: Weights, out: Array, random: Any) -> tuple[Array, Array]:
         noise, log_std = random.standard_normal(out.shape), weights["log_std"]
-        return out + xp.exp(log_std) * noise, _normal_log_prob(noise, log_std)
+        return out + xp.exp(log_std) * noise, _normal_log_prob(xp, noise, log_std)
 
     def _log_prob(self, weights: Weights, out: Array, action: Array) -> Array:
         log_std = weights["log_std"]
-        return _normal_log_prob((action - out) / np.exp(log_std), log_std)
+        return _normal_log_prob(np, (action - out) / np.exp(log_std), log_std)
 
 
 class Gaussian(Deterministic):
@@ -107,13 +107,13 @@ class Squashed(Head):
         mean, log_std = self._mean_and_log_std(xp, out)
         noise = random.standard_normal(mean.shape)
         action = xp.tanh(mean + xp.exp(log_std) * noise)
-        return action, _normal_log_prob(noise, log_std) - _log_slope_of_tanh(xp, action)
+        return action, _normal_log_prob(xp, noise, log_std) - _log_slope_of_tanh(xp, action)
 
     def _log_prob(self, weights: Weights, out: Array, action: Array) -> Array:
         mean, log_std = self._mean_and_log_std(np, out)
         action = action.clip(-_EDGE, _EDGE)
         noise = (np.arctanh(action) - mean) / np.exp(log_std)
-        return _normal_log_prob(noise, log_std) - _log_slope_of_tanh(np, action)
+        return _normal_log_prob(np, noise, log_std) - _log_slope_of_tanh(np, action)
 
 
 class Categorical(Head):
@@ -165,9 +165,9 @@ def _log_slope_of_tanh(xp: Any, action: Array) -> Array:
     return xp.log(1 - xp.minimum(action * action, _EDGE)).sum(axis=1)
 
 
-def _normal_log_prob(noise: Array, log_std: Array) -> Array:
+def _normal_log_prob(xp: Any, noise: Array, log_std: Array) -> Array:
     constant = log_std.sum(axis=-1) + 0.5 * math.log(2 * math.pi) * noise.shape[1]
-    return -0.5 * (noise * noise).sum(axis=1) - constant
+    return -0.5 * xp.vecdot(noise, noise) - constant
 
 
 def _choice_log_prob(xp: Any, logits: Array, action: Array) -> Array:
