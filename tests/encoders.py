@@ -91,6 +91,41 @@ class Tied(Small):
         return self.second(self.first(super().forward(obs)).tanh()).unsqueeze(-1).squeeze(-1)
 
 
+class Spectral(Small):
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        nn.utils.parametrizations.spectral_norm(self.layers[0])
+
+
+class Padded(nn.Module):
+    """Torch's fused attention would give zeros for the padded tokens."""
+
+    activation = nn.ReLU
+
+    def __init__(self, observation_space):
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(1, 8), self.activation())
+        self.layers = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1
+        )
+
+    def forward(self, obs):
+        padding = torch.cat([torch.zeros_like(obs[:, :-1]), obs[:, -1:]], dim=1) > 0
+        return self.layers(self.embed(obs[..., None]), src_key_padding_mask=padding).mean(dim=1)
+
+
+class InAList(Small):
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        self.more = [nn.Linear(16, 16)]
+
+
+class WithAuxiliary(Small):
+    def forward(self, obs):
+        features = super().forward(obs)
+        return (features, obs) if self.training else features
+
+
 class Branching(Small):
     def forward(self, obs):
         x = super().forward(obs)

@@ -15,10 +15,12 @@ from onstage_actors.policy.onnx_export import to_onnx
 from onstage_actors.policy.trained_policy import Policy
 from onstage_envs.adapters.gymnasium_spaces import to_spec
 from onstage_envs.adapters.observation_buffers import ObservationBuffers
+from onstage_learner.models.encoders.graph import same_function
 from onstage_learner.models.encoders.quick_tanh import use_quick_tanh
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
+from onstage_learner.models.trained_model import TrainedModel
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.runtime.errors import InputError
 
@@ -188,7 +190,11 @@ def test_an_encoder_is_seeded_by_the_run_and_all_its_tensors_are_saved():
         (encoders.FixedBatch, r"every batch size .*encoders.py.*in place of len"),
         (encoders.Unflattened, r"\[batch, features\].* \[3, 1, 16\]"),
         (encoders.Convolutional, "fails on a batch of observations: RuntimeError"),
-        (nn.Linear, "can't be built for the observation space Box.*out_features"),
+        (
+            nn.Linear,
+            "can't be built as Linear.observation_space, .* for the space Box.*out_features",
+        ),
+        (encoders.InAList, "keeps layers in `more`, a plain list.* nn.ModuleList"),
         (dict, "must name a subclass of torch.nn.Module"),
     ],
 )
@@ -245,3 +251,36 @@ def test_the_quick_tanh_gives_torchs_features_and_gradients():
     by_numpy, found = run()
     assert by_numpy != by_torch
     torch.testing.assert_close(found, expected)
+
+
+def test_an_extra_output_in_training_mode_is_refused():
+    encoder = build(encoders.WithAuxiliary, VECTOR).encoder
+    with encoder.training_mode(), pytest.raises(InputError, match="training mode returned a tuple"):
+        encoder(torch.zeros(2, 3))
+
+
+def test_a_refusal_gives_the_users_line_and_not_torchs():
+    with pytest.raises(InputError, match=r"fails on a batch.*/encoders.py:\d+\)$"):
+        build(encoders.Padded, PICTURE)
+
+
+@pytest.mark.parametrize("kind", [encoders.Padded, encoders.Spectral])
+def test_a_trained_model_is_the_actors_function_with_autograd_off_too(kind):
+    policy, obs = build(kind, VECTOR), np.float32([[1, 2, 3], [1, 2, -3]])
+    with torch.no_grad():
+        found = TrainedModel(policy)(obs)
+    np.testing.assert_allclose(found, in_an_actor(policy, {"policy": obs}), atol=1e-6)
+
+
+def test_a_part_built_in_eval_mode_stays_in_it_for_fine_tuning():
+    model = TrainedModel(build(encoders.Regularized, VECTOR)).train()
+    assert (model.encoder.norm.training, model.encoder.frozen[1].training) == (True, False)
+
+
+def test_an_edit_that_keeps_the_shapes_is_told_from_one_that_keeps_the_function(monkeypatch):
+    before = build(encoders.Padded, VECTOR).export()
+    for activation, same in ((nn.Tanh, False), (lambda _: nn.LeakyReLU(0), True)):
+        monkeypatch.setattr(encoders.Padded, "activation", activation)
+        after = build(encoders.Padded, VECTOR).export()
+        assert after.graph.digest != before.graph.digest
+        assert same_function(after, before) == same

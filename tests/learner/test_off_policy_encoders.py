@@ -88,10 +88,11 @@ def test_a_step_finds_one_gradient_for_each_parameter_and_leaves_frozen_ones(nam
     networks = nn.ModuleList([algorithm.policy, algorithm.critics])
     before = {key: parameter.clone() for key, parameter in networks.named_parameters()}
     trainable = [key for key in before if "frozen" not in key]
-    for key in trainable:
+    by_autograd = [key for key in trainable if ".encoders." in key]
+    for key in by_autograd:
         networks.get_parameter(key).register_hook(lambda _, key=key: gradients.append(key))
     algorithm.learn(a_batch(algorithm, spec), 0.01)
-    assert sorted(gradients) == sorted(trainable)
+    assert sorted(gradients) == sorted(by_autograd)
     moved = [key for key, old in before.items() if not old.equal(networks.get_parameter(key))]
     assert moved == trainable
 

@@ -117,6 +117,18 @@ class MLP(nn.Module):
         return x
 
 
+def through_activation(activation: str, at_output: Tensor, output: Tensor) -> Tensor:
+    """The gradient at an activation's input, for a backward pass by hand. It writes over the one
+    at its output.
+    """
+    aten = torch.ops.aten
+    if activation == "tanh":
+        return aten.tanh_backward.grad_input(at_output, output, grad_input=at_output)
+    if activation == "relu":
+        return aten.threshold_backward.grad_input(at_output, output, 0, grad_input=at_output)
+    return at_output.addcmul_(at_output, output.clamp(max=0))
+
+
 def inner_type(precision: str, hidden: Sequence[int], device: torch.device) -> torch.dtype:
     """`auto` takes bfloat16 where it pays: for wide layers, on a CPU that multiplies in it."""
     if precision != "auto":

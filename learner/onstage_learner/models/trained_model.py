@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onstage_learner.models.torch_state import plain_attention
 from onstage_protos.data.spaces import pick
 
 
@@ -42,4 +43,5 @@ class TrainedModel(nn.Module):
             values = pick(observation, path)
             values = values if isinstance(values, Tensor) else np.array(values)
             parts[name] = torch.as_tensor(values, device=device)
-        return self.policy(self.policy.normalizer(parts))
+        with plain_attention():  # As it was trained. Under no_grad, torch would take another way.
+            return self.policy(self.policy.normalizer(parts))

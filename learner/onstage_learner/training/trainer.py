@@ -11,7 +11,7 @@ import torch
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.checkpoint.checkpoints import Checkpoint, TrainerSnapshot
 from onstage_learner.feed import Feed
-from onstage_learner.models.encoders.graph import is_onstages
+from onstage_learner.models.encoders.graph import is_onstages, same_function
 from onstage_learner.models.encoders.quick_tanh import use_quick_tanh
 from onstage_learner.plan import Plan
 from onstage_learner.training.blow_ups import BlowUpCheck
@@ -82,6 +82,12 @@ class Trainer:
         self.algorithm.restore(state)
         self.state = self.algorithm.snapshot()
         self._export()
+        has_encoder = getattr(self.algorithm.policy, "encoders", ())
+        if has_encoder and ours == theirs and not same_function(self.result, checkpoint.policy):
+            log.warning(
+                "algo.model computes another function than when these weights were saved, so the "
+                "policy may play worse than it did."
+            )
 
     def snapshot(self) -> TrainerSnapshot:
         """Call it between updates."""

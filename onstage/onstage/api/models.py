@@ -43,6 +43,7 @@ def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
     import torch
 
     from onstage_learner.checkpoint.checkpoints import read_checkpoint
+    from onstage_learner.models.encoders.graph import same_function
     from onstage_learner.models.trained_model import TrainedModel
 
     given = sections(with_model_named(read_keywords(overrides)), allowed=("algo",))
@@ -58,4 +59,9 @@ def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
     algorithm.restore(checkpoint.state)
     # The run's result may be a frozen average of the policy's weights.
     algorithm.policy.load_state_dict(algorithm.result().state_dict())
+    if settings.has_encoder and not same_function(algorithm.policy.export(), checkpoint.policy):
+        raise InputError(
+            f"algo.model={settings.model} computes another function than when {path} was saved. "
+            "Go back to the code and the algo.model_kwargs of that time, or use load_policy"
+        )
     return TrainedModel(algorithm.policy)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -10,6 +11,9 @@ from typing import Any
 
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.folders import user_path
+
+_PLUMBING = re.compile(r"/(torch|onstage_learner)/|/contextlib\.py$")
+"""Files whose lines would not show a user what to change."""
 
 _importing = ""
 
@@ -83,6 +87,9 @@ def in_one_line(error: BaseException) -> str:
     """An exception from the user's code, and where it was first raised."""
     if isinstance(error, TypeError) and error.__context__:  # gymnasium.make raises these anew.
         error = error.__context__
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((f for f in reversed(frames) if not _PLUMBING.search(f.filename)), frames[-1])
+    place = f" ({frame.filename}:{frame.lineno})"
+    if frame.filename.startswith("<") or _PLUMBING.search(frame.filename):
+        place = ""
     return f"{type(error).__name__}: {error}{place}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.mlp import IN_PLACE_ACTIVATIONS, MLP
+from onstage_learner.models.mlp import IN_PLACE_ACTIVATIONS, MLP, through_activation
 
 
 class Layer(NamedTuple):
@@ -91,7 +91,7 @@ class Backprop:
         at_products = [gradient]
         for layer, previous in pairwise(reversed(trace)):
             gradient = _product(gradient, layer.weight.mT)
-            gradient = _through_activation(self._activation, gradient, layer.inputs)
+            gradient = through_activation(self._activation, gradient, layer.inputs)
             if gradient.dtype != previous.inputs.dtype:
                 gradient = gradient.to(previous.inputs.dtype)
             at_products.append(gradient)
@@ -106,13 +106,3 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     if width == 1:
         return torch.bmm(b.reshape(members, 1, inner), a.mT).view(members, -1, 1)
     return torch.bmm(a, b)
-
-
-def _through_activation(activation: str, gradient: Tensor, output: Tensor) -> Tensor:
-    """The gradient at an activation's input. It overwrites the `gradient` at its output."""
-    aten = torch.ops.aten
-    if activation == "tanh":
-        return aten.tanh_backward.grad_input(gradient, output, grad_input=gradient)
-    if activation == "relu":
-        return aten.threshold_backward.grad_input(gradient, output, 0, grad_input=gradient)
-    return gradient.addcmul_(gradient, output.clamp(max=0))

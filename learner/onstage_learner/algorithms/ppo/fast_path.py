@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from onstage_learner.algorithms.ppo.settings import PPOSettings
 from onstage_learner.algorithms.ppo.steps import Predictions, Steps
 from onstage_learner.models.distributions import HALF_LOG_TAU, Choices, Gaussian, Head
-from onstage_learner.models.mlp import MLP
+from onstage_learner.models.mlp import MLP, through_activation
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.normalizer import Normalizer
 from onstage_learner.ops.losses import MAX_LOG_RATIO
@@ -104,7 +104,7 @@ def _backward(
         gradients = [at_weight.flatten(), at_bias, *gradients]
         if i:
             weight, _ = layers[i]
-            at_layer = _through_activation(activation, at_layer.mm(weight), inputs[i])
+            at_layer = through_activation(activation, at_layer.mm(weight), inputs[i])
     return gradients
 
 
@@ -122,16 +122,6 @@ def _activate(activation: str, x: Tensor) -> Tensor:
     array = x.numpy()
     np.tanh(array, out=array)
     return x
-
-
-def _through_activation(activation: str, at_output: Tensor, output: Tensor) -> Tensor:
-    """The gradient at an activation's input. It writes over `at_output`."""
-    aten = torch.ops.aten
-    if activation == "tanh":
-        return aten.tanh_backward.grad_input(at_output, output, grad_input=at_output)
-    if activation == "relu":
-        return aten.threshold_backward.grad_input(at_output, output, 0, grad_input=at_output)
-    return at_output.addcmul_(at_output, output.clamp(max=0))
 
 
 def _through_clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from onstage_learner.models.encoders import inputs
 from onstage_learner.models.normalizer import Normalizer
 from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
+from onstage_learner.models.torch_state import plain_attention
 from onstage_protos.data.observations import Parts
 from onstage_protos.data.spaces import Space
-from onstage_protos.runtime.errors import InputError
-from onstage_protos.runtime.user_code import find_code, in_one_line
+from onstage_protos.runtime.errors import InputError, suggestion
+from onstage_protos.runtime.user_code import find_code, find_module, in_one_line
 
 GLOBAL_TORCH_STATE = threading.RLock()
 """Held while torch's global generator or its exporter is in use: a population has many learners."""
@@ -37,13 +38,28 @@ class Encoder(nn.Module):
         self._training_mode = False
         kind = _find_class(settings.model)
         seen = inputs.gymnasium_space(space, settings.normalize_observations)
-        with _seeded_from(generator):
-            with self.blamed_for(f"can't be built for the observation space {seen!s:.500}"):
+        call = f"{kind.__name__}(observation_space, **model_kwargs)"
+        with _seeded_from(generator), plain_attention():
+            with self.blamed_for(f"can't be built as {call}, for the space {seen!s:.500}"):
                 self.module: nn.Module = kind(seen, **settings.model_dump()["model_kwargs"])
             self._kept_in_eval = [part for part in self.module.modules() if not part.training]
+            self._refuse_loose_layers()
             _register_loose_tensors(self.module)
             self.eval()
             self.size = self._find_size()  # Lazy modules draw their weights here.
+
+    def _refuse_loose_layers(self) -> None:
+        known = set(self.module.parameters())
+        for part in self.module.modules():
+            for name, value in vars(part).items():
+                items = value.values() if isinstance(value, dict) else value
+                if isinstance(value, list | tuple | dict) and any(
+                    isinstance(item, nn.Module) and set(item.parameters()) - known for item in items
+                ):
+                    raise self.refusal(
+                        f"keeps layers in `{name}`, a plain {type(value).__name__}, where torch "
+                        "neither trains nor saves them. Use nn.ModuleList or nn.ModuleDict"
+                    )
 
     def _find_size(self) -> int:
         rows = 3
@@ -65,13 +81,22 @@ class Encoder(nn.Module):
         obs = inputs.unflatten(self.space, normalized)
         if not self._training_mode or len(normalized) < 2:  # BatchNorm can't train on one row.
             return self.module(obs)
-        self.module.train()
+        self.train()
+        try:
+            features = self.module(obs)
+        finally:
+            self.eval()
+        if not isinstance(features, Tensor):
+            kind = type(features).__name__
+            raise self.refusal(f"must return only features, and in training mode returned a {kind}")
+        return features
+
+    def train(self, mode: bool = True) -> Self:
+        """The parts that were built in eval mode stay in it."""
+        super().train(mode)
         for part in self._kept_in_eval:
             part.training = False
-        try:
-            return self.module(obs)
-        finally:
-            self.module.eval()
+        return self
 
     @contextlib.contextmanager
     def training_mode(self) -> Iterator[None]:
@@ -129,9 +154,14 @@ def _find_class(name: str) -> Any:
             f"algo.model={name} was defined in a notebook or a script. Give the class again, or "
             "put it in a file and give algo.model=file.py:Class"
         )
+    if found is None:
+        wanted = name.rpartition(":")[2]
+        advice = suggestion(wanted, dir(find_module(name)))
+        raise InputError(f"algo.model={name}: there is no class '{wanted}' in it.{advice}")
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
-        what = "nothing" if found is None else f"{found!r:.100}"
-        raise InputError(f"algo.model={name} must name a subclass of torch.nn.Module, not {what}")
+        raise InputError(
+            f"algo.model={name} must name a subclass of torch.nn.Module, not {found!r:.100}"
+        )
     return found
 
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,8 @@ from onstage_learner.models.torch_state import plain_attention
 from onstage_protos.data.graph import onnx_pb2
 from onstage_protos.data.graph.graph import IR_VERSION, OPSET, Graph
 from onstage_protos.data.graph.session import Session
-from onstage_protos.data.observations import parts_of
+from onstage_protos.data.observations import parts_of, unflatten
+from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError
@@ -51,6 +53,7 @@ class EncoderGraph:
     def _export(self, encoder: Encoder) -> Graph:
         example = torch.from_numpy(_some_inputs(encoder.space, np.random.default_rng(0), 3, 0, 1))
         file = io.BytesIO()
+        torch.onnx.register_custom_op_symbolic("aten::vdot", _vdot, OPSET)
         with warnings.catch_warnings(record=True) as seen:
             warnings.simplefilter("always")
             # The tracing exporter takes a fraction of a second, and the compiler's takes several.
@@ -102,7 +105,7 @@ class EncoderGraph:
             except InputError as error:
                 raise encoder.refusal(
                     f"has an ONNX graph that does not take every batch size{self._hint()}. Write "
-                    f"x.shape[0] in place of len(x). {error}"
+                    f"x.shape[0] in place of len(x), and give squeeze() its axis. {error}"
                 ) from None
             tolerance = TOLERANCE[device.type]
             if expected.shape != (rows, encoder.size):
@@ -122,6 +125,30 @@ class EncoderGraph:
     def _hint(self) -> str:
         places = ", ".join(dict.fromkeys(self._doubts))
         return f" (the export fixes a value at {places})" if places else ""
+
+
+def _vdot(graph: Any, a: Any, b: Any) -> Any:
+    """Spectral normalization uses it, and the exporter lacks it."""
+    return graph.op("MatMul", a, b)
+
+
+def same_function(one: PolicyData, other: PolicyData) -> bool:
+    """Whether two policies' graphs give the same outputs, both with the weights of `one`."""
+    if one.graph.digest == other.graph.digest:
+        return True
+    if (one.graph.inputs, one.graph.outputs) != (other.graph.inputs, other.graph.outputs):
+        return False
+    random, parts = np.random.default_rng(0), parts_of(one.observation)
+    pieces = []
+    for name, part in parts.items():
+        normal = random.standard_normal((16, part.size))
+        if (mean := one.weights.get(f"{name}.mean")) is not None:
+            pieces.append(mean + normal / one.weights[f"{name}.scale"])
+        else:
+            pieces.append(some_values(part, normal, random))
+    obs = unflatten(parts, np.concatenate(pieces, axis=1))
+    ours, theirs = (Session(policy.graph).run(one.weights, obs) for policy in (one, other))
+    return all(_agree(a, b, TOLERANCE["cpu"]) for a, b in zip(ours, theirs, strict=True))
 
 
 def _agree(found: Array, expected: Array, tolerance: float) -> bool:
