@@ -35,7 +35,6 @@ class MLP(nn.Module):
         members: makes it a stack of this many networks, each with weights of its own.
         inner: the type in which a stack multiplies between hidden layers, where nearly all its time
             goes. The weights, the inputs and the outputs stay float32.
-        after_encoder: its inputs count as a hidden layer, so its first product is in `inner` too.
 
     Attributes:
         types: the type in which a stack multiplies, for each layer.
@@ -50,7 +49,6 @@ class MLP(nn.Module):
         *,
         members: int | None = None,
         inner: torch.dtype = torch.float32,
-        after_encoder: bool = False,
     ) -> None:
         super().__init__()
         _require_small_enough(sizes, members or 1)
@@ -60,8 +58,7 @@ class MLP(nn.Module):
             )
         self.activation, self.members = activation, members
         self.types = [inner] * (len(sizes) - 2) + [torch.float32]
-        if not after_encoder:
-            self.types[0] = torch.float32
+        self.types[0] = torch.float32
         self._names = [(f"weight{i}", f"bias{i}") for i in range(len(sizes) - 1)]
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             weight = torch.empty((members, inputs, outputs) if members else (outputs, inputs))

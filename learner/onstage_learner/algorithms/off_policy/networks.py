@@ -41,15 +41,10 @@ def _stack(
     generator: torch.Generator,
     inner: torch.dtype,
 ) -> MLP:
-    return MLP(
-        sizes,
-        model.activation,
-        None,
-        generator,
-        members=members,
-        inner=inner,
-        after_encoder=model.has_encoder,
-    )
+    stack = MLP(sizes, model.activation, None, generator, members=members, inner=inner)
+    if model.has_encoder and len(sizes) > 2:
+        stack.types[0] = inner  # An encoder's features count as a hidden layer.
+    return stack
 
 
 class AgentEncoders(nn.ModuleList):

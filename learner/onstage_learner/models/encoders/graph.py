@@ -53,7 +53,7 @@ class EncoderGraph:
     def _export(self, encoder: Encoder) -> Graph:
         example = torch.from_numpy(_some_inputs(encoder.space, np.random.default_rng(0), 3, 0, 1))
         file = io.BytesIO()
-        torch.onnx.register_custom_op_symbolic("aten::vdot", _vdot, OPSET)
+        torch.onnx.register_custom_op_symbolic("aten::vdot", _vdot, OPSET)  # type: ignore[attr-defined]
         with warnings.catch_warnings(record=True) as seen:
             warnings.simplefilter("always")
             # The tracing exporter takes a fraction of a second, and the compiler's takes several.
