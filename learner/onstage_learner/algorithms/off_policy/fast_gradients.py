@@ -6,7 +6,7 @@ the gradient of the loss with respect to `q`.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import torch
@@ -18,52 +18,14 @@ from onstage_learner.algorithms.off_policy.sac import SAC
 from onstage_learner.algorithms.off_policy.td3 import TD3
 from onstage_learner.algorithms.off_policy.transitions import Batch
 from onstage_learner.models.distributions import Choices, squashed_sample
-from onstage_learner.models.optimizer import BETA2, EPSILON, Adam, Slot, clip_norm
+from onstage_learner.models.optimizer import Adam
+from onstage_learner.models.quick_adam import DirectAdam, VectorAdam
 from onstage_learner.ops.action_values import (
     deterministic_policy_loss,
     double_q_target,
     saturation_loss,
 )
 from onstage_protos.data.heads import LOG_STD_RANGE
-
-
-class _DirectAdam(Adam):
-    """Calls Adam's kernel itself, since torch's checks around it take several times as long."""
-
-    def _move(
-        self, weights: list[Tensor], gradients: list[Tensor], slots: Sequence[Slot], lr: float
-    ) -> None:
-        steps = [slot.steps.add_(1) for slot in slots]
-        torch._fused_adam_(
-            weights,
-            gradients,
-            [slot.mean for slot in slots],
-            [slot.square for slot in slots],
-            [],
-            steps,
-            lr=lr,
-            beta1=self._beta1,
-            beta2=BETA2,
-            weight_decay=0.0,
-            eps=EPSILON,
-            amsgrad=False,
-            maximize=False,
-        )
-
-
-class _VectorAdam(_DirectAdam):
-    """With less overhead still: the parameters become views of one vector."""
-
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
-        owned = list(parameters)
-        vector = nn.utils.parameters_to_vector(owned).detach()
-        nn.utils.vector_to_parameters(vector, owned)
-        super().__init__([nn.Parameter(vector, requires_grad=False)])
-        (self._slot,) = self._slots()
-
-    def step(self, gradient: Tensor, lr: float, max_norm: float) -> None:
-        clip_norm(gradient, max_norm)
-        self._move([self._slot.parameter], [gradient], [self._slot], lr)
 
 
 class _FastOffPolicy(OffPolicy):
@@ -73,7 +35,7 @@ class _FastOffPolicy(OffPolicy):
         owned = list(parameters)
         # An encoder's parameters are the user's, and may be frozen or have any layout.
         encoders = {*self.policy.encoders.parameters(), *self.critics.encoders.parameters()}
-        return _DirectAdam(owned) if encoders.intersection(owned) else _VectorAdam(owned)
+        return DirectAdam(owned) if encoders.intersection(owned) else VectorAdam(owned)
 
     def learn(self, batch: Batch, lr: float) -> Learned:
         # Inference mode is the quicker, but autograd can't be turned on within it.
@@ -152,7 +114,7 @@ class _FastOffPolicy(OffPolicy):
         lr: float,
     ) -> None:
         max_norm = self._settings.max_grad_norm
-        if isinstance(optimizer, _VectorAdam):
+        if isinstance(optimizer, VectorAdam):
             optimizer.step(stack.parameter_gradient(trace, at_outputs), lr, max_norm)
         else:
             gradients = stack.gradients_with_encoders(trace, at_outputs, features)

@@ -21,7 +21,7 @@ from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.distributions import Head
 from onstage_learner.models.networks import Critic, PolicyNetwork
-from onstage_learner.models.optimizer import Adam
+from onstage_learner.models.quick_adam import DirectAdam
 from onstage_learner.ops.advantages import gae, weighted_gae
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss
 from onstage_protos.data.snippets import Snippets
@@ -53,7 +53,7 @@ class PPO(Algorithm):
         if covers(self.policy, self.critic):
             self.fast_path = FastPath(self.policy, self.critic, s)
         weights = [self.fast_path.weights] if self.fast_path else self.parameters()
-        self.optimizer = Adam(weights, s.momentum)
+        self.optimizer = DirectAdam(weights, s.momentum)
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy = self.settings, self.policy

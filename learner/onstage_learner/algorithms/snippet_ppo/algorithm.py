@@ -20,7 +20,7 @@ from onstage_learner.algorithms.snippet_ppo.settings import SnippetPPOSettings
 from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.networks import Critic, PolicyNetwork
-from onstage_learner.models.optimizer import Adam
+from onstage_learner.models.quick_adam import DirectAdam
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
 from onstage_protos.data.attempts import BEST, RECENT, ROUTE
 from onstage_protos.data.snippets import DEMOS, Snippets
@@ -79,8 +79,8 @@ class SnippetPPO(Algorithm):
         self.register_buffer("ppo_updates", torch.tensor(0))
         self.to(device)
         # With a shared optimizer, momentum would move the policy while only the critic learns.
-        self.policy_optimizer = Adam(self.policy.parameters(), s.momentum)
-        self.critic_optimizer = Adam(self.critic.parameters(), s.momentum)
+        self.policy_optimizer = DirectAdam(self.policy.parameters(), s.momentum)
+        self.critic_optimizer = DirectAdam(self.critic.parameters(), s.momentum)
         self.frontier = Frontier(s)
         self.lr = s.lr
 
