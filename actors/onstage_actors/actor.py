@@ -22,8 +22,10 @@ from onstage_actors.process.watchdog import Watchdog
 from onstage_actors.registry import find_extension
 from onstage_actors.settings import ActorSettings, Overrides, actor_settings_from, env_settings_from
 from onstage_envs.env import Env, EnvSettings
+from onstage_envs.realtime.contract import Devices
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Orders
 
 log = logging.getLogger("onstage.actor")
@@ -31,6 +33,18 @@ log = logging.getLogger("onstage.actor")
 # An env counts as working once it has lasted for either of these.
 _STEADY_ROLLOUTS = 50
 _STEADY_SECONDS = 10.0
+
+
+def _require_usable(env: Env | Devices, orders: Orders, settings: ActorSettings) -> None:
+    if not (isinstance(env, Env) and env.is_vector):
+        return
+    if orders.snippets_per_version and env.count != settings.envs:
+        raise InputError(f"in lockstep, give actor.envs={env.count}, which the vector env has")
+    if orders.variable_snippet_count:
+        raise InputError(
+            "this algorithm plays single episodes of its own, so it can't take a vector env. Name "
+            "a factory that makes one env"
+        )
 
 
 class Actor:
@@ -143,6 +157,7 @@ class Actor:
         self, orders: Orders, env_settings: EnvSettings, settings: ActorSettings
     ) -> Membership:
         env, collector = self._envs.get(env_settings, settings)
+        _require_usable(env, orders, settings)
         name = f"{settings.name or socket.gethostname()}-{self._index}"
         join = partial(
             self._connection.join,

@@ -48,9 +48,11 @@ class _WithHistory(Env):
     def __init__(self, env: Env, count: int) -> None:
         self.spec, self.count, self.backend = with_history(env.spec, count), env.count, env.backend
         self.episode_length, self.steps_per_second = env.episode_length, env.steps_per_second
+        self.is_vector, self.pauses_to_reset = env.is_vector, env.pauses_to_reset
         self._env, self._map = env, ActionMap(env.spec.action)
         self._parts = env.spec.parts("policy")
         self._history = np.zeros((env.count, count * env.spec.action.elements), np.float32)
+        self._ended = np.zeros(env.count, bool)
 
     def _show(self, obs: Observations) -> Observations:
         return append_history(self._parts, obs, self._history)
@@ -60,10 +62,19 @@ class _WithHistory(Env):
         return self._show(self._env.reset(seed))
 
     def step(self, action: Array) -> Step:
+        paused = self._env.is_paused
         step, newest = self._env.step(action), self._map.inverse(action.reshape(self.count, -1))
-        self._history[:] = np.hstack([newest, self._history[:, : -newest.shape[1]]])
-        self._history[~np.asarray(step.valid)] = 0
+        if paused:
+            self._history[self._ended] = 0
+        else:
+            self._history[:] = np.hstack([newest, self._history[:, : -newest.shape[1]]])
+            self._history[~np.asarray(step.valid)] = 0
+        self._ended = np.asarray(step.terminated | step.truncated | ~step.valid)
         return step._replace(obs=self._show(step.obs))
+
+    @property
+    def is_paused(self) -> bool:
+        return self._env.is_paused
 
     def set_levels(self, levels: Levels) -> None:
         self._env.set_levels(levels)

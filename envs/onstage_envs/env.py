@@ -77,6 +77,16 @@ class Env(ABC):
     """Whether the same actions always give the same episode."""
     steps_per_second = 30.0
     """How fast a video should play."""
+    is_vector = False
+    """Whether it is a user's vector env, which has its own `count`."""
+    pauses_to_reset = False
+    """Whether it can't reset some envs while it steps the others. The step after any episode's end
+    is then a pause: it is valid for no env, and those that go on keep their observations."""
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether the next step is such a pause."""
+        return False
 
     @abstractmethod
     def reset(self, seed: int) -> Observations:

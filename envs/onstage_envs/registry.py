@@ -37,8 +37,8 @@ _USERS_ENV = "onstage_envs.adapters.factories:FactorySettings"
 """The settings class of every other `env.id`."""
 
 _BUILDERS = {
-    # A user's Gymnasium or multi-agent env.
-    "gymnasium": "onstage_envs.adapters.from_gymnasium:GymnasiumBatch",
+    # A user's Gymnasium, vector or multi-agent env.
+    "gymnasium": "onstage_envs.adapters.batches:build_batch",
     # The back ends of a MuJoCo task, by `env.backend`.
     "cpu": "onstage_envs.physics.cpu:CpuEnv",
     "mjx": "onstage_envs.physics.mjx:MjxEnv",

@@ -13,7 +13,7 @@ import users_envs as envs
 from harness import constant_policy
 from onstage_actors.evaluation.play import play, require_fit, summarize
 from onstage_envs.adapters.factories import FactorySettings, is_known
-from onstage_envs.adapters.from_gymnasium import GymnasiumBatch
+from onstage_envs.adapters.batches import build_batch
 from onstage_envs.adapters.global_generators import seeded_globals
 from onstage_envs.registry import parse_env
 from onstage_protos.runtime.errors import InputError
@@ -21,7 +21,7 @@ from users_envs import Plain
 
 
 def build(factory, count=1, **settings):
-    return GymnasiumBatch(FactorySettings(id="mine", **settings), factory, count, False)
+    return build_batch(FactorySettings(id="mine", **settings), factory, count, False)
 
 
 def score(env, episodes=2):
@@ -113,12 +113,6 @@ def test_an_info_that_is_no_dict_is_passed_over(info):
 def test_gyms_old_api_is_named(old, wrap):
     with pytest.raises(InputError, match="Gym's old API"):
         score(build(lambda: wrap(old())))
-
-
-@pytest.mark.parametrize(("name", "mode"), [("Pendulum-v1", "sync"), ("CartPole-v1", None)])
-def test_a_vector_env_is_not_taken_for_several_agents(name, mode):
-    with pytest.raises(InputError, match="made a vector env"):
-        build(lambda: gymnasium.make_vec(name, 4, vectorization_mode=mode))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 from typing import TypeVar
 
+from onstage_actors.collect.pausing import PausingCollector
 from onstage_actors.collect.real_time import RealTimeCollector
 from onstage_actors.collect.rollout import Collector, NumpyCollector
 from onstage_actors.process.watchdog import Watchdog
@@ -21,6 +22,8 @@ def collector_for(env: Env | Devices, watchdog: Watchdog) -> Collector:
         from onstage_actors.collect.jax_rollout import JaxCollector
 
         return JaxCollector(env, watchdog)
+    if env.pauses_to_reset:
+        return PausingCollector(env, watchdog)
     return NumpyCollector(env, watchdog)
 
 

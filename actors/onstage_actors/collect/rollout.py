@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from onstage_actors.policy.exploration import Explorer, MakeExplorer, Metrics
+from onstage_actors.policy.exploration import Decision, Explorer, MakeExplorer, Metrics
 from onstage_actors.policy.inference import Network
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import Env, Step
@@ -50,6 +50,8 @@ class Rollout(NamedTuple):
     sampled: tuple[Array, Array] | None = None
     """In real time `action` is what took effect, and these are the policy's own action and its
     log-probability."""
+    lengths: Array | None = None
+    """[envs], if some envs have fewer steps than others. Their last rows are then not valid."""
 
     def columns(self) -> dict[str, Array]:
         """By their names in a snippet. The observations are those that the steps led to."""
@@ -88,10 +90,34 @@ def _stack_rows(rows: Sequence[Any]) -> Any:
     return np.array(rows)
 
 
-def stack(steps: list[Step]) -> Step:
+def stack(steps: Sequence[Step]) -> Step:
     """Joins steps into one whose arrays are [time, envs, ...]."""
     fields = zip(*steps, strict=True)
     return Step(*map(_stack_rows, fields))
+
+
+class Row(NamedTuple):
+    """One step of a rollout."""
+
+    version: int
+    decision: Decision
+    extras: dict[str, Array]
+    step: Step
+
+
+def join_rows(first_obs: Observations, rows: Sequence[Row]) -> Rollout:
+    versions, decisions, extras, steps = zip(*rows, strict=True)
+    return Rollout(
+        first_obs=first_obs,
+        version=np.array(versions)[:, None],
+        action=np.array([decision.action for decision in decisions]),
+        log_prob=np.array([decision.log_prob for decision in decisions]),
+        steps=stack(steps),
+        envs=np.arange(len(steps[0].valid)),
+        greedy=np.array([decision.greedy for decision in decisions]),
+        forced=np.array([decision.forced for decision in decisions]),
+        extras=_stack_rows(extras),
+    )
 
 
 class NumpyCollector:
@@ -116,38 +142,25 @@ class NumpyCollector:
         self._explorer: Explorer | None = None
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        if self._explorer is None:
-            self._explorer = self.make_explorer(Network(latest().policy), self._random)
-        env, explorer, first_obs = self._env, self._explorer, self._obs
-        versions, decisions, extras, steps = [], [], [], []
-        for _ in range(length):
-            clock.switch("inference")
-            version, policy, guidance = latest()
-            if policy.graph != explorer.network.graph:
-                explorer.network = Network(policy)
-            decision = explorer.decide(
-                policy.weights, guidance, self._obs, self._fresh, self._metrics
-            )
-            env_action = explorer.network.to_env(np, decision.action)
-
-            clock.switch("physics")
-            self._watchdog.feed()
-            extras.append(explorer.extras(guidance, decision))
-            step = env.step(env_action)
-            self._obs, self._fresh, self._metrics = step.obs, ~step.valid, step.metrics
-            versions.append([version])
-            decisions.append(decision)
-            steps.append(step)
-
+        first_obs = self._obs
+        rows = [self._act(latest, clock) for _ in range(length)]
         clock.switch("transport")
-        return Rollout(
-            first_obs=first_obs,
-            version=np.array(versions),
-            action=np.array([decision.action for decision in decisions]),
-            log_prob=np.array([decision.log_prob for decision in decisions]),
-            steps=stack(steps),
-            envs=np.arange(env.count),
-            greedy=np.array([decision.greedy for decision in decisions]),
-            forced=np.array([decision.forced for decision in decisions]),
-            extras=_stack_rows(extras),
-        )
+        return join_rows(first_obs, rows)
+
+    def _act(self, latest: Latest, clock: Stopwatch) -> Row:
+        clock.switch("inference")
+        version, policy, guidance = latest()
+        if self._explorer is None:
+            self._explorer = self.make_explorer(Network(policy), self._random)
+        explorer = self._explorer
+        if policy.graph != explorer.network.graph:
+            explorer.network = Network(policy)
+        decision = explorer.decide(policy.weights, guidance, self._obs, self._fresh, self._metrics)
+        env_action = explorer.network.to_env(np, decision.action)
+
+        clock.switch("physics")
+        self._watchdog.feed()
+        extras = explorer.extras(guidance, decision)
+        step = self._env.step(env_action)
+        self._obs, self._fresh, self._metrics = step.obs, ~step.valid, step.metrics
+        return Row(version, decision, extras, step)

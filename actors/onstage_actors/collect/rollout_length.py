@@ -38,11 +38,19 @@ class RolloutLength:
             spanned //= 2
 
 
+def _truncated_at(steps: Step, lengths: Array) -> Step:
+    times = np.arange(len(steps.valid))[:, None]
+    ends_early = (times == lengths - 1) & (lengths < len(times))
+    return steps._replace(truncated=steps.truncated | ends_early & steps.valid & ~steps.terminated)
+
+
 def pad(rollout: Rollout, length: int) -> Rollout:
     """Fills a short rollout up to `length` with steps that are not valid.
 
-    Its last step is marked as truncated, so that the learner bootstraps from there.
+    Each env's last step is marked as truncated, so that the learner bootstraps from there.
     """
+    if rollout.lengths is not None:
+        rollout = rollout._replace(steps=_truncated_at(rollout.steps, rollout.lengths))
     missing = length - len(rollout.action)
     if not missing:
         return rollout

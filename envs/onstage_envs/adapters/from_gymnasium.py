@@ -2,22 +2,20 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from onstage_envs.adapters.factories import Factory, FactorySettings, working_folder
-from onstage_envs.adapters.global_generators import GlobalGenerators, seed_late_torch
+from onstage_envs.adapters.factories import Factory, FactorySettings
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec
 from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return, to_number
-from onstage_envs.adapters.making import WrappedEnv, make
+from onstage_envs.adapters.making import WrappedEnv, call_factory, wrap
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
 from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
 from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
+from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.time_limits import OwnLimitCheck
 from onstage_envs.adapters.wrapper_chain import AnyEnv
 from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
@@ -31,19 +29,24 @@ _MAX_FAULTS_IN_A_ROW = 100
 
 
 class GymnasiumBatch(Env):
+    """Takes the `first` copy, and makes the others."""
+
     def __init__(
-        self, settings: FactorySettings, factory: Factory, count: int, render: bool
+        self,
+        settings: FactorySettings,
+        first: Any,
+        factory: Factory,
+        count: int,
+        around: Surroundings,
     ) -> None:
-        self.count, self._settings = count, settings
-        self._folder, self._generators = Path.cwd(), GlobalGenerators()
+        self.count, self._settings, self._around = count, settings, around
         self._on_progress: Callable[[], None] = lambda: None
         self._made: list[WrappedEnv] = []
-        seed_late_torch()
         try:
-            os.chdir(working_folder(settings.id))
-            self._made.append(make(settings, factory, render))
+            self._made.append(wrap(settings, first))
             self._describe(self._made[0])
-            self._made.extend(make(settings, factory, False) for _ in range(count - 1))
+            for _ in range(count - 1):
+                self._made.append(wrap(settings, call_factory(settings, factory, render=False)))
             self._envs = [made.env for made in self._made]
             innermost = [getattr(env.unwrapped, "inner", env.unwrapped) for env in self._envs]
             if len({id(env) for env in innermost}) < count:
@@ -99,7 +102,7 @@ class GymnasiumBatch(Env):
         ]
 
     def reset(self, seed: int) -> Observations:
-        self._generators.seed(seed)
+        self._around.generators.seed(seed)
         # 31 bits, which even the oldest seeding code takes.
         seeds = (np.random.SeedSequence(seed).generate_state(self.count) >> 1).tolist()
         with self._calling_envs():
@@ -116,7 +119,7 @@ class GymnasiumBatch(Env):
 
     @contextlib.contextmanager
     def _calling_envs(self) -> Iterator[None]:
-        self._generators.take()
+        self._around.generators.take()
         try:
             yield
         except (ValueError, TypeError) as error:
@@ -248,8 +251,7 @@ class GymnasiumBatch(Env):
     def close(self) -> None:
         """Closes every env, even if one raises, and restores the working folder and generators."""
         with contextlib.ExitStack() as stack:
-            stack.callback(self._generators.give_back)
-            stack.callback(os.chdir, self._folder)
+            stack.callback(self._around.restore)
             for made in reversed(self._made):
                 stack.callback(made.env.close)
                 stack.callback(self._on_progress)

@@ -27,8 +27,11 @@ class WrappedEnv(NamedTuple):
     normalizer_bypassed: bool
 
 
-def make(settings: FactorySettings, factory: Factory, render: bool) -> WrappedEnv:
-    env = _call_factory(settings, factory, render)
+def uses_gymnasium_make(factory: Factory) -> bool:
+    return getattr(factory, "func", None) is gymnasium.make
+
+
+def wrap(settings: FactorySettings, env: Any) -> WrappedEnv:
     try:
         return _check_and_wrap(settings, env)
     except InputError:
@@ -37,9 +40,8 @@ def make(settings: FactorySettings, factory: Factory, render: bool) -> WrappedEn
         raise
 
 
-def _call_factory(settings: FactorySettings, factory: Factory, render: bool) -> Any:
+def call_factory(settings: FactorySettings, factory: Factory, render: bool) -> Any:
     kwargs: dict[str, Any] = copy.deepcopy(settings.kwargs)
-    uses_gymnasium_make = getattr(factory, "func", None) is gymnasium.make
     if render:
         choose_opengl()
         parameters = inspect.signature(factory).parameters.values()
@@ -50,7 +52,7 @@ def _call_factory(settings: FactorySettings, factory: Factory, render: bool) -> 
     except Exception as error:
         wrong_keyword = isinstance(error, TypeError) and _SIGNATURE_ERROR.search(str(error))
         is_bad_input = wrong_keyword or isinstance(error, gymnasium.error.Error | ImportError)
-        is_users_code = names_code(settings.id) or not uses_gymnasium_make
+        is_users_code = names_code(settings.id) or not uses_gymnasium_make(factory)
         if is_users_code and not is_bad_input:
             raise  # The user needs the traceback, and a restart of the actor may succeed.
         given = f" with env.kwargs {settings.kwargs}" if settings.kwargs else ""

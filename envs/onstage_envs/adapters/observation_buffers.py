@@ -1,11 +1,12 @@
 """Copies observations as envs give them into arrays of their spaces' shapes and dtypes."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from onstage_protos.data.observations import Observations, as_dtype, is_usable, require_in_range
-from onstage_protos.data.spaces import Array, pick
+from onstage_protos.data.spaces import Array, Space, pick
 from onstage_protos.data.specs import EnvSpec
 
 
@@ -32,20 +33,12 @@ class ObservationBuffers:
 
     def receive(self, index: int, obs: Any) -> None:
         for path, part, buffer in self._buffers.values():
-            value = np.asarray(pick(obs, path))
-            if value.size != part.elements:
-                raise MisfitError(
-                    f"an observation of shape {list(value.shape)} for the space {part}"
-                )
-            if value.dtype != buffer.dtype and buffer.dtype.kind != "f":
-                try:
-                    value = as_dtype(value, buffer.dtype)
-                except ValueError as error:
-                    raise MisfitError(
-                        f"an observation that is not of its space, {part}: {error}. Give that "
-                        "space the dtype float32"
-                    ) from None
-            buffer[index] = value.reshape(part.shape)
+            buffer[index] = _fitted(pick(obs, path), part, part.shape, buffer.dtype)
+
+    def receive_all(self, batch: Any) -> None:
+        """Takes every env's, as a vector env gives them."""
+        for path, part, buffer in self._buffers.values():
+            buffer[:] = _fitted(pick(batch, path), part, buffer.shape, buffer.dtype)
 
     def zeros(self) -> Observations:
         parts = self._parts.items()
@@ -61,3 +54,18 @@ class ObservationBuffers:
             if values.dtype.kind == "f":
                 unusable |= ~is_usable(values).reshape(self._count, -1).all(axis=1)
         return obs, unusable
+
+
+def _fitted(given: Any, part: Space, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    value = np.asarray(given)
+    if value.size != math.prod(shape):
+        raise MisfitError(f"an observation of shape {list(value.shape)} for the space {part}")
+    if value.dtype != dtype and dtype.kind != "f":
+        try:
+            value = as_dtype(value, dtype)
+        except ValueError as error:
+            raise MisfitError(
+                f"an observation that is not of its space, {part}: {error}. Give that space the "
+                "dtype float32"
+            ) from None
+    return value.reshape(shape)

@@ -38,16 +38,18 @@ def reset_result(env_id: str, result: Any) -> tuple[Any, Any]:
 
 
 def refuse_vector_env(env_id: str, env: Any) -> None:
+    """For one that is of none of the kinds in vector/apis.py."""
     copies = getattr(env, "num_envs", None)
-    if isinstance(env, gymnasium.Env):  # As EnvPool's and Isaac Lab's are.
+    if isinstance(env, gymnasium.Env):  # As Isaac Lab's are.
         batched = hasattr(env, "all_env_ids") or hasattr(env, "single_action_space")
         is_vector = batched and copies != 1
     else:
         is_vector = copies is not None and not hasattr(env, "possible_agents")
     if is_vector:
         raise InputError(
-            f"'{env_id}' made a vector env ({type(env).__name__}), which is not supported. Have "
-            "it make one env: each actor steps actor.envs copies"
+            f"'{env_id}' made a vector env ({type(env).__name__}) of an unknown kind. Have it "
+            "make one env, a Gymnasium VectorEnv, a Stable-Baselines3 VecEnv, or an EnvPool from "
+            "make_gymnasium"
         )
 
 

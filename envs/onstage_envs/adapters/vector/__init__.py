@@ -1,0 +1,1 @@
+"""Envs that step many copies at once: Gymnasium's, EnvPool's and Stable-Baselines3's."""

@@ -1,0 +1,183 @@
+"""Steps a user's vector env as one batched `Env`."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onstage_envs.adapters.factories import FactorySettings
+from onstage_envs.adapters.gymnasium_spaces import has_groups, to_spec
+from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return
+from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
+from onstage_envs.adapters.surroundings import Surroundings
+from onstage_envs.adapters.vector.apis import Stepped, VectorApi
+from onstage_envs.adapters.vector.normalizers import bypass_normalizers
+from onstage_envs.env import TASK_RETURN, Env, Step
+from onstage_protos.data.observations import Observations
+from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import RAW_OBSERVATIONS
+from onstage_protos.runtime.errors import InputError, OnstageError
+
+_MAX_FAULTS_IN_A_ROW = 100
+
+
+class VectorBatch(Env):
+    """It has as many envs as the vector env does.
+
+    One copy of a vector env can't be made to reset. So after NaN or infinity, that copy goes on
+    once its numbers are finite, and the rest of its episode is trained on but not scored.
+    """
+
+    is_vector = True
+
+    def __init__(
+        self, settings: FactorySettings, env: Any, api: type[VectorApi], around: Surroundings
+    ) -> None:
+        self._id, self._around = settings.id, around
+        _refuse_unusable(settings)
+        try:
+            bypassed = bypass_normalizers(env)
+            self._api = api(env)
+        except InputError as error:
+            raise InputError(f"can't use the vector env '{settings.id}': {error}") from None
+        self.count, self.pauses_to_reset = int(env.num_envs), self._api.resets_at_once
+        self.spec = to_spec(self._api.observation_space, self._api.action_space)
+        if bypassed:
+            self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
+        self.steps_per_second = env.metadata.get("render_fps") or self.steps_per_second
+        grouped = has_groups(self._api.observation_space)
+        self._buffers = ObservationBuffers(self.spec, grouped, self.count)
+        self._success_if_unreported = math.nan  # Becomes 0 once the env reports a success.
+        self._watch: InfoWatch | None = None
+
+    @property
+    def is_paused(self) -> bool:
+        return self._after_resets is not None
+
+    def watch(self, address: str) -> set[str]:
+        self._watch = InfoWatch(address, self.count)
+        return self._watch.seen
+
+    def reset(self, seed: int) -> Observations:
+        self._around.generators.seed(seed)
+        # 30 bits, so that the last env's seed still has no more than 31.
+        first_seed = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
+        self._obs = self._buffers.zeros()
+        self._obs, self._faulty = self._take(self._api.reset(first_seed), {})
+        self._ended = np.zeros(self.count, bool)
+        self._unscored = self._faulty.copy()
+        self._after_resets: tuple[Observations, Array] | None = None
+        self._faults_in_a_row = 0
+        return self._obs
+
+    def step(self, action: Array) -> Step:
+        if self._after_resets:
+            return self._pause(*self._after_resets)
+        self._around.generators.take()
+        stepped = self._api.step(action.copy())
+        with np.errstate(over="ignore"):
+            reward = np.array(stepped.reward, np.float32).reshape(self.count)
+        terminated = np.array(stepped.terminated, bool)
+        truncated = np.array(stepped.truncated, bool)
+        ended = terminated | truncated
+        if stepped.final_obs:
+            self._after_resets = self._take(stepped.obs, {})
+        self._obs, faulty = self._take(stepped.obs, stepped.final_obs)
+        faulty |= ~np.isfinite(reward)
+        self._count_faults(faulty)
+
+        valid = ~(self._ended | self._faulty)
+        diverged = faulty & valid
+        metrics = self._metrics(stepped, ended & valid)
+        self._unscored = (self._unscored | self._faulty) & ~self._ended
+        self._ended, self._faulty = ended, faulty
+        metrics["practice"] = self._unscored
+        reward[faulty | ~valid] = 0
+        terminated = (terminated & valid) | diverged
+        return Step(self._obs, reward, terminated, truncated & valid, valid, diverged, metrics)
+
+    def _pause(self, obs: Observations, faulty: Array) -> Step:
+        """The step that shows the resets which the vector env has already made."""
+        self._obs, self._after_resets = obs, None
+        self._faulty = np.where(self._ended, faulty, self._faulty)
+        self._unscored = self._unscored & ~self._ended
+        self._ended = np.zeros(self.count, bool)
+        metrics = self._no_metrics() | {"practice": self._unscored}
+        reward = np.zeros(self.count, np.float32)
+        terminated, truncated, valid, diverged = np.zeros((4, self.count), bool)
+        return Step(obs, reward, terminated, truncated, valid, diverged, metrics)
+
+    def _take(self, batch: Any, rows: Mapping[int, Any]) -> tuple[Observations, Array]:
+        """A copy of `batch` with `rows` put in, and which envs' numbers can't be used.
+
+        Those envs keep their last observation.
+        """
+        try:
+            self._buffers.receive_all(batch)
+            for index, obs in rows.items():
+                self._buffers.receive(index, obs)
+        except MisfitError as error:
+            raise InputError(f"the env '{self._id}' gave {error}") from None
+        obs, faulty = self._buffers.take()
+        if np.count_nonzero(faulty):
+            for name, last in self._obs.items():
+                obs[name][faulty] = last[faulty]
+        return obs, faulty
+
+    def _count_faults(self, faulty: Array) -> None:
+        all_faulty = np.count_nonzero(faulty) == self.count
+        self._faults_in_a_row = self._faults_in_a_row + 1 if all_faulty else 0
+        if self._faults_in_a_row >= _MAX_FAULTS_IN_A_ROW:
+            raise OnstageError(
+                f"the env '{self._id}' gives only observations or rewards that are NaN, or "
+                "infinite as float32"
+            )
+
+    def _no_metrics(self) -> dict[str, Array]:
+        names = ["success", "progress", TASK_RETURN]
+        names += [self._watch.address] if self._watch else []
+        return {name: np.full(self.count, np.nan) for name in names}
+
+    def _metrics(self, stepped: Stepped, ended: Array) -> dict[str, Array]:
+        """They are read at episodes' ends alone, since taking an info apart is slow."""
+        metrics = self._no_metrics()
+        for i in np.flatnonzero(ended).tolist():
+            info = stepped.info_of(i)
+            if self._watch:
+                self._watch.update(i, info)
+                metrics[self._watch.address][i] = self._watch.last[i]
+            if math.isfinite(success := reported(info, "is_success", "success")):
+                self._success_if_unreported = 0.0
+            else:
+                success = self._success_if_unreported
+            metrics["success"][i] = success
+            metrics["progress"][i] = reported(info, "progress")
+            metrics[TASK_RETURN][i] = reported_return(info)
+        return metrics
+
+    def render(self) -> Array:
+        has_pictures = self._api.env.render_mode == "rgb_array"
+        if not isinstance(frame := self._api.frame() if has_pictures else None, np.ndarray):
+            raise InputError(f"the env '{self._id}' has no render_mode 'rgb_array'")
+        return frame
+
+    def close(self) -> None:
+        try:
+            self._api.env.close()
+        finally:
+            self._around.restore()
+
+
+def _refuse_unusable(settings: FactorySettings) -> None:
+    """These would need each copy to be stepped or reset by itself."""
+    for key, is_set in (
+        ("episode_length", settings.episode_length),
+        ("action_repeat", settings.action_repeat != 1),
+        ("mapper", settings.mapper),
+    ):
+        if is_set:
+            raise InputError(
+                f"env.{key} can't be applied to the vector env '{settings.id}'. Wrap its copies as "
+                "you make them, or have it make one env"
+            )

@@ -1,0 +1,58 @@
+"""Turns off a vector env's running normalizers, whose statistics would be lost with the actor.
+
+The policy has a normalizer of its own, which is saved, and the learner scales returns itself.
+"""
+
+from typing import Any
+
+from gymnasium.vector import VectorObservationWrapper
+from gymnasium.wrappers import vector
+
+from onstage_envs.adapters.vector.apis import wrappers_of
+from onstage_protos.runtime.errors import InputError
+
+_SCALE_INVARIANT = (vector.FlattenObservation, vector.ReshapeObservation)
+
+
+def bypass_normalizers(env: Any) -> bool:
+    """Returns whether one of observations was turned off. A frozen one is part of the env."""
+    bypassed_in_gymnasium = _bypass_gymnasiums(env)
+    return _bypass_vec_normalize(env) or bypassed_in_gymnasium
+
+
+def _bypass_gymnasiums(env: Any) -> bool:
+    bypassed = False
+    for wrapper in reversed(wrappers_of(env)):
+        normalizes = isinstance(wrapper, vector.NormalizeObservation | vector.NormalizeReward)
+        if normalizes and wrapper.update_running_mean:
+            wrapper.step, wrapper.reset = _passing_on(wrapper)
+            if isinstance(wrapper, vector.NormalizeObservation):
+                bypassed = True
+                wrapper.single_observation_space = wrapper.env.single_observation_space
+        elif bypassed and _may_depend_on_scale(wrapper):
+            raise InputError(
+                f"it has {type(wrapper).__name__} around NormalizeObservation, whose running "
+                "statistics can't be saved with the policy. Remove NormalizeObservation: Onstage "
+                "normalizes observations, and saves the statistics"
+            )
+    return bypassed
+
+
+def _passing_on(wrapper: Any) -> tuple[Any, Any]:
+    """They look `wrapper.env` up each time, since an EnvPool is replaced when it is seeded."""
+    return lambda action: wrapper.env.step(action), lambda **given: wrapper.env.reset(**given)
+
+
+def _may_depend_on_scale(wrapper: Any) -> bool:
+    return isinstance(wrapper, VectorObservationWrapper) and type(wrapper) not in _SCALE_INVARIANT
+
+
+def _bypass_vec_normalize(env: Any) -> bool:
+    bypassed = False
+    while "venv" in vars(env):
+        if any(base.__name__ == "VecNormalize" for base in type(env).__mro__) and env.training:
+            bypassed |= env.norm_obs
+            env.norm_obs = env.norm_reward = False
+            env.observation_space = env.venv.observation_space
+        env = env.venv
+    return bypassed
