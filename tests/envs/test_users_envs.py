@@ -224,3 +224,25 @@ def test_a_well_known_suite_is_found_and_another_is_named_but_not_imported(tmp_p
         parse_env({"id": "Reef/Dive-v2"}).check()
     assert not is_known("Reef/Dive-v2")
     parse_env({"id": "reef_gym:Reef/Dive-v2"}).check()
+
+
+class WithAMission(gymnasium.Env):
+    task = gymnasium.spaces.Dict(text=gymnasium.spaces.Text(9), goal=gymnasium.spaces.Discrete(3))
+    observation_space = gymnasium.spaces.Dict(task=task, view=gymnasium.spaces.Box(0, 9, (1,)))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return {"task": {"text": "go", "goal": 2}, "view": np.float32([7])}, {}
+
+
+@pytest.mark.parametrize("make", [WithAMission, lambda: gymnasium.vector.SyncVectorEnv([WithAMission])])
+def test_a_part_that_no_network_takes_is_left_out_by_the_setting_that_the_error_names(make):
+    with pytest.raises(InputError, match=r"with 'env.leave_out=\[task.text\]'"):
+        build(make)
+    with pytest.raises(InputError, match=r"has 'text'.* are task, task.\w+, task.\w+, view"):
+        build(make, leave_out=["text"])
+    obs = build(make, leave_out=["task.text"]).reset(0)
+    assert {name: part[0].item() for name, part in obs.items()} == {
+        "policy.task.goal": 2,
+        "policy.view": 7,
+    }

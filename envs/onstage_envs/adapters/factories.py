@@ -55,6 +55,9 @@ class FactorySettings(HistorySettings):
     action_repeat: int = Field(
         1, ge=1, le=1000, description="The env's own steps in each of Onstage's, with one action."
     )
+    leave_out: tuple[str, ...] = Field(
+        (), description="Parts of a Dict observation that no network gets, such as [mission]."
+    )
     multi_agent: bool | None = Field(
         None, description="Whether it has several agents. null tells that from its spaces."
     )
@@ -137,6 +140,8 @@ class FactorySettings(HistorySettings):
         return isinstance(factory, type) and issubclass(factory, kind)
 
     def _as_task(self) -> TaskSettings:
+        if self.leave_out:
+            raise InputError("env.leave_out is for a Dict observation, and an onstage.Task has none")
         if self.action_repeat != 1 or self.multi_agent or self.mapper:
             raise InputError(
                 "an onstage.Task has one agent, and its `substeps` do for env.action_repeat"

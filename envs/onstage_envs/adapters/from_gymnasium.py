@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from onstage_envs.adapters.factories import Factory, FactorySettings
-from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec
+from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec, without
 from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return, to_number
 from onstage_envs.adapters.making import WrappedEnv, call_factory, wrap
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
@@ -76,10 +76,12 @@ class GymnasiumBatch(Env):
             if isinstance(level_space, dict):
                 levels = to_level_space(level_space)
         if isinstance(multi_agent := env.unwrapped, MultiAgentEnv):
+            if settings.leave_out:
+                raise InputError(f"env.leave_out is for one agent, and '{settings.id}' has several")
             self.spec, self._grouped = multi_agent.env_spec, True
         else:
-            self.spec = to_spec(env.observation_space, env.action_space, levels)
-            self._grouped = has_groups(env.observation_space)
+            seen = without(env.observation_space, settings.leave_out)
+            self.spec, self._grouped = to_spec(seen, env.action_space, levels), has_groups(seen)
         if made.normalizer_bypassed:
             self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
         own_limit = getattr(env.spec, "max_episode_steps", None)

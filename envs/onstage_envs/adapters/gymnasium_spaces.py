@@ -20,6 +20,33 @@ def has_groups(observation_space: Any) -> bool:
     return is_dict and set(observation_space.spaces) == {"policy", "critic"}
 
 
+def without(space: Any, names: Sequence[str]) -> Any:
+    """The observation space less the parts of Dicts that those dotted names lead to."""
+    for name in dict.fromkeys(names):
+        if (smaller := _without(space, name)) is None:
+            known = ", ".join(_part_names(space)) or "none, since it is not a Dict"
+            raise InputError(f"env.leave_out has '{name}'. The observation's parts are {known:.500}")
+        space = smaller
+    return space
+
+
+def _without(space: Any, name: str) -> spaces.Dict | None:
+    """None if there is no such part."""
+    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {}
+    for key, part in parts.items():
+        if name == key:
+            return spaces.Dict([pair for pair in parts.items() if pair[0] != key])
+        if name.startswith(f"{key}.") and (inner := _without(part, name[len(f"{key}.") :])) is not None:
+            return spaces.Dict(list((parts | {key: inner}).items()))
+    return None
+
+
+def _part_names(space: Any) -> Iterator[str]:
+    for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else ():
+        yield str(key)
+        yield from (f"{key}.{name}" for name in _part_names(part))
+
+
 def to_level_space(easiest: dict[Any, Any]) -> LevelSpace:
     try:
         return LevelSpace(names=tuple(easiest), easiest=tuple(easiest.values()))
@@ -35,7 +62,10 @@ def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None
     groups = observation_space.spaces if grouped else {"policy": observation_space}
     with _as_bad_input():
         return EnvSpec(
-            observations={name: _convert(space, "observation") for name, space in groups.items()},
+            observations={
+                name: _convert(space, "observation", (name,) if grouped else ())
+                for name, space in groups.items()
+            },
             action=_convert(action_space, "action"),
             levels=levels,
         )
@@ -62,9 +92,13 @@ def _as_bad_input() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
-def _convert(space: Any, role: str) -> Space:
+def _convert(space: Any, role: str, keys: tuple[str, ...] | None = None) -> Space:
+    """`keys` lead to the space, where `env.leave_out` could name it."""
     if isinstance(space, spaces.Dict):
-        parts = tuple(_convert(part, role) for part in space.spaces.values())
+        parts = tuple(
+            _convert(part, role, None if keys is None else (*keys, str(key)))
+            for key, part in space.spaces.items()
+        )
         return Space(kind="dict", keys=tuple(space.spaces), parts=parts)
     if isinstance(space, spaces.Tuple):
         parts = tuple(_convert(part, role) for part in space.spaces)
@@ -82,6 +116,12 @@ def _convert(space: Any, role: str) -> Space:
         fields["starts"] = np.ravel(space.start).tolist()
     elif isinstance(space, spaces.MultiBinary):
         fields = {"kind": "binary"}
+    elif keys:
+        name = ".".join(keys)
+        raise InputError(
+            f"no network can take the observation's part '{name}', {space!r:.200}. Leave it out "
+            f"with 'env.leave_out=[{name}]'"
+        )
     else:
         raise InputError(
             f"the {role} space {space!r:.200} is not supported; use Box, Discrete, MultiDiscrete "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onstage_envs.adapters.factories import FactorySettings
-from onstage_envs.adapters.gymnasium_spaces import has_groups, to_spec
+from onstage_envs.adapters.gymnasium_spaces import has_groups, to_spec, without
 from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return
 from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
 from onstage_envs.adapters.surroundings import Surroundings
@@ -42,12 +42,12 @@ class VectorBatch(Env):
         except InputError as error:
             raise InputError(f"can't use the vector env '{settings.id}': {error}") from None
         self.count, self.pauses_to_reset = int(env.num_envs), self._api.resets_at_once
-        self.spec = to_spec(self._api.observation_space, self._api.action_space)
+        seen = without(self._api.observation_space, settings.leave_out)
+        self.spec = to_spec(seen, self._api.action_space)
         if bypassed:
             self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
         self.steps_per_second = env.metadata.get("render_fps") or self.steps_per_second
-        grouped = has_groups(self._api.observation_space)
-        self._buffers = ObservationBuffers(self.spec, grouped, self.count)
+        self._buffers = ObservationBuffers(self.spec, has_groups(seen), self.count)
         self._success_if_unreported = math.nan  # Becomes 0 once the env reports a success.
         self._watch: InfoWatch | None = None
 
