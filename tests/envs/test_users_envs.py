@@ -12,8 +12,8 @@ from gymnasium import wrappers
 import users_envs as envs
 from harness import constant_policy
 from onstage_actors.evaluation.play import play, require_fit, summarize
-from onstage_envs.adapters.factories import FactorySettings, is_known
 from onstage_envs.adapters.batches import build_batch
+from onstage_envs.adapters.factories import FactorySettings, is_known
 from onstage_envs.adapters.global_generators import seeded_globals
 from onstage_envs.registry import parse_env
 from onstage_protos.runtime.errors import InputError
@@ -235,7 +235,9 @@ class WithAMission(gymnasium.Env):
         return {"task": {"text": "go", "goal": 2}, "view": np.float32([7])}, {}
 
 
-@pytest.mark.parametrize("make", [WithAMission, lambda: gymnasium.vector.SyncVectorEnv([WithAMission])])
+@pytest.mark.parametrize(
+    "make", [WithAMission, lambda: gymnasium.vector.SyncVectorEnv([WithAMission])]
+)
 def test_a_part_that_no_network_takes_is_left_out_by_the_setting_that_the_error_names(make):
     with pytest.raises(InputError, match=r"with 'env.leave_out=\[task.text\]'"):
         build(make)

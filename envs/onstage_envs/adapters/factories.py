@@ -141,7 +141,9 @@ class FactorySettings(HistorySettings):
 
     def _as_task(self) -> TaskSettings:
         if self.leave_out:
-            raise InputError("env.leave_out is for a Dict observation, and an onstage.Task has none")
+            raise InputError(
+                "env.leave_out is for a Dict observation, and an onstage.Task has none"
+            )
         if self.action_repeat != 1 or self.multi_agent or self.mapper:
             raise InputError(
                 "an onstage.Task has one agent, and its `substeps` do for env.action_repeat"

@@ -25,7 +25,9 @@ def without(space: Any, names: Sequence[str]) -> Any:
     for name in dict.fromkeys(names):
         if (smaller := _without(space, name)) is None:
             known = ", ".join(_part_names(space)) or "none, since it is not a Dict"
-            raise InputError(f"env.leave_out has '{name}'. The observation's parts are {known:.500}")
+            raise InputError(
+                f"env.leave_out has '{name}'. The observation's parts are {known:.500}"
+            )
         space = smaller
     return space
 
@@ -36,7 +38,8 @@ def _without(space: Any, name: str) -> spaces.Dict | None:
     for key, part in parts.items():
         if name == key:
             return spaces.Dict([pair for pair in parts.items() if pair[0] != key])
-        if name.startswith(f"{key}.") and (inner := _without(part, name[len(f"{key}.") :])) is not None:
+        inner = _without(part, name.removeprefix(f"{key}.")) if name.startswith(f"{key}.") else None
+        if inner is not None:
             return spaces.Dict(list((parts | {key: inner}).items()))
     return None
 
