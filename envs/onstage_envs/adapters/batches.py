@@ -56,8 +56,9 @@ def _vector_entry_point(settings: FactorySettings, factory: Any, single: Any, co
     changed = settings.episode_length or settings.action_repeat != 1 or settings.multi_agent
     if not spec.vector_entry_point or spec.additional_wrappers or changed:
         return None
+    kwargs: dict[str, Any] = copy.deepcopy(settings.kwargs)
     try:
-        vector = gymnasium.make_vec(spec, count, **copy.deepcopy(settings.kwargs))
+        vector = gymnasium.make_vec(spec, count, **kwargs)
     except TypeError:  # It takes other arguments than the single env.
         return None
     spaces = vector.single_observation_space, vector.single_action_space

@@ -28,7 +28,8 @@ def _bypass_gymnasiums(env: Any) -> bool:
             wrapper.step, wrapper.reset = _passing_on(wrapper)
             if isinstance(wrapper, vector.NormalizeObservation):
                 bypassed = True
-                wrapper.single_observation_space = wrapper.env.single_observation_space
+                raw_space: Any = wrapper.env.single_observation_space
+                wrapper.single_observation_space = raw_space
         elif bypassed and _may_depend_on_scale(wrapper):
             raise InputError(
                 f"it has {type(wrapper).__name__} around NormalizeObservation, whose running "
