@@ -23,6 +23,7 @@ from onstage_actors.registry import find_extension
 from onstage_actors.settings import ActorSettings, Overrides, actor_settings_from, env_settings_from
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.realtime.contract import Devices
+from onstage_protos.data.graph.session import import_runtime
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime.errors import InputError
@@ -192,6 +193,7 @@ class Actor:
         minutes, and heartbeats show the learner that the actor is alive.
         """
         env, collector = self._envs.get(env_settings, settings)
+        import_runtime()  # Now, while the learner is still loading torch.
         collector.reset(seed)
         with contextlib.ExitStack() as stack:
 

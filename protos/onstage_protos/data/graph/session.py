@@ -70,13 +70,18 @@ class Session:
             raise InputError(f"ONNX Runtime can't run the graph: {error!s:.500}") from None
 
 
-@functools.lru_cache(maxsize=8)
-def _load(graph: Graph) -> Any:
-    """Loading takes milliseconds, which a control loop does not have, so threads share this."""
+def import_runtime() -> Any:
     # ONNX Runtime reports its use to Microsoft, unless this is set before it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
+    return onnxruntime
+
+
+@functools.lru_cache(maxsize=8)
+def _load(graph: Graph) -> Any:
+    """Loading takes milliseconds, which a control loop does not have, so threads share this."""
+    onnxruntime = import_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL
