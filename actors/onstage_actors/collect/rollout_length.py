@@ -38,21 +38,14 @@ class RolloutLength:
             spanned //= 2
 
 
-def _truncated_at(steps: Step, lengths: Array) -> Step:
-    times = np.arange(len(steps.valid))[:, None]
-    ends_early = (times == lengths - 1) & (lengths < len(times))
-    return steps._replace(truncated=steps.truncated | ends_early & steps.valid & ~steps.terminated)
-
-
 def pad(rollout: Rollout, length: int) -> Rollout:
     """Fills a short rollout up to `length` with steps that are not valid.
 
     Each env's last step is marked as truncated, so that the learner bootstraps from there.
     """
-    if rollout.lengths is not None:
-        rollout = rollout._replace(steps=_truncated_at(rollout.steps, rollout.lengths))
-    missing = length - len(rollout.action)
-    if not missing:
+    rows = len(rollout.action)
+    missing = length - rows
+    if not missing and rollout.lengths is None:
         return rollout
 
     def repeat_last(column: Any) -> Any:
@@ -64,8 +57,9 @@ def pad(rollout: Rollout, length: int) -> Rollout:
         return np.concatenate([column, np.zeros((missing, *column.shape[1:]), column.dtype)])
 
     steps, sampled = rollout.steps, rollout.sampled
-    truncated = steps.truncated.copy()
-    truncated[-1] |= steps.valid[-1] & ~steps.terminated[-1]
+    lengths = rows if rollout.lengths is None else rollout.lengths
+    ends_early = (np.arange(rows)[:, None] == lengths - 1) & (lengths < length)
+    truncated = steps.truncated | (ends_early & steps.valid & ~steps.terminated)
     padded = Step(
         obs={group: repeat_last(obs) for group, obs in steps.obs.items()},
         reward=add_zeros(steps.reward),

@@ -10,10 +10,20 @@ import numpy as np
 
 from onstage_envs.adapters.factories import Factory, FactorySettings
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec, without
-from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return, to_number
+from onstage_envs.adapters.info_watch import (
+    InfoWatch,
+    SuccessReader,
+    reported,
+    reported_return,
+    to_number,
+)
 from onstage_envs.adapters.making import WrappedEnv, call_factory, wrap
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
-from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
+from onstage_envs.adapters.observation_buffers import (
+    MisfitError,
+    ObservationBuffers,
+    require_few_faults,
+)
 from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.time_limits import OwnLimitCheck
@@ -23,9 +33,7 @@ from onstage_protos.data.levels import Levels
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import RAW_OBSERVATIONS
-from onstage_protos.runtime.errors import InputError, OnstageError
-
-_MAX_FAULTS_IN_A_ROW = 100
+from onstage_protos.runtime.errors import InputError
 
 
 class GymnasiumBatch(Env):
@@ -58,7 +66,7 @@ class GymnasiumBatch(Env):
 
         self._buffers = ObservationBuffers(self.spec, self._grouped, count)
         self._reset_kwargs: list[dict[str, Any]] = [{}] * count
-        self._success_if_unreported = math.nan  # Becomes 0 once the env reports a success.
+        self._success = SuccessReader()
         self._reset_early: dict[int, tuple[Any, Any]] = {}
         self._obs: Observations = {}
         self._ended = np.zeros(count, bool)
@@ -200,11 +208,7 @@ class GymnasiumBatch(Env):
     def _record_episode_end(
         self, index: int, info: Any, metrics: dict[str, Array], died: bool
     ) -> None:
-        if math.isfinite(success := reported(info, "is_success", "success")):
-            self._success_if_unreported = 0.0
-        else:
-            success = self._success_if_unreported
-        metrics["success"][index] = success
+        metrics["success"][index] = self._success.read(info)
 
         task_return = self._made[index].task_return
         if task_return is None:
@@ -232,11 +236,7 @@ class GymnasiumBatch(Env):
             for name, last in self._obs.items():
                 obs[name][bad] = last[bad]
             self._faults += bad
-            if self._faults.max() >= _MAX_FAULTS_IN_A_ROW:
-                raise OnstageError(
-                    f"the env '{self._settings.id}' gives only observations or rewards that are "
-                    "NaN, or infinite as float32"
-                )
+            require_few_faults(self._settings.id, self._faults.max())
         self._obs = obs
         return bad
 

@@ -37,6 +37,20 @@ def reported_return(info: Any) -> float:
     return reported(info.get("episode"), "r") if isinstance(info, Mapping) else math.nan
 
 
+class SuccessReader:
+    """Once an env has reported a success, an episode that reports none has failed."""
+
+    def __init__(self) -> None:
+        self._if_unreported = math.nan
+
+    def read(self, info: Any) -> float:
+        """From the info at an episode's end."""
+        if math.isfinite(success := reported(info, "is_success", "success")):
+            self._if_unreported = 0.0
+            return success
+        return self._if_unreported
+
+
 def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     """Every number in a nested `info`, with its dotted address."""
     for key, value in info.items():

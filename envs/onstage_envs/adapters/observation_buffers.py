@@ -8,6 +8,9 @@ import numpy as np
 from onstage_protos.data.observations import Observations, as_dtype, is_usable, require_in_range
 from onstage_protos.data.spaces import Array, Space, pick
 from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import OnstageError
+
+_MAX_FAULTS_IN_A_ROW = 100
 
 
 class MisfitError(ValueError):
@@ -54,6 +57,14 @@ class ObservationBuffers:
             if values.dtype.kind == "f":
                 unusable |= ~is_usable(values).reshape(self._count, -1).all(axis=1)
         return obs, unusable
+
+
+def require_few_faults(env_id: str, in_a_row: int) -> None:
+    if in_a_row >= _MAX_FAULTS_IN_A_ROW:
+        raise OnstageError(
+            f"the env '{env_id}' gives only observations or rewards that are NaN, or infinite as "
+            "float32"
+        )
 
 
 def _fitted(given: Any, part: Space, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

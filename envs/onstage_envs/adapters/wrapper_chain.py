@@ -31,7 +31,7 @@ _SCALE_INVARIANT = (
 )
 """Wrappers whose behaviour does not depend on the scale of the observations."""
 
-_REMEDY = (
+NORMALIZER_REMEDY = (
     "whose running statistics can't be saved with the policy. Remove NormalizeObservation: "
     "Onstage normalizes observations, and saves the statistics"
 )
@@ -68,7 +68,7 @@ def bypass_normalizer(env_id: str, env: Any) -> bool:
     for name, attribute in getattr(innermost, "__dict__", {}).items():
         if _running_normalizers(attribute):
             raise InputError(
-                f"the env '{env_id}' has as `{name}` a NormalizeObservation, {_REMEDY}"
+                f"the env '{env_id}' has as `{name}` a NormalizeObservation, {NORMALIZER_REMEDY}"
             )
     if not (running := _running_normalizers(env)):
         return False
@@ -80,7 +80,7 @@ def bypass_normalizer(env_id: str, env: Any) -> bool:
         elif not _is_scale_invariant(wrapper):
             raise InputError(
                 f"the env '{env_id}' has {type(wrapper).__name__} around NormalizeObservation, "
-                f"{_REMEDY}"
+                f"{NORMALIZER_REMEDY}"
             )
     return True
 

@@ -1,6 +1,5 @@
 """Steps a user's vector env as one batched `Env`."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +7,12 @@ import numpy as np
 
 from onstage_envs.adapters.factories import FactorySettings
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_spec, without
-from onstage_envs.adapters.info_watch import InfoWatch, reported, reported_return
-from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
+from onstage_envs.adapters.info_watch import InfoWatch, SuccessReader, reported, reported_return
+from onstage_envs.adapters.observation_buffers import (
+    MisfitError,
+    ObservationBuffers,
+    require_few_faults,
+)
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.vector.apis import Stepped, VectorApi
 from onstage_envs.adapters.vector.normalizers import bypass_normalizers
@@ -17,9 +20,7 @@ from onstage_envs.env import TASK_RETURN, Env, Step
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import RAW_OBSERVATIONS
-from onstage_protos.runtime.errors import InputError, OnstageError
-
-_MAX_FAULTS_IN_A_ROW = 100
+from onstage_protos.runtime.errors import InputError
 
 
 class VectorBatch(Env):
@@ -48,7 +49,7 @@ class VectorBatch(Env):
             self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
         self.steps_per_second = env.metadata.get("render_fps") or self.steps_per_second
         self._buffers = ObservationBuffers(self.spec, has_groups(seen), self.count)
-        self._success_if_unreported = math.nan  # Becomes 0 once the env reports a success.
+        self._success = SuccessReader()
         self._watch: InfoWatch | None = None
 
     @property
@@ -128,11 +129,7 @@ class VectorBatch(Env):
     def _count_faults(self, faulty: Array) -> None:
         all_faulty = np.count_nonzero(faulty) == self.count
         self._faults_in_a_row = self._faults_in_a_row + 1 if all_faulty else 0
-        if self._faults_in_a_row >= _MAX_FAULTS_IN_A_ROW:
-            raise OnstageError(
-                f"the env '{self._id}' gives only observations or rewards that are NaN, or "
-                "infinite as float32"
-            )
+        require_few_faults(self._id, self._faults_in_a_row)
 
     def _no_metrics(self) -> dict[str, Array]:
         names = ["success", "progress", TASK_RETURN]
@@ -147,11 +144,7 @@ class VectorBatch(Env):
             if self._watch:
                 self._watch.update(i, info)
                 metrics[self._watch.address][i] = self._watch.last[i]
-            if math.isfinite(success := reported(info, "is_success", "success")):
-                self._success_if_unreported = 0.0
-            else:
-                success = self._success_if_unreported
-            metrics["success"][i] = success
+            metrics["success"][i] = self._success.read(info)
             metrics["progress"][i] = reported(info, "progress")
             metrics[TASK_RETURN][i] = reported_return(info)
         return metrics

@@ -9,6 +9,7 @@ from gymnasium.vector import VectorObservationWrapper
 from gymnasium.wrappers import vector
 
 from onstage_envs.adapters.vector.apis import wrappers_of
+from onstage_envs.adapters.wrapper_chain import NORMALIZER_REMEDY
 from onstage_protos.runtime.errors import InputError
 
 _SCALE_INVARIANT = (vector.FlattenObservation, vector.ReshapeObservation)
@@ -32,9 +33,7 @@ def _bypass_gymnasiums(env: Any) -> bool:
                 wrapper.single_observation_space = raw_space
         elif bypassed and _may_depend_on_scale(wrapper):
             raise InputError(
-                f"it has {type(wrapper).__name__} around NormalizeObservation, whose running "
-                "statistics can't be saved with the policy. Remove NormalizeObservation: Onstage "
-                "normalizes observations, and saves the statistics"
+                f"it has {type(wrapper).__name__} around NormalizeObservation, {NORMALIZER_REMEDY}"
             )
     return bypassed
 

@@ -21,7 +21,7 @@ class Session:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._session = _load(graph)
-        # What stays bound costs nothing from call to call, which halves a small MLP's time.
+        # What stays bound costs nothing from call to call, and binding is slow beside a small MLP.
         self._binding = self._session.io_binding()
         self._weights: Mapping[str, Array] | None = None
         self._inputs: dict[str, Array] = {}
