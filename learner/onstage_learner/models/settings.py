@@ -27,7 +27,7 @@ def _check_model(name: str) -> str | None:
 
 
 class ModelSettings(Settings):
-    """A model is an optional encoder, then an MLP, then a head."""
+    """A model is an optional encoder, an optional memory, then an MLP, then a head."""
 
     model: Annotated[str, AfterValidator(_check_model)] = Field(
         "auto",
@@ -38,6 +38,16 @@ class ModelSettings(Settings):
         {},
         description="Arguments for that class.",
         json_schema_extra=elsewhere("features_extractor_kwargs", "policy_kwargs"),
+    )
+    memory: Literal["none", "gru", "lstm"] = Field(
+        "none", description="A recurrent layer after any encoder, for envs that hide their state."
+    )
+    memory_size: int = Field(
+        64,
+        gt=0,
+        le=4096,
+        description="That layer's width.",
+        json_schema_extra=elsewhere("lstm_hidden_size", "rnn_size"),
     )
     hidden: Widths = Field(
         (64, 64),
@@ -65,4 +75,6 @@ class ModelSettings(Settings):
         shape = self.model_dump(mode="json", include={"hidden", "activation"})
         if self.has_encoder:  # By its class alone, since a user's file may have moved.
             shape["model"] = self.model.rpartition(":")[2]
+        if self.memory != "none":
+            shape |= {"memory": self.memory, "memory_size": self.memory_size}
         return shape
