@@ -112,6 +112,10 @@ class Env(ABC):
         """
         return set()
 
+    def own_method(self, name: str) -> Callable[..., Any] | None:
+        """A method of the first copy of a user's env, such as a goal env's `compute_reward`."""
+        return None
+
     def furthest_attempt(self) -> tuple[float, Array] | None:
         """The best attempt so far: its progress, and the actions that replay it from the start.
 

@@ -99,6 +99,15 @@ def test_past_actions_are_kept_through_another_copys_reset():
     env.close()
 
 
+@pytest.mark.parametrize("kind", ["next_step", "in_processes", "stable_baselines"])
+def test_a_method_of_the_first_copy_can_be_called(kind):
+    env = build(getattr(vector_envs, kind), kwargs={"lengths": [5, 2]})
+    env.reset(0)
+    assert env.own_method("observe")()["length"] == 5
+    assert env.own_method("compute_reward") is None
+    env.close()
+
+
 def cartpoles():
     return gymnasium.make_vec("CartPole-v1", 4, "sync")
 

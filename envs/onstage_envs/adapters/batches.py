@@ -29,7 +29,7 @@ def build_batch(settings: FactorySettings, factory: Factory, count: int, render:
         batch: Env
         if api := None if settings.multi_agent else find_api(env):
             if_it_fails.callback(env.close)
-            batch = VectorBatch(settings, env, api, around)
+            batch = VectorBatch(settings, env, factory, api, around)
         else:
             batch = GymnasiumBatch(settings, env, factory, count, around)
         if_it_fails.pop_all()

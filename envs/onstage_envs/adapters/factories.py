@@ -4,7 +4,7 @@ import contextlib
 import copy
 import importlib
 import os
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -57,6 +57,9 @@ class FactorySettings(HistorySettings):
     )
     leave_out: tuple[str, ...] = Field(
         (), description="Parts of a Dict observation that no network gets, such as [mission]."
+    )
+    action_mask: bool | None = Field(
+        None, description="Whether to honour the env's action masks. null: if it has any."
     )
     multi_agent: bool | None = Field(
         None, description="Whether it has several agents. null tells that from its spaces."
@@ -167,6 +170,14 @@ class _OwnTaskSettings(TaskSettings):
         if not len(low) or any(least >= most for least, most in zip(low, high, strict=True)):
             raise InputError(f"the task '{self.id}' needs actuators, each with a ctrlrange")
         return task
+
+
+def as_in_format_1(env: Mapping[str, Any]) -> dict[str, Any]:
+    """The `env` section of a run of format 1, with what has since become a default turned off."""
+    env_id = env.get("id")
+    if not isinstance(env_id, str) or env_id in BUILT_IN:
+        return dict(env)
+    return {"action_mask": False, **env}
 
 
 def name_differences(names: Sequence[str], fingerprint: Container[str]) -> str:

@@ -24,7 +24,7 @@ import types
 import uuid
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -34,6 +34,7 @@ import numpy as np
 _MAX_DEPTH = 12
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _ONSTAGE = ("onstage", "onstage_envs", "onstage_protos", "onstage_actors", "onstage_learner")
+_GYMNASIUMS_OWN = ("gymnasium.core", "gymnasium.vector", "gymnasium.wrappers")
 _READS_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
 _PLAIN = (
     *(type(None), int, float, complex, str, bytes, range, PurePath, enum.Enum, np.generic),
@@ -52,12 +53,23 @@ def fingerprint(factory: Any, load: bool = True) -> dict[str, str]:
             changed a module that is not imported yet.
     """
     reader = _Reader(getattr(factory, "__module__", None) or "", load)
-    if getattr(factory, "func", None) is gymnasium.make:
-        reader.note_registration(factory.args[0])
-    else:
-        reader.note("its factory", factory)
+    reader.note_factory(factory)
     reader.finish()
     return {name: f"{sum(each):08x}" for name, each in reader.checksums.items()}
+
+
+def strings_in_code(factory: Any, layers: Sequence[Any]) -> set[str]:
+    """The strings that an env's code holds or reads.
+
+    Args:
+        layers: the env and its wrappers, whose classes are followed even if they are a library's.
+    """
+    reader = _StringReader(getattr(factory, "__module__", None) or "")
+    for layer in layers:
+        reader.note_class(type(layer))
+    reader.note_factory(factory)
+    reader.finish()
+    return reader.strings
 
 
 def _short_name(namespace: Mapping[str, Any]) -> str:
@@ -90,6 +102,12 @@ class _Reader:
     def note(self, name: str, value: Any) -> None:
         """Records a value's checksum. Values that share a name are combined into one checksum."""
         self.checksums.setdefault(name, set()).add(self._checksum(value))
+
+    def note_factory(self, factory: Any) -> None:
+        if getattr(factory, "func", None) is gymnasium.make:
+            self.note_registration(factory.args[0])
+        else:
+            self.note("its factory", factory)
 
     def note_registration(self, env_id: str) -> None:
         spec = gymnasium.registry[env_id]
@@ -207,6 +225,33 @@ class _Reader:
         if not self._load and module not in sys.modules:
             raise ImportError(module)
         return importlib.import_module(module)
+
+
+class _StringReader(_Reader):
+    """Collects the strings on its way. It reads no arrays, and imports only registered envs."""
+
+    def __init__(self, env_module: str) -> None:
+        super().__init__(env_module, load=False)
+        self.strings: set[str] = set()
+
+    def note_registration(self, env_id: str) -> None:
+        self._load = True  # A vector env may have made its copies in other processes alone.
+        super().note_registration(env_id)
+        self._load = False
+
+    def note_class(self, kind: type) -> None:
+        modules = {base.__module__ for base in kind.__mro__}
+        self._env_modules |= {name for name in modules if not name.startswith(_GYMNASIUMS_OWN)}
+        self.note(kind.__qualname__, kind)
+
+    def _checksum(self, value: Any) -> int:
+        if isinstance(value, str):
+            self.strings.add(value)
+        return 0 if hasattr(type(value), "__array__") else super()._checksum(value)
+
+    def _follow_code(self, code: types.CodeType, namespace: Mapping[str, Any]) -> None:
+        self._checksum(code.co_consts)  # The keys of a literal dict are a tuple among them.
+        super()._follow_code(code, namespace)
 
 
 def _is_recent_timestamp(value: Any) -> bool:

@@ -8,7 +8,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from onstage_envs.adapters.action_masks import MASKS_METHOD, ActionMasks, MaskSource, mask_in_info
 from onstage_envs.adapters.factories import Factory, FactorySettings
+from onstage_envs.adapters.fingerprint import strings_in_code
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec, without
 from onstage_envs.adapters.info_watch import (
     InfoWatch,
@@ -27,12 +29,12 @@ from onstage_envs.adapters.observation_buffers import (
 from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.time_limits import OwnLimitCheck
-from onstage_envs.adapters.wrapper_chain import AnyEnv
+from onstage_envs.adapters.wrapper_chain import AnyEnv, layers_of
 from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
 from onstage_protos.data.levels import Levels
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
-from onstage_protos.data.specs import RAW_OBSERVATIONS
+from onstage_protos.data.specs import ACTION_MASK, RAW_OBSERVATIONS
 from onstage_protos.runtime.errors import InputError
 
 
@@ -53,6 +55,7 @@ class GymnasiumBatch(Env):
         try:
             self._made.append(wrap(settings, first))
             self._describe(self._made[0])
+            self._find_masks(self._made[0].env, factory)
             for _ in range(count - 1):
                 self._made.append(wrap(settings, call_factory(settings, factory, render=False)))
             self._envs = [made.env for made in self._made]
@@ -97,9 +100,24 @@ class GymnasiumBatch(Env):
         frames_per_second = env.metadata.get("render_fps") or self.steps_per_second
         self.steps_per_second = frames_per_second / settings.action_repeat
 
+    def _find_masks(self, env: AnyEnv, factory: Factory) -> None:
+        self._masks = ActionMasks(
+            self._settings,
+            self.spec,
+            getattr(env, "observation_space", None),
+            self.count,
+            has_method=lambda: env.has_wrapper_attr(MASKS_METHOD),
+            has_key=lambda: ACTION_MASK in strings_in_code(factory, layers_of(env)),
+        )
+        self.spec = self.spec.model_copy(update={"masked": self._masks.source is not None})
+
     def watch(self, address: str) -> set[str]:
         self._watch = InfoWatch(address, self.count)
         return self._watch.seen
+
+    def own_method(self, name: str) -> Callable[..., Any] | None:
+        env = self._envs[0]
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
     def set_levels(self, levels: Levels) -> None:
         assert self.spec.levels is not None
@@ -118,7 +136,7 @@ class GymnasiumBatch(Env):
         with self._calling_envs():
             for i, env in enumerate(self._envs):
                 _seed_spaces_and_np_random(env.unwrapped, seeds[i])
-                self._receive(i, self._reset(i, seed=seeds[i])[0])
+                self._receive(i, *self._reset(i, seed=seeds[i]))
         self._obs = self._buffers.zeros()
         self._reset_early.clear()
         if self._checks_length and (length := self._settings.episode_length):
@@ -158,7 +176,7 @@ class GymnasiumBatch(Env):
                     obs, reward[i], is_terminated, is_truncated, info = self._repeat(i, actions[i])
                 if type(info) is not dict or "progress" in info:
                     metrics["progress"][i] = reported(info, "progress")
-                self._receive(i, obs)
+                self._receive(i, obs, info, is_terminated or is_truncated)
                 if is_terminated or is_truncated:
                     terminated[i], truncated[i] = is_terminated, is_truncated
                     self._record_episode_end(i, info, metrics, is_terminated and not is_truncated)
@@ -222,15 +240,34 @@ class GymnasiumBatch(Env):
             self._reset_early[index] = self._reset(index)
             metrics[GOES_ON][index] = task_return.resets == resets_before
 
-    def _receive(self, index: int, obs: Any) -> None:
+    def _receive(self, index: int, obs: Any, info: Any, is_last: bool = False) -> None:
+        if self._masks.source:
+            self._masks.receive(index, self._read_mask(index, obs, info, is_last))
+        elif self._masks.is_wary and isinstance(info, dict) and info.get(ACTION_MASK) is not None:
+            self._masks.refuse_unforeseen()
         try:
             self._buffers.receive(index, obs)
         except MisfitError as error:
             raise InputError(f"the env '{self._settings.id}' gave {error}") from None
 
+    def _read_mask(self, index: int, obs: Any, info: Any, is_last: bool) -> Any:
+        if self._masks.source is MaskSource.INFO:
+            return mask_in_info(info)
+        if self._masks.source is MaskSource.OBSERVATION:
+            return self._masks.in_observation(obs)
+        try:
+            method = self._envs[index].get_wrapper_attr(MASKS_METHOD)
+            return method() if callable(method) else method
+        except Exception:
+            if is_last:  # sb3-contrib never asks past an episode's end, so an env may not cope.
+                return None
+            raise
+
     def _observe(self, reward: Array) -> Array:
         """Takes in what was received. Returns the envs whose numbers can't be used."""
         obs, bad = self._buffers.take()
+        if self._masks.source:
+            obs[ACTION_MASK] = self._masks.take()
         bad |= ~np.isfinite(reward).reshape(self.count, -1).all(axis=1)
         if bad.any():
             for name, last in self._obs.items():

@@ -7,7 +7,7 @@ import numpy as np
 
 from onstage_protos.data.observations import Observations, as_dtype, is_usable, require_in_range
 from onstage_protos.data.spaces import Array, Space, pick
-from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import OnstageError
 
 _MAX_FAULTS_IN_A_ROW = 100
@@ -44,8 +44,11 @@ class ObservationBuffers:
             buffer[:] = _fitted(pick(batch, path), part, buffer.shape, buffer.dtype)
 
     def zeros(self) -> Observations:
-        parts = self._parts.items()
-        return {name: np.zeros((self._count, *part.shape), part.dtype) for name, part in parts}
+        """With a mask, if there is one, that allows every action."""
+        return {
+            name: np.full((self._count, *part.shape), name == ACTION_MASK, part.dtype)
+            for name, part in self._parts.items()
+        }
 
     def take(self) -> tuple[Observations, Array]:
         """A copy of what was received, and [count], which rows have NaN or infinity."""

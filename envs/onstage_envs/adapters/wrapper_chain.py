@@ -49,6 +49,11 @@ def wrappers_of(env: Any) -> list[Wrapper]:
     return chain
 
 
+def layers_of(env: AnyEnv) -> list[AnyEnv]:
+    """The wrappers, and then the env inside them."""
+    return [*wrappers_of(env), env.unwrapped]
+
+
 def _records_episodes(wrapper: Wrapper) -> bool:
     """Stable-Baselines3 calls its own recorder Monitor."""
     is_monitor = type(wrapper).__name__ == "Monitor"

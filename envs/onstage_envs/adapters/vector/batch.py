@@ -1,11 +1,12 @@
 """Steps a user's vector env as one batched `Env`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from onstage_envs.adapters.factories import FactorySettings
+from onstage_envs.adapters.action_masks import ActionMasks, MaskSource, mask_in_info
+from onstage_envs.adapters.factories import Factory, FactorySettings
+from onstage_envs.adapters.fingerprint import strings_in_code
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_spec, without
 from onstage_envs.adapters.info_watch import InfoWatch, SuccessReader, reported, reported_return
 from onstage_envs.adapters.observation_buffers import (
@@ -14,12 +15,12 @@ from onstage_envs.adapters.observation_buffers import (
     require_few_faults,
 )
 from onstage_envs.adapters.surroundings import Surroundings
-from onstage_envs.adapters.vector.apis import Stepped, VectorApi
+from onstage_envs.adapters.vector.apis import Method, Stepped, VectorApi, copy_of_row
 from onstage_envs.adapters.vector.normalizers import bypass_normalizers
 from onstage_envs.env import TASK_RETURN, Env, Step
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
-from onstage_protos.data.specs import RAW_OBSERVATIONS
+from onstage_protos.data.specs import ACTION_MASK, RAW_OBSERVATIONS
 from onstage_protos.runtime.errors import InputError
 
 
@@ -33,7 +34,12 @@ class VectorBatch(Env):
     is_vector = True
 
     def __init__(
-        self, settings: FactorySettings, env: Any, api: type[VectorApi], around: Surroundings
+        self,
+        settings: FactorySettings,
+        env: Any,
+        factory: Factory,
+        api: type[VectorApi],
+        around: Surroundings,
     ) -> None:
         self._id, self._around = settings.id, around
         _refuse_unusable(settings)
@@ -47,10 +53,23 @@ class VectorBatch(Env):
         self.spec = to_spec(seen, self._api.action_space)
         if bypassed:
             self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
+        self._find_masks(settings, factory)
         self.steps_per_second = env.metadata.get("render_fps") or self.steps_per_second
         self._buffers = ObservationBuffers(self.spec, has_groups(seen), self.count)
         self._success = SuccessReader()
         self._watch: InfoWatch | None = None
+
+    def _find_masks(self, settings: FactorySettings, factory: Factory) -> None:
+        api = self._api
+        self._masks = ActionMasks(
+            settings,
+            self.spec,
+            api.observation_space,
+            self.count,
+            has_method=api.find_masks_method,
+            has_key=lambda: ACTION_MASK in strings_in_code(factory, api.layers()),
+        )
+        self.spec = self.spec.model_copy(update={"masked": self._masks.source is not None})
 
     @property
     def is_paused(self) -> bool:
@@ -60,12 +79,15 @@ class VectorBatch(Env):
         self._watch = InfoWatch(address, self.count)
         return self._watch.seen
 
+    def own_method(self, name: str) -> Method | None:
+        return self._api.first_copys_method(name)
+
     def reset(self, seed: int) -> Observations:
         self._around.generators.seed(seed)
         # 30 bits, so that the last env's seed still has no more than 31.
         first_seed = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
         self._obs = self._buffers.zeros()
-        self._obs, self._faulty = self._take(self._api.reset(first_seed), {})
+        self._obs, self._faulty = self._take(self._api.reset(first_seed))
         self._ended = np.zeros(self.count, bool)
         self._unscored = self._faulty.copy()
         self._after_resets: tuple[Observations, Array] | None = None
@@ -82,9 +104,11 @@ class VectorBatch(Env):
         terminated = np.array(stepped.terminated, bool)
         truncated = np.array(stepped.truncated, bool)
         ended = terminated | truncated
+        obs, faulty = self._take(stepped.obs)
         if stepped.final_obs:
-            self._after_resets = self._take(stepped.obs, {})
-        self._obs, faulty = self._take(stepped.obs, stepped.final_obs)
+            self._after_resets = obs, faulty
+            obs, faulty = self._take_final(stepped)
+        self._obs = obs
         faulty |= ~np.isfinite(reward)
         self._count_faults(faulty)
 
@@ -109,18 +133,44 @@ class VectorBatch(Env):
         terminated, truncated, valid, diverged = np.zeros((4, self.count), bool)
         return Step(obs, reward, terminated, truncated, valid, diverged, metrics)
 
-    def _take(self, batch: Any, rows: Mapping[int, Any]) -> tuple[Observations, Array]:
-        """A copy of `batch` with `rows` put in, and which envs' numbers can't be used.
-
-        Those envs keep their last observation.
-        """
+    def _take(self, batch: Any) -> tuple[Observations, Array]:
+        """A copy of `batch`, and which envs' numbers can't be used. Those keep their last."""
         try:
             self._buffers.receive_all(batch)
-            for index, obs in rows.items():
-                self._buffers.receive(index, obs)
         except MisfitError as error:
             raise InputError(f"the env '{self._id}' gave {error}") from None
+        masks = self._masks
+        if masks.source is MaskSource.METHOD:
+            masks.receive_all(self._api.call_masks_method())
+        elif masks.source is MaskSource.OBSERVATION:
+            masks.receive_all(_by_env(masks.in_observation(batch), self.count))
+        elif masks.source is MaskSource.INFO:
+            given = self._api.masks_in_infos()
+            masks.receive_all([None] * self.count if given is None else given)
+        elif masks.is_wary and self._api.masks_in_infos() is not None:
+            masks.refuse_unforeseen()
+        return self._copy_received()
+
+    def _take_final(self, stepped: Stepped) -> tuple[Observations, Array]:
+        """As `_take`, just after it, with the last observations in place of the resets'."""
+        masks = self._masks
+        for index, obs in stepped.final_obs.items():
+            try:
+                self._buffers.receive(index, obs)
+            except MisfitError as error:
+                raise InputError(f"the env '{self._id}' gave {error}") from None
+            if masks.source is MaskSource.METHOD:
+                masks.receive(index, stepped.final_masks.get(index))
+            elif masks.source is MaskSource.OBSERVATION:
+                masks.receive(index, masks.in_observation(obs))
+            elif masks.source is MaskSource.INFO:
+                masks.receive(index, mask_in_info(stepped.info_of(index)))
+        return self._copy_received()
+
+    def _copy_received(self) -> tuple[Observations, Array]:
         obs, faulty = self._buffers.take()
+        if self._masks.source:
+            obs[ACTION_MASK] = self._masks.take()
         if np.count_nonzero(faulty):
             for name, last in self._obs.items():
                 obs[name][faulty] = last[faulty]
@@ -160,6 +210,11 @@ class VectorBatch(Env):
             self._api.env.close()
         finally:
             self._around.restore()
+
+
+def _by_env(batch: Any, count: int) -> Any:
+    """A vector env batches a Tuple or a Dict part by part."""
+    return batch if isinstance(batch, np.ndarray) else [copy_of_row(batch, i) for i in range(count)]
 
 
 def _refuse_unusable(settings: FactorySettings) -> None:
