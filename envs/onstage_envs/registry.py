@@ -39,6 +39,11 @@ _USERS_ENV = "onstage_envs.adapters.factories:FactorySettings"
 _BUILDERS = {
     # A user's Gymnasium, vector or multi-agent env.
     "gymnasium": "onstage_envs.adapters.batches:build_batch",
+    # A JAX env, and what adapts each suite's.
+    "jax": "onstage_envs.adapters.jax.batch:build_batch",
+    "playground": "onstage_envs.adapters.jax.playground:adapt",
+    "brax": "onstage_envs.adapters.jax.brax:adapt",
+    "gymnax": "onstage_envs.adapters.jax.gymnax:adapt",
     # The back ends of a MuJoCo task, by `env.backend`.
     "cpu": "onstage_envs.physics.cpu:CpuEnv",
     "mjx": "onstage_envs.physics.mjx:MjxEnv",
