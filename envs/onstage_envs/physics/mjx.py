@@ -4,7 +4,6 @@ import contextlib
 import copy
 import io
 import logging
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from onstage_envs.env import JaxEnv, Step
+from onstage_envs.env import Step
 from onstage_envs.physics.jax_random import JaxRandom, key_from
+from onstage_envs.physics.jitted import JittedEnv, configure_jax, without_weak_types
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Drive, Fields, Random, Scene
 from onstage_envs.physics.task_env import Simulated, State, TaskEnv, where_rows
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
-from onstage_protos.runtime.folders import cache_folder
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
     from mujoco import mjx
@@ -31,22 +30,12 @@ _CARRIED = ("qpos", "qvel", "act", "qacc_warmstart", "time")
 """The arrays that carry a simulation from step to step. MJX computes the rest from them."""
 
 
-def _without_weak_types(tree: Any) -> Any:
-    """Arrays made from Python numbers are weakly typed, and a change of that forces a recompile."""
-    return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), tree)
-
-
-class MjxEnv(TaskEnv, JaxEnv):
+class MjxEnv(TaskEnv, JittedEnv):
     xp = jnp
     backend = "mjx"
 
     def __init__(self, settings: TaskSettings, count: int) -> None:
-        # Other actors, and the learner, may share the GPU.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        if not jax.config.values["jax_compilation_cache_dir"]:
-            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "jax"))
-        # A GPU's default keeps 10 bits, which is too few for a solver or a log-probability.
-        jax.config.update("jax_default_matmul_precision", "highest")
+        configure_jax()
         super().__init__(settings, count)
         self.task.model = copy.copy(self.task.model)  # A task's class may share it among envs.
         # In float32 the solver never meets a tolerance meant for float64, and would run all its
@@ -112,23 +101,10 @@ class MjxEnv(TaskEnv, JaxEnv):
     def _initial_state(self, scene: Scene, key: Array) -> State:
         blank = {name: getattr(self._blank, name) for name in (*_CARRIED, *self._field_names)}
         physics = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.count, *x.shape)), blank)
-        return _without_weak_types(self._begin(scene, physics, JaxRandom(key)))
+        return without_weak_types(self._begin(scene, physics, JaxRandom(key)))
 
     def advance(self, state: State, action: Array, key: Array) -> tuple[State, Step]:
-        return _without_weak_types(self._advance(state, action, JaxRandom(key)))
-
-    def reset(self, seed: int) -> Observations:
-        self._key = jax.random.fold_in(key_from(seed), 1)
-        self.state, obs = self.initial(seed)
-        return jax.device_get(obs)
-
-    def step(self, action: Array) -> Step:
-        self._key, key = jax.random.split(self._key)
-        while True:
-            state, step = self._jitted_advance(self.state, action, key)
-            if not self.grow_to_fit(state):
-                self.state = state
-                return jax.device_get(step)
+        return without_weak_types(self._advance(state, action, JaxRandom(key)))
 
     def _run(
         self, function: Callable[..., Any], scene: Scene, physics: Fields, ctrl: Array
