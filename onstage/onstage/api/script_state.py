@@ -21,6 +21,7 @@ from onstage_envs.adapters.factories import (
     name_differences,
 )
 from onstage_envs.adapters.global_generators import seeded_globals
+from onstage_envs.adapters.jax.names import is_named_factory
 from onstage_envs.env import EnvSettings
 from onstage_envs.registry import BUILT_IN
 from onstage_protos.runtime.errors import InputError
@@ -46,6 +47,8 @@ def with_script_state(what: str, overrides: Tree) -> Tree:
         factory = find_factory(name)
     except InputError:
         return overrides  # Reading the settings reports it.
+    if is_named_factory(factory):
+        return overrides  # Each actor loads it from its suite.
     state = _compare_with_fresh_processes(name, factory)
     AGREED_STATES.add((name, *state))
     return merge(overrides, {"env": {"script_state": state}})

@@ -5,13 +5,14 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from onstage.config.sizing import count_members
+from onstage.config.sizing import count_members, is_jax_env
 from onstage.config.sources import Config, Tree
 from onstage_envs.env import ON_JAX
 from onstage_envs.physics.gpu import jax_has_gpu
 from onstage_envs.physics.settings import ENVS_FOR_A_GPU, TaskSettings
 
 _ENVS_THAT_FILL_A_GPU = 4096
+_ENVS_FOR_JAX_ON_A_CPU = 64
 _LONGEST_SNIPPET = 32
 _FEWEST_UPDATES = 256
 _FEWEST_SECONDS = 300
@@ -34,7 +35,7 @@ def fit_to_gpu(config: Config, given: Collection[str], local_actors: bool) -> Co
     envs = config.actor.envs if "actor.envs" in given else _count_envs(config, given, actors)
     local_actors = local_actors and config.actor.processes != 0
     if not _steps_on_a_gpu(config, given, envs, local_actors):
-        return config
+        return _fit_to_jax_on_a_cpu(config)
 
     changes: Tree = {"actor.envs": envs, **_batch_sizes(config, given, actors * envs)}
     sections = {}
@@ -46,21 +47,32 @@ def fit_to_gpu(config: Config, given: Collection[str], local_actors: bool) -> Co
     return dataclasses.replace(config, **sections)
 
 
+def _fit_to_jax_on_a_cpu(config: Config) -> Config:
+    """A JAX env has one actor, and each of its steps has a fixed cost that more envs share."""
+    is_settled = "envs" in config.actor.model_fields_set or config.run.lockstep
+    if is_settled or config.actor.processes not in (None, 1) or not is_jax_env(config):
+        return config
+    actor = config.actor.model_copy(update={"envs": _ENVS_FOR_JAX_ON_A_CPU})
+    return dataclasses.replace(config, actor=actor)
+
+
 def _steps_on_a_gpu(config: Config, given: Collection[str], envs: int, local_actors: bool) -> bool:
     if config.env.backend in ON_JAX:
         # A learner on its own can't see its actors' machines, and these back ends are for GPUs.
         return not local_actors or jax_has_gpu()
     if not local_actors or ("actor.envs" not in given and not _may_take_the_gpu(config)):
         return False
-    return envs >= ENVS_FOR_A_GPU and config.env.choose_backend(envs) in ON_JAX
+    if envs < ENVS_FOR_A_GPU:
+        return False
+    return jax_has_gpu() if is_jax_env(config) else config.env.choose_backend(envs) in ON_JAX
 
 
 def _may_take_the_gpu(config: Config) -> bool:
     """Whether `env.backend=auto` may raise `actor.envs` so far that it chooses the GPU."""
+    # A user's own task or robot may use what MJX lacks.
+    is_built_in = isinstance(config.env, TaskSettings) and config.env.is_built_in()
     return (
-        # A user's own task or robot may use what MJX lacks.
-        isinstance(config.env, TaskSettings)
-        and config.env.is_built_in()
+        (is_built_in or is_jax_env(config))
         # More processes, threads or members mean that the user wants the CPU's cores.
         and config.actor.processes in (None, 1)
         and config.actor.threads == 1

@@ -1,7 +1,7 @@
 """Sharing the cores, and each batch, among the learner and the actors."""
 
 from onstage.config.sources import Config
-from onstage_envs.adapters.factories import IN_THIS_PROCESS
+from onstage_envs.adapters.factories import IN_THIS_PROCESS, FactorySettings
 from onstage_envs.env import ON_JAX
 from onstage_learner.algorithms import advice
 from onstage_protos.runtime.errors import InputError
@@ -37,10 +37,18 @@ def count_actors(config: Config) -> int:
     return min(_MAX_AUTO_ACTORS, max(1, shared // members // config.actor.threads))
 
 
+def is_jax_env(config: Config) -> bool:
+    """Whether the env is MuJoCo Playground's, Brax's or Gymnax's, as far as can be told here."""
+    try:
+        return isinstance(config.env, FactorySettings) and config.env.runs_in_jax()
+    except InputError:  # A learner on its own may lack the env's code.
+        return False
+
+
 def _steps_on_jax(config: Config) -> bool:
     """If so one actor is enough: several would only take turns on the GPU."""
     try:
-        return config.env.choose_backend(config.actor.envs) in ON_JAX
+        return is_jax_env(config) or config.env.choose_backend(config.actor.envs) in ON_JAX
     except InputError:  # A learner on its own may lack the env's code.
         return False
 

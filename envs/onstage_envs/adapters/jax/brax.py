@@ -44,12 +44,16 @@ class BraxEnv(SingleEnv):
 
     MODEL = "sys"
     """The attribute of the bare env that domain randomization replaces."""
-    PLAIN_WRAPPERS: tuple[type, ...] = (
+    RANDOMIZER: type = training.DomainRandomizationVmapWrapper
+    MODELS = "_sys_v"
+    """The attribute of that wrapper which holds its batch of models."""
+    WRAPPERS: tuple[type, ...] = (
+        RANDOMIZER,
         training.VmapWrapper,
+        training.EpisodeWrapper,
         training.AutoResetWrapper,
         training.EvalWrapper,
     )
-    """The training wrappers that have no settings to keep."""
 
     time_limit: int | None = DEFAULT_TIME_LIMIT
     sums_metrics = True
@@ -62,7 +66,7 @@ class BraxEnv(SingleEnv):
         self._env = given
         while self._take_settings_of(self._env):
             self._env = self._env.env
-        self._refuse_inner_training_wrappers()
+        self._refuse_training_wrappers_left_on()
         size = self._env.action_size
         self.action = Space(kind="box", shape=(size,), low=(-1,) * size, high=(1,) * size)
 
@@ -70,32 +74,24 @@ class BraxEnv(SingleEnv):
         if hasattr(self._bare, "sys"):
             self.steps_per_second = 1 / float(getattr(self._bare, "dt", 1 / 30))
 
-    def _randomized_models(self, wrapper: Any) -> Any:
-        """A domain randomization wrapper's batch of models, or None if it is another wrapper."""
-        is_one = isinstance(wrapper, training.DomainRandomizationVmapWrapper)
-        return wrapper._sys_v if is_one else None
-
-    def _is_training_wrapper(self, env: Any) -> bool:
-        is_plain = type(env) in (*self.PLAIN_WRAPPERS, training.EpisodeWrapper)
-        return is_plain or self._randomized_models(env) is not None
-
     def _take_settings_of(self, env: Any) -> bool:
         """Returns whether it is a training wrapper."""
         if type(env) is training.EpisodeWrapper:
             self.time_limit, self.action_repeat = env.episode_length, env.action_repeat
-        elif (models := self._randomized_models(env)) is not None:
-            self._deal_out(models, env._in_axes)
-        return self._is_training_wrapper(env)
+        elif type(env) is self.RANDOMIZER:
+            self._deal_out(getattr(env, self.MODELS), env._in_axes)
+        return type(env) in self.WRAPPERS
 
-    def _refuse_inner_training_wrappers(self) -> None:
+    def _refuse_training_wrappers_left_on(self) -> None:
         inner = self._env
-        while inner is not self._bare and (inner := vars(inner).get("env")) is not None:
-            if self._is_training_wrapper(inner):
+        while inner is not None and inner is not self._bare:
+            if isinstance(inner, self.WRAPPERS):
                 raise InputError(
-                    f"{type(self._env).__name__} is outside {type(inner).__name__}, whose work "
-                    "Onstage does itself. Put your wrappers inside the training wrappers, or "
-                    "leave those off"
+                    f"{type(self._env).__name__} extends or is outside one of the suite's training "
+                    "wrappers, whose work Onstage does itself. Put your own wrappers inside those, "
+                    "or leave those off"
                 )
+            inner = vars(inner).get("env")
 
     def _randomize(self, example: Any, axes: Any, draw: Callable[[Array, int], Any]) -> None:
         """`draw` gives the leaves that vary, by their places among those of `example`."""

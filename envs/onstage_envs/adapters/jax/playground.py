@@ -26,7 +26,9 @@ _PRESERVED = "AutoResetWrapper_preserve_info"
 
 class PlaygroundEnv(BraxEnv):
     MODEL = "_mjx_model"
-    PLAIN_WRAPPERS = (*BraxEnv.PLAIN_WRAPPERS, wrapper.BraxAutoResetWrapper)
+    RANDOMIZER = wrapper.BraxDomainRandomizationVmapWrapper
+    MODELS = "_mjx_model_v"
+    WRAPPERS = (*BraxEnv.WRAPPERS, RANDOMIZER, wrapper.BraxAutoResetWrapper)
 
     def _read_config(self) -> None:
         config = getattr(self._bare, "_config", {})
@@ -34,10 +36,6 @@ class PlaygroundEnv(BraxEnv):
         self.action_repeat = config.get("action_repeat", 1)
         self.steps_per_second = 1 / self._bare.dt
         self.backend = "warp" if self._bare.mjx_model.impl.value == "warp" else "mjx"
-
-    def _randomized_models(self, env: Any) -> Any:
-        is_one = isinstance(env, wrapper.BraxDomainRandomizationVmapWrapper)
-        return env._mjx_model_v if is_one else None
 
     def randomize_with(self, randomizer: Callable[[Any, Array], tuple[Any, Any]]) -> None:
         """Takes one of the registry's: from a model and keys, to models and their `in_axes`."""
