@@ -14,7 +14,7 @@ from onstage.config import yaml_text
 from onstage.config.named_code import require_named
 from onstage_actors.settings import ActorSettings
 from onstage_envs import registry
-from onstage_envs.adapters.factories import advice_on_unknown, is_known
+from onstage_envs.adapters.factories import advice_on_unknown, as_in_format_1, is_known
 from onstage_envs.env import EnvSettings
 from onstage_envs.realtime.settings import DeviceSettings
 from onstage_learner import algorithms
@@ -176,8 +176,9 @@ def _with_file_and_line(path: Path, lines: Mapping[str, int], overrides: Tree) -
 
 def _read(path: Path) -> tuple[Tree, dict[str, int]]:
     tree, lines = yaml_text.read_file(path)
-    if isinstance(tree.get("env"), dict):
-        tree["env"].pop("value_limit", None)  # Every config.yaml of run format 1 has it.
+    if isinstance(env := tree.get("env"), dict) and "value_limit" in env:
+        del env["value_limit"]  # Every config.yaml of run format 1 has it.
+        tree["env"] = as_in_format_1(env)
     return tree, lines
 
 
