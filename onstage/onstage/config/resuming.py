@@ -21,10 +21,10 @@ from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.settings import essence
 
-_NO_EFFECT_ON_RESULT = {
+NO_EFFECT_ON_RESULT = {
     *("run.steps", "run.seconds", "run.checkpoint_seconds", "run.keep_checkpoints"),
     *("run.threads", "run.device", "actor.processes", "actor.threads", "actor.name"),
-    "actor.step_timeout",
+    *("actor.step_timeout", "run.eval_steps", "run.eval_episodes", "run.stop_at_return"),
 }
 """Settings that say how long and where a run goes on, and not what it learns."""
 
@@ -42,7 +42,7 @@ class Start:
             return []
         old, new = _flat(self.before), _flat(self.config)
         changed = [key for key in new if essence(new[key]) != essence(old.get(key))]
-        return [f"{key}={new[key]!s:.80}" for key in changed if key not in _NO_EFFECT_ON_RESULT]
+        return [f"{key}={new[key]!s:.80}" for key in changed if key not in NO_EFFECT_ON_RESULT]
 
     def interim_config(self) -> str:
         """The text of config.yaml until the new settings have worked, or "" to leave it as it is.
