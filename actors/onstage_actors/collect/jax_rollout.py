@@ -81,7 +81,7 @@ class JaxCollector:
 
     def _scan(self, network: Network, length: int, weights: Weights, carry: Any) -> Any:
         def one_step(carry: Any, _: None) -> Any:
-            out = jax_graph.forward(network.graph, {**weights, **carry[1]})
+            out = jax_graph.forward(network.graph, {**weights, **carry[1]})["output"]
             return self._step(network, weights, carry, out)
 
         return jax.lax.scan(one_step, carry, length=length)
