@@ -203,6 +203,10 @@ class EnvSettings(Settings):
         """A copy with training-only options off. `given` are the keys that the user just set."""
         return self
 
+    def for_agents(self, several: bool) -> Self:
+        """A copy for an algorithm or a policy that is for one agent, or for several."""
+        return self
+
     def evaluation(self) -> Evaluation:
         return Evaluation()
 

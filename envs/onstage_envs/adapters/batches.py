@@ -10,11 +10,13 @@ import gymnasium
 
 from onstage_envs.adapters.factories import Factory, FactorySettings, working_folder
 from onstage_envs.adapters.from_gymnasium import GymnasiumBatch
+from onstage_envs.adapters.jax.names import suite_of
 from onstage_envs.adapters.making import call_factory, uses_gymnasium_make
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.vector.apis import find_api
 from onstage_envs.adapters.vector.batch import VectorBatch
 from onstage_envs.env import Env
+from onstage_envs.registry import find_builder
 
 
 def build_batch(settings: FactorySettings, factory: Factory, count: int, render: bool) -> Env:
@@ -24,6 +26,8 @@ def build_batch(settings: FactorySettings, factory: Factory, count: int, render:
         if _needs_num_envs(factory) and "num_envs" not in settings.kwargs:
             factory = partial(factory, num_envs=count)
         env = call_factory(settings, factory, render)
+        if suite_of(env):
+            return find_builder("jax")(settings, env, count)
         if uses_gymnasium_make(factory) and count > 1 and not render:
             env = _vector_entry_point(settings, factory, env, count) or env
         batch: Env
@@ -47,7 +51,7 @@ def _needs_num_envs(factory: Factory) -> bool:
 def _vector_entry_point(settings: FactorySettings, factory: Any, single: Any, count: int) -> Any:
     """The id's own vector env, if it has one that is the same task. `single` is then closed.
 
-    ALE's is not: it preprocesses the frames, and its single env does not.
+    A raw ALE env's is not: it preprocesses the frames.
     """
     name = settings.id.rpartition(":")[2]
     if factory.args != (name,) or factory.keywords.keys() - {"disable_env_checker"}:

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import importlib
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
@@ -12,7 +11,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, JsonValue, NonNegativeFloat, PrivateAttr, field_validator
 
 from onstage_envs.action_history import HistorySettings
-from onstage_envs.adapters.suites import advice_on_suites, installed_suite
+from onstage_envs.adapters.jax.names import is_jax_id, jax_factory, seems_to_make_jax_envs
+from onstage_envs.adapters.suites.known import advice_on_suites, is_atari, register_suite
 from onstage_envs.env import ON_JAX, Env, EnvSettings
 from onstage_envs.physics.settings import ENVS_FOR_A_GPU, TaskSettings
 from onstage_envs.physics.task import Task
@@ -47,6 +47,8 @@ They are not verified again, since running an env may change the state that it r
 class FactorySettings(HistorySettings):
     """The `env` section for a user's own env or `Task`."""
 
+    # An actor's spec shows how many agents its env has, and `for_agents` leaves the task as it is.
+    LOCAL = HistorySettings.LOCAL | {"multi_agent"}
     MUTABLE = ("kwargs",)
 
     kwargs: dict[str, JsonValue] = Field(
@@ -62,7 +64,7 @@ class FactorySettings(HistorySettings):
         None, description="Whether to honour the env's action masks. null: if it has any."
     )
     multi_agent: bool | None = Field(
-        None, description="Whether it has several agents. null tells that from its spaces."
+        None, description="Whether it has several agents. null: as the algorithm has."
     )
     ends_when: Literal["any", "all"] = Field(
         "any", description="Of several agents, how many have to be done to end the episode."
@@ -96,16 +98,28 @@ class FactorySettings(HistorySettings):
         settings._insists_on_length = "episode_length" in given
         return settings
 
+    def for_agents(self, several: bool) -> Self:
+        """Two-dimensional or Tuple spaces may be one agent's, or have an entry for each agent."""
+        if several or self.multi_agent is not None:
+            return self
+        return self.model_copy(update={"multi_agent": False})
+
     def check(self) -> None:
         self._require_script_state()
         if self._names_subclass_of(Driver):
             raise InputError(f"that is a driver. Use: onstage train device device.driver={self.id}")
         if self._names_subclass_of(Task):
             self._as_task().check()
-        elif self.backend in ON_JAX:
-            raise InputError(f"'env.backend' can be {self.backend} only for an onstage.Task")
+        elif self.backend in ON_JAX and not self.runs_in_jax():
+            raise InputError(
+                f"'env.backend' can be {self.backend} only for an onstage.Task or a JAX env"
+            )
         if self.mapper and self.mapper != "bins":
             find_mapper(self.mapper)
+
+    def runs_in_jax(self) -> bool:
+        """Whether it seems to be an env of MuJoCo Playground, Brax or Gymnax."""
+        return seems_to_make_jax_envs(find_factory(self.id))
 
     def choose_backend(self, count: int) -> str:
         if self.backend == "auto" and count >= ENVS_FOR_A_GPU and self._names_subclass_of(Task):
@@ -177,7 +191,8 @@ def as_in_format_1(env: Mapping[str, Any]) -> dict[str, Any]:
     env_id = env.get("id")
     if not isinstance(env_id, str) or env_id in BUILT_IN:
         return dict(env)
-    return {"action_mask": False, **env}
+    raw_frames = {"preprocess": False} if is_atari(env_id) else {}
+    return {"action_mask": False, **raw_frames, **env}
 
 
 def name_differences(names: Sequence[str], fingerprint: Container[str]) -> str:
@@ -197,8 +212,10 @@ def known_names() -> list[str]:
 
 def is_known(env_id: str) -> bool:
     """Whether a plain id is a known env. Imports the id's suite if that is needed to tell."""
-    if env_id not in known_names() and (suite := installed_suite(env_id)):
-        importlib.import_module(suite)
+    if is_jax_id(env_id):
+        return True
+    if env_id not in known_names():
+        register_suite(env_id)
     return env_id in known_names()
 
 
@@ -220,6 +237,8 @@ def find_factory(env_id: str) -> Factory:
     name = env_id.rpartition(":")[2]
     if is_known(name) and name in gymnasium.registry:
         return partial(gymnasium.make, name, disable_env_checker=True)
+    if named := jax_factory(env_id):
+        return named
     if names_code(env_id):
         advice = suggestion(name, [*dir(find_module(env_id)), *gymnasium.registry])
     else:

@@ -27,6 +27,8 @@ from onstage_envs.adapters.observation_buffers import (
     require_few_faults,
 )
 from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
+from onstage_envs.adapters.pictures import to_picture
+from onstage_envs.adapters.suites.repairs import frames_per_second
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.time_limits import OwnLimitCheck
 from onstage_envs.adapters.wrapper_chain import AnyEnv, layers_of
@@ -36,6 +38,8 @@ from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import ACTION_MASK, RAW_OBSERVATIONS
 from onstage_protos.runtime.errors import InputError
+
+_PLAIN_NUMBERS = (float, int)
 
 
 class GymnasiumBatch(Env):
@@ -97,8 +101,8 @@ class GymnasiumBatch(Env):
             self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
         own_limit = getattr(env.spec, "max_episode_steps", None)
         self.episode_length = settings.episode_length or own_limit
-        frames_per_second = env.metadata.get("render_fps") or self.steps_per_second
-        self.steps_per_second = frames_per_second / settings.action_repeat
+        own_rate = frames_per_second(env) or self.steps_per_second
+        self.steps_per_second = own_rate / settings.action_repeat
 
     def _find_masks(self, env: AnyEnv, factory: Factory) -> None:
         self._masks = ActionMasks(
@@ -160,7 +164,7 @@ class GymnasiumBatch(Env):
 
     def step(self, action: Array) -> Step:
         agents = len(self.spec.agents)
-        reward = np.zeros((self.count, agents) if agents else self.count)
+        rewards: list[Any] = [np.zeros(agents) if agents else 0.0] * self.count
         terminated, truncated = np.zeros((2, self.count), bool)
         names = ("success", "progress", TASK_RETURN, GOES_ON)
         metrics = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
@@ -173,7 +177,7 @@ class GymnasiumBatch(Env):
                     )
                     is_terminated = is_truncated = False
                 else:
-                    obs, reward[i], is_terminated, is_truncated, info = self._repeat(i, actions[i])
+                    obs, rewards[i], is_terminated, is_truncated, info = self._repeat(i, actions[i])
                 if type(info) is not dict or "progress" in info:
                     metrics["progress"][i] = reported(info, "progress")
                 self._receive(i, obs, info, is_terminated or is_truncated)
@@ -182,7 +186,7 @@ class GymnasiumBatch(Env):
                     self._record_episode_end(i, info, metrics, is_terminated and not is_truncated)
 
         with np.errstate(over="ignore"):
-            reward = reward.astype(np.float32)
+            reward = np.array(rewards, np.float32)
         valid = ~self._ended
         bad = self._observe(reward)
         self._faults[valid & ~bad] = 0
@@ -206,7 +210,7 @@ class GymnasiumBatch(Env):
             obs, reward, terminated, truncated, info = env.step(own_action)
             if self._watch and isinstance(info, Mapping):
                 self._watch.update(index, info)
-            if type(reward) is not float and not self.spec.agents:
+            if type(reward) not in _PLAIN_NUMBERS and not self.spec.agents:
                 reward = self._to_reward(reward)
             total += reward
             if type(terminated) is not bool or type(truncated) is not bool:
@@ -220,7 +224,10 @@ class GymnasiumBatch(Env):
         if isinstance(reward, int | float | np.number):
             return float(reward)
         if reward is None or math.prod(np.shape(reward)) != 1:
-            raise InputError(f"the env '{self._settings.id}' gave {reward!r:.100} as one reward")
+            advice = ". For several agents, give algo.name=maddpg" if np.ndim(reward) == 1 else ""
+            raise InputError(
+                f"the env '{self._settings.id}' gave {reward!r:.100} as one reward{advice}"
+            )
         return to_number(reward) if hasattr(reward, "shape") or np.ndim(reward) else float(reward)
 
     def _record_episode_end(
@@ -280,9 +287,7 @@ class GymnasiumBatch(Env):
     def render(self) -> Array:
         env = self._envs[0]
         frame = env.render() if env.render_mode == "rgb_array" else None
-        if not isinstance(frame, np.ndarray):
-            raise InputError(f"the env '{self._settings.id}' has no render_mode 'rgb_array'")
-        return frame
+        return to_picture(self._settings.id, frame)
 
     def on_progress(self, callback: Callable[[], None]) -> None:
         self._on_progress = callback

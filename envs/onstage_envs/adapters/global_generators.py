@@ -75,6 +75,11 @@ _CALLER = GlobalGenerators()
 _owner = _CALLER
 
 
+def give_back_to_caller() -> None:
+    """For an env that the user's program steps itself, between draws of its own."""
+    _CALLER.take()
+
+
 @contextmanager
 def seeded_globals(seed: int | Sequence[int]) -> Iterator[None]:
     """Seeds the generators for importing and building envs, which may draw before any reset."""

@@ -1,4 +1,4 @@
-"""Converts Gymnasium's spaces to Onstage's."""
+"""Converts Gymnasium's spaces to Onstage's, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -142,3 +142,31 @@ def _short_bounds(values: Any) -> list[float | None]:
     """One bound where all the elements share it, as an image's do."""
     distinct = np.unique(values)
     return _bounds(distinct if len(distinct) <= 1 else values)
+
+
+def to_gymnasium_space(space: Space) -> spaces.Space[Any]:
+    if space.kind == "dict":
+        parts = zip(space.keys, space.parts, strict=True)
+        return spaces.Dict([(str(key), to_gymnasium_space(part)) for key, part in parts])
+    if space.kind == "tuple":
+        return spaces.Tuple(map(to_gymnasium_space, space.parts))
+    if space.kind == "binary":
+        return spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
+    if space.kind == "discrete" and not space.shape:
+        return spaces.Discrete(space.counts[0], start=space.starts[0])
+    if space.kind == "discrete":
+        counts, starts = np.reshape([space.counts, space.starts], (2, *space.shape))
+        return spaces.MultiDiscrete(counts, start=starts)
+    dtype: Any = np.dtype(space.dtype)
+    low = _as_array(space.low or space.least, -np.inf, space)
+    high = _as_array(space.high or space.greatest, np.inf, space)
+    return spaces.Box(low, high, space.shape, dtype)
+
+
+def _as_array(bounds: Sequence[float | None], if_none: float, space: Space) -> Any:
+    values = np.array([if_none if bound is None else bound for bound in bounds or [None]])
+    if np.dtype(space.dtype).kind in "iu":
+        # As Python's integers, since a float rounds the largest int64 up past it.
+        limits = np.iinfo(space.dtype)
+        values = np.array([int(min(max(v, limits.min), limits.max)) for v in values.tolist()])
+    return np.resize(values.astype(space.dtype), space.shape)

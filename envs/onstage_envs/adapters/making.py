@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from onstage_envs.adapters.factories import Factory, FactorySettings
+from onstage_envs.adapters.jax.names import seems_to_make_jax_envs
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
 from onstage_envs.adapters.multi_agent.forms import find_form
 from onstage_envs.adapters.other_apis import refuse_vector_env, require_gymnasium_env
+from onstage_envs.adapters.suites.repairs import mend_robotics
 from onstage_envs.adapters.time_limits import ReplacedTimeLimit
 from onstage_envs.adapters.wrapper_chain import AnyEnv, TaskReturn, bypass_normalizer
 from onstage_envs.physics.opengl import choose_opengl
@@ -45,11 +47,16 @@ def call_factory(settings: FactorySettings, factory: Factory, render: bool) -> A
     if render:
         choose_opengl()
         parameters = inspect.signature(factory).parameters.values()
-        if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        takes_any = takes_any and not seems_to_make_jax_envs(factory)
+        if takes_any or any(p.name == "render_mode" for p in parameters):
             kwargs["render_mode"] = "rgb_array"
+    mend_robotics()
     try:
         return factory(**kwargs)
     except Exception as error:
+        if render and "unexpected keyword argument 'render_mode'" in str(error):
+            raise InputError(f"the env '{settings.id}' has no render_mode 'rgb_array'") from error
         wrong_keyword = isinstance(error, TypeError) and _SIGNATURE_ERROR.search(str(error))
         is_bad_input = wrong_keyword or isinstance(error, gymnasium.error.Error | ImportError)
         is_users_code = names_code(settings.id) or not uses_gymnasium_make(factory)

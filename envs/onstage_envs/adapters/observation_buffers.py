@@ -11,6 +11,7 @@ from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import OnstageError
 
 _MAX_FAULTS_IN_A_ROW = 100
+_WIDEST = np.dtype(np.float64)
 
 
 class MisfitError(ValueError):
@@ -31,12 +32,17 @@ class ObservationBuffers:
             leaves = space.leaves((group,) if grouped else ())
             for name, (path, part) in zip(spec.parts(group), leaves, strict=True):
                 # Floats are narrowed for the whole batch at once, which is quicker.
-                dtype = np.float64 if np.dtype(part.dtype).kind == "f" else part.dtype
+                dtype = _WIDEST if np.dtype(part.dtype).kind == "f" else part.dtype
                 self._buffers[name] = path, part, np.zeros((count, *part.shape), dtype)
 
     def receive(self, index: int, obs: Any) -> None:
         for path, part, buffer in self._buffers.values():
-            buffer[index] = _fitted(pick(obs, path), part, part.shape, buffer.dtype)
+            value = pick(obs, path) if path else obs
+            # The usual case needs no checks, which take longer than some envs' steps.
+            fits = type(value) is np.ndarray and value.shape == part.shape
+            if not (fits and (value.dtype is buffer.dtype or buffer.dtype is _WIDEST)):
+                value = _fitted(value, part, part.shape, buffer.dtype)
+            buffer[index] = value
 
     def receive_all(self, batch: Any) -> None:
         """Takes every env's, as a vector env gives them."""
@@ -55,10 +61,12 @@ class ObservationBuffers:
         obs, unusable = {}, np.zeros(self._count, bool)
         for name, (_, part, buffer) in self._buffers.items():
             require_in_range(part, buffer)
+            if buffer.dtype is not _WIDEST:
+                obs[name] = buffer.copy()
+                continue
             with np.errstate(over="ignore"):
                 obs[name] = values = buffer.astype(part.dtype)
-            if values.dtype.kind == "f":
-                unusable |= ~is_usable(values).reshape(self._count, -1).all(axis=1)
+            unusable |= ~is_usable(values).reshape(self._count, -1).all(axis=1)
         return obs, unusable
 
 

@@ -1,4 +1,4 @@
-"""Registers a user's envs by name, and gives the built-in tasks as Gymnasium envs."""
+"""Registers a user's envs by name, and gives Onstage's envs as Gymnasium envs."""
 
 import ast
 import sys
@@ -6,10 +6,14 @@ import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onstage.config.sources import presets
+from onstage.config.named_code import require_named
+from onstage.config.sources import presets, read_for_acting
 from onstage_envs.adapters.factories import IN_THIS_PROCESS, Factory
-from onstage_envs.registry import BUILT_IN, parse_env
-from onstage_protos.runtime.errors import InputError, suggestion
+from onstage_envs.registry import BUILT_IN, overlay_env, parse_env
+from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.folders import PathLike, user_path
 from onstage_protos.runtime.user_code import find_module, names_code
 
 if TYPE_CHECKING:
@@ -88,11 +92,23 @@ def _defines_outside_guard(script: Path, name: str) -> bool:
 
 
 def gymnasium_env(
-    name: str, render_mode: str | None = None, **settings: Any
+    name: PathLike, render_mode: str | None = None, **settings: Any
 ) -> "gymnasium.Env[Any, Any]":
-    """A built-in task as a Gymnasium env. `settings` are `env.*` keys, such as `backend`."""
+    """An env as a Gymnasium env, with the observations that a policy trained on it takes.
+
+    Args:
+        name: a built-in task, any other `env.id`, or a run folder. The last two give the env as
+            `onstage eval` plays it: an Atari game is preprocessed, whole, and pays raw points.
+        settings: `env.*` keys, such as `backend` or `frame_size`.
+    """
     from onstage_envs.adapters.to_gymnasium import to_gymnasium
 
-    if name not in BUILT_IN:
-        raise InputError(f"'{name}' is not a built-in task.{suggestion(name, BUILT_IN)}")
-    return to_gymnasium(parse_env({"id": name, **settings}), render_mode)
+    if name in BUILT_IN:
+        return to_gymnasium(parse_env({"id": name, **settings}), render_mode)
+    base = {"id": str(name)}
+    if (folder := RunFolder(user_path(name))).config.exists():
+        several = bool(PolicyData.read(folder.policy).agents) if folder.policy.exists() else True
+        base = read_for_acting(folder.config).env.for_agents(several).model_dump()
+        require_named({"env": base}, {"env": settings}, folder.config)
+    base["id"] = portable_id(base["id"])
+    return to_gymnasium(overlay_env(base, settings).for_evaluation(list(settings)), render_mode)

@@ -5,6 +5,7 @@ A part's name is its group, and then the keys that lead to it: `policy` for a pl
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,6 +23,15 @@ _LARGEST = np.finfo(np.float32).max
 def parts_of(space: Space, group: str = "policy") -> dict[str, Space]:
     """Each array in the space, by its name, in the space's order."""
     return {".".join(map(str, (group, *path))): leaf for path, leaf in space.leaves()}
+
+
+def nest(space: Space, obs: Observations, name: str = "policy") -> Any:
+    """One group of one env's observation, in the dicts and tuples of its space."""
+    if space.kind not in ("dict", "tuple"):
+        return obs[name][()] if space.kind == "discrete" else obs[name]
+    own = zip(space.keys, space.parts, strict=True)
+    parts = {key: nest(part, obs, f"{name}.{key}") for key, part in own}
+    return parts if space.kind == "dict" else tuple(parts.values())
 
 
 def is_usable(values: Array) -> Array:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -158,15 +159,18 @@ def _idle_action(space: Any) -> Any:
 
 
 def find_form(env: Any, multi_agent: bool | None) -> Form | None:
-    """Returns None for a single-agent env. If `multi_agent` is None, the spaces decide."""
-    if multi_agent is False:
-        return None
+    """Returns None for a single-agent env. If `multi_agent` is None, the spaces decide.
+
+    False holds only for what can be one agent's env, so that the error for another names the cause.
+    """
     if hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)):
         return PettingZooForm(env)
     observation_space = getattr(env, "observation_space", None)
     action_space = getattr(env, "action_space", None)
     agents = _count_agents(action_space)
     has_agent_axis = agents > 1 and agents == _count_agents(observation_space)
+    if multi_agent is False and isinstance(env, gymnasium.Env):
+        has_agent_axis = False
     if multi_agent or has_agent_axis or isinstance(action_space, list):
         return ListForm(env)
     return None

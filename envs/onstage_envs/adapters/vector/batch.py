@@ -14,6 +14,7 @@ from onstage_envs.adapters.observation_buffers import (
     ObservationBuffers,
     require_few_faults,
 )
+from onstage_envs.adapters.pictures import to_picture
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.vector.apis import Method, Stepped, VectorApi, copy_of_row
 from onstage_envs.adapters.vector.normalizers import bypass_normalizers
@@ -201,9 +202,7 @@ class VectorBatch(Env):
 
     def render(self) -> Array:
         has_pictures = self._api.env.render_mode == "rgb_array"
-        if not isinstance(frame := self._api.frame() if has_pictures else None, np.ndarray):
-            raise InputError(f"the env '{self._id}' has no render_mode 'rgb_array'")
-        return frame
+        return to_picture(self._id, self._api.frame() if has_pictures else None)
 
     def close(self) -> None:
         try:

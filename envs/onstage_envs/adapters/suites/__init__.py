@@ -1,0 +1,1 @@
+"""Well-known suites of envs: finding their ids, and Atari's preprocessing."""
