@@ -62,7 +62,8 @@ def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSet
         base, envs = {"id": changes["id"]}, 1
     else:
         raise InputError(f"there is no {folder.config} to name the env. Give env.id=NAME")
-    return policy, overlay_env(base, changes).for_evaluation(list(changes)), envs
+    settings = overlay_env(base, changes).for_agents(several=bool(policy.agents))
+    return policy, settings.for_evaluation(list(changes)), envs
 
 
 def _own_policy(run_dir: PathLike, agent: str | int | None) -> PolicyData:
