@@ -14,6 +14,7 @@ from onstage_learner.curriculum.curriculum import Curriculum
 from onstage_learner.monitoring.wait_log import WaitLog
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_learner.server.batch_size import least_batch
+from onstage_protos.data.frames import packed_dtype, unpack
 from onstage_protos.data.snippets import DEMOS, REAL, Snippets
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.stopwatch import Stopwatch
@@ -32,6 +33,7 @@ class Feed:
 
     Snippets get there from the actors through a gateway. A queue gives each snippet once, with
     `sample`. Any other table is drawn from at random, with `await_new` and `draw`.
+    Replay holds images packed, and the feed gives them whole.
 
     Attributes:
         attend: raises if the run is to stop, and does nothing else. It costs next to nothing, so
@@ -97,7 +99,8 @@ class Feed:
                 beside simulators. With no simulator, all come from there.
         """
         self.max_lag = max_lag
-        batch = np.empty(count, self.dtype)
+        packed = packed_dtype(self.dtype)  # Until the end, so that images are written only once.
+        batch = np.empty(count, packed)
         filled = from_devices = 0
         wait_log = WaitLog()
 
@@ -113,7 +116,7 @@ class Feed:
                 if real := self._count_from_devices(owed, wanted):
                     source, wanted = REAL, real
             while_waiting(0)
-            snippets = self._source.sample(source, wanted, self.dtype, _POLL_SECONDS, while_waiting)
+            snippets = self._source.sample(source, wanted, packed, _POLL_SECONDS, while_waiting)
 
             self._clock.switch("transport")
             snippets = self._drop_stale(snippets, max_lag)
@@ -125,7 +128,7 @@ class Feed:
         self.sampled_steps += int(batch["valid"].sum())
         self.note_lag(batch)
         # Sorted, so that the order does not depend on which actor was quicker.
-        batch = batch[np.lexsort((batch["sequence"], batch["actor"]))]
+        batch = unpack(batch[np.lexsort((batch["sequence"], batch["actor"]))], self.dtype)
         self._clock.switch("update")
         return batch
 

@@ -1,9 +1,10 @@
-"""A table's snippets on disk. Each save adds one file, with what has come since the last."""
+"""A table's snippets on disk. Each save adds a file, with what has come since the last."""
 
 import contextlib
 import errno
 import json
 import logging
+import math
 import shutil
 import threading
 import zlib
@@ -14,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from onstage_protos.data import tensor_file
+from onstage_protos.data import frames, tensor_file
 from onstage_protos.data.snippets import (
+    MAX_REQUEST_BYTES,
     Snippets,
     conform,
     note_spools,
@@ -24,7 +26,7 @@ from onstage_protos.data.snippets import (
 )
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.atomic import remove_leftovers, write_atomically
-from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.errors import UNREADABLE, InputError
 
 log = logging.getLogger("onstage.replay")
 
@@ -33,16 +35,23 @@ REPLAY_FORMAT = 2
 _NUMBERED = f"{'[0-9]' * 9}.safetensors"
 _SPARE_BYTES, _SPARE_SHARE = 1 << 30, 0.02
 """The smaller of these is left free on the disk, for checkpoints."""
+_FILE_BYTES = 64 << 20
+"""A larger save is split into several files, since each is copied in memory as it is written."""
+_PACKED, _SIZES = "packed.", "packed_sizes."
+"""A packed column is two tensors, whose names begin with these."""
 
 
 class Archive:
     """Keeps at least the newest `size` snippets. Safe to share between threads.
+
+    Images are kept packed, and are read back packed.
 
     Files of another task or snippet length are moved to a subfolder, and moved back by a run that
     has those settings again.
 
     Attributes:
         spools: for each device's spool, the number below which its snippets are on disk.
+        unsaved_bytes: the memory that the snippets which wait for `save` take.
 
     Args:
         task: identifies the env's settings.
@@ -66,7 +75,7 @@ class Archive:
         self.spools: dict[int, int] = {}
         self._files: dict[Path, int] = {}
         self._unsaved: deque[Snippets] = deque()
-        self._unsaved_count = 0
+        self._unsaved_count = self.unsaved_bytes = 0
         self._lock = threading.Lock()
 
     def read(self) -> Iterator[Snippets]:
@@ -89,7 +98,7 @@ class Archive:
                 with contextlib.suppress(OSError):  # A full disk must not stop the run.
                     self._write(path, columns)
             length = columns["valid"].shape[1]
-            snippets = conform(columns, self.dtype) if task == self._task else None
+            snippets = self._conform(columns) if task == self._task else None
             if snippets is not None:
                 self._files[path] = len(snippets)
                 note_spools(snippets, self.spools)
@@ -123,8 +132,21 @@ class Archive:
         for path in paths:
             if path in self._files:
                 _, columns = _read(path, self._spec)
-                if (snippets := conform(columns, self.dtype)) is not None:
+                if (snippets := self._conform(columns)) is not None:
                     yield snippets
+
+    def _conform(self, columns: tensor_file.Tensors) -> Snippets | None:
+        """A file's columns as the run's snippets, packed. None if they have other shapes."""
+        if not any(column.dtype.hasobject for column in columns.values()):
+            snippets = conform(columns, self.dtype)
+            return None if snippets is None else frames.pack(snippets)
+        snippets = conform(columns, frames.packed_dtype(self.dtype))
+        if snippets is None:
+            return None
+        for name in frames.image_columns(self.dtype):
+            if {frames.shape_of(packed) for packed in snippets[name]} != {self.dtype[name].shape}:
+                return None
+        return snippets
 
     def _aside(self, task: object, length: int) -> Path:
         return self._folder / f"set-aside-{zlib.crc32(json.dumps([task, length]).encode()):08x}"
@@ -137,19 +159,26 @@ class Archive:
             aside.rmdir()
 
     def _write(self, path: Path, columns: tensor_file.Tensors) -> None:
-        description = {"task": self._task}
-        write_atomically(path, tensor_file.dumps("replay", REPLAY_FORMAT, description, columns))
+        description, tensors = {"task": self._task}, _to_tensors(columns)
+        write_atomically(path, tensor_file.dumps("replay", REPLAY_FORMAT, description, tensors))
 
     def add(self, snippets: Snippets) -> None:
+        snippets = frames.pack(snippets)
         with self._lock:
             self._unsaved.append(snippets)
             self._unsaved_count += len(snippets)
+            self.unsaved_bytes += frames.size_of(snippets)
             while self._unsaved_count - len(self._unsaved[0]) >= self._size:
-                self._unsaved_count -= len(self._unsaved.popleft())
+                self._forget_oldest_unsaved()
+
+    def _forget_oldest_unsaved(self) -> None:
+        oldest = self._unsaved.popleft()
+        self._unsaved_count -= len(oldest)
+        self.unsaved_bytes -= frames.size_of(oldest)
 
     def clear(self) -> None:
         with self._lock:
-            self._unsaved, self._unsaved_count = deque(), 0
+            self._unsaved, self._unsaved_count, self.unsaved_bytes = deque(), 0, 0
         while self._files:
             self._files.popitem()[0].unlink(missing_ok=True)
 
@@ -157,14 +186,16 @@ class Archive:
         """Writes the unsaved snippets. On a full disk it raises OSError, and keeps them."""
         with self._lock:
             parts = list(self._unsaved)
-        if not parts:
-            return
+        for group in _by_file(parts):
+            self._save_file(group)
+
+    def _save_file(self, parts: list[Snippets]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         disk = shutil.disk_usage(self._folder)
         spare = min(_SPARE_BYTES, _SPARE_SHARE * disk.total)
-        if disk.total and disk.free - sum(part.nbytes for part in parts) < spare:
+        if disk.total and disk.free - sum(map(frames.size_of, parts)) < spare:
             raise OSError(errno.ENOSPC, "it would leave too little of the disk for checkpoints")
-        snippets = np.concatenate(parts, dtype=self.dtype)
+        snippets = np.concatenate(parts, dtype=frames.packed_dtype(self.dtype))
         columns = to_columns(snippets)
         # Files that were set aside keep their numbers, so that they can be moved back.
         taken = [*self._folder.glob(_NUMBERED), *self._folder.glob(f"set-aside-*/{_NUMBERED}")]
@@ -175,8 +206,8 @@ class Archive:
         note_spools(snippets, self.spools)
         with self._lock:
             saved = set(map(id, parts))
-            self._unsaved = deque(part for part in self._unsaved if id(part) not in saved)
-            self._unsaved_count = sum(map(len, self._unsaved))
+            while self._unsaved and id(self._unsaved[0]) in saved:
+                self._forget_oldest_unsaved()
         self._delete_old_files()
 
     def _delete_old_files(self) -> None:
@@ -190,9 +221,51 @@ class Archive:
             del self._files[old]
 
 
+def _by_file(parts: list[Snippets]) -> Iterator[list[Snippets]]:
+    group, size = [], 0
+    for part in parts:
+        group.append(part)
+        size += frames.size_of(part)
+        if size >= _FILE_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _to_tensors(columns: tensor_file.Tensors) -> tensor_file.Tensors:
+    tensors = {}
+    for name, column in columns.items():
+        if column.dtype.hasobject:
+            tensors[_PACKED + name] = np.frombuffer(b"".join(column), np.uint8)
+            tensors[_SIZES + name] = np.fromiter(map(len, column), np.uint32)
+        else:
+            tensors[name] = column
+    return tensors
+
+
+def _from_tensors(tensors: tensor_file.Tensors) -> tensor_file.Tensors:
+    """Undoes `_to_tensors`. Raises one of `UNREADABLE` if the packed frames are malformed."""
+    columns = {n: t for n, t in tensors.items() if not n.startswith((_PACKED, _SIZES))}
+    for name in [n.removeprefix(_PACKED) for n in tensors if n.startswith(_PACKED)]:
+        parts = np.split(tensors[_PACKED + name], np.cumsum(tensors[_SIZES + name])[:-1])
+        columns[name] = np.array([part.tobytes() for part in parts], object)
+        for packed in columns[name]:
+            shape = frames.shape_of(packed)
+            is_image = frames.is_image(np.dtype(np.uint8), shape)
+            if not (is_image and 0 < math.prod(shape) <= MAX_REQUEST_BYTES):
+                raise ValueError("its frames have an impossible shape")
+            frames.check_frames(packed, shape)
+    return columns
+
+
 def _read(path: Path, spec: EnvSpec) -> tuple[object, tensor_file.Tensors]:
     """A file's task and columns."""
-    description, columns = tensor_file.read(path, {"replay": REPLAY_FORMAT})
+    description, tensors = tensor_file.read(path, {"replay": REPLAY_FORMAT})
+    try:
+        columns = _from_tensors(tensors)
+    except UNREADABLE:
+        raise tensor_file.DamagedError(f"{path} has frames that can't be unpacked") from None
     if "valid" not in columns or columns["valid"].ndim != 2:
         raise tensor_file.DamagedError(f"{path} holds no snippets")
     if description["format"] == 1:

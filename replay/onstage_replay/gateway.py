@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstage_protos.data.column_checks import COLUMN_CHECKS
+from onstage_protos.data.frames import unpack
 from onstage_protos.data.levels import SEEDS
 from onstage_protos.data.observations import is_usable
 from onstage_protos.data.snippets import MalformedError, Snippets, decode, from_devices, note_spools
@@ -129,6 +130,8 @@ class Gateway(replay_pb2_grpc.ReplayServicer):
         except MalformedError as error:
             self._drop("malformed", 1)
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        if self._store.tables[request.table].strata:  # A checkpoint saves these snippets whole.
+            snippets = unpack(snippets, admission.dtype)
         snippets["actor"] = request.ticket.actor
         snippets["sequence"] = request.first_sequence + np.arange(len(snippets), dtype=np.uint64)
 

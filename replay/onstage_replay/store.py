@@ -12,16 +12,19 @@ from typing import Any
 
 import numpy as np
 
+from onstage_protos.data.frames import pack, packed_dtype, unpack
 from onstage_protos.data.snippets import Snippets, in_requests
 from onstage_protos.data.spaces import Array
 from onstage_replay.ages import Ages, Unused
 from onstage_replay.archive import Archive
 from onstage_replay.backlog import Backlog
+from onstage_replay.footprint import Footprint, Held
 from onstage_replay.mirror import Mirror
 from onstage_replay.ranking import Entry, RankedTables
 from onstage_replay.reverb.chunks import read_bytes
 from onstage_replay.reverb.client import ReverbClient, ReverbError, Sample
 from onstage_replay.reverb.server import KeptServer
+from onstage_replay.rows import split_rows, to_rows
 from onstage_replay.tables import Drawn, Table
 
 _PROGRESS_SECONDS = 0.05
@@ -42,12 +45,15 @@ class Store:
     with replacement. A Reverb item is one snippet, as a single column of bytes, because Reverb's
     cost is per tensor.
 
+    Images are stored packed. They may be inserted either way, but only whole into a ranked table.
+    They are read back whole or packed, as the `dtype` that is asked for has them.
+
     Args:
         seed: for lockstep. Draws are then repeatable, and the backlog has no limit.
         shared: a server that has these tables already, and the prefix of their names there.
 
     Attributes:
-        copy_to: for a table, a function that is called with every batch inserted into it.
+        copy_to: for a table, a function that is called with every batch inserted, packed.
     """
 
     def __init__(
@@ -84,6 +90,11 @@ class Store:
         }
         self._new_item_priority = dict.fromkeys(self.tables, 1.0)
         self._ages = Ages()
+        self._footprints = {
+            name: Footprint(table.max_size)
+            for name, table in self.tables.items()
+            if not table.max_times_sampled
+        }
         self._unread = Counter[str]()  # Snippets sent to each table, less those sampled.
 
     # Writing
@@ -98,6 +109,7 @@ class Store:
             self._ranked.offer(table, snippets)
             done.set_result(range(0))
             return done
+        snippets = pack(snippets)
         if table in self.copy_to:
             self.copy_to[table](snippets)
         self._copy_takeovers(table, snippets)
@@ -106,8 +118,13 @@ class Store:
         return done
 
     def _send(self, table: str, snippets: Snippets, priorities: Any) -> Future[range]:
-        column = snippets.view(np.uint8).reshape(len(snippets), 1, -1)
-        stored = self._client.insert(table, [column], priorities)
+        if snippets.dtype.hasobject:
+            stored = self._client.insert_bytes(table, to_rows(snippets), priorities)
+            if table in self._footprints:
+                self._footprints[table].add(snippets)
+        else:
+            column = snippets.view(np.uint8).reshape(len(snippets), 1, -1)
+            stored = self._client.insert(table, [column], priorities)
         with self._unread_changed:
             self._unread[table] += len(snippets)
             self._unread_changed.notify_all()
@@ -203,7 +220,8 @@ class Store:
         """`count` snippets, with replacement, or none if the table is empty or Reverb is down."""
         self._not_reviving.wait()  # A table that is half refilled would give a skewed batch.
         if table in self._mirrors:
-            return self._mirrors[table].draw(count, dtype)
+            drawn = self._mirrors[table].draw(count, packed_dtype(dtype))
+            return drawn._replace(snippets=unpack(drawn.snippets, dtype))
         samples = []
         if count and self.sizes().get(table):
             with contextlib.suppress(*_SERVER_DOWN):
@@ -252,6 +270,11 @@ class Store:
                 self._last_sizes = self._client.ask_sizes().result(_STATUS_SECONDS)
         return self._last_sizes
 
+    def footprints(self) -> dict[str, Held]:
+        """The most that each table with images may hold now. Queues are left out."""
+        held = {name: footprint.held() for name, footprint in self._footprints.items()}
+        return {name: own for name, own in held.items() if own.snippets}
+
     # Deleting
 
     def remove_expired(self, oldest: int, keep: int = 0) -> tuple[Counter[str], list[Unused]]:
@@ -286,6 +309,7 @@ class Store:
                 with contextlib.suppress(*_SERVER_DOWN):  # It will restart empty.
                     self._client.reset(name)
                 self._new_item_priority[name] = 1.0
+                self._footprints[name] = Footprint(table.max_size)
                 if name in self._archives:
                     self._archives[name].clear()
             self._ages = Ages()
@@ -302,16 +326,23 @@ class Store:
 
     def preload(self, table: str, snippets: Snippets) -> None:
         """Loads snippets into a table with no rate limit, now and after each restart of Reverb."""
-        self._preloaded[table] = snippets
-        self.load(table, snippets)
+        self._preloaded[table] = pack(snippets)
+        self.load(table, self._preloaded[table])
 
-    def restore(self, table: str, archive: Archive) -> int:
-        """Loads `archive`, and copies later inserts to it. Returns the number of steps loaded."""
+    def restore(
+        self, table: str, archive: Archive, check: Callable[[], None] = lambda: None
+    ) -> int:
+        """Loads `archive`, and copies later inserts to it. Returns the number of steps loaded.
+
+        Args:
+            check: is called after each file. It may raise, if the rest would not fit in memory.
+        """
         steps = 0
         for snippets in archive.read():
             self.load(table, snippets)
             self._copy_takeovers(table, snippets)
             steps += int(snippets["valid"].sum())
+            check()
         self._archives[table] = archive
         self.copy_to[table] = archive.add
         return steps
@@ -323,6 +354,7 @@ class Store:
             The key of each snippet that was stored, by its row in `snippets`.
         """
         keys_by_row: dict[int, int] = {}
+        snippets = pack(snippets)
         for rows in in_requests(snippets):
             priorities = snippets["rank"][rows] if ranked else self._new_item_priority[table]
             with contextlib.suppress(ReverbError, TimeoutError):  # `revive` tries again.
@@ -365,4 +397,5 @@ class Store:
 
 
 def _to_snippets(samples: list[Sample], dtype: np.dtype[Any]) -> Snippets:
-    return np.frombuffer(bytearray().join(sample.columns[0] for sample in samples), dtype)
+    rows = bytearray().join(sample.columns[0] for sample in samples)
+    return unpack(split_rows(rows, packed_dtype(dtype)), dtype)

@@ -1,12 +1,18 @@
-"""A run that can't fit in memory is refused as its first actor joins."""
+"""A run that can't fit in memory is refused as its first actor joins, or as its images come."""
 
+import contextlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from frame_parts import CAMERA, WRIST, stacked_snippets
+from frame_parts import SPEC as IMAGES
 from harness import SPEC, HandActor, refusal, serving
 from onstage_learner.server import memory
 from onstage_protos.data.spaces import Space
+from onstage_protos.runtime.errors import InputError
+from onstage_replay.archive import Archive
 
 GIB = 1 << 30
 WIDE = SPEC.model_copy(update={"observations": {"policy": Space(kind="box", shape=(100_000,))}})
@@ -24,6 +30,55 @@ def test_a_run_that_cant_fit_is_refused_with_the_cause(words, cause, tmp_path, m
         assert "4.0 GiB is free" in said
         assert cause in said
         actor.join(SPEC)
+
+
+def test_a_million_steps_of_atari_are_not_refused_in_2_gib(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 2 * GIB)
+    screens = Space(kind="box", shape=(4, 84, 84), dtype="uint8", least=(0,), greatest=(255,))
+    with serving(Path("run"), "algo.name=sac", "algo.capacity=1e6") as learner:
+        HandActor(learner).join(SPEC.model_copy(update={"observations": {"policy": screens}}))
+
+
+@pytest.fixture
+def tight(monkeypatch):
+    """A million steps of `stacked_snippets` take 1.3 GiB."""
+    monkeypatch.setattr(memory, "available_memory", lambda: GIB)
+    monkeypatch.setattr(memory, "_ENOUGH_TO_JUDGE", 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "blank", "fits"),
+    [
+        ((), False, False),
+        ((), True, True),
+        (("run.steps=400000",), False, True),
+        (("algo.capacity=400000",), False, True),
+        (("algo.capacity=400000", "run.lockstep=true"), False, False),
+    ],
+)
+def test_a_run_stops_early_if_its_images_pack_too_little_for_replay(words, blank, fits, tight):
+    snippets = stacked_snippets(4)
+    if blank:
+        snippets[CAMERA], snippets[WRIST] = 0, 0
+    with serving(Path("run"), "algo.name=sac", *words) as learner:
+        actor = HandActor(learner).join(IMAGES)
+        actor.replay.Insert(actor.request(snippets, table="transitions"))
+        advice = r"steps needs about 1\.\d GiB of memory, .* Lower algo.capacity to under \d\d%"
+        with contextlib.nullcontext() if fits else pytest.raises(InputError, match=advice):
+            learner.intake.check_memory()
+
+
+def test_saved_replay_that_would_not_fit_is_not_all_loaded(tight):
+    snippets = stacked_snippets(2)
+    archive = Archive(Path("replay"), 9, IMAGES, snippets.dtype)
+    for part in np.split(snippets, 2):
+        archive.add(part)
+        archive.save()
+    with serving(Path("run"), "algo.name=sac") as learner:
+        HandActor(learner).join(IMAGES)
+        with pytest.raises(InputError, match=r"Lower algo\.capacity"):
+            learner.intake.restore(Path("replay"), IMAGES, snippets.dtype, "", ())
+        assert learner.intake.store.sizes()["transitions"] == 1
 
 
 @pytest.mark.parametrize(

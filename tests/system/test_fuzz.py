@@ -4,12 +4,15 @@ import contextlib
 import json
 import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
 
+from frame_parts import CAMERA, stacked_snippets
+from frame_parts import SPEC as IMAGES
 from fuzzing import damaged, stretched, twisted
 from harness import (
     ROOT,
@@ -32,11 +35,14 @@ from onstage_learner.monitoring.curves import read_curves
 from onstage_learner.server.weights import WeightsBoard
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.data import tensor_file
+from onstage_protos.data.frames import pack as pack_images
+from onstage_protos.data.frames import unpack
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.identity import Identity
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2, replay_pb2
+from onstage_replay.archive import Archive
 from onstage_replay.reverb import chunks
 from onstage_replay.reverb.reverb_pb2 import InsertRequest
 from onstage_replay.sharding.shard import serving_shard
@@ -108,6 +114,41 @@ def test_calls_to_the_learner(monkeypatch, caplog):
                 json.dumps(learner.status(), allow_nan=False)
         assert "onstage_episodes_total" in get(learner.web_address, "/metrics")
     assert codes == {"OK", "INVALID_ARGUMENT", "FAILED_PRECONDITION", "NOT_FOUND", "unreadable"}
+
+
+@pytest.mark.long
+def test_packed_frames_are_refused_unless_the_learner_can_unpack_them():
+    rng, codes, sent = random.Random(0), Counter(), stacked_snippets(1)
+    sent[CAMERA] >>= 7  # So that they compress, and damage reaches the decompressor.
+    with serving(Path("run")) as learner, connect(learner.address) as channel:
+        actor, packed, stored = HandActor(learner).join(IMAGES), pack_images(sent), 0
+        for i in range(300):
+            request = actor.request(packed, i)
+            column = next(column for column in request.columns if column.name == CAMERA)
+            if i % 3:
+                column.packed[0] = damaged(column.packed[0], rng)
+            else:
+                column.CopyFrom(stretched(column, rng))
+            codes[code := call(channel, "Replay/Insert", request.SerializeToString())] += 1
+            if code == "OK":
+                stored += len(learner.intake.store.sample("queue", 1, sent.dtype, timeout=60))
+    assert set(codes) == {"OK", "INVALID_ARGUMENT"}
+    assert stored == codes["OK"] < 150
+
+
+def test_saved_frames_whose_checksums_are_right():
+    rng, dtype, opened = random.Random(0), stacked_snippets(1).dtype, 0
+    (sample,) = (SAMPLES / "frames-2").iterdir()
+    description, tensors = tensor_file.read(sample, {"replay": 2})
+    for i in range(300):
+        name = rng.choice([f"packed.{CAMERA}", f"packed_sizes.{CAMERA}"])
+        data = damaged(tensors[name].tobytes(), rng)
+        kind = np.dtype(rng.choice([tensors[name].dtype] * 5 + ["i1", "f4"]))
+        changed = tensors | {name: np.frombuffer(data, kind, len(data) // kind.itemsize)}
+        (folder := Path(str(i))).mkdir()
+        (folder / sample.name).write_bytes(tensor_file.dumps("replay", 2, description, changed))
+        opened += sum(len(unpack(s, dtype)) > 0 for s in Archive(folder, 9, IMAGES, dtype).read())
+    assert 0 < opened < 150
 
 
 def test_calls_to_a_shard():

@@ -6,6 +6,7 @@ from functools import partial
 from onstage_actors.client.connection import Connection
 from onstage_actors.client.shards import Shards
 from onstage_actors.client.threads import JoinThreads
+from onstage_protos.data.frames import image_columns, pack
 from onstage_protos.data.snippets import TableInsert, encode, in_requests
 from onstage_protos.v1.learner_pb2 import JoinReply, SnippetCounts
 from onstage_protos.v1.replay_pb2 import InsertRequest
@@ -37,6 +38,10 @@ class Writer:
 
     def write(self, inserts: list[TableInsert]) -> None:
         """Queues the inserts. A simulating actor first waits until its last ones are stored."""
+        if not self._real_time:
+            # The sending thread would wait for the GIL several times for each snippet that it
+            # packed. So that thread packs only for an actor that has no time to spare.
+            inserts = [packed for insert in inserts for packed in _packed(insert)]
         with self._threads.changed:
             self._threads.wait_until(lambda: self._real_time or not self._pending_bytes)
             while self._queue and self._pending_bytes > _BACKLOG_BYTES:
@@ -90,3 +95,11 @@ class Writer:
         """The number of snippets that have been neither delivered nor dropped."""
         counts = self.counts()
         return counts.made - counts.unsent - counts.settled
+
+
+def _packed(insert: TableInsert) -> list[TableInsert]:
+    """With its images packed, and split first, since a request's limit is on whole snippets."""
+    table, snippets = insert
+    if not image_columns(snippets.dtype):
+        return [insert]
+    return [TableInsert(table, pack(snippets[part])) for part in in_requests(snippets)]

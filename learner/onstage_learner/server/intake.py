@@ -48,6 +48,7 @@ class Intake:
             stack.callback(link.close)
         self.shards = ShardedStore(sharded, self._links, self.store) if plan.shards else None
         service.shards = self.shards
+        self._service = service
         self._accounting = service.accounting
         self._lock = threading.Lock()
         self._registry, self._stop = registry, stop
@@ -76,11 +77,19 @@ class Intake:
             if table.saved:
                 path = folder if table.can_be_sharded else folder / table.name
                 archive = Archive(path, table.max_size, spec, dtype, task, self._stop, former_tasks)
-                steps += (self.shards or self.store).restore(table.name, archive)
+                steps += (self.shards or self.store).restore(table.name, archive, self.check_memory)
                 self._archives[table.name] = archive
         if archive_of_devices := self._archives.get(self._device_table):
             self.gateway.spools |= archive_of_devices.spools
         return steps
+
+    def check_memory(self) -> None:
+        """Raises InputError if images compress so little that replay would outgrow memory."""
+        if footprints := self.store.footprints():
+            service = self._service
+            assert service.spec is not None
+            unsaved = sum(archive.unsaved_bytes for archive in self._archives.values())
+            service.memory.check_replay(service.spec, footprints, unsaved)
 
     def save(self) -> None:
         """Raises OSError if the disk refuses."""

@@ -3,12 +3,17 @@
 import contextlib
 import itertools
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
 
 from onstage_learner.plan import Plan
+from onstage_protos.data.frames import packed_dtype
+from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import InputError
+from onstage_replay.footprint import Held
 
 _MAX_BATCH_BYTES = 4 << 30
 
@@ -19,6 +24,8 @@ _COPIES_OF_A_BATCH = 7
 _COPIES_OF_A_ROLLOUT = 7
 _BYTES_PER_WEIGHT = 80
 """A policy and a critic, each with gradients, Adam's moments and copies to save and to send."""
+_ENOUGH_TO_JUDGE = 64 << 20
+"""Once a table holds this many bytes, the images still to come are taken to be like its own."""
 
 _CGROUP_FILES = (
     ("", "memory.max", "anon"),
@@ -51,19 +58,46 @@ def _room_in(cgroup: Path, limit_file: str, used_key: str) -> float:
 
 
 class MemoryBudget:
-    """What a run's sizes call for, beside what was free when the learner started."""
+    """What a run's sizes call for, beside what was free when the learner started.
+
+    How far images compress can't be known before there are some. So `shortfall` leaves out those in
+    replay, and `check_replay` counts them as they come.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._available = available_memory() // plan.learners_here
 
+        self._tables = {table.name: table for table in plan.algo.tables()}
+        self._copies_of_replay = 2 if plan.run.lockstep else 1  # The second is the mirror.
+
+    def _expected_sizes(self) -> dict[str, int]:
+        """The snippets that each table on this machine will come to hold, if simulators fill it."""
+        plan, tables = self._plan, self._tables.values()
+        # A run that ends before its tables are full needs only what it puts in them.
+        most_snippets = (plan.run.steps or math.inf) / plan.algo.snippet_length
+        fresh = [table for table in tables if table.can_be_sharded]
+        sizes = {table.name: int(min(table.max_size, most_snippets)) for table in fresh}
+        # A saved table of copies, such as hindsight's, fills along with the fresh ones.
+        filled = max((sizes[table.name] / table.max_size for table in fresh), default=1)
+        copies = {t.name: int(filled * t.max_size) for t in tables if t.saved and not t.fresh}
+        return copies if plan.shards else sizes | copies
+
     def _needs(self, spec: EnvSpec, snippet_bytes: int) -> dict[str, int]:
         """Bytes, by what takes them and the settings that decide it."""
+        sizes = self._expected_sizes()
+        without_images = packed_dtype(snippet_dtype(spec, self._plan.orders)).itemsize
+        replay = 0
+        for name, size in sizes.items():
+            is_queue = self._tables[name].max_times_sampled
+            replay += size * (
+                snippet_bytes if is_queue else self._copies_of_replay * without_images
+            )
+        steps = sum(sizes.values()) * self._plan.algo.snippet_length
+        return self._needs_of_training(spec, snippet_bytes) | {f"replay of {steps:,} steps": replay}
+
+    def _needs_of_training(self, spec: EnvSpec, snippet_bytes: int) -> dict[str, int]:
         plan, algo = self._plan, self._plan.algo
-        # A run that ends before its tables are full needs only what it puts in them.
-        most_snippets = (plan.run.steps or math.inf) / algo.snippet_length
-        held_here = [table for table in algo.tables() if table.can_be_sharded and not plan.shards]
-        stored = sum(min(table.max_size, most_snippets) for table in held_here)
         widths = [spec.observations["policy"].size, *algo.hidden]
         weights = sum(a * b for a, b in itertools.pairwise(widths))
         return {
@@ -71,7 +105,6 @@ class MemoryBudget:
             "rollouts (actor.envs, --actors, algo.snippet_length)": (
                 _COPIES_OF_A_ROLLOUT * plan.local_envs * snippet_bytes
             ),
-            f"replay of {int(stored) * algo.snippet_length:,} steps": int(stored) * snippet_bytes,
             "networks (algo.hidden)": _BYTES_PER_WEIGHT * weights,
         }
 
@@ -98,6 +131,30 @@ class MemoryBudget:
             f"the run needs about {_gib(total)} of memory, and {_gib(self._available)} is free: "
             f"{parts}. Make those smaller, or the observations"
         )
+
+    def check_replay(self, spec: EnvSpec, footprints: Mapping[str, Held], unsaved: int) -> None:
+        """Raises InputError if tables with images will not fit, at the size that those pack to.
+
+        Args:
+            unsaved: the bytes of the copies that wait to be written to disk.
+        """
+        sizes, length = self._expected_sizes(), self._plan.algo.snippet_length
+        snippets = size = 0
+        for name, held in footprints.items():
+            is_typical = held.bytes >= _ENOUGH_TO_JUDGE
+            count = max(held.snippets, sizes.get(name, 0) if is_typical else 0)
+            snippets += count
+            size += self._copies_of_replay * held.bytes * count // held.snippets
+        snippet_bytes = snippet_dtype(spec, self._plan.orders).itemsize
+        room = self._available - sum(self._needs_of_training(spec, snippet_bytes).values())
+        if size + unsaved > room:
+            steps = snippets * length
+            share = math.floor(100 * max(0, room - unsaved) / size)
+            raise InputError(
+                f"replay of {steps:,} steps needs about {_gib(size + unsaved)} of memory, and "
+                f"{_gib(room)} is free for it: with these images a step takes {size // steps:,} "
+                f"bytes. Lower algo.capacity to under {share}% of that, or make the images smaller"
+            )
 
     def largest_batch(self, spec: EnvSpec, snippet_bytes: int) -> int:
         """The snippets that a batch may grow to."""

@@ -5,7 +5,8 @@ one run of bytes. Step t leads from observation t to observation t + 1, always t
 an episode ends, the next step is the reset, which is marked not `valid`.
 
 The schema is declared here alone, from the env's spec and the algorithm's orders. The adder, the
-wire, the gateway, Reverb and the files on disk take whatever columns it has.
+wire, the gateway, Reverb and the files on disk take whatever columns it has. They hold its images
+packed: see frames.py.
 """
 
 import math
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from onstage_protos.data import frames
 from onstage_protos.data.levels import level_columns
 from onstage_protos.data.observations import unflatten
 from onstage_protos.data.spaces import Array
@@ -153,28 +155,41 @@ def _column_names(dtype: np.dtype[Any], device: bool) -> list[str]:
 
 def in_requests(snippets: Snippets) -> list[slice]:
     """Parts that each fit in one request."""
-    size = max(1, MAX_REQUEST_BYTES // snippets.itemsize)
+    largest = snippets.itemsize
+    if snippets.dtype.hasobject:
+        largest = int(frames.sizes_of(snippets).max(initial=largest))
+    size = max(1, MAX_REQUEST_BYTES // largest)
     return [slice(start, start + size) for start in range(0, len(snippets), size)]
 
 
 def encode(snippets: Snippets) -> list[replay_pb2.Column]:
+    """The columns for the wire. Any images that are not packed yet are packed here."""
+    snippets = frames.pack(snippets)
     names = _column_names(snippets.dtype, bool(from_devices(snippets).any()))
-    columns = {name: snippets[name] for name in names}
-    return [
-        replay_pb2.Column(name=name, dtype=data.dtype.name, shape=data.shape, data=data.tobytes())
-        for name, data in columns.items()
-    ]
+    return [_encode_column(name, snippets[name]) for name in names]
+
+
+def _encode_column(name: str, data: Array) -> replay_pb2.Column:
+    if data.dtype.hasobject:
+        shape = (len(data), *frames.shape_of(data[0]))
+        return replay_pb2.Column(name=name, dtype="uint8", shape=shape, packed=data.tolist())
+    return replay_pb2.Column(
+        name=name, dtype=data.dtype.name, shape=data.shape, data=data.tobytes()
+    )
 
 
 def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippets:
-    """Reads columns from the wire. Nothing is allocated until their sizes are known to be true."""
+    """Reads columns from the wire, as snippets of `dtype` with their images packed.
+
+    Nothing is allocated until the sizes are known to be within the limit of a request.
+    """
     sent = sorted(column.name for column in columns)
     if sent != (wanted := sorted(_column_names(dtype, "spool" in sent))):
         raise MalformedError(f"got the columns {sent!s:.300}; the run has {wanted}")
     count = columns[0].shape[0] if columns[0].shape else 0
     if not 0 < count * dtype.itemsize <= MAX_REQUEST_BYTES + dtype.itemsize:
         raise MalformedError(f"a request must hold 1 snippet to {MAX_REQUEST_BYTES >> 20} MiB")
-    arrays = {}
+    arrays, packed = {}, {}
     for column in columns:
         field, data = dtype[column.name], column.data
         shape = (count, *field.shape)
@@ -185,12 +200,41 @@ def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippe
                 f"column '{column.name}' is {column.dtype:.20}{list(column.shape[:8])}; "
                 f"the run has {field.base.name}{list(shape)}"
             )
+        if column.packed:
+            packed[column.name] = _checked_frames(column)
+            continue
         raw = np.dtype(np.uint8 if column.dtype == "bool" else column.dtype)
         if len(data) != (size := math.prod(shape) * raw.itemsize):
             raise MalformedError(f"column '{column.name}' has {len(data)} bytes, not {size}")
         arrays[column.name] = np.frombuffer(data, raw).reshape(shape)
-    snippets = np.zeros(count, dtype)
+    images = frames.image_columns(dtype)
+    snippets = np.zeros(count, frames.packed_dtype(dtype))
+    for name, rows in packed.items():
+        if name in images:
+            snippets[name] = rows
+        else:  # The run has wider numbers than this actor's uint8.
+            arrays[name] = np.empty(snippets[name].shape, np.uint8)
+            for row, out in zip(rows, arrays[name], strict=True):
+                frames.unpack_frames(row, out)
     with np.errstate(over="ignore", invalid="ignore"):  # The gateway drops what is not finite.
         for name, array in arrays.items():
-            snippets[name] = array
+            if name in images:  # The sender left them whole.
+                snippets[name] = [frames.pack_frames(row.astype(np.uint8)) for row in array]
+            else:
+                snippets[name] = array
     return snippets
+
+
+def _checked_frames(column: replay_pb2.Column) -> list[bytes]:
+    """Each snippet's packed frames, in a column whose shape is known to be the run's."""
+    count, shape = column.shape[0], tuple(column.shape[1:])
+    is_image = column.name.startswith("obs.") and frames.is_image(np.dtype(column.dtype), shape)
+    if not is_image or column.data or len(column.packed) != count:
+        raise MalformedError(f"column '{column.name}' is not one packed image for each snippet")
+    rows = list(column.packed)
+    try:
+        for row in rows:
+            frames.check_frames(row, shape)
+    except ValueError as error:
+        raise MalformedError(f"column '{column.name}' is malformed: {error}") from None
+    return rows

@@ -59,6 +59,18 @@ def insert_request(
     return _from_messages(table, first_key, columns, priority, _compressed)
 
 
+def insert_request_of_bytes(
+    table: str, first_key: int, rows: Sequence[bytes], priority: ArrayLike
+) -> bytes:
+    """One item per row, as one tensor of bytes. The rows may differ in length."""
+    priorities = np.broadcast_to(priority, len(rows))
+    requests = []
+    for i, row in enumerate(rows):
+        column = np.frombuffer(row, np.uint8).reshape(1, 1, -1)
+        requests.append(_from_messages(table, first_key + i, [column], priorities[i], _compressed))
+    return b"".join(requests)  # Protobuf reads them as one request.
+
+
 def _compressed(data: bytes) -> bytes:
     return bytes(cramjam.snappy.compress_raw(data))
 

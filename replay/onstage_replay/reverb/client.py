@@ -95,12 +95,23 @@ class ReverbClient:
         Returns at once. The future gives the items' keys once the table's rate limiter has let them
         all in, so callers bound their memory by waiting for it.
         """
-        count = len(columns[0])
+        keys = self._new_keys(len(columns[0]))
+        request = chunks.insert_request(self._prefix + table, keys.start, columns, priority)
+        return self._start_insert(table, keys, request)
+
+    def insert_bytes(self, table: str, rows: Sequence[bytes], priority: ArrayLike) -> Future[range]:
+        """As `insert`, for items that are each one run of bytes, of any length."""
+        keys = self._new_keys(len(rows))
+        request = chunks.insert_request_of_bytes(self._prefix + table, keys.start, rows, priority)
+        return self._start_insert(table, keys, request)
+
+    def _new_keys(self, count: int) -> range:
         with self._lock:
-            first_key = self._next_key
             self._next_key += count
-        request = chunks.insert_request(self._prefix + table, first_key, columns, priority)
-        insert = _Insert(range(first_key, first_key + count), count, Future())
+            return range(self._next_key - count, self._next_key)
+
+    def _start_insert(self, table: str, keys: range, request: bytes) -> Future[range]:
+        insert = _Insert(keys, len(keys), Future())
         with self._lock:
             if self._failure:
                 insert.done.set_exception(self._failure)

@@ -13,6 +13,7 @@ import grpc
 import numpy as np
 
 from onstage_protos import PROTOCOL_VERSION
+from onstage_protos.data.frames import check_frames, image_columns, packed_dtype
 from onstage_protos.data.snippets import MAX_REQUEST_BYTES, snippet_dtype
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.rpc.addresses import Address
@@ -23,6 +24,7 @@ from onstage_protos.runtime.errors import OnstageError
 from onstage_protos.runtime.processes import keep_memory_flat
 from onstage_protos.v1 import replay_pb2, replay_pb2_grpc
 from onstage_replay.gateway import Admission, Gateway
+from onstage_replay.rows import join_rows, split_rows
 from onstage_replay.sharding.shard_archive import Outbox
 from onstage_replay.store import Store
 from onstage_replay.tables import TABLES
@@ -128,9 +130,9 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         count = min(request.count, max(1, MAX_REQUEST_BYTES // dtype.itemsize))
         if store.tables[request.table].max_times_sampled:
             count = min(count, store.sizes().get(request.table, 0))
-        snippets, keys, chances = store.draw(request.table, count, dtype)
+        snippets, keys, chances = store.draw(request.table, count, packed_dtype(dtype))
         return replay_pb2.ReadReply(
-            rows=snippets.tobytes(), keys=keys.tolist(), chances=chances.tolist()
+            rows=join_rows(snippets), keys=keys.tolist(), chances=chances.tolist()
         )
 
     def Prioritize(
@@ -148,12 +150,18 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
     def Restore(
         self, request: replay_pb2.RestoreRequest, context: grpc.ServicerContext
     ) -> replay_pb2.RestoreReply:
-        lease, rows = self._leased_to(request.learner, context), request.rows
-        if request.table not in lease.outboxes or len(rows) % lease.admission.dtype.itemsize:
-            context.abort(
-                grpc.StatusCode.INVALID_ARGUMENT, "it needs a saved table, and whole snippets"
-            )
-        lease.store.load(request.table, np.frombuffer(rows, lease.admission.dtype))
+        lease = self._leased_to(request.learner, context)
+        dtype = lease.admission.dtype
+        if request.table not in lease.outboxes:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "it needs a saved table")
+        try:
+            snippets = split_rows(request.rows, packed_dtype(dtype))
+            for name in image_columns(dtype):
+                for packed in snippets[name]:
+                    check_frames(packed, dtype[name].shape)
+        except ValueError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"bad snippets: {error}")
+        lease.store.load(request.table, snippets)
         return replay_pb2.RestoreReply()
 
     def TakeNew(

@@ -8,11 +8,11 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
+from onstage_protos.data.frames import packed_dtype
 from onstage_protos.data.snippets import Snippets, in_requests
 from onstage_protos.v1 import replay_pb2
 from onstage_replay.archive import Archive
+from onstage_replay.rows import join_rows, split_rows, to_rows
 from onstage_replay.sharding.shard_link import ShardLink
 
 
@@ -24,14 +24,15 @@ class Outbox:
         self._rows: deque[bytes] = deque(maxlen=size)
 
     def add(self, snippets: Snippets) -> None:
-        data, size = snippets.tobytes(), snippets.itemsize
+        rows = to_rows(snippets)
         with self._lock:
-            self._rows.extend(data[start : start + size] for start in range(0, len(data), size))
+            self._rows.extend(rows)
 
     def take(self, most_bytes: int) -> bytes:
+        """The oldest rows, joined. The first may be larger: packing can add a little to it."""
         rows = bytearray()
         with self._lock:
-            while self._rows and len(rows) + len(self._rows[0]) <= most_bytes:
+            while self._rows and (not rows or len(rows) + len(self._rows[0]) <= most_bytes):
                 rows += self._rows.popleft()
         return bytes(rows)
 
@@ -49,14 +50,15 @@ class ShardArchive:
         self._shares = {
             link: _share(archive.reread(), index, len(links)) for index, link in enumerate(links)
         }
+        dtype = packed_dtype(archive.dtype)
         for link in links:
-            link.copy_to[table] = lambda rows: archive.add(np.frombuffer(rows, archive.dtype))
+            link.copy_to[table] = lambda rows: archive.add(split_rows(rows, dtype))
 
     def hand_out(self) -> None:
         """Sends each shard that is up whatever is left of its share."""
         for link, share in self._shares.items():
             while link.up and (snippets := next(share, None)) is not None:
-                fields = {"table": self._table, "rows": snippets.tobytes()}
+                fields = {"table": self._table, "rows": join_rows(snippets)}
                 if link.call("Restore", replay_pb2.RestoreRequest, **fields) is None:
                     break  # It has gone down, or the run is stopping.
 

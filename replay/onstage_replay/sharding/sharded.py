@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from onstage_protos.data.frames import packed_dtype, unpack
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1 import learner_pb2, replay_pb2
 from onstage_replay.ages import Unused, by_actor
 from onstage_replay.archive import Archive
+from onstage_replay.rows import split_rows
 from onstage_replay.sharding.shard_archive import ShardArchive
 from onstage_replay.sharding.shard_link import ShardLink
 from onstage_replay.store import Store
@@ -48,10 +50,10 @@ class ShardedStore:
         for link in self.links:
             link.setup = setup
 
-    def restore(self, table: str, archive: Archive) -> int:
+    def restore(self, table: str, archive: Archive, check: Callable[[], None]) -> int:
         """As `Store.restore`. A shard that is down gets its share when it comes up."""
         if table not in self.tables:
-            return self._local.restore(table, archive)
+            return self._local.restore(table, archive, check)
         shared = ShardArchive(table, archive, self.links)
         self._archives.append(shared)
         shared.hand_out()
@@ -83,16 +85,18 @@ class ShardedStore:
     ) -> Snippets:
         if table not in self.tables:
             return self._local.sample(table, count, dtype, timeout, progress)
-        rows, deadline = bytearray(), time.monotonic() + timeout
-        while len(rows) < count * dtype.itemsize and time.monotonic() < deadline:
-            before = len(rows)
+        rows, arrived, deadline = bytearray(), 0, time.monotonic() + timeout
+        while arrived < count and time.monotonic() < deadline:
+            before = arrived
             for link in self._shuffled_links():
-                if missing := count - len(rows) // dtype.itemsize:
-                    rows += self._read(link, table, missing).rows
-            if len(rows) == before:
-                progress(before // dtype.itemsize)
+                if missing := count - arrived:
+                    reply = self._read(link, table, missing)
+                    rows += reply.rows
+                    arrived += len(reply.keys)
+            if arrived == before:
+                progress(arrived)
                 time.sleep(_POLL_SECONDS)
-        return np.frombuffer(rows, dtype)
+        return unpack(split_rows(rows, packed_dtype(dtype)), dtype)
 
     def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Drawn:
         """Samples from each shard in proportion to the number of snippets that it holds."""
@@ -105,7 +109,7 @@ class ShardedStore:
         total = sizes.sum()
         if not total:
             return Drawn.join([], dtype)
-        parts = []
+        parts, packed = [], packed_dtype(dtype)
         shares = self._random.multinomial(count, sizes / total).tolist()
         for link, missing, size in zip(self.links, shares, sizes, strict=True):
             while missing:
@@ -114,9 +118,10 @@ class ShardedStore:
                     break
                 keys = np.array(reply.keys, np.uint64)
                 probabilities = np.array(reply.chances) * size / total
-                parts.append(Drawn(np.frombuffer(reply.rows, dtype), keys, probabilities))
+                parts.append(Drawn(split_rows(reply.rows, packed), keys, probabilities))
                 missing -= len(keys)
-        return Drawn.join(parts, dtype)
+        drawn = Drawn.join(parts, packed)
+        return drawn._replace(snippets=unpack(drawn.snippets, dtype))
 
     def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
         if table not in self.tables:
