@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from onstage.api.env_names import import_path
+from onstage.api.experiments.seed_folder import SeedFolder
 from onstage.config.sources import Tree, read_algorithm, sections
 from onstage.config.yaml_text import read_keywords
 from onstage_learner.checkpoint.run_folder import RunFolder
@@ -39,7 +40,7 @@ def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
     Args:
         overrides: `algo` settings that name the run's code, as in `algo={"model": Encoder}`.
     """
-    require_extra("learner", "Loading a model", "torch", "cramjam")
+    require_extra("learner", "Loading a model", "torch", "grpc_health")
     import torch
 
     from onstage_learner.checkpoint.checkpoints import read_checkpoint
@@ -48,6 +49,7 @@ def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
 
     given = sections(with_model_named(read_keywords(overrides)), allowed=("algo",))
     path = user_path(run_dir)
+    SeedFolder(path).refuse_as_one_run()
     if best := best_entry(path):
         path = best[0]
     checkpoint, folder = read_checkpoint(path), RunFolder.around(path)

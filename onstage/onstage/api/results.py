@@ -3,10 +3,13 @@
 import contextlib
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onstage.api.env_names import portable_id
+from onstage.api.experiments.seed_folder import SeedFolder
+from onstage.api.experiments.summary import evaluate_each
 from onstage.api.policy_limits import limits_among, with_folders_limits, with_stated_limits
 from onstage.api.script_state import running_here
 from onstage.config.named_code import require_named
@@ -36,6 +39,7 @@ _MAX_EPISODES = 1_000_000
 def read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
     """Takes a run folder, a population's, or a policy or checkpoint file."""
     path = user_path(run_dir)
+    SeedFolder(path).refuse_as_one_run()
     if best := best_entry(path):
         path = best[0]
     folder = RunFolder.around(path)
@@ -96,6 +100,8 @@ def evaluate(
         raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}")
+    if (seeds := SeedFolder(user_path(run_dir))).exists and not (video or picture):
+        return evaluate_each(seeds, partial(evaluate, episodes=episodes, seed=seed, **overrides))
     given = sections(read_keywords(overrides), allowed=("env", "device"))
     changes = given.get("env", {})
     if device := _device_to_score_on(run_dir, given.get("device", {})):

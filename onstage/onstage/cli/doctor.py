@@ -56,7 +56,7 @@ def _learner() -> str:
 
 
 def _reverb() -> str:
-    _optional("learner", "Training", "cramjam")
+    _optional("learner", "Training", "grpc_health")
     from onstage_replay.reverb.environment import find_python
     from onstage_replay.store import Store
     from onstage_replay.tables import Table

@@ -18,6 +18,7 @@ from onstage.cli.arguments import (
     with_device_file,
 )
 from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.folders import user_path
 
 app = typer.Typer()
 
@@ -28,7 +29,12 @@ Source = Annotated[
 
 @app.command()
 def status(
-    address: Annotated[str, Argument(metavar="HOST:PORT", help="Either of the learner's ports.")],
+    address: Annotated[
+        str,
+        Argument(
+            metavar="HOST:PORT", help="Either of the learner's ports, or a run's or seeds' folder."
+        ),
+    ],
     as_json: AsJson = False,
     token: Token = None,
 ) -> None:
@@ -37,6 +43,12 @@ def status(
     from onstage_protos.rpc.addresses import Address
     from onstage_protos.rpc.tokens import check_token
 
+    if address and (folder := user_path(address)).is_dir():
+        from onstage.cli.status import folders
+
+        if folders.print_seeds(folder, as_json):
+            return
+        address = folders.address_of_run(folder)
     bare = address.removeprefix("http://").removesuffix("/")  # As the learner prints it.
     now = fetch_status(Address.parse_remote(bare), check_token(token))
     if as_json:
@@ -69,11 +81,45 @@ def evaluate(
     if as_json:
         print(json.dumps(result))
         return
+    if "seeds" in result:
+        from onstage.api.experiments.summary import describe_evaluations
+
+        print("\n".join(describe_evaluations(result)))
+        return
     mean, std, count = (result.pop(key) for key in ("return_mean", "return_std", "episodes"))
     print(f"Evaluated return: {mean:.1f} +/- {std:.1f} over {count} episodes")
     for name, value in result.items():
         # A table prints itself.
         print(f"{name}: {value:g}" if isinstance(value, int | float) else f"{name}: {value}")
+
+
+@app.command()
+def plot(
+    runs: Annotated[
+        list[str],
+        Argument(metavar="RUN_DIR...", help="Runs, folders of seeds, or folders that hold those."),
+    ],
+    out: Annotated[str, Option(metavar="FILE", help="A .png, .svg or .pdf to write.")] = "plot.png",
+    metric: Annotated[
+        list[str] | None, option("KEY", "From metrics.jsonl. Give it for each panel.")
+    ] = None,
+    by: Annotated[str, Option(metavar="steps|time", help="The horizontal axis.")] = "steps",
+    interval: Annotated[
+        str, Option(metavar="ci|std|range", help="The band over seeds. ci: 95% confidence.")
+    ] = "ci",
+    label: Annotated[
+        list[str] | None, option("TEXT", "One for each RUN_DIR. The same label makes one group.")
+    ] = None,
+    title: Annotated[str | None, option("TEXT", "The default is the env's id.")] = None,
+) -> None:
+    """Compare runs' learning curves, with an interval over seeds."""
+    from onstage.api.experiments.history import RETURN
+    from onstage.api.experiments.plots import draw
+    from onstage.launch.console import logging_to_terminal
+
+    with logging_to_terminal():
+        draw([*map(user_path, runs)], label or [], out, metric or [RETURN], by, interval, title)
+    print(f"Wrote {out}")
 
 
 @app.command()

@@ -31,6 +31,8 @@ Actors = Annotated[str | None, option("N", "Actor processes. The default suits t
 Steps = Annotated[str | None, option("N", "Stop at this many env steps in all.")]
 Seconds = Annotated[str | None, option("S", "Stop this long after the command began.")]
 Seed = Annotated[str | None, option("N", "Seeds the weights and the envs.")]
+Seeds = Annotated[str | None, option("LIST", "Train each of these seeds: 0,1,2 or 0-4.")]
+Jobs = Annotated[int | None, option("N", "Seeds at a time. The default suits the cores.")]
 Listen = Annotated[str | None, option("HOST:PORT", "Where actors connect. Off loopback, with TLS.")]
 Metrics = Annotated[str | None, option("HOST:PORT", "Where to serve the live page and /metrics.")]
 Checkpoint = Annotated[str | None, option("PATH", "Start from another run or its checkpoint.")]
@@ -41,7 +43,8 @@ Peer = Annotated[list[str] | None, option("HOST:PORT", "Another member. Give it 
 
 class _WithoutActors(TyperCommand):
     def __init__(self, *, params: list[Any], **rest: Any) -> None:
-        super().__init__(params=[param for param in params if param.name != "actors"], **rest)
+        own = [param for param in params if param.name not in ("actors", "seeds", "jobs")]
+        super().__init__(params=own, **rest)
 
 
 @app.command(
@@ -59,6 +62,8 @@ def train(
     steps: Steps = None,
     seconds: Seconds = None,
     seed: Seed = None,
+    seeds: Seeds = None,
+    jobs: Jobs = None,
     listen: Listen = None,
     metrics: Metrics = None,
     checkpoint: Checkpoint = None,
@@ -70,11 +75,15 @@ def train(
     peer: Peer = None,
 ) -> None:
     """Train a policy: the learner, replay and actors together. Ctrl-C saves and exits."""
+    from onstage.api.experiments.seed_plan import read_seeds
     from onstage.api.training import Options, launch, with_flags
     from onstage.config.yaml_text import read_value, read_words
     from onstage.launch.shards import is_setting
     from onstage.launch.signals import stop_on_signals
 
+    if seeds is None and jobs is not None:
+        raise InputError("--jobs is for --seeds. --actors sets a run's number of actors")
+    each_seed = [] if seeds is None else read_seeds(seeds)
     # The parser gives --replay one value, and takes any further addresses for settings.
     more_shards = [word for word in words or () if replay and not is_setting(word)]
     settings = read_words([word for word in words or () if word not in more_shards])
@@ -95,7 +104,12 @@ def train(
         local_actors=context.info_name == "train",
     )
     with stop_on_signals() as stop:
-        launch(what, overrides, options, stop)
+        if each_seed:
+            from onstage.api.experiments.seeds import launch_seeds
+
+            launch_seeds(what, overrides, options, each_seed, jobs, stop)
+        else:
+            launch(what, overrides, options, stop)
 
 
 @app.command()

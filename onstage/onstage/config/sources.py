@@ -127,6 +127,11 @@ def sections(tree: Tree, allowed: tuple[str, ...] = SECTIONS) -> dict[str, Tree]
     return {name: dict(section) for name, section in tree.items() if section}
 
 
+def by_dotted_key(tree: Tree) -> dict[str, Any]:
+    """The settings of all the sections in one mapping."""
+    return {f"{name}.{key}": value for name, own in tree.items() for key, value in own.items()}
+
+
 def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
 

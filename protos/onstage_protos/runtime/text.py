@@ -1,4 +1,4 @@
-"""Decodes a user's text file, in whichever encoding an editor saved it."""
+"""Users' text: decoding a file in whichever encoding an editor saved it, and showing a name."""
 
 
 def decode(data: bytes) -> str:
@@ -6,3 +6,8 @@ def decode(data: bytes) -> str:
     from bs4.dammit import UnicodeDammit  # It takes 80 ms, and most commands read no user's file.
 
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a name can't send commands to the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -16,6 +16,7 @@ from onstage_protos.rpc.channels import MAX_MESSAGE_BYTES, open_channel
 from onstage_protos.rpc.peers import identify
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.text import printable
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
 
 _TIMEOUT_SECONDS = 10.0
@@ -65,13 +66,13 @@ def print_status(status: Status) -> None:
     )
     for actor in status["actors"]:
         table.add_row(
-            *(_printable(actor[key]) for key in ("name", "state", "backend")),
+            *(printable(actor[key]) for key in ("name", "state", "backend")),
             *(f"{actor[key]:,.0f}" for key in ("envs", "steps_per_second")),
             f"{actor['busy_share']:.0%}",
             "" if actor["late_share"] is None else f"{actor['late_share']:.2%}",
         )
-    console.print(f"{_printable(status['run'])}: {describe(status).strip()}", soft_wrap=True)
-    console.print(_printable(status["bottleneck"]), style="bold", soft_wrap=True)
+    console.print(f"{printable(status['run'])}: {describe(status).strip()}", soft_wrap=True)
+    console.print(printable(status["bottleneck"]), style="bold", soft_wrap=True)
     if status["actors"]:
         console.print("", table, "")
     for actor in status["actors"]:
@@ -85,22 +86,17 @@ def print_status(status: Status) -> None:
                 if key in device
             ]
             line = f"Device {actor['name']}: {', '.join([device['state'], *timings])}"
-            console.print(_printable(line), soft_wrap=True)
+            console.print(printable(line), soft_wrap=True)
     console.print(f"Tables: {_list(status['table_size'])}", soft_wrap=True)
     if status["shards"]:
         shards = ", ".join(f"{address} {state}" for address, state in status["shards"].items())
-        console.print(f"Shards: {_printable(shards)}", soft_wrap=True)
+        console.print(f"Shards: {printable(shards)}", soft_wrap=True)
     dropped = {cause: count for cause, count in status["dropped_snippets"].items() if count}
     console.print(f"Dropped: {_list(dropped)}", soft_wrap=True)
     if status["population"]:
         for line in ["", *draw_population(status["population"])]:
-            console.print(_printable(line), soft_wrap=True)
+            console.print(printable(line), soft_wrap=True)
 
 
 def _list(counts: Mapping[str, Any]) -> str:
-    return _printable(", ".join(f"{name} {counts[name]:,}" for name in sorted(counts)) or "none")
-
-
-def _printable(text: str) -> str:
-    """Escapes control characters, so that a name can't send commands to the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return printable(", ".join(f"{name} {counts[name]:,}" for name in sorted(counts)) or "none")

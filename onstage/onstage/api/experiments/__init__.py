@@ -1,0 +1,1 @@
+"""Experiments of several runs: training a set of seeds, and comparing runs."""
