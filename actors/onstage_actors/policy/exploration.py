@@ -63,6 +63,7 @@ class Explorer:
         head, random, count = self.network.head, self._random, len(fresh)
         out = self.network.forward(weights, obs)
         greedy = self.choose_greedy(guidance, fresh, metrics)
+        head.on_step(fresh, random)
         sampled, log_prob = head.sample(np, weights, out, random)
         action, forced = sampled, np.zeros(count, bool)
         if guidance.sticky or guidance.random:
@@ -72,7 +73,7 @@ class Explorer:
             action = np.where(forced[:, None], self._last_action, action)
         if guidance.random:
             begins = self._begin_random_actions(guidance, fresh)
-            anything = head.uniform(count, random)
+            anything = head.uniform(out, random)
             action = np.where(begins[:, None], anything, action)
             forced = forced | begins
         if np.count_nonzero(greedy):  # For a small array, it takes a fraction of `any`'s time.

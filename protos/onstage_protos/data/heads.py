@@ -18,20 +18,34 @@ Weights = Mapping[str, Array]
 LOG_STD_RANGE = (-10.0, 2.0)
 LEAST_LOG_PROB = -1e6
 """Keeps importance weights finite for an action that is far from a narrow policy's."""
+FORBIDDEN = -1e9
+"""The output for a value that an action mask forbids."""
 
 _EDGE = 1 - 1e-6
+_STEPS_AT_ONE_RATE = 1000
+"""About how long an env keeps its exploration rate, if its episode does not end first."""
 _LOGISTIC_WIDTH = 0.5756
 """Logistic noise this wide has the mean size of a unit Gaussian, and a clipped mean with no erf."""
 
 
 class Head(ABC):
-    """`random` has `standard_normal(shape)` and `uniform(low, high, shape)`."""
+    """`random` has `standard_normal(shape)` and `uniform(low, high, shape)`.
 
-    has_log_std = False
-    """Whether it takes the width of its noise from the weight `log_std`."""
+    Attributes:
+        weight_shapes: the policy's weights that the head reads, and the graph does not.
+    """
 
     def __init__(self, action: Space) -> None:
         self.elements = self.size = action.elements
+        self.weight_shapes: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def has_log_std(self) -> bool:
+        """Whether it takes the width of its noise from the weight `log_std`."""
+        return "log_std" in self.weight_shapes
+
+    def on_step(self, fresh: Array, random: np.random.Generator) -> None:  # noqa: B027
+        """Called before `sample`, except in a jitted rollout. `fresh` envs begin an episode."""
 
     @abstractmethod
     def deterministic(self, xp: Any, weights: Weights, out: Array) -> Array:
@@ -48,15 +62,17 @@ class Head(ABC):
         """[B], of any action, in NumPy."""
         return np.maximum(self._log_prob(weights, out, action), LEAST_LOG_PROB)
 
-    def uniform(self, count: int, random: np.random.Generator) -> Array:
-        """`count` actions, each as likely as any other."""
-        return random.uniform(-1, 1, (count, self.elements))
+    def uniform(self, out: Array, random: np.random.Generator) -> Array:
+        """An action for each row of `out`. All that are not forbidden are equally likely."""
+        return random.uniform(-1, 1, (len(out), self.elements))
 
 
 class Deterministic(Head):
     """The outputs are the action. Actors explore by adding Gaussian noise."""
 
-    has_log_std = True
+    def __init__(self, action: Space) -> None:
+        super().__init__(action)
+        self.weight_shapes = {"log_std": (action.elements,)}
 
     def deterministic(self, xp: Any, weights: Weights, out: Array) -> Array:
         return out
@@ -140,8 +156,56 @@ class Categorical(Head):
     def _log_prob(self, weights: Weights, out: Array, action: Array) -> Array:
         return _choice_log_prob(np, self._logits(out), action)
 
-    def uniform(self, count: int, random: np.random.Generator) -> Array:
-        return self.sample(np, {}, np.zeros((count, self.size), np.float32), random)[0]
+    def uniform(self, out: Array, random: np.random.Generator) -> Array:
+        return self.sample(np, {}, np.where(_is_allowed(out), 0, FORBIDDEN), random)[0]
+
+
+class EpsilonGreedy(Head):
+    """The outputs are the values of one Discrete action. Actors take the best, or else any.
+
+    As in Ape-X (Horgan et al., 2018), the chance of a random action differs from env to env. The
+    weight `epsilon` holds the highest and the lowest. Each env of a batch has an equal stretch of
+    that range, on a log scale, and draws its rate from its stretch for each episode. So a single
+    env covers the whole range in time. Without `on_step`, each env keeps to its stretch's middle.
+    """
+
+    def __init__(self, action: Space) -> None:
+        super().__init__(action)
+        (self.size,) = action.choices
+        self.weight_shapes = {"epsilon": (2,)}
+        self._within_stretch: Array = 0.5
+
+    def on_step(self, fresh: Array, random: np.random.Generator) -> None:
+        draw, luck = random.random((2, len(fresh)))
+        draws_anew = fresh | (luck < 1 / _STEPS_AT_ONE_RATE)
+        self._within_stretch = np.where(draws_anew, draw, self._within_stretch)
+
+    def rates(self, weights: Weights, envs: int) -> Array:
+        """[envs]: each one's chance of a random action."""
+        highest, lowest = weights["epsilon"]
+        return highest * (lowest / highest) ** ((np.arange(envs) + self._within_stretch) / envs)
+
+    def deterministic(self, xp: Any, weights: Weights, out: Array) -> Array:
+        return out.argmax(axis=1, keepdims=True)
+
+    def sample(self, xp: Any, weights: Weights, out: Array, random: Any) -> tuple[Array, Array]:
+        rates = self.rates(weights, len(out))
+        explores = random.uniform(0.0, 1.0, rates.shape) < rates
+        best = self.deterministic(xp, weights, out)
+        action = xp.where(explores[:, None], self.uniform(out, random), best)
+        chance = rates / _is_allowed(out).sum(axis=1).clip(1) + (1 - rates) * (action == best)[:, 0]
+        return action, xp.log(chance)
+
+    def _log_prob(self, weights: Weights, out: Array, action: Array) -> Array:
+        rates, allowed = self.rates(weights, len(out)), _is_allowed(out)
+        is_allowed = np.take_along_axis(allowed, action.astype(int), axis=1)[:, 0]
+        is_best = (action == self.deterministic(np, weights, out))[:, 0]
+        with np.errstate(divide="ignore"):
+            return np.log(rates * is_allowed / allowed.sum(axis=1).clip(1) + (1 - rates) * is_best)
+
+    def uniform(self, out: Array, random: Any) -> Array:
+        scores = _is_allowed(out) * random.uniform(1.0, 2.0, out.shape)
+        return scores.argmax(axis=1, keepdims=True)
 
 
 _BOX_HEADS = {"gaussian": Gaussian, "squashed": Squashed, "deterministic": Deterministic}
@@ -149,6 +213,8 @@ _BOX_HEADS = {"gaussian": Gaussian, "squashed": Squashed, "deterministic": Deter
 
 def make_head(name: str, action: Space) -> Head:
     """Raises ValueError if there is no such head for the action space."""
+    if name == "epsilon_greedy" and len(action.choices) == 1:
+        return EpsilonGreedy(action)
     heads: Mapping[str, type[Head]] = {"categorical": Categorical} if action.choices else _BOX_HEADS
     if name not in heads:
         raise ValueError(f"the action space {action} has no head '{name!s:.100}'")
@@ -159,6 +225,10 @@ def rounding_width(xp: Any, log_std: Array) -> Array:
     """The w with which clip(x) + w (f(x + 1) - f(x - 1)) is the mean of x + noise, clipped to
     [-1, 1], where f(d) = softplus(-|d| / w). It is right to within 0.02 of the deviation."""
     return _LOGISTIC_WIDTH * xp.exp(xp.clip(log_std, *LOG_STD_RANGE))
+
+
+def _is_allowed(out: Array) -> Array:
+    return out > FORBIDDEN / 2
 
 
 def _log_slope_of_tanh(xp: Any, action: Array) -> Array:

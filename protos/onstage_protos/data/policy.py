@@ -164,9 +164,9 @@ class PolicyData:
                 inputs[f"state{agent.suffix}"] = outputs[f"next_state{agent.suffix}"] = state
         if outputs != self.graph.outputs:
             raise ValueError(f"its graph's outputs do not suit the action space {self.action}")
-        noise = Port(float32, (self.action.elements,))
-        if make_head(self.head, self.action).has_log_std and inputs.pop("log_std", None) != noise:
-            raise ValueError("it has no log_std for each element of an action")
+        for name, shape in make_head(self.head, self.action).weight_shapes.items():
+            if inputs.pop(name, None) != Port(float32, shape):
+                raise ValueError(f"it has no {name} of shape {list(shape)} for its head")
         if inputs != self.graph.inputs:
             raise ValueError("its weights and observations are not its graph's inputs")
         # An encoder's buffer may hold an infinity on purpose, as an attention mask does.
