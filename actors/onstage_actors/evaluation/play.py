@@ -1,5 +1,6 @@
 """Playing whole episodes with a policy's deterministic actions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,13 @@ def play(
     episodes: int,
     seed: int,
     video: VideoWriter | None = None,
+    on_step: Callable[[], None] = lambda: None,
 ) -> list[Episode]:
     """Plays `episodes`, split evenly over the envs: the first to finish would be the shortest.
 
     Args:
         video: films the first episode.
+        on_step: called after each step. It may raise, to give up.
     """
     require_fit(policy, env.spec)
     network, tally = Network(policy), EpisodeTally(env.count)
@@ -68,6 +71,7 @@ def play(
             video.film(env.render)
         step = env.step(network.act(policy.weights, obs))
         obs = step.obs
+        on_step()
         age += 1
         for episode in tally.add(stack([step]), np.arange(env.count)):
             age[episode.env] = 0

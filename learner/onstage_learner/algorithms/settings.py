@@ -7,9 +7,9 @@ and the actors start while torch loads.
 import pkgutil
 from abc import abstractmethod
 from collections.abc import Container
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from onstage_learner.algorithms.policy_selector import PolicySelector
 from onstage_learner.algorithms.registry import ALGORITHMS
@@ -38,6 +38,10 @@ class AlgorithmSettings(ModelSettings):
     """The `algo` section. Each algorithm has a subclass."""
 
     MULTI_AGENT: ClassVar[bool] = False
+    MASKS: ClassVar[bool] = False
+    """Whether it honours action masks. If not, it is built as if the env had none."""
+    MEMORY: ClassVar[bool] = False
+    """Whether it can train a recurrent policy."""
     MUTABLE: ClassVar[tuple[str, ...]] = ("lr", "lr_decay_steps")
     """What a population may change: numbers that no table, order or weight's shape depends on."""
     MUTATION: ClassVar[dict[str, str]] = {"lr": "mutate_float"}
@@ -65,6 +69,12 @@ class AlgorithmSettings(ModelSettings):
     @classmethod
     def _holds_from_any_folder(cls, given: str) -> str | None:
         return from_any_folder(given)
+
+    @model_validator(mode="after")
+    def _can_remember(self) -> Self:
+        if self.memory != "none" and not self.MEMORY:
+            raise ValueError(f"{self.name} can't train a policy with memory. Use algo.name=ppo")
+        return self
 
     def lr_at(self, env_steps: int) -> float:
         return self.lr / (1 + env_steps / self.lr_decay_steps) if self.lr_decay_steps else self.lr
