@@ -51,9 +51,11 @@ def make_trainer(
     from onstage_learner.training.trainer import Trainer
 
     assert service.spec is not None
-    trainer = Trainer(plan, service.spec, device, state.start)
-    if state.origin.weights:
-        trainer.load(state.origin.weights)
+    checkpoint = state.origin.weights
+    saved = checkpoint.policy if checkpoint else None
+    trainer = Trainer(plan, service.spec, device, state.start, saved)
+    if checkpoint:
+        trainer.load(checkpoint)
     if state.member:
         trainer.rebuild(state.member.algo)
     if state.origin.task_state:

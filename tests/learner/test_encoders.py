@@ -41,9 +41,7 @@ MIXED = spaces.Dict(
 
 def settings(kind=None, **kwargs):
     CLASSES_GIVEN["__main__:Given"] = kind
-    return ModelSettings(
-        model="__main__:Given" if kind else "auto", model_kwargs=kwargs, hidden=[8]
-    )
+    return ModelSettings(model="__main__:Given" if kind else "mlp", model_kwargs=kwargs, hidden=[8])
 
 
 def build(kind, space=VECTOR, seed=0, **kwargs):

@@ -16,6 +16,7 @@ from torch import nn
 import onstage
 import own_algorithms
 from harness import ROOT, SPEC, make_plan, make_snippets, sample
+from onstage_learner.models.settings import ModelSettings
 from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
@@ -39,7 +40,7 @@ def feed_of(next_batch):
 def trainer_of(spec=SPEC, **classes):
     settings = AWRSettings(name="ppo", snippet_length=8, hidden=(8,))
     build = partial(own_algorithms.build, settings, **classes)
-    algo = SimpleNamespace(build=build, has_encoder=False)
+    algo = SimpleNamespace(build=build, has_own_encoder=False, **ModelSettings.defaults())
     return Trainer(SimpleNamespace(run=SimpleNamespace(seed=0), algo=algo), spec, CPU, 1)
 
 

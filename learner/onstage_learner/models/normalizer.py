@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from onstage_learner.models.packed_rows import as_bytes
 from onstage_protos.data.graph.layers import OBSERVATION_CLIP
 from onstage_protos.data.observations import Parts, one_hot_table
 from onstage_protos.data.spaces import Space
@@ -28,6 +29,7 @@ class Normalizer(nn.Module):
     Args:
         standardized: the parts to scale by the mean and variance of all that it has seen.
         images: the parts to divide by 255. The rest are left as they are.
+        frames: the parts that `pack` leaves as bytes.
 
     Attributes:
         wide: for each standardized number, whether its mean is subtracted before it is narrowed.
@@ -41,10 +43,14 @@ class Normalizer(nn.Module):
     origin: Tensor
 
     def __init__(
-        self, parts: Parts, standardized: Collection[str], images: Collection[str] = ()
+        self,
+        parts: Parts,
+        standardized: Collection[str],
+        images: Collection[str] = (),
+        frames: Collection[str] = (),
     ) -> None:
         super().__init__()
-        self.parts, self.images = dict(parts), set(images)
+        self.parts, self.images, self.frames = dict(parts), set(images), set(frames)
         self.size = sum(part.size for part in parts.values())
         self._places: dict[str, slice] = {}
         """Of each standardized part, within the statistics."""
@@ -73,6 +79,20 @@ class Normalizer(nn.Module):
         """As `forward`, once it has added the observations to its statistics."""
         return self._normalize(obs, update=True)
 
+    def pack(self, obs: ObservationTensors, update: bool = False) -> Tensor:
+        """As `forward` or `update_and_apply`, but with frames for an encoder it gives packed rows.
+
+        Those take a quarter of the memory, and a lone frame is not even copied. See packed_rows.py.
+        """
+        if not self.frames or isinstance(obs, Tensor):
+            return self._normalize(obs, update)
+        pieces = self._flatten(obs)
+        if self._places:
+            pieces |= self._by_part(self._standardize(pieces, update))
+        return _join(
+            [x.view(torch.uint8) if n in self.frames else as_bytes(x) for n, x in pieces.items()]
+        )
+
     def graph_weights(self) -> dict[str, Tensor]:
         """As `PolicyBuilder.observation` takes them."""
         if not self._places:
@@ -96,13 +116,19 @@ class Normalizer(nn.Module):
                 self.origin.zero_()
                 self.wide.zero_()
         else:
-            pieces = {name: flatten_part(part, obs[name]) for name, part in self.parts.items()}
+            pieces = self._flatten(obs)
         if self._places:
             standardized = self._standardize(pieces, update)
             if len(self._places) == len(pieces):
                 return standardized
-            pieces |= {name: standardized[..., place] for name, place in self._places.items()}
+            pieces |= self._by_part(standardized)
         return _join([x / 255 if name in self.images else x.float() for name, x in pieces.items()])
+
+    def _flatten(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: flatten_part(part, obs[name]) for name, part in self.parts.items()}
+
+    def _by_part(self, standardized: Tensor) -> dict[str, Tensor]:
+        return {name: standardized[..., place] for name, place in self._places.items()}
 
     def _standardize(self, pieces: Mapping[str, Tensor], update: bool) -> Tensor:
         if self.wide.any():

@@ -1,15 +1,18 @@
 """The settings that describe a model. They need no torch."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue
 
+from onstage_learner.models.encoders.images import CNNSettings, has_image, layout_of
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.settings import Settings, elsewhere
 from onstage_protos.runtime.user_code import from_any_folder, names_code
 
-BUILT_IN_MODELS = ("auto", "mlp")
+BUILT_IN_MODELS = ("auto", "mlp", "cnn")
 
 CLASSES_GIVEN: dict[str, type[Any]] = {}
 """The encoders that were given as classes in this process, by the names that settings have."""
@@ -31,12 +34,12 @@ class ModelSettings(Settings):
 
     model: Annotated[str, AfterValidator(_check_model)] = Field(
         "auto",
-        description="auto or mlp, or an encoder of your own, as file.py:Class or module:Class.",
+        description="mlp, cnn, auto (cnn for images), or your own: file.py:Class or module:Class.",
         json_schema_extra=elsewhere("features_extractor_class", "encoder", "network", "policy"),
     )
     model_kwargs: dict[str, JsonValue] = Field(
         {},
-        description="Arguments for that class.",
+        description="Arguments for that class. For cnn: layers and width.",
         json_schema_extra=elsewhere("features_extractor_kwargs", "policy_kwargs"),
     )
     memory: Literal["none", "gru", "lstm"] = Field(
@@ -54,26 +57,70 @@ class ModelSettings(Settings):
         description="Widths of the layers after any encoder, in the policy and in the critic.",
     )
     activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto",
+        description="In cnn, and off-policy hidden layers. auto: bfloat16 if a CPU is quicker so.",
+    )
     normalize_observations: bool = Field(
         True, description="Scale observations by their running mean and deviation. Bad if sparse."
     )
 
     @property
-    def has_encoder(self) -> bool:
+    def has_own_encoder(self) -> bool:
+        """Whether `model` names a user's class."""
         return names_code(str(self.model))
+
+    has_encoder = has_own_encoder
+
+    def encodes(self, space: Space) -> bool:
+        """Whether observations of that space go through an encoder.
+
+        Raises InputError if the settings ask for convolutions, and the space has nothing for them.
+        """
+        if self.model == "auto":
+            found = has_image(space)
+            if self.model_kwargs and not found:
+                raise InputError(
+                    f"algo.model_kwargs are for an encoder, and algo.model=auto finds no image in "
+                    f"{space!s:.300}. See algo.hidden, or give algo.model=cnn"
+                )
+            return found
+        if self.model == "cnn":
+            arrays = [part for _, part in space.leaves() if part.kind != "discrete"]
+            if not any(layout_of(part.shape) for part in arrays):
+                raise InputError(
+                    f"algo.model=cnn needs an array of 2 to 4 axes, and the observation is "
+                    f"{space!s:.300}. Use algo.model=mlp"
+                )
+        return self.model != "mlp"
+
+    def for_weights_of(self, saved: PolicyData) -> Self:
+        """`auto` stands for the model that made a checkpoint, which may be flat even for images."""
+        if self.has_own_encoder:
+            return self
+        was = "cnn" if any(name.startswith("encoder") for name in saved.weights) else "mlp"
+        asked = "cnn" if self.model == "auto" and self.model_kwargs else self.model
+        if asked not in ("auto", was):
+            given = "algo.model_kwargs" if self.model == "auto" else f"algo.model={self.model}"
+            raise InputError(
+                f"the checkpoint was trained with algo.model={was}, and can't go on with {given}"
+            )
+        return self.model_copy(update={"model": was})
 
     def check_model(self) -> None:
         """Raises InputError for what is plainly wrong. It imports nothing, and so is quick."""
         source = str(self.model).rpartition(":")[0]
         if source.endswith(".py") and not Path(source).is_file():
             raise InputError(f"can't import '{self.model}': there is no file {source}")
-        if self.model_kwargs and self.model in BUILT_IN_MODELS:
-            raise InputError(f"algo.model={self.model} takes no algo.model_kwargs. See algo.hidden")
+        if self.model_kwargs and self.model == "mlp":
+            raise InputError("algo.model=mlp takes no algo.model_kwargs. See algo.hidden")
+        if self.model_kwargs and not self.has_own_encoder:
+            CNNSettings.parse("algo.model_kwargs", self.model_kwargs)
 
     def architecture(self) -> dict[str, object]:
         """The settings that a checkpoint's weights are tied to."""
         shape = self.model_dump(mode="json", include={"hidden", "activation"})
-        if self.has_encoder:  # By its class alone, since a user's file may have moved.
+        if self.has_own_encoder:  # By its class alone, since a user's file may have moved.
             shape["model"] = self.model.rpartition(":")[2]
         if self.memory != "none":
             shape |= {"memory": self.memory, "memory_size": self.memory_size}

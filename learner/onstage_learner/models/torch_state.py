@@ -36,6 +36,19 @@ def plain_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
+def quickest_type(precision: str, device: torch.device) -> torch.dtype:
+    """The type that `algo.precision` names. `auto` is bfloat16 on a CPU that multiplies in it."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    return torch.bfloat16 if device.type == "cpu" and _cpu_has_bfloat16() else torch.float32
+
+
+def _cpu_has_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # Older torch has no public way to ask.
+
+
 def _flush_denormals(on: bool) -> None:
     """OpenMP's workers keep the mode that they began with, so they are made to begin again."""
     torch.set_flush_denormal(on)

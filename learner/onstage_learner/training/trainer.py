@@ -11,11 +11,13 @@ import torch
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.checkpoint.checkpoints import Checkpoint, TrainerSnapshot
 from onstage_learner.feed import Feed
+from onstage_learner.models.encoders.encoder import lower_precision
 from onstage_learner.models.encoders.graph import is_onstages, same_function
 from onstage_learner.models.encoders.quick_tanh import use_quick_tanh
 from onstage_learner.plan import Plan
 from onstage_learner.training.blow_ups import BlowUpCheck
 from onstage_learner.training.policy_check import PolicyCheck
+from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError, OnstageError
@@ -26,15 +28,26 @@ _MAX_SKIPS_IN_A_ROW = 20
 
 
 class Trainer:
-    """`state`, `policy` and `result` are copies from the last good update, always safe to save."""
+    """`state`, `policy` and `result` are copies from the last good update, always safe to save.
 
-    def __init__(self, plan: Plan, spec: EnvSpec, device: torch.device, start: int) -> None:
+    Args:
+        saved: the policy of the checkpoint that it is about to load, if any.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        spec: EnvSpec,
+        device: torch.device,
+        start: int,
+        saved: PolicyData | None = None,
+    ) -> None:
         seed = np.random.SeedSequence([plan.run.seed, start]).generate_state(1)[0]
         self.metrics: dict[str, float | None] = {}
         self.skipped = 0
         self._skips_in_a_row = 0
-        self._spec = spec
-        if plan.algo.has_encoder:  # Dropout draws from the global generators.
+        self._spec, self._saved = spec, saved
+        if plan.algo.has_own_encoder:  # Dropout draws from the global generators.
             torch.manual_seed(int(seed))
         self._build(plan.algo, torch.Generator().manual_seed(int(seed)), device)
         self.state = self.algorithm.snapshot()
@@ -43,15 +56,19 @@ class Trainer:
     def _build(
         self, settings: AlgorithmSettings, generator: torch.Generator, device: torch.device
     ) -> None:
+        asks_for_encoder = settings.model not in ("auto", "mlp") or settings.model_kwargs
+        if self._saved:
+            settings = settings.for_weights_of(self._saved)
         # A part left on the CPU would go unnoticed until the algorithm first met a GPU.
         self.algorithm = settings.build(self._spec, generator, device).to(device)
-        if settings.has_encoder and not getattr(self.algorithm.policy, "encoders", ()):
+        if asks_for_encoder and not getattr(self.algorithm.policy, "encoders", ()):
             raise InputError(
                 f"{type(self.algorithm).__name__} does not use algo.model. Build its policy with "
                 "onstage.PolicyNetwork.from_settings"
             )
         if is_onstages(self.algorithm):  # A user's own may trace or compile its networks.
             use_quick_tanh(self.algorithm)
+            lower_precision(self.algorithm, settings.precision, device)
         self._blow_ups = BlowUpCheck(self.algorithm)
         self._policy_check = PolicyCheck(self.algorithm, self._spec)
 

@@ -39,7 +39,7 @@ class _FastOffPolicy(OffPolicy):
 
     def learn(self, batch: Batch, lr: float) -> Learned:
         # Inference mode is the quicker, but autograd can't be turned on within it.
-        with torch.no_grad() if self._settings.has_encoder else torch.inference_mode():
+        with torch.no_grad() if self.policy.encoders.each else torch.inference_mode():
             return self._learn(batch, lr)
 
     @abstractmethod

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from onstage_learner.models.encoders.encoder import Encoder, make_normalizer
 from onstage_learner.models.exporter import AgentModel, Exporter
 from onstage_learner.models.mlp import MLP
+from onstage_learner.models.packed_rows import is_packed, split_floats
 from onstage_learner.models.settings import ModelSettings
 from onstage_protos.data.heads import make_head
 from onstage_protos.data.policy import PolicyData
@@ -40,9 +41,10 @@ def _stack(
     members: int,
     generator: torch.Generator,
     inner: torch.dtype,
+    encoded: bool,
 ) -> MLP:
     stack = MLP(sizes, model.activation, None, generator, members=members, inner=inner)
-    if model.has_encoder and len(sizes) > 2:
+    if encoded and len(sizes) > 2:
         stack.types[0] = inner  # An encoder's features count as a hidden layer.
     return stack
 
@@ -55,7 +57,7 @@ class AgentEncoders(nn.ModuleList):
     """
 
     def __init__(self, model: ModelSettings, spec: EnvSpec, generator: torch.Generator) -> None:
-        agents = spec.each_agent() if model.has_encoder else []
+        agents = spec.each_agent() if model.encodes(spec.observations["policy"]) else []
         encoders = [Encoder(model, agent.observation, generator) for agent in agents]
         super().__init__(encoders)
         self._observation_sizes = observation_sizes(spec)
@@ -72,7 +74,8 @@ class AgentEncoders(nn.ModuleList):
             return obs
         if len(self.each) == 1 and plays is None:
             return self.each[0](obs)
-        observations = obs.split(self._observation_sizes, dim=1)
+        packed_sizes = [encoder.packed_size for encoder in self.each]
+        observations = obs.split(packed_sizes if is_packed(obs) else self._observation_sizes, dim=1)
         features = [encoder(own) for encoder, own in zip(self.each, observations, strict=True)]
         if plays is not None:
             features = [own * plays[:, agent, None] for agent, own in enumerate(features)]
@@ -138,7 +141,7 @@ class Policies(nn.Module):
         for name, array in layout.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
         sizes = [max(inputs), *model.hidden, max(outputs)]
-        self.body = _stack(model, sizes, len(inputs), generator, inner)
+        self.body = _stack(model, sizes, len(inputs), generator, inner, bool(self.encoders.each))
 
     def forward(self, obs: Tensor) -> Tensor:
         """[B, size], normalized, to [B, outputs]."""
@@ -185,8 +188,8 @@ class Policies(nn.Module):
 class Critics(nn.Module):
     """Action values: `copies` for each agent.
 
-    A state is all agents' observations, joined, and then the critics' extra inputs. All the critics
-    share one encoder for each agent.
+    A state is all agents' observations, joined, and then the critics' extra inputs. In packed rows,
+    those come first. All the critics share one encoder for each agent.
     """
 
     def __init__(
@@ -203,11 +206,12 @@ class Critics(nn.Module):
         self._extra_size = extra_size(spec)
         self.encoders = AgentEncoders(model, spec, generator)
         features, hidden = sum(self.encoders.sizes), model.hidden
-        if model.has_encoder and not hidden:  # Or the value would be linear in the action.
+        if self.encoders.each and not hidden:  # Or the value would be linear in the action.
             hidden = (features,)
         actions = sum(spec.action.choices) or spec.action.elements
         sizes = [features + self._extra_size + actions, *hidden, 1]
-        self.body = _stack(model, sizes, copies * self.agents, generator, inner)
+        members = copies * self.agents
+        self.body = _stack(model, sizes, members, generator, inner, bool(self.encoders.each))
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """[B, size] and [B, actions], to [copies, agents, B]."""
@@ -219,7 +223,10 @@ class Critics(nn.Module):
             return state
         if not self._extra_size:
             return self.encoders(state)
-        obs, extra = state[:, : -self._extra_size], state[:, -self._extra_size :]
+        if is_packed(state):
+            extra, obs = split_floats(state, self._extra_size)
+        else:
+            obs, extra = state[:, : -self._extra_size], state[:, -self._extra_size :]
         features = self.encoders(obs, plays=extra if self._multi_agent else None)
         return torch.cat([features, extra], dim=1)
 

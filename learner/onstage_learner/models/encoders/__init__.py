@@ -1,1 +1,1 @@
-"""A user's own network: what it is given, how it trains, and its ONNX graph."""
+"""The first part of a model, built in or a user's: what it is given, and its ONNX graph."""

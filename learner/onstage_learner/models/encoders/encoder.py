@@ -1,4 +1,4 @@
-"""A user's own network, as the first part of a model."""
+"""The first part of a model: a user's own network, or the built-in one for images."""
 
 import contextlib
 import threading
@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.models.encoders import inputs
+from onstage_learner.models.encoders.cnn import CNN
 from onstage_learner.models.normalizer import Normalizer
+from onstage_learner.models.packed_rows import is_frame, is_packed, packed_size
 from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
-from onstage_learner.models.torch_state import plain_attention
+from onstage_learner.models.torch_state import plain_attention, quickest_type
 from onstage_protos.data.observations import Parts
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError, suggestion
@@ -21,22 +23,29 @@ GLOBAL_TORCH_STATE = threading.RLock()
 """Held while torch's global generator or its exporter is in use: a population has many learners."""
 
 _MOST_ROWS_FOR_STATISTICS = 1024
+_BYTES_AT_ONCE = 2 << 20
+"""Of packed rows, with autograd off. As floats and feature maps, they then stay in the cache."""
 
 
 class Encoder(nn.Module):
-    """From flat normalized observations, [..., inputs], to [..., size] features.
+    """From a normalizer's rows, as floats or packed, to [..., size] features.
 
-    The user's module stays in eval mode, as actors run it, except within `training_mode`.
+    The module stays in eval mode, as actors run it, except within `training_mode`.
 
     Attributes:
-        module: the user's.
+        module: an instance of the user's class, or a `CNN`.
+        packed_size: the bytes in one of its packed rows.
+        precision: the type in which the module multiplies. Its weights and features stay float32.
     """
 
     def __init__(self, settings: ModelSettings, space: Space, generator: torch.Generator) -> None:
         super().__init__()
         self.name, self.space = settings.model, space
         self._training_mode = False
-        kind = _find_class(settings.model)
+        self.packed_size = sum(packed_size(leaf) for _, leaf in space.leaves())
+        self.precision = torch.float32
+        kind = _find_class(settings.model) if settings.has_own_encoder else CNN
+        self._channels_last = getattr(kind, "channels_last", False) is True
         seen = inputs.gymnasium_space(space, settings.normalize_observations)
         call = f"{kind.__name__}(observation_space, **model_kwargs)"
         with _seeded_from(generator), plain_attention():
@@ -64,7 +73,7 @@ class Encoder(nn.Module):
     def _find_size(self) -> int:
         rows = 3
         with self.blamed_for("fails on a batch of observations"), torch.no_grad():
-            out = self.module(inputs.unflatten(self.space, torch.zeros(rows, self.space.size)))
+            out = self._run(torch.zeros(rows, self.space.size))
         is_tensor = isinstance(out, Tensor)
         if not (is_tensor and out.ndim == 2 and len(out) == rows and out.dtype == torch.float32):
             given = f"{out.dtype} {list(out.shape)}" if is_tensor else f"a {type(out).__name__}"
@@ -78,18 +87,36 @@ class Encoder(nn.Module):
         if normalized.ndim != 2:
             features = self(normalized.reshape(-1, normalized.shape[-1]))
             return features.reshape(*normalized.shape[:-1], self.size)
-        obs = inputs.unflatten(self.space, normalized)
         if not self._training_mode or len(normalized) < 2:  # BatchNorm can't train on one row.
-            return self.module(obs)
+            if is_packed(normalized) and not torch.is_grad_enabled():
+                chunks = normalized.split(max(1, _BYTES_AT_ONCE // self.packed_size))
+                return torch.cat([self._run(chunk) for chunk in chunks])
+            return self._run(normalized)
         self.train()
         try:
-            features = self.module(obs)
+            features = self._run(normalized)
         finally:
             self.eval()
         if not isinstance(features, Tensor):
             kind = type(features).__name__
             raise self.refusal(f"must return only features, and in training mode returned a {kind}")
         return features
+
+    def _run(self, rows: Tensor) -> Any:
+        obs = inputs.unflatten(self.space, rows, self._channels_last, self.precision)
+        if self.precision == torch.float32:
+            return self.module(obs)
+        with torch.autocast(rows.device.type, self.precision):
+            return self.module(obs).float()
+
+    @contextlib.contextmanager
+    def in_float32(self) -> Iterator[None]:
+        """As actors compute it."""
+        usual, self.precision = self.precision, torch.float32
+        try:
+            yield
+        finally:
+            self.precision = usual
 
     def train(self, mode: bool = True) -> Self:
         """The parts that were built in eval mode stay in it."""
@@ -132,7 +159,7 @@ class Encoder(nn.Module):
 def make_encoder(
     settings: ModelSettings, space: Space, generator: torch.Generator
 ) -> Encoder | None:
-    return Encoder(settings, space, generator) if settings.has_encoder else None
+    return Encoder(settings, space, generator) if settings.encodes(space) else None
 
 
 def make_normalizer(
@@ -140,11 +167,22 @@ def make_normalizer(
 ) -> Normalizer:
     """For a network that takes `extra` as they are, and then `encoded` through any encoder."""
     parts = {**(extra or {}), **encoded}
-    standardized, images = set(parts), set()
-    if settings.has_encoder:
+    standardized, images, frames = set(parts), set(), set()
+    together = Space(kind="dict", keys=tuple(encoded), parts=tuple(encoded.values()))
+    if encoded and settings.encodes(together):
         standardized -= {n for n, p in encoded.items() if not inputs.needs_standardizing(p)}
         images = {name for name, part in encoded.items() if part.is_image}
-    return Normalizer(parts, standardized if settings.normalize_observations else (), images)
+        frames = {name for name, part in encoded.items() if is_frame(part)}
+    if not settings.normalize_observations:
+        standardized = set()
+    return Normalizer(parts, standardized, images, frames)
+
+
+def lower_precision(algorithm: nn.Module, precision: str, device: torch.device) -> None:
+    """Has the built-in encoders multiply in bfloat16, if `algo.precision` comes to that."""
+    for encoder in algorithm.modules():
+        if isinstance(encoder, Encoder) and type(encoder.module) is CNN:
+            encoder.precision = quickest_type(precision, device)
 
 
 def _find_class(name: str) -> Any:

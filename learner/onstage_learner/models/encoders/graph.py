@@ -1,4 +1,4 @@
-"""A user's encoder as an ONNX graph, and the proof that the graph computes what torch does."""
+"""An encoder as an ONNX graph, and the proof that the graph computes what torch does."""
 
 import contextlib
 import io
@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onstage_learner.models.encoders.cnn import CNN
 from onstage_learner.models.encoders.encoder import GLOBAL_TORCH_STATE, Encoder
-from onstage_learner.models.encoders.inputs import needs_standardizing, some_values
+from onstage_learner.models.encoders.inputs import add_unflatten, needs_standardizing, some_values
 from onstage_learner.models.torch_state import plain_attention
 from onstage_protos.data.graph import onnx_pb2
 from onstage_protos.data.graph.graph import IR_VERSION, OPSET, Graph
+from onstage_protos.data.graph.layers import PolicyBuilder
 from onstage_protos.data.graph.session import Session
 from onstage_protos.data.observations import parts_of, unflatten
 from onstage_protos.data.policy import PolicyData
@@ -39,7 +41,9 @@ class EncoderGraph:
         self._doubts: list[str] = []
         with GLOBAL_TORCH_STATE, plain_attention():
             with encoder.blamed_for("can't be exported to ONNX, which is how actors run it"):
-                self.graph = self._export(encoder)
+                self.graph = (
+                    _write(encoder) if type(encoder.module) is CNN else self._trace(encoder)
+                )
                 Session(self.graph)
             self.check(encoder)
             # Other weights show any that are baked into the graph, and layers that begin at zero.
@@ -50,7 +54,7 @@ class EncoderGraph:
         state = encoder.state_dict()
         return {name: state[name] for name in self.graph.inputs if name != INPUT}
 
-    def _export(self, encoder: Encoder) -> Graph:
+    def _trace(self, encoder: Encoder) -> Graph:
         example = torch.from_numpy(_some_inputs(encoder.space, np.random.default_rng(0), 3, 0, 1))
         file = io.BytesIO()
         torch.onnx.register_custom_op_symbolic("aten::vdot", _vdot, OPSET)  # type: ignore[attr-defined]
@@ -97,7 +101,7 @@ class EncoderGraph:
         weights: Tensors = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
         for rows, mean, deviation in _TRIES:
             inputs = _some_inputs(encoder.space, random, rows, mean, deviation)
-            with encoder.blamed_for(f"fails on a batch of {rows}"):
+            with encoder.blamed_for(f"fails on a batch of {rows}"), encoder.in_float32():
                 expected = encoder(torch.from_numpy(inputs).to(device)).cpu().numpy()
             try:
                 (found,) = session.run(weights, {INPUT: inputs})
@@ -125,6 +129,16 @@ class EncoderGraph:
     def _hint(self) -> str:
         places = ", ".join(dict.fromkeys(self._doubts))
         return f" (the export fixes a value at {places})" if places else ""
+
+
+def _write(encoder: Encoder) -> Graph:
+    """The built-in encoder's graph, for which torch's exporter is not needed."""
+    assert isinstance(encoder.module, CNN)
+    builder = PolicyBuilder({name: x.cpu().numpy() for name, x in encoder.state_dict().items()})
+    rows = builder.input(INPUT, np.float32, [None, encoder.space.size])
+    features = encoder.module.add_to(builder, "module", add_unflatten(builder, encoder.space, rows))
+    builder.output(OUTPUT, features, np.float32, [None, encoder.size])
+    return builder.build()
 
 
 def _vdot(graph: Any, a: Any, b: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a user's encoder is given: observations as Stable-Baselines3 gives them, and their space."""
+"""What an encoder is given: observations as Stable-Baselines3 gives them, and their space."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from onstage_learner.models.packed_rows import as_floats, is_frame, is_packed, packed_size
+from onstage_protos.data.graph.builder import GraphBuilder
 from onstage_protos.data.graph.layers import OBSERVATION_CLIP
 from onstage_protos.data.spaces import Array, Space
 
@@ -56,23 +58,61 @@ def gymnasium_space(space: Space, normalize: bool) -> spaces.Space[Any]:
     return spaces.Box(np.asarray(low), np.asarray(high), space.shape, dtype)
 
 
-def unflatten(space: Space, flat: Tensor) -> Any:
-    """[B, size], as the normalizer gives it, to a tensor, or a dict or tuple of them."""
-    sizes = [leaf.size for _, leaf in space.leaves()]
-    return _assemble(space, iter(flat.split(sizes, dim=1) if len(sizes) > 1 else [flat]))
+def unflatten(
+    space: Space, rows: Tensor, channels_last: bool = False, frames_as: torch.dtype = torch.float32
+) -> Any:
+    """[B, size] floats or packed rows, from the normalizer, to a tensor or a dict or tuple of them.
+
+    Args:
+        channels_last: whether images have that memory format. Their axes are the same either way.
+        frames_as: the type that the frames in packed rows get.
+    """
+    leaves, packed = [leaf for _, leaf in space.leaves()], is_packed(rows)
+    sizes = [packed_size(leaf) if packed else leaf.size for leaf in leaves]
+    pieces = rows.split(sizes, dim=1) if len(sizes) > 1 else [rows]
+    tensors = []
+    for leaf, x in zip(leaves, pieces, strict=True):
+        if packed and not is_frame(leaf):
+            x = as_floats(x)
+        if _has_other_axes(leaf):
+            x = x.reshape(x.shape[0], *leaf.shape)
+        if leaf.is_image and _is_channel_last(leaf):
+            x = x.permute(0, 3, 1, 2)
+        layout = torch.channels_last if channels_last and leaf.is_image else torch.contiguous_format
+        if is_packed(x):
+            x = x.contiguous(memory_format=layout).to(frames_as)
+            tensors.append(x.div_(255) if leaf.is_image else x)
+        else:  # A copy, since the encoder may write into it or call `view` on it.
+            tensors.append(x.clone(memory_format=layout))
+    return _assemble(space, iter(tensors))
 
 
-def _assemble(space: Space, pieces: Iterator[Tensor]) -> Any:
-    if space.kind in ("dict", "tuple"):
-        parts = [_assemble(part, pieces) for part in space.parts]
-        return dict(zip(space.keys, parts, strict=True)) if space.kind == "dict" else tuple(parts)
-    piece = next(pieces)
-    if space.kind != "discrete" and len(space.shape) != 1:
-        piece = piece.reshape(piece.shape[0], *space.shape)
-    if space.is_image and _is_channel_last(space):
-        piece = piece.permute(0, 3, 1, 2)
-    # A copy, since the encoder may write into it or call `view` on it.
-    return piece.clone(memory_format=torch.contiguous_format)
+def _assemble(space: Space, tensors: Iterator[Tensor]) -> Any:
+    if space.kind not in ("dict", "tuple"):
+        return next(tensors)
+    parts = [_assemble(part, tensors) for part in space.parts]
+    return dict(zip(space.keys, parts, strict=True)) if space.kind == "dict" else tuple(parts)
+
+
+def add_unflatten(builder: GraphBuilder, space: Space, rows: str) -> list[str]:
+    """As `unflatten`, in a graph. It gives the leaves in order."""
+    values, start = [], 0
+    for _, leaf in space.leaves():
+        x = rows
+        if leaf.size < space.size:
+            x = builder.op("Slice", rows, [start], [start + leaf.size], [1])
+        if _has_other_axes(leaf):
+            x = builder.op("Reshape", x, [0, *leaf.shape])
+        if leaf.is_image and _is_channel_last(leaf):
+            x = builder.op("Transpose", x, perm=[0, 3, 1, 2])
+        values.append(x)
+        start += leaf.size
+    return values
+
+
+def _has_other_axes(part: Space) -> bool:
+    """Whether an encoder gets it in another shape than [B, size]."""
+    return part.kind != "discrete" and len(part.shape) != 1
 
 
 def some_values(part: Space, normal: Array, random: np.random.Generator) -> Array:

@@ -38,12 +38,15 @@ class GraphBuilder:
         )
         return name
 
-    def op(self, kind: str, *inputs: Any, **attributes: int) -> str:
+    def op(self, kind: str, *inputs: Any, **attributes: int | Sequence[int]) -> str:
         """Each input is a value's name, or else a constant."""
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         node = self._graph.node.add(op_type=kind, input=names, output=[self._new_name(kind)])
-        for name, number in attributes.items():
-            node.attribute.add(name=name, i=number, type=onnx_pb2.Attribute.INT)
+        for name, value in attributes.items():
+            if isinstance(value, Sequence):
+                node.attribute.add(name=name, ints=value, type=onnx_pb2.Attribute.INTS)
+            else:
+                node.attribute.add(name=name, i=value, type=onnx_pb2.Attribute.INT)
         return node.output[0]
 
     def cast(self, value: str, dtype: DTypeLike) -> str:

@@ -1,0 +1,200 @@
+"""The built-in encoder for images. It is given what a user's encoder is given.
+
+Beside each `forward` is an `add_to`, which writes the same function as ONNX, so that a run does not
+wait for torch's exporter. The start-up check holds the two equal.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from onstage_learner.models.encoders.images import (
+    Layer,
+    Layout,
+    layout_of,
+    looks_like_image,
+    size_after,
+    usual_network,
+)
+from onstage_protos.data.graph.layers import PolicyBuilder
+from onstage_protos.data.policy import MAX_POLICY_BYTES
+from onstage_protos.runtime.errors import InputError
+
+_SHORTEST_WITHOUT_CODES = 32
+"""A smaller image of whole numbers may hold codes, as MiniGrid's does, whatever its bounds say."""
+
+
+class CNN(nn.Module):
+    """Convolutions and a linear layer for each image, and the other parts beside their features.
+
+    Args:
+        layers: each convolution's channels, kernel and stride. By default they follow the image.
+        width: of the linear layer, or 0 for none.
+    """
+
+    channels_last = True
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        layers: Sequence[Layer] | None = None,
+        width: int | None = None,
+    ) -> None:
+        super().__init__()
+        leaves = list(_leaves(observation_space))
+        images = [_looks_like_image(leaf) for leaf in leaves]
+        if not any(images):  # It has been asked for by name, so a board of any kind will do.
+            images = [_is_array(leaf) and layout_of(leaf.shape) is not None for leaf in leaves]
+        self.parts = nn.ModuleList(
+            Convolutions(leaf, layers, width) if is_image else Numbers(leaf)
+            for leaf, is_image in zip(leaves, images, strict=True)
+        )
+
+    def forward(self, obs: Any) -> Tensor:
+        features = [part(x) for part, x in zip(self.parts, _leaves(obs), strict=True)]
+        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+
+    def add_to(self, builder: PolicyBuilder, name: str, leaves: Sequence[str]) -> str:
+        parts: Any = self.parts
+        return builder.join(
+            [parts[i].add_to(builder, f"{name}.parts.{i}", x) for i, x in enumerate(leaves)]
+        )
+
+
+class Convolutions(nn.Module):
+    """From one image to its features, with ReLU after each layer."""
+
+    def __init__(self, space: Any, layers: Sequence[Layer] | None, width: int | None) -> None:
+        super().__init__()
+        image = layout_of(space.shape)
+        assert image is not None
+        usual_layers, usual_width = usual_network(image)
+        layers, width = layers or usual_layers, usual_width if width is None else width
+        self.image: Layout = image
+        self.scale = Scale(space, may_hold_codes=image.side < _SHORTEST_WITHOUT_CODES)
+        self.convolutions, channels = nn.ModuleList(), image.channels
+        for outputs, kernel, stride in layers:
+            _require_small_enough(channels * outputs * kernel**2)
+            self.convolutions.append(_for_relu(nn.Conv2d(channels, outputs, kernel, stride)))
+            channels = outputs
+        features = channels * int(np.prod(size_after(image, layers)))
+        _require_small_enough(features * width)
+        self.linear = _for_relu(nn.Linear(features, width)) if width else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        image = self.image
+        # With the channels last in memory, a CPU's convolutions are nearly twice as quick.
+        *channel_axes, height_axis, width_axis = (1 + axis for axis in image.axes)
+        x = self.scale(x).permute(0, height_axis, width_axis, *channel_axes)
+        x = x.reshape(-1, image.height, image.width, image.channels).contiguous()
+        x = x.permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            x = convolution(x).relu_()
+        x = x.permute(0, 2, 3, 1).flatten(1)
+        return self.linear(x).relu_() if self.linear else x
+
+    def add_to(self, builder: PolicyBuilder, name: str, x: str) -> str:
+        image, op = self.image, builder.op
+
+        def weights(layer: str) -> list[str]:
+            return [builder.weight(f"{name}.{layer}.{kind}") for kind in ("weight", "bias")]
+
+        x = op("Transpose", self.scale.add_to(builder, x), perm=[0, *(1 + a for a in image.axes)])
+        x = op("Reshape", x, [0, image.channels, image.height, image.width])
+        convolutions: Any = self.convolutions
+        for i, convolution in enumerate(convolutions):
+            x = op("Relu", op("Conv", x, *weights(f"convolutions.{i}"), strides=convolution.stride))
+        x = op("Flatten", op("Transpose", x, perm=[0, 2, 3, 1]))
+        return op("Relu", op("Gemm", x, *weights("linear"), transB=1)) if self.linear else x
+
+
+class Numbers(nn.Module):
+    """A part that is no image, flattened."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        super().__init__()
+        self.scale = Scale(space, may_hold_codes=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale(x).reshape(x.shape[0], -1)
+
+    def add_to(self, builder: PolicyBuilder, name: str, x: str) -> str:
+        return builder.op("Flatten", self.scale.add_to(builder, x))
+
+
+class Scale(nn.Module):
+    """Brings a Box of whole numbers near the range from 0 to 1. Floats have been normalized.
+
+    Pixels are divided by their bound. Codes and counts become log(1 + x) / 2, which keeps 1, 2
+    and 3 apart even where the bound is 255, and is still of a usable size at that bound.
+    """
+
+    def __init__(self, space: spaces.Space[Any], may_hold_codes: bool) -> None:
+        super().__init__()
+        self.factor, self.logarithm = 1.0, False
+        if not isinstance(space, spaces.Box) or space.dtype is None or space.dtype.kind in "bf":
+            return
+        low, high = int(space.low.min(initial=0)), int(space.high.max(initial=0))
+        self.logarithm = may_hold_codes and low == 0 and high > 1
+        divisor = 1 if self.logarithm else max(-low, high, 1)
+        self.factor = (255 if _comes_divided(space) else 1) / divisor
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.factor != 1:
+            x = x * self.factor
+        return x.log1p() / 2 if self.logarithm else x
+
+    def add_to(self, builder: PolicyBuilder, x: str) -> str:
+        if self.factor != 1:
+            x = builder.op("Mul", x, np.float32(self.factor))
+        if self.logarithm:
+            logarithm = builder.op("Log", builder.op("Add", x, np.float32(1)))
+            x = builder.op("Div", logarithm, np.float32(2))
+        return x
+
+
+def _leaves(tree: Any) -> Iterator[Any]:
+    """Of a space, or of a batch of its observations."""
+    if isinstance(tree, spaces.Dict | dict):
+        tree = tuple(tree.values())
+    if isinstance(tree, spaces.Tuple | tuple):
+        for part in tree:
+            yield from _leaves(part)
+    else:
+        yield tree
+
+
+def _is_array(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box | spaces.MultiBinary)
+
+
+def _looks_like_image(space: Any) -> bool:
+    if isinstance(space, spaces.Box) and space.low.size:
+        return looks_like_image(space.shape, space.low.dtype, space.low.min(), space.high.max())
+    return _is_array(space) and looks_like_image(space.shape, bool, 0, 1)
+
+
+def _comes_divided(box: spaces.Box) -> bool:
+    """Whether an encoder is given it from 0 to 1, as Stable-Baselines3 gives an image."""
+    whole_range = (box.low == 0).all() and (box.high == 255).all()
+    return len(box.shape) == 3 and box.dtype == np.uint8 and bool(whole_range)
+
+
+def _for_relu(layer: nn.Conv2d | nn.Linear) -> nn.Module:
+    """He et al., 2015: the scale of orthogonal weights, without factorizing a large matrix."""
+    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _require_small_enough(weights: int) -> None:
+    if 4 * weights > MAX_POLICY_BYTES // 2:
+        raise InputError(
+            f"a layer takes {4 * weights >> 20} MiB, and the limit is {MAX_POLICY_BYTES >> 21} "
+            "MiB. Lower algo.model_kwargs.width, or give its layers larger strides"
+        )
