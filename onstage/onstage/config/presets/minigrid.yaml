@@ -1,0 +1,11 @@
+# Fetch a key and open a door, with PPO. It needs `pip install 'onstage[minigrid]'`.
+env:
+  id: MiniGrid-DoorKey-5x5-v0
+  leave_out: [mission]
+algo:
+  minibatch_steps: 256
+  epochs: 4
+  entropy_weight: 0.01
+  max_grad_norm: 0.5
+run:
+  steps: 200_000
