@@ -8,6 +8,7 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+from onstage_envs.adapters.suites.known import is_atari
 from onstage_envs.env import EnvSettings
 from onstage_protos.runtime.settings import SettingError, merge
 from onstage_protos.runtime.user_code import names_code
@@ -33,12 +34,14 @@ BUILT_IN = {
 }
 """The settings class of each built-in `env.id`."""
 
+_ATARI = "onstage_envs.adapters.suites.atari_settings:AtariSettings"
 _USERS_ENV = "onstage_envs.adapters.factories:FactorySettings"
 """The settings class of every other `env.id`."""
 
 _BUILDERS = {
     # A user's Gymnasium, vector or multi-agent env.
     "gymnasium": "onstage_envs.adapters.batches:build_batch",
+    "atari": "onstage_envs.adapters.suites.atari:build_games",
     # A JAX env, and what adapts each suite's.
     "jax": "onstage_envs.adapters.jax.batch:build_batch",
     "playground": "onstage_envs.adapters.jax.playground:adapt",
@@ -69,7 +72,7 @@ def find_builder(name: str) -> Any:
 def settings_class(env_id: Any) -> type[EnvSettings]:
     if not isinstance(env_id, str) or not env_id:
         raise SettingError("env.id", f"'env.id' must name an env, not {env_id!r}")
-    return pkgutil.resolve_name(BUILT_IN.get(env_id, _USERS_ENV))
+    return pkgutil.resolve_name(BUILT_IN.get(env_id, _ATARI if is_atari(env_id) else _USERS_ENV))
 
 
 def parse_env(values: Mapping[str, Any]) -> EnvSettings:
@@ -117,7 +120,7 @@ def check_changes(changes: Mapping[str, Any]) -> None:
         parse_env(changes).check()
         return
     errors = []
-    for env_id in (*BUILT_IN, "any other"):
+    for env_id in (*BUILT_IN, "ALE/Pong-v5", "any other"):
         try:
             parse_env({**changes, "id": env_id})
         except SettingError as error:

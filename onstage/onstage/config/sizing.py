@@ -105,7 +105,7 @@ def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
                 f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"
             )
         quota = snippets // actors
-    orders.env_json = config.env.model_dump_json()
+    orders.env_json = config.env.for_agents(several=config.algo.MULTI_AGENT).model_dump_json()
     orders.actor_json = config.actor.model_dump_json(exclude={"processes"})
     orders.snippets_per_version = quota
     return orders
