@@ -1,8 +1,7 @@
 """Sharing the cores, and each batch, among the learner and the actors."""
 
 from onstage.config.sources import Config
-from onstage_envs.adapters.factories import IN_THIS_PROCESS, FactorySettings, find_factory
-from onstage_envs.adapters.jax.names import seems_to_make_jax_envs
+from onstage_envs.adapters.factories import IN_THIS_PROCESS, FactorySettings
 from onstage_envs.env import ON_JAX
 from onstage_learner.algorithms import advice
 from onstage_protos.runtime.errors import InputError
@@ -41,8 +40,7 @@ def count_actors(config: Config) -> int:
 def is_jax_env(config: Config) -> bool:
     """Whether the env is MuJoCo Playground's, Brax's or Gymnax's, as far as can be told here."""
     try:
-        is_users = isinstance(config.env, FactorySettings)
-        return is_users and seems_to_make_jax_envs(find_factory(config.env.id))
+        return isinstance(config.env, FactorySettings) and config.env.runs_in_jax()
     except InputError:  # A learner on its own may lack the env's code.
         return False
 
