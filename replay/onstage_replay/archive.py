@@ -4,7 +4,6 @@ import contextlib
 import errno
 import json
 import logging
-import math
 import shutil
 import threading
 import zlib
@@ -17,11 +16,12 @@ import numpy as np
 
 from onstage_protos.data import frames, tensor_file
 from onstage_protos.data.snippets import (
-    MAX_REQUEST_BYTES,
     Snippets,
     conform,
+    from_tensors,
     note_spools,
     to_columns,
+    to_tensors,
     upgrade_format_1,
 )
 from onstage_protos.data.specs import EnvSpec
@@ -37,8 +37,6 @@ _SPARE_BYTES, _SPARE_SHARE = 1 << 30, 0.02
 """The smaller of these is left free on the disk, for checkpoints."""
 _FILE_BYTES = 64 << 20
 """A larger save is split into several files, since each is copied in memory as it is written."""
-_PACKED, _SIZES = "packed.", "packed_sizes."
-"""A packed column is two tensors, whose names begin with these."""
 
 
 class Archive:
@@ -144,7 +142,9 @@ class Archive:
         if snippets is None:
             return None
         for name in frames.image_columns(self.dtype):
-            if {frames.shape_of(packed) for packed in snippets[name]} != {self.dtype[name].shape}:
+            if not columns[name].dtype.hasobject:
+                return None
+            if frames.shape_of(columns[name][0]) != self.dtype[name].shape:
                 return None
         return snippets
 
@@ -159,7 +159,7 @@ class Archive:
             aside.rmdir()
 
     def _write(self, path: Path, columns: tensor_file.Tensors) -> None:
-        description, tensors = {"task": self._task}, _to_tensors(columns)
+        description, tensors = {"task": self._task}, to_tensors(columns)
         write_atomically(path, tensor_file.dumps("replay", REPLAY_FORMAT, description, tensors))
 
     def add(self, snippets: Snippets) -> None:
@@ -233,37 +233,11 @@ def _by_file(parts: list[Snippets]) -> Iterator[list[Snippets]]:
         yield group
 
 
-def _to_tensors(columns: tensor_file.Tensors) -> tensor_file.Tensors:
-    tensors = {}
-    for name, column in columns.items():
-        if column.dtype.hasobject:
-            tensors[_PACKED + name] = np.frombuffer(b"".join(column), np.uint8)
-            tensors[_SIZES + name] = np.fromiter(map(len, column), np.uint32)
-        else:
-            tensors[name] = column
-    return tensors
-
-
-def _from_tensors(tensors: tensor_file.Tensors) -> tensor_file.Tensors:
-    """Undoes `_to_tensors`. Raises one of `UNREADABLE` if the packed frames are malformed."""
-    columns = {n: t for n, t in tensors.items() if not n.startswith((_PACKED, _SIZES))}
-    for name in [n.removeprefix(_PACKED) for n in tensors if n.startswith(_PACKED)]:
-        parts = np.split(tensors[_PACKED + name], np.cumsum(tensors[_SIZES + name])[:-1])
-        columns[name] = np.array([part.tobytes() for part in parts], object)
-        for packed in columns[name]:
-            shape = frames.shape_of(packed)
-            is_image = frames.is_image(np.dtype(np.uint8), shape)
-            if not (is_image and 0 < math.prod(shape) <= MAX_REQUEST_BYTES):
-                raise ValueError("its frames have an impossible shape")
-            frames.check_frames(packed, shape)
-    return columns
-
-
 def _read(path: Path, spec: EnvSpec) -> tuple[object, tensor_file.Tensors]:
     """A file's task and columns."""
     description, tensors = tensor_file.read(path, {"replay": REPLAY_FORMAT})
     try:
-        columns = _from_tensors(tensors)
+        columns = from_tensors(tensors)
     except UNREADABLE:
         raise tensor_file.DamagedError(f"{path} has frames that can't be unpacked") from None
     if "valid" not in columns or columns["valid"].ndim != 2:

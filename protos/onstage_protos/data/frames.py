@@ -12,11 +12,12 @@ through these functions untouched.
 import functools
 import math
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cramjam
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Shape = tuple[int, ...]
 
@@ -52,9 +53,10 @@ def _layout(shape: Shape) -> _Layout:
     return _Layout(stacks, depth, size // depth, channels_last)
 
 
-def is_image(dtype: np.dtype[Any], shape: Shape) -> bool:
+def is_image(dtype: DTypeLike, shape: Shape) -> bool:
     """Whether an observation's column of [T + 1, *observation] is one that is packed."""
-    return dtype == np.uint8 and len(shape) > 2 and math.prod(shape[1:]) >= _LEAST_IMAGE_BYTES
+    is_large = len(shape) > 2 and math.prod(shape[1:]) >= _LEAST_IMAGE_BYTES
+    return is_large and np.dtype(dtype) == np.uint8
 
 
 # One snippet's column
@@ -132,6 +134,14 @@ def unpack_frames(packed: bytes, out: NDArray[np.uint8]) -> None:
 
 
 # Batches of snippets
+
+
+def unpack_column(rows: Sequence[bytes]) -> NDArray[np.uint8]:
+    """[B, T + 1, *observation], from packed frames that have been checked to be of one shape."""
+    column = np.empty((len(rows), *shape_of(rows[0])), np.uint8)
+    for packed, out in zip(rows, column, strict=True):
+        unpack_frames(packed, out)
+    return column
 
 
 @functools.lru_cache(64)

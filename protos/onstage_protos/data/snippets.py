@@ -30,6 +30,7 @@ MAX_REQUEST_BYTES = 32 << 20
 
 _IDENTITY = ("actor", "sequence")  # Sent once per request, not as columns.
 _NUMBERS = {np.dtype(code).name for code in "?bBhHiIqQefd"}
+_PACKED, _SIZES = "packed.", "packed_sizes."
 
 REAL = "real"
 """The table for devices' snippets."""
@@ -106,6 +107,33 @@ def from_columns(columns: Mapping[str, Array]) -> Snippets:
     for name, column in columns.items():
         snippets[name] = column
     return snippets
+
+
+def to_tensors(columns: Mapping[str, Array]) -> dict[str, Array]:
+    """For a file. A packed column becomes two tensors: all its bytes, and each snippet's share."""
+    tensors: dict[str, Array] = {}
+    for name, column in columns.items():
+        if column.dtype.hasobject:
+            tensors[_PACKED + name] = np.frombuffer(b"".join(column), np.uint8)
+            tensors[_SIZES + name] = np.fromiter(map(len, column), np.uint32)
+        else:
+            tensors[name] = column
+    return tensors
+
+
+def from_tensors(tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """Undoes `to_tensors`. Raises one of `UNREADABLE` if any packed frames are malformed."""
+    columns = {n: tensor for n, tensor in tensors.items() if not n.startswith((_PACKED, _SIZES))}
+    for name in [n.removeprefix(_PACKED) for n in tensors if n.startswith(_PACKED)]:
+        ends = np.cumsum(tensors[_SIZES + name])
+        rows = [part.tobytes() for part in np.split(tensors[_PACKED + name], ends[:-1])]
+        shape = frames.shape_of(rows[0])
+        if not (frames.is_image(np.uint8, shape) and 0 < math.prod(shape) <= MAX_REQUEST_BYTES):
+            raise ValueError("its frames have an impossible shape")
+        for row in rows:
+            frames.check_frames(row, shape)
+        columns[name] = np.array(rows, object)
+    return columns
 
 
 def conform(columns: Mapping[str, Array], dtype: np.dtype[Any]) -> Snippets | None:
@@ -213,9 +241,7 @@ def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippe
         if name in images:
             snippets[name] = rows
         else:  # The run has wider numbers than this actor's uint8.
-            arrays[name] = np.empty(snippets[name].shape, np.uint8)
-            for row, out in zip(rows, arrays[name], strict=True):
-                frames.unpack_frames(row, out)
+            arrays[name] = frames.unpack_column(rows)
     with np.errstate(over="ignore", invalid="ignore"):  # The gateway drops what is not finite.
         for name, array in arrays.items():
             if name in images:  # The sender left them whole.
@@ -228,7 +254,7 @@ def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippe
 def _checked_frames(column: replay_pb2.Column) -> list[bytes]:
     """Each snippet's packed frames, in a column whose shape is known to be the run's."""
     count, shape = column.shape[0], tuple(column.shape[1:])
-    is_image = column.name.startswith("obs.") and frames.is_image(np.dtype(column.dtype), shape)
+    is_image = column.name.startswith("obs.") and frames.is_image(column.dtype, shape)
     if not is_image or column.data or len(column.packed) != count:
         raise MalformedError(f"column '{column.name}' is not one packed image for each snippet")
     rows = list(column.packed)
