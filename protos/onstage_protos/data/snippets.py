@@ -9,6 +9,7 @@ wire, the gateway, Reverb and the files on disk take whatever columns it has. Th
 packed: see frames.py.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -197,12 +198,18 @@ def encode(snippets: Snippets) -> list[replay_pb2.Column]:
     return [_encode_column(name, snippets[name]) for name in names]
 
 
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a dtype's name out anew each time, which costs more than a small column does."""
+    return dtype.name
+
+
 def _encode_column(name: str, data: Array) -> replay_pb2.Column:
     if data.dtype.hasobject:
         shape = (len(data), *frames.shape_of(data[0]))
         return replay_pb2.Column(name=name, dtype="uint8", shape=shape, packed=data.tolist())
     return replay_pb2.Column(
-        name=name, dtype=data.dtype.name, shape=data.shape, data=data.tobytes()
+        name=name, dtype=_name_of(data.dtype), shape=data.shape, data=data.tobytes()
     )
 
 
@@ -223,7 +230,7 @@ def decode(columns: Sequence[replay_pb2.Column], dtype: np.dtype[Any]) -> Snippe
         shape = (count, *field.shape)
         # An actor's env may have narrower or wider observations than the run's: see `EnvSpec.fits`.
         may_differ = column.name.startswith("obs.") and column.dtype in _NUMBERS
-        if not (column.dtype == field.base.name or may_differ) or tuple(column.shape) != shape:
+        if not (column.dtype == _name_of(field.base) or may_differ) or tuple(column.shape) != shape:
             raise MalformedError(
                 f"column '{column.name}' is {column.dtype:.20}{list(column.shape[:8])}; "
                 f"the run has {field.base.name}{list(shape)}"
