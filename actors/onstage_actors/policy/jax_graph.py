@@ -90,6 +90,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Sub": jnp.subtract,
     "Mul": jnp.multiply,
     "Div": _divide,
+    "Log": jnp.log,
     "Clip": jnp.clip,
     "Equal": jnp.equal,
     "Where": jnp.where,

@@ -15,6 +15,7 @@ from onstage_envs.adapters.factories import FactorySettings
 from onstage_envs.adapters.jax.names import NamedEnv
 from onstage_envs.adapters.jax.single import SingleEnv, Transition, require_known
 from onstage_envs.physics.camera import Camera
+from onstage_envs.physics.task_env import silence_mujoco
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.runtime.errors import InputError
 
@@ -177,6 +178,7 @@ def adapt(given: Any, settings: FactorySettings) -> SingleEnv:
         raise InputError("env.kwargs.backend chooses a Brax env's physics, and not env.backend")
     if isinstance(given, NamedEnv):
         require_known(given, envs._envs)
+        silence_mujoco()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Brax System")  # That it is no longer maintained.
             given = envs.create(given.name, **given.kwargs)

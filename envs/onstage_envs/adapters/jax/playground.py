@@ -13,6 +13,7 @@ from onstage_envs.adapters.factories import FactorySettings
 from onstage_envs.adapters.jax.brax import DEFAULT_TIME_LIMIT, BraxEnv
 from onstage_envs.adapters.jax.names import NamedEnv
 from onstage_envs.adapters.jax.single import SingleEnv, require_known
+from onstage_envs.physics.task_env import silence_mujoco
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError, suggestion
 from onstage_protos.runtime.folders import cache_folder
@@ -83,6 +84,7 @@ def _load(named: NamedEnv, settings: FactorySettings) -> PlaygroundEnv:
         repeat = changes.get("action_repeat", config.action_repeat) * settings.action_repeat
         changes["episode_length"] = settings.episode_length * repeat
 
+    silence_mujoco()
     with _one_at_a_time():
         env = PlaygroundEnv(registry.load(named.name, config, changes))
     with contextlib.redirect_stdout(io.StringIO()):  # It prints that an env has none.
