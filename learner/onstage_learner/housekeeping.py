@@ -13,7 +13,7 @@ class RunOver(BaseException):
 
 
 class Housekeeping:
-    """The run is over when `stop` is set, `deadline` has passed, or a periodic task has raised.
+    """The run is over when it is cut short, or when `deadline` has passed.
 
     Args:
         deadline: by `time.monotonic`.
@@ -23,14 +23,22 @@ class Housekeeping:
         self._stop = stop
         self._deadline = deadline
         self._failure: BaseException | None = None
+        self._ended = False
+
+    def end(self) -> None:
+        """Cuts the run short. Any thread may call it."""
+        self._ended = True
+
+    def is_cut_short(self) -> bool:
+        """By `end`, by `stop`, or by a periodic task that has raised."""
+        return self._ended or self._stop.is_set() or self._failure is not None
 
     def raise_if_over(self) -> None:
         if self._is_over():
             raise RunOver
 
     def _is_over(self) -> bool:
-        failed = self._failure is not None
-        return failed or self._stop.is_set() or time.monotonic() >= self._deadline
+        return self.is_cut_short() or time.monotonic() >= self._deadline
 
     @contextlib.contextmanager
     def running(self, *tasks: Callable[[], None]) -> Iterator[None]:

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 from onstage_learner.checkpoint.checkpoints import Progress
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.checkpoint.saver import Saver
+from onstage_learner.evaluation.evaluations import Evaluations, Scorer
+from onstage_learner.evaluation.goal import Goal
 from onstage_learner.feed import Feed
 from onstage_learner.housekeeping import Housekeeping
+from onstage_learner.monitoring.events import Listener
 from onstage_learner.monitoring.metrics_log import MetricsLog
 from onstage_learner.monitoring.wait_log import WaitLog
 from onstage_learner.plan import Plan
@@ -38,18 +41,26 @@ class Learner:
         stop: ends `run` when set.
     """
 
-    def __init__(self, plan: Plan, folder: RunFolder, stop: threading.Event) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        stop: threading.Event,
+        listener: Listener | None = None,
+    ) -> None:
         self.plan = plan
         self.folder = folder
         self.trainer: Trainer | None = None
         self.feed: Feed | None = None
         self._stop = stop
+        self._listener = listener or Listener()
         self._housekeeping = Housekeeping(stop, plan.deadline())
+        self._evaluations: Evaluations | None = None
 
     def __enter__(self) -> Self:
         keep_memory_flat()
         with contextlib.ExitStack() as stack:
-            self.state = open_run(self.plan, self.folder, stack)
+            self.state = open_run(self.plan, self.folder, self._listener, stack)
             self.server = Server(self.plan, self.state, self._stop, stack)
             self._cleanup = stack.pop_all()
         self.registry, self.weights = self.state.registry, self.state.weights
@@ -58,28 +69,43 @@ class Learner:
         self.identity = self.server.identity
         self.status = self.server.report.status
         self.saver = Saver(self.plan, self.state, self.service, self.intake)
+        self.goal = Goal(self.plan.run, self.state, self.end)
         self._publisher = Publisher(self.weights, self.state.selector)
         return self
 
     def __exit__(self, *failure: Any) -> None:
         self._cleanup.__exit__(*failure)
 
-    def run(self, watch: Callable[[], None] = lambda: None) -> None:
-        """Trains until the run's limit or `stop`, and saves however it ends.
+    def end(self) -> None:
+        """Has `run` save and return. Any thread may call it."""
+        self._housekeeping.end()
+
+    def run(self, watch: Callable[[], None] = lambda: None, scorer: Scorer | None = None) -> None:
+        """Trains until the run's limit, its goal or `stop`, and saves however it ends.
 
         Args:
             watch: called many times a second, from another thread. It may raise, to end the run.
+            scorer: plays the evaluations of `run.eval_steps`.
         """
         state = self.state
-        with self.server.report.writing_to(MetricsLog(self.folder, state.start)):
+        with self.server.report.writing_to(MetricsLog(self.folder, state.start)) as write_metrics:
+            if scorer:
+                self._evaluations = Evaluations(self.plan, state, scorer, self.goal, write_metrics)
+            if self.goal.is_reached:
+                log.info("The run has its return. A higher run.stop_at_return takes it further.")
+                return
             try:
-                with self._housekeeping.running(watch, self._maintain):
-                    self._start_and_train()
+                with self._evaluations.running() if self._evaluations else contextlib.nullcontext():
+                    with self._housekeeping.running(watch, self._maintain):
+                        self._start_and_train()
+                    self._evaluate_last_weights()
             finally:
                 state.clock.switch(None)
+                if self.goal.earned_by:
+                    self.saver.go_back_to(self.goal.earned_by)
                 saved = self.saver.save()
                 if state.member and state.has_trained:
-                    state.member.finish(self.saver.checkpoint())
+                    state.member.finish(self.saver.checkpoint(), self.goal.is_reached)
         if not saved:
             raise OnstageError(f"the last checkpoint could not be saved in {self.folder.path}")
 
@@ -94,10 +120,30 @@ class Learner:
                 self._wait_until(self._turn_is_finished, "the actor to finish its turn")
 
             succeeded = trainer.update(feed, state.progress.env_steps)
+            self.goal.check_training(self.saver.checkpoint)
             state.commit(trainer.snapshot(), self._progress_after_update(feed, succeeded))
+            if self._evaluations:
+                self._evaluations.offer(self.saver.checkpoint)
+                if not self._evaluations.lets_training_go_on():
+                    state.clock.switch("waiting")
+                    self._wait_until(self._evaluations.lets_training_go_on, "an evaluation")
 
             if member and (swap := member.poll(state.progress.env_steps, self.saver.checkpoint)):
                 apply_swap(swap, state, trainer, feed, self.intake.store)
+
+    def _evaluate_last_weights(self) -> None:
+        """At the run's limit. It saves first, since evaluating may take long."""
+        evaluations, is_cut_short = self._evaluations, self._housekeeping.is_cut_short
+        if evaluations is None or is_cut_short():
+            return
+        self.state.clock.switch(None)
+        evaluations.offer(self.saver.checkpoint, is_last=True)
+        with self.state.lock:
+            self.saver.save()
+        wait_log = WaitLog()
+        while not (evaluations.is_idle() or is_cut_short()):
+            wait_log.report(lambda: "the last evaluation, which Ctrl-C skips")
+            time.sleep(_POLL_SECONDS)
 
     def _maintain(self) -> None:
         """Runs on the housekeeping thread, so it goes on during a long wait or a long update."""
@@ -107,6 +153,7 @@ class Learner:
             if self.intake.store.revive():
                 # Actors in lockstep would otherwise never replace the snippets that were lost.
                 self._publisher.republish()
+            self.intake.check_memory()
             self.saver.save_if_due()
 
     def _publish(self, trainer: "Trainer", feed: Feed) -> None:

@@ -3,11 +3,13 @@
 import contextlib
 import secrets
 import threading
+from typing import Any
 
 from onstage_learner.checkpoint.checkpoints import Checkpoints, Progress, TrainerSnapshot
 from onstage_learner.checkpoint.origin import find_origin
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.curriculum.curriculum import Curriculum
+from onstage_learner.monitoring.events import Event, Listener
 from onstage_learner.plan import Plan
 from onstage_learner.population.member import Member
 from onstage_learner.server.actor_registry import ActorRegistry
@@ -31,17 +33,21 @@ class RunState:
         committed: the counters and the trainer's snapshot after the last update. The pair is
             replaced as a whole, so another thread never saves one update's weights with another's
             counters. The snapshot is None until there is a trainer.
+        evaluation: the status's entry `eval`, which is replaced as a whole too.
         lock: held by housekeeping, and by whatever replaces the tables' contents. So no checkpoint
             is saved, and Reverb is not restarted, halfway through such a change.
         clock: times the training loop.
         saving_clock: times checkpoints, which are saved beside that loop.
     """
 
-    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+    def __init__(self, plan: Plan, folder: RunFolder, listener: Listener) -> None:
         self.folder = folder
+        self._listener = listener
         self.record = folder.read_record()
         self.run_id = str(self.record.get("id") or secrets.token_hex(8))
-        self.checkpoints = Checkpoints(folder, plan.run.keep_checkpoints)
+        self.checkpoints = Checkpoints(
+            folder, plan.run.keep_checkpoints, bool(plan.run.eval_steps), listener.needs
+        )
         self.origin = find_origin(plan, self.checkpoints, folder.path)
         self.checkpoints.former_tasks = self.origin.former_tasks
         self.device_limits = RunLimits(folder.device_limits)
@@ -61,6 +67,7 @@ class RunState:
         seed = [plan.run.seed, self.start, 1]
         self.curriculum = Curriculum(plan.curriculum, seed, resumed.levels if resumed else None)
         self.member: Member | None = None
+        self.evaluation: dict[str, float | None] = {}
 
         self.lock = threading.Lock()
         self.clock = Stopwatch(LEARNER_PHASES)
@@ -79,12 +86,19 @@ class RunState:
     def commit(self, snapshot: TrainerSnapshot, progress: Progress) -> None:
         self.committed = (progress, snapshot)
 
+    def send(self, kind: type[Event], **fields: Any) -> None:
+        """Tells the run's callbacks of an event, without waiting for them."""
+        member = self.member.index if self.member else None
+        self._listener.send(kind(run_dir=self.folder.path, member=member, **fields))
+
     def seconds(self) -> dict[str, float]:
         """The learner's wall time by phase."""
         return self.clock.seconds() | self.saving_clock.seconds()
 
 
-def open_run(plan: Plan, folder: RunFolder, stack: contextlib.ExitStack) -> RunState:
+def open_run(
+    plan: Plan, folder: RunFolder, listener: Listener, stack: contextlib.ExitStack
+) -> RunState:
     """Locks the folder until `stack` closes, and reads it."""
 
     def disown_if_refused(_kind: object, error: object, _traceback: object) -> None:
@@ -94,4 +108,4 @@ def open_run(plan: Plan, folder: RunFolder, stack: contextlib.ExitStack) -> RunS
     stack.callback(folder.release)
     folder.claim()
     stack.push(disown_if_refused)
-    return RunState(plan, folder)
+    return RunState(plan, folder, listener)

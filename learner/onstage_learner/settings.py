@@ -30,6 +30,22 @@ class RunSettings(Settings):
     )
     checkpoint_seconds: PositiveFloat = Field(30.0, description="Time between checkpoints.")
     keep_checkpoints: int = Field(3, ge=2, description="Checkpoints kept, besides the best.")
+    eval_steps: PositiveInt | None = Field(
+        None,
+        description="Env steps between evaluations, which choose the best checkpoint. null: none.",
+        json_schema_extra=elsewhere("eval_freq", "eval_interval", "evaluation_interval"),
+    )
+    eval_episodes: PositiveInt | None = Field(
+        None,
+        le=1_000_000,
+        description="Episodes in each evaluation. null: as in `onstage eval`, which is mostly 10.",
+        json_schema_extra=elsewhere("n_eval_episodes", "evaluation_duration"),
+    )
+    stop_at_return: float | None = Field(
+        None,
+        description="Stop at this mean return: of an evaluation, or else of 100 training episodes.",
+        json_schema_extra=elsewhere("reward_threshold", "score_to_win"),
+    )
 
 
 class CurriculumSettings(Settings):

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 _IMPORTED_AT = time.monotonic()
 
 if TYPE_CHECKING:
+    from onstage.api.callbacks import Callback
     from onstage.api.devices import run_device
     from onstage.api.env_names import gymnasium_env, register_env
+    from onstage.api.experiments.plots import plot
+    from onstage.api.experiments.seeds import Seeds, train_seeds
     from onstage.api.models import load_model
     from onstage.api.mutations import register_mutation
     from onstage.api.results import evaluate, export, load_policy
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from onstage_learner.models.mlp import MLP
     from onstage_learner.models.networks import PolicyNetwork
     from onstage_learner.models.optimizer import Adam
+    from onstage_learner.monitoring.events import CheckpointEvent, EvaluationEvent, MetricsEvent
     from onstage_learner.ops.advantages import gae
     from onstage_protos.runtime.errors import InputError, OnstageError
     from onstage_replay.tables import Table
@@ -35,8 +39,12 @@ __all__ = [
     "Adam",
     "Algorithm",
     "AlgorithmSettings",
+    "Callback",
+    "CheckpointEvent",
     "Driver",
+    "EvaluationEvent",
     "InputError",
+    "MetricsEvent",
     "OnPolicySettings",
     "OnstageError",
     "Outcome",
@@ -44,6 +52,7 @@ __all__ = [
     "PolicyNetwork",
     "Run",
     "Sample",
+    "Seeds",
     "Table",
     "Task",
     "WireDriver",
@@ -53,16 +62,21 @@ __all__ = [
     "gymnasium_env",
     "load_model",
     "load_policy",
+    "plot",
     "register_env",
     "register_mutation",
     "run_device",
     "train",
+    "train_seeds",
 ]
 
 # Loaded on first use, so that each command pays only for what it needs.
 _HOMES = {
+    "onstage.api.callbacks": ("Callback",),
     "onstage.api.devices": ("run_device",),
     "onstage.api.env_names": ("gymnasium_env", "register_env"),
+    "onstage.api.experiments.plots": ("plot",),
+    "onstage.api.experiments.seeds": ("Seeds", "train_seeds"),
     "onstage.api.models": ("load_model",),
     "onstage.api.mutations": ("register_mutation",),
     "onstage.api.results": ("evaluate", "export", "load_policy"),
@@ -77,6 +91,7 @@ _HOMES = {
     "onstage_learner.models.mlp": ("MLP",),
     "onstage_learner.models.networks": ("PolicyNetwork",),
     "onstage_learner.models.optimizer": ("Adam",),
+    "onstage_learner.monitoring.events": ("CheckpointEvent", "EvaluationEvent", "MetricsEvent"),
     "onstage_learner.ops.advantages": ("gae",),
     "onstage_protos.runtime.errors": ("InputError", "OnstageError"),
     "onstage_replay.tables": ("Table",),

@@ -1,3 +1,4 @@
+import dataclasses
 import resource
 import signal
 import sys
@@ -97,6 +98,18 @@ def test_a_few_lucky_episodes_do_not_make_the_best(trainer, folder):
     assert best_after(folder, checkpoint_of(trainer, 1, score=500.0, episodes=2)) == 1
     assert best_after(folder, checkpoint_of(trainer, 2, score=20.0)) == 2
     assert best_after(folder, checkpoint_of(trainer, 3, score=900.0, episodes=3)) == 2
+
+
+def test_once_there_is_an_evaluation_only_a_higher_one_makes_the_best(trainer, folder):
+    def keeps(updates, **evaluation):
+        checkpoint = checkpoint_of(trainer, updates, score=100.0 * updates)
+        evaluated = dataclasses.replace(checkpoint, evaluation=evaluation)
+        return Checkpoints(folder, by_evaluation=True).keep_if_best(evaluated)
+
+    kept = keeps(1), keeps(2, return_mean=5), keeps(3), keeps(4, return_mean=4)
+    assert kept == (True, True, False, False)
+    assert keeps(5, return_mean=6)
+    assert best_after(folder, checkpoint_of(trainer, 6, score=600.0)) == 6  # With none any more.
 
 
 def test_the_best_starts_afresh_in_another_env_and_the_old_one_is_kept(trainer, folder):

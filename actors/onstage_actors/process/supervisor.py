@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -15,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from onstage_actors.client.backoff import backoff
+from onstage_actors.process.child import explain_exit, start_child
 from onstage_actors.process.closing import await_closing
-from onstage_actors.process.watchdog import HUNG
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime import processes
@@ -26,7 +25,6 @@ log = logging.getLogger("onstage.actor")
 
 # Each actor has a pipe. It writes this byte there once it works steadily, and any fatal error.
 WORKING = b"\x01"
-REPORT_LIMIT = 8000
 
 _MAX_FAILURES = 4
 
@@ -70,12 +68,9 @@ class Supervisor:
             "address": str(address),
             "token": token and token.reveal(),
             "overrides": overrides,
-            "niceness": niceness,
             "seed": seed,
-            # So that the user's code is found, and reads the same arguments, as in this process.
-            "argv": sys.argv,
-            "path": [str(entry) for entry in sys.path],
         }
+        self._niceness = niceness
         self._threads = overrides.get("actor", {}).get("threads", 1)
         self._logs = logs
         self._slots = [_Slot(index) for index in range(count)]
@@ -102,21 +97,14 @@ class Supervisor:
         slot.pipe, childs_end = os.pipe()
         os.set_blocking(slot.pipe, False)
         slot.report = b""
-        with contextlib.ExitStack() as stack:
-            stack.callback(os.close, childs_end)
-            output = None
-            if self._logs:
-                with contextlib.suppress(OSError):  # A full disk must not stop the actors.
-                    path = self._logs / f"actor-{slot.index}.log"
-                    output = stack.enter_context(path.open("ab"))
-            slot.process = processes.spawn(
-                [sys.executable, "-u", "-P", "-m", "onstage_actors"],
-                {**self._arguments, "index": slot.index, "report": childs_end},
-                processes.thread_limits(self._threads),
-                pass_fds=[childs_end],
-                stdout=output,
-                stderr=output,
+        arguments = {**self._arguments, "index": slot.index}
+        log_file = self._logs / f"actor-{slot.index}.log" if self._logs else None
+        try:
+            slot.process = start_child(
+                "onstage_actors", arguments, childs_end, self._threads, self._niceness, log_file
             )
+        finally:
+            os.close(childs_end)
 
     def _release(self, slot: _Slot) -> None:
         if slot.process is not None:
@@ -130,12 +118,7 @@ class Supervisor:
         report = slot.report.decode(errors="replace").strip()
         if status == 2 and report:
             raise InputError(report)
-        cause = report.rpartition("\n")[2] or f"its process ended with status {status}"
-        if report.startswith("Timeout ("):  # From the watchdog, which lists the main thread last.
-            cause = HUNG
-            report = report.rpartition("\n\n")[2]
-        elif report.startswith("Fatal Python error"):
-            cause = report.partition("\n")[0]
+        cause, report = explain_exit(report, status)
 
         frames = "".join(re.findall(r'File ".*', report))
         if frames and frames not in self._logged_tracebacks:

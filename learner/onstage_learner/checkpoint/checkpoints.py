@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,6 +13,7 @@ import numpy as np
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.monitoring.episode_statistics import RECENT_EPISODES
 from onstage_learner.population.entries import best_entry
+from onstage_learner.settings import RunSettings
 from onstage_protos.data import tensor_file
 from onstage_protos.data.policy import CHECKPOINT_FORMAT, PolicyData
 from onstage_protos.data.snippets import (
@@ -79,15 +80,23 @@ class Checkpoint:
     """Format 1 left joints' damping out of `kd`, so an actor has to tell the controller anew."""
     format: int = CHECKPOINT_FORMAT
     """The format of the file that it was read from."""
+    evaluation: dict[str, float] = field(default_factory=dict)
+    """What `policy` scored, if it was evaluated, and the `env_steps` that it had then."""
 
     @property
     def selected_policy(self) -> PolicyData | None:
         return self.policy if self.policy_is_selected else None
 
-    @property
-    def has_enough_episodes(self) -> bool:
-        """Whether `episode_return` is over a full window: the first few to end may be lucky."""
-        return len(self.episodes.get("recent", ())) >= RECENT_EPISODES
+    def score(self, by_evaluation: bool) -> float | None:
+        """Its mean return. That of training needs a full window: the first few may be lucky."""
+        if by_evaluation:
+            return self.evaluation.get("return_mean")
+        is_full = len(self.episodes.get("recent", ())) >= RECENT_EPISODES
+        return self.episode_return if is_full else None
+
+    def reaches_goal_of(self, run: RunSettings) -> bool:
+        score, target = self.score(by_evaluation=bool(run.eval_steps)), run.stop_at_return
+        return score is not None and target is not None and score >= target
 
     def to_bytes(self) -> bytes:
         description: dict[str, Any] = {
@@ -105,6 +114,8 @@ class Checkpoint:
             description["member"] = self.member
         if self.task_state:
             description["task_state"] = self.task_state
+        if self.evaluation:
+            description["evaluation"] = self.evaluation
         if self.levels is not None:
             description["levels"] = _describe(self.levels.dtype)
         tensors = {f"state.{name}": tensor for name, tensor in self.state.items()}
@@ -157,6 +168,7 @@ class Checkpoint:
             dict(saved.get("task_state", {})),
             saved.get("controller_is_current", False),
             saved["format"],
+            {name: float(value) for name, value in saved.get("evaluation", {}).items()},
         )
 
     def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
@@ -187,25 +199,42 @@ class _Rating(NamedTuple):
 
     task: str
     updates: int
+    is_evaluated: bool
     score: float | None
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> Self:
-        score = checkpoint.episode_return if checkpoint.has_enough_episodes else None
-        return cls(checkpoint.task, checkpoint.progress.updates, score)
+    def of(cls, checkpoint: Checkpoint, by_evaluation: bool) -> Self:
+        is_evaluated = by_evaluation and bool(checkpoint.evaluation)
+        score = checkpoint.score(is_evaluated)
+        return cls(checkpoint.task, checkpoint.progress.updates, is_evaluated, score)
 
     def beats(self, older: Self) -> bool:
+        if self.is_evaluated != older.is_evaluated:
+            return self.is_evaluated
         if older.score is None:
             return True
         return self.score is not None and self.score > older.score
 
 
 class Checkpoints:
-    """A run folder's checkpoints, which are named by their update count."""
+    """A run folder's checkpoints, which are named by their update count.
 
-    def __init__(self, folder: RunFolder, keep: int = 2) -> None:
+    Args:
+        by_evaluation: whether evaluations choose the best. Training episodes do until the first.
+        is_needed: tells whether an old checkpoint has to stay for now.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        keep: int = 2,
+        by_evaluation: bool = False,
+        is_needed: Callable[[Path], bool] = lambda _: False,
+    ) -> None:
         self._folder = folder
         self._keep = keep
+        self._by_evaluation = by_evaluation
+        self._is_needed = is_needed
         self._damaged: list[Path] = []
         self._best: _Rating | None = None
         self.former_tasks: Sequence[str] = ()
@@ -239,15 +268,18 @@ class Checkpoints:
             raise InputError(f"can't go on from {self._folder.path}: {reason}")
         return None
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, checkpoint: Checkpoint) -> Path:
         """Raises OSError if the disk refuses. Earlier checkpoints are then still whole."""
-        folder, data = self._folder.checkpoints, checkpoint.to_bytes()
-        write_atomically(folder / f"update-{checkpoint.progress.updates:09d}.safetensors", data)
+        path = self._folder.checkpoints / f"update-{checkpoint.progress.updates:09d}.safetensors"
+        data = checkpoint.to_bytes()
+        write_atomically(path, data)
         write_atomically(self._folder.policy, checkpoint.policy.to_bytes())
         self._folder.starting_checkpoint.unlink(missing_ok=True)
-        self._keep_if_best(checkpoint, data)
+        self.keep_if_best(checkpoint, data)
         for old in self._numbered()[self._keep :]:
-            old.unlink()
+            if not self._is_needed(old):
+                old.unlink(missing_ok=True)
+        return path
 
     def mend_policy(self, checkpoint: Checkpoint) -> None:
         """Writes the checkpoint's policy again, if the policy file is missing or differs."""
@@ -261,21 +293,35 @@ class Checkpoints:
             path = self._damaged.pop()
             path.replace(path.with_suffix(".damaged"))
 
-    def _keep_if_best(self, checkpoint: Checkpoint, data: bytes) -> None:
-        """Until the run has had enough episodes to compare returns, the newest is the best."""
-        path, new = self._folder.checkpoints / _BEST, _Rating.of(checkpoint)
-        best = self._best or self._read_best(path)
+    def keep_if_best(self, checkpoint: Checkpoint, data: bytes = b"") -> bool:
+        """Until the run has had enough episodes to compare returns, the newest is the best.
+
+        Args:
+            data: the checkpoint's bytes, if they are at hand.
+        """
+        path, new = self._folder.checkpoints / _BEST, _Rating.of(checkpoint, self._by_evaluation)
+        best = self._best
+        if best is None and (stored := self._read_best()):
+            best = _Rating.of(stored, self._by_evaluation)
         if best and best.task not in (new.task, *self.former_tasks):
             self._set_best_aside(best)
             best = self._best = None
         if best is None or new.beats(best):
-            write_atomically(path, data)
+            write_atomically(path, data or checkpoint.to_bytes())
             best = new
         elif best.task != new.task:  # So that the next start need not know the former name.
             restamped = dataclasses.replace(Checkpoint.read(path), task=new.task)
             write_atomically(path, restamped.to_bytes())
             best = best._replace(task=new.task)
         self._best = best
+        return best is new
+
+    def best_for(self, task: str) -> Checkpoint | None:
+        """The best checkpoint, unless it is another env's."""
+        best = self._read_best()
+        if best and best.task in (task, *self.former_tasks):
+            return dataclasses.replace(best, task=task)
+        return None
 
     def _set_best_aside(self, best: _Rating) -> None:
         """Moves it to earlier-envs/, with config.yaml, which still has its env's settings."""
@@ -285,10 +331,10 @@ class Checkpoints:
             write_atomically(earlier.config, self._folder.config.read_bytes())
         (self._folder.checkpoints / _BEST).replace(earlier.checkpoints / _BEST)
 
-    def _read_best(self, path: Path) -> _Rating | None:
-        if path.exists():
+    def _read_best(self) -> Checkpoint | None:
+        if (path := self._folder.checkpoints / _BEST).exists():
             try:
-                return _Rating.of(Checkpoint.read(path))
+                return Checkpoint.read(path)
             except InputError as error:
                 log.warning("%s. The next checkpoint takes its place.", error)
         return None

@@ -58,14 +58,20 @@ def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
             f"{folder} holds a finished run of {steps:,} steps, which did not have {changes}. "
             "Choose another --run-dir for a new run, or a larger --steps to take this one further"
         )
+    # Format 1's fingerprint covers more settings, so compare the settings themselves.
+    former_tasks = (own.task,) if own.format == 1 and not plan.changes_the_env() else ()
+    is_same_env = own.task in (plan.task(), *former_tasks)
+    if changes and is_same_env and own.reaches_goal_of(plan.run):
+        raise InputError(
+            f"{folder} holds a run that has reached its return, and did not have {changes}. Choose "
+            "another --run-dir for a new run, or a higher run.stop_at_return to take it further"
+        )
     log.info("Resuming from %s env steps.", f"{steps:,}")
     if changes:
         log.info("From here on, the run has %s.", changes)
     if plan.start_from:
         log.info("%s is not used: it only starts a run that is new.", plan.start_from)
-    # Format 1's fingerprint covers more settings, so compare the settings themselves.
-    former_tasks = (own.task,) if own.format == 1 and not plan.changes_the_env() else ()
-    if own.task in (plan.task(), *former_tasks):
+    if is_same_env:
         return Origin(own, own, own.tables, own.selected_policy, own.task_state, former_tasks)
     log.info("The env has changed, so earlier returns and rankings no longer count.")
-    return Origin(own, replace(own, episodes=own.episodes | {"recent": []}))
+    return Origin(own, replace(own, episodes=own.episodes | {"recent": []}, evaluation={}))

@@ -6,6 +6,7 @@ import time
 
 from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.monitoring.episode_statistics import mean_return
+from onstage_learner.monitoring.events import CheckpointEvent
 from onstage_learner.plan import Plan
 from onstage_learner.run_state import RunState
 from onstage_learner.server.intake import Intake
@@ -33,7 +34,13 @@ class Saver:
         self._config_is_stale = resumed is not None
         self._saved_progress = resumed.progress if resumed else None
         self._saved_selection = state.selector.selected
+        self._final: Checkpoint | None = None
         self.restart_timer()
+
+    def go_back_to(self, checkpoint: Checkpoint) -> None:
+        """Makes that the run's result, in place of later updates. The counters do not go back."""
+        self._final = dataclasses.replace(checkpoint, progress=self._state.progress)
+        self._saved_progress = None
 
     def restart_timer(self) -> None:
         self._due = time.monotonic() + self._plan.run.checkpoint_seconds
@@ -51,6 +58,8 @@ class Saver:
         return checkpoint_saved and replay_saved
 
     def checkpoint(self) -> Checkpoint:
+        if self._final:
+            return self._final
         state, spec = self._state, self._service.spec
         selected = state.selector.selected
         progress, snapshot = state.committed
@@ -83,7 +92,7 @@ class Saver:
             return True
         checkpoint = self.checkpoint()
         try:
-            state.checkpoints.save(checkpoint)
+            path = state.checkpoints.save(checkpoint)
             if self._config_is_stale and self._intake.steps():
                 write_atomically(state.folder.config, self._plan.config_text.encode())
                 self._config_is_stale = False
@@ -91,6 +100,7 @@ class Saver:
             log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
             return False
         self._saved_progress, self._saved_selection = checkpoint.progress, selected
+        state.send(CheckpointEvent, env_steps=checkpoint.progress.env_steps, path=path)
         return True
 
     def _save_replay(self) -> bool:

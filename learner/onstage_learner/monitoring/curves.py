@@ -16,6 +16,7 @@ _SHOWN = (
     "steps_per_second",
     "policy_lag",
     "figures/",
+    "eval/",
     "algo/",
     "curriculum/",
     "real/",

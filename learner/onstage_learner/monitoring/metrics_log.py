@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from onstage_learner.checkpoint.run_folder import RunFolder
+from onstage_learner.monitoring.scalars import Point, Scalars
 from onstage_protos.runtime.atomic import append_line
 
 log = logging.getLogger("onstage.learner")
@@ -31,32 +32,34 @@ class MetricsLog:
         self._lines = folder.metrics
         self._events = folder.tensorboard / f"events.out.tfevents.{int(time.time())}.{start}"
         self._failing = False
-        self._events_at: int | None = None
+        self._scalars = Scalars()
+        self._has_header = False
 
-    def write(self, status: Mapping[str, Any]) -> None:
+    def write(self, status: Mapping[str, Any]) -> dict[str, float | None]:
+        """Returns the line's metrics."""
         row = flatten(status)
         try:
             append_line(self._lines, json.dumps(row))
-            if status["updates"] and status["env_steps"] != self._events_at:
-                self._append_event(row, status["env_steps"])
+            for point in self._scalars.points(row):
+                self._append_event(point)
             self._failing = False
         except OSError as error:
             if not self._failing:
                 log.warning("Can't write the metrics: %s. Training goes on.", error.strerror)
             self._failing = True
+        return row
 
-    def _append_event(self, row: Mapping[str, float | None], step: int) -> None:
+    def _append_event(self, point: Point) -> None:
         # Not TensorBoard's own writer, which imports TensorFlow wherever it finds it.
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        events = [Event(wall_time=time.time(), step=step)]
-        for tag, value in row.items():
-            if value is not None and tag not in ("unix_time", "policy_version"):
-                events[0].summary.value.add(tag=tag, simple_value=value)
-        if self._events_at is None:
+        events = [Event(wall_time=time.time(), step=point.env_steps)]
+        for tag, value in point.values.items():
+            events[0].summary.value.add(tag=tag, simple_value=value)
+        if not self._has_header:
             events.insert(0, Event(wall_time=time.time(), file_version="brain.Event:2"))
         with contextlib.closing(RecordWriter(self._events.open("ab"))) as writer:
             for event in events:
                 writer.write(event.SerializeToString())
-        self._events_at = step
+        self._has_header = True

@@ -33,6 +33,7 @@ METRICS = (
     ("learner_seconds", _COUNTER, "phase", "Wall time of the learner's loop, and of saving."),
     ("episode_return", _GAUGE, "", "Mean return of the last 100 training episodes."),
     ("episode_length", _GAUGE, "", "Mean length of the last 100 training episodes."),
+    ("eval", _GAUGE, "figure", "The last evaluation, and the env steps of its policy."),
     ("steps_per_second", _GAUGE, "", "Env steps a second, over the last few seconds."),
     ("policy_version", _GAUGE, "", "The newest policy's version."),
     ("policy_lag", _GAUGE, "", "Mean age of the last batch, in versions."),

@@ -3,12 +3,13 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from onstage_learner.algorithms.registry import STATUS_ENTRIES
 from onstage_learner.feed import Feed
 from onstage_learner.monitoring.bottleneck import name_bottleneck
+from onstage_learner.monitoring.events import MetricsEvent
 from onstage_learner.monitoring.metrics_log import MetricsLog
 from onstage_learner.monitoring.pace import Pace, share
 from onstage_learner.plan import Plan
@@ -41,25 +42,33 @@ class Report:
         self._trainer, self._feed = trainer, feed
 
     @contextlib.contextmanager
-    def writing_to(self, metrics: MetricsLog) -> Iterator[None]:
-        """Writes the status each second, from a thread, and once more at the end of the block."""
-        done = threading.Event()
+    def writing_to(self, metrics: MetricsLog) -> Iterator[Callable[[], None]]:
+        """Writes the status each second, from a thread, and once more at the end of the block.
+
+        Yields a function that writes it at once.
+        """
+        done, lock = threading.Event(), threading.Lock()
+
+        def write() -> None:
+            with lock:
+                row = metrics.write(self.status())
+                self._state.send(MetricsEvent, env_steps=row["env_steps"], metrics=row)
 
         def keep_writing() -> None:
             while not done.is_set():
                 self._pace.note(self._counts())
-                metrics.write(self.status())
+                write()
                 done.wait(_METRICS_SECONDS)
 
         writer = threading.Thread(target=keep_writing, daemon=True)
         writer.start()
         try:
-            yield
+            yield write
         finally:
             done.set()
             writer.join()
             self._intake.settle_accounts()
-            metrics.write(self.status())
+            write()
 
     def _counts(self) -> dict[str, float]:
         return {
@@ -94,6 +103,7 @@ class Report:
             "env_steps": progress.env_steps,
             "updates": progress.updates,
             **episodes,
+            "eval": state.evaluation,
             "leak_fraction": episodes["figures"].get("leak_rate"),
             "steps_per_second": round(rates["steps"], 1),
             "policy_version": state.weights.version,

@@ -179,12 +179,13 @@ class Member:
         log.info("Member %d %s.", self.index, "; ".join(parts))
         _start_thread(self._try_writing, self.entries.note, swap.record)
 
-    def finish(self, checkpoint: Checkpoint) -> None:
+    def finish(self, checkpoint: Checkpoint, reached: bool = False) -> None:
         """Publishes a last entry, unless the shared folder hangs."""
         self._overdue.set()
         if self._job:
             wait([self._job], _PARTING_SECONDS / 2)
         record = self._record(checkpoint.progress.env_steps, checkpoint)
+        record = record.model_copy(update={"reached": reached})
         data = checkpoint.to_bytes()
         writer = _start_thread(self._try_writing, self.entries.publish, record, data)
         writer.join(_PARTING_SECONDS + len(data) / _SLOW_BYTES_A_SECOND)

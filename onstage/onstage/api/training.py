@@ -14,8 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from onstage.api.callbacks import Callback, Dispatcher, check_callbacks
 from onstage.api.demos import load_demos
 from onstage.api.env_names import portable_id
+from onstage.api.experiments.seed_folder import SeedFolder
 from onstage.api.models import with_model_named
 from onstage.api.policy_limits import folders_limits
 from onstage.api.script_state import with_script_state
@@ -27,9 +29,11 @@ from onstage.config.sizing import count_actors, count_members, count_threads, ma
 from onstage.config.sources import Config, Tree, env_id, given_settings, preset_name
 from onstage.config.yaml_text import read_keywords
 from onstage.launch import console
+from onstage.launch.evaluation import check_evaluation, evaluating_beside
 from onstage.launch.local_actors import running_beside
 from onstage.launch.shards import REPLAY_MODULES, read_shards
 from onstage.launch.signals import stop_on_signals
+from onstage.launch.tracking.trackers import check_trackers, tracking
 from onstage_envs.registry import named_code
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.population.settings import PbtSettings
@@ -44,6 +48,7 @@ from onstage_protos.runtime.settings import as_list, merge
 from onstage_protos.runtime.user_code import refuse_while_importing
 
 if TYPE_CHECKING:
+    from onstage_learner.learner import Learner
     from onstage_learner.plan import Plan
 
 log = logging.getLogger("onstage")
@@ -59,6 +64,10 @@ class Run:
     env_steps: int
     episode_return: float | None
     """Mean of the last 100 training episodes."""
+    eval_return: float | None = None
+    """Mean return of the last evaluation, with `run.eval_steps`."""
+    reached: bool = False
+    """Whether it has reached `run.stop_at_return`."""
 
     def __fspath__(self) -> str:
         return str(self.run_dir)
@@ -80,6 +89,8 @@ class Options:
     peers: Sequence[str] = field(default=(), repr=False)
     local_actors: bool = True
     quiet: bool = False
+    callbacks: Sequence[Callback] = ()
+    track: Sequence[str] = ()
 
 
 def train(
@@ -100,11 +111,17 @@ def train(
     population: int | None = None,
     peers: Sequence[str] = (),
     quiet: bool = False,
+    callbacks: Callback | Sequence[Callback] = (),
+    track: str | Sequence[str] = (),
     **overrides: Any,
 ) -> Run:
     """Does what `onstage train` does, and returns when the run is over.
 
     Settings go in by section, `algo={"lr": 1e-3}`, or dotted, `**{"algo.lr": 1e-3}`.
+
+    Args:
+        callbacks: are told of metrics, evaluations and checkpoints, and can stop the run.
+        track: "wandb", "mlflow" or both.
     """
     refuse_while_importing()
     if not isinstance(what, str | os.PathLike):
@@ -121,6 +138,8 @@ def train(
         replay=as_list(replay),
         peers=as_list(peers),
         quiet=quiet,
+        callbacks=as_list(callbacks),
+        track=as_list(track),
     )
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
     tree = with_script_state(os.fspath(what), with_model_named(tree))
@@ -149,6 +168,8 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     here = Path.cwd()  # An env in this process may go to another folder.
     folder = RunFolder(here / user_path(options.run_dir)) if options.run_dir else None
     start_from = here / user_path(options.checkpoint) if options.checkpoint else None
+    for path in filter(None, (folder and folder.path, start_from)):
+        SeedFolder(path).refuse_as_one_run()
     what = portable_id(what)
     if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
         overrides = merge(overrides, {"env": {"id": portable_id(named)}})
@@ -160,6 +181,8 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
     require_extra("learner", "Training", *_LEARNER_MODULES)
+    check_callbacks(options.callbacks)
+    check_trackers(options.track)
     identity = Identity(token, Certificate.given(options.tls_cert, options.tls_key))
     shards = read_shards(options.replay, token, listen)
     peers = read_shards(options.peers, token, None, "--peer")
@@ -181,6 +204,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
             find_driver(config.device)
     elif not named_code(config.env.model_dump()):
         config.env.model_copy(update={"backend": "cpu"}).check()
+    check_evaluation(config)
     if start.before is None:  # A resumed run keeps its sizes.
         config = fit_to_gpu(config, given_keys, options.local_actors)
     actors = count_actors(config)
@@ -225,7 +249,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         changes=start.changes(),
         interim_config_text=start.interim_config(),
     )
-    return _run(config, plan, folder or RunFolder(here / _new_run_dir(what)), local, options, stop)
+    return _run(config, plan, folder or RunFolder(here / new_run_dir(what)), local, options, stop)
 
 
 def _check_population(pbt: PbtSettings, peers: bool, shards: bool) -> None:
@@ -255,6 +279,9 @@ def _run(
     with contextlib.ExitStack() as stack:
         stack.enter_context(console.logging_to_terminal(options.quiet))
         open_log = stack.enter_context(console.logging_to_file())
+        callbacks = Dispatcher(options.callbacks)
+        stack.enter_context(callbacks.running(stop.is_set))
+        trackers = stack.enter_context(contextlib.ExitStack())  # Awaited once the rest has ended.
         if whole := pbt.enabled and pbt.policy_idx is None:
             members = stack.enter_context(population.members_of(plan, folder))
             limits = limits.model_copy(
@@ -264,33 +291,51 @@ def _run(
             members = [
                 (population.as_member(plan, pbt.policy_idx or 0) if pbt.enabled else plan, folder)
             ]
-        learners = [stack.enter_context(Learner(*member, stop)) for member in members]
+        learners = [stack.enter_context(Learner(*each, stop, callbacks)) for each in members]
+        callbacks.stoppers += [learner.end for learner in learners]
         open_log(folder.logs / "learner.log")
         with_device = options.local_actors and config.device.named
-        tenders = []
+        jobs = []
         for i, learner in enumerate(learners):
             own = stack.enter_context(contextlib.ExitStack())
             beside = running_beside(learner, config, actors, with_device and not i, stop)
-            tenders.append((own.enter_context(beside), own))
+            watch = own.enter_context(beside)
+            scorer = own.enter_context(evaluating_beside(config, learner.folder.logs, stop.is_set))
+            jobs.append(population.Job(partial(learner.run, watch, scorer), own))
+        if options.track:
+            trackers.enter_context(tracking(options.track, folder, config.to_tree(), stop.is_set))
         log.info("Run folder: %s", folder.path)
         log.info("Live page: http://%s/", from_here(learners[0].web_address))
-        for i, learner in enumerate([] if options.quiet else learners):
-            token = learner.identity.token
-            shown = token.reveal() if token else None
-            if plan.identity.token:  # A token that the user gave is never printed.
-                shown = "TOKEN"
-            command = _attach_command(learner.address, config, shown)
-            to_member = f"to member {i} " if whole else ""
-            # Not logged, since it may hold the token.
-            console.say(f"Add an actor {to_member}with: {command}")
+        if not options.quiet:
+            _say_how_to_attach(learners, config, whole, own_token=bool(plan.identity.token))
         status = partial(population.overall_status, learners) if whole else learners[0].status
         with console.showing_progress(status, limits, options.quiet):
             if whole:
-                population.run_all(learners, tenders, folder, stop)
+                population.run_all(learners, jobs, folder, stop)
             else:
-                learners[0].run(tenders[0][0])
+                jobs[0].run()
         console.log_summary(last := status())
-    return Run(folder.path, last["env_steps"], last["episode_return"])
+    return Run(
+        run_dir=folder.path,
+        env_steps=last["env_steps"],
+        episode_return=last["episode_return"],
+        eval_return=last["eval"].get("return_mean"),
+        reached=any(learner.goal.is_reached for learner in learners),
+    )
+
+
+def _say_how_to_attach(
+    learners: Sequence["Learner"], config: Config, whole: bool, own_token: bool
+) -> None:
+    for i, learner in enumerate(learners):
+        token = learner.identity.token
+        shown = token.reveal() if token else None
+        if own_token:  # A token that the user gave is never printed.
+            shown = "TOKEN"
+        command = _attach_command(learner.address, config, shown)
+        to_member = f"to member {i} " if whole else ""
+        # Not logged, since it may hold the token.
+        console.say(f"Add an actor {to_member}with: {command}")
 
 
 def _attach_command(address: Address, config: Config, token: str | None) -> str:
@@ -299,7 +344,7 @@ def _attach_command(address: Address, config: Config, token: str | None) -> str:
     return shlex.join(words + (["--token", token] if token else []))
 
 
-def _new_run_dir(what: str) -> Path:
+def new_run_dir(what: str) -> Path:
     name = re.sub(r"[^\w-]+", "-", Path(what.rpartition(":")[2]).stem)[:60].strip("-")
     # The random part tells apart runs that start in the same second.
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("onstage")
 
-_ACTOR_NICENESS = 4
+ACTOR_NICENESS = 4
 """On shared cores the learner has priority, since data that it can't consume only gets stale."""
 
 
@@ -58,9 +58,6 @@ def _simulators(
     name = config.env.id
     env = {"id": name} | named_code(config.env.model_dump())
     overrides: Tree = {"env": env, "actor": {"threads": config.actor.threads}}
-    # A user's env may hold resources to release. Each copy gets one step's timeout to close.
-    is_users = isinstance(config.env, FactorySettings)
-    patience = (config.actor.envs + 1) * config.actor.step_timeout if is_users else 0.0
     with contextlib.ExitStack() as stack:
         if count and name in IN_THIS_PROCESS:
             from onstage_actors.process.actor_thread import ActorThread
@@ -69,11 +66,17 @@ def _simulators(
             stack.enter_context(running_here(config.env, [seed, 0]))
             actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
         else:
-            niceness = 0 if config.env.real_time else _ACTOR_NICENESS
+            niceness = 0 if config.env.real_time else ACTOR_NICENESS
             actors = Supervisor(address, token, overrides, count, folder.logs, niceness, seed)
-        stack.callback(actors.stop, patience, stop.is_set)
+        stack.callback(actors.stop, patience_to_close(config), stop.is_set)
         actors.tend()
         yield actors.tend
+
+
+def patience_to_close(config: Config) -> float:
+    """A user's env may hold resources to release. Each copy gets one step's timeout to close."""
+    is_users = isinstance(config.env, FactorySettings)
+    return (config.actor.envs + 1) * config.actor.step_timeout if is_users else 0.0
 
 
 def _say_why_on_a_thread(name: str) -> None:

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.learner import Learner
@@ -24,6 +25,15 @@ from onstage_replay.reverb.server import KeptServer
 log = logging.getLogger("onstage")
 
 _TOTALS = ("env_steps", "updates", "steps_per_second")
+_EVALUATION_TOTALS = ("env_steps", "count", "skipped", "failed")
+
+
+class Job(NamedTuple):
+    """A learner's `run`, with the processes beside it."""
+
+    run: Callable[[], None]
+    processes: contextlib.ExitStack
+    """Closing it ends them."""
 
 
 def as_member(plan: Plan, index: int) -> Plan:
@@ -62,7 +72,11 @@ def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFo
         folder.logs.mkdir(exist_ok=True)
         folder.tensorboard.mkdir(exist_ok=True)
         record = folder.read_record()
-        folder.write_record(starts=record["starts"] + 1, preset=plan.preset or record.get("preset"))
+        folder.write_record(
+            id=record.get("id") or secrets.token_hex(8),
+            starts=record["starts"] + 1,
+            preset=plan.preset or record.get("preset"),
+        )
         if config_text := plan.interim_config_text if folder.has_results else plan.config_text:
             write_atomically(folder.config, config_text.encode())
         tables = [
@@ -95,19 +109,31 @@ def overall_status(learners: Sequence[Learner]) -> dict[str, Any]:
     """The best member's status, with steps, updates and speed summed over all members."""
     each = [learner.status() for learner in learners]
     best = max(each, key=lambda s: (s["pbt"]["score"] is not None, s["pbt"]["score"] or 0))
-    return best | {key: sum(status[key] for status in each) for key in _TOTALS}
+    totals = {key: sum(status[key] for status in each) for key in _TOTALS}
+    return best | totals | {"eval": _overall_evaluation([status["eval"] for status in each])}
+
+
+def _overall_evaluation(each: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The highest of the members' last results, with their steps and counts summed."""
+    if not any(each):
+        return {}
+    results = [own for own in each if "return_mean" in own]
+    overall = max(results, key=lambda own: own["return_mean"], default={})
+    bests = [own["best_return"] for own in each if own.get("best_return") is not None]
+    summed = [key for key in _EVALUATION_TOTALS if any(key in own for own in each)]
+    totals = {key: sum(own.get(key, 0) for own in each) for key in summed}
+    return overall | totals | {"best_return": max(bests, default=None)}
 
 
 def run_all(
     learners: Sequence[Learner],
-    tenders: Sequence[tuple[Callable[[], None], contextlib.ExitStack]],
+    jobs: Sequence[Job],
     folder: RunFolder,
     stop: threading.Event,
 ) -> None:
     """Runs each learner on a thread. A failure stops the others only if it is due to bad input.
 
-    Args:
-        tenders: for each, what keeps its actors going, and what ends them.
+    All of them end once one has reached `run.stop_at_return`.
     """
     from onstage_learner.models.torch_state import torch_set_up
 
@@ -116,9 +142,7 @@ def run_all(
     metrics, failures = MetricsLog(folder, starts), list[BaseException]()
     # Here too, or one member would take another's settings for the caller's, and put those back.
     with torch_set_up(first.plan.threads), ThreadPoolExecutor(len(learners)) as pool:
-        running: dict[int, Future[None]] = {
-            i: pool.submit(learner.run, tenders[i][0]) for i, learner in enumerate(learners)
-        }
+        running = {index: pool.submit(job.run) for index, job in enumerate(jobs)}
         try:
             report_at = 0.0
             while running:
@@ -126,9 +150,12 @@ def run_all(
                     report_at = time.monotonic() + 1
                     metrics.write(overall_status(learners))
                 time.sleep(0.1)
+                if any(learner.goal.is_reached for learner in learners):
+                    for learner in learners:
+                        learner.end()
                 for index in [index for index, job in running.items() if job.done()]:
                     error, member = running.pop(index).exception(), learners[index].state.member
-                    tenders[index][1].close()
+                    jobs[index].processes.close()
                     if isinstance(error, InputError) and not (member and member.state()["changes"]):
                         raise error
                     if error:

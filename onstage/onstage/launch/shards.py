@@ -15,7 +15,7 @@ from onstage_protos.runtime.errors import InputError, require_extra
 from onstage_protos.runtime.folders import state_folder
 
 MAX_SHARDS = 64
-REPLAY_MODULES = ("cramjam", "cryptography", "grpc_health", "grpc_reflection")
+REPLAY_MODULES = ("cryptography", "grpc_health", "grpc_reflection")
 
 
 def is_setting(word: str) -> bool:

@@ -4,6 +4,8 @@
 const POLL_MS = 2000;
 const CURVES = {
   episode_return: "Return",
+  "eval/return_mean": "Evaluated return",
+  "eval/success_rate": "Evaluated success rate",
   "figures/success_rate": "Success rate",
   "real/episode_return": "Return on devices",
   "real/success_rate": "Success rate on devices",
@@ -70,8 +72,11 @@ function chart(title, points) {
 
 function showCurves(rows) {
   const charts = Object.entries(CURVES).flatMap(([key, title]) => {
-    const points = rows.filter((row) => Number.isFinite(row[key]));
-    return points.length ? [chart(title, points.map((row) => [row.env_steps, row[key]]))] : [];
+    // Rows repeat the last evaluation, which belongs to the step of the policy that it played.
+    const steps = key.startsWith("eval/") ? "eval/env_steps" : "env_steps";
+    const known = rows.filter((row) => Number.isFinite(row[key]));
+    const points = [...new Map(known.map((row) => [row[steps], row[key]]))];
+    return points.length ? [chart(title, points)] : [];
   });
   show("curves", charts);
 }
@@ -119,6 +124,7 @@ function showStatus(status) {
     updates: whole(status.updates),
     return: figure(status.episode_return),
   };
+  if ("return_mean" in status.eval) totals.evaluated = figure(status.eval.return_mean);
   const pair = ([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
   const counts = (named) => Object.entries(named).map(([name, count]) => [name, whole(count)]);
   document.title = `${status.run} · Onstage`;

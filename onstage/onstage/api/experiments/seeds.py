@@ -21,7 +21,7 @@ from onstage.api.experiments.seed_process import SeedProcess, Stopped
 from onstage.api.experiments.summary import describe, summarize
 from onstage.api.models import with_model_named
 from onstage.api.script_state import with_script_state
-from onstage.api.training import Options, Run, _new_run_dir, launch, with_flags
+from onstage.api.training import Options, Run, launch, new_run_dir, with_flags
 from onstage.config.named_code import find_named_code
 from onstage.config.resuming import NO_EFFECT_ON_RESULT
 from onstage.config.sources import Config, Tree, by_dotted_key, env_id, given_settings, resolve
@@ -113,7 +113,7 @@ def launch_seeds(
     config.algo.check_model()
     config.env.check()
 
-    folder = SeedFolder(Path.cwd() / user_path(options.run_dir or _new_run_dir(what)))
+    folder = SeedFolder(Path.cwd() / user_path(options.run_dir or new_run_dir(what)))
     with _claimed(folder):
         batch = _Batch(what, overrides, options, folder)
         waiting = batch.enlist(seeds)

@@ -1,0 +1,32 @@
+"""The process that evaluates a run's policies while it trains, as `EvaluatorProcess` starts it."""
+
+import contextlib
+import json
+import os
+from typing import Any
+
+from onstage_actors.process.child import run_child
+from onstage_actors.process.watchdog import Watchdog
+
+
+def evaluate(arguments: dict[str, Any]) -> None:
+    # Imported only now that the process would end with its parent.
+    from onstage_actors.evaluation.background import LENGTH_BYTES, RESULT
+    from onstage_actors.evaluation.evaluator import EvaluationPlan, Evaluator
+    from onstage_protos.data.graph.session import import_runtime
+    from onstage_protos.data.policy import PolicyData
+
+    parent = arguments["report"]
+    requests, replies = (os.fdopen(parent, mode, closefd=False) for mode in ("rb", "wb"))
+    plan = EvaluationPlan(*arguments["plan"])
+    with contextlib.closing(Evaluator(plan, Watchdog(parent))) as evaluator:
+        evaluator.build()
+        import_runtime()
+        while length := int.from_bytes(requests.read(LENGTH_BYTES)):
+            policy = PolicyData.from_bytes(requests.read(length), "the policy to evaluate")
+            replies.write(RESULT + json.dumps(evaluator.score(policy)).encode() + b"\n")
+            replies.flush()
+
+
+if __name__ == "__main__":
+    run_child(evaluate)

@@ -1,0 +1,97 @@
+"""Scores one policy after another, as `onstage eval` does, in an env that is built once."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from onstage_actors.evaluation.play import play, summarize
+from onstage_actors.process.watchdog import Watchdog
+from onstage_actors.settings import ActorSettings
+from onstage_envs.adapters.global_generators import seeded_globals
+from onstage_envs.env import Env, JaxEnv
+from onstage_envs.realtime.limited_env import within_limits
+from onstage_envs.registry import parse_env
+from onstage_protos.data.policy import PolicyData
+from onstage_protos.runtime.errors import OnstageError
+
+_SEED = 0
+"""That of `onstage eval`. Every policy meets the same starts, so that scores can be compared."""
+
+
+class EvaluationPlan(NamedTuple):
+    """A run's `env` and `actor` sections, as JSON values."""
+
+    env: dict[str, Any]
+    actor: dict[str, Any]
+    episodes: int | None
+    """None for the env's usual number."""
+
+
+class _Attended:
+    """An env that calls `on_step` before each step."""
+
+    def __init__(self, env: Env, on_step: Callable[[], None]) -> None:
+        self._env, self._on_step = env, on_step
+
+    def step(self, action: Any) -> Any:
+        self._on_step()
+        return self._env.step(action)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+
+class Evaluator:
+    def __init__(self, plan: EvaluationPlan, watchdog: Watchdog) -> None:
+        self._settings = parse_env(plan.env).for_evaluation()
+        actor, usual = ActorSettings.parse("actor", plan.actor), self._settings.evaluation()
+        self._episodes = plan.episodes or usual.episodes
+        self._count = min(self._episodes, usual.envs or actor.envs)
+        self._watchdog = watchdog
+        self._watchdog.timeout = actor.step_timeout
+        self._env: Env | None = None
+
+    def build(self) -> Env:
+        if self._env is None:
+            self._watchdog.feed(times=10)
+            with seeded_globals(_SEED):
+                self._env = self._settings.build(self._count)
+            self._watchdog.rest()
+        return self._env
+
+    def score(
+        self, policy: PolicyData, attend: Callable[[], None] = lambda: None
+    ) -> dict[str, float]:
+        """The finite numbers among what `onstage eval --json` prints.
+
+        Args:
+            attend: called after each step. It may raise, to give up.
+        """
+        env = self.build()
+        may_compile = isinstance(env, JaxEnv)  # At any step, since a buffer may have to grow.
+
+        def on_step() -> None:
+            attend()
+            if not may_compile:
+                self._watchdog.feed()
+
+        if may_compile:
+            self._watchdog.allow_compiling()
+        else:
+            self._watchdog.feed()
+        attended: Any = _Attended(within_limits(env, policy), on_step)
+        played = play(attended, policy, self._episodes, _SEED)
+        self._watchdog.rest()
+        result = summarize(played) | self._settings.report([each.metrics for each in played], None)
+        if not math.isfinite(result["return_mean"]):
+            raise OnstageError(f"its mean return is {result['return_mean']}")
+        return {
+            name: value
+            for name, value in result.items()
+            if isinstance(value, int | float) and math.isfinite(value)
+        }
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if env is not None:
+            env.close()

@@ -1,0 +1,1 @@
+"""Evaluating during training, and ending the run at a score."""

@@ -1,0 +1,202 @@
+"""`run.eval_steps`: which weights are evaluated, and what becomes of the results."""
+
+import contextlib
+import dataclasses
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+from onstage_learner.checkpoint.checkpoints import Checkpoint
+from onstage_learner.evaluation.goal import Goal
+from onstage_learner.monitoring.events import EvaluationEvent
+from onstage_learner.plan import Plan
+from onstage_learner.run_state import RunState
+from onstage_protos.data.policy import PolicyData
+
+log = logging.getLogger("onstage.learner")
+
+
+class Scorer(Protocol):
+    """Plays a policy in the env, which the learner itself never imports."""
+
+    shares_process: bool
+    """Whether its env shares global state, such as random generators, with an actor's."""
+
+    def score(self, policy: PolicyData, cancelled: threading.Event) -> dict[str, float]:
+        """Waits for the result. Raises OnstageError if it fails, and soon after `cancelled`."""
+
+
+class _Candidate(NamedTuple):
+    checkpoint: Checkpoint
+    time: float
+    """When its update ended, in seconds since the command began."""
+
+
+class Evaluations:
+    """Evaluates on a thread of its own, one checkpoint at a time, while another may wait.
+
+    A newer checkpoint takes the place of the waiting one, so training is never held up. In lockstep
+    the learner waits instead, or what is evaluated would depend on the clock.
+
+    Args:
+        write_metrics: writes a line of metrics now, so that each result has one.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        state: RunState,
+        scorer: Scorer,
+        goal: Goal,
+        write_metrics: Callable[[], None],
+    ) -> None:
+        assert plan.run.eval_steps
+        self._plan, self._state, self._scorer, self._goal = plan, state, scorer, goal
+        self._write_metrics = write_metrics
+        self._interval = plan.run.eval_steps
+        self._last_offered = state.progress
+        self._unfinished: deque[_Candidate] = deque()
+        """The first is being evaluated."""
+        self._changed = threading.Condition()
+        self._cancelled = threading.Event()
+        self._counts = {"count": 0, "skipped": 0, "failed": 0}
+        self._latest: dict[str, float] = {}
+        self._causes_logged: deque[str] = deque(maxlen=100)
+        self._who = f"Member {state.member.index}: " if state.member else ""
+        best = state.checkpoints.best_for(plan.task())
+        self._best_return = best.score(by_evaluation=True) if best else None
+        self._unevaluated_best = best if self._best_return is None else None
+        self._update_status()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """What has not finished by the end of the block is given up."""
+        thread = threading.Thread(target=self._work, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._cancelled.set()
+                self._changed.notify()
+            thread.join()
+
+    def offer(self, checkpoint: Callable[[], Checkpoint], is_last: bool = False) -> None:
+        """Call it after each update. It takes the checkpoint if an evaluation is due."""
+        now, before = self._state.progress, self._last_offered
+        is_due = now.env_steps // self._interval > before.env_steps // self._interval
+        if not self._state.has_trained or not (is_due or (is_last and now != before)):
+            return
+        self._last_offered = now
+        candidate = _Candidate(checkpoint(), time.monotonic() - self._plan.started_at)
+        with self._changed:
+            if len(self._unfinished) > 1 and not self._plan.run.lockstep:
+                self._unfinished.pop()
+                self._note_skip()
+            self._unfinished.append(candidate)
+            self._changed.notify()
+
+    def _note_skip(self) -> None:
+        self._count("skipped")
+        if self._counts["skipped"] == 1:
+            log.info("Evaluations are due faster than they finish, so some are skipped.")
+
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
+    def lets_training_go_on(self) -> bool:
+        if not self._plan.run.lockstep:
+            return True
+        return len(self._unfinished) <= (0 if self._scorer.shares_process else 2)
+
+    def _work(self) -> None:
+        while candidate := self._await_candidate():
+            self._rate_former_best()
+            self._evaluate(candidate)
+            with self._changed:
+                self._unfinished.popleft()
+
+    def _await_candidate(self) -> _Candidate | None:
+        """None once the run is over."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._unfinished or self._cancelled.is_set())
+            is_over = self._cancelled.is_set() or self._goal.is_reached
+            return None if is_over else self._unfinished[0]
+
+    def _rate_former_best(self) -> None:
+        """Scores what training episodes had chosen, so that only a better policy replaces it."""
+        best, self._unevaluated_best = self._unevaluated_best, None
+        if best and (scores := self._score(best)):
+            self._keep_if_best(_with_scores(best, scores))
+
+    def _evaluate(self, candidate: _Candidate) -> None:
+        began = time.monotonic()
+        scores = self._score(candidate.checkpoint)
+        if scores is None:
+            return
+        checkpoint = _with_scores(candidate.checkpoint, scores)
+        is_best = self._keep_if_best(checkpoint)
+        timings = {"time": round(candidate.time, 3), "seconds": round(time.monotonic() - began, 3)}
+        with self._changed:
+            self._latest = checkpoint.evaluation | timings
+            self._count("count")
+        self._write_metrics()
+        self._announce(checkpoint.progress.env_steps, scores, is_best)
+        self._goal.check(checkpoint)
+
+    def _score(self, checkpoint: Checkpoint) -> dict[str, float] | None:
+        try:
+            return self._scorer.score(checkpoint.policy, self._cancelled)
+        except Exception as error:
+            if self._cancelled.is_set():
+                return None
+            self._count("failed")
+            if (cause := str(error)) not in self._causes_logged:
+                self._causes_logged.append(cause)
+                log.warning("%sAn evaluation failed, and training goes on: %s", self._who, cause)
+            return None
+
+    def _keep_if_best(self, checkpoint: Checkpoint) -> bool:
+        try:
+            with self._state.lock:
+                is_best = self._state.checkpoints.keep_if_best(checkpoint)
+        except OSError as error:
+            log.warning("Can't save the best checkpoint: %s. The last is kept.", error.strerror)
+            return False
+        if is_best:
+            self._best_return = checkpoint.score(by_evaluation=True)
+        return is_best
+
+    def _count(self, name: str) -> None:
+        with self._changed:
+            self._counts[name] += 1
+            self._update_status()
+
+    def _update_status(self) -> None:
+        self._state.evaluation = {**self._latest, "best_return": self._best_return, **self._counts}
+
+    def _announce(self, env_steps: int, scores: dict[str, float], is_best: bool) -> None:
+        log.info(
+            "%sEvaluated at %s steps: return %.5g +/- %.3g over %d episodes%s.",
+            self._who,
+            f"{env_steps:,}",
+            scores["return_mean"],
+            scores.get("return_std", 0),
+            scores["episodes"],
+            ", the best so far" if is_best else "",
+        )
+        self._state.send(
+            EvaluationEvent,
+            env_steps=env_steps,
+            return_mean=scores["return_mean"],
+            is_best=is_best,
+            metrics=scores,
+        )
+
+
+def _with_scores(checkpoint: Checkpoint, scores: dict[str, float]) -> Checkpoint:
+    evaluation = scores | {"env_steps": checkpoint.progress.env_steps}
+    return dataclasses.replace(checkpoint, evaluation=evaluation)
