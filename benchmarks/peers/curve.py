@@ -24,7 +24,7 @@ class Curve:
 
     def __init__(self, task: str, preset: dict, seed: int, seconds: float) -> None:
         self.task, self.preset, self.seed = task, argparse.Namespace(**preset), seed
-        self.env_steps = 0
+        self.env_steps = self._episodes = 0
         self._seconds = seconds
         self._returns: deque[float] = deque(maxlen=100)
         self._lock = threading.Lock()
@@ -37,14 +37,17 @@ class Curve:
 
     def add_returns(self, returns: Iterable[float]) -> None:
         """Record the raw returns of training episodes that have just finished."""
+        finished = list(map(float, returns))
         with self._lock:
-            self._returns.extend(map(float, returns))
+            self._returns.extend(finished)
+            self._episodes += len(finished)
 
     def write(self, out: TextIO) -> None:
         with self._lock:
             point = {
                 "time": round(time.time() - START, 3),
                 "env_steps": int(self.env_steps),
+                "episodes": self._episodes,
                 "episode_return": statistics.fmean(self._returns) if self._returns else None,
             }
         print(json.dumps(point), file=out, flush=True)
@@ -60,7 +63,7 @@ def recording(description: str) -> Iterator[Curve]:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--task", required=True, help="as Gymnasium has it, less the version")
+    parser.add_argument("--task", required=True, help="a Gymnasium id; for MuJoCo, no version")
     parser.add_argument("--preset", type=json.loads, required=True, help="Onstage's, as JSON")
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True, help="wall time, with start-up")
