@@ -6,8 +6,8 @@
 - gymnax: those for MinAtar Breakout in gymnax-blines' agents/Breakout-MinAtar/ppo.yaml.
 - zoo-atari: RL Zoo's `atari` entry in hyperparams/ppo.yml, with the network of MinAtar's own
   examples/dqn.py. RL Zoo has no entry for MinAtar.
-- zoo-lstm: RL Zoo's tuned RecurrentPPO entry for CartPoleNoVel-v1, in hyperparams/ppo_lstm.yml. That
-  is the same task as POPGym's PositionOnlyCartPole, with a longer time limit and larger rewards.
+- zoo-lstm: RL Zoo's tuned RecurrentPPO entry for CartPoleNoVel-v1, in hyperparams/ppo_lstm.yml.
+  That is POPGym's PositionOnlyCartPole, with a longer time limit and larger rewards.
 - as-onstage: PPO with the network and the settings of Onstage's preset, which --preset has too.
 """
 

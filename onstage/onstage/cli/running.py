@@ -38,6 +38,7 @@ Metrics = Annotated[str | None, option("HOST:PORT", "Where to serve the live pag
 Checkpoint = Annotated[str | None, option("PATH", "Start from another run or its checkpoint.")]
 Replay = Annotated[list[str] | None, option("HOST:PORT...", "Shards that `onstage replay` runs.")]
 Population = Annotated[str | None, option("N", "Train this many members, which tune themselves.")]
+Track = Annotated[list[str] | None, option("NAME", "Log to wandb or mlflow. Give it for each.")]
 Peer = Annotated[list[str] | None, option("HOST:PORT", "Another member. Give it for each.")]
 
 
@@ -73,6 +74,7 @@ def train(
     replay: Replay = None,
     population: Population = None,
     peer: Peer = None,
+    track: Track = None,
 ) -> None:
     """Train a policy: the learner, replay and actors together. Ctrl-C saves and exits."""
     from onstage.api.experiments.seed_plan import read_seeds
@@ -101,6 +103,7 @@ def train(
         tls_key=tls_key,
         replay=[*(replay or ()), *more_shards],
         peers=peer or [],
+        track=track or [],
         local_actors=context.info_name == "train",
     )
     with stop_on_signals() as stop:

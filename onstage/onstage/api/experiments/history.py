@@ -49,7 +49,8 @@ class History:
         return int(self.lines[-1].env_steps) if self.lines else 0
 
     def last(self, metric: str) -> float | None:
-        return self.lines[-1].values.get(metric) if self.lines else None
+        values = self.curve(metric, by_time=False).y
+        return float(values[-1]) if len(values) else None
 
     def curve(self, metric: str, by_time: bool) -> Curve:
         """By steps, the progress that a crash lost is left out. By time it stays in."""

@@ -35,6 +35,7 @@ class SeedProcess:
             "run_dir": str(options.run_dir),
             "checkpoint": options.checkpoint and os.fspath(options.checkpoint),
             "quiet": options.quiet,
+            "track": options.track,
             "path": [str(entry) for entry in sys.path],
             "error": self._error.fileno(),
         }
@@ -93,6 +94,7 @@ def _train() -> None:
         run_dir=arguments["run_dir"],
         checkpoint=arguments["checkpoint"],
         quiet=arguments["quiet"],
+        track=arguments["track"],
     )
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:

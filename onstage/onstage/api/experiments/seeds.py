@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onstage.api.callbacks import Callback, check_callbacks
 from onstage.api.env_names import portable_id
 from onstage.api.experiments import seed_plan
 from onstage.api.experiments.history import EVALUATED_RETURN, RETURN, read_history
@@ -24,15 +25,24 @@ from onstage.api.script_state import with_script_state
 from onstage.api.training import Options, Run, launch, new_run_dir, with_flags
 from onstage.config.named_code import find_named_code
 from onstage.config.resuming import NO_EFFECT_ON_RESULT
-from onstage.config.sources import Config, Tree, by_dotted_key, env_id, given_settings, resolve
+from onstage.config.sources import (
+    Config,
+    Tree,
+    by_dotted_key,
+    env_id,
+    given_settings,
+    read_for_acting,
+    resolve,
+)
 from onstage.config.yaml_text import read_keywords
 from onstage.launch import console
 from onstage.launch.signals import stop_on_signals
+from onstage.launch.tracking.trackers import check_trackers
 from onstage_envs.adapters.factories import IN_THIS_PROCESS
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.folders import PathLike, user_path
-from onstage_protos.runtime.settings import merge
+from onstage_protos.runtime.settings import as_list, merge
 from onstage_protos.runtime.user_code import refuse_while_importing
 
 _LIMITS = ("steps", "seconds", "stop_at_return")
@@ -63,6 +73,8 @@ def train_seeds(
     checkpoint: PathLike | None = None,
     population: int | None = None,
     quiet: bool = False,
+    callbacks: Callback | Sequence[Callback] = (),
+    track: str | Sequence[str] = (),
     **overrides: Any,
 ) -> Seeds:
     """Does what `onstage train --seeds` does. The rest of the arguments are those of `train`.
@@ -74,7 +86,15 @@ def train_seeds(
         raise InputError(f"train_seeds takes a name, not {what!r}. register_env gives it one")
     what, seeds = os.fspath(what), seed_plan.check_seeds(seeds)
     refused = {key: overrides.pop(key) for key in seed_plan.NOT_WITH_SEEDS if key in overrides}
-    options = Options(time.monotonic(), run_dir, checkpoint, quiet=quiet, **refused)
+    options = Options(
+        started_at=time.monotonic(),
+        run_dir=run_dir,
+        checkpoint=checkpoint,
+        quiet=quiet,
+        callbacks=as_list(callbacks),
+        track=as_list(track),
+        **refused,
+    )
     seed = overrides.pop("seed", None)
     tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
     tree = with_script_state(what, with_model_named(tree))
@@ -84,8 +104,17 @@ def train_seeds(
 
 
 def _result(run: RunFolder) -> Run:
-    history = read_history(run, [RETURN, EVALUATED_RETURN])
-    return Run(run.path, history.env_steps, history.last(RETURN))
+    from onstage_learner.checkpoint.checkpoints import read_checkpoint
+
+    history, settings = read_history(run), read_for_acting(run.config).run
+    has_a_goal = settings.stop_at_return is not None
+    return Run(
+        run_dir=run.path,
+        env_steps=history.env_steps,
+        episode_return=history.last(RETURN),
+        eval_return=history.last(EVALUATED_RETURN),
+        reached=has_a_goal and read_checkpoint(run.path).reaches_goal_of(settings),
+    )
 
 
 def launch_seeds(
@@ -105,11 +134,13 @@ def launch_seeds(
     seed_plan.refuse_what_is_for_one_run(config, overrides, options)
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
         raise InputError(f"--jobs must be 1 or more, not {jobs!r}")
-    here = from_a_script and _needs_this_process(config)
+    here = from_a_script and _needs_this_process(config, options)
     if here and jobs not in (None, 1):
         raise InputError(
             f"jobs={jobs} needs a process for each seed, but only this one has the script's {here}"
         )
+    check_callbacks(options.callbacks)
+    check_trackers(options.track)
     config.algo.check_model()
     config.env.check()
 
@@ -129,8 +160,10 @@ def launch_seeds(
     return folder
 
 
-def _needs_this_process(config: Config) -> str:
+def _needs_this_process(config: Config, options: Options) -> str:
     """What a script has given that a fresh process would lack, or get otherwise. Or nothing."""
+    if options.callbacks:
+        return "callbacks"
     if config.env.id in IN_THIS_PROCESS or getattr(config.env, "script_state", ()):
         return "env"
     if config.pbt.enabled:
@@ -254,9 +287,7 @@ class _Batch:
                 return
             self.say(f"Seed {seed}:")
             try:
-                # A run may set its own event, to end itself. A signal is passed on to `stop`.
-                with stop_on_signals(pass_on=True) as stop_this_seed:
-                    launch(self._what, *self._begin(seed), stop_this_seed)
+                launch(self._what, *self._begin(seed), stop)
             except Exception as error:
                 if not isinstance(error, OnstageError):
                     console.say(traceback.format_exc())
