@@ -57,11 +57,13 @@ def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
         raise InputError(f"there is no {folder.config} to say how the model is built")
     settings = read_algorithm(folder.config, given)
     checkpoint.require_architecture(settings.architecture(), path)
+    settings = settings.for_weights_of(checkpoint.policy)
     algorithm: Any = settings.build(checkpoint.spec, torch.Generator(), torch.device("cpu"))
     algorithm.restore(checkpoint.state)
     # The run's result may be a frozen average of the policy's weights.
     algorithm.policy.load_state_dict(algorithm.result().state_dict())
-    if settings.has_encoder and not same_function(algorithm.policy.export(), checkpoint.policy):
+    has_encoder = settings.model != "mlp"
+    if has_encoder and not same_function(algorithm.policy.export(), checkpoint.policy):
         raise InputError(
             f"algo.model={settings.model} computes another function than when {path} was saved. "
             "Go back to the code and the algo.model_kwargs of that time, or use load_policy"

@@ -93,7 +93,7 @@ class Convolutions(nn.Module):
         x = x.reshape(-1, image.height, image.width, image.channels).contiguous()
         x = x.permute(0, 3, 1, 2)
         for convolution in self.convolutions:
-            x = convolution(x).relu_()
+            x = _convolve(convolution, x).relu_()
         x = x.permute(0, 2, 3, 1).flatten(1)
         return self.linear(x).relu_() if self.linear else x
 
@@ -155,6 +155,22 @@ class Scale(nn.Module):
             logarithm = builder.op("Log", builder.op("Add", x, np.float32(1)))
             x = builder.op("Div", logarithm, np.float32(2))
         return x
+
+
+def _convolve(layer: Any, x: Tensor) -> Tensor:
+    """`layer(x)`, with a quicker backward pass on a CPU, where a stride along the rows is slow.
+
+    With the channels last in memory, neighbouring pixels can be taken as one with more channels.
+    """
+    stride = layer.stride[1]
+    if stride == 1 or not x.is_cpu or x.shape[3] % stride or layer.kernel_size[1] % stride:
+        return layer(x)
+
+    def merged(pixels: Tensor) -> Tensor:
+        rows = pixels.permute(0, 2, 3, 1).unflatten(2, (-1, stride))
+        return rows.flatten(3).permute(0, 3, 1, 2)
+
+    return nn.functional.conv2d(merged(x), merged(layer.weight), layer.bias, (stride, 1))
 
 
 def _leaves(tree: Any) -> Iterator[Any]:

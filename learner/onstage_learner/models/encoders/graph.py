@@ -103,6 +103,7 @@ class EncoderGraph:
             inputs = _some_inputs(encoder.space, random, rows, mean, deviation)
             with encoder.blamed_for(f"fails on a batch of {rows}"), encoder.in_float32():
                 expected = encoder(torch.from_numpy(inputs).to(device)).cpu().numpy()
+            weights = dict(weights)  # A session may load new weights in another way for more rows.
             try:
                 (found,) = session.run(weights, {INPUT: inputs})
                 (alone,) = session.run(weights, {INPUT: inputs[-1:]})

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from onstage_protos.data.graph import onnx_pb2
-from onstage_protos.data.graph.graph import IR_VERSION, OPSET, TYPE_CODES, Graph, walk
+from onstage_protos.data.graph.graph import IR_VERSION, OPSET, TYPE_CODES, Graph, to_tensor, walk
 
 Shape = Sequence[int | None]
 """None is the batch axis."""
@@ -29,13 +29,8 @@ class GraphBuilder:
         self._graph.output.append(_value(name, dtype, shape))
 
     def constant(self, value: Any) -> str:
-        array, name = np.asarray(value), self._new_name("constant")
-        self._graph.initializer.add(
-            name=name,
-            dims=array.shape,
-            data_type=TYPE_CODES[array.dtype.name],
-            raw_data=array.tobytes(),
-        )
+        name = self._new_name("constant")
+        self._graph.initializer.append(to_tensor(name, np.asarray(value)))
         return name
 
     def op(self, kind: str, *inputs: Any, **attributes: int | Sequence[int]) -> str:

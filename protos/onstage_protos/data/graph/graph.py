@@ -81,6 +81,15 @@ def walk(nodes: Iterable[onnx_pb2.Node]) -> Iterator[onnx_pb2.Node]:
             yield from walk(attribute.g.node)
 
 
+def to_tensor(name: str, array: Array) -> onnx_pb2.Tensor:
+    return onnx_pb2.Tensor(
+        name=name,
+        dims=array.shape,
+        data_type=TYPE_CODES[array.dtype.name],
+        raw_data=array.tobytes(),
+    )
+
+
 def to_array(tensor: onnx_pb2.Tensor) -> Array:
     return np.frombuffer(tensor.raw_data, DTYPES[tensor.data_type]).reshape(tuple(tensor.dims))
 
