@@ -1,11 +1,16 @@
 """A device's emergency stop and go-ahead, kept as files so that they outlast the actor."""
 
 import fcntl
+import time
 from pathlib import Path
 from typing import IO
 
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.folders import state_folder
+from onstage_protos.runtime.processes import GENTLE_SECONDS
+
+_HANDOVER_SECONDS = GENTLE_SECONDS + 1
+"""The actor of a learner that was killed may take this long to stop its device and let go."""
 
 
 class Switches:
@@ -24,6 +29,9 @@ class Switches:
     def claim(self) -> IO[bytes]:
         """Until the file is closed, no other actor can drive the device."""
         self._lock.parent.mkdir(parents=True, exist_ok=True)
+        deadline = time.monotonic() + _HANDOVER_SECONDS
+        while self.in_use and time.monotonic() < deadline:
+            time.sleep(0.05)
         file = lock(self._lock, f"the device '{self.name}'. For another, give device.name")
         self._go.unlink(missing_ok=True)
         return file

@@ -25,7 +25,7 @@ from typing import Any
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _TRIM_SECONDS = 7.0
-_GENTLE_SECONDS = 3.0
+GENTLE_SECONDS = 3.0
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -150,7 +150,7 @@ def adopt(gently: bool = False) -> dict[str, Any]:
             pass
         if gently:
             os.killpg(os.getpid(), signal.SIGTERM)
-            time.sleep(_GENTLE_SECONDS)
+            time.sleep(GENTLE_SECONDS)
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=die_with_parent, daemon=True).start()

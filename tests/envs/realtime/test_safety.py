@@ -16,6 +16,7 @@ from onstage_actors.hardware.running import Session
 from onstage_actors.hardware.spool_files import read_spooled
 from onstage_actors.hardware.validation import validate_policy
 from onstage_envs.adapters.gymnasium_spaces import to_spec
+from onstage_envs.realtime import switches
 from onstage_envs.realtime.opening import open_device
 from onstage_envs.realtime.settings import DeviceSettings
 from onstage_envs.realtime.switches import Switches
@@ -229,7 +230,15 @@ def test_limits_that_make_no_sense_are_refused_before_anything_moves(device, wor
     assert not cart.writes
 
 
-def test_two_actors_cant_drive_one_device():
+def test_an_actor_waits_for_the_last_one_to_let_go_of_the_device():
+    last_claim = switches.Switches("cart").claim()
+    threading.Timer(0.3, last_claim.close).start()
+    deploy(cart := Cart(), name="cart")
+    assert cart.writes
+
+
+def test_two_actors_cant_drive_one_device(monkeypatch):
+    monkeypatch.setattr(switches, "_HANDOVER_SECONDS", 0.1)
     with running(Cart()), pytest.raises(onstage.InputError, match="another actor"):
         deploy(Cart(), name="cart")
 
