@@ -1,24 +1,31 @@
 """The files of a spool or a recording: a tensor for each column, whichever columns those are."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onstage_protos.data import tensor_file
+from onstage_protos.data import frames, tensor_file
 from onstage_protos.data.snippets import (
     Snippets,
     from_columns,
+    from_tensors,
     snippet_dtype,
     to_columns,
+    to_tensors,
     upgrade_format_1,
 )
+from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import DamagedError
 from onstage_protos.runtime.errors import UNREADABLE
 from onstage_protos.v1.learner_pb2 import Orders
 
 SPOOL_FORMAT = 2
+
+_MAX_IMAGE_BYTES = 1 << 30
+"""Of one column of a file, unpacked. A device writes several files a second."""
 
 SAMPLED = {"action": "sampled_action", "log_prob": "sampled_log_prob"}
 """The first columns are about the applied action. The second are the same for the policy's own."""
@@ -31,14 +38,15 @@ class Spooled(NamedTuple):
     """The id of the run that they were made for. A recording has none, nor has format 1."""
 
     def to_bytes(self) -> bytes:
-        columns = to_columns(self.snippets)
+        columns = to_tensors(to_columns(frames.pack(self.snippets)))
         spec = self.spec.model_dump(mode="json", exclude_defaults=True)
         return tensor_file.dumps("spool", SPOOL_FORMAT, {"run": self.run, "spec": spec}, columns)
 
 
 def read_spooled(path: Path) -> Spooled:
-    description, columns = tensor_file.read(path, {"spool": SPOOL_FORMAT})
+    description, tensors = tensor_file.read(path, {"spool": SPOOL_FORMAT})
     try:
+        columns = {name: _unpacked(column) for name, column in from_tensors(tensors).items()}
         spec, (count, length) = EnvSpec.model_validate(description["spec"]), columns["valid"].shape
         if description["format"] == 1:
             columns = upgrade_format_1(columns, spec)
@@ -49,6 +57,14 @@ def read_spooled(path: Path) -> Spooled:
     if not whole:
         raise DamagedError(f"{path} holds no snippets")
     return Spooled(spec, snippets, description.get("run"))
+
+
+def _unpacked(column: Array) -> Array:
+    if not column.dtype.hasobject:
+        return column
+    if len(column) * math.prod(frames.shape_of(column[0])) > _MAX_IMAGE_BYTES:
+        raise ValueError("it has too many images")
+    return frames.unpack_column(column)
 
 
 def has_columns(snippets: Snippets, dtype: np.dtype[Any]) -> bool:
