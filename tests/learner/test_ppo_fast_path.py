@@ -13,6 +13,7 @@ from onstage_learner.algorithms.ppo import algorithm
 from onstage_learner.algorithms.ppo.algorithm import PPO
 from onstage_learner.algorithms.ppo.settings import PPOSettings
 from onstage_learner.algorithms.ppo.steps import Steps
+from onstage_protos.data.heads import FORBIDDEN
 from onstage_protos.data.spaces import Space
 
 ROWS = 40
@@ -27,6 +28,7 @@ ACTIONS = {
     "discrete": discrete(3),
     "binary": Space(kind="binary", shape=(2,)),
     "uneven": discrete(2, 4, 3),
+    "masked": discrete(3, 4),
 }
 
 
@@ -50,12 +52,17 @@ def test_its_gradient_is_autograds(kind, hidden, activation, entropy_weight, kl_
     obs, critic_obs, action = torch.randn(3, ROWS, 3)
     if choices := ACTIONS[kind].choices:
         action = torch.stack([torch.randint(count, (ROWS,)) for count in choices], dim=1)
+    mask = None
+    if kind == "masked":
+        mask = (torch.rand(ROWS, 7) < 0.5).scatter_(1, action + torch.tensor([0, 3]), True)
     # Some ratios are past the clip on each side, and one would overflow.
-    start_log_prob = ppo.policy.log_prob(obs, action).detach() + 0.3 * torch.randn(ROWS)
+    start_log_prob = ppo.policy.log_prob(obs, action, mask).detach() + 0.3 * torch.randn(ROWS)
     advantage, value_target = torch.randn(2, ROWS)
     start_log_prob[0], advantage[0] = -500, -1
     start_out = torch.randn(ROWS, ppo.policy.head.size)
-    steps = Steps(obs, critic_obs, action, start_out, start_log_prob, advantage, value_target)
+    if mask is not None:
+        start_out[~mask] = FORBIDDEN
+    steps = Steps(obs, critic_obs, action, start_out, start_log_prob, advantage, value_target, mask)
 
     loss, expected_predictions = ppo.loss(steps, start_head, kl_weight)
     expected = nn.utils.parameters_to_vector(torch.autograd.grad(loss, list(ppo.parameters())))

@@ -95,15 +95,17 @@ def test_a_graph_may_only_compute(change):
         Graph(model.SerializeToString())
 
 
-def test_the_format_holds_a_policy_with_memory_and_masks():
+def test_the_format_holds_a_policy_with_memory():
     builder = PolicyBuilder(WEIGHTS)
     x = builder.linear(builder.observation("policy", POLICY.observation), "0")
     total = builder.op("Add", x, builder.input("state", np.float32, [None, 1]))
     for name in ("output", "next_state"):
         builder.output(name, total, np.float32, [None, 1])
-    written = dataclasses.replace(POLICY, graph=builder.build(), state_size=1, masked=True)
+    written = dataclasses.replace(POLICY, graph=builder.build(), state_size=1)
     policy = PolicyData.from_bytes(written.to_bytes(), "it")
-    assert (policy.state_size, policy.masked) == (1, True)
+    assert policy.state_size == 1
+    with pytest.raises(DamagedError, match="not its graph's inputs"):
+        PolicyData.from_bytes(dataclasses.replace(written, masked=True).to_bytes(), "it")
     batch = {"policy": np.ones((1, 3)), "state": np.full((1, 1), 10)}
     assert np.ravel(Session(policy.graph).run(policy.weights, batch)).tolist() == [14, 14]
 

@@ -21,7 +21,8 @@ class PausingCollector(NumpyCollector):
         self._ending: Row | None = None
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        first_obs, rows, kept = self._obs, [], []
+        first_obs, first_state = self._obs, self._state()
+        rows, kept = [], []
         lengths = np.zeros(self._env.count, int)
         while lengths.max() < length:
             if self._ending and self._env.is_paused:
@@ -35,7 +36,7 @@ class PausingCollector(NumpyCollector):
         clock.switch("transport")
         # Each env's kept steps in order, and then pauses, which are not valid.
         order = np.argsort(~np.array(kept), axis=0, kind="stable")[:length]
-        return _in_order(join_rows(first_obs, rows), order)._replace(lengths=lengths)
+        return _in_order(join_rows(first_obs, first_state, rows), order)._replace(lengths=lengths)
 
     def _pause(self, ending: Row) -> tuple[Row, Array]:
         """The pause ignores its action, so the policy need not run."""

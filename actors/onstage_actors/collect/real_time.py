@@ -181,6 +181,7 @@ class RealTimeCollector:
             envs=np.array([lane.index]),
             greedy=np.array([decision.greedy for decision in applied]),
             forced=np.array([decision.forced for decision in applied]),
+            first_state=sampled[0].state,
             marks=dict(zip(Marks._fields, marks, strict=True)),
             sampled=(
                 np.array([decision.action for decision in sampled]),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from onstage_actors.policy.exploration import Decision, Explorer, MakeExplorer, Metrics
-from onstage_actors.policy.inference import Network
+from onstage_actors.policy.inference import Network, State
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import Env, Step
 from onstage_protos.data.observations import Observations
@@ -31,7 +31,7 @@ Latest = Callable[[], Published]
 
 
 class Rollout(NamedTuple):
-    """Arrays are [time, envs, ...], except `first_obs` and `envs`."""
+    """Arrays are [time, envs, ...], except `first_obs`, `first_state` and `envs`."""
 
     first_obs: Observations
     version: Array
@@ -52,6 +52,8 @@ class Rollout(NamedTuple):
     log-probability."""
     lengths: Array | None = None
     """[envs], if some envs have fewer steps than others. Their last rows are then not valid."""
+    first_state: State = None
+    """What a recurrent policy remembered before the first step."""
 
     def columns(self) -> dict[str, Array]:
         """By their names in a snippet. The observations are those that the steps led to."""
@@ -72,6 +74,8 @@ class Rollout(NamedTuple):
         snippets = np.zeros(len(self.envs), dtype)
         for group, obs in self.first_obs.items():
             snippets[f"obs.{group}"][:, 0] = obs
+        if self.first_state is not None:
+            snippets["state"] = self.first_state
         for name, column in (self.columns() | dict(self.marks)).items():
             snippets[name][:, -len(column) :] = column.swapaxes(0, 1)
         return snippets
@@ -105,7 +109,7 @@ class Row(NamedTuple):
     step: Step
 
 
-def join_rows(first_obs: Observations, rows: Sequence[Row]) -> Rollout:
+def join_rows(first_obs: Observations, first_state: State, rows: Sequence[Row]) -> Rollout:
     versions, decisions, extras, steps = zip(*rows, strict=True)
     return Rollout(
         first_obs=first_obs,
@@ -117,6 +121,7 @@ def join_rows(first_obs: Observations, rows: Sequence[Row]) -> Rollout:
         greedy=np.array([decision.greedy for decision in decisions]),
         forced=np.array([decision.forced for decision in decisions]),
         extras=_stack_rows(extras),
+        first_state=first_state,
     )
 
 
@@ -142,10 +147,13 @@ class NumpyCollector:
         self._explorer: Explorer | None = None
 
     def collect(self, latest: Latest, length: int, clock: Stopwatch) -> Rollout:
-        first_obs = self._obs
+        first_obs, first_state = self._obs, self._state()
         rows = [self._act(latest, clock) for _ in range(length)]
         clock.switch("transport")
-        return join_rows(first_obs, rows)
+        return join_rows(first_obs, first_state, rows)
+
+    def _state(self) -> State:
+        return self._explorer.state(self._fresh) if self._explorer else None
 
     def _act(self, latest: Latest, clock: Stopwatch) -> Row:
         clock.switch("inference")

@@ -1,6 +1,5 @@
 """Playing whole episodes with a policy's deterministic actions."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from onstage_actors.collect.episodes import ENDLESS_STEPS, Episode, EpisodeTally
 from onstage_actors.collect.real_time import RealTimeCollector
 from onstage_actors.collect.rollout import Published, stack
 from onstage_actors.evaluation.video import VideoWriter
-from onstage_actors.policy.inference import Network
+from onstage_actors.policy.inference import Network, forget
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import Env
 from onstage_envs.realtime.contract import Devices
@@ -32,6 +31,11 @@ def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
                 *ours, *theirs
             )
         )
+    if policy.masked and not spec.masked:
+        raise InputError(
+            "the policy has learned only among the actions that a mask allowed, and this env gives "
+            "no mask. See env.action_mask"
+        )
     for name, part in spec.parts("policy").items():
         taken = policy.graph.inputs.get(name)
         if taken and part.kind == "box" and not can_cast(part.dtype, taken.dtype):
@@ -52,26 +56,26 @@ def play(
     episodes: int,
     seed: int,
     video: VideoWriter | None = None,
-    on_step: Callable[[], None] = lambda: None,
 ) -> list[Episode]:
     """Plays `episodes`, split evenly over the envs: the first to finish would be the shortest.
 
     Args:
         video: films the first episode.
-        on_step: called after each step. It may raise, to give up.
     """
     require_fit(policy, env.spec)
     network, tally = Network(policy), EpisodeTally(env.count)
     episodes_left = np.bincount(np.arange(episodes) % env.count, minlength=env.count)
     age = np.zeros(env.count, int)
     played: list[Episode] = []
-    obs = env.reset(seed)
+    obs, state, ended = env.reset(seed), None, np.zeros(env.count, bool)
     while episodes_left.any():
         if video:
             video.film(env.render)
-        step = env.step(network.act(policy.weights, obs))
-        obs = step.obs
-        on_step()
+        action, next_state = network.act(policy.weights, obs, state)
+        # A pause only resets the envs that have ended. The others see their observations again.
+        state = forget(state if env.is_paused else next_state, ended)
+        step = env.step(action)
+        obs, ended = step.obs, step.terminated | step.truncated
         age += 1
         for episode in tally.add(stack([step]), np.arange(env.count)):
             age[episode.env] = 0

@@ -183,7 +183,7 @@ class DeviceClient:
             self._task, self.spec = task, self._device.set_task(*task[:2])
             self._spool = open_spool(self._settings, orders.run_id)
             self._cleanup.callback(self._spool.close)
-            self.adder = SpoolAdder(self._spool, self.spec, task[2], self._episodes.append)
+            self.adder = SpoolAdder(self._spool, self.spec, orders, self._episodes.append)
         elif task != self._task:
             raise InputError(
                 "the learner now has another env.action_history, env.episode_length or "

@@ -28,10 +28,11 @@ from onstage_envs.realtime.settings import DeviceSettings
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.graph.layers import PolicyBuilder
 from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.snippets import state_column
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
-from onstage_protos.v1.learner_pb2 import Guidance
+from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 log = logging.getLogger("onstage.device")
 
@@ -121,7 +122,9 @@ class Session:
             spool = Spool(record, self._settings.spool_mb) if record else None
             if spool:
                 stack.callback(spool.close)
-            adder = SpoolAdder(spool, spec, _RECORDED_LENGTH, self.played.append)
+            states = [state_column(policy.state_size)] if policy.state_size else []
+            orders = Orders(snippet_length=_RECORDED_LENGTH, columns=states)
+            adder = SpoolAdder(spool, spec, orders, self.played.append)
 
             def hold() -> str:
                 if full := adder.no_room():

@@ -23,6 +23,9 @@ _PAUSE_SECONDS = 0.25
 class SpoolAdder:
     """Works on its own thread, so that the control loop never waits for the disk.
 
+    Args:
+        orders: give the snippets' length, and say whether they have a recurrent policy's state.
+
     Attributes:
         steps: the number of valid env steps so far.
         run_dtype: the columns that a learner takes, which are fewer than the spool's.
@@ -30,12 +33,17 @@ class SpoolAdder:
     """
 
     def __init__(
-        self, spool: Spool | None, spec: EnvSpec, length: int, finished: Callable[[Episode], None]
+        self,
+        spool: Spool | None,
+        spec: EnvSpec,
+        orders: Orders,
+        finished: Callable[[Episode], None],
     ) -> None:
-        self.steps, self.length = 0, length
+        self.steps, self.length = 0, orders.snippet_length
         self.failure: Exception | None = None
         self._spool, self._spec, self._on_episode = spool, spec, finished
-        self.run_dtype = snippet_dtype(spec, Orders(snippet_length=length))
+        states = [column for column in orders.columns if column.name == "state"]
+        self.run_dtype = snippet_dtype(spec, Orders(snippet_length=self.length, columns=states))
         self._dtype = with_samples(self.run_dtype)
         if spool:
             spool.require_fit(spec, self.run_dtype)

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onstage_actors.policy.inference import Network
-from onstage_protos.data.heads import Weights
+from onstage_actors.policy.inference import Network, State, forget
+from onstage_protos.data.heads import LEAST_LOG_PROB, Weights
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import ACTION_MASK
 from onstage_protos.v1.learner_pb2 import Guidance
 
 Metrics = Mapping[str, Array]
 """What the env reported with the latest observations."""
 
-_RANDOM_RATE_RANGE = 50.0
+RANDOM_RATE_RANGE = 50.0
 """Episodes differ by up to this factor in how often they act at random. Some obstacles take a
 small change of plan, and others a whole new one."""
 
@@ -31,6 +32,8 @@ class Decision(NamedTuple):
     """Whether it was repeated, or drawn at random, in place of the policy's sample."""
     out: Array
     """The network's output, which gives the probability of any other action."""
+    state: State = None
+    """What a recurrent policy remembered before this step."""
 
 
 class Explorer:
@@ -42,6 +45,11 @@ class Explorer:
         self._rate_scale: Array = 0.0  # Each episode's share of the guidance's `random`.
         self._steps_to_hold: Array = 0
         self._last_action: Array = 0
+        self._state: State = None
+
+    def state(self, fresh: Array) -> State:
+        """What a recurrent policy will remember at its next decision."""
+        return forget(self._state, fresh)
 
     def choose_greedy(self, guidance: Guidance, fresh: Array, metrics: Metrics) -> Array:
         """[envs]: which envs take the deterministic action."""
@@ -61,7 +69,8 @@ class Explorer:
     ) -> Decision:
         """`fresh` marks the envs whose observation is the first of an episode."""
         head, random, count = self.network.head, self._random, len(fresh)
-        out = self.network.forward(weights, obs)
+        state = self.state(fresh)
+        out, self._state = self.network.step(weights, obs, state)
         greedy = self.choose_greedy(guidance, fresh, metrics)
         head.on_step(fresh, random)
         sampled, log_prob = head.sample(np, weights, out, random)
@@ -76,13 +85,16 @@ class Explorer:
             anything = head.uniform(out, random)
             action = np.where(begins[:, None], anything, action)
             forced = forced | begins
+        if action is not sampled and ACTION_MASK in obs:  # A held action may now be forbidden.
+            forbidden = head.log_prob(weights, out, action) <= LEAST_LOG_PROB
+            action, forced = np.where(forbidden[:, None], sampled, action), forced & ~forbidden
         if np.count_nonzero(greedy):  # For a small array, it takes a fraction of `any`'s time.
             action = np.where(greedy[:, None], head.deterministic(np, weights, out), action)
             forced = forced & ~greedy
         if action is not sampled:
             log_prob = head.log_prob(weights, out, action)
         self._last_action = action
-        return Decision(action, log_prob, greedy, forced, out)
+        return Decision(action, log_prob, greedy, forced, out, state)
 
     def _begin_random_actions(self, guidance: Guidance, fresh: Array) -> Array:
         """[envs]: which envs begin a random action now.
@@ -91,7 +103,7 @@ class Explorer:
         behaviours, such as not jumping, take the same action many times in a row.
         """
         scale_draw, begin_draw, length_draw = self._random.random((3, len(fresh)))
-        self._rate_scale = np.where(fresh, _RANDOM_RATE_RANGE**-scale_draw, self._rate_scale)
+        self._rate_scale = np.where(fresh, RANDOM_RATE_RANGE**-scale_draw, self._rate_scale)
         begins = (begin_draw < guidance.random * self._rate_scale) & (self._steps_to_hold <= 0)
         lengths = ((1 + guidance.random_hold) ** length_draw).astype(int)
         self._steps_to_hold = np.where(begins, lengths, self._steps_to_hold)

@@ -11,11 +11,13 @@ from onstage_protos.data.heads import Gaussian, Squashed, make_head, rounding_wi
 from onstage_protos.data.observations import parts_of
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import ActionMap, Space, choice_table
+from onstage_protos.data.specs import ACTION_MASK
 
 
 def to_onnx(policy: PolicyData) -> bytes:
     """The deterministic action, or each agent's. Every input and output has a leading batch axis.
 
+    A masked policy also takes `action_mask`. One with memory takes `state`, and gives `next_state`.
     A device's bounds on the action are in the graph. All of its limits are in the metadata.
     """
     limits = DeviceLimits.of_controller(policy.controller)
@@ -24,7 +26,7 @@ def to_onnx(policy: PolicyData) -> bytes:
         by_suffix = {f".{name}": policy.of_agent(name) for name in policy.observation.keys}
     builder = GraphBuilder()
     for suffix, own in by_suffix.items():
-        out = _add_network(builder, own, suffix)
+        out, *next_state = _add_network(builder, own, suffix)
         if own.action.choices:
             action, dtype = _add_choices(builder, own.action, out), "int64"
         else:
@@ -32,12 +34,14 @@ def to_onnx(policy: PolicyData) -> bytes:
             action, dtype = _add_box_action(builder, own.action, limits, unscaled)
         action = builder.op("Reshape", action, [0, *own.action.shape])
         builder.output(f"action{suffix}", action, dtype, [None, *own.action.shape])
+        if next_state:
+            builder.output(f"next_state{suffix}", next_state[0], "float32", [None, own.state_size])
     metadata = {"controller": json.dumps(policy.controller)} if policy.controller else {}
     return builder.to_bytes(metadata)
 
 
-def _add_network(builder: GraphBuilder, policy: PolicyData, suffix: str) -> str:
-    """The policy's own graph, with its weights as constants."""
+def _add_network(builder: GraphBuilder, policy: PolicyData, suffix: str) -> list[str]:
+    """The outputs of the policy's own graph, with its weights as constants."""
     inputs = {}
     for name, part in parts_of(policy.observation).items():
         if part.kind == "discrete":
@@ -46,11 +50,14 @@ def _add_network(builder: GraphBuilder, policy: PolicyData, suffix: str) -> str:
             dtype = "float32" if survives_float32(name, policy.weights) else part.dtype
         public_name = name.replace("policy", f"observation{suffix}", 1)
         inputs[name] = builder.input(public_name, dtype, [None, *part.shape])
+    for name in (ACTION_MASK, "state"):
+        if name in policy.graph.inputs:
+            inputs[name] = builder.input(name + suffix, *policy.graph.inputs[name])
 
     def feed(name: str) -> str:
         return inputs[name] if name in inputs else builder.constant(policy.weights[name])
 
-    return builder.include(policy.graph, ["output"], feed)[0]
+    return builder.include(policy.graph, list(policy.graph.outputs), feed)
 
 
 def _add_deterministic_action(builder: GraphBuilder, policy: PolicyData, out: str) -> str:

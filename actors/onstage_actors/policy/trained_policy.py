@@ -17,6 +17,7 @@ from onstage_protos.data.observations import (
 )
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Array, pick
+from onstage_protos.data.specs import ACTION_MASK
 from onstage_protos.runtime.errors import InputError, OnstageError
 
 
@@ -27,12 +28,17 @@ class Policy:
     the slew goes from the last call's action, and an observation past its limits raises
     OnstageError.
 
+    A policy with memory is called through `step`, which takes its state and gives the next.
+
     Attributes:
+        masked: whether it takes an action mask.
+        state_size: how many numbers it remembers, or 0 if it has no memory.
         controller: what a robot needs to run it, such as the order of its observations.
     """
 
     def __init__(self, data: PolicyData) -> None:
         self.controller = data.controller
+        self.masked, self.state_size = data.masked, data.state_size
         self._data = data
         self._parts = parts_of(data.observation)
         self._network, self._lock = Network(data), threading.Lock()
@@ -46,17 +52,48 @@ class Policy:
         """Begins an episode, so that a limit on slew goes from rest."""
         self._last = None
 
-    def __call__(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
+    def __call__(
+        self, observation: Any, rng: np.random.Generator | None = None, *, action_mask: Any = None
+    ) -> Any:
         """The deterministic action, or with `rng` a sampled one.
 
         Observations with a leading batch axis give actions with one. A multi-agent policy takes and
         gives a dict by agent, or a list. A dict may lack the agents that are out.
+
+        Args:
+            action_mask: which values each element of the action may take, one element after
+                another. Without it, that key of a Dict observation is used.
+        """
+        if self.state_size:
+            raise InputError(
+                "the policy has memory. Call `action, state = policy.step(observation, state)`, "
+                "with a state of None as each episode begins"
+            )
+        return self.step(observation, None, rng, action_mask=action_mask)[0]
+
+    def step(
+        self,
+        observation: Any,
+        state: Array | None,
+        rng: np.random.Generator | None = None,
+        *,
+        action_mask: Any = None,
+    ) -> tuple[Any, Array | None]:
+        """As a call, with what the policy remembers. Returns the action and the next state.
+
+        Args:
+            state: what the last step returned, or None as an episode begins. In a batch, set the
+                rows of the envs that begin one to zero. With no memory it is always None.
         """
         space = self._data.observation
+        if action_mask is None and self.masked and isinstance(observation, dict):
+            action_mask = observation.get(ACTION_MASK)
         if isinstance(observation, dict) and "policy" in observation.keys() - set(space.keys):
             observation = observation["policy"]
+        if action_mask is not None and not self.masked:
+            raise InputError("the policy was trained with no action mask, and takes none")
         if self._agents:
-            return self._for_each_agent(observation, rng)
+            return self._for_each_agent(observation, rng), None
         try:
             values = [np.asarray(pick(observation, path)) for path in self._paths]
         except (LookupError, TypeError) as error:
@@ -67,10 +104,14 @@ class Policy:
             if value.ndim == 0 or value.shape[1:] != leaf.shape:
                 shape = list(value.shape[single:])
                 raise InputError(f"an observation of shape {shape} does not fit {leaf}")
-        obs = self._to_parts(values)
+        obs, count = self._to_parts(values), len(values[0])
+        if self.masked:
+            obs[ACTION_MASK] = self._to_mask(action_mask, count)
+        if state is not None:
+            state = _as_rows(state, "state", count, self.state_size)
         network, weights = self._network, self._data.weights
         with self._lock:
-            out = network.forward(weights, obs)
+            out, state = network.step(weights, obs, state)
         if rng is None:
             action = network.head.deterministic(np, weights, out)
         else:
@@ -78,7 +119,22 @@ class Policy:
         action = network.to_env(np, action)
         if self._limits:
             action = self._within(self._limits, flatten(self._parts, obs), action)
-        return action[0] if single else action
+        if single:
+            return action[0], None if state is None else state[0]
+        return action, state
+
+    def _to_mask(self, given: Any, count: int) -> Array:
+        choices = self._data.action.choices
+        if given is None:
+            raise InputError(
+                "the policy has learned only among the actions that a mask allowed, so give it "
+                "action_mask=, such as the env's info['action_mask']. True allows every action"
+            )
+        if given is True:
+            return np.ones((count, sum(choices)), bool)
+        if isinstance(given, tuple):  # Gymnasium's form for a MultiDiscrete space.
+            given = np.concatenate([np.atleast_1d(part) for part in given], axis=-1)
+        return _as_rows(given, "action_mask", count, sum(choices)) != 0
 
     def _to_parts(self, values: list[Array]) -> Observations:
         obs, taken = {}, self._data.graph.inputs
@@ -117,6 +173,16 @@ class Policy:
             raise InputError(f"the policy takes an observation for each of {list(agents)}")
         parts: Any = observations
         return [policy(own, rng) for policy, own in zip(agents.values(), parts, strict=True)]
+
+
+def _as_rows(given: Any, name: str, count: int, width: int) -> Array:
+    values = np.asarray(given)
+    if values.size != count * width or values.dtype.kind not in "biuf":
+        raise InputError(
+            f"{name} must have {width} numbers for each of {count} observations, and is "
+            f"{values.dtype}{list(values.shape)}"
+        )
+    return values.reshape(count, width)
 
 
 def _from_bytes(data: bytes) -> Policy:

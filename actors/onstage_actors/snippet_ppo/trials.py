@@ -42,7 +42,8 @@ class Trials(PeriodicTask):
         obs = env.reset(int(self._random.integers(1 << 62)))
         for _ in range(env.episode_length or ENDLESS_STEPS):
             self._watchdog.feed()
-            step = env.step(network.act(weights, obs))
+            action, _ = network.act(weights, obs)
+            step = env.step(action)
             obs = step.obs
             if step.terminated[0] or step.truncated[0]:
                 break

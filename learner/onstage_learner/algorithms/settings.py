@@ -110,10 +110,7 @@ class AlgorithmSettings(ModelSettings):
     def misfit(self, spec: EnvSpec) -> str:
         """Why the algorithm can't train on such an env, or an empty string."""
         if spec.agents and not self.MULTI_AGENT:
-            return (
-                f"{self.name} is for one agent, and the env has {len(spec.agents)} (set "
-                "env.multi_agent=false if its spaces only look like several agents')"
-            )
+            return f"{self.name} is for one agent, and the env has {len(spec.agents)}"
         if self.MULTI_AGENT and not spec.agents:
             return f"{self.name} is for several agents, and the env has one"
         return ""

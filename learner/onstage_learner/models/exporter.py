@@ -9,11 +9,13 @@ from torch import Tensor
 
 from onstage_learner.models.encoders.encoder import Encoder
 from onstage_learner.models.encoders.graph import INPUT, OUTPUT, EncoderGraph
+from onstage_learner.models.memory.layers import Memory
 from onstage_learner.models.normalizer import Normalizer
 from onstage_protos.data.graph.graph import Graph
 from onstage_protos.data.graph.layers import PolicyBuilder
+from onstage_protos.data.heads import FORBIDDEN
 from onstage_protos.data.policy import MAX_POLICY_BYTES, PolicyData
-from onstage_protos.data.specs import Agent, EnvSpec
+from onstage_protos.data.specs import ACTION_MASK, Agent, EnvSpec
 from onstage_protos.data.tensor_file import Tensors
 
 
@@ -23,6 +25,7 @@ class AgentModel(NamedTuple):
     encoder: Encoder | None
     layers: Sequence[tuple[Tensor, Tensor]]
     """The [inputs, outputs] weight and the bias of each layer of its MLP."""
+    memory: Memory | None = None
 
 
 class Exporter:
@@ -61,6 +64,8 @@ class Exporter:
             if model.encoder is not None:
                 for name, tensor in self._encoder_graphs[index].weights(model.encoder).items():
                     tensors[f"encoder{agent.suffix}.{name}"] = tensor
+            if model.memory is not None:
+                tensors |= model.memory.graph_weights()
             for layer, (weight, bias) in enumerate(model.layers):
                 tensors[f"body{agent.suffix}.{layer}.weight"] = weight
                 tensors[f"body{agent.suffix}.{layer}.bias"] = bias
@@ -80,6 +85,7 @@ class Exporter:
             spec.controller,
             spec.agents,
             spec.masked,
+            models[0].memory.state_size if models[0].memory else 0,
         )
 
     def _build(
@@ -96,11 +102,21 @@ class Exporter:
                 feed = partial(_feed_encoder, builder, agent, x)
                 graph = self._encoder_graphs[index].graph
                 (x,) = builder.include(graph, [OUTPUT], feed)
+            if model.memory is not None:
+                state_shape = [None, model.memory.state_size]
+                state = builder.input("state", np.float32, state_shape)
+                remembered, next_state = model.memory.add_to_graph(builder, x, state)
+                x = builder.join([x, remembered])
             x = builder.mlp(x, f"body{agent.suffix}", activation)
             if self._head == "deterministic":
                 x = builder.op("Tanh", x)
             size = len(model.layers[-1][1])
+            if self._spec.masked:
+                allowed = builder.input(ACTION_MASK, bool, [None, size])
+                x = builder.op("Where", allowed, x, np.float32(FORBIDDEN))
             builder.output(f"output{agent.suffix}", x, np.float32, [None, size])
+            if model.memory is not None:
+                builder.output("next_state", next_state, np.float32, state_shape)
         return builder.build()
 
 

@@ -10,17 +10,23 @@ from torch import Tensor, nn
 from onstage_learner.models.distributions import Choices, Gaussian, Head
 from onstage_learner.models.encoders.encoder import make_encoder, make_normalizer
 from onstage_learner.models.exporter import AgentModel, Exporter
+from onstage_learner.models.memory.layers import make_memory
 from onstage_learner.models.mlp import MLP
-from onstage_learner.models.normalizer import ObservationTensors
+from onstage_learner.models.normalizer import Normalizer, ObservationTensors
+from onstage_learner.models.packed_rows import split_floats
 from onstage_learner.models.settings import ModelSettings
+from onstage_protos.data.heads import FORBIDDEN
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.errors import InputError
 
 _RETURN_MOMENTUM = 0.02
 
 
 class PolicyNetwork(nn.Module):
-    """A normalizer, the encoder that `model` names if any, an MLP, and a head.
+    """A normalizer, the encoder that `model` names if any, its memory if any, an MLP, and a head.
+
+    The MLP takes the encoder's features side by side with the memory's output.
 
     The encoder learns in eval mode, as actors run it: with dropout or a minibatch's statistics,
     the probability of an action would not be the one with which it was taken.
@@ -36,7 +42,7 @@ class PolicyNetwork(nn.Module):
         model: ModelSettings | None = None,
     ) -> None:
         super().__init__()
-        model, action = model or ModelSettings.parse("algo", {}), spec.action
+        model, action = model or ModelSettings.parse("algo", {"model": "mlp"}), spec.action
         self.spec = spec
         self.gave_gradients = False
         """Whether `log_prob` has been called with autograd on."""
@@ -48,7 +54,10 @@ class PolicyNetwork(nn.Module):
             Choices(action.choices) if action.choices else Gaussian(action.elements, initial_std)
         )
         features = self.encoder.size if self.encoder else self.inputs
-        self.body = MLP([features, *hidden, self.head.size], activation, 0.01, generator)
+        self.memory = make_memory(model, features, generator)
+        self.features = features + self.memory.size if self.memory else features
+        """The width of the MLP's input."""
+        self.body = MLP([self.features, *hidden, self.head.size], activation, 0.01, generator)
         self.exporter = Exporter(
             spec, "categorical" if action.choices else "gaussian", self.encoders
         )
@@ -67,25 +76,53 @@ class PolicyNetwork(nn.Module):
 
     def observe(self, obs: ObservationTensors) -> Tensor:
         """Adds observations to its statistics, and returns them normalized, as [..., inputs]."""
-        normalized = self.normalizer.update_and_apply(obs)
+        return self._shown_to_encoder(self.normalizer.update_and_apply(obs))
+
+    def observe_packed(self, obs: ObservationTensors) -> Tensor:
+        """As `observe`, but frames stay bytes, which only this model can read."""
+        return self._shown_to_encoder(self.normalizer.pack(obs, update=True))
+
+    def _shown_to_encoder(self, normalized: Tensor) -> Tensor:
         if self.encoder:
             self.encoder.update_statistics(normalized)
         return normalized
 
-    def forward(self, normalized: Tensor) -> Tensor:
-        """[N, inputs] to the [N, head.size] parameters of the action distribution."""
-        return self.body(self.encoder(normalized) if self.encoder else normalized)
+    def encode(self, normalized: Tensor) -> Tensor:
+        """[..., inputs] to the encoder's features."""
+        return self.encoder(normalized) if self.encoder else normalized
 
-    def log_prob(self, normalized: Tensor, action: Tensor) -> Tensor:
+    def remember(self, normalized: Tensor, state: Tensor, valid: Tensor) -> Tensor:
+        """[B, T, inputs] to [B, T, features], for a policy with memory. See `Memory.forward`."""
+        assert self.memory is not None
+        encoded = self.encode(normalized)
+        return torch.cat([encoded, self.memory(encoded, state, valid)], dim=-1)
+
+    def outputs(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        """[N, features] to the [N, head.size] parameters of the action distribution.
+
+        Args:
+            mask: [N, head.size], the snippets' `obs.action_mask`, if the spec is masked.
+        """
+        out = self.body(features)
+        return out if mask is None else out.where(mask, FORBIDDEN)
+
+    def forward(self, normalized: Tensor, mask: Tensor | None = None) -> Tensor:
+        """As `outputs`, from [N, inputs], for a policy with no memory."""
+        return self.outputs(self.encode(normalized), mask)
+
+    def log_prob(self, normalized: Tensor, action: Tensor, mask: Tensor | None = None) -> Tensor:
         """[N, inputs] and [N, elements], to [N]."""
         if not torch.compiler.is_compiling():
             self.gave_gradients |= torch.is_grad_enabled()
-        out = PolicyNetwork.forward(self, normalized)  # A subclass's `forward` may call this.
+        if mask is None and self.spec.masked:
+            raise InputError("with MASKS = True, give `policy.log_prob` the steps' action masks")
+        out = PolicyNetwork.forward(self, normalized, mask)  # A subclass's `forward` may call this.
         return self.head.log_prob(out, action)
 
     def export(self) -> PolicyData:
         """A copy in the format that actors run."""
-        model = AgentModel(self.encoder, [(weight.T, bias) for weight, bias in self.body.layers()])
+        layers = [(weight.T, bias) for weight, bias in self.body.layers()]
+        model = AgentModel(self.encoder, layers, self.memory)
         log_std = self.head.log_std if isinstance(self.head, Gaussian) else None
         return self.exporter.export(self.normalizer, [model], self.body.activation, log_std)
 
@@ -95,18 +132,35 @@ class Critic(nn.Module):
 
     When the returns' mean and deviation change, its last layer is rescaled so that its values stay
     as they were (PopArt: van Hasselt et al., 2016).
+
+    Args:
+        shared_features: the width of the policy's features, if it takes those in place of the
+            policy's observations. Its inputs are then its own group, normalized, and the features.
     """
 
     return_mean: Tensor
     return_std: Tensor
     batches: Tensor
 
-    def __init__(self, model: ModelSettings, spec: EnvSpec, generator: torch.Generator) -> None:
+    def __init__(
+        self,
+        model: ModelSettings,
+        spec: EnvSpec,
+        generator: torch.Generator,
+        shared_features: int = 0,
+    ) -> None:
         super().__init__()
-        self.normalizer = make_normalizer(model, spec.parts("policy"), spec.parts("critic"))
-        self.encoder = make_encoder(model, spec.observations["policy"], generator)
-        self._extra = self.normalizer.size - spec.observations["policy"].size
-        features = self._extra + self.encoder.size if self.encoder else self.normalizer.size
+        seen = spec.observations["policy"]
+        if shared_features:
+            own = spec.parts("critic")
+            self.normalizer = Normalizer(own, own if model.normalize_observations else ())
+            self.encoder = None
+            features = self.normalizer.size + shared_features
+        else:
+            self.normalizer = make_normalizer(model, spec.parts("policy"), spec.parts("critic"))
+            self.encoder = make_encoder(model, seen, generator)
+            self._extra = self.normalizer.size - seen.size
+            features = self._extra + self.encoder.size if self.encoder else self.normalizer.size
         self.body = MLP([features, *model.hidden, 1], model.activation, 0.01, generator)
         self.register_buffer("return_mean", torch.tensor(0.0))
         self.register_buffer("return_std", torch.tensor(1.0))
@@ -123,7 +177,7 @@ class Critic(nn.Module):
         with self.encoder.training_mode() if torch.is_grad_enabled() else contextlib.nullcontext():
             if not self._extra:
                 return self.encoder(normalized)
-            extra, seen = normalized[..., : self._extra], normalized[..., self._extra :]
+            extra, seen = split_floats(normalized, self._extra)
             return torch.cat([extra, self.encoder(seen)], dim=-1)
 
     def value(self, normalized: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from onstage_protos.data.heads import LEAST_LOG_PROB, make_head
 from onstage_protos.data.observations import unflatten
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Array
-from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import InputError
 
 _ROWS = 64
@@ -104,7 +104,11 @@ class PolicyCheck:
         normalized = policy.observe(self._algorithm.tensor(flat)[None])[0]
         exported = PolicyData.from_bytes(policy.export().to_bytes(), "its export")
         action = _some_actions(self._spec, random)
-        trained = policy.log_prob(normalized, self._algorithm.tensor(action)).cpu().numpy()
+        columns = [action]
+        if exported.masked:
+            obs[ACTION_MASK] = random.random((_ROWS, sum(self._spec.action.choices))) < 0.9
+            columns.append(obs[ACTION_MASK])
+        trained = policy.log_prob(normalized, *map(self._algorithm.tensor, columns)).cpu().numpy()
         (out,) = Session(exported.graph).run(exported.weights, obs)
         acted = make_head(exported.head, exported.action).log_prob(exported.weights, out, action)
         gaps = np.abs(trained.reshape(_ROWS).clip(min=LEAST_LOG_PROB) - acted)

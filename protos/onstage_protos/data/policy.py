@@ -2,7 +2,8 @@
 
 The graph's inputs are the parts of the observation and the weights. Its `output` goes to the head.
 A policy with memory also takes `state` and gives `next_state`. With several agents there is one of
-each of those three for each agent: `output.0`, `output.1` and so on.
+each of those three for each agent: `output.0`, `output.1` and so on. A masked policy also takes
+`action_mask`, and its output for each value that the mask forbids is `FORBIDDEN`.
 """
 
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from onstage_protos.data.graph.graph import Graph, Port
 from onstage_protos.data.heads import make_head
 from onstage_protos.data.observations import parts_of
 from onstage_protos.data.spaces import Space, join_actions
-from onstage_protos.data.specs import Agent, each_agent
+from onstage_protos.data.specs import ACTION_MASK, Agent, each_agent
 from onstage_protos.data.tensor_file import DamagedError, Tensors
 from onstage_protos.runtime.errors import UNREADABLE, InputError
 
@@ -162,7 +163,9 @@ class PolicyData:
             if self.state_size:
                 state = Port(float32, (None, self.state_size))
                 inputs[f"state{agent.suffix}"] = outputs[f"next_state{agent.suffix}"] = state
-        if outputs != self.graph.outputs:
+        if self.masked:
+            inputs[ACTION_MASK] = Port(np.dtype(bool), (None, sum(self.action.choices)))
+        if list(outputs.items()) != list(self.graph.outputs.items()):
             raise ValueError(f"its graph's outputs do not suit the action space {self.action}")
         for name, shape in make_head(self.head, self.action).weight_shapes.items():
             if inputs.pop(name, None) != Port(float32, shape):

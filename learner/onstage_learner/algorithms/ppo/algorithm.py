@@ -7,6 +7,9 @@ It differs from the paper in three ways, all of which vanish on fresh data:
 - Its targets are V-trace's, from the present critic (Espeholt et al., 2018), in place of GAE's.
 - It pays for its KL divergence, the more so the further it has drifted from the policy that acted.
   The clip holds the policy only at the batch's actions, and old actions lie off to one side.
+
+A policy with memory starts each snippet from the state that its actor had there, and works out the
+rest with its present weights. The importance weights cover what that changes.
 """
 
 import torch
@@ -16,7 +19,7 @@ from torch.nn.functional import mse_loss
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo.fast_path import FastPath, covers
 from onstage_learner.algorithms.ppo.settings import QUEUE, PPOSettings
-from onstage_learner.algorithms.ppo.steps import Predictions, Steps
+from onstage_learner.algorithms.ppo.steps import Predictions, Sequences, Steps
 from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.distributions import Head
@@ -26,7 +29,7 @@ from onstage_learner.ops.advantages import gae, weighted_gae
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
-from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 
 _SLACK = 4.0
 """V-trace cuts a trace only once its action is this many times less likely than when it was taken.
@@ -45,12 +48,13 @@ class PPO(Algorithm):
         super().__init__(generator, device)
         self.settings = s = settings
         self.policy = PolicyNetwork.from_settings(s, spec, generator, s.initial_std)
-        self.critic = Critic(s, spec, generator)
+        self.shares = s.shares_features(spec)
+        self.critic = Critic(s, spec, generator, self.policy.features if self.shares else 0)
         self.advantage_scale = AdvantageScale()
         self.to(device)
         # Autograd trains any networks. For the built-in ones, `loss` has a quicker equivalent.
         self.fast_path: FastPath | None = None
-        if covers(self.policy, self.critic):
+        if not self.shares and covers(self.policy, self.critic):
             self.fast_path = FastPath(self.policy, self.critic, s)
         weights = [self.fast_path.weights] if self.fast_path else self.parameters()
         self.optimizer = DirectAdam(weights, s.momentum)
@@ -69,7 +73,7 @@ class PPO(Algorithm):
         kl_weight = s.drift_penalty * metrics["drift"] ** 2
         lr = s.lr_at(env_steps)
         for _ in range(s.epochs):
-            for steps in map(Steps._make, self.minibatches(all_steps, s.minibatch_steps)):
+            for steps in all_steps.minibatches(s.minibatch_steps, self.generator):
                 feed.attend()
                 if self.fast_path:
                     gradient, now = self.fast_path.gradient(steps, start_head, kl_weight)
@@ -83,9 +87,13 @@ class PPO(Algorithm):
     def loss(self, steps: Steps, start_head: Head, kl_weight: float) -> tuple[Tensor, Predictions]:
         """`start_head` is a copy of the policy's head from the start of the update."""
         s, head = self.settings, self.policy.head
-        out = self.policy(steps.obs)
+        if steps.sequences:
+            features = self.policy.remember(*steps.sequences)[steps.sequences.valid]
+        else:
+            features = self.policy.encode(steps.obs)
+        out = self.policy.outputs(features, steps.mask)
         log_ratio = head.log_prob(out, steps.action) - steps.start_log_prob
-        value = self.critic(steps.critic_obs)
+        value = self.critic(self.critic_inputs(steps.critic_obs, features))
 
         loss = clipped_policy_loss(log_ratio, steps.advantage, s.clip)
         loss = loss + s.value_weight * mse_loss(value, steps.value_target)
@@ -95,20 +103,32 @@ class PPO(Algorithm):
             loss = loss + kl_weight * head.kl(out, start_head, steps.start_out)
         return loss, Predictions(out, log_ratio, value)
 
+    def critic_inputs(self, critic_obs: Tensor, features: Tensor) -> Tensor:
+        return torch.cat([critic_obs, features], dim=-1) if self.shares else critic_obs
+
+    def features(self, obs: Tensor, snippets: Snippets) -> Tensor:
+        """The policy's, for all of the snippets' [B, T + 1, inputs] normalized observations."""
+        if self.policy.memory is None:
+            return self.policy.encode(obs)
+        state, valid = self.tensor(snippets["state"]), self.tensor(snippets["valid"])
+        return self.policy.remember(obs, state, valid)
+
     @torch.no_grad()
     def prepare(self, snippets: Snippets) -> tuple[Steps, dict[str, float]]:
         """Updates the normalizers, and gives each valid step its advantage and value target."""
         s, policy, critic = self.settings, self.policy, self.critic
         batch, parts = self.step_columns(snippets), self.observations(snippets)
-        obs = policy.observe(parts)  # [B, T + 1, inputs]
-        sees_the_same = "critic" not in policy.spec.observations
-        if sees_the_same:
+        obs = policy.observe_packed(parts)  # [B, T + 1, inputs]
+        features = self.features(obs, snippets)
+        if "critic" in policy.spec.observations:
+            critic_obs = critic.normalizer.pack(parts, update=True)
+        elif self.shares:
+            critic_obs = features[..., :0]
+        else:
             critic.normalizer.load_state_dict(policy.normalizer.state_dict())
             critic_obs = obs
-        else:
-            critic_obs = critic.normalizer.update_and_apply(parts)
         fast = self.fast_path
-        values = fast.value(critic_obs) if fast else critic.value(critic_obs)  # [B, T + 1]
+        values = (fast or critic).value(self.critic_inputs(critic_obs, features))  # [B, T + 1]
 
         snippet, t = batch["valid"].nonzero(as_tuple=True)
 
@@ -116,9 +136,14 @@ class PPO(Algorithm):
             """`column[snippet, t]`, in a fraction of the time."""
             return column.flatten(0, 1).index_select(0, snippet * column.shape[1] + t)
 
-        obs, action = valid(obs), valid(batch["action"])
-        critic_obs = obs if sees_the_same else valid(critic_obs)
-        start_out = fast.outputs(obs) if fast else policy(obs)
+        sequences = None
+        if policy.memory:
+            sequences = Sequences(obs[:, :-1], self.tensor(snippets["state"]), batch["valid"])
+            obs = obs[..., :0]
+        rows = {column: valid(column) for column in {obs, critic_obs, features}}
+        action = valid(batch["action"])
+        mask = valid(parts[ACTION_MASK]) if policy.spec.masked else None
+        start_out = (fast or policy).outputs(rows[features], mask)
         start_log_prob = policy.head.log_prob(start_out, action)
 
         # Where a person took over, the policy's action had no effect, so it gets no weight.
@@ -134,14 +159,27 @@ class PPO(Algorithm):
         advantage = self.advantage_scale(advantage) * rho.clamp(max=MAX_WEIGHT)
         value_target = critic.rescale_to(target)
 
-        steps = Steps(obs, critic_obs, action, start_out, start_log_prob, advantage, value_target)
+        steps = Steps(
+            obs=rows[obs],
+            critic_obs=rows[critic_obs],
+            action=action,
+            start_out=start_out,
+            start_log_prob=start_log_prob,
+            advantage=advantage,
+            value_target=value_target,
+            mask=mask,
+            sequences=sequences,
+        )
         return steps, {"explained_variance": explained_variance.item(), "drift": drift.item()}
 
     @torch.no_grad()
     def advantages(self, snippets: Snippets) -> Array:
         """[B, T], by plain GAE, for a curriculum to score levels with. It changes no state."""
-        batch, critic = self.step_columns(snippets), self.critic
-        values = critic.value(critic.normalizer(self.observations(snippets)))
+        batch, parts = self.step_columns(snippets), self.observations(snippets)
+        inputs = [self.critic.normalizer.pack(parts)] if self.critic.normalizer.size else []
+        if self.shares:
+            inputs.append(self.features(self.policy.normalizer.pack(parts), snippets))
+        values = self.critic.value(torch.cat(inputs, dim=-1))
         _, advantage = gae(batch, values, self.settings.gamma, self.settings.gae_lambda)
         return advantage.cpu().numpy()
 

@@ -18,6 +18,7 @@ from onstage_learner.models.mlp import MLP, through_activation
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.normalizer import Normalizer
 from onstage_learner.ops.losses import MAX_LOG_RATIO
+from onstage_protos.data.heads import FORBIDDEN
 
 _BUILT_IN = (PolicyNetwork, Critic, Normalizer, MLP, Gaussian, Choices)
 
@@ -47,10 +48,10 @@ class FastPath:
         self.weights = nn.Parameter(nn.utils.parameters_to_vector(parameters).detach())
         nn.utils.vector_to_parameters(self.weights.detach(), parameters)
 
-    def outputs(self, obs: Tensor) -> Tensor:
-        """As `PolicyNetwork.forward`, with autograd off."""
+    def outputs(self, obs: Tensor, mask: Tensor | None) -> Tensor:
+        """As `PolicyNetwork.outputs`, with autograd off."""
         out, _ = _forward(self._policy_layers, self._settings.activation, obs)
-        return out.T.contiguous()
+        return _masked(out, mask).T.contiguous()
 
     def value(self, obs: Tensor) -> Tensor:
         """As `Critic.value`, with autograd off."""
@@ -71,6 +72,7 @@ class FastPath:
             )
             gradients = [at_log_std]
         else:
+            out = _masked(out, steps.mask)
             log_ratio, at_out = _through_choices(head, out, steps, s, kl_weight)
             gradients = []
         gradients += _backward(self._policy_layers, s.activation, inputs, at_out)
@@ -91,6 +93,11 @@ def _forward(layers: Layers, activation: str, x: Tensor) -> tuple[Tensor, list[T
         inputs.append(_activate(activation, inputs[-1].mm(weight.T).add_(bias)))
     weight, bias = layers[-1]
     return torch.addmm(bias.unsqueeze(1), weight, inputs[-1].T), inputs
+
+
+def _masked(out: Tensor, mask: Tensor | None) -> Tensor:
+    """A forbidden value has no probability, and so no gradient reaches its output."""
+    return out if mask is None else out.masked_fill_(~mask.T, FORBIDDEN)
 
 
 def _backward(

@@ -13,9 +13,12 @@ from pydantic import (
 )
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
+from onstage_learner.models.encoders.images import has_image
 from onstage_learner.server.batch_size import least_batch
-from onstage_protos.data.snippets import REAL
+from onstage_protos.data.snippets import REAL, state_column
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.settings import elsewhere
+from onstage_protos.v1 import learner_pb2
 from onstage_replay.tables import Table
 
 QUEUE = "queue"
@@ -25,6 +28,7 @@ _MAX_BATCH_STEPS = 1 << 24
 
 
 class PPOSettings(AlgorithmSettings):
+    MASKS = MEMORY = True
     MUTABLE = (
         *AlgorithmSettings.MUTABLE,
         *("gamma", "gae_lambda", "clip", "entropy_weight", "value_weight", "max_grad_norm"),
@@ -36,6 +40,11 @@ class PPOSettings(AlgorithmSettings):
     }
 
     name: str = Field("ppo", description="The algorithm.")
+    share_encoder: bool | None = Field(
+        None,
+        description="One encoder for the policy and the critic. null: for images, and with memory.",
+        json_schema_extra=elsewhere("share_features_extractor"),
+    )
     momentum: float = Field(
         0.5,
         ge=0,
@@ -106,7 +115,28 @@ class PPOSettings(AlgorithmSettings):
                 f"algo.minibatch_steps ({self.minibatch_steps}) can't be more than "
                 f"algo.batch_steps ({self.batch_steps})"
             )
+        if self.memory != "none" and self.share_encoder is False:
+            raise ValueError(
+                "algo.share_encoder can't be false with algo.memory: the critic takes the policy's "
+                "memory, since actors keep only that"
+            )
         return self
+
+    def shares_features(self, spec: EnvSpec) -> bool:
+        """Whether the critic takes the output of the policy's encoder and memory."""
+        if self.memory != "none":
+            return True
+        seen = spec.observations["policy"]
+        if self.share_encoder is False or not self.encodes(seen):
+            return False
+        return bool(self.share_encoder) or self.model == "cnn" or has_image(seen)
+
+    def orders(self) -> learner_pb2.Orders:
+        orders = super().orders()
+        if self.memory != "none":
+            vectors = 2 if self.memory == "lstm" else 1
+            orders.columns.append(state_column(vectors * self.memory_size))
+        return orders
 
     def takes_a_curriculum(self) -> bool:
         return True

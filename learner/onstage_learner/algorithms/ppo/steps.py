@@ -1,19 +1,38 @@
 """What PPO's loss is computed from."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+
+
+class Sequences(NamedTuple):
+    """Whole snippets, which a policy with memory has to go through in order.
+
+    Attributes:
+        obs: [B, T, inputs], normalized.
+        state: [B, state_size]: what the actor remembered before each snippet's first step.
+        valid: [B, T].
+    """
+
+    obs: Tensor
+    state: Tensor
+    valid: Tensor
 
 
 class Steps(NamedTuple):
     """Valid steps, a row each.
 
     Attributes:
-        obs: what the policy sees, normalized. `critic_obs` is what the critic sees.
+        obs: what the policy sees, normalized. `critic_obs` is what the critic sees,
+            besides any features that it shares with the policy.
         start_out: the policy's outputs at the start of the update.
         start_log_prob: the action's log-probability at the start of the update.
         advantage: normalized, and multiplied by the step's importance weight.
         value_target: normalized, as the critic's output is.
+        mask: the actions that were allowed, if the env has masks.
+        sequences: with memory, the snippets whose valid steps these are, in order. `obs` is empty.
     """
 
     obs: Tensor
@@ -23,6 +42,30 @@ class Steps(NamedTuple):
     start_log_prob: Tensor
     advantage: Tensor
     value_target: Tensor
+    mask: Tensor | None = None
+    sequences: Sequences | None = None
+
+    def minibatches(self, size: int, generator: torch.Generator) -> Iterator["Steps"]:
+        """One shuffled pass, in even parts of about `size`. With memory, snippets stay whole."""
+        count, device = len(self.action), self.action.device
+        parts = max(1, round(count / size))
+        if self.sequences is None:
+            order = torch.randperm(count, generator=generator).to(device)
+            yield from map(self._rows, order.tensor_split(parts))
+            return
+        valid = self.sequences.valid
+        row_of_step = valid.flatten().cumsum(0).view_as(valid) - 1
+        usable = valid.any(dim=1).nonzero()[:, 0]
+        order = usable[torch.randperm(len(usable), generator=generator).to(device)]
+        for chosen in order.tensor_split(min(parts, len(order))):
+            own = Sequences(*(column.index_select(0, chosen) for column in self.sequences))
+            yield self._rows(row_of_step[chosen][own.valid])._replace(sequences=own)
+
+    def _rows(self, rows: Tensor) -> "Steps":
+        """A tensor that serves as two columns, as `obs` often does, is copied once."""
+        columns = self[:-1]
+        taken = {c: c.index_select(0, rows) for c in set(columns) if c is not None}
+        return Steps._make([*map(taken.get, columns), None])
 
 
 class Predictions(NamedTuple):

@@ -24,7 +24,7 @@ from onstage_learner.models.quick_adam import DirectAdam
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
 from onstage_protos.data.attempts import BEST, RECENT, ROUTE
 from onstage_protos.data.snippets import DEMOS, Snippets
-from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
 from onstage_protos.v1.snippet_ppo_pb2 import AttemptGuidance
 
@@ -90,6 +90,10 @@ class SnippetPPO(Algorithm):
 
     def result(self) -> PolicyNetwork:
         return self.averaged
+
+    def masks(self, obs: dict[str, Tensor]) -> list[Tensor]:
+        """The steps' action masks as a column, or no column if the env has none."""
+        return [obs[ACTION_MASK]] if self.policy.spec.masked else []
 
     def task_state(self) -> dict[str, Any]:
         return {"frontier": self.frontier.state()}
@@ -184,7 +188,7 @@ class SnippetPPO(Algorithm):
             at_edge = torch.full_like(at_end, s.survival_reward)
             if s.bootstrap:
                 last_obs = self.observations(windows, np.s_[:, -1])
-                at_edge += s.gamma * self.critic.value(self.critic.normalizer(last_obs))
+                at_edge += s.gamma * self.critic.value(self.critic.normalizer.pack(last_obs))
             returns = grades.window_returns(ends_at, at_end, at_edge, length, s.gamma)
         if s.progress_reward:
             gains = self.tensor(np.diff(windows["progress"]) * windows["valid"])
@@ -194,7 +198,7 @@ class SnippetPPO(Algorithm):
     def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Metrics:
         """Trains the policy with PPO, and then the critic. Until `warm`, only the critic learns."""
         with torch.no_grad():
-            critic_obs = self.critic.normalizer.update_and_apply(steps.obs)
+            critic_obs = self.critic.normalizer.pack(steps.obs, update=True)
             advantage = steps.returns - self.critic.value(critic_obs)
             unexplained = advantage.var(correction=0) / (steps.returns.var(correction=0) + 1e-6)
         metrics = {"explained_variance": (1 - unexplained).item()}
@@ -209,28 +213,29 @@ class SnippetPPO(Algorithm):
         actions = steps.action[chosen]
         advantages = advantages[chosen]
         old_log_probs = steps.log_prob[chosen]
-        kl_weight = self.kl_weight(env_steps)
+        masks, kl_weight = self.masks(raw_obs), self.kl_weight(env_steps)
         with torch.no_grad():
-            all_obs = policy.observe(raw_obs)
+            all_obs = policy.observe_packed(raw_obs)
             if s.normalize_advantages and len(advantages) > 1:
                 advantages = self.advantage_scale(advantages)
             if s.clip_around == "start":
                 # Clip around the present policy, and weight each step for the policy that acted.
-                start_log_probs = policy.log_prob(all_obs, actions)
+                start_log_probs = policy.log_prob(all_obs, actions, *masks)
                 importance = (start_log_probs - old_log_probs).exp().clamp(max=MAX_WEIGHT)
                 advantages = advantages * importance
                 old_log_probs = start_log_probs
-            columns = [all_obs, actions, old_log_probs, advantages]
+            cloned_outs = all_obs[:, :0]
             if kl_weight:
-                columns.append(self.cloned(self.cloned.normalizer(raw_obs)))
+                cloned_outs = self.cloned(self.cloned.normalizer.pack(raw_obs), *masks)
+        columns = [all_obs, actions, old_log_probs, advantages, cloned_outs, *masks]
         route_clears = feed.bars(ROUTE)[0] == 1
         lr = self.lr * s.settled_lr_share if route_clears else self.lr
 
         for _ in range(s.epochs):
             for minibatch in self.minibatches(columns, s.minibatch_steps):
                 feed.attend()
-                obs, action, old_log_prob, advantage = minibatch[:4]
-                out = policy(obs)
+                obs, action, old_log_prob, advantage, cloned_out, *mask = minibatch
+                out = policy(obs, *mask)
                 log_ratio = policy.head.log_prob(out, action) - old_log_prob
                 policy_loss = clipped_policy_loss(log_ratio, advantage, s.clip)
                 entropy = policy.head.entropy(out)
@@ -239,7 +244,6 @@ class SnippetPPO(Algorithm):
                     idle_chance = policy.head.log_prob(out, torch.zeros_like(action)).exp().mean()
                     loss = loss - s.idle_weight * idle_chance
                 if kl_weight:
-                    cloned_out = minibatch[4]
                     loss = loss + kl_weight * policy.head.kl(out, self.cloned.head, cloned_out)
                 self.policy_optimizer.minimize(loss, lr, s.max_grad_norm)
         policy.head.constrain()
@@ -272,8 +276,8 @@ class SnippetPPO(Algorithm):
             return {}
         s, policy, critic = self.settings, self.policy, self.critic
         steps = self.steps(windows)
-        obs = policy.normalizer(steps.obs)
-        critic_obs = critic.normalizer(steps.obs)
+        obs = policy.normalizer.pack(steps.obs)
+        critic_obs = critic.normalizer.pack(steps.obs)
         positive_shares = []
         for _ in range(s.imitation_epochs):
             feed.attend()
@@ -281,7 +285,7 @@ class SnippetPPO(Algorithm):
             positive_shares.append((advantage > 0).float().mean().item())
             if not positive_shares[-1]:
                 break  # Even with no gradient, Adam's momentum would move the weights.
-            log_prob = policy.log_prob(obs, steps.action)
+            log_prob = policy.log_prob(obs, steps.action, *self.masks(steps.obs))
             policy_loss, value_loss = self_imitation_losses(log_prob, advantage)
             weight = s.imitation_weight
             self.policy_optimizer.minimize(weight * policy_loss, self.lr, s.max_grad_norm)
@@ -291,9 +295,9 @@ class SnippetPPO(Algorithm):
         policy.head.constrain()
         return {"positive_share": positive_shares[0]}
 
-    def cloning_step(self, obs: Tensor, action: Tensor, lr: float) -> Tensor:
-        """One gradient step of behaviour cloning. Returns its loss."""
-        loss = -self.policy.log_prob(obs, action).mean()
+    def cloning_step(self, minibatch: tuple[Tensor, ...], lr: float) -> Tensor:
+        """One gradient step of behaviour cloning, on `log_prob`'s arguments. Returns its loss."""
+        loss = -self.policy.log_prob(*minibatch).mean()
         self.policy_optimizer.minimize(loss, lr, self.settings.max_grad_norm)
         self.policy.head.constrain()
         return loss
@@ -311,15 +315,14 @@ class SnippetPPO(Algorithm):
         if not worth_cloning.any():
             return {}
         where = np.nonzero(worth_cloning)
-        all_obs = self.policy.normalizer(self.observations(windows, where))
-        actions = self.tensor(windows["action"][where])
+        raw_obs, actions = self.observations(windows, where), self.tensor(windows["action"][where])
+        columns = [self.policy.normalizer.pack(raw_obs), actions, *self.masks(raw_obs)]
         size = max(1, s.minibatch_steps // 2)
         steps_left = s.route_steps
         while steps_left:
-            minibatches = self.minibatches((all_obs, actions), size)
-            for obs, action in itertools.islice(minibatches, steps_left):
+            for minibatch in itertools.islice(self.minibatches(columns, size), steps_left):
                 feed.attend()
-                loss = self.cloning_step(obs, action, self.lr)
+                loss = self.cloning_step(minibatch, self.lr)
                 steps_left -= 1
         return {"route_loss": loss.item()}
 
@@ -332,12 +335,12 @@ class SnippetPPO(Algorithm):
         while not len(windows := feed.draw(DEMOS, s.batch_windows)):
             feed.await_new(s.new_windows)
         valid = np.nonzero(windows["valid"])
-        all_obs = policy.observe(self.observations(windows, valid))
-        actions = self.tensor(windows["action"][valid])
+        raw_obs, actions = self.observations(windows, valid), self.tensor(windows["action"][valid])
+        columns = [policy.observe_packed(raw_obs), actions, *self.masks(raw_obs)]
         for _ in range(s.epochs):
-            for obs, action in self.minibatches((all_obs, actions), s.minibatch_steps):
+            for minibatch in self.minibatches(columns, s.minibatch_steps):
                 feed.attend()
-                loss = self.cloning_step(obs, action, s.clone_lr)
+                loss = self.cloning_step(minibatch, s.clone_lr)
         self.cloned.load_state_dict(policy.state_dict())
         self.average(over=1)
         self.clone_updates += 1

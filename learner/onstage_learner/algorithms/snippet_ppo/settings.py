@@ -40,6 +40,7 @@ Windows = Annotated[int, Field(gt=0, le=1_000_000)]
 class SnippetPPOSettings(AlgorithmSettings):
     """Lengths and the discount count steps, each of which is `env.action_repeat` ticks."""
 
+    MASKS = True
     MUTABLE = (
         *AlgorithmSettings.MUTABLE,
         *("gamma", "death_penalty", "clip", "entropy_weight", "imitation_weight", "epochs"),
