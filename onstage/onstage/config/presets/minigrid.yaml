@@ -8,4 +8,4 @@ algo:
   entropy_weight: 0.01
   max_grad_norm: 0.5
 run:
-  steps: 200_000
+  steps: 100_000
