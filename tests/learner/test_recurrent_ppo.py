@@ -80,6 +80,21 @@ def test_a_layer_computes_what_torchs_own_does_and_starts_again_after_a_reset(ou
     assert_close(out[1], torch.cat([theirs(x[1:, :3])[0][0], theirs(x[1:, 3:])[0][0]]))
 
 
+@pytest.mark.parametrize("kind", [GRU, LSTM])
+@pytest.mark.parametrize("steps", [1, 9])
+def test_its_gradients_through_time_are_autograds(kind, steps):
+    torch.manual_seed(0)
+    memory = kind(3, 5, torch.Generator()).double()
+    for parameter in memory.parameters():
+        parameter.data.normal_(std=0.5)
+    x = torch.randn(4, steps, 3, dtype=torch.float64, requires_grad=True)
+    state, valid = torch.randn(4, memory.state_size).double(), torch.rand(4, steps) < 0.8
+    at_outputs, leaves = torch.randn(4, steps, 5).double(), [x, *memory.parameters()]
+    ours, expected = memory(x, state, valid), memory.unroll_by_autograd(x, state, valid)
+    assert_close(ours, expected)
+    assert_close(*(torch.autograd.grad(out, leaves, at_outputs) for out in (ours, expected)))
+
+
 @KINDS
 @pytest.mark.parametrize(
     ("what", "words"),

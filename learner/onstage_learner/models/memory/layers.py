@@ -9,6 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from onstage_learner.models.memory.backprop import GRUSteps, LSTMSteps
 from onstage_learner.models.mlp import MLP
 from onstage_learner.models.settings import ModelSettings
 from onstage_protos.data.graph.layers import PolicyBuilder
@@ -25,6 +26,7 @@ class Memory(nn.Module, ABC):
     GATES: ClassVar[int]
     VECTORS: ClassVar[int]
     """How many vectors of `size` its state has."""
+    STEPS: ClassVar[type[torch.autograd.Function]]
 
     def __init__(self, inputs: int, size: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -45,6 +47,14 @@ class Memory(nn.Module, ABC):
             state: [B, state_size], before the first step.
             valid: [B, T - 1] or longer. A step that is not valid is a reset, and clears the state.
         """
+        carried = x.new_ones(x.shape[1], len(x), 1)
+        carried[1:, :, 0] = valid[:, : x.shape[1] - 1].T
+        gate_inputs = self.from_input(x.transpose(0, 1).contiguous())
+        outputs = self.STEPS.apply(gate_inputs, state, carried, *self.from_state.layers()[0])
+        return outputs.transpose(0, 1)
+
+    def unroll_by_autograd(self, x: Tensor, state: Tensor, valid: Tensor) -> Tensor:
+        """The definition of `forward`, which is about twice as quick."""
         outputs = []
         for t, gate_inputs in enumerate(self.from_input(x).unbind(1)):
             if t:
@@ -74,7 +84,7 @@ class Memory(nn.Module, ABC):
 
 
 class GRU(Memory):
-    GATES, VECTORS = 3, 1
+    GATES, VECTORS, STEPS = 3, 1, GRUSteps
 
     def next_state(self, gate_inputs: Tensor, state: Tensor) -> Tensor:
         x_reset, x_keep, x_new = gate_inputs.chunk(3, dim=1)
@@ -97,7 +107,7 @@ class GRU(Memory):
 class LSTM(Memory):
     """Its state is its output, and then its cell."""
 
-    GATES, VECTORS = 4, 2
+    GATES, VECTORS, STEPS = 4, 2, LSTMSteps
 
     def __init__(self, inputs: int, size: int, generator: torch.Generator) -> None:
         super().__init__(inputs, size, generator)
