@@ -62,9 +62,9 @@ class Head(ABC):
         """[B], of any action, in NumPy."""
         return np.maximum(self._log_prob(weights, out, action), LEAST_LOG_PROB)
 
-    def uniform(self, out: Array, random: np.random.Generator) -> Array:
+    def uniform(self, out: Array, random: Any) -> Array:
         """An action for each row of `out`. All that are not forbidden are equally likely."""
-        return random.uniform(-1, 1, (len(out), self.elements))
+        return random.uniform(-1.0, 1.0, (len(out), self.elements))
 
 
 class Deterministic(Head):
@@ -156,8 +156,8 @@ class Categorical(Head):
     def _log_prob(self, weights: Weights, out: Array, action: Array) -> Array:
         return _choice_log_prob(np, self._logits(out), action)
 
-    def uniform(self, out: Array, random: np.random.Generator) -> Array:
-        return self.sample(np, {}, np.where(_is_allowed(out), 0, FORBIDDEN), random)[0]
+    def uniform(self, out: Array, random: Any) -> Array:
+        return _any_allowed(self._logits(out), random)
 
 
 class EpsilonGreedy(Head):
@@ -204,8 +204,7 @@ class EpsilonGreedy(Head):
             return np.log(rates * is_allowed / allowed.sum(axis=1).clip(1) + (1 - rates) * is_best)
 
     def uniform(self, out: Array, random: Any) -> Array:
-        scores = _is_allowed(out) * random.uniform(1.0, 2.0, out.shape)
-        return scores.argmax(axis=1, keepdims=True)
+        return _any_allowed(out, random)[:, None]
 
 
 _BOX_HEADS = {"gaussian": Gaussian, "squashed": Squashed, "deterministic": Deterministic}
@@ -229,6 +228,11 @@ def rounding_width(xp: Any, log_std: Array) -> Array:
 
 def _is_allowed(out: Array) -> Array:
     return out > FORBIDDEN / 2
+
+
+def _any_allowed(out: Array, random: Any) -> Array:
+    """An index along the last axis."""
+    return (_is_allowed(out) * random.uniform(1.0, 2.0, out.shape)).argmax(axis=-1)
 
 
 def _log_slope_of_tanh(xp: Any, action: Array) -> Array:
