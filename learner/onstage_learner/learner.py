@@ -88,14 +88,16 @@ class Learner:
             scorer: plays the evaluations of `run.eval_steps`.
         """
         state = self.state
+        if scorer:
+            self._evaluations = Evaluations(self.plan, state, scorer, self.goal)
         with self.server.report.writing_to(MetricsLog(self.folder, state.start)) as write_metrics:
-            if scorer:
-                self._evaluations = Evaluations(self.plan, state, scorer, self.goal, write_metrics)
             if self.goal.is_reached:
                 log.info("The run has its return. A higher run.stop_at_return takes it further.")
                 return
             try:
-                with self._evaluations.running() if self._evaluations else contextlib.nullcontext():
+                with contextlib.ExitStack() as stack:
+                    if self._evaluations:
+                        stack.enter_context(self._evaluations.running(write_metrics))
                     with self._housekeeping.running(watch, self._maintain):
                         self._start_and_train()
                     self._evaluate_last_weights()

@@ -27,6 +27,7 @@ def watched(tmp_path_factory):
     """The folder of a run whose one actor can't keep its learner busy."""
     run_dir = tmp_path_factory.mktemp("watched") / "<b>run"
     words = ["toy_envs:Crawl", f"actor.name={json.dumps(NAME)}", "algo.batch_steps=512"]
+    words += ["run.eval_steps=1000", "run.eval_episodes=1"]
     words += ["--actors", 1, "--seconds", 3600, "--token", "s3cret", "--run-dir", run_dir]
     command = Command(["train", *words], run_dir.with_name("out"))
     try:
@@ -72,7 +73,7 @@ def test_the_live_page_shows_curves_actors_tables_and_the_bottleneck(watched, br
     texts = partial(texts_in, browser)
     browser.get(f"http://{record(watched)['metrics']}/")
     until(lambda: re.fullmatch(r"The learner waits for data \d+% .*", *texts("#bottleneck")))
-    until(lambda: "Return20" in texts("figcaption"))
+    until(lambda: {"Return20", "Evaluated return20"} <= set(texts("figcaption")))
     assert texts("#actors td")[:4] == [f"{NAME}-0", "connected", "cpu", "16"]
     assert (texts("#run"), texts("img, b"), texts("#tables td")[0]) == (["<b>run"], [], "queue")
     totals = texts("dd")

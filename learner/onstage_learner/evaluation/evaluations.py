@@ -40,22 +40,11 @@ class Evaluations:
 
     A newer checkpoint takes the place of the waiting one, so training is never held up. In lockstep
     the learner waits instead, or what is evaluated would depend on the clock.
-
-    Args:
-        write_metrics: writes a line of metrics now, so that each result has one.
     """
 
-    def __init__(
-        self,
-        plan: Plan,
-        state: RunState,
-        scorer: Scorer,
-        goal: Goal,
-        write_metrics: Callable[[], None],
-    ) -> None:
+    def __init__(self, plan: Plan, state: RunState, scorer: Scorer, goal: Goal) -> None:
         assert plan.run.eval_steps
         self._plan, self._state, self._scorer, self._goal = plan, state, scorer, goal
-        self._write_metrics = write_metrics
         self._interval = plan.run.eval_steps
         self._last_offered = state.progress
         self._unfinished: deque[_Candidate] = deque()
@@ -72,8 +61,13 @@ class Evaluations:
         self._update_status()
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """What has not finished by the end of the block is given up."""
+    def running(self, write_metrics: Callable[[], None]) -> Iterator[None]:
+        """What has not finished by the end of the block is given up.
+
+        Args:
+            write_metrics: writes a line of metrics now, so that each result has one.
+        """
+        self._write_metrics = write_metrics
         thread = threading.Thread(target=self._work, daemon=True)
         thread.start()
         try:

@@ -19,6 +19,7 @@ class WandbRun:
             resume="allow",
             project=os.environ.get("WANDB_PROJECT") or "onstage",
             name=os.environ.get("WANDB_NAME") or run.name,
+            group=os.environ.get("WANDB_RUN_GROUP") or run.group,
             # These would describe this process, which only passes metrics on.
             settings=wandb.Settings(
                 console="off",

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from onstage.api.experiments.seed_folder import SeedFolder
 from onstage.launch.tracking.redaction import without_secrets
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime import processes
@@ -39,6 +40,8 @@ class TrackedRun(NamedTuple):
     id: str
     """The same at each start of the run."""
     name: str
+    group: str | None
+    """The name of the folder of seeds that it is in."""
     start: int
     config: dict[str, Any]
 
@@ -56,11 +59,13 @@ def tracking(
     names: Sequence[str], folder: RunFolder, config: Mapping[str, Any], hurry: Callable[[], bool]
 ) -> Iterator[None]:
     """Logs the lines that metrics.jsonl gains within the block."""
-    record = folder.read_record()
+    record, path = folder.read_record(), folder.path.absolute()
+    group = path.parent.name if SeedFolder(path.parent).exists else None
     run = TrackedRun(
         # Hashed, since a tracker puts it in paths and queries.
         id=hashlib.sha256(f"onstage {record.get('id')}".encode()).hexdigest()[:24],
-        name=folder.path.absolute().name,
+        name=f"{group}/{path.name}" if group else path.name,
+        group=group,
         start=record["starts"],
         config=without_secrets(config),
     )
