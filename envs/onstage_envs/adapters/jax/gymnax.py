@@ -13,7 +13,7 @@ from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 
 from onstage_envs.adapters.factories import FactorySettings
-from onstage_envs.adapters.jax.gymnax_pictures import draw
+from onstage_envs.adapters.jax.gymnax_pictures import Painter
 from onstage_envs.adapters.jax.names import NamedEnv
 from onstage_envs.adapters.jax.single import SingleEnv, Transition, require_known
 from onstage_protos.data.spaces import Array, Path, Space
@@ -28,11 +28,12 @@ _TRUNCATED = "onstage_truncated"
 
 class GymnaxEnv(SingleEnv):
     def __init__(self, env: Any, params: Any, settings: FactorySettings) -> None:
-        self._env, self._bare = _without_autoreset(env)
+        self._env, bare = _without_autoreset(env)
         if settings.episode_length and hasattr(params, _TIME_LIMIT):
             steps = min(settings.episode_length * settings.action_repeat, _NO_LIMIT)
             params = dataclasses.replace(params, **{_TIME_LIMIT: steps})
         self._params = params
+        self._painter = Painter(bare, params)
         self._ignores_masks = settings.action_mask is False
         self.action = _convert(self._env.action_space(params), is_action=True)
 
@@ -74,7 +75,10 @@ class GymnaxEnv(SingleEnv):
         state = jax.tree.map(lambda batch: batch[0], states)
         while hasattr(state, "env_state"):  # A wrapper's.
             state = state.env_state
-        return draw(self._bare, state, self._params)
+        return self._painter.picture(state)
+
+    def close(self) -> None:
+        self._painter.close()
 
 
 def _without_autoreset(env: Any) -> tuple[Any, Any]:

@@ -18,19 +18,30 @@ _CLASSIC_STATES = {
 """The fields that make up the state of Gymnasium's env of the same name."""
 
 
-def draw(env: Any, state: Any, params: Any) -> Array:
-    if env.name in _CLASSIC_STATES:
-        return _draw_with_gymnasium(env.name, state)
-    return _draw_with_matplotlib(env, state, params)
+class Painter:
+    """Draws the classic control envs with Gymnasium's.
 
+    Gymnax's visualizer would too, but it calls Gym's old API.
+    """
 
-def _draw_with_gymnasium(name: str, state: Any) -> Array:
-    """Gymnax's visualizer would too, but it calls Gym's old API."""
-    with gymnasium.make(name, render_mode="rgb_array") as made:
-        twin: Any = made.unwrapped
-        twin.reset(seed=0)
-        twin.state = np.array([getattr(state, field) for field in _CLASSIC_STATES[name]]).ravel()
-        return twin.render()
+    def __init__(self, env: Any, params: Any) -> None:
+        self._env, self._params = env, params
+        self._twin: Any = None
+
+    def picture(self, state: Any) -> Array:
+        name = self._env.name
+        if name not in _CLASSIC_STATES:
+            return _draw_with_matplotlib(self._env, state, self._params)
+        if self._twin is None:
+            self._twin = gymnasium.make(name, render_mode="rgb_array").unwrapped
+            self._twin.reset(seed=0)
+        self._twin.state = np.ravel([getattr(state, field) for field in _CLASSIC_STATES[name]])
+        return self._twin.render()
+
+    def close(self) -> None:
+        if self._twin is not None:
+            self._twin.close()
+            self._twin = None
 
 
 def _draw_with_matplotlib(env: Any, state: Any, params: Any) -> Array:
