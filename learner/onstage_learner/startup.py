@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from onstage_learner.checkpoint.checkpoints import usable_tables
 from onstage_learner.checkpoint.origin import Origin
 from onstage_learner.feed import Feed
+from onstage_learner.models.encoders.images import has_image
 from onstage_learner.plan import Plan
 from onstage_learner.run_state import RunState
 from onstage_learner.server.intake import Intake
@@ -16,6 +17,7 @@ from onstage_learner.server.server import Server
 from onstage_learner.server.service import LearnerService
 from onstage_protos.data.snippets import DEMOS, conform, to_columns
 from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.processes import available_cores
 
 if TYPE_CHECKING:
     import torch
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from onstage_learner.training.trainer import Trainer
 
 log = logging.getLogger("onstage.learner")
+
+_MOST_THREADS_FOR_IMAGES = 8
 
 
 @contextlib.contextmanager
@@ -48,9 +52,16 @@ def make_trainer(
     plan: Plan, state: RunState, service: LearnerService, device: "torch.device"
 ) -> "Trainer":
     """Builds the algorithm, with the weights that the run starts from."""
+    import torch
+
     from onstage_learner.training.trainer import Trainer
 
     assert service.spec is not None
+    observation = service.spec.observations["policy"]
+    if not plan.run.threads and has_image(observation) and plan.algo.encodes(observation):
+        # Convolutions cost the learner more than frames cost the actors, who would only wait.
+        half_the_cores = available_cores() // plan.learners_here // 2
+        torch.set_num_threads(max(plan.threads, min(half_the_cores, _MOST_THREADS_FOR_IMAGES)))
     checkpoint = state.origin.weights
     saved = checkpoint.policy if checkpoint else None
     trainer = Trainer(plan, service.spec, device, state.start, saved)

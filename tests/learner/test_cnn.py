@@ -13,6 +13,7 @@ from onstage_envs.adapters.gymnasium_spaces import to_spec
 from onstage_envs.adapters.observation_buffers import ObservationBuffers
 from onstage_learner.models.encoders.cnn import CNN
 from onstage_learner.models.encoders.encoder import lower_precision
+from onstage_learner.models.encoders.graph import perturb
 from onstage_learner.models.networks import PolicyNetwork
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.models.packed_rows import join_floats, split_floats
@@ -149,12 +150,40 @@ def test_actors_and_the_onnx_file_compute_what_is_trained_on_bytes(space, monkey
     assert session.run(None, feed)[0].tolist() == expected.argmax(axis=1).tolist()
 
 
-def test_small_codes_in_a_grid_of_bytes_are_not_drowned():
-    empty, with_a_key = grids = torch.ones((2, 7, 7, 3), dtype=torch.uint8)
-    with_a_key[3, 3, 0] = 5
-    policy = build(MINIGRID)
-    empty, with_a_key = policy.encoder(policy.normalizer({"policy": grids}))
-    assert (with_a_key - empty).abs().max() > 0.1
+@pytest.mark.parametrize(
+    ("space", "values", "scaled"),
+    [
+        (MINIGRID, [2, 10], [0.5, 2.5]),
+        (MINIGRID, [51, 255], [0.2, 1]),
+        (pixels(20, 20), [2, 10], [0.5, 2.5]),
+        (pixels(2, 32, 32, 3), [0, 10], [0, 10 / 255]),
+        (spaces.Box(-128, 127, (6, 7, 2), np.int8), [-1, 1], [-0.25, 0.25]),
+        (spaces.Box(0, 1000, (32, 32, 1), np.uint16), [1, 1000], [0.001, 1]),
+    ],
+    ids=str,
+)
+def test_pixels_are_divided_by_their_bound_and_small_codes_are_not(space, values, scaled):
+    policy, seen = build(space), []
+    scale = policy.encoder.module.parts[0].scale
+    scale.register_forward_hook(lambda _, given, out: seen.append(out))
+    obs = {"policy": np.resize(np.array(values, space.dtype), (1, *space.shape))}
+    out = policy(policy.normalizer.pack(tensors(obs))).detach()
+    assert seen[0].unique().tolist() == pytest.approx(scaled)
+    data = policy.export()
+    np.testing.assert_allclose(Network(data).forward(data.weights, obs), out, atol=1e-6)
+
+
+def test_an_actor_follows_new_weights_at_every_batch_size():
+    space = pixels(4, 42, 42)
+    policy = build(space, hidden=[])
+    obs, actor = some_observations(policy, space)["policy"], Network(policy.export())
+    for first_rows in (8, 1, 8, 8):  # These decide whether the kernels are loaded as constants.
+        perturb(policy, np.random.default_rng(0))
+        weights = policy.export().weights
+        expected = policy(policy.normalizer({"policy": torch.tensor(obs)})).detach()
+        for rows in (first_rows, 3, 3):
+            found = actor.forward(weights, {"policy": obs[:rows]})
+            np.testing.assert_allclose(found, expected[:rows], atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", [CNN, encoders.Small])

@@ -70,8 +70,6 @@ class ModelSettings(Settings):
         """Whether `model` names a user's class."""
         return names_code(str(self.model))
 
-    has_encoder = has_own_encoder
-
     def encodes(self, space: Space) -> bool:
         """Whether observations of that space go through an encoder.
 

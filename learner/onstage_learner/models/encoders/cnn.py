@@ -25,7 +25,9 @@ from onstage_protos.data.policy import MAX_POLICY_BYTES
 from onstage_protos.runtime.errors import InputError
 
 _SHORTEST_WITHOUT_CODES = 32
-"""A smaller image of whole numbers may hold codes, as MiniGrid's does, whatever its bounds say."""
+_CODES_END = 31.5
+"""An image with a shorter side than the first, and no value past the second, holds codes."""
+_USUAL_CODE = 4
 
 
 class CNN(nn.Module):
@@ -75,7 +77,7 @@ class Convolutions(nn.Module):
         usual_layers, usual_width = usual_network(image)
         layers, width = layers or usual_layers, usual_width if width is None else width
         self.image: Layout = image
-        self.scale = Scale(space, may_hold_codes=image.side < _SHORTEST_WITHOUT_CODES)
+        self.scale = Scale(space, image)
         self.convolutions, channels = nn.ModuleList(), image.channels
         for outputs, kernel, stride in layers:
             _require_small_enough(channels * outputs * kernel**2)
@@ -103,7 +105,8 @@ class Convolutions(nn.Module):
         def weights(layer: str) -> list[str]:
             return [builder.weight(f"{name}.{layer}.{kind}") for kind in ("weight", "bias")]
 
-        x = op("Transpose", self.scale.add_to(builder, x), perm=[0, *(1 + a for a in image.axes)])
+        x = self.scale.add_to(builder, x, len(image.axes))
+        x = op("Transpose", x, perm=[0, *(1 + axis for axis in image.axes)])
         x = op("Reshape", x, [0, image.channels, image.height, image.width])
         convolutions: Any = self.convolutions
         for i, convolution in enumerate(convolutions):
@@ -112,49 +115,57 @@ class Convolutions(nn.Module):
         return op("Relu", op("Gemm", x, *weights("linear"), transB=1)) if self.linear else x
 
 
-class Numbers(nn.Module):
-    """A part that is no image, flattened."""
-
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        super().__init__()
-        self.scale = Scale(space, may_hold_codes=True)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.scale(x).reshape(x.shape[0], -1)
-
-    def add_to(self, builder: PolicyBuilder, name: str, x: str) -> str:
-        return builder.op("Flatten", self.scale.add_to(builder, x))
-
-
 class Scale(nn.Module):
-    """Brings a Box of whole numbers near the range from 0 to 1. Floats have been normalized.
+    """Divides an image of whole numbers by their bound, unless they are a grid's small codes.
 
-    Pixels are divided by their bound. Codes and counts become log(1 + x) / 2, which keeps 1, 2
-    and 3 apart even where the bound is 255, and is still of a usable size at that bound.
+    MiniGrid's space says 0 to 255, as a picture's does, and its codes end at 10. So a small image
+    is told by its own largest value.
     """
 
-    def __init__(self, space: spaces.Space[Any], may_hold_codes: bool) -> None:
+    def __init__(self, space: Any, image: Layout) -> None:
         super().__init__()
-        self.factor, self.logarithm = 1.0, False
-        if not isinstance(space, spaces.Box) or space.dtype is None or space.dtype.kind in "bf":
-            return
-        low, high = int(space.low.min(initial=0)), int(space.high.max(initial=0))
-        self.logarithm = may_hold_codes and low == 0 and high > 1
-        divisor = 1 if self.logarithm else max(-low, high, 1)
-        self.factor = (255 if _comes_divided(space) else 1) / divisor
+        bound = _whole_bound(space)
+        self.unit = 255 if _comes_divided(space) else 1
+        """What a value of 1, as it is given, was in the env."""
+        self.for_pixels = self.unit / bound
+        self.for_codes = self.unit / min(bound, _USUAL_CODE)
+        self.may_hold_codes = image.side < _SHORTEST_WITHOUT_CODES and bound > _USUAL_CODE
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.factor != 1:
-            x = x * self.factor
-        return x.log1p() / 2 if self.logarithm else x
+        if self.may_hold_codes:
+            largest = x.abs().amax(list(range(1, x.ndim)), keepdim=True)
+            are_codes = largest < _CODES_END / self.unit
+            return x * torch.where(are_codes, self.for_codes, self.for_pixels)
+        return x if self.for_pixels == 1 else x * self.for_pixels
 
-    def add_to(self, builder: PolicyBuilder, x: str) -> str:
-        if self.factor != 1:
-            x = builder.op("Mul", x, np.float32(self.factor))
-        if self.logarithm:
-            logarithm = builder.op("Log", builder.op("Add", x, np.float32(1)))
-            x = builder.op("Div", logarithm, np.float32(2))
-        return x
+    def add_to(self, builder: PolicyBuilder, x: str, axes: int) -> str:
+        op, for_pixels = builder.op, np.float32(self.for_pixels)
+        if self.may_hold_codes:
+            largest = op("ReduceMax", op("Abs", x), axes=range(1, 1 + axes))
+            are_codes = op("Less", largest, np.float32(_CODES_END / self.unit))
+            return op("Mul", x, op("Where", are_codes, np.float32(self.for_codes), for_pixels))
+        return x if self.for_pixels == 1 else op("Mul", x, for_pixels)
+
+
+class Numbers(nn.Module):
+    """A part that is no image, flattened.
+
+    Whole numbers come unnormalized, so they get their signed logarithm (Hafner et al., 2023).
+    """
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self.logarithm = _whole_bound(space) > 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(x.shape[0], -1)
+        return x.sign() * x.abs().log1p() if self.logarithm else x
+
+    def add_to(self, builder: PolicyBuilder, name: str, x: str) -> str:
+        op, x = builder.op, builder.op("Flatten", x)
+        if not self.logarithm:
+            return x
+        return op("Mul", op("Sign", x), op("Log", op("Add", op("Abs", x), np.float32(1))))
 
 
 def _convolve(layer: Any, x: Tensor) -> Tensor:
@@ -194,10 +205,18 @@ def _looks_like_image(space: Any) -> bool:
     return _is_array(space) and looks_like_image(space.shape, bool, 0, 1)
 
 
-def _comes_divided(box: spaces.Box) -> bool:
+def _whole_bound(space: Any) -> int:
+    """How far from 0 a Box's whole numbers may lie. For any other space it is 1."""
+    if not (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu"):
+        return 1
+    return max(1, -int(space.low.min(initial=0)), int(space.high.max(initial=0)))
+
+
+def _comes_divided(space: Any) -> bool:
     """Whether an encoder is given it from 0 to 1, as Stable-Baselines3 gives an image."""
-    whole_range = (box.low == 0).all() and (box.high == 255).all()
-    return len(box.shape) == 3 and box.dtype == np.uint8 and bool(whole_range)
+    if not (isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8):
+        return False
+    return bool((space.low == 0).all() and (space.high == 255).all())
 
 
 def _for_relu(layer: nn.Conv2d | nn.Linear) -> nn.Module:
