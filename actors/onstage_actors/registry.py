@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 
+from onstage_actors.adders.hindsight import set_up_hindsight
 from onstage_actors.extension import Context, Setup, default_setup
 from onstage_actors.snippet_ppo.extension import set_up_snippet_ppo
-from onstage_protos.data import attempts
+from onstage_protos.data import attempts, hindsight
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Orders
 
 Extension = Callable[[Context], Setup]
 
-EXTENSIONS: dict[str, Extension] = {"": default_setup, attempts.EXTENSION: set_up_snippet_ppo}
+EXTENSIONS: dict[str, Extension] = {
+    "": default_setup,
+    attempts.EXTENSION: set_up_snippet_ppo,
+    hindsight.EXTENSION: set_up_hindsight,
+}
 
 
 def find_extension(orders: Orders) -> Extension:

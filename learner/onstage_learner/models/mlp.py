@@ -10,6 +10,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from onstage_learner.models.torch_state import quickest_type
 from onstage_protos.data.policy import MAX_POLICY_BYTES
 from onstage_protos.runtime.errors import InputError
 
@@ -35,6 +36,7 @@ class MLP(nn.Module):
         members: makes it a stack of this many networks, each with weights of its own.
         inner: the type in which a stack multiplies between hidden layers, where nearly all its time
             goes. The weights, the inputs and the outputs stay float32.
+        layer_norm: a stack normalizes each hidden layer before its activation, with no weights.
 
     Attributes:
         types: the type in which a stack multiplies, for each layer.
@@ -49,6 +51,7 @@ class MLP(nn.Module):
         *,
         members: int | None = None,
         inner: torch.dtype = torch.float32,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         _require_small_enough(sizes, members or 1)
@@ -56,7 +59,7 @@ class MLP(nn.Module):
             raise InputError(
                 f"an MLP's activation is one of {', '.join(_ACTIVATIONS)}, and not {activation!r}"
             )
-        self.activation, self.members = activation, members
+        self.activation, self.members, self.layer_norm = activation, members, layer_norm
         self.types = [inner] * (len(sizes) - 2) + [torch.float32]
         self.types[0] = torch.float32
         self._names = [(f"weight{i}", f"bias{i}") for i in range(len(sizes) - 1)]
@@ -109,6 +112,8 @@ class MLP(nn.Module):
         for part, weight in zip(parts[1:], weights[1:], strict=True):
             x.baddbmm_(part, weight)
         for weight, bias in layers[1:]:
+            if self.layer_norm:
+                x = nn.functional.layer_norm(x, x.shape[-1:])
             x = IN_PLACE_ACTIVATIONS[self.activation](x)
             x = torch.baddbmm(bias, x.to(weight.dtype), weight)
         return x
@@ -128,18 +133,8 @@ def through_activation(activation: str, at_output: Tensor, output: Tensor) -> Te
 
 def inner_type(precision: str, hidden: Sequence[int], device: torch.device) -> torch.dtype:
     """`auto` takes bfloat16 where it pays: for wide layers, on a CPU that multiplies in it."""
-    if precision != "auto":
-        return getattr(torch, precision)
     is_wide = min(hidden, default=0) >= 128
-    if device.type == "cpu" and is_wide and _cpu_has_bfloat16():
-        return torch.bfloat16
-    return torch.float32
-
-
-def _cpu_has_bfloat16() -> bool:
-    if hasattr(torch.cpu, "get_capabilities"):
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.cpu._is_avx512_bf16_supported()  # Older torch has no public way to ask.
+    return quickest_type(precision, device) if is_wide or precision != "auto" else torch.float32
 
 
 def _require_small_enough(sizes: Sequence[int], members: int) -> None:

@@ -1,1 +1,1 @@
-"""TD3, MADDPG and SAC, and what they share: learning from a table of old transitions."""
+"""TD3, MADDPG and SAC, and what they share with DQN: learning from a table of old transitions."""

@@ -2,7 +2,7 @@
 
 import torch
 
-from onstage_learner.algorithms.off_policy.algorithm import OffPolicy
+from onstage_learner.algorithms.off_policy.actor_critic import ActorCritic
 from onstage_learner.algorithms.off_policy.fast_gradients import FastSAC, FastTD3
 from onstage_learner.algorithms.off_policy.settings import SACSettings, TD3Settings
 from onstage_protos.data.specs import EnvSpec
@@ -13,7 +13,7 @@ def build(
     spec: EnvSpec,
     generator: torch.Generator,
     device: torch.device,
-) -> OffPolicy:
+) -> ActorCritic:
     if isinstance(settings, SACSettings):
         return FastSAC(settings, spec, generator, device)
     return FastTD3(settings, spec, generator, device)

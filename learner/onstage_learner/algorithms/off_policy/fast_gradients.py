@@ -12,7 +12,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.algorithms.off_policy.algorithm import Learned, OffPolicy
+from onstage_learner.algorithms.off_policy.actor_critic import ActorCritic
+from onstage_learner.algorithms.off_policy.algorithm import Learned
 from onstage_learner.algorithms.off_policy.backprop import Backprop, Layer
 from onstage_learner.algorithms.off_policy.sac import SAC
 from onstage_learner.algorithms.off_policy.td3 import TD3
@@ -28,7 +29,7 @@ from onstage_learner.ops.action_values import (
 from onstage_protos.data.heads import LOG_STD_RANGE
 
 
-class _FastOffPolicy(OffPolicy):
+class _FastActorCritic(ActorCritic):
     """The parts of a step that SAC and TD3 share."""
 
     def optimizer_for(self, parameters: Iterable[nn.Parameter]) -> Adam:
@@ -121,7 +122,7 @@ class _FastOffPolicy(OffPolicy):
             optimizer.step_each(gradients, lr, max_norm)
 
 
-class FastSAC(_FastOffPolicy, SAC):
+class FastSAC(_FastActorCritic, SAC):
     def _learn(self, batch: Batch, lr: float) -> Learned:
         count, actions = batch.action.shape
         temperature = self.log_temperature.exp()
@@ -160,7 +161,7 @@ class FastSAC(_FastOffPolicy, SAC):
         return Learned(td_error, metrics | {"entropy": entropy, "temperature": temperature})
 
 
-class FastTD3(_FastOffPolicy, TD3):
+class FastTD3(_FastActorCritic, TD3):
     @cached_property
     def _target_policy(self) -> Backprop:
         return Backprop(self.target_policy.network)

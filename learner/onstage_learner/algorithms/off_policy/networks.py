@@ -35,15 +35,24 @@ def extra_size(spec: EnvSpec) -> int:
     return spec.observations["critic"].size if "critic" in spec.observations else 0
 
 
-def _stack(
+def mlp_stack(
     model: ModelSettings,
     sizes: list[int],
     members: int,
     generator: torch.Generator,
     inner: torch.dtype,
     encoded: bool,
+    layer_norm: bool = False,
 ) -> MLP:
-    stack = MLP(sizes, model.activation, None, generator, members=members, inner=inner)
+    stack = MLP(
+        sizes,
+        model.activation,
+        None,
+        generator,
+        members=members,
+        inner=inner,
+        layer_norm=layer_norm,
+    )
     if encoded and len(sizes) > 2:
         stack.types[0] = inner  # An encoder's features count as a hidden layer.
     return stack
@@ -141,7 +150,7 @@ class Policies(nn.Module):
         for name, array in layout.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
         sizes = [max(inputs), *model.hidden, max(outputs)]
-        self.body = _stack(model, sizes, len(inputs), generator, inner, bool(self.encoders.each))
+        self.body = mlp_stack(model, sizes, len(inputs), generator, inner, bool(self.encoders.each))
 
     def forward(self, obs: Tensor) -> Tensor:
         """[B, size], normalized, to [B, outputs]."""
@@ -211,7 +220,7 @@ class Critics(nn.Module):
         actions = sum(spec.action.choices) or spec.action.elements
         sizes = [features + self._extra_size + actions, *hidden, 1]
         members = copies * self.agents
-        self.body = _stack(model, sizes, members, generator, inner, bool(self.encoders.each))
+        self.body = mlp_stack(model, sizes, members, generator, inner, bool(self.encoders.each))
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """[B, size] and [B, actions], to [copies, agents, B]."""

@@ -15,14 +15,14 @@ from onstage_learner.algorithms.off_policy.settings import OffPolicySettings
 from onstage_learner.feed import Feed
 from onstage_protos.data.spaces import Array
 
-_POOL_STEPS, _POOL_BYTES = 16_384, 32 << 20
+_POOL_STEPS = 16_384
 _LEAST_ERROR = 1e-6
 """Keeps every snippet's priority above zero."""
 
 
-def pool_count(settings: OffPolicySettings, snippets: float, snippet_bytes: int) -> int:
-    """In how many pools to draw `snippets`, so that each is small and yet fills a batch."""
-    pool_size = min(_POOL_STEPS / settings.snippet_length, _POOL_BYTES / snippet_bytes)
+def pool_count(settings: OffPolicySettings, snippets: float, most: float) -> int:
+    """In how many pools to draw `snippets`, so that each has about `most` and yet fills a batch."""
+    pool_size = min(_POOL_STEPS / settings.snippet_length, most)
     batch_size = settings.batch_size / settings.snippet_length
     return max(1, math.floor(snippets / max(pool_size, batch_size)))
 
@@ -48,7 +48,10 @@ class Pool:
                 self._draws[table] = draw
         self._shares = [shares[table] for table in self._draws]
         parts = [draw.snippets for draw in self._draws.values()]
-        self.snippets = np.concatenate([np.zeros(0, feed.dtype), *parts], dtype=feed.dtype)
+        if len(parts) == 1:  # Copying images would take a while.
+            self.snippets = parts[0]
+        else:
+            self.snippets = np.concatenate([np.zeros(0, feed.dtype), *parts], dtype=feed.dtype)
 
     def importance_weights(self) -> Array:
         """For each snippet, what makes up for its priority. The mean in each table is 1."""

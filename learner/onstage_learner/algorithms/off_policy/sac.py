@@ -5,7 +5,8 @@ import math
 import torch
 from torch import nn
 
-from onstage_learner.algorithms.off_policy.algorithm import Learned, OffPolicy
+from onstage_learner.algorithms.off_policy.actor_critic import ActorCritic
+from onstage_learner.algorithms.off_policy.algorithm import Learned
 from onstage_learner.algorithms.off_policy.settings import SACSettings
 from onstage_learner.algorithms.off_policy.transitions import Batch
 from onstage_learner.models.distributions import squashed_sample
@@ -13,7 +14,7 @@ from onstage_learner.ops.action_values import double_q_target, soft_policy_loss,
 from onstage_protos.data.specs import EnvSpec
 
 
-class SAC(OffPolicy):
+class SAC(ActorCritic):
     def __init__(
         self,
         settings: SACSettings,

@@ -17,11 +17,13 @@ from pydantic import (
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
 from onstage_learner.models.settings import Widths
+from onstage_protos.data.hindsight import HINDSIGHT, has_goals, hindsight_orders
 from onstage_protos.data.snippets import DEMOS, REAL
 from onstage_protos.data.spaces import ActionMap
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.folders import user_path
 from onstage_protos.runtime.settings import Share, as_list, elsewhere
+from onstage_protos.v1.learner_pb2 import Orders
 from onstage_replay.tables import Table
 
 if TYPE_CHECKING:
@@ -48,9 +50,6 @@ class OffPolicySettings(AlgorithmSettings):
     )
     activation: Literal["tanh", "relu", "elu"] = Field(
         "relu", description="The activation between layers."
-    )
-    precision: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="Between hidden layers. auto: bfloat16 where a CPU is quicker in it."
     )
     snippet_length: int = Field(32, ge=2, le=10_000, description="Steps in a snippet.")
     new_steps: PositiveInt = Field(
@@ -95,6 +94,13 @@ class OffPolicySettings(AlgorithmSettings):
     importance_exponent: Share = Field(
         0.5, description="Importance weights' power: 1 fully corrects for priorities."
     )
+    hindsight: int = Field(
+        0,
+        ge=0,
+        le=16,
+        description="For goal envs: copies of each step, with goals that were reached later.",
+        json_schema_extra=elsewhere("her", "n_sampled_goal", "replay_buffer_class"),
+    )
     max_grad_norm: PositiveFloat = Field(1000.0, description="Longer gradients are scaled to this.")
     real_share: RealShare = 0.5
     demo_share: float = Field(
@@ -131,11 +137,18 @@ class OffPolicySettings(AlgorithmSettings):
     def misfit(self, spec: EnvSpec) -> str:
         if misfit := super().misfit(spec):
             return misfit
-        if spec.action.choices and not spec.agents:
-            return f"{self.name} needs a Box of actions, and the env has {spec.action}"
-        if not (spec.action.choices or ActionMap(spec.action).bounded):
-            return f"{self.name} needs bounds on every action, and the env has {spec.action}"
+        if self.hindsight and not has_goals(spec):
+            return (
+                "algo.hindsight needs a Dict observation with the arrays achieved_goal and "
+                f"desired_goal, of one shape, and the env has {spec.observations['policy']!s:.500}"
+            )
         return ""
+
+    def orders(self) -> Orders:
+        orders = super().orders()
+        if self.hindsight:
+            orders.algorithm.CopyFrom(hindsight_orders(self.hindsight))
+        return orders
 
     def rewards(self, given: "torch.Tensor") -> "torch.Tensor":
         """The [..., agents] rewards that the agents learn from, given the env's."""
@@ -151,6 +164,9 @@ class OffPolicySettings(AlgorithmSettings):
         """Each table's share of a batch. An empty table has none (Ball et al., 2023)."""
         demo_share = self.demo_share if sizes[DEMOS] else 0
         wanted = {TRANSITIONS: 1 - self.real_share, REAL: self.real_share}
+        if self.hindsight and sizes[HINDSIGHT]:
+            wanted[TRANSITIONS] /= 1 + self.hindsight
+            wanted[HINDSIGHT] = self.hindsight * wanted[TRANSITIONS]
         filled = {table: share for table, share in wanted.items() if sizes[table]}
         total = sum(filled.values())
         shares = {table: (1 - demo_share) * share / total for table, share in filled.items()}
@@ -166,14 +182,29 @@ class OffPolicySettings(AlgorithmSettings):
         sampler: Literal["uniform", "prioritized"]
         sampler = "prioritized" if self.priority_exponent else "uniform"
         backlog = self.snippets_per_update()
-        return [
+        tables = [
             Table(TRANSITIONS, size, sampler, saved=self.save_replay, backlog=backlog),
             Table(REAL, size, sampler, local=True, saved=True, takeovers_to=DEMOS, backlog=backlog),
             Table(DEMOS, size, sampler, fresh=False),
         ]
+        if self.hindsight:
+            copies = size * self.hindsight
+            tables.append(Table(HINDSIGHT, copies, sampler, fresh=False, saved=self.save_replay))
+        return tables
 
 
-class SACSettings(OffPolicySettings):
+class ActorCriticSettings(OffPolicySettings):
+    def misfit(self, spec: EnvSpec) -> str:
+        if spec.action.choices and not (spec.agents or self.MULTI_AGENT):
+            return f"{self.name} needs a Box of actions, and the env has {spec.action}"
+        if misfit := super().misfit(spec):
+            return misfit
+        if not (spec.action.choices or ActionMap(spec.action).bounded):
+            return f"{self.name} needs bounds on every action, and the env has {spec.action}"
+        return ""
+
+
+class SACSettings(ActorCriticSettings):
     MUTABLE = (*OffPolicySettings.MUTABLE, "target_entropy")
     MUTATION: ClassVar[dict[str, str]] = OffPolicySettings.MUTATION | {
         "target_entropy": "mutate_float"
@@ -190,7 +221,7 @@ class SACSettings(OffPolicySettings):
     )
 
 
-class TD3Settings(OffPolicySettings):
+class TD3Settings(ActorCriticSettings):
     MUTABLE = (
         *OffPolicySettings.MUTABLE,
         "noise",

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from onstage_learner.algorithms.off_policy.algorithm import Learned, OffPolicy
+from onstage_learner.algorithms.off_policy.actor_critic import ActorCritic
+from onstage_learner.algorithms.off_policy.algorithm import Learned
 from onstage_learner.algorithms.off_policy.networks import Target
 from onstage_learner.algorithms.off_policy.settings import TD3Settings
 from onstage_learner.algorithms.off_policy.transitions import Batch
@@ -21,7 +22,7 @@ from onstage_protos.data.specs import EnvSpec
 from onstage_protos.v1.learner_pb2 import Guidance
 
 
-class TD3(OffPolicy):
+class TD3(ActorCritic):
     """Discrete actions reach the critics as Gumbel-softmax samples.
 
     Attributes:
