@@ -30,11 +30,13 @@ from onstage_protos.runtime.processes import available_cores
 PRESETS = {
     "ppo": "halfcheetah",
     "snippet-ppo": "dash",
+    "dqn": "CartPole-v1",
+    "pqn": "CartPole-v1",
     "sac": "halfcheetah-sac",
     "td3": "halfcheetah-td3",
     "maddpg": "pong-duel",
 }
-"""For each algorithm."""
+"""For each algorithm, a preset or an env."""
 PACKAGES = ("onstage", "torch", "jax", "mujoco", "mujoco-mjx", "warp-lang", "numpy", "grpcio")
 PROBES = {
     "nvidia-smi": ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv"],
@@ -58,7 +60,10 @@ class Case(NamedTuple):
 def learner_cases(small: bool) -> list[Case]:
     devices = ["cpu"] if small else ["cuda", "cpu"]
     cases = [
-        Case(f"learner/{algorithm}/{device}", [preset, "env.backend=cpu", f"run.device={device}"])
+        Case(
+            f"learner/{algorithm}/{device}",
+            [preset, f"algo.name={algorithm}", "env.backend=cpu", f"run.device={device}"],
+        )
         for algorithm, preset in PRESETS.items()
         for device in devices
     ]

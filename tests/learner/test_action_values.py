@@ -6,6 +6,24 @@ from torch import tensor
 from onstage_learner.ops import action_values
 
 
+def test_dueling_adds_the_states_value_to_centred_advantages():
+    out = tensor([[1.0, 2, 6, 10], [0, 0, 0, -1]])
+    assert action_values.dueling_values(out).tolist() == [[8, 9, 13], [-1, -1, -1]]
+
+
+def test_the_best_action_is_one_that_is_allowed():
+    q = tensor([[1.0, 3, 2], [-1e12, 5, -2e12]])
+    allowed = tensor([[True, False, True], [True, False, True]])
+    assert action_values.best_action(q, None).tolist() == [[1], [1]]
+    assert action_values.best_action(q, allowed).tolist() == [[2], [0]]
+
+
+def test_the_q_learning_target_discounts_the_value_of_the_chosen_action():
+    q_t, a_t = tensor([[4.0, 8], [6, 2]]), tensor([[0], [1]])
+    target = action_values.q_learning_target(tensor([1.0, 2]), tensor([0.5, 0]), q_t, a_t)
+    assert target.tolist() == [3, 2]
+
+
 def test_the_target_discounts_the_lowest_copy_of_each_agents_critic():
     q_t = tensor([[[4.0, 9], [1, 1]], [[6, 8], [0, 2]]])
     r_t, discount_t = tensor([[1.0, 2], [3, 4]]), tensor([[0.5, 0], [0.5, 0.5]])

@@ -38,8 +38,20 @@ def test_the_pretence_refuses_what_cuda_refuses(mistake):
         pytest.param("pong-duel", OFF_POLICY, marks=pytest.mark.long),
         pytest.param("joystick", {"batch_steps": 4096, "epochs": 1}, marks=pytest.mark.long),
         pytest.param("dash", {}, marks=pytest.mark.long),
+        pytest.param("Taxi-v4", {"name": "dqn", **OFF_POLICY}, marks=pytest.mark.long),
+        pytest.param("Taxi-v4", {"name": "pqn", "snippets": 16}, marks=pytest.mark.long),
     ],
-    ids=["ppo", "sac", "discrete-ppo", "td3", "maddpg", "ppo-with-a-critic-group", "snippet-ppo"],
+    ids=[
+        "ppo",
+        "sac",
+        "discrete-ppo",
+        "td3",
+        "maddpg",
+        "ppo-with-a-critic-group",
+        "snippet-ppo",
+        "dqn",
+        "pqn",
+    ],
 )
 def test_a_run_trains_and_resumes_with_its_tensors_on_a_gpu(what, algo, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

@@ -138,7 +138,15 @@ class SameData:
     def attend(self, *_):
         pass
 
+    def prioritize(self, *_):
+        pass
+
     await_new = note_lag = attend
+
+
+def spec_for(name):
+    env = {"maddpg": "multi_agent_envs:Zoo", "dqn": "CartPole-v1", "pqn": "CartPole-v1"}.get(name)
+    return parse_env({"id": env}).build(1).spec if env else SPEC
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -152,9 +160,11 @@ def test_each_mutable_setting_changes_what_is_learned_or_how_actors_explore(name
             "minibatch_steps": 128,
         },
         "snippet-ppo": {"warm_up_updates": 0, "batch_windows": 32},
+        "dqn": {"replay_ratio": 4, "target_period": 4},
+        "pqn": {},
     }.get(name, {"replay_ratio": 4, "n_steps": 2, "batch_size": 256})
     config = resolve("Pendulum-v1", {"algo": small})
-    spec = parse_env({"id": "multi_agent_envs:Zoo"}).build(1).spec if name == "maddpg" else SPEC
+    spec = spec_for(name)
     listed = {f"algo.{key}": "mutate_float" for key in config.algo.MUTABLE}
     assert config.algo.MUTATION.keys() <= set(config.algo.MUTABLE)
     hyperparameters = make_hyperparameters(
@@ -178,7 +188,7 @@ def test_each_mutable_setting_changes_what_is_learned_or_how_actors_explore(name
 def test_each_algorithm_becomes_its_leader_whole_and_undoes_an_update_that_gives_nan(name):
     words = ["algo.warm_up_updates=0"] if name == "snippet-ppo" else []
     plan = make_plan(f"algo.name={name}", "algo.hidden=[8]", *words)
-    spec = parse_env({"id": "multi_agent_envs:Zoo"}).build(1).spec if name == "maddpg" else SPEC
+    spec = spec_for(name)
     leader, laggard = (Trainer(plan, spec, torch.device("cpu"), start) for start in (1, 2))
     data = SameData(spec, plan.algo.orders())
     assert leader.update(data, 1000)

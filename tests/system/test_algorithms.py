@@ -16,12 +16,15 @@ from onstage_protos.data.spaces import pick
 
 OFF_POLICY = "hidden=[32,32] warm_up=500 replay_ratio=12 batch_size=128 gamma=0.5 lr=5e-3"
 OWN = f"{ROOT}/examples/own_algorithm.py:AWRSettings"
-EACH = pytest.mark.parametrize("name", [*ALGORITHMS, pytest.param(OWN, id="own")])
+BUILT_IN = [pytest.param(n, marks=pytest.mark.long) if n == "pqn" else n for n in ALGORITHMS]
+EACH = pytest.mark.parametrize("name", [*BUILT_IN, pytest.param(OWN, id="own")])
 RIVER = f"{ROOT}/examples/river_crossing.py:River"
 # The env, the settings, the steps, and a return that an untrained policy is far from.
 CASES = {
     "ppo": ("toy_envs:Aim", "batch_steps=1024 gamma=0.5 lr=5e-3", 10_000, 8),
     "snippet-ppo": (RIVER, "snippet_length=8 look_ahead=6 gamma=0.7", 18_000, 0.8),
+    "dqn": ("toy_envs:Quiz", f"{OFF_POLICY} target_period=5", 3000, 9),
+    "pqn": ("toy_envs:Quiz", "hidden=[32] snippet_length=16 gamma=0.5 lr=5e-3", 5000, 9),
     "sac": ("toy_envs:Aim", OFF_POLICY, 3000, 8),
     "td3": ("toy_envs:Aim", f"{OFF_POLICY} priority_exponent=0.6 n_steps=2", 4000, 8),
     "maddpg": ("multi_agent_envs:Zoo", OFF_POLICY, 3000, 7),
@@ -64,7 +67,10 @@ def test_it_learns_exports_and_resumes(name):
 def some_observations(space):
     if space.parts:
         return dict(zip(space.keys, map(some_observations, space.parts), strict=True))
-    return np.random.default_rng(0).integers(0, 2, (5, *space.shape)).astype(np.float32)
+    values = np.random.default_rng(0).integers(0, 2, (5, *space.shape))
+    if space.kind == "discrete":
+        return values + np.reshape(space.starts, space.shape)
+    return values.astype(np.float32)
 
 
 @EACH

@@ -22,6 +22,10 @@ ALGORITHMS = {
         f"{_HERE}.snippet_ppo.settings:SnippetPPOSettings",
         f"{_HERE}.snippet_ppo.algorithm:SnippetPPO",
     ),
+    "dqn": BuiltIn(
+        f"{_HERE}.q_learning.settings:DQNSettings", f"{_HERE}.q_learning.fast_dqn:build"
+    ),
+    "pqn": BuiltIn(f"{_HERE}.q_learning.settings:PQNSettings", f"{_HERE}.q_learning.pqn:PQN"),
     "sac": BuiltIn(f"{_HERE}.off_policy.settings:SACSettings", _OFF_POLICY),
     "td3": BuiltIn(f"{_HERE}.off_policy.settings:TD3Settings", _OFF_POLICY),
     "maddpg": BuiltIn(f"{_HERE}.off_policy.settings:MADDPGSettings", _OFF_POLICY),

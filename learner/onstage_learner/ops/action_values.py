@@ -1,13 +1,51 @@
-"""The targets and losses of SAC, TD3 and MADDPG, as pure functions.
+"""The targets and losses of DQN, SAC, TD3 and MADDPG, as pure functions.
 
-B is the batch. Each agent has several copies of its critic, and an env with one agent has an agent
-axis of length 1.
+B is the batch. In SAC, TD3 and MADDPG each agent has several copies of its critic, and an env with
+one agent has an agent axis of length 1.
 """
 
+import torch
 from torch import Tensor
 
 NOISE_CUT = 2.5
 """TD3's target noise is cut at this many deviations."""
+
+
+def dueling_values(out: Tensor) -> Tensor:
+    """A state's value, plus each action's advantage less their mean (Wang et al., 2016).
+
+    Args:
+        out: [..., actions + 1]: the advantages, and then the state's value.
+
+    Returns:
+        [..., actions].
+    """
+    advantage, value = out[..., :-1], out[..., -1:]
+    return advantage + (value - advantage.mean(dim=-1, keepdim=True))
+
+
+def best_action(q: Tensor, allowed: Tensor | None) -> Tensor:
+    """[..., 1]: of the actions that are `allowed`, the one with the highest of [..., actions]."""
+    if allowed is not None:
+        q = torch.where(allowed, q, -torch.inf)
+    return q.argmax(dim=-1, keepdim=True)
+
+
+def q_learning_target(r_t: Tensor, discount_t: Tensor, q_t: Tensor, a_t: Tensor) -> Tensor:
+    """The reward plus the discounted value of the next action.
+
+    In double Q-learning (van Hasselt et al., 2016), another network than `q_t`'s chooses `a_t`.
+
+    Args:
+        r_t: [B].
+        discount_t: [B], 0 where the episode terminated.
+        q_t: [B, actions]: the values at the next step.
+        a_t: [B, 1].
+
+    Returns:
+        [B].
+    """
+    return r_t.addcmul(discount_t, q_t.gather(1, a_t).squeeze(1))
 
 
 def double_q_target(r_t: Tensor, discount_t: Tensor, q_t: Tensor) -> Tensor:
@@ -25,7 +63,7 @@ def double_q_target(r_t: Tensor, discount_t: Tensor, q_t: Tensor) -> Tensor:
 
 
 def critic_loss(td_error: Tensor, weight: Tensor) -> Tensor:
-    """The mean squared error, from [copies, agents, B] errors and their [agents, B] weights."""
+    """The mean squared error, from [..., B] errors and weights that broadcast against them."""
     return (weight * td_error * td_error).mean()
 
 

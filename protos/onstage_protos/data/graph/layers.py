@@ -63,9 +63,16 @@ class PolicyBuilder(GraphBuilder):
         return self.op("Gemm", x, self.weight(f"{name}.weight"), self.weight(f"{name}.bias"))
 
     def mlp(self, x: str, name: str, activation: str) -> str:
-        """The linear layers `NAME.0`, `NAME.1` and so on, with the activation between them."""
+        """The linear layers `NAME.0`, `NAME.1` and so on, with the activation between them.
+
+        With an activation such as `layer_norm+relu`, each hidden layer is normalized first.
+        """
+        norm, _, activation = activation.rpartition("+")
         x, layer = self.linear(x, f"{name}.0"), 1
         while f"{name}.{layer}.weight" in self._weights:
+            if norm:
+                width = len(self._weights[f"{name}.{layer}.weight"])
+                x = self.op("LayerNormalization", x, np.ones(width, np.float32))
             x = self.linear(self.op(ACTIVATIONS[activation], x), f"{name}.{layer}")
             layer += 1
         return x

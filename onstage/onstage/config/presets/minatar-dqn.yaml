@@ -1,0 +1,18 @@
+# A MinAtar game, with DQN. It needs `pip install 'onstage[minatar]'`; env.id names the game.
+env:
+  id: MinAtar/Breakout-v1
+actor:
+  envs: 32
+algo:
+  name: dqn
+  model_kwargs: {width: 0}
+  hidden: [128]
+  new_steps: 2048
+  replay_ratio: 2
+  batch_size: 256
+  capacity: 200_000
+  warm_up: 10_000
+  target_period: 100
+  lr_decay_steps: 2_000_000
+run:
+  steps: 10_000_000
