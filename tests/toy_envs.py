@@ -85,7 +85,7 @@ ACTIONS = {
     "multi_discrete": spaces.MultiDiscrete([2, 4], start=[5, 0]),
     "multi_binary": spaces.MultiBinary((2, 2)),
     "int_box": spaces.Box(0, 4, (1,), dtype=np.int32),
-    "tuple": spaces.Tuple([spaces.Discrete(2)]),
+    "text": spaces.Tuple([spaces.Text(2)]),
 }
 ANSWERS = {
     "box": ([0.7, -20.0], [0.3, 0.0]),

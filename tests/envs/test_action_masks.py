@@ -6,12 +6,13 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 import mask_sources as envs
+from nested_envs import SPACES
 from onstage_envs.adapters.batches import build_batch
 from onstage_envs.adapters.factories import FactorySettings
 from onstage_envs.registry import parse_env
@@ -152,6 +153,29 @@ def test_a_method_that_fails_only_past_the_episodes_end_does_no_harm():
     ages, masks, last = ages_and_masks(build(envs.FailsAtTheEnd))
     assert masks[last].all()
     assert (masks[~last] == envs.mask_at(ages[~last])).all()
+
+
+@pytest.mark.parametrize("batch", [None, "next_step", "stable_baselines"])
+def test_a_dict_of_actions_has_a_mask_for_each_discrete_part(batch):
+    def make():
+        env = envs.Relays({"action_mask": {"a": np.int8([1, 0, 1]), "b": ([0, 1], [1, 1, 0, 0])}})
+        env.action_space = SPACES["choices"]
+        return env
+
+    env = build(partial(BATCHES[batch], [make]) if batch else make, action_mask=True)
+    assert env.reset(0)["action_mask"].tolist() == [[1, 0, 1, 0, 1, 1, 1, 0, 0]]
+
+
+def test_masks_of_several_agents_are_refused_unless_they_are_turned_off():
+    def make():
+        env = envs.InObservation()
+        env.observation_space = Tuple([env.observation_space] * 2)
+        env.action_space = Tuple([env.action_space] * 2)
+        return env
+
+    with pytest.raises(InputError, match=r"only for one agent\. With env\.action_mask=false"):
+        build(make)
+    assert len(build(make, action_mask=False).spec.agents) == 2
 
 
 def test_past_actions_leave_the_mask_as_it_is():

@@ -100,7 +100,7 @@ def test_an_id_may_name_the_module_that_registers_it(tmp_path):
     ("name", "kwargs", "message"),
     [
         ("toy_envs:with_text", {}, "part 'order', Text"),
-        ("toy_envs:Quiz", {"action": "tuple"}, "action space Tuple"),
+        ("toy_envs:Quiz", {"action": "text"}, "action space Text"),
         ("toy_envs:not_an_env", {}, "made a int"),
         ("toy_envs:misshapen", {}, r"shape \[1\] for the space Box\(\[3\]\)"),
         ("toy_envs:Countr", {}, "Did you mean 'Counter'"),

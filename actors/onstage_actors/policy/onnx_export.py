@@ -1,23 +1,27 @@
 """A policy as one ONNX file, from the env's own observation to the env's own action."""
 
 import json
+from collections.abc import Iterator
 
 import numpy as np
 
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.graph.builder import GraphBuilder
 from onstage_protos.data.graph.layers import survives_float32
-from onstage_protos.data.heads import Gaussian, Squashed, make_head, rounding_width
+from onstage_protos.data.heads import Gaussian, Head, Squashed, make_head, rounding_width
 from onstage_protos.data.observations import parts_of
 from onstage_protos.data.policy import PolicyData
-from onstage_protos.data.spaces import ActionMap, Space, choice_table
+from onstage_protos.data.spaces import ActionMap, Path, Space, choice_table
 from onstage_protos.data.specs import ACTION_MASK
+
+_TO_THE_END = 2**62
 
 
 def to_onnx(policy: PolicyData) -> bytes:
     """The deterministic action, or each agent's. Every input and output has a leading batch axis.
 
     A masked policy also takes `action_mask`. One with memory takes `state`, and gives `next_state`.
+    A Dict or Tuple of actions has an output for each part, such as `action.arm.0`.
     A device's bounds on the action are in the graph. All of its limits are in the metadata.
     """
     limits = DeviceLimits.of_controller(policy.controller)
@@ -27,13 +31,10 @@ def to_onnx(policy: PolicyData) -> bytes:
     builder = GraphBuilder()
     for suffix, own in by_suffix.items():
         out, *next_state = _add_network(builder, own, suffix)
-        if own.action.choices:
-            action, dtype = _add_choices(builder, own.action, out), "int64"
-        else:
-            unscaled = _add_deterministic_action(builder, own, out)
-            action, dtype = _add_box_action(builder, own.action, limits, unscaled)
-        action = builder.op("Reshape", action, [0, *own.action.shape])
-        builder.output(f"action{suffix}", action, dtype, [None, *own.action.shape])
+        for path, part, action, dtype in _add_actions(builder, own, limits, out):
+            name = ".".join(map(str, (f"action{suffix}", *path)))
+            shaped = builder.op("Reshape", action, [0, *part.shape])
+            builder.output(name, shaped, dtype, [None, *part.shape])
         if next_state:
             builder.output(f"next_state{suffix}", next_state[0], "float32", [None, own.state_size])
     metadata = {"controller": json.dumps(policy.controller)} if policy.controller else {}
@@ -60,9 +61,30 @@ def _add_network(builder: GraphBuilder, policy: PolicyData, suffix: str) -> list
     return builder.include(policy.graph, list(policy.graph.outputs), feed)
 
 
-def _add_deterministic_action(builder: GraphBuilder, policy: PolicyData, out: str) -> str:
+def _add_actions(
+    builder: GraphBuilder, policy: PolicyData, limits: DeviceLimits, out: str
+) -> Iterator[tuple[Path, Space, str, str]]:
+    """Each array of the action: its keys, its space, its [B, elements] values and their dtype."""
+    action, first_logit, first_real = policy.action, 0, 0
+    if action.kind == "mixed":
+        means = builder.op("Slice", out, [-len(action.low)], [_TO_THE_END], [1])
+        unscaled = _add_deterministic_action(builder, Gaussian(action.halves()[1]), policy, means)
+    elif action.kind == "box":
+        unscaled = _add_deterministic_action(builder, make_head(policy.head, action), policy, out)
+    for path, part in (action.nested or action).leaves():
+        if part.choices:
+            yield path, part, _add_choices(builder, part, out, first_logit), "int64"
+            first_logit += sum(part.choices)
+        elif part.elements:
+            own = builder.op("Slice", unscaled, [first_real], [first_real + part.elements], [1])
+            yield path, part, *_add_box_action(builder, part, limits, own)
+            first_real += part.elements
+
+
+def _add_deterministic_action(
+    builder: GraphBuilder, head: Head, policy: PolicyData, out: str
+) -> str:
     """As the head's `deterministic`, for a Box."""
-    head = make_head(policy.head, policy.action)
     if isinstance(head, Squashed):
         return builder.op("Tanh", builder.op("Slice", out, [0], [head.elements], [1]))
     if not (isinstance(head, Gaussian) and head.clips_noise):
@@ -74,9 +96,9 @@ def _add_deterministic_action(builder: GraphBuilder, policy: PolicyData, out: st
     return builder.op("Add", builder.op("Clip", out, *edges), rounding)
 
 
-def _add_choices(builder: GraphBuilder, space: Space, out: str) -> str:
+def _add_choices(builder: GraphBuilder, space: Space, out: str, first_logit: int) -> str:
     index, padding = choice_table(space.choices)
-    logits = builder.op("Add", builder.op("Gather", out, index, axis=1), padding)
+    logits = builder.op("Add", builder.op("Gather", out, first_logit + index, axis=1), padding)
     likeliest = builder.op("ArgMax", logits, axis=2, keepdims=0)
     return builder.op("Add", likeliest, ActionMap(space).starts)
 

@@ -1,5 +1,6 @@
 """A trained policy, for use in one's own code."""
 
+import contextlib
 import threading
 from collections.abc import Sized
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from onstage_actors.policy.inference import Network
 from onstage_envs.realtime.limits import Limits
+from onstage_protos.data.nested_actions import flat_mask, to_nested
 from onstage_protos.data.observations import (
     Observations,
     as_dtype,
@@ -90,6 +92,8 @@ class Policy:
             action_mask = observation.get(ACTION_MASK)
         if isinstance(observation, dict) and "policy" in observation.keys() - set(space.keys):
             observation = observation["policy"]
+            if action_mask is None and self.masked and isinstance(observation, dict):
+                action_mask = observation.get(ACTION_MASK)
         if action_mask is not None and not self.masked:
             raise InputError("the policy was trained with no action mask, and takes none")
         if self._agents:
@@ -120,8 +124,8 @@ class Policy:
         if self._limits:
             action = self._within(self._limits, flatten(self._parts, obs), action)
         if single:
-            return action[0], None if state is None else state[0]
-        return action, state
+            action, state = action[0], None if state is None else state[0]
+        return to_nested(self._data.action, action), state
 
     def _to_mask(self, given: Any, count: int) -> Array:
         choices = self._data.action.choices
@@ -132,8 +136,8 @@ class Policy:
             )
         if given is True:
             return np.ones((count, sum(choices)), bool)
-        if isinstance(given, tuple):  # Gymnasium's form for a MultiDiscrete space.
-            given = np.concatenate([np.atleast_1d(part) for part in given], axis=-1)
+        with contextlib.suppress(ValueError, TypeError, LookupError):  # The next line says why.
+            given = flat_mask(self._data.action, given, count)
         return _as_rows(given, "action_mask", count, sum(choices)) != 0
 
     def _to_parts(self, values: list[Array]) -> Observations:

@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 from onstage_envs.adapters.factories import FactorySettings
 from onstage_envs.adapters.gymnasium_spaces import has_groups
-from onstage_protos.data.spaces import Array, Path, Space, pick
+from onstage_protos.data.nested_actions import flat_mask
+from onstage_protos.data.spaces import Array, Path, pick
 from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import InputError
 
@@ -52,12 +53,17 @@ class ActionMasks:
     ) -> None:
         self._id, self._action = settings.id, spec.action
         self._path = _path_in(observation_space)
-        may_have_masks = bool(spec.action.choices) and not spec.agents
-        if settings.action_mask and not may_have_masks:
+        self._is_for_agents = bool(spec.agents)
+        if settings.action_mask and (spec.agents or not spec.action.choices):
             raise InputError("env.action_mask is for one agent with discrete actions")
         self.source: MaskSource | None = None
         self.is_wary = False
-        if not may_have_masks or settings.action_mask is False:
+        if not spec.action.choices or settings.action_mask is False:
+            return
+        if spec.agents:
+            self.is_wary = True
+            if any(name.endswith(f".{ACTION_MASK}") for name in spec.parts("policy")):
+                self.refuse_unforeseen()
             return
         if has_method():
             self.source = MaskSource.METHOD
@@ -81,7 +87,7 @@ class ActionMasks:
             self._received[index] = 1
             return
         try:
-            values = _flat(mask, self._action)
+            (values,) = flat_mask(self._action, mask)
         except (ValueError, TypeError, LookupError):
             raise self._misfit(f"{mask!r:.100}") from None
         if len(values) != self._received.shape[1]:
@@ -113,11 +119,16 @@ class ActionMasks:
         assert self.source is not None
         return InputError(
             f"the env '{self._id}' gave {given} in {self.source.value}. A mask for {self._action} "
-            f"has {self._received.shape[1]}: for each element of the action in turn, whether each "
-            "of its values is allowed. env.action_mask=false ignores masks"
+            f"has {self._received.shape[1]}: for each discrete element of the action in turn, "
+            "whether each of its values is allowed. env.action_mask=false ignores masks"
         )
 
     def refuse_unforeseen(self) -> None:
+        if self._is_for_agents:
+            raise InputError(
+                f"the agents of '{self._id}' have action masks, which are honoured only for one "
+                "agent. With env.action_mask=false they may take any action"
+            )
         raise InputError(
             f"the env '{self._id}' gives {MaskSource.INFO.value}, which could not be told from its "
             "code before the run began. Give env.action_mask=true to honour it, or "
@@ -135,14 +146,3 @@ def _path_in(observation_space: Any) -> Path:
     space = pick(observation_space, group)
     has_mask = isinstance(space, spaces.Dict) and ACTION_MASK in space.spaces
     return (*group, ACTION_MASK) if has_mask else ()
-
-
-def _flat(mask: Any, action: Space) -> Array:
-    """Takes an array of any shape, or one for each element, as Gymnasium's `sample` does."""
-    if isinstance(mask, Mapping):
-        parts = zip(action.keys, action.parts, strict=True)
-        return np.concatenate([_flat(mask[key], part) for key, part in parts])
-    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        own = action.parts if len(action.parts) == len(mask) else [action] * len(mask)
-        return np.concatenate([_flat(*pair) for pair in zip(mask, own, strict=True)])
-    return np.asarray(mask, np.float32).ravel()

@@ -34,6 +34,7 @@ from onstage_envs.adapters.time_limits import OwnLimitCheck
 from onstage_envs.adapters.wrapper_chain import AnyEnv, layers_of
 from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
 from onstage_protos.data.levels import Levels
+from onstage_protos.data.nested_actions import to_nested
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import ACTION_MASK, RAW_OBSERVATIONS
@@ -204,9 +205,12 @@ class GymnasiumBatch(Env):
         """Steps one env `action_repeat` times, or until its episode ends."""
         env: Any = self._envs[index]
         total: Any = 0.0
+        nests = self.spec.action.nested is not None
         for _ in range(self._settings.action_repeat):
             # The env gets a copy, since it may change an array in place.
             own_action = action if isinstance(action, int) else action.copy()
+            if nests:
+                own_action = to_nested(self.spec.action, own_action)
             obs, reward, terminated, truncated, info = env.step(own_action)
             if self._watch and isinstance(info, Mapping):
                 self._watch.update(index, info)

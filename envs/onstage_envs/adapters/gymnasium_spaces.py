@@ -9,7 +9,7 @@ from gymnasium import spaces
 from pydantic import ValidationError
 
 from onstage_protos.data.levels import MAX_NUMBERS, LevelSpace
-from onstage_protos.data.spaces import Space
+from onstage_protos.data.spaces import Space, flat_action
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
 
@@ -69,7 +69,7 @@ def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None
                 name: _convert(space, "observation", (name,) if grouped else ())
                 for name, space in groups.items()
             },
-            action=_convert(action_space, "action"),
+            action=flat_action(_convert(action_space, "action")),
             levels=levels,
         )
 
@@ -127,8 +127,8 @@ def _convert(space: Any, role: str, keys: tuple[str, ...] | None = None) -> Spac
         )
     else:
         raise InputError(
-            f"the {role} space {space!r:.200} is not supported; use Box, Discrete, MultiDiscrete "
-            "or MultiBinary, and for observations Dict or Tuple"
+            f"the {role} space {space!r:.200} is not supported; use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, or a Dict or Tuple of those"
         )
     dtype = np.float64 if space.dtype == np.longdouble else space.dtype  # torch has no wider.
     return Space(shape=space.shape, dtype=np.dtype(dtype).name, **fields)
@@ -145,6 +145,7 @@ def _short_bounds(values: Any) -> list[float | None]:
 
 
 def to_gymnasium_space(space: Space) -> spaces.Space[Any]:
+    space = space.nested or space
     if space.kind == "dict":
         parts = zip(space.keys, space.parts, strict=True)
         return spaces.Dict([(str(key), to_gymnasium_space(part)) for key, part in parts])

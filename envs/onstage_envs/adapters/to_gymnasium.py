@@ -9,6 +9,7 @@ from gymnasium import spaces
 from onstage_envs.adapters.global_generators import give_back_to_caller
 from onstage_envs.adapters.gymnasium_spaces import to_gymnasium_space
 from onstage_envs.env import Env, EnvSettings
+from onstage_protos.data.nested_actions import from_nested
 from onstage_protos.data.observations import Observations, nest
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import ACTION_MASK
@@ -44,7 +45,7 @@ class SingleEnv(gymnasium.Env[Any, Any]):
         return self._only(step.obs), step.reward[0].tolist(), *ended, info | _mask_of(step.obs)
 
     def _batched(self, action: Any) -> Array:
-        return np.asarray(action)[None]
+        return from_nested(self._env.spec.action, action)[None]
 
     def _only(self, obs: Observations) -> Any:
         own = _first_row(obs)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from onstage_protos.data.heads import LOG_STD_RANGE
-from onstage_protos.data.spaces import choice_table
+from onstage_protos.data.heads import FORBIDDEN, LOG_STD_RANGE
+from onstage_protos.data.spaces import Space, choice_table
 
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 _CONSTANT_LOG_STD_RANGE = (-7.0, 3.0)
@@ -109,7 +109,63 @@ class Choices(nn.Module):
         return sample[:, self.padding == 0]
 
 
-Head = Gaussian | Choices
+class Mixed(nn.Module):
+    """Choices and a Gaussian, independent of each other. The choices' outputs come first."""
+
+    def __init__(self, choices: Choices, gaussian: Gaussian) -> None:
+        super().__init__()
+        self.choices, self.gaussian = choices, gaussian
+        self.size = choices.size + gaussian.size
+
+    @property
+    def log_std(self) -> Tensor:
+        return self.gaussian.log_std
+
+    def _halves(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """Of outputs or of actions, which both end with one number for each of the Gaussian's."""
+        return columns[:, : -self.gaussian.size], columns[:, -self.gaussian.size :]
+
+    def log_prob(self, out: Tensor, action: Tensor) -> Tensor:
+        """[N, size] and [N, elements], to [N]."""
+        (logits, means), (chosen, real) = self._halves(out), self._halves(action)
+        return self.choices.log_prob(logits, chosen) + self.gaussian.log_prob(means, real)
+
+    def entropy(self, out: Tensor) -> Tensor:
+        """The mean over the batch."""
+        logits, means = self._halves(out)
+        return self.choices.entropy(logits) + self.gaussian.entropy(means)
+
+    def kl(self, out: Tensor, other: Any, others_out: Tensor) -> Tensor:
+        """KL(this || other), as a mean over the batch."""
+        (logits, means), (others_logits, others_means) = self._halves(out), self._halves(others_out)
+        of_choices = self.choices.kl(logits, other.choices, others_logits)
+        return of_choices + self.gaussian.kl(means, other.gaussian, others_means)
+
+    def frozen(self) -> "Mixed":
+        """A copy that training leaves as it is."""
+        return Mixed(self.choices, self.gaussian.frozen())
+
+    def constrain(self) -> None:
+        self.gaussian.constrain()
+
+
+Head = Gaussian | Choices | Mixed
+
+
+def head_for(action: Space, initial_std: float) -> tuple[Head, str]:
+    """The distribution of an on-policy algorithm, and the name of its equal in heads.py."""
+    if action.kind == "mixed":
+        return Mixed(Choices(action.choices), Gaussian(len(action.low), initial_std)), "mixed"
+    if action.choices:
+        return Choices(action.choices), "categorical"
+    return Gaussian(action.elements, initial_std), "gaussian"
+
+
+def forbid(out: Tensor, mask: Tensor) -> Tensor:
+    """[N, size] outputs, less what [N, values] forbids. A mixed head's means are not masked."""
+    if means := out.shape[-1] - mask.shape[-1]:
+        mask = nn.functional.pad(mask, (0, means), value=True)
+    return out.where(mask, FORBIDDEN)
 
 
 def squashed_sample(out: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -112,8 +112,7 @@ class Exporter:
                 x = builder.op("Tanh", x)
             size = len(model.layers[-1][1])
             if self._spec.masked:
-                allowed = builder.input(ACTION_MASK, bool, [None, size])
-                x = builder.op("Where", allowed, x, np.float32(FORBIDDEN))
+                x = _add_mask(builder, x, sum(self._spec.action.choices), size)
             builder.output(f"output{agent.suffix}", x, np.float32, [None, size])
             if model.memory is not None:
                 builder.output("next_state", next_state, np.float32, state_shape)
@@ -126,6 +125,16 @@ def _add_observation(builder: PolicyBuilder, agent: Agent, normalizer: Normalize
         x = builder.observation(name, part)
         pieces.append(builder.op("Div", x, np.float32(255)) if name in normalizer.images else x)
     return builder.join(pieces)
+
+
+def _add_mask(builder: PolicyBuilder, out: str, values: int, size: int) -> str:
+    """The first `values` outputs are those of choices. Any others are a mixed head's means."""
+    allowed = builder.input(ACTION_MASK, bool, [None, values])
+    if values == size:
+        return builder.op("Where", allowed, out, np.float32(FORBIDDEN))
+    logits = builder.op("Slice", out, [0], [values], [1])
+    means = builder.op("Slice", out, [values], [size], [1])
+    return builder.join([builder.op("Where", allowed, logits, np.float32(FORBIDDEN)), means])
 
 
 def _feed_encoder(builder: PolicyBuilder, agent: Agent, normalized: str, name: str) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.distributions import Choices, Gaussian, Head
+from onstage_learner.models.distributions import Choices, forbid, head_for
 from onstage_learner.models.encoders.encoder import make_encoder, make_normalizer
 from onstage_learner.models.exporter import AgentModel, Exporter
 from onstage_learner.models.memory.layers import make_memory
@@ -15,7 +15,6 @@ from onstage_learner.models.mlp import MLP
 from onstage_learner.models.normalizer import Normalizer, ObservationTensors
 from onstage_learner.models.packed_rows import split_floats
 from onstage_learner.models.settings import ModelSettings
-from onstage_protos.data.heads import FORBIDDEN
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
@@ -50,17 +49,13 @@ class PolicyNetwork(nn.Module):
         self.inputs = self.normalizer.size
         self.encoder = make_encoder(model, spec.observations["policy"], generator)
         self.encoders = [self.encoder] if self.encoder else []
-        self.head: Head = (
-            Choices(action.choices) if action.choices else Gaussian(action.elements, initial_std)
-        )
+        self.head, head_name = head_for(action, initial_std)
         features = self.encoder.size if self.encoder else self.inputs
         self.memory = make_memory(model, features, generator)
         self.features = features + self.memory.size if self.memory else features
         """The width of the MLP's input."""
         self.body = MLP([self.features, *hidden, self.head.size], activation, 0.01, generator)
-        self.exporter = Exporter(
-            spec, "categorical" if action.choices else "gaussian", self.encoders
-        )
+        self.exporter = Exporter(spec, head_name, self.encoders)
 
     @classmethod
     def from_settings(
@@ -101,10 +96,10 @@ class PolicyNetwork(nn.Module):
         """[N, features] to the [N, head.size] parameters of the action distribution.
 
         Args:
-            mask: [N, head.size], the snippets' `obs.action_mask`, if the spec is masked.
+            mask: [N, values], the snippets' `obs.action_mask`, if the spec is masked.
         """
         out = self.body(features)
-        return out if mask is None else out.where(mask, FORBIDDEN)
+        return out if mask is None else forbid(out, mask)
 
     def forward(self, normalized: Tensor, mask: Tensor | None = None) -> Tensor:
         """As `outputs`, from [N, inputs], for a policy with no memory."""
@@ -123,7 +118,7 @@ class PolicyNetwork(nn.Module):
         """A copy in the format that actors run."""
         layers = [(weight.T, bias) for weight, bias in self.body.layers()]
         model = AgentModel(self.encoder, layers, self.memory)
-        log_std = self.head.log_std if isinstance(self.head, Gaussian) else None
+        log_std = None if isinstance(self.head, Choices) else self.head.log_std
         return self.exporter.export(self.normalizer, [model], self.body.activation, log_std)
 
 

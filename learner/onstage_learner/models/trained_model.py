@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onstage_learner.models.distributions import forbid
 from onstage_learner.models.torch_state import plain_attention
-from onstage_protos.data.heads import FORBIDDEN
 from onstage_protos.data.spaces import pick
 
 
@@ -50,8 +50,8 @@ class TrainedModel(nn.Module):
         with plain_attention():  # As it was trained. Under no_grad, torch would take another way.
             out, state = self._step(self.policy.normalizer(parts), state)
         if action_mask is not None:
-            allowed = torch.as_tensor(action_mask, device=device).reshape(out.shape) != 0
-            out = out.where(allowed, FORBIDDEN)
+            shape = len(out), sum(spec.action.choices)
+            out = forbid(out, torch.as_tensor(action_mask, device=device).reshape(shape) != 0)
         return out if state is None else (out, state)
 
     def _step(self, normalized: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor | None]:

@@ -17,7 +17,7 @@ from onstage_protos.data.graph.session import Session
 from onstage_protos.data.heads import LEAST_LOG_PROB, make_head
 from onstage_protos.data.observations import unflatten
 from onstage_protos.data.policy import PolicyData
-from onstage_protos.data.spaces import Array
+from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import InputError
 
@@ -103,7 +103,7 @@ class PolicyCheck:
         obs = unflatten(self._spec.parts("policy"), flat)
         normalized = policy.observe(self._algorithm.tensor(flat)[None])[0]
         exported = PolicyData.from_bytes(policy.export().to_bytes(), "its export")
-        action = _some_actions(self._spec, random)
+        action = _some_actions(self._spec.action, random)
         columns = [action]
         if exported.masked:
             obs[ACTION_MASK] = random.random((_ROWS, sum(self._spec.action.choices))) < 0.9
@@ -158,11 +158,15 @@ def _some_observations(exported: PolicyData, spec: EnvSpec, random: np.random.Ge
     return np.concatenate(pieces, axis=1, dtype=np.float32)
 
 
-def _some_actions(spec: EnvSpec, random: np.random.Generator) -> Array:
+def _some_actions(action: Space, random: np.random.Generator) -> Array:
     """[rows, elements], as snippets hold them: a Box's are not cut to its bounds."""
-    shape = _ROWS, spec.action.elements
-    if spec.action.choices:
-        return random.integers(spec.action.choices, size=shape, dtype=np.int32)
+    shape = _ROWS, action.elements
+    if action.kind == "mixed":
+        return np.hstack(
+            [_some_actions(half, random) for half in action.halves()], dtype=np.float32
+        )
+    if action.choices:
+        return random.integers(action.choices, size=shape, dtype=np.int32)
     return random.standard_normal(shape, np.float32)
 
 

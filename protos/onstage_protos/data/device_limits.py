@@ -87,6 +87,10 @@ class DeviceLimits(Settings):
 
     def action_range(self, space: Space) -> tuple[Array, Array]:
         """The least and the greatest of each element, within the space's own bounds."""
+        if space.nested:
+            raise InputError(
+                f"a device and its limits can't take a Dict or Tuple of actions: {space}"
+            )
         to_env = ActionMap(space)
         is_whole = space.kind != "box" or to_env.rounds
         if is_whole and (self.action_low or self.action_high or self.slew):

@@ -160,6 +160,37 @@ class Categorical(Head):
         return _any_allowed(self._logits(out), random)
 
 
+class Mixed(Head):
+    """The outputs and the action's elements are a `Categorical`'s, and then a `Gaussian`'s."""
+
+    def __init__(self, action: Space) -> None:
+        super().__init__(action)
+        discrete, box = action.halves()
+        self._choices, self._gaussian = Categorical(discrete), Gaussian(box)
+        self.size = self._choices.size + self._gaussian.size
+        self.weight_shapes = self._gaussian.weight_shapes
+
+    def _halves(self, out: Array) -> list[tuple[Head, Array]]:
+        logits = self._choices.size
+        return [(self._choices, out[:, :logits]), (self._gaussian, out[:, logits:])]
+
+    def deterministic(self, xp: Any, weights: Weights, out: Array) -> Array:
+        actions = [head.deterministic(xp, weights, own) for head, own in self._halves(out)]
+        return xp.concatenate(actions, axis=1)
+
+    def sample(self, xp: Any, weights: Weights, out: Array, random: Any) -> tuple[Array, Array]:
+        samples = [head.sample(xp, weights, own, random) for head, own in self._halves(out)]
+        actions, log_probs = zip(*samples, strict=True)
+        return xp.concatenate(actions, axis=1), log_probs[0] + log_probs[1]
+
+    def _log_prob(self, weights: Weights, out: Array, action: Array) -> Array:
+        halves = zip(self._halves(out), np.hsplit(action, [self._choices.elements]), strict=True)
+        return sum(head._log_prob(weights, own, taken) for (head, own), taken in halves)
+
+    def uniform(self, out: Array, random: Any) -> Array:
+        return np.hstack([head.uniform(own, random) for head, own in self._halves(out)])
+
+
 class EpsilonGreedy(Head):
     """The outputs are the values of one Discrete action. Actors take the best, or else any.
 
@@ -212,9 +243,13 @@ _BOX_HEADS = {"gaussian": Gaussian, "squashed": Squashed, "deterministic": Deter
 
 def make_head(name: str, action: Space) -> Head:
     """Raises ValueError if there is no such head for the action space."""
-    if name == "epsilon_greedy" and len(action.choices) == 1:
-        return EpsilonGreedy(action)
-    heads: Mapping[str, type[Head]] = {"categorical": Categorical} if action.choices else _BOX_HEADS
+    heads: Mapping[str, type[Head]] = _BOX_HEADS
+    if action.kind == "mixed":
+        heads = {"mixed": Mixed}
+    elif len(action.choices) == 1:
+        heads = {"categorical": Categorical, "epsilon_greedy": EpsilonGreedy}
+    elif action.choices:
+        heads = {"categorical": Categorical}
     if name not in heads:
         raise ValueError(f"the action space {action} has no head '{name!s:.100}'")
     return heads[name](action)

@@ -1,7 +1,7 @@
 """Observation and action spaces as plain data.
 
 A network gives an action as one vector: real numbers, where [-1, 1] spans a bounded Box, or one
-index for each discrete choice.
+index for each discrete choice. A Dict or Tuple of actions is one such vector too.
 """
 
 import math
@@ -22,11 +22,14 @@ MAX_ACTION_SIZE = 100_000
 
 
 class Space(BaseModel):
-    """One of Gymnasium's spaces. `discrete` stands for MultiDiscrete too."""
+    """One of Gymnasium's spaces. `discrete` stands for MultiDiscrete too.
+
+    `mixed` is a flat action whose first elements are discrete, and whose others are a Box's.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    kind: Literal["box", "discrete", "binary", "dict", "tuple"]
+    kind: Literal["box", "discrete", "binary", "mixed", "dict", "tuple"]
     shape: tuple[NonNegativeInt, ...] = ()
     dtype: str = "float32"
     low: tuple[float | None, ...] = ()
@@ -41,12 +44,16 @@ class Space(BaseModel):
     keys: tuple[str | int, ...] = ()
     """Dict and Tuple: the key or index of each part, in the order in which they are flattened."""
     parts: tuple["Space", ...] = ()
+    nested: "Space | None" = None
+    """The env's own Dict or Tuple, if this is the flat action that stands for it."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        each = self.elements if self.kind == "discrete" else 0
+        each = self.elements - len(self.low) if self.kind in ("discrete", "mixed") else 0
         if (
             not len(self.counts) == len(self.starts) == each
+            or (self.kind == "mixed" and not (self.nested and self.counts and self.low))
+            or (self.nested and self.model_dump(exclude={"nested"}) != _flat_fields(self.nested))
             or len(self.keys) != len(self.parts)
             or len(self.low) != len(self.high)
             or not {len(self.least), len(self.greatest)} <= {0, 1, self.elements}
@@ -57,6 +64,8 @@ class Space(BaseModel):
         return self
 
     def __str__(self) -> str:
+        if self.nested:
+            return str(self.nested)
         if self.kind in ("dict", "tuple"):
             parts = ", ".join(f"{k}: {part}" for k, part in zip(self.keys, self.parts, strict=True))
             return f"{self.kind.title()}({parts})"
@@ -92,8 +101,18 @@ class Space(BaseModel):
 
     @property
     def choices(self) -> tuple[int, ...]:
-        """How many values each element of an action takes. Empty for a Box."""
+        """How many values each discrete element of an action takes. Empty for a Box."""
         return (2,) * self.elements if self.kind == "binary" else self.counts
+
+    def halves(self) -> tuple["Space", "Space"]:
+        """A mixed action's discrete elements, and its Box."""
+        counts, starts, low, high = self.counts, self.starts, self.low, self.high
+        return (
+            Space(
+                kind="discrete", shape=(len(counts),), dtype="int64", counts=counts, starts=starts
+            ),
+            Space(kind="box", shape=(len(low),), dtype=self.dtype, low=low, high=high),
+        )
 
     def leaves(self, path: Path = ()) -> Iterator[tuple[Path, "Space"]]:
         """Each array in the space, with the keys that lead to it."""
@@ -134,6 +153,29 @@ def join_actions(parts: Sequence[Space]) -> Space:
     counts = sum((part.choices for part in parts), ())
     starts = sum((part.starts or (0,) * part.elements for part in parts), ())
     return Space(kind="discrete", shape=shape, dtype="int64", counts=counts, starts=starts)
+
+
+def flat_action(space: Space) -> Space:
+    """A Dict or Tuple as one flat space, with its discrete elements first. Any other as it is."""
+    if space.kind not in ("dict", "tuple"):
+        return space
+    return Space(**_flat_fields(space), nested=space)
+
+
+def _flat_fields(nested: Space) -> dict[str, Any]:
+    parts = [part for _, part in nested.leaves() if part.elements]
+    boxes = [part for part in parts if part.kind == "box"]
+    discrete = [part for part in parts if part.kind != "box"]
+    if not parts:
+        raise ValueError(f"the action space {nested} is empty")
+    fields = join_actions(discrete or boxes).model_dump(exclude={"nested"})
+    if boxes and discrete:
+        box, shape = join_actions(boxes), (sum(part.elements for part in parts),)
+        fields |= {"kind": "mixed", "shape": shape, "low": box.low, "high": box.high}
+    if boxes:
+        is_narrow = not discrete and not any(part.is_wide for part in boxes)
+        fields["dtype"] = "float32" if is_narrow else "float64"
+    return fields
 
 
 def describe_actions(joined: Space, parts: Sequence[Space]) -> str:
@@ -186,14 +228,26 @@ class ActionMap:
     def __call__(self, xp: Any, action: Array) -> Array:
         """[B, elements] to [B, *shape], within the space's bounds."""
         if self.space.kind == "box":
-            action = xp.minimum(xp.maximum(self.centre + self.radius * action, self.low), self.high)
+            action = self._scale(xp, action)
             action = xp.round(action) if self.rounds else action
+        elif self.space.kind == "mixed":
+            chosen, real = action[:, : self.starts.size], action[:, self.starts.size :]
+            action = xp.concatenate([chosen + self.starts, self._scale(xp, real)], axis=1)
         else:
             action = action + self.starts
         return action.astype(self.dtype).reshape(-1, *self.space.shape)
 
+    def _scale(self, xp: Any, action: Array) -> Array:
+        return xp.minimum(xp.maximum(self.centre + self.radius * action, self.low), self.high)
+
     def inverse(self, action: Array) -> Array:
         """[..., elements] of the env's own, as a network would give them."""
-        if self.space.kind != "box":
-            return (action - self.starts).round().astype(np.int64)
+        if self.space.kind == "box":
+            return self._unscale(action)
+        if self.space.kind == "mixed":
+            chosen, real = np.split(action, [self.starts.size], axis=-1)
+            return np.concatenate([chosen - self.starts, self._unscale(real)], axis=-1)
+        return (action - self.starts).round().astype(np.int64)
+
+    def _unscale(self, action: Array) -> Array:
         return (action - self.centre) / np.where(self.radius > 0, self.radius, 1)

@@ -90,6 +90,8 @@ class EnvSpec(BaseModel):
                     f"an observation has {space.size:,} numbers; "
                     f"it must have from 1 to {MAX_OBSERVATION_SIZE:,}"
                 )
+        if any(part.kind == "mixed" for part in self.parts().values()):
+            raise ValueError("only an action can be of the kind 'mixed'")
         leaves = sum(len(list(space.leaves())) for space in self.observations.values())
         if len(self.parts()) != leaves + self.masked:
             raise ValueError(
@@ -99,12 +101,11 @@ class EnvSpec(BaseModel):
         if self.masked and not action.choices:
             raise ValueError(f"an action mask needs discrete actions, not {action}")
         if action.kind in ("dict", "tuple"):
-            raise ValueError(
-                f"the action space {action} is not supported; "
-                "use Box, Discrete, MultiDiscrete or MultiBinary"
-            )
+            raise ValueError(f"the action space {action} must be flattened, by `flat_action`")
         if not 0 < action.elements * max(action.counts, default=1) <= MAX_ACTION_SIZE:
             raise ValueError(f"an action must have from 1 to {MAX_ACTION_SIZE:,} numbers or values")
+        if action.nested and len(parts_of(action.nested)) != len(list(action.nested.leaves())):
+            raise ValueError("two parts of the action have one name, once dots join their keys")
         if action.kind == "box" and len(action.low) != action.elements:
             raise ValueError("a Box of actions needs its bounds")
         return self

@@ -13,7 +13,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from onstage_envs.adapters.action_masks import MASKS_METHOD, mask_in_info
 from onstage_envs.adapters.wrapper_chain import AnyEnv, layers_of
-from onstage_protos.data.spaces import Array
+from onstage_protos.data.nested_actions import to_nested
+from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import ACTION_MASK
 from onstage_protos.runtime.errors import InputError
 
@@ -97,6 +98,10 @@ class VectorApi(ABC):
     def reset(self, seed: int) -> Any:
         """Returns a batch of observations. Env i gets the seed `seed + i`."""
 
+    def own_actions(self, space: Space, flat: Array) -> Any:
+        """What `step` takes. A Dict or Tuple has a batch in each part."""
+        return to_nested(space, flat)
+
     @abstractmethod
     def step(self, action: Array) -> Stepped: ...
 
@@ -150,6 +155,8 @@ class _Gymnasium(VectorApi):
         if isinstance(self._info, list):
             return _masks_in(self._info)
         masks, given = self._info.get(ACTION_MASK), self._info.get(f"_{ACTION_MASK}")
+        if isinstance(masks, Mapping):
+            masks = [_info_of(masks, i) for i in range(self.env.num_envs)]
         if masks is None or given is None or np.all(given):
             return masks
         return [mask if is_given else None for mask, is_given in zip(masks, given, strict=True)]
@@ -203,6 +210,9 @@ class _StableBaselines(VectorApi):
         obs = self.env.reset()
         self._infos = [self._reset_info(i) for i in range(self.env.num_envs)]
         return obs
+
+    def own_actions(self, space: Space, flat: Array) -> Any:
+        return [to_nested(space, row) for row in flat] if space.nested else flat
 
     def step(self, action: Array) -> Stepped:
         obs, reward, ended, infos = self.env.step(action)

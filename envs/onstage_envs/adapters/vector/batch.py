@@ -99,7 +99,7 @@ class VectorBatch(Env):
         if self._after_resets:
             return self._pause(*self._after_resets)
         self._around.generators.take()
-        stepped = self._api.step(action.copy())
+        stepped = self._api.step(self._api.own_actions(self.spec.action, action.copy()))
         with np.errstate(over="ignore"):
             reward = np.array(stepped.reward, np.float32).reshape(self.count)
         terminated = np.array(stepped.terminated, bool)
