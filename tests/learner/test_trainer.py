@@ -16,7 +16,6 @@ from torch import nn
 import onstage
 import own_algorithms
 from harness import ROOT, SPEC, make_plan, make_snippets, sample
-from onstage_learner.models.settings import ModelSettings
 from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
@@ -40,7 +39,7 @@ def feed_of(next_batch):
 def trainer_of(spec=SPEC, **classes):
     settings = AWRSettings(name="ppo", snippet_length=8, hidden=(8,))
     build = partial(own_algorithms.build, settings, **classes)
-    algo = SimpleNamespace(build=build, has_own_encoder=False, **ModelSettings.defaults())
+    algo = SimpleNamespace(build=build, has_own_encoder=False, MASKS=False, **dict(settings))
     return Trainer(SimpleNamespace(run=SimpleNamespace(seed=0), algo=algo), spec, CPU, 1)
 
 
@@ -305,3 +304,22 @@ def test_ppo_does_not_give_up_a_rare_jackpot_for_a_small_sure_reward():
         return 2e6 * (update % 10 == 1) * (np.arange(512) < 4)
 
     assert chance_of_gambling(pay, updates=30) > 0.4
+
+
+def test_an_algorithm_that_knows_no_masks_trains_without_them_and_says_so(caplog):
+    masked = CHOICES.model_copy(update={"masked": True})
+    trainer = trainer_of(masked)
+    assert update(trainer, masked)
+    assert not trainer.policy.masked
+    assert "does not use the env's action masks" in caplog.text
+
+
+@pytest.mark.parametrize("was_masked", [False, True])
+def test_a_checkpoint_starts_a_run_whose_env_has_gained_or_lost_its_masks(was_masked, caplog):
+    plan = make_plan("algo.model=encoders:Small", "algo.memory=gru", "algo.hidden=[8]")
+    before, now = (CHOICES.model_copy(update={"masked": m}) for m in (was_masked, not was_masked))
+    old, new = Trainer(plan, before, CPU, 1), Trainer(plan, now, CPU, 2)
+    new.load(SimpleNamespace(spec=before, state=old.state, policy=old.policy))
+    assert new.policy.masked == now.masked
+    np.testing.assert_equal(new.policy.weights, old.policy.weights)
+    assert "another function" not in caplog.text

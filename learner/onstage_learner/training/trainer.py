@@ -46,6 +46,12 @@ class Trainer:
         self.metrics: dict[str, float | None] = {}
         self.skipped = 0
         self._skips_in_a_row = 0
+        if spec.masked and not plan.algo.MASKS:
+            log.warning(
+                "%s does not use the env's action masks, so it may take forbidden actions.",
+                plan.algo.name,
+            )
+            spec = _unmasked(spec)
         self._spec, self._saved = spec, saved
         if plan.algo.has_own_encoder:  # Dropout draws from the global generators.
             torch.manual_seed(int(seed))
@@ -86,7 +92,8 @@ class Trainer:
 
     def load(self, checkpoint: Checkpoint) -> None:
         """Takes everything, or the policy alone where the critic now sees other observations."""
-        ours, theirs = self._spec, checkpoint.spec
+        # No weight depends on a mask.
+        ours, theirs = _unmasked(self._spec), _unmasked(checkpoint.spec)
         if _alike(ours, theirs):
             state = checkpoint.state
         elif _alike(ours.without_critic(), theirs.without_critic()):
@@ -132,6 +139,10 @@ class Trainer:
                 f"{spoiled}. The last good weights are kept. Try a smaller algo.lr"
             )
         return False
+
+
+def _unmasked(spec: EnvSpec) -> EnvSpec:
+    return spec.model_copy(update={"masked": False})
 
 
 def _alike(one: EnvSpec, other: EnvSpec) -> bool:

@@ -21,6 +21,7 @@ from onstage_protos.data.graph.session import Session
 from onstage_protos.data.observations import parts_of, unflatten
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Array, Space
+from onstage_protos.data.specs import ACTION_MASK
 from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError
 
@@ -148,10 +149,14 @@ def _vdot(graph: Any, a: Any, b: Any) -> Any:
 
 
 def same_function(one: PolicyData, other: PolicyData) -> bool:
-    """Whether two policies' graphs give the same outputs, both with the weights of `one`."""
+    """Whether two policies' graphs give the same outputs, both with the weights of `one`.
+
+    Either may take an action mask, which then allows every action.
+    """
     if one.graph.digest == other.graph.digest:
         return True
-    if (one.graph.inputs, one.graph.outputs) != (other.graph.inputs, other.graph.outputs):
+    our_inputs, their_inputs = (p.graph.inputs | {ACTION_MASK: None} for p in (one, other))
+    if (our_inputs, one.graph.outputs) != (their_inputs, other.graph.outputs):
         return False
     random, parts = np.random.default_rng(0), parts_of(one.observation)
     pieces = []
@@ -162,6 +167,9 @@ def same_function(one: PolicyData, other: PolicyData) -> bool:
         else:
             pieces.append(some_values(part, normal, random))
     obs = unflatten(parts, np.concatenate(pieces, axis=1))
+    obs[ACTION_MASK] = np.ones((16, sum(one.action.choices)), bool)
+    for agent in one.each_agent():
+        obs[f"state{agent.suffix}"] = random.uniform(-1, 1, (16, one.state_size))
     ours, theirs = (Session(policy.graph).run(one.weights, obs) for policy in (one, other))
     return all(_agree(a, b, TOLERANCE["cpu"]) for a, b in zip(ours, theirs, strict=True))
 
