@@ -6,6 +6,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from compare import HERE, RESULTS, SCORES, tables
+from onstage.api.experiments.history import Curve
+from onstage.api.experiments.plots import draw_seeds
 
 COLOURS = ("#d1495b", "#00798c", "#2e4057", "#edae49")
 
@@ -16,11 +18,9 @@ def main() -> None:
     figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
     for (name, curves), colour in zip(results["curves"].items(), COLOURS, strict=True):
         known = [np.array([row for row in curve if row[2] is not None]) for curve in curves]
-        for rows in known:
-            axes.plot(rows[:, 0], rows[:, 2], color=colour, linewidth=0.7, alpha=0.45)
-        times = np.arange(max(rows[0, 0] for rows in known), min(rows[-1, 0] for rows in known))
-        median = np.median([np.interp(times, rows[:, 0], rows[:, 2]) for rows in known], axis=0)
-        axes.plot(times, median, color=colour, linewidth=2.4, label=name)
+        seeds = [Curve(rows[:, 0], rows[:, 2]) for rows in known]
+        draw_seeds(axes, seeds, "range", {"color": colour})
+        axes.plot([], [], color=colour, linewidth=2, label=name)
     axes.axhline(SCORES["HalfCheetah"], color="black", linewidth=0.6, linestyle=":")
     axes.set(
         title=f"HalfCheetah PPO on {results['machine']}: each seed, and the median",

@@ -6,7 +6,6 @@ import logging
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from onstage.api.experiments.groups import Group, env_of, find_groups
 from onstage.api.experiments.history import EVALUATED_RETURN, RETURN, Curve, History, read_history
-from onstage.api.experiments.intervals import INTERVALS, Band, band
+from onstage.api.experiments.intervals import INTERVALS, band
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import InputError, require_extra, suggestion
 from onstage_protos.runtime.folders import PathLike, require_writable, user_path
@@ -38,6 +37,8 @@ _DASHES = ("-", "--", ":", "-.")
 _STYLE: Any = {"text.usetex": False, "svg.fonttype": "none"}
 
 Runs = PathLike | Sequence[PathLike]
+_Series = list[Curve]
+"""A group's curves of one metric: one for each of its seeds that has any values."""
 
 
 def plot(
@@ -67,24 +68,6 @@ def plot(
 
 def _paths(runs: Runs) -> list[Path]:
     return [user_path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
-
-
-@dataclass
-class _Series:
-    """A group's curves of one metric: one for each of its seeds that has any values."""
-
-    curves: list[Curve] = field(default_factory=list)
-
-    def shared_span(self) -> NDArray[np.float64]:
-        """Where every seed has values. Past that, a mean would jump as seeds drop out of it."""
-        first = max(curve.x[0] for curve in self.curves)
-        last = min(curve.x[-1] for curve in self.curves)
-        x = np.unique(np.concatenate([curve.x for curve in self.curves]))
-        x = x[(first <= x) & (x <= last)]
-        return x if len(x) <= _MOST_POINTS else np.linspace(first, last, _MOST_POINTS)
-
-    def band_at(self, x: NDArray[np.float64], interval: str) -> Band:
-        return band([np.interp(x, *curve) for curve in self.curves], interval)
 
 
 def draw(
@@ -131,15 +114,15 @@ def _read(
 ) -> dict[str, list[_Series]]:
     """For each metric, a series for each group."""
     histories = {run.path: read_history(run, metrics) for group in groups for run in group.runs}
-    panels = {}
+    panels: dict[str, list[_Series]] = {}
     for metric in metrics:
         _require_metric(metric, list(histories.values()))
-        panels[metric] = [_Series() for _ in groups]
+        panels[metric] = [[] for _ in groups]
         for group, series in zip(groups, panels[metric], strict=True):
             for run in group.runs:
                 curve = histories[run.path].curve(metric, by_time)
                 if len(curve.x):
-                    series.curves.append(curve)
+                    series.append(curve)
                 else:
                     name = printable(str(run.path))
                     log.warning("%s has no %s yet, and is left out.", name, metric)
@@ -182,10 +165,10 @@ def _figure(
     for place, (metric, each_group) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         for series, style in zip(each_group, styles, strict=False):
-            _draw_series(axes, series, interval, style)
+            draw_seeds(axes, series, interval, style)
         _lay_out(axes, by, metric)
 
-    counts = [[len(panel[i].curves) for panel in panels.values()] for i in range(len(groups))]
+    counts = [[len(panel[i]) for panel in panels.values()] for i in range(len(groups))]
     caption = f"Lines and bands: {INTERVALS[interval]}.\nThin lines: each seed."
     legend = figure.legend(
         [Line2D([], [], linewidth=2, **style) for style in styles[: len(groups)]],
@@ -210,14 +193,25 @@ def _count_seeds(in_each_panel: Sequence[int]) -> str:
     return "1 seed" if in_each_panel[0] == 1 else f"{in_each_panel[0]} seeds"
 
 
-def _draw_series(axes: "Axes", series: _Series, interval: str, style: Mapping[str, Any]) -> None:
-    alone = len(series.curves) == 1
+def _shared_span(curves: Sequence[Curve]) -> NDArray[np.float64]:
+    """Where every seed has values. Past that, a mean would jump as seeds drop out of it."""
+    first, last = max(curve.x[0] for curve in curves), min(curve.x[-1] for curve in curves)
+    x = np.unique(np.concatenate([curve.x for curve in curves]))
+    x = x[(first <= x) & (x <= last)]
+    return x if len(x) <= _MOST_POINTS else np.linspace(first, last, _MOST_POINTS)
+
+
+def draw_seeds(
+    axes: "Axes", curves: Sequence[Curve], interval: str, style: Mapping[str, Any]
+) -> None:
+    """A thin line for each seed, and over them their middle and its band."""
+    alone = len(curves) == 1
     weight: dict[str, Any] = {"linewidth": 2} if alone else {"linewidth": 0.7, "alpha": 0.5}
-    for curve in series.curves:
+    for curve in curves:
         axes.plot(*curve, marker="o" if len(curve.x) == 1 else "", markersize=3, **weight, **style)
-    if len(series.curves) < 2 or not len(x := series.shared_span()):
+    if len(curves) < 2 or not len(x := _shared_span(curves)):
         return
-    middle, low, high = series.band_at(x, interval)
+    middle, low, high = band([np.interp(x, *curve) for curve in curves], interval)
     if len(x) == 1:
         axes.errorbar(x, middle, [middle - low, high - middle], marker="o", color=style["color"])
         return
