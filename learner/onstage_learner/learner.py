@@ -107,7 +107,7 @@ class Learner:
                     self.saver.go_back_to(self.goal.earned_by)
                 saved = self.saver.save()
                 if state.member and state.has_trained:
-                    state.member.finish(self.saver.checkpoint(), self.goal.is_reached)
+                    state.member.finish(self.saver.checkpoint(), self.goal.score)
         if not saved:
             raise OnstageError(f"the last checkpoint could not be saved in {self.folder.path}")
 

@@ -19,10 +19,12 @@ class Goal:
 
     Attributes:
         earned_by: the first checkpoint to reach it.
+        score: that checkpoint's.
     """
 
     def __init__(self, run: RunSettings, state: RunState, end_run: Callable[[], None]) -> None:
         self.earned_by: Checkpoint | None = None
+        self.score: float | None = None
         self._run, self._registry, self._end_run = run, state.registry, end_run
         self._episodes_at_start = state.registry.episodes.state()["episodes"]
         resumed = state.origin.resumed
@@ -49,14 +51,14 @@ class Goal:
     def check(self, checkpoint: Checkpoint) -> None:
         if self.is_reached or not checkpoint.reaches_goal_of(self._run):
             return
-        self.earned_by = checkpoint
         evaluates = bool(self._run.eval_steps)
+        self.earned_by, self.score = checkpoint, checkpoint.score(evaluates)
         log.info(
             "Reached run.stop_at_return=%g at %s steps, with a return of %g %s. The run ends, "
             "and saves that policy.",
             self._run.stop_at_return,
             f"{checkpoint.progress.env_steps:,}",
-            checkpoint.score(evaluates),
+            self.score,
             "in evaluation" if evaluates else f"over {RECENT_EPISODES} training episodes",
         )
         self._end_run()

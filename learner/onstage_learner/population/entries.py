@@ -33,8 +33,8 @@ class Record(BaseModel):
     score: float | None = None
     shape: str = ""
     """A fingerprint of the network's architecture and spaces."""
-    reached: bool = False
-    """Whether the entry has earned `run.stop_at_return`, which makes it the population's best."""
+    reached: float | None = None
+    """The return with which the entry reached `run.stop_at_return`. It outranks any `score`."""
     changed: dict[str, tuple[int | float, int | float]] | None = None
     leader: NonNegativeInt | None = None
     leader_steps: NonNegativeInt | None = None
@@ -117,7 +117,7 @@ def best_entry(shared: Path) -> tuple[Path, Record] | None:
     for member in members:
         entries = [record for record in parse_log(member.read_log()) if record.is_entry]
         entries.reverse()  # Newest first, and then the scored before the unscored.
-        entries.sort(key=lambda record: not (record.is_scored or record.reached))
+        entries.sort(key=lambda record: not record.is_scored and record.reached is None)
         for record in entries:
             if _is_whole(file := member.file(record.steps)):
                 last.append((file, record))
@@ -128,5 +128,6 @@ def best_entry(shared: Path) -> tuple[Path, Record] | None:
 
 
 def _comparable_score(record: Record) -> tuple[bool, float]:
-    score = record.score if record.score is not None and record.is_scored else -math.inf
-    return record.reached, score
+    if record.reached is not None:
+        return True, record.reached
+    return False, record.score if record.score is not None and record.is_scored else -math.inf

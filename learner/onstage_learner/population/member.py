@@ -179,8 +179,8 @@ class Member:
         log.info("Member %d %s.", self.index, "; ".join(parts))
         _start_thread(self._try_writing, self.entries.note, swap.record)
 
-    def finish(self, checkpoint: Checkpoint, reached: bool = False) -> None:
-        """Publishes a last entry, unless the shared folder hangs."""
+    def finish(self, checkpoint: Checkpoint, reached: float | None = None) -> None:
+        """Publishes a last entry, unless the shared folder hangs. `reached` is the `Record`'s."""
         self._overdue.set()
         if self._job:
             wait([self._job], _PARTING_SECONDS / 2)

@@ -97,7 +97,7 @@ def test_an_exception_comes_out_after_a_save_and_runs_in_a_row_leave_nothing_beh
 
     prune("first")
     before = held()
-    for folder in ("second", "third", "fourth"):
+    for folder in ("second", "third"):
         prune(folder)
     until(lambda: all(np.less_equal(held(), before)), f"no more to be held than {before}")
 

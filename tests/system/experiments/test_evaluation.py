@@ -1,5 +1,6 @@
 """`run.eval_steps` and `run.stop_at_return`, in real runs."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import onstage
 from evaluated_envs import QUICK, Careless
-from harness import get, latest, metrics, record, run, succeed
+from harness import ROOT, get, latest, metrics, record, run, succeed
 from onstage_learner.checkpoint.checkpoints import Checkpoint, read_checkpoint
 
 AIM, TROUBLED = "toy_envs:Aim", "evaluated_envs:Troubled"
@@ -137,9 +138,15 @@ def test_a_population_ends_when_a_member_has_the_score_and_that_policy_is_its_re
     words = "run.eval_steps=1000", "run.stop_at_return=8", "run.steps=null", "--population", 2
     succeed("train", AIM, *QUICK, *words)
     earned = [score for i in (0, 1) for score in results(f"run/members/{i}").values() if score >= 8]
-    assert score_of("run") == score_of("run/policy.safetensors")
-    assert score_of("run") in earned
+    assert score_of("run") == score_of("run/policy.safetensors") == max(earned)
     assert latest("run", "eval/best_return") == max(earned)
+
+
+def test_a_stored_population_that_reached_its_score_gives_the_policy_that_earned_it():
+    folder = shutil.copytree(ROOT / "tests" / "samples" / "evaluated-population-1", Path("run"))
+    earned = read_checkpoint(folder).evaluation["return_mean"]
+    # The other member had the higher return in training, and the lower evaluation.
+    assert [score_of(folder), earned] == pytest.approx([-1238.38] * 2, abs=1)
 
 
 @pytest.mark.long
