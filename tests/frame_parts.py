@@ -1,7 +1,9 @@
 """Snippets of stacked frames that don't compress, so that only storing each once can save room."""
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation
 from numpy.lib.stride_tricks import sliding_window_view
 
 from onstage_envs.adapters.gymnasium_spaces import to_spec
@@ -17,6 +19,35 @@ SEEN = spaces.Dict(
 )
 SPEC = to_spec(SEEN, spaces.Box(-1, 1, (1,)))
 CAMERA, WRIST = "obs.policy.camera", "obs.policy.wrist"
+
+
+FILM_SHAPE = (128, 128, 3)
+
+
+def film_frame(number):
+    """Noise, but for its first pixel, which says which frame it is."""
+    frame = np.random.default_rng(number).integers(256, size=FILM_SHAPE, dtype=np.uint8)
+    frame[0, 0] = number
+    return frame
+
+
+class Film(gymnasium.Env):
+    """Each episode shows the frames 0 to 49."""
+
+    observation_space = spaces.Box(0, 255, FILM_SHAPE, np.uint8)
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        self._number = 0
+        return film_frame(0), {}
+
+    def step(self, action):
+        self._number += 1
+        return film_frame(self._number), 0.0, self._number == 49, False, {}
+
+
+def stacked_film():
+    return FrameStackObservation(Film(), DEPTH)
 
 
 def stacked_snippets(count, length=32, seed=0, orders=None):

@@ -76,7 +76,8 @@ def has_valid_values(snippets: Snippets, spec: EnvSpec) -> NDArray[np.bool_]:
         ok &= ((snippets["level"] >= 0) & (snippets["level"] <= 1)).all(axis=1)
         ok &= (snippets["level_seed"] < SEEDS) & (snippets["visit"] < 1 << 62)
     if choices := spec.action.choices:
-        ok &= ((snippets["action"] >= 0) & (snippets["action"] < choices)).all(axis=(1, 2))
+        chosen = snippets["action"][..., : len(choices)]  # Any real numbers come after them.
+        ok &= ((chosen >= 0) & (chosen < choices)).all(axis=(1, 2))
     return ok
 
 

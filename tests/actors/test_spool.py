@@ -1,5 +1,6 @@
 """A spool keeps one run's steps, gives each of them to that run, and touches nothing else."""
 
+import contextlib
 import shutil
 import threading
 from pathlib import Path
@@ -8,12 +9,14 @@ import numpy as np
 import pytest
 
 import onstage
+from frame_parts import FRAME_BYTES, stacked_snippets
+from frame_parts import SPEC as IMAGES
 from harness import ROOT, SPEC, make_snippets
 from onstage_actors.hardware.spool import Spool
 from onstage_actors.hardware.spool_files import Spooled, for_learner, read_spooled
 from onstage_actors.hardware.spool_folders import check_spool_folder
 from onstage_envs.realtime.settings import DeviceSettings
-from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.data.snippets import snippet_dtype, to_columns
 from onstage_protos.v1.learner_pb2 import Orders
 
 FOLDER = Path("spool")
@@ -26,6 +29,15 @@ def sample(version):
 
 def numbers(spool, first=0):
     return [n for file in spool.read(first) for n in file.snippets["spool_number"].tolist()]
+
+
+def test_a_spool_keeps_each_frame_once_and_gives_the_stacks_back_whole():
+    snippets = stacked_snippets(3)
+    with contextlib.closing(Spool(FOLDER, 1, "a run")) as spool:
+        spool.add(IMAGES, snippets)
+        (spooled,) = spool.read()
+        assert spool.size < 1.1 * 3 * 2 * 36 * FRAME_BYTES
+    np.testing.assert_equal(to_columns(spooled.snippets), to_columns(snippets))
 
 
 def test_a_spool_goes_on_from_its_last_number_and_a_damaged_file_costs_only_itself():

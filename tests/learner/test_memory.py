@@ -1,6 +1,7 @@
 """A run that can't fit in memory is refused as its first actor joins, or as its images come."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from frame_parts import CAMERA, WRIST, stacked_snippets
 from frame_parts import SPEC as IMAGES
-from harness import SPEC, HandActor, refusal, serving
+from harness import SPEC, HandActor, refusal, serving, until
 from onstage_learner.server import memory
 from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
@@ -32,8 +33,8 @@ def test_a_run_that_cant_fit_is_refused_with_the_cause(words, cause, tmp_path, m
         actor.join(SPEC)
 
 
-def test_a_million_steps_of_atari_are_not_refused_in_2_gib(monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: 2 * GIB)
+def test_a_million_steps_of_atari_are_not_refused_in_one_gib(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: GIB)
     screens = Space(kind="box", shape=(4, 84, 84), dtype="uint8", least=(0,), greatest=(255,))
     with serving(Path("run"), "algo.name=sac", "algo.capacity=1e6") as learner:
         HandActor(learner).join(SPEC.model_copy(update={"observations": {"policy": screens}}))
@@ -41,8 +42,8 @@ def test_a_million_steps_of_atari_are_not_refused_in_2_gib(monkeypatch):
 
 @pytest.fixture
 def tight(monkeypatch):
-    """A million steps of `stacked_snippets` take 1.3 GiB."""
-    monkeypatch.setattr(memory, "available_memory", lambda: GIB)
+    """A million steps of `stacked_snippets` take some 1.6 GiB."""
+    monkeypatch.setattr(memory, "available_memory", lambda: 2 * GIB)
     monkeypatch.setattr(memory, "_ENOUGH_TO_JUDGE", 1)
 
 
@@ -63,9 +64,22 @@ def test_a_run_stops_early_if_its_images_pack_too_little_for_replay(words, blank
     with serving(Path("run"), "algo.name=sac", *words) as learner:
         actor = HandActor(learner).join(IMAGES)
         actor.replay.Insert(actor.request(snippets, table="transitions"))
-        advice = r"steps needs about 1\.\d GiB of memory, .* Lower algo.capacity to under \d\d%"
+        advice = r"steps needs about 1\.\d GiB of memory, .* About \d\d% of those steps fit"
         with contextlib.nullcontext() if fits else pytest.raises(InputError, match=advice):
             learner.intake.check_memory()
+
+
+@pytest.mark.long
+def test_a_learner_ends_with_that_error_and_keeps_what_it_has(tight):
+    with (
+        serving(Path("run"), "algo.name=sac", "run.seconds=120") as learner,
+        ThreadPoolExecutor() as threads,
+    ):
+        running, actor = threads.submit(learner.run), HandActor(learner).join(IMAGES)
+        until(lambda: learner.feed)
+        actor.replay.Insert(actor.request(stacked_snippets(4), table="transitions"))
+        assert "Lower algo.capacity" in str(running.exception())
+    assert list(Path("run/replay").glob("*.safetensors"))
 
 
 def test_saved_replay_that_would_not_fit_is_not_all_loaded(tight):

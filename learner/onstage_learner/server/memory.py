@@ -8,11 +8,13 @@ from pathlib import Path
 
 import psutil
 
+from onstage_learner.models.encoders.images import has_image
 from onstage_learner.plan import Plan
 from onstage_protos.data.frames import packed_dtype
 from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.user_code import names_code
 from onstage_replay.footprint import Held
 
 _MAX_BATCH_BYTES = 4 << 30
@@ -24,8 +26,14 @@ _COPIES_OF_A_BATCH = 7
 _COPIES_OF_A_ROLLOUT = 7
 _BYTES_PER_WEIGHT = 80
 """A policy and a critic, each with gradients, Adam's moments and copies to save and to send."""
+_CNN_WEIGHTS, _CNN_WEIGHTS_PER_INPUT, _CNN_FEATURES = 2_500_000, 400, 512
+"""About the most that the built-in encoder has for an image, with its usual layers."""
+_PROGRAM_BYTES = 768 << 20
+"""What torch, an empty Reverb and an actor take, all of which start after memory is measured."""
+_REVERB_OVERHEAD = 1.2
+"""A table that keeps replacing large items leaves gaps in Reverb's heap. Measured: up to 18%."""
 _ENOUGH_TO_JUDGE = 64 << 20
-"""Once a table holds this many bytes, the images still to come are taken to be like its own."""
+"""Once replay holds this many bytes, the images still to come are taken to be like its own."""
 
 _CGROUP_FILES = (
     ("", "memory.max", "anon"),
@@ -67,7 +75,6 @@ class MemoryBudget:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._available = available_memory() // plan.learners_here
-
         self._tables = {table.name: table for table in plan.algo.tables()}
         self._copies_of_replay = 2 if plan.run.lockstep else 1  # The second is the mirror.
 
@@ -89,17 +96,19 @@ class MemoryBudget:
         without_images = packed_dtype(snippet_dtype(spec, self._plan.orders)).itemsize
         replay = 0
         for name, size in sizes.items():
-            is_queue = self._tables[name].max_times_sampled
-            replay += size * (
-                snippet_bytes if is_queue else self._copies_of_replay * without_images
-            )
+            if self._tables[name].max_times_sampled:  # A queue is short, so it is counted whole.
+                replay += size * snippet_bytes
+            else:
+                replay += size * without_images * self._copies_of_replay
         steps = sum(sizes.values()) * self._plan.algo.snippet_length
         return self._needs_of_training(spec, snippet_bytes) | {f"replay of {steps:,} steps": replay}
 
     def _needs_of_training(self, spec: EnvSpec, snippet_bytes: int) -> dict[str, int]:
         plan, algo = self._plan, self._plan.algo
-        widths = [spec.observations["policy"].size, *algo.hidden]
-        weights = sum(a * b for a, b in itertools.pairwise(widths))
+        inputs, weights = spec.observations["policy"].size, 0
+        if self._encodes_images(spec) and inputs > _CNN_FEATURES:
+            inputs, weights = _CNN_FEATURES, min(_CNN_WEIGHTS, _CNN_WEIGHTS_PER_INPUT * inputs)
+        weights += sum(a * b for a, b in itertools.pairwise([inputs, *algo.hidden]))
         return {
             "batches (algo.*)": algo.snippets_per_update() * self._in_a_batch(spec, snippet_bytes),
             "rollouts (actor.envs, --actors, algo.snippet_length)": (
@@ -109,10 +118,19 @@ class MemoryBudget:
         }
 
     def _in_a_batch(self, spec: EnvSpec, snippet_bytes: int) -> int:
-        """The bytes that a snippet takes during an update, where images and choices are floats."""
-        numbers = sum(space.size for space in spec.observations.values())
-        as_floats = 4 * numbers * (self._plan.algo.snippet_length + 1)
-        return _COPIES_OF_A_BATCH * max(snippet_bytes, as_floats)
+        """The bytes that a snippet takes during an update, where observations are floats.
+
+        Onstage's own algorithms keep the images for an encoder as bytes.
+        """
+        algo = self._plan.algo
+        size = 4 * sum(space.size for space in spec.observations.values())
+        if self._encodes_images(spec) and not names_code(algo.name):
+            images = [part for part in spec.parts("policy").values() if len(part.shape) > 1]
+            size -= 3 * sum(part.size for part in images if part.dtype in ("uint8", "bool"))
+        return _COPIES_OF_A_BATCH * max(snippet_bytes, size * (algo.snippet_length + 1))
+
+    def _encodes_images(self, spec: EnvSpec) -> bool:
+        return self._plan.algo.model != "mlp" and has_image(spec.observations["policy"])
 
     def shortfall(self, spec: EnvSpec, snippet_bytes: int) -> str:
         """Why the run can't fit, if it can't."""
@@ -138,22 +156,26 @@ class MemoryBudget:
         Args:
             unsaved: the bytes of the copies that wait to be written to disk.
         """
+        if sum(held.bytes for held in footprints.values()) < _ENOUGH_TO_JUDGE:
+            return
         sizes, length = self._expected_sizes(), self._plan.algo.snippet_length
         snippets = size = 0
         for name, held in footprints.items():
-            is_typical = held.bytes >= _ENOUGH_TO_JUDGE
-            count = max(held.snippets, sizes.get(name, 0) if is_typical else 0)
+            count = max(held.snippets, sizes.get(name, 0))
             snippets += count
             size += self._copies_of_replay * held.bytes * count // held.snippets
+        size = int(_REVERB_OVERHEAD * size)
         snippet_bytes = snippet_dtype(spec, self._plan.orders).itemsize
-        room = self._available - sum(self._needs_of_training(spec, snippet_bytes).values())
+        training = sum(self._needs_of_training(spec, snippet_bytes).values())
+        room = max(0, self._available - _PROGRAM_BYTES - training)
         if size + unsaved > room:
             steps = snippets * length
-            share = math.floor(100 * max(0, room - unsaved) / size)
+            share = 100 * max(0, room - unsaved) // size
             raise InputError(
                 f"replay of {steps:,} steps needs about {_gib(size + unsaved)} of memory, and "
                 f"{_gib(room)} is free for it: with these images a step takes {size // steps:,} "
-                f"bytes. Lower algo.capacity to under {share}% of that, or make the images smaller"
+                f"bytes. About {share}% of those steps fit. Lower algo.capacity, or make the "
+                "images smaller"
             )
 
     def largest_batch(self, spec: EnvSpec, snippet_bytes: int) -> int:

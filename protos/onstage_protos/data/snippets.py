@@ -53,7 +53,7 @@ class TableInsert(NamedTuple):
 def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
     """The columns of the snippets that `orders` call for."""
     length = orders.snippet_length
-    action = "<f4" if spec.action.kind == "box" else "<i4"
+    action = "<i4" if spec.action.kind in ("discrete", "binary") else "<f4"
     assigns_levels = orders.HasField("visits")
     parts = spec.parts().items()
     columns: list[tuple[str, str, tuple[int, ...]]] = [
