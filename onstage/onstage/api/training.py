@@ -168,7 +168,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     here = Path.cwd()  # An env in this process may go to another folder.
     folder = RunFolder(here / user_path(options.run_dir)) if options.run_dir else None
     start_from = here / user_path(options.checkpoint) if options.checkpoint else None
-    for path in filter(None, (folder and folder.path, start_from)):
+    for path in filter(None, (folder.path if folder else None, start_from)):
         SeedFolder(path).refuse_as_one_run()
     what = portable_id(what)
     if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
