@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 
 import encoders
+from harness import make_plan, make_snippets
 from onstage_actors.policy.inference import Network
 from onstage_actors.policy.onnx_export import to_onnx
 from onstage_envs.adapters.gymnasium_spaces import to_spec
@@ -19,6 +20,8 @@ from onstage_learner.models.optimizer import Adam
 from onstage_learner.models.packed_rows import join_floats, split_floats
 from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
 from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Space
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
 
 CPU = torch.device("cpu")
@@ -112,7 +115,7 @@ def test_the_model_can_be_named_and_sized():
 @pytest.mark.parametrize(
     ("space", "settings", "cause"),
     [
-        (pixels(9), {"model": "cnn"}, r"needs an array of 2 to 4 axes.*Box\(\[9\]\)"),
+        (pixels(9), {"model": "cnn"}, r"needs an array of 2 to 4 axes, and the observation is Box\(\[9\]\)"),
         (pixels(9), {"model_kwargs": {"width": 8}}, "finds no image"),
         (MINATAR, {"model": "mlp", "model_kwargs": {"width": 8}}, "takes no algo.model_kwargs"),
         (MINATAR, {"model_kwargs": {"features_dim": 8}}, "mean 'algo.model_kwargs.width'"),
@@ -231,3 +234,33 @@ def test_bfloat16_keeps_features_and_gradients_near_those_of_float32():
         assert found.dtype == torch.float32
         assert 0 < (found - expected).norm() < 0.03 * expected.norm()
     policy.exporter.check(policy.encoders)
+
+
+def spec_with_more_for_critics(name):
+    """For MADDPG it has two agents, of which one sees no image."""
+    spec = to_spec(MINIGRID, spaces.Box(-1, 1, (2,)))
+    grid, numbers = spec.observations["policy"], Space(kind="box", shape=(3,))
+    if name != "maddpg":
+        return EnvSpec(observations={"policy": grid, "critic": numbers}, action=spec.action)
+    both = Space(kind="tuple", keys=(0, 1), parts=(grid, numbers))
+    return EnvSpec.of_agents(both, [spec.action] * 2)
+
+
+@pytest.mark.parametrize("name", ["sac", "maddpg"])
+def test_off_policy_critics_learn_the_same_from_bytes_as_from_floats(name):
+    spec, settings = spec_with_more_for_critics(name), make_plan(f"algo.name={name}").algo
+    snippets, random = make_snippets(2, 8, spec), np.random.default_rng(0)
+    grids = snippets["obs.policy.0" if spec.agents else "obs.policy"]
+    grids[:] = random.integers(10, size=grids.shape)
+    if spec.agents:
+        snippets["obs.critic"] = random.integers(2, size=snippets["obs.critic"].shape)
+
+    errors = {}
+    for dtype in (torch.uint8, torch.float32):
+        algorithm = settings.build(spec, torch.Generator().manual_seed(0), CPU)
+        if dtype == torch.float32:
+            algorithm.policy.normalizer.frames.clear()
+        batch = algorithm.transitions(snippets, torch.ones(2))
+        assert batch.state.dtype == dtype
+        errors[dtype] = [algorithm.learn(batch, 1e-3).td_error for _ in range(3)]
+    torch.testing.assert_close(*errors.values(), atol=1e-3, rtol=0)

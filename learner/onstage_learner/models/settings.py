@@ -59,7 +59,7 @@ class ModelSettings(Settings):
     activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto",
-        description="In cnn, and off-policy hidden layers. auto: bfloat16 if a CPU is quicker so.",
+        description="For cnn, and off-policy hidden layers. auto: bfloat16 on a CPU that has it.",
     )
     normalize_observations: bool = Field(
         True, description="Scale observations by their running mean and deviation. Bad if sparse."

@@ -168,14 +168,19 @@ def make_normalizer(
     """For a network that takes `extra` as they are, and then `encoded` through any encoder."""
     parts = {**(extra or {}), **encoded}
     standardized, images, frames = set(parts), set(), set()
-    together = Space(kind="dict", keys=tuple(encoded), parts=tuple(encoded.values()))
-    if encoded and settings.encodes(together):
+    if encoded and settings.encodes(_as_one_space(encoded)):
         standardized -= {n for n, p in encoded.items() if not inputs.needs_standardizing(p)}
         images = {name for name, part in encoded.items() if part.is_image}
         frames = {name for name, part in encoded.items() if is_frame(part)}
     if not settings.normalize_observations:
         standardized = set()
     return Normalizer(parts, standardized, images, frames)
+
+
+def _as_one_space(parts: Parts) -> Space:
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    return Space(kind="dict", keys=tuple(parts), parts=tuple(parts.values()))
 
 
 def lower_precision(algorithm: nn.Module, precision: str, device: torch.device) -> None:
