@@ -17,7 +17,7 @@ from onstage_learner.models.distributions import head_for
 from onstage_protos.data.heads import make_head
 from onstage_protos.data.spaces import ActionMap, Space
 
-PPO = {"batch_steps": 256, "minibatch_steps": 128, "snippet_length": 16, "lr": 1e-2, "gamma": 0}
+PPO = {"batch_steps": 256, "minibatch_steps": 128, "snippet_length": 16, "lr": 1e-3, "gamma": 0}
 MIXED = to_spec(Discrete(2), SPACES["mixed"]).action
 
 

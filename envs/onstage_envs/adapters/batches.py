@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 
 from onstage_envs.adapters.factories import Factory, FactorySettings, working_folder
-from onstage_envs.adapters.from_gymnasium import GymnasiumBatch
 from onstage_envs.adapters.jax.names import suite_of
-from onstage_envs.adapters.making import call_factory, uses_gymnasium_make
+from onstage_envs.adapters.single.batch import GymnasiumBatch
+from onstage_envs.adapters.single.making import call_factory, uses_gymnasium_make
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.vector.apis import find_api
 from onstage_envs.adapters.vector.batch import VectorBatch

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from onstage_envs.adapters.info_watch import to_number
+from onstage_envs.adapters.reading.info_watch import to_number
 from onstage_protos.runtime.errors import InputError
 
 ByAgent = dict[str | int, Any]

@@ -15,9 +15,9 @@ from gymnasium import wrappers
 
 from onstage_envs.adapters.batches import build_batch
 from onstage_envs.adapters.factories import find_factory
-from onstage_envs.adapters.making import call_factory
+from onstage_envs.adapters.single.making import call_factory
+from onstage_envs.adapters.single.wrapper_chain import AnyEnv, Wrapper
 from onstage_envs.adapters.suites.atari_settings import AtariSettings
-from onstage_envs.adapters.wrapper_chain import AnyEnv, Wrapper
 from onstage_envs.env import Env
 from onstage_protos.data.spaces import Array
 

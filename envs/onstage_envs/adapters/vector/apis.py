@@ -11,8 +11,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from onstage_envs.adapters.action_masks import MASKS_METHOD, mask_in_info
-from onstage_envs.adapters.wrapper_chain import AnyEnv, layers_of
+from onstage_envs.adapters.reading.action_masks import MASKS_METHOD, mask_in_info
+from onstage_envs.adapters.single.wrapper_chain import AnyEnv, layers_of
 from onstage_protos.data.nested_actions import to_nested
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import ACTION_MASK

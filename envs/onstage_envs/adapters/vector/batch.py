@@ -4,17 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from onstage_envs.adapters.action_masks import ActionMasks, MaskSource, mask_in_info
 from onstage_envs.adapters.factories import Factory, FactorySettings
 from onstage_envs.adapters.fingerprint import strings_in_code
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_spec, without
-from onstage_envs.adapters.info_watch import InfoWatch, SuccessReader, reported, reported_return
 from onstage_envs.adapters.observation_buffers import (
     MisfitError,
     ObservationBuffers,
     require_few_faults,
 )
-from onstage_envs.adapters.pictures import to_picture
+from onstage_envs.adapters.reading.action_masks import ActionMasks, MaskSource, mask_in_info
+from onstage_envs.adapters.reading.info_watch import (
+    InfoWatch,
+    SuccessReader,
+    reported,
+    reported_return,
+)
+from onstage_envs.adapters.reading.pictures import to_picture
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.adapters.vector.apis import Method, Stepped, VectorApi, copy_of_row
 from onstage_envs.adapters.vector.normalizers import bypass_normalizers

@@ -8,8 +8,8 @@ from typing import Any
 from gymnasium.vector import VectorObservationWrapper
 from gymnasium.wrappers import vector
 
+from onstage_envs.adapters.single.wrapper_chain import NORMALIZER_REMEDY
 from onstage_envs.adapters.vector.apis import wrappers_of
-from onstage_envs.adapters.wrapper_chain import NORMALIZER_REMEDY
 from onstage_protos.runtime.errors import InputError
 
 _SCALE_INVARIANT = (vector.FlattenObservation, vector.ReshapeObservation)

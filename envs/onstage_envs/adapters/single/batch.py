@@ -8,30 +8,35 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from onstage_envs.adapters.action_masks import MASKS_METHOD, ActionMasks, MaskSource, mask_in_info
 from onstage_envs.adapters.factories import Factory, FactorySettings
 from onstage_envs.adapters.fingerprint import strings_in_code
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_level_space, to_spec, without
-from onstage_envs.adapters.info_watch import (
-    InfoWatch,
-    SuccessReader,
-    reported,
-    reported_return,
-    to_number,
-)
-from onstage_envs.adapters.making import WrappedEnv, call_factory, wrap
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
 from onstage_envs.adapters.observation_buffers import (
     MisfitError,
     ObservationBuffers,
     require_few_faults,
 )
-from onstage_envs.adapters.other_apis import refuse_old_api_error, reset_result
-from onstage_envs.adapters.pictures import to_picture
+from onstage_envs.adapters.reading.action_masks import (
+    MASKS_METHOD,
+    ActionMasks,
+    MaskSource,
+    mask_in_info,
+)
+from onstage_envs.adapters.reading.info_watch import (
+    InfoWatch,
+    SuccessReader,
+    reported,
+    reported_return,
+    to_number,
+)
+from onstage_envs.adapters.reading.pictures import to_picture
+from onstage_envs.adapters.single.making import WrappedEnv, call_factory, wrap
+from onstage_envs.adapters.single.other_apis import refuse_old_api_error, reset_result
+from onstage_envs.adapters.single.time_limits import OwnLimitCheck
+from onstage_envs.adapters.single.wrapper_chain import AnyEnv, layers_of
 from onstage_envs.adapters.suites.repairs import frames_per_second
 from onstage_envs.adapters.surroundings import Surroundings
-from onstage_envs.adapters.time_limits import OwnLimitCheck
-from onstage_envs.adapters.wrapper_chain import AnyEnv, layers_of
 from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
 from onstage_protos.data.levels import Levels
 from onstage_protos.data.nested_actions import to_nested

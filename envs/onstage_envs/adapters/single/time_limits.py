@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import wrappers
 
-from onstage_envs.adapters.wrapper_chain import AnyEnv, wrappers_of
+from onstage_envs.adapters.single.wrapper_chain import AnyEnv, wrappers_of
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 

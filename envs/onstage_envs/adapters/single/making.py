@@ -12,10 +12,10 @@ from onstage_envs.adapters.factories import Factory, FactorySettings
 from onstage_envs.adapters.jax.names import seems_to_make_jax_envs
 from onstage_envs.adapters.multi_agent.env import MultiAgentEnv
 from onstage_envs.adapters.multi_agent.forms import find_form
-from onstage_envs.adapters.other_apis import refuse_vector_env, require_gymnasium_env
+from onstage_envs.adapters.single.other_apis import refuse_vector_env, require_gymnasium_env
+from onstage_envs.adapters.single.time_limits import ReplacedTimeLimit
+from onstage_envs.adapters.single.wrapper_chain import AnyEnv, TaskReturn, bypass_normalizer
 from onstage_envs.adapters.suites.repairs import mend_robotics
-from onstage_envs.adapters.time_limits import ReplacedTimeLimit
-from onstage_envs.adapters.wrapper_chain import AnyEnv, TaskReturn, bypass_normalizer
 from onstage_envs.physics.opengl import choose_opengl
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.user_code import in_one_line, names_code

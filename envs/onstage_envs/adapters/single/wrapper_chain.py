@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from onstage_envs.adapters.info_watch import reported_return, to_number
+from onstage_envs.adapters.reading.info_watch import reported_return, to_number
 from onstage_protos.runtime.errors import InputError
 
 AnyEnv = gymnasium.Env[Any, Any]

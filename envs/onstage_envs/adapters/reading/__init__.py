@@ -1,0 +1,1 @@
+"""Reads what a user's env gives besides observations: masks, `info` and pictures."""
