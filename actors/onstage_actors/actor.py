@@ -24,6 +24,7 @@ from onstage_actors.settings import ActorSettings, Overrides, actor_settings_fro
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.realtime.contract import Devices
 from onstage_protos.data.graph.session import import_runtime
+from onstage_protos.data.snippets import TableInsert
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime.errors import InputError
@@ -34,6 +35,8 @@ log = logging.getLogger("onstage.actor")
 # An env counts as working once it has lasted for either of these.
 _STEADY_ROLLOUTS = 50
 _STEADY_SECONDS = 10.0
+_SNIPPETS_TO_STAGGER = 4
+"""A shorter episode has no phases that a batch would miss."""
 
 
 def _require_usable(env: Env | Devices, orders: Orders, settings: ActorSettings) -> None:
@@ -46,6 +49,25 @@ def _require_usable(env: Env | Devices, orders: Orders, settings: ActorSettings)
             "this algorithm plays single episodes of its own, so it can't take a vector env. Name "
             "a factory that makes one env"
         )
+
+
+def _stagger(env: Env | Devices, orders: Orders) -> bool:
+    """Staggers the envs if the algorithm sees only the latest snippets. Returns whether it did."""
+    plays_freely = not (orders.HasField("visits") or orders.variable_snippet_count)
+    if not (isinstance(env, Env) and orders.on_policy and plays_freely):
+        return False
+    if (env.episode_length or 0) <= _SNIPPETS_TO_STAGGER * orders.snippet_length:
+        return False
+    env.stagger()
+    return True
+
+
+def _without_waiting(insert: TableInsert) -> TableInsert:
+    """Leaves out the snippets of envs that have not begun, so that batches are full of steps."""
+    has_begun = insert.snippets["valid"].any(axis=1)
+    if has_begun.all() or not has_begun.any():
+        return insert
+    return insert._replace(snippets=insert.snippets[has_begun])
 
 
 class Actor:
@@ -115,6 +137,8 @@ class Actor:
         levels = None
         if isinstance(env, Env) and orders.HasField("visits"):
             levels = LevelAssignments(env, orders, context.seed, member.get_levels)
+        # In lockstep a batch is one whole rollout of each actor, waiting envs included.
+        skips_waiting = _stagger(env, orders) and not orders.snippets_per_version
         tally = EpisodeTally(env.count)
         length = RolloutLength(orders.snippet_length)
         watched_copies = None
@@ -142,6 +166,8 @@ class Actor:
             if latest().guidance.env_json != guided_env:
                 return
             inserts = setup.adder.add(pad(rollout, orders.snippet_length), latest().guidance)
+            if skips_waiting:
+                inserts = list(map(_without_waiting, inserts))
             member.steps += int(rollout.steps.valid.sum())
             episodes = tally.add(rollout.steps, rollout.envs, rollout.version)
             if levels:

@@ -76,6 +76,9 @@ class _WithHistory(Env):
     def is_paused(self) -> bool:
         return self._env.is_paused
 
+    def stagger(self) -> None:
+        self._env.stagger()
+
     def set_levels(self, levels: Levels) -> None:
         self._env.set_levels(levels)
 

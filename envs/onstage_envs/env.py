@@ -96,6 +96,13 @@ class Env(ABC):
     def step(self, action: Array) -> Step:
         """Takes [count, *shape] actions of the env's own space."""
 
+    def stagger(self) -> None:  # noqa: B027
+        """Call it just after `reset`. Lets the envs begin one after another, if they can.
+
+        Under one time limit they would keep in step, and each batch would hold one phase of the
+        episode. An env that waits keeps its first observation, and its steps are not valid.
+        """
+
     @property
     def level_slots(self) -> int:
         """How many levels are played at a time, if the spec has a level space."""

@@ -67,7 +67,7 @@ def test_a_goal_env_steps_and_offers_its_reward_function():
 def test_dm_control_steps_with_no_display_and_no_working_opengl():
     code = (
         f"import onstage; env = onstage.gymnasium_env('{IDS['dm-control']}'); env.reset(seed=0);"
-        "print(round(env.step([0.0])[1]), env.metadata['render_fps'])"
+        "print(round(env.step([0.0])[1]), env.metadata['render_fps'], env._env.episode_length)"
     )
     unset = ("DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
     environment = {key: value for key, value in os.environ.items() if key not in unset}
@@ -75,7 +75,7 @@ def test_dm_control_steps_with_no_display_and_no_working_opengl():
     result = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True
     )
-    assert result.stdout.split() == ["1", "100.0"], result.stderr
+    assert result.stdout.split() == ["1", "100.0", "1000"], result.stderr
 
 
 def test_any_env_is_given_as_a_gymnasium_env_with_its_mask():

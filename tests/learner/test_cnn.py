@@ -115,7 +115,11 @@ def test_the_model_can_be_named_and_sized():
 @pytest.mark.parametrize(
     ("space", "settings", "cause"),
     [
-        (pixels(9), {"model": "cnn"}, r"needs an array of 2 to 4 axes, and the observation is Box\(\[9\]\)"),
+        (
+            pixels(9),
+            {"model": "cnn"},
+            r"needs an array of 2 to 4 axes, and the observation is Box\(\[9\]\)",
+        ),
         (pixels(9), {"model_kwargs": {"width": 8}}, "finds no image"),
         (MINATAR, {"model": "mlp", "model_kwargs": {"width": 8}}, "takes no algo.model_kwargs"),
         (MINATAR, {"model_kwargs": {"features_dim": 8}}, "mean 'algo.model_kwargs.width'"),

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -35,7 +35,7 @@ from onstage_envs.adapters.single.making import WrappedEnv, call_factory, wrap
 from onstage_envs.adapters.single.other_apis import refuse_old_api_error, reset_result
 from onstage_envs.adapters.single.time_limits import OwnLimitCheck
 from onstage_envs.adapters.single.wrapper_chain import AnyEnv, layers_of
-from onstage_envs.adapters.suites.repairs import frames_per_second
+from onstage_envs.adapters.suites.repairs import frames_per_second, own_time_limit
 from onstage_envs.adapters.surroundings import Surroundings
 from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
 from onstage_protos.data.levels import Levels
@@ -46,6 +46,7 @@ from onstage_protos.data.specs import ACTION_MASK, RAW_OBSERVATIONS
 from onstage_protos.runtime.errors import InputError
 
 _PLAIN_NUMBERS = (float, int)
+_LONGEST_WAIT = 2000
 
 
 class GymnasiumBatch(Env):
@@ -84,6 +85,8 @@ class GymnasiumBatch(Env):
         self._obs: Observations = {}
         self._ended = np.zeros(count, bool)
         self._faults = np.zeros(count, int)
+        self._waits: Array | None = None
+        """While staggered envs are still to begin, the steps that each has left to wait."""
         # The check is off with levels, since each level may have its own time limit.
         self._checks_length = settings.insists_on_length and not self.spec.levels
         self._own_limit: OwnLimitCheck | None = None
@@ -105,8 +108,7 @@ class GymnasiumBatch(Env):
             self.spec, self._grouped = to_spec(seen, env.action_space, levels), has_groups(seen)
         if made.normalizer_bypassed:
             self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
-        own_limit = getattr(env.spec, "max_episode_steps", None)
-        self.episode_length = settings.episode_length or own_limit
+        self.episode_length = settings.episode_length or own_time_limit(env)
         own_rate = frames_per_second(env) or self.steps_per_second
         self.steps_per_second = own_rate / settings.action_repeat
 
@@ -151,9 +153,15 @@ class GymnasiumBatch(Env):
         self._reset_early.clear()
         if self._checks_length and (length := self._settings.episode_length):
             self._own_limit = OwnLimitCheck(self._settings.id, length, self.count)
-        self._faults[:] = 0
+        self._faults[:], self._waits = 0, None
         self._ended = self._observe(np.zeros(self.count))
         return self._obs
+
+    def stagger(self) -> None:
+        # The env's own limit counts its own steps, and `env.episode_length` counts decisions.
+        own_limit = (self.episode_length or 0) // self._settings.action_repeat
+        span = min(self._settings.episode_length or own_limit, _LONGEST_WAIT)
+        self._waits = np.where(self._ended, 0, np.arange(self.count) * span // self.count)
 
     @contextlib.contextmanager
     def _calling_envs(self) -> Iterator[None]:
@@ -175,8 +183,13 @@ class GymnasiumBatch(Env):
         names = ("success", "progress", TASK_RETURN, GOES_ON)
         metrics = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
         actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
+        playing: Iterable[tuple[int, bool]] = enumerate(self._ended.tolist())
+        valid, waits = ~self._ended, self._waits
+        if waits is not None:
+            playing = [(i, ended) for i, ended in playing if waits[i] <= 0]
+            valid &= waits <= 0
         with self._calling_envs():
-            for i, ended in enumerate(self._ended.tolist()):
+            for i, ended in playing:
                 if ended:
                     obs, info = (
                         self._reset_early.pop(i) if i in self._reset_early else self._reset(i)
@@ -193,13 +206,15 @@ class GymnasiumBatch(Env):
 
         with np.errstate(over="ignore"):
             reward = np.array(rewards, np.float32)
-        valid = ~self._ended
         bad = self._observe(reward)
         self._faults[valid & ~bad] = 0
         diverged = bad & valid
         terminated |= diverged
         self._ended = terminated | truncated | bad
         reward[bad] = 0
+        if waits is not None:
+            # Envs whose episodes end before the limit fall out of step by themselves.
+            self._waits = None if self._ended.any() or waits.max() <= 1 else waits - 1
         if self._own_limit:
             self._own_limit.update(valid, truncated)
         if self._watch and self._watch.address not in metrics:

@@ -1,6 +1,7 @@
 """Works around what keeps the well-known suites from running as they are."""
 
 import importlib
+import math
 import os
 import sys
 from types import SimpleNamespace
@@ -43,6 +44,19 @@ def mend_robotics() -> None:
 
 def frames_per_second(env: Any) -> float | None:
     """Shimmy's `render_fps` for dm_control is the milliseconds in a step."""
-    if type(env.unwrapped).__name__ == "DmControlCompatibilityV0":
+    if _is_dm_controls(env):
         return 1 / env.unwrapped.dt
     return env.metadata.get("render_fps")
+
+
+def own_time_limit(env: Any) -> int | None:
+    """In steps. dm_control keeps its limit to itself."""
+    stated = getattr(env.spec, "max_episode_steps", None)
+    if stated is None and _is_dm_controls(env):
+        hidden = getattr(env.unwrapped, "_step_limit", math.inf)
+        return math.ceil(hidden) if math.isfinite(hidden) else None
+    return stated
+
+
+def _is_dm_controls(env: Any) -> bool:
+    return type(env.unwrapped).__name__ == "DmControlCompatibilityV0"
