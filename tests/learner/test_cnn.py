@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 import encoders
 from harness import make_plan, make_snippets
+from observation_parts import some_observations, tensors
 from onstage_actors.policy.inference import Network
 from onstage_actors.policy.onnx_export import to_onnx
 from onstage_envs.adapters.gymnasium_spaces import to_spec
-from onstage_envs.adapters.observation_buffers import ObservationBuffers
 from onstage_learner.models.encoders.cnn import CNN
 from onstage_learner.models.encoders.encoder import lower_precision
 from onstage_learner.models.encoders.graph import perturb
@@ -48,18 +48,6 @@ def build(space, **settings):
     model.check_model()
     spec = to_spec(space, spaces.Discrete(4))
     return PolicyNetwork.from_settings(model, spec, torch.Generator().manual_seed(0))
-
-
-def some_observations(policy, space, count=8):
-    buffers = ObservationBuffers(policy.spec, False, count)
-    space.seed(0)
-    for index in range(count):
-        buffers.receive(index, space.sample())
-    return buffers.take()[0]
-
-
-def tensors(obs):
-    return {name: torch.tensor(values) for name, values in obs.items()}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +127,7 @@ def test_settings_that_do_not_suit_are_refused_with_the_cause(space, settings, c
 def test_actors_and_the_onnx_file_compute_what_is_trained_on_bytes(space, monkeypatch):
     monkeypatch.delattr(torch.onnx, "export")  # A built-in model does not wait for it.
     policy = build(space, hidden=[])
-    obs, optimizer = some_observations(policy, space), Adam(policy.parameters())
+    obs, optimizer = some_observations(policy, space, 8), Adam(policy.parameters())
     actor = Network(policy.export())
     for _ in range(3):
         packed = policy.normalizer.pack(tensors(obs), update=True)
@@ -183,7 +171,7 @@ def test_pixels_are_divided_by_their_bound_and_small_codes_are_not(space, values
 def test_an_actor_follows_new_weights_at_every_batch_size():
     space = pixels(4, 42, 42)
     policy = build(space, hidden=[])
-    obs, actor = some_observations(policy, space)["policy"], Network(policy.export())
+    obs, actor = some_observations(policy, space, 8)["policy"], Network(policy.export())
     for first_rows in (8, 1, 8, 8):  # These decide whether the kernels are loaded as constants.
         perturb(policy, np.random.default_rng(0))
         weights = policy.export().weights
@@ -199,7 +187,7 @@ def test_frames_stay_bytes_up_to_any_encoder(kind):
     policy = build(MIXED, model="__main__:Given")
     obs = {
         name: values.unflatten(0, (2, 4))
-        for name, values in tensors(some_observations(policy, MIXED)).items()
+        for name, values in tensors(some_observations(policy, MIXED, 8)).items()
     }
     packed = policy.normalizer.pack(obs, update=True)
     frames, numbers = 5 * 7 * 3 + 17 * 19 + 36 * 40 * 3, 3 + 3 + 1
@@ -225,7 +213,7 @@ def test_a_batch_of_frames_is_not_copied_and_is_encoded_in_chunks():
 
 def test_bfloat16_keeps_features_and_gradients_near_those_of_float32():
     policy = build(MIXED)
-    packed = policy.normalizer.pack(tensors(some_observations(policy, MIXED)), update=True)
+    packed = policy.normalizer.pack(tensors(some_observations(policy, MIXED, 8)), update=True)
 
     def run():
         features = policy.encoder(packed)

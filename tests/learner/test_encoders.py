@@ -10,11 +10,11 @@ from stable_baselines3.common import preprocessing, torch_layers
 from torch import nn
 
 import encoders
+from observation_parts import some_observations, tensors
 from onstage_actors.policy.inference import Network
 from onstage_actors.policy.onnx_export import to_onnx
 from onstage_actors.policy.trained_policy import Policy
 from onstage_envs.adapters.gymnasium_spaces import to_spec
-from onstage_envs.adapters.observation_buffers import ObservationBuffers
 from onstage_learner.models.encoders.graph import same_function
 from onstage_learner.models.encoders.quick_tanh import use_quick_tanh
 from onstage_learner.models.networks import Critic, PolicyNetwork
@@ -48,18 +48,6 @@ def build(kind, space=VECTOR, seed=0, **kwargs):
     spec = to_spec(space, spaces.Discrete(4))
     generator = torch.Generator().manual_seed(seed)
     return PolicyNetwork.from_settings(settings(kind, **kwargs), spec, generator)
-
-
-def some_observations(policy, space, count=32):
-    buffers = ObservationBuffers(policy.spec, False, count)
-    space.seed(0)
-    for index in range(count):
-        buffers.receive(index, space.sample())
-    return buffers.take()[0]
-
-
-def tensors(obs):
-    return {name: torch.tensor(values) for name, values in obs.items()}
 
 
 def train_a_little(policy, obs):
