@@ -1,12 +1,12 @@
-"""Small envs on the real base classes of Brax, Playground and Gymnax, and factories of them."""
+"""Small envs on the real base classes of Brax and Gymnax, and factories of them."""
 
 import gymnax
 import jax
 import jax.numpy as jnp
 from brax import envs
 from brax.envs.wrappers import training
+from gymnax.environments import environment, spaces
 from gymnax.wrappers import FlattenObservationWrapper, LogWrapper
-from mujoco_playground import registry, wrapper
 
 RESETS = []
 """Gains an entry whenever a Counter's reset is really computed, for each env."""
@@ -55,25 +55,23 @@ def wrapper_outside():
     return Doubled(training.wrap(Counter()))
 
 
-def random_gravity(model, rng):
-    gravity = jax.vmap(lambda key: model.opt.gravity * jax.random.uniform(key, minval=0.5))(rng)
-    axes = jax.tree.map(lambda _: None, model).tree_replace({"opt.gravity": 0})
-    return model.tree_replace({"opt.gravity": gravity}), axes
-
-
-class ShowsGravity(wrapper.Wrapper):
-    """Its step does no physics, so that it compiles quickly."""
-
-    def step(self, state, action):
-        return state.replace(reward=self.mjx_model.opt.gravity[2])
-
-
-def randomized_pendulum(models):
-    env = ShowsGravity(registry.load("PendulumSwingup", config_overrides={"impl": "jax"}))
-    keys = jax.random.split(jax.random.PRNGKey(0), models)
-    return wrapper.wrap_for_brax_training(env, 2, 1, lambda model: random_gravity(model, keys))
-
-
 def wrapped_breakout(limit):
     env, params = gymnax.make("Breakout-MinAtar")
     return LogWrapper(FlattenObservationWrapper(env)), params.replace(max_steps_in_episode=limit)
+
+
+class Doors(environment.Environment):
+    """One more door is shut at each step, until none is open."""
+
+    def reset_env(self, key, params):
+        return self._observe(0), gymnax.EnvState(time=0)
+
+    def step_env(self, key, state, action, params):
+        time = state.time + 1
+        return self._observe(time), gymnax.EnvState(time), 0.0, time == 2, {}
+
+    def _observe(self, time):
+        return {"time": jnp.asarray(time, float), "action_mask": jnp.arange(3) > time}
+
+    def action_space(self, params):
+        return spaces.Discrete(3)

@@ -146,6 +146,7 @@ def test_jax_computes_what_onnx_runtime_does_from_every_kind_of_observation():
     parts = {
         "camera": Space(kind="box", shape=(36, 36, 3), dtype="uint8", least=(0,), greatest=(255,)),
         "grid": Space(kind="box", shape=(10, 10, 4), least=(0,), greatest=(1,)),
+        "codes": Space(kind="box", shape=(7, 7, 3), dtype="uint8", least=(0,), greatest=(255,)),
         "room": CHOICE,
         "cell": Space(kind="box", shape=(2, 2), dtype="int32"),
     }
@@ -153,13 +154,14 @@ def test_jax_computes_what_onnx_runtime_does_from_every_kind_of_observation():
     obs = {
         "policy.camera": random.integers(256, size=(5, 36, 36, 3), dtype=np.uint8),
         "policy.grid": random.random((5, 10, 10, 4), np.float32),
+        "policy.codes": random.integers(11, size=(5, 7, 7, 3), dtype=np.uint8),
         "policy.room": random.integers(3, size=5, dtype=np.int32),
         "policy.cell": random.integers(100, size=(5, 2, 2), dtype=np.int32),
     }
     model = make_policy(EnvSpec(observations={"policy": seen}, action=CHOICE), precision="float32")
     model.observe({name: torch.tensor(part) for name, part in obs.items()})
     policy = model.export()
-    assert "Conv" in {node.op_type for node in policy.graph.proto.node}
+    assert {"Conv", "ReduceMax"} <= {node.op_type for node in policy.graph.proto.node}
     assert jax_graph.runs_in_jax(policy.graph)
     outputs = jax.jit(jax_graph.forward, static_argnums=0)(policy.graph, policy.weights | obs)
     expected = Network(policy).forward(policy.weights, obs)

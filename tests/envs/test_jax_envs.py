@@ -106,7 +106,7 @@ def test_training_wrappers_give_their_settings_and_the_users_wrapper_stays():
 
 @long
 def test_each_env_keeps_one_of_a_wrappers_randomized_models():
-    env = build("jax_envs:randomized_pendulum", 6, kwargs={"models": 3})
+    env = build("playground_envs:randomized_pendulum", 6, kwargs={"models": 3})
     _, steps = play(env, [0] * 4)
     gravities = steps.reward
     assert len(set(gravities[0])) == 3
@@ -118,11 +118,11 @@ def test_each_env_keeps_one_of_a_wrappers_randomized_models():
 def test_playground_gives_its_config_and_its_randomizer(monkeypatch):
     from mujoco_playground import registry
 
-    import jax_envs
+    from playground_envs import ShowsGravity, random_gravity
 
     load = registry.load
-    monkeypatch.setattr(registry, "load", lambda *given: jax_envs.ShowsGravity(load(*given)))
-    monkeypatch.setattr(registry, "get_domain_randomizer", lambda name: jax_envs.random_gravity)
+    monkeypatch.setattr(registry, "load", lambda *given: ShowsGravity(load(*given)))
+    monkeypatch.setattr(registry, "get_domain_randomizer", lambda name: random_gravity)
     env = build("PendulumSwingup", 4, kwargs={"episode_length": 10, "action_repeat": 2})
     assert (env.episode_length, env.backend) == (5, "mjx")
     gravities = [play(env, [0], seed)[1].reward[0] for seed in (0, 1)]
@@ -163,3 +163,13 @@ def test_a_wrapped_gymnax_env_that_stores_done_is_still_truncated():
 def test_bad_input_is_refused_by_its_cause(env_id, settings, message):
     with pytest.raises(InputError, match=message):
         build(env_id, **settings)
+
+
+@long
+def test_an_action_mask_in_a_gymnax_observation_is_honoured():
+    env = build("jax_envs:Doors")
+    first, steps = play(env, [0, 0])
+    assert env.spec.masked
+    assert first["action_mask"][0].tolist() == [False, True, True]
+    assert steps.obs["action_mask"][:, 0].tolist() == [[False, False, True], [True, True, True]]
+    assert not build("jax_envs:Doors", action_mask=False).spec.masked

@@ -87,6 +87,7 @@ def test_a_round_fills_one_batch_and_what_the_user_set_stays(a_gpu, command, exp
 
 def test_every_preset_that_takes_the_gpu_keeps_its_number_of_gradient_steps(a_gpu):
     changed = {name for name in presets() if fitted(name) != resolve(name, {})}
+    changed -= {"playground-cartpole", "brax-pendulum", "gymnax-cartpole"}  # Always in JAX.
     assert changed == {"halfcheetah", "hopper", "walker2d", "joystick", "getup", "jump", "terrain"}
     for name in changed:
         before, after = resolve(name, {}), fitted(name)

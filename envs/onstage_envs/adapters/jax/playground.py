@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
+import warp
 from mujoco_playground import registry, wrapper
 
 from onstage_envs.adapters.factories import FactorySettings
@@ -85,6 +86,7 @@ def _load(named: NamedEnv, settings: FactorySettings) -> PlaygroundEnv:
         changes["episode_length"] = settings.episode_length * repeat
 
     silence_mujoco()
+    warp.config.log_level = warp.LOG_WARNING
     with _one_at_a_time():
         env = PlaygroundEnv(registry.load(named.name, config, changes))
     with contextlib.redirect_stdout(io.StringIO()):  # It prints that an env has none.
