@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from onstage.config import yaml_text
+from onstage.config import hints, yaml_text
 from onstage.config.named_code import require_named
 from onstage_actors.settings import ActorSettings
 from onstage_envs import registry
@@ -48,6 +48,7 @@ class Config:
     def parse(cls, tree: Tree) -> Self:
         given = sections(tree)
         env, actor, device, algo, curriculum, pbt, run = (given.get(s, {}) for s in SECTIONS)
+        hints.refuse_others_algorithm(algo.get("name"))
         try:
             return cls(
                 registry.parse_env(env),
@@ -59,7 +60,7 @@ class Config:
                 RunSettings.parse("run", run),
             )
         except UnknownSettingError as error:
-            raise _with_hint(error, algo.get("name", algorithms.DEFAULT)) from None
+            raise hints.about_key(error, given, hints.algorithm_in(given)) from None
 
     def to_tree(self) -> Tree:
         return {section: getattr(self, section).model_dump(mode="json") for section in SECTIONS}
@@ -77,53 +78,26 @@ class Config:
         return "\n".join(lines) + "\n"
 
 
-def _all_names(algo: Any) -> dict[str, str]:
-    """Maps setting names to dotted keys. Where algorithms share a name, the one in `algo` wins."""
-    names = EnvSettings.names("env") | ActorSettings.names("actor") | RunSettings.names("run")
-    names = CurriculumSettings.names("curriculum") | DeviceSettings.names("device") | names
-    names = PbtSettings.names("pbt") | names
-    own = algo.get("name", algorithms.DEFAULT) if isinstance(algo, Mapping) else algorithms.DEFAULT
-    for algorithm in sorted(algorithms.ALGORITHMS, key=lambda name: name == own):
-        names |= algorithms.settings_class(algorithm).names("algo")
-    return names
+def sections(
+    tree: Tree, allowed: tuple[str, ...] = SECTIONS, algorithm: str | None = None
+) -> dict[str, Tree]:
+    """Checks the top level of a tree of settings. Empty sections are left out.
 
-
-def _with_hint(error: UnknownSettingError, algorithm: str) -> SettingError:
-    """Says where a setting is to be found, if another section or algorithm has its name."""
-    section, _, name = error.key.rpartition(".")
-    if error.has_exact_hint:
-        return error
-    if section == "algo":
-        owners = [
-            other
-            for other in algorithms.ALGORITHMS
-            if name in algorithms.settings_class(other).names("algo")
-        ]
-        if owners:
-            return SettingError(
-                error.key,
-                f"'{error.key}' is a setting of {', '.join(owners)}, and not of {algorithm}.",
-            )
-    elsewhere = _all_names({"name": algorithm}).get(name)
-    if elsewhere and not elsewhere.startswith(f"{section}."):
-        return UnknownSettingError(error.key, {name: elsewhere})
-    return error
-
-
-def sections(tree: Tree, allowed: tuple[str, ...] = SECTIONS) -> dict[str, Tree]:
-    """Checks the top level of a tree of settings. Empty sections are left out."""
+    Args:
+        algorithm: the one in use, for an error's hints, where `tree` may not be what names it.
+    """
+    if strays := {name: value for name, value in tree.items() if name not in SECTIONS}:
+        raise hints.about_top_level(strays, algorithm or hints.algorithm_in(tree))
     for name, section in tree.items():
         leaf = f".{next(iter(section))}" if isinstance(section, Mapping) and section else ""
-        if name not in SECTIONS:
-            raise UnknownSettingError(name + leaf, _all_names(tree.get("algo")))
         if name not in allowed:
             kinds = " and ".join(f"{kind}.*" for kind in allowed)
             raise SettingError(name, f"'{name}{leaf}' can't be set here: only {kinds} can")
         if not isinstance(section, Mapping | None):
-            if isinstance(section, str) and re.match(r"\w+:\S", section) and name != "env":
+            if isinstance(section, str) and re.match(r"(?!cuda:)\w+:\S", section) and name != "env":
                 raise SettingError(name, f"under '{name}', '{section:.80}' needs a space after `:`")
-            example = "env.id" if name == "env" else f"{name}.KEY"
-            raise SettingError(name, f"'{name}' is a section, not a setting. Set {example}")
+            hint = hints.about_section(name, section)
+            raise SettingError(name, f"'{name}' is a section, not a setting. {hint}")
     return {name: dict(section) for name, section in tree.items() if section}
 
 
@@ -260,14 +234,17 @@ def _is_file(what: str) -> bool:
 
 def given_settings(what: str, overrides: Tree) -> Tree:
     """What the user has set, in the command or in the YAML file that it names. Unchecked."""
-    if not _is_file(what):
-        own = {} if what in presets() else {"env": {"id": what}}
-        return merge(own, sections(overrides))
-    tree, lines = _read_to_run(user_path(what), overrides)
-    tree.pop("preset", None)
+    if _is_file(what):
+        tree, lines = _read_to_run(user_path(what), overrides)
+        preset = tree.pop("preset", None)
+    else:
+        preset = what
+        tree, lines = {} if what in presets() else {"env": {"id": what}}, {}
+    beneath = read_preset(preset) if str(preset) in presets() else {}
+    algorithm = hints.algorithm_in(overrides, tree, beneath)
     with _with_file_and_line(Path(what), lines, {}):
-        tree = sections(tree)
-    return merge(tree, sections(overrides))
+        tree = sections(tree, algorithm=algorithm)
+    return merge(tree, sections(overrides, algorithm=algorithm))
 
 
 def preset_name(what: str) -> str | None:
@@ -293,6 +270,7 @@ def resolve(what: str, overrides: Tree, base: Tree | None = None) -> Config:
     Args:
         base: those of the run being resumed, which take the place of the preset.
     """
+    given_settings(what, overrides)  # It refuses a stray name, with hints for the right algorithm.
     if _is_file(what):
         return read_config(user_path(what), overrides, base)
     if not (what in presets() or names_code(what) or is_known(what)):
@@ -304,4 +282,5 @@ def resolve(what: str, overrides: Tree, base: Tree | None = None) -> Config:
     try:
         return Config.parse(_layer(base or _for_algorithm(first, sections(overrides)), overrides))
     except UnknownSettingError as error:
-        raise InputError(f"{error} `onstage presets {what}` lists them all.") from None
+        gap = "\n" if "\n" in str(error) else " "
+        raise InputError(f"{error}{gap}`onstage presets {what}` lists them all.") from None

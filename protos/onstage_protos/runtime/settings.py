@@ -19,13 +19,16 @@ class SettingError(InputError):
 
 
 class UnknownSettingError(SettingError):
-    def __init__(self, key: str, valid: Mapping[str, str]) -> None:
-        """`valid` maps each name worth offering to the dotted key that it stands for."""
+    def __init__(self, key: str, valid: Mapping[str, str], hint: str = "") -> None:
+        """`valid` maps each name worth offering to its dotted key. A `hint` is said instead."""
         name = key.rpartition(".")[2]
         self.has_exact_hint = valid.get(name, key) != key
         others = [other for other in valid.values() if other != key]
-        hint = f" Did you mean '{valid[name]}'?" if self.has_exact_hint else suggestion(key, others)
-        super().__init__(key, f"unknown setting '{key}'.{hint}")
+        meant = (
+            f" Did you mean '{valid[name]}'?" if self.has_exact_hint else suggestion(key, others)
+        )
+        self.hint = hint or meant.strip()
+        super().__init__(key, f"unknown setting '{key}'. {self.hint}".rstrip())
 
 
 class Settings(BaseModel):
