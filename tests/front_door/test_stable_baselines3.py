@@ -47,7 +47,7 @@ def said(what, tree):
 
 
 def keys_in(text):
-    return set(re.findall(rf"(?<![\w./])(?:{'|'.join(SECTIONS)})\.\w+", text))
+    return set(re.findall(rf"(?<![\w./-])(?:{'|'.join(SECTIONS)})\.\w+", text))
 
 
 def keys_of(algorithm):

@@ -89,14 +89,15 @@ def _hint(error: UnknownSettingError, algorithm: str) -> str:
         return error.hint
     if name in (own := _settings_of(algorithm).names("algo")):
         return _in_words(Answer(own[name]), error.key)
-    if (key := _names_outside_algo().get(name, error.key)) != error.key:
-        return _in_words(Answer(key), error.key)
     owners = [
         other
         for other in algorithms.ALGORITHMS
         if name in _settings_of(other).names("algo") or any(_suits(a, other) for a in answers)
     ]
-    return f"It is a setting of {', '.join(owners)}, and not of {algorithm}." if owners else ""
+    outside = _names_outside_algo().get(name)
+    if owners and (error.key.startswith("algo.") or not outside):
+        return f"It is a setting of {', '.join(owners)}, and not of {algorithm}."
+    return _in_words(Answer(outside), error.key) if outside else ""
 
 
 def _suits(answer: Answer, algorithm: str) -> bool:

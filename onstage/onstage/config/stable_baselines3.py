@@ -207,7 +207,7 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
             "Checkpoints go to checkpoints/ in the --run-dir, with the best as best.safetensors."
         ),
     ),
-    ("save_replay_buffer", Answer("algo.save_replay")),
+    ("save_replay_buffer", Answer("algo.save_replay"), _none("On-policy runs have no replay.")),
     ("save_vecnormalize training", _none("The normalizer is part of the policy, and saved in it.")),
     # Vector envs and wrappers.
     ("n_envs", Answer("actor.envs", "That is each actor's share: n_envs / actor.processes.")),

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import threading
 
-import onstage
 from onstage.api.training import Options, launch
 from onstage.config.sources import Tree
 from onstage.launch import console
@@ -32,6 +31,7 @@ class SeedProcess:
         arguments = {
             "what": what,
             "overrides": overrides,
+            "started_at": options.started_at,  # The monotonic clock is the same in every process.
             "run_dir": str(options.run_dir),
             "checkpoint": options.checkpoint and os.fspath(options.checkpoint),
             "quiet": options.quiet,
@@ -90,7 +90,7 @@ def _train() -> None:
     arguments = processes.adopt(gently=True)
     sys.path[:] = arguments["path"]
     options = Options(
-        started_at=onstage._IMPORTED_AT,
+        started_at=arguments["started_at"],
         run_dir=arguments["run_dir"],
         checkpoint=arguments["checkpoint"],
         quiet=arguments["quiet"],
