@@ -9,6 +9,7 @@ from gymnasium.vector import SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import onstage
+from harness import ROOT
 from nested_envs import SPACES, Cockpit, Guarded, misses
 from onstage_envs.adapters.batches import build_batch
 from onstage_envs.adapters.factories import FactorySettings
@@ -74,6 +75,18 @@ def test_the_mixed_head_is_the_product_of_its_parts_for_actors_and_for_the_learn
         torch.testing.assert_close(head.entropy(out), sum(part.entropy() for part in ours).mean())
         kl = sum(map(torch.distributions.kl_divergence, ours, theirs)).mean()
         torch.testing.assert_close(head.kl(out, other, others_out), kl)
+
+
+def test_a_stored_policy_with_a_masked_mix_acts_as_it_did():
+    policy = onstage.load_policy(ROOT / "tests/samples/nested-2/policy.safetensors")
+    action = policy(1, action_mask={"arm": (None, [1, 1, 0]), "lights": None})
+    assert SPACES["mixed"].contains(action)
+    assert (action["arm"][1], action["gear"].tolist(), action["lights"].tolist()) == (
+        0,
+        [4],
+        [1, 0],
+    )
+    np.testing.assert_allclose(action["arm"][0], [[4.64785, 3.19325]], atol=1e-4)
 
 
 def train(env, kind, steps, **algo):

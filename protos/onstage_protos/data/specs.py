@@ -101,7 +101,7 @@ class EnvSpec(BaseModel):
         if self.masked and not action.choices:
             raise ValueError(f"an action mask needs discrete actions, not {action}")
         if action.kind in ("dict", "tuple"):
-            raise ValueError(f"the action space {action} must be flattened, by `flat_action`")
+            raise ValueError(f"this kind of env can't have a Dict or Tuple of actions: {action}")
         if not 0 < action.elements * max(action.counts, default=1) <= MAX_ACTION_SIZE:
             raise ValueError(f"an action must have from 1 to {MAX_ACTION_SIZE:,} numbers or values")
         if action.nested and len(parts_of(action.nested)) != len(list(action.nested.leaves())):
