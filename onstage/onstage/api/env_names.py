@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onstage.config.named_code import require_named
-from onstage.config.sources import presets, read_for_acting
+from onstage.config.sources import Tree, env_id, presets, read_for_acting
 from onstage_envs.adapters.factories import IN_THIS_PROCESS, Factory
 from onstage_envs.registry import BUILT_IN, overlay_env, parse_env
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.folders import PathLike, user_path
+from onstage_protos.runtime.settings import merge
 from onstage_protos.runtime.user_code import find_module, names_code
 
 if TYPE_CHECKING:
@@ -47,6 +48,14 @@ def portable_id(name: str) -> str:
     if callable(factory) and not path:
         IN_THIS_PROCESS[name] = factory
     return path or name
+
+
+def with_portable_id(what: str, overrides: Tree) -> tuple[str, Tree]:
+    """A command's WHAT and settings, with a `portable_id` wherever they name the env."""
+    what = portable_id(what)
+    if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
+        overrides = merge(overrides, {"env": {"id": portable_id(named)}})
+    return what, overrides
 
 
 def can_be_imported(code: str) -> bool:

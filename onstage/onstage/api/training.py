@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from onstage.api.callbacks import Callback, Dispatcher, check_callbacks
 from onstage.api.demos import load_demos
-from onstage.api.env_names import portable_id
+from onstage.api.env_names import with_portable_id
 from onstage.api.experiments.seed_folder import SeedFolder
 from onstage.api.models import with_model_named
 from onstage.api.policy_limits import folders_limits
@@ -26,7 +26,7 @@ from onstage.config.gpu_sizing import fit_to_gpu
 from onstage.config.named_code import remember
 from onstage.config.resuming import find_start
 from onstage.config.sizing import count_actors, count_members, count_threads, make_orders
-from onstage.config.sources import Config, Tree, env_id, given_settings, preset_name
+from onstage.config.sources import Config, Tree, by_dotted_key, given_settings, preset_name
 from onstage.config.yaml_text import read_keywords
 from onstage.launch import console
 from onstage.launch.evaluation import check_evaluation, evaluating_beside
@@ -170,12 +170,10 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     start_from = here / user_path(options.checkpoint) if options.checkpoint else None
     for path in filter(None, (folder.path if folder else None, start_from)):
         SeedFolder(path).refuse_as_one_run()
-    what = portable_id(what)
-    if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
-        overrides = merge(overrides, {"env": {"id": portable_id(named)}})
+    what, overrides = with_portable_id(what, overrides)
     start = find_start(what, overrides, folder)
     config, given, preset = start.config, given_settings(what, overrides), preset_name(what)
-    given_keys = {f"{name}.{key}" for name, section in given.items() for key in section}
+    given_keys = set(by_dotted_key(given))
     remember(config.to_tree())
     listen = Address.parse(options.listen) if options.listen else None
     metrics = Address.parse(options.metrics) if options.metrics else None

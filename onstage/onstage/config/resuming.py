@@ -3,12 +3,12 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
 
 from onstage.config.named_code import require_named
 from onstage.config.sources import (
     Config,
     Tree,
+    by_dotted_key,
     env_id,
     given_settings,
     preset_name,
@@ -40,7 +40,7 @@ class Start:
         """The settings that would have given the run another result, as `key=value` words."""
         if self.before is None:
             return []
-        old, new = _flat(self.before), _flat(self.config)
+        old, new = by_dotted_key(self.before.to_tree()), by_dotted_key(self.config.to_tree())
         changed = [key for key in new if essence(new[key]) != essence(old.get(key))]
         return [f"{key}={new[key]!s:.80}" for key in changed if key not in NO_EFFECT_ON_RESULT]
 
@@ -52,14 +52,6 @@ class Start:
         if self.before is None or self.before.device == self.config.device:
             return ""
         return dataclasses.replace(self.before, device=self.config.device).to_yaml()
-
-
-def _flat(config: Config) -> dict[str, Any]:
-    return {
-        f"{name}.{key}": value
-        for name, section in config.to_tree().items()
-        for key, value in section.items()
-    }
 
 
 def find_start(what: str, overrides: Tree, folder: RunFolder | None) -> Start:

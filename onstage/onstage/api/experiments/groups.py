@@ -119,7 +119,10 @@ def _read_settings(group: Group) -> Flat:
 
 
 def _compared(settings: Flat) -> Flat:
-    return {key: value for key, value in settings.items() if key not in _NOT_COMPARED}
+    ignored = set(_NOT_COMPARED)
+    if not settings.get("pbt.enabled"):
+        ignored |= {key for key in settings if key.startswith("pbt.")} - {"pbt.enabled"}
+    return {key: value for key, value in settings.items() if key not in ignored}
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, str]]:
@@ -148,7 +151,7 @@ def _telling_apart(differing: Mapping[str, Sequence[str | None]]) -> list[str]:
     """All the keys if they are few, and otherwise those that it takes to tell the groups apart."""
     if len(differing) <= _MOST_KEYS_IN_A_LABEL:
         return list(differing)
-    chosen, kinds = [], 1
+    chosen, kinds = list[str](), 1
     for key in differing:
         with_it = len(set(zip(*(differing[each] for each in [*chosen, key]), strict=True)))
         if with_it > kinds and len(chosen) < _MOST_KEYS_IN_A_LABEL:

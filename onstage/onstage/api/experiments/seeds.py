@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from onstage.api.callbacks import Callback, check_callbacks
-from onstage.api.env_names import portable_id
+from onstage.api.env_names import with_portable_id
 from onstage.api.experiments import seed_plan
 from onstage.api.experiments.history import EVALUATED_RETURN, RETURN, read_history
 from onstage.api.experiments.seed_folder import SeedFolder, SeedsRecord, SeedState
@@ -29,7 +29,6 @@ from onstage.config.sources import (
     Config,
     Tree,
     by_dotted_key,
-    env_id,
     given_settings,
     read_for_acting,
     resolve,
@@ -127,9 +126,7 @@ def launch_seeds(
     from_a_script: bool = False,
 ) -> SeedFolder:
     """Trains those of `seeds` that are unfinished, and prints the folder's summary."""
-    what = portable_id(what)
-    if isinstance(named := env_id(what, overrides), str) and portable_id(named) != named:
-        overrides = merge(overrides, {"env": {"id": portable_id(named)}})
+    what, overrides = with_portable_id(what, overrides)
     config = resolve(what, overrides)
     seed_plan.refuse_what_is_for_one_run(config, overrides, options)
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
@@ -164,7 +161,7 @@ def _needs_this_process(config: Config, options: Options) -> str:
     """What a script has given that a fresh process would lack, or get otherwise. Or nothing."""
     if options.callbacks:
         return "callbacks"
-    if config.env.id in IN_THIS_PROCESS or getattr(config.env, "script_state", ()):
+    if config.env.id in IN_THIS_PROCESS or config.env.model_dump().get("script_state"):
         return "env"
     if config.pbt.enabled:
         return "mutations"
