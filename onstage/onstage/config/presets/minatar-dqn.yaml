@@ -12,7 +12,11 @@ algo:
   batch_size: 256
   capacity: 200_000
   warm_up: 10_000
-  target_period: 100
-  lr_decay_steps: 2_000_000
+  n_steps: 5
+  lr: 2e-3
+  lr_decay_steps: 500_000
+  epsilon: 0.1
+  min_epsilon: 0.002
+  epsilon_decay_steps: 100_000
 run:
   steps: 10_000_000

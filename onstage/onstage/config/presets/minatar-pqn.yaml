@@ -9,6 +9,11 @@ algo:
   hidden: [128]
   snippets: 64
   minibatch_steps: 256
-  lr_decay_steps: 2_000_000
+  q_lambda: 0.85
+  lr: 2e-3
+  lr_decay_steps: 500_000
+  epsilon: 0.1
+  min_epsilon: 0.002
+  epsilon_decay_steps: 100_000
 run:
   steps: 10_000_000
