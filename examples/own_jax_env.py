@@ -2,7 +2,7 @@
 
 Train on it with:
 
-    onstage train examples/own_jax_env.py:make --steps 400000
+    onstage train examples/own_jax_env.py:make --steps 200000
 """
 
 import jax.numpy as jnp

@@ -88,7 +88,7 @@ class JaxBatch(JittedEnv):
         action = jnp.zeros(env.action.shape, env.action.dtype)
         # A reset may give a Python 0 where steps give floats, so the dtypes to keep are a step's.
         self._state_types, transition = jax.eval_shape(env.step, None, state, action, key)
-        if jax.tree.structure(state) != jax.tree.structure(self._state_types):
+        if len({jax.tree.structure(each) for each in (state, self._state_types)}) > 1:
             raise InputError("its reset and its step must give states with the same keys")
         self._metric_names = {name: _metric_name(name) for name in transition.metrics}
         self._jitted_begin = jax.jit(partial(self._initial_state))

@@ -45,7 +45,7 @@ class BraxEnv(SingleEnv):
 
     MODEL = "sys"
     """The attribute of the bare env that domain randomization replaces."""
-    RANDOMIZER: type = training.DomainRandomizationVmapWrapper
+    RANDOMIZER: Any = training.DomainRandomizationVmapWrapper
     MODELS = "_sys_v"
     """The attribute of that wrapper which holds its batch of models."""
     WRAPPERS: tuple[type, ...] = (
@@ -106,7 +106,7 @@ class BraxEnv(SingleEnv):
         def draw(key: Array, count: int) -> dict[int, Array]:
             varied = self._varied_leaves(models)
             available = max(map(len, varied.values()), default=1)
-            rows = jnp.resize(jax.random.permutation(key, available), count)
+            rows = jnp.resize(jax.random.permutation(key, available), (count,))
             return {place: leaf[rows] for place, leaf in varied.items()}
 
         self._randomize(models, axes, draw)
