@@ -78,16 +78,16 @@ def logging_to_file() -> Iterator[Callable[[Path], None]]:
 def describe(status: Status) -> str:
     """The one-line summary of a run's progress."""
     trial, evaluated = status["trials"]["progress"], status.get("eval", {}).get("return_mean")
-    eval_text = "" if evaluated is None else f"  evaluated {_score(evaluated)}"
+    eval_text = "" if evaluated is None else f"  evaluated {format_score(evaluated)}"
     trial_text = "" if trial is None else f"  last trial {math.floor(100 * trial)}%"
     return (
         f"{status['time']:4.0f} s  {status['env_steps']:>11,} steps  "
         f"{status['steps_per_second']:>7,.0f} steps/s  "
-        f"return {_score(status['episode_return'])}{eval_text}{trial_text}"
+        f"return {format_score(status['episode_return'])}{eval_text}{trial_text}"
     )
 
 
-def _score(score: float | None) -> str:
+def format_score(score: float | None) -> str:
     if score is None:
         return "-"
     return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"

@@ -10,6 +10,7 @@ from typing import Any
 from onstage.api.experiments.history import EVALUATED_RETURN, RETURN, read_history
 from onstage.api.experiments.intervals import band
 from onstage.api.experiments.seed_folder import SeedFolder
+from onstage.launch.console import format_score
 from onstage_protos.runtime.errors import InputError
 
 _SCORES = {RETURN: "return", EVALUATED_RETURN: "evaluated"}
@@ -30,19 +31,13 @@ def _spread(scores: Sequence[float]) -> dict[str, Any]:
 
 def _in_words(scores: Mapping[str, Any]) -> str:
     if scores["seeds"] == 1:
-        return f"{_number(scores['mean'])}, from one seed"
-    mean, std, least, most = (_number(scores[key]) for key in ("mean", "std", "min", "max"))
-    low, high = map(_number, scores["ci95"])
+        return f"{format_score(scores['mean'])}, from one seed"
+    mean, std, least, most = (format_score(scores[key]) for key in ("mean", "std", "min", "max"))
+    low, high = map(format_score, scores["ci95"])
     return (
         f"mean {mean} over {scores['seeds']} seeds, standard deviation {std}, from {least} to "
         f"{most}. The mean's 95% confidence interval is {low} to {high}"
     )
-
-
-def _number(score: float | None) -> str:
-    if score is None:
-        return "-"
-    return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
 
 
 def is_in_use(folder: Path) -> bool:
@@ -88,7 +83,7 @@ def describe(summary: Mapping[str, Any]) -> list[str]:
     table = [["seed", "state", "env steps", "seconds", *(_SCORES[key] for key in shown)]]
     for seed, row in rows.items():
         counts = f"{row['env_steps']:,}", f"{row['time']:,.0f}"
-        table.append([seed, row["state"], *counts, *(_number(row[key]) for key in shown)])
+        table.append([seed, row["state"], *counts, *(format_score(row[key]) for key in shown)])
     lines = _align(table)
     for key, title in ((RETURN, "Return in training"), (EVALUATED_RETURN, "Evaluated return")):
         if summary[key]:
@@ -114,7 +109,7 @@ def evaluate_each(folder: SeedFolder, evaluate: Callable[[Path], dict[str, Any]]
 def describe_evaluations(result: Mapping[str, Any]) -> list[str]:
     table = [["seed", "state", "episodes", "return", "+/-"]]
     for seed, each in result["seeds"].items():
-        scores = _number(each["return_mean"]), _number(each["return_std"])
+        scores = format_score(each["return_mean"]), format_score(each["return_std"])
         table.append([seed, each["state"], str(each["episodes"]), *scores])
     lines = _align(table)
     if result["return"]:
