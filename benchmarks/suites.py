@@ -47,7 +47,7 @@ CASES = {
     "lunarlander": Case("LunarLander-v3", 250, 120),
     "hopper": Case("Hopper-v5", 2500, 120),
     "swimmer": Case("Swimmer-v5", 100, 120),
-    "taxi": Case("taxi", 7, 120),
+    "taxi": Case("Taxi-v4", 7, 120),
     "cartpole-memory": Case("popgym", 0.95, 600, ("zoo-lstm",)),
     "repeat-previous": Case("popgym env.id=popgym-RepeatPreviousEasy-v0", 0.9, 600),
     "breakout": Case("minatar", 25, 1200, ("purejaxrl", "gymnax", "zoo-atari")),

@@ -103,6 +103,10 @@ class AlgorithmSettings(ModelSettings):
         """Builds the object that reads actors' reports and chooses the policy to save."""
         return PolicySelector()
 
+    def for_population(self) -> Self:
+        """With a number for each setting that is left to the algorithm, for mutations to change."""
+        return self
+
     def sized_for(self, envs: int, fixed: Container[str]) -> dict[str, int]:
         """New values for settings not in `fixed`, so that no data of `envs` envs is wasted."""
         return {}

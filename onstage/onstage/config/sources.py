@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,7 +50,7 @@ class Config:
         env, actor, device, algo, curriculum, pbt, run = (given.get(s, {}) for s in SECTIONS)
         hints.refuse_others_algorithm(algo.get("name"))
         try:
-            return cls(
+            config = cls(
                 registry.parse_env(env),
                 ActorSettings.parse("actor", actor),
                 DeviceSettings.parse("device", device),
@@ -61,6 +61,7 @@ class Config:
             )
         except UnknownSettingError as error:
             raise hints.about_key(error, given, hints.algorithm_in(given)) from None
+        return replace(config, algo=config.algo.for_population()) if config.pbt.enabled else config
 
     def to_tree(self) -> Tree:
         return {section: getattr(self, section).model_dump(mode="json") for section in SECTIONS}

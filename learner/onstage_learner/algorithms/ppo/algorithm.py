@@ -30,6 +30,8 @@ from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import ACTION_MASK, EnvSpec
+from onstage_protos.data.tensor_file import Tensors
+from onstage_protos.runtime.errors import InputError
 
 _SLACK = 4.0
 """V-trace cuts a trace only once its action is this many times less likely than when it was taken.
@@ -50,6 +52,7 @@ class PPO(Algorithm):
         self.policy = PolicyNetwork.from_settings(s, spec, generator, s.initial_std)
         self.shares = s.shares_features(spec)
         self.critic = Critic(s, spec, generator, self.policy.features if self.shares else 0)
+        self.gamma, self.entropy_weight = s.gamma_at(0), s.entropy_weight_for(spec.action)
         self.advantage_scale = AdvantageScale()
         self.to(device)
         # Autograd trains any networks. For the built-in ones, `loss` has a quicker equivalent.
@@ -61,6 +64,7 @@ class PPO(Algorithm):
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy = self.settings, self.policy
+        self.gamma = s.gamma_at(env_steps)
         count = feed.batch_size(s.snippets_per_update(), s.max_lag)
         snippets = feed.sample(QUEUE, count, s.max_lag, s.real_share)
         if feed.curriculum:
@@ -82,7 +86,14 @@ class PPO(Algorithm):
                     loss, now = self.loss(steps, start_head, kl_weight)
                     self.optimizer.minimize(loss, lr, s.max_grad_norm)
         policy.head.constrain()
-        return metrics | self.minibatch_metrics(steps, now) | {"lr": lr}
+        return metrics | self.minibatch_metrics(steps, now) | {"lr": lr, "gamma": self.gamma}
+
+    def restore(self, snapshot: Tensors) -> None:
+        has_own = any(name.startswith("critic.encoder.") for name in snapshot)
+        if self.policy.encoder and has_own == self.shares:
+            was = "false" if has_own else "true"
+            raise InputError(f"the weights were trained with algo.share_encoder={was}. Give that")
+        super().restore(snapshot)
 
     def loss(self, steps: Steps, start_head: Head, kl_weight: float) -> tuple[Tensor, Predictions]:
         """`start_head` is a copy of the policy's head from the start of the update."""
@@ -97,8 +108,8 @@ class PPO(Algorithm):
 
         loss = clipped_policy_loss(log_ratio, steps.advantage, s.clip)
         loss = loss + s.value_weight * mse_loss(value, steps.value_target)
-        if s.entropy_weight:
-            loss = loss - s.entropy_weight * head.entropy(out)
+        if self.entropy_weight:
+            loss = loss - self.entropy_weight * head.entropy(out)
         if kl_weight:
             loss = loss + kl_weight * head.kl(out, start_head, steps.start_out)
         return loss, Predictions(out, log_ratio, value)
@@ -153,7 +164,7 @@ class PPO(Algorithm):
         drift = (1 - rho.clamp(max=1)).masked_fill(taken_over, 0).mean()
 
         all_rho = torch.zeros_like(batch["log_prob"]).index_put_((snippet, t), rho)
-        target, advantage = weighted_gae(batch, values, s.gamma, s.gae_lambda, _SLACK * all_rho)
+        target, advantage = weighted_gae(batch, values, self.gamma, s.gae_lambda, _SLACK * all_rho)
         target, advantage = valid(target), valid(advantage)
         explained_variance = 1 - (target - valid(values)).var() / (target.var() + 1e-12)
         advantage = self.advantage_scale(advantage) * rho.clamp(max=MAX_WEIGHT)
@@ -180,7 +191,7 @@ class PPO(Algorithm):
         if self.shares:
             inputs.append(self.features(self.policy.normalizer.pack(parts), snippets))
         values = self.critic.value(torch.cat(inputs, dim=-1))
-        _, advantage = gae(batch, values, self.settings.gamma, self.settings.gae_lambda)
+        _, advantage = gae(batch, values, self.gamma, self.settings.gae_lambda)
         return advantage.cpu().numpy()
 
     @torch.no_grad()

@@ -6,6 +6,7 @@ loss's gradient with respect to `out`.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +24,14 @@ from onstage_protos.data.heads import FORBIDDEN
 _BUILT_IN = (PolicyNetwork, Critic, Normalizer, MLP, Gaussian, Choices)
 
 Layers = Sequence[tuple[Tensor, Tensor]]
+
+
+class _Terms(NamedTuple):
+    """The numbers in the policy's loss."""
+
+    clip: float
+    entropy_weight: float
+    kl_weight: float
 
 
 def covers(policy: PolicyNetwork, critic: Critic) -> bool:
@@ -43,6 +52,7 @@ class FastPath:
 
     def __init__(self, policy: PolicyNetwork, critic: Critic, settings: PPOSettings) -> None:
         self._settings, self._head, self._critic = settings, policy.head, critic
+        self._entropy_weight = settings.entropy_weight_for(policy.spec.action)
         self._policy_layers, self._critic_layers = policy.body.layers(), critic.body.layers()
         parameters = [*policy.parameters(), *critic.parameters()]
         self.weights = nn.Parameter(nn.utils.parameters_to_vector(parameters).detach())
@@ -64,16 +74,16 @@ class FastPath:
     ) -> tuple[Tensor, Predictions]:
         """As `PPO.loss`, with its gradient at `weights` in place of the loss."""
         s, head = self._settings, self._head
+        terms = _Terms(s.clip, self._entropy_weight, kl_weight)
         out, inputs = _forward(self._policy_layers, s.activation, steps.obs)
         if isinstance(head, Gaussian):
             assert isinstance(start_head, Gaussian)
-            log_ratio, at_out, at_log_std = _through_gaussian(
-                head, start_head, out, steps, s, kl_weight
-            )
+            log_ratio, at_out, at_log_std = _through_gaussian(head, start_head, out, steps, terms)
             gradients = [at_log_std]
         else:
+            assert isinstance(head, Choices)
             out = _masked(out, steps.mask)
-            log_ratio, at_out = _through_choices(head, out, steps, s, kl_weight)
+            log_ratio, at_out = _through_choices(head, out, steps, terms)
             gradients = []
         gradients += _backward(self._policy_layers, s.activation, inputs, at_out)
 
@@ -145,8 +155,7 @@ def _through_gaussian(
     start_head: Gaussian,
     mean: Tensor,
     steps: Steps,
-    settings: PPOSettings,
-    kl_weight: float,
+    terms: _Terms,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The [N] log-ratios, and the gradients at the [size, N] means and at `log_std`."""
     log_std = head.log_std
@@ -156,31 +165,33 @@ def _through_gaussian(
     constant = log_std.sum().add_(head.size * HALF_LOG_TAU)
     log_ratio = squares.sum(dim=0).mul_(-0.5).sub_(constant).sub_(steps.start_log_prob)
 
-    at_log_prob = _through_clipped_loss(log_ratio, steps.advantage, settings.clip)
+    at_log_prob = _through_clipped_loss(log_ratio, steps.advantage, terms.clip)
     at_mean = z.mul_(at_log_prob).mul_(inverse_std.neg_())
-    at_log_std = torch.addmv(-settings.entropy_weight - at_log_prob.sum(), squares, at_log_prob)
-    if kl_weight:
+    at_log_std = torch.addmv(-terms.entropy_weight - at_log_prob.sum(), squares, at_log_prob)
+    if terms.kl_weight:
         start_precision = (-2 * start_head.log_std).exp_()
         shift = mean - steps.start_out.T
-        at_mean.addcmul_(shift, start_precision.unsqueeze(1), value=kl_weight / len(log_ratio))
+        at_mean.addcmul_(
+            shift, start_precision.unsqueeze(1), value=terms.kl_weight / len(log_ratio)
+        )
         variance_ratio = (2 * log_std).exp_().mul_(start_precision)
-        at_log_std.add_(variance_ratio.sub_(1), alpha=kl_weight)
+        at_log_std.add_(variance_ratio.sub_(1), alpha=terms.kl_weight)
     return log_ratio, at_mean, at_log_std
 
 
 def _through_choices(
-    head: Choices, logits: Tensor, steps: Steps, settings: PPOSettings, kl_weight: float
+    head: Choices, logits: Tensor, steps: Steps, terms: _Terms
 ) -> tuple[Tensor, Tensor]:
     """The [N] log-ratios, and the gradient at the [size, N] logits."""
     log_probs = head.log_probs(logits.T)  # [choices, options, N]
     chosen = steps.action.T.long().unsqueeze(1)
     log_ratio = log_probs.gather(1, chosen).sum(dim=(0, 1)).sub_(steps.start_log_prob)
-    at_log_prob = _through_clipped_loss(log_ratio, steps.advantage, settings.clip)
+    at_log_prob = _through_clipped_loss(log_ratio, steps.advantage, terms.clip)
 
     # The entropy and KL terms together are the mean of `penalty` under the policy.
-    penalty = log_probs * (settings.entropy_weight + kl_weight)
-    if kl_weight:
-        penalty.sub_(head.log_probs(steps.start_out), alpha=kl_weight)
+    penalty = log_probs * (terms.entropy_weight + terms.kl_weight)
+    if terms.kl_weight:
+        penalty.sub_(head.log_probs(steps.start_out), alpha=terms.kl_weight)
     probs = log_probs.exp()
     at_log_probs = penalty.mul_(probs).div_(len(log_ratio))
     at_log_probs.scatter_add_(1, chosen, at_log_prob.expand_as(chosen))

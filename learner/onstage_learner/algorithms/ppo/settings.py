@@ -1,8 +1,9 @@
 """PPO's settings and table."""
 
 from collections.abc import Container
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -16,6 +17,7 @@ from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
 from onstage_learner.models.encoders.images import has_image
 from onstage_learner.server.batch_size import least_batch
 from onstage_protos.data.snippets import REAL, state_column
+from onstage_protos.data.spaces import Space
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.settings import elsewhere
 from onstage_protos.v1 import learner_pb2
@@ -25,6 +27,7 @@ QUEUE = "queue"
 _SHORTEST_SNIPPET = 16
 """`sized_for` shortens snippets to no less, or advantages would rest almost all on the critic."""
 _MAX_BATCH_STEPS = 1 << 24
+_AUTO_STEPS, _AUTO_HORIZONS = (300_000, 1_200_000), (100, 400)
 
 
 class PPOSettings(AlgorithmSettings):
@@ -55,7 +58,6 @@ class PPOSettings(AlgorithmSettings):
         2048,
         le=_MAX_BATCH_STEPS,
         description="Steps in an update: a multiple of snippet_length. It grows for many envs.",
-        json_schema_extra=elsewhere("batch_size"),
     )
     minibatch_steps: PositiveInt = Field(
         512,
@@ -65,11 +67,13 @@ class PPOSettings(AlgorithmSettings):
     epochs: PositiveInt = Field(
         5, description="Passes over each batch.", json_schema_extra=elsewhere("n_epochs")
     )
-    gamma: float = Field(
-        0.99, ge=0, le=1, description="Discount.", json_schema_extra=elsewhere("discount")
+    gamma: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = Field(
+        "auto",
+        description="Discount. auto rises from 0.99 to 0.9975 between 0.3 and 1.2 million steps.",
+        json_schema_extra=elsewhere("discount"),
     )
     gae_lambda: float = Field(
-        0.95,
+        0.97,
         ge=0,
         le=1,
         description="The lambda of V-trace(lambda), which on fresh data is GAE's.",
@@ -84,9 +88,9 @@ class PPOSettings(AlgorithmSettings):
         8.0,
         description="For old data: an update's KL costs this times the square of the metric drift.",
     )
-    entropy_weight: NonNegativeFloat = Field(
-        0.0,
-        description="Bonus for the policy's entropy.",
+    entropy_weight: NonNegativeFloat | Literal["auto"] = Field(
+        "auto",
+        description="Bonus for entropy. auto: for a Box, 0.03 / its size, up to 0.01; otherwise 0.",
         json_schema_extra=elsewhere("ent_coef", "entropy_coef"),
     )
     value_weight: PositiveFloat = Field(
@@ -121,6 +125,31 @@ class PPOSettings(AlgorithmSettings):
                 "memory, since actors keep only that"
             )
         return self
+
+    def gamma_at(self, env_steps: int) -> float:
+        """`auto` lengthens the horizon, 1 / (1 - gamma), as in Francois-Lavet et al. (2015).
+
+        From the start, a long one teaches a robot that can fall to stand still. For ever, a short
+        one teaches a swimmer to spend everything on one stroke.
+        """
+        if self.gamma != "auto":
+            return self.gamma
+        return 1 - 1 / float(np.interp(env_steps, _AUTO_STEPS, _AUTO_HORIZONS))
+
+    def entropy_weight_for(self, action: Space) -> float:
+        """`auto` keeps a Gaussian from narrowing before it has found a gait.
+
+        The more elements, the weaker is the gradient that holds each one's noise down. Choices get
+        no bonus, which would keep a policy fidgeting where it only has to rest.
+        """
+        if self.entropy_weight != "auto":
+            return self.entropy_weight
+        return 0.03 / max(3, action.elements) if action.kind == "box" else 0.0
+
+    def for_population(self) -> Self:
+        numbers = {"gamma": self.gamma_at(0), "entropy_weight": 0.0}
+        left_open = {key: number for key, number in numbers.items() if getattr(self, key) == "auto"}
+        return self.model_copy(update=left_open)
 
     def shares_features(self, spec: EnvSpec) -> bool:
         """Whether the critic takes the output of the policy's encoder and memory."""

@@ -1,7 +1,7 @@
 """What PPO's loss is computed from."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -63,9 +63,9 @@ class Steps(NamedTuple):
 
     def _rows(self, rows: Tensor) -> "Steps":
         """A tensor that serves as two columns, as `obs` often does, is copied once."""
-        columns = self[:-1]
-        taken = {c: c.index_select(0, rows) for c in set(columns) if c is not None}
-        return Steps._make([*map(taken.get, columns), None])
+        columns = {name: c for name, c in self._asdict().items() if isinstance(c, Tensor)}
+        taken: dict[Tensor, Any] = {c: c.index_select(0, rows) for c in set(columns.values())}
+        return Steps(**{name: taken[column] for name, column in columns.items()})
 
 
 class Predictions(NamedTuple):

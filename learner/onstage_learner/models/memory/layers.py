@@ -72,7 +72,7 @@ class Memory(nn.Module, ABC):
         """One step. Returns the output and the next state."""
 
     def graph_weights(self) -> dict[str, Tensor]:
-        weights = {}
+        weights: dict[str, Tensor] = {}
         for name, linear in (("input", self.from_input), ("state", self.from_state)):
             weight, bias = linear.layers()[0]
             weights |= {f"memory.{name}.weight": weight.T, f"memory.{name}.bias": bias}

@@ -15,5 +15,6 @@ algo:
   gae_lambda: 0.9
   initial_std: 0.3
   entropy_weight: 0.003
+  gamma: 0.99
 run:
   steps: 10_000_000

@@ -15,5 +15,7 @@ algo:
   clip: 0.1
   entropy_weight: 0.01
   max_grad_norm: 0.5
+  gamma: 0.99
+  gae_lambda: 0.95
 run:
   steps: 10_000_000

@@ -5,5 +5,8 @@ env:
 algo:
   epochs: 8
   initial_std: 0.7
+  gamma: 0.99
+  gae_lambda: 0.95
+  entropy_weight: 0
 run:
   steps: 300_000

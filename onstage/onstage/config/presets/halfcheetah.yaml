@@ -14,5 +14,6 @@ algo:
   gae_lambda: 0.92
   # With more noise it often flips over early, and then learns to scoot along on its back.
   initial_std: 0.25
+  entropy_weight: 0
 run:
   steps: 10_000_000

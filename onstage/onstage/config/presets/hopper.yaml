@@ -11,5 +11,6 @@ algo:
   # With less noise than these give, it may settle for standing still, which pays 1,000.
   initial_std: 0.7
   entropy_weight: 0.01
+  gae_lambda: 0.95
 run:
   steps: 5_000_000

@@ -13,5 +13,6 @@ algo:
   gamma: 0.985
   gae_lambda: 0.9
   initial_std: 0.5
+  entropy_weight: 0
 run:
   steps: 10_000_000

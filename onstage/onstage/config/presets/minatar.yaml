@@ -13,5 +13,7 @@ algo:
   epochs: 3
   entropy_weight: 0.01
   max_grad_norm: 0.5
+  gamma: 0.99
+  gae_lambda: 0.95
 run:
   steps: 10_000_000

@@ -7,5 +7,7 @@ algo:
   epochs: 4
   entropy_weight: 0.01
   max_grad_norm: 0.5
+  gamma: 0.99
+  gae_lambda: 0.95
 run:
   steps: 100_000

@@ -8,5 +8,7 @@ algo:
   minibatch_steps: 512
   epochs: 4
   max_grad_norm: 0.5
+  gamma: 0.99
+  gae_lambda: 0.95
 run:
   steps: 2_000_000

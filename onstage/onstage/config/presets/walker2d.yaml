@@ -14,5 +14,7 @@ algo:
   epochs: 4
   initial_std: 1.0
   entropy_weight: 0.003
+  gamma: 0.99
+  gae_lambda: 0.95
 run:
   steps: 10_000_000
