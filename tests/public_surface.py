@@ -20,11 +20,12 @@ METHODS = {
     "Adam": "__init__ minimize",
     "Algorithm": "__init__ update columns minibatches",
     "AlgorithmSettings": "tables snippets_per_update build lr_at",
+    "Callback": "on_metrics on_evaluation on_checkpoint",
     "Driver": "read write reset safe_stop",
     "Feed": "sample await_new draw",
     "MLP": "__init__",
     "Outcome": "__new__",
-    "Policy": "__call__",
+    "Policy": "__call__ step",
     "PolicyNetwork": "__init__ observe log_prob",
     "Run": "__init__",
     "Sample": "__new__",
@@ -61,6 +62,7 @@ def settings():
     plain = resolve("Pendulum-v1", {})
     yield from ((section, type(getattr(plain, section))) for section in SECTIONS)
     yield from ((f"env {name}", registry.settings_class(name)) for name in registry.BUILT_IN)
+    yield "env atari", type(resolve("atari", {}).env)
     yield from ((f"algo {name}", algorithms.settings_class(name)) for name in algorithms.ALGORITHMS)
 
 
