@@ -30,7 +30,7 @@ def test_the_pages_on_the_game_and_on_snippet_ppo_list_their_settings():
         assert [key for key in keys if not re.search(rf"[`.]{key}[`=]", text)] == []
 
 
-@pytest.mark.parametrize("preset", ["halfcheetah-sac", "pong-duel"])
+@pytest.mark.parametrize("preset", ["halfcheetah-sac", "pong-duel", "minatar-dqn", "minatar-pqn"])
 def test_the_page_on_off_policy_learning_lists_its_settings(preset):
     text, keys = (ROOT / "docs" / "off-policy.md").read_text(), type(resolve(preset, {}).algo)
     assert [key for key in keys.model_fields if not re.search(rf"[`.]{key}[`=]", text)] == []

@@ -60,6 +60,7 @@ def test_pong_is_scored_against_scripts_and_filmed_and_one_agent_runs_alone():
     ("what", "name", "reason"),
     [
         ("CartPole-v1", "sac", "needs a Box of actions"),
+        pytest.param("Pendulum-v1", "dqn", "needs one Discrete action", marks=pytest.mark.long),
         ("Pendulum-v1", "maddpg", "is for several agents"),
         ("pong-duel", "ppo", "Use algo.name=maddpg"),
     ],

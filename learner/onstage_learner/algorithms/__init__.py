@@ -34,7 +34,10 @@ def _missing_methods(own: type[AlgorithmSettings]) -> list[str]:
     return sorted(missing)
 
 
-def advice(suits: Callable[[AlgorithmSettings], object]) -> str:
-    """A sentence to follow a refusal, which names the algorithms that would do."""
+def advice(suits: Callable[[AlgorithmSettings], object], refused: str = "") -> str:
+    """A sentence to follow a refusal, which names the algorithms that would do.
+
+    It is empty if the `refused` one would do with its defaults, since a setting is then at fault.
+    """
     names = [name for name in ALGORITHMS if suits(settings_class(name).parse("algo", {}))]
-    return f" Use algo.name={' or '.join(names)}." if names else ""
+    return f" Use algo.name={' or '.join(names)}." if names and refused not in names else ""

@@ -136,7 +136,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             if key not in self._plan.local_env_keys and essence(theirs) != essence(ours):
                 return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
         if unsuited := self._plan.algo.misfit(spec):
-            return f"{unsuited}.{advice(lambda algo: not algo.misfit(spec))}"
+            return f"{unsuited}.{advice(lambda algo: not algo.misfit(spec), self._plan.algo.name)}"
         if self.spec and not spec.fits(self.spec):
             return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
         if RAW_OBSERVATIONS in spec.controller and not self.controller_is_current:
