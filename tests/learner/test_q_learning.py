@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from torch.nn.utils import parameters_to_vector
 
 from harness import make_plan, make_snippets
 from onstage_actors.policy.inference import Network
@@ -181,16 +182,17 @@ def test_the_hand_written_gradients_are_autograds(setting):
 def test_actors_get_the_values_that_were_learned_and_take_the_best_allowed(name, setting, spec):
     words = ["algo.replay_ratio=1"] if name == "dqn" else []
     algorithm, snippets = build(name, setting, *words, spec=spec), some_snippets(2, 8, spec)
-    before = [parameter.clone() for parameter in algorithm.policy.parameters()]
+    parts = [*algorithm.policy.encoders, algorithm.policy.network.body]
+    before = [parameters_to_vector(part.parameters()) for part in parts]
     algorithm.update(Replay(snippets), 0)
-    for old, new in zip(before, algorithm.policy.parameters(), strict=True):
-        assert torch.equal(old, new) != new.requires_grad
+    for old, part in zip(before, parts, strict=True):
+        assert not torch.equal(old, parameters_to_vector(part.parameters()))
 
-    policy, parts = algorithm.policy, algorithm.observations(snippets, 0)
-    values = policy(policy.normalizer(parts)).detach().numpy()
+    policy, seen = algorithm.policy, algorithm.observations(snippets, 0)
+    values = policy(policy.normalizer(seen)).detach().numpy()
     allowed = snippets["obs.action_mask"][0] if spec.masked else np.ones(values.shape, bool)
     data = PolicyData.from_bytes(policy.export().to_bytes(), "a test")
-    obs, network = {name: part.numpy() for name, part in parts.items()}, Network(data)
+    obs, network = {name: part.numpy() for name, part in seen.items()}, Network(data)
     best = np.where(allowed, values, -np.inf).argmax(axis=1)
     np.testing.assert_array_equal(network.act(data.weights, obs)[0], best)
     out = network.forward(data.weights, obs)

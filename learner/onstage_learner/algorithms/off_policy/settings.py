@@ -74,7 +74,7 @@ class OffPolicySettings(AlgorithmSettings):
     )
     warm_up: NonNegativeInt = Field(
         5000,
-        description="Steps in replay before it learns. On cpu, a new run acts at random first.",
+        description="Steps in replay before it learns. A new run acts at random first.",
         json_schema_extra=elsewhere("learning_starts", "start_steps"),
     )
     warm_up_hold: int = Field(
