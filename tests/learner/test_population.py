@@ -168,7 +168,7 @@ def test_each_mutable_setting_changes_what_is_learned_or_how_actors_explore(name
     listed = {f"algo.{key}": "mutate_float" for key in config.algo.MUTABLE}
     assert config.algo.MUTATION.keys() <= set(config.algo.MUTABLE)
     hyperparameters = make_hyperparameters(
-        resolve("Pendulum-v1", {"algo": small, "pbt": {"mutation": listed}})
+        resolve("Pendulum-v1", {"algo": small, "pbt": {"enabled": True, "mutation": listed}})
     )
 
     def outcome(values):
@@ -365,7 +365,9 @@ def test_a_device_that_joins_after_a_leader_is_chosen_is_not_swapped_either():
 
 
 def test_a_setting_of_zero_is_left_out_of_the_default_list():
-    listed = [make_hyperparameters(resolve(what, {})).mutations for what in ("cartpole", "hopper")]
+    configs = [resolve(what, {"pbt": {"enabled": True}}) for what in ("Pendulum-v1", "hopper")]
+    listed = [make_hyperparameters(config).mutations for config in configs]
+    assert configs[0].algo.gamma == 0.99 and "algo.gamma" in listed[0]
     assert ["algo.entropy_weight" in each for each in listed] == [False, True]
 
 

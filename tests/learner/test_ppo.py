@@ -20,7 +20,7 @@ from onstage_envs.realtime.limits import Limits
 from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.snippets import snippet_dtype
-from onstage_protos.data.spaces import ActionMap
+from onstage_protos.data.spaces import ActionMap, Space
 from onstage_protos.runtime.errors import OnstageError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Orders
@@ -227,3 +227,20 @@ def test_a_non_finite_update_is_undone_and_many_in_a_row_stop_the_run():
     with pytest.raises(OnstageError, match="20 updates in a row"):
         for _ in range(20):
             trainer.update(Batches(lambda: poisoned), 0)
+
+
+def test_the_default_discount_rises_with_the_steps_and_a_given_one_stays():
+    rising, given = make_plan().algo, make_plan("algo.gamma=0.9").algo
+    steps = (0, 300_000, 750_000, 10**9)
+    assert [rising.gamma_at(n) for n in steps] == pytest.approx([0.99, 0.99, 0.996, 0.9975])
+    assert {given.gamma_at(n) for n in steps} == {0.9}
+    trainer = Trainer(make_plan(), SPEC, CPU, 1)
+    trainer.update(Batches(lambda: make_snippets(4)), 750_000)
+    assert trainer.metrics["gamma"] == pytest.approx(0.996)
+
+
+def test_the_default_entropy_bonus_is_for_boxes_and_shrinks_with_their_size():
+    many = SPEC.action.model_copy(update={"shape": (10,)})
+    choices = Space(kind="binary", shape=(2,))
+    weights = map(make_plan().algo.entropy_weight_for, (SPEC.action, many, choices))
+    assert list(weights) == pytest.approx([0.01, 0.003, 0])

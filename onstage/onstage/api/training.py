@@ -205,7 +205,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     check_evaluation(config)
     if start.before is None:  # A resumed run keeps its sizes.
         config = fit_to_gpu(config, given_keys, options.local_actors)
-    actors = count_actors(config)
+    actors = count_actors(config, options.local_actors)
     if start.before is None or start.before.actor != config.actor:
         config = fit_to_envs(config, actors if options.local_actors else 1, given_keys)
     if start_from and not start_from.exists():

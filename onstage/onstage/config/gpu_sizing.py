@@ -35,7 +35,7 @@ def fit_to_gpu(config: Config, given: Collection[str], local_actors: bool) -> Co
     envs = config.actor.envs if "actor.envs" in given else _count_envs(config, given, actors)
     local_actors = local_actors and config.actor.processes != 0
     if not _steps_on_a_gpu(config, given, envs, local_actors):
-        return _fit_to_jax_on_a_cpu(config)
+        return _fit_to_jax_on_a_cpu(config, local_actors)
 
     changes: Tree = {"actor.envs": envs, **_batch_sizes(config, given, actors * envs)}
     sections = {}
@@ -47,10 +47,12 @@ def fit_to_gpu(config: Config, given: Collection[str], local_actors: bool) -> Co
     return dataclasses.replace(config, **sections)
 
 
-def _fit_to_jax_on_a_cpu(config: Config) -> Config:
+def _fit_to_jax_on_a_cpu(config: Config, local_actors: bool) -> Config:
     """A JAX env has one actor, and each of its steps has a fixed cost that more envs share."""
     is_settled = "envs" in config.actor.model_fields_set or config.run.lockstep
-    if is_settled or config.actor.processes not in (None, 1) or not is_jax_env(config):
+    if is_settled or config.actor.processes not in (None, 1):
+        return config
+    if not is_jax_env(config, local_actors):
         return config
     actor = config.actor.model_copy(update={"envs": _ENVS_FOR_JAX_ON_A_CPU})
     return dataclasses.replace(config, actor=actor)

@@ -3,6 +3,7 @@
 from onstage.config.sources import Config
 from onstage_envs.adapters.factories import IN_THIS_PROCESS, FactorySettings
 from onstage_envs.env import ON_JAX
+from onstage_envs.registry import named_code
 from onstage_learner.algorithms import advice
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.processes import available_cores
@@ -18,7 +19,7 @@ def count_members(config: Config) -> int:
     return config.pbt.num_policies if config.pbt.enabled and config.pbt.policy_idx is None else 1
 
 
-def count_actors(config: Config) -> int:
+def count_actors(config: Config, local_actors: bool = True) -> int:
     """The number of simulator actors per learner. A device's actor is not counted."""
     if config.device.named and config.actor.processes is None:
         return 1 if count_members(config) > 1 else 0  # Only the first member has the device.
@@ -28,7 +29,7 @@ def count_actors(config: Config) -> int:
         return 1
     if config.actor.processes is not None:
         return config.actor.processes
-    if config.run.lockstep or config.env.real_time or _steps_on_jax(config):
+    if config.run.lockstep or config.env.real_time or _steps_on_jax(config, local_actors):
         return 1
     cores, members = available_cores(), count_members(config)
     if config.algo.outpaces_actors():
@@ -37,18 +38,25 @@ def count_actors(config: Config) -> int:
     return min(_MAX_AUTO_ACTORS, max(1, shared // members // config.actor.threads))
 
 
-def is_jax_env(config: Config) -> bool:
-    """Whether the env is MuJoCo Playground's, Brax's or Gymnax's, as far as can be told here."""
+def is_jax_env(config: Config, local_actors: bool = True) -> bool:
+    """Whether the env is MuJoCo Playground's, Brax's or Gymnax's, as far as can be told here.
+
+    A learner on its own does not import a user's env to find out.
+    """
+    if not local_actors and named_code(config.env.model_dump()):
+        return False
     try:
         return isinstance(config.env, FactorySettings) and config.env.runs_in_jax()
-    except InputError:  # A learner on its own may lack the env's code.
+    except InputError:  # A learner on its own may lack the suite.
         return False
 
 
-def _steps_on_jax(config: Config) -> bool:
+def _steps_on_jax(config: Config, local_actors: bool) -> bool:
     """If so one actor is enough: several would only take turns on the GPU."""
+    if is_jax_env(config, local_actors):
+        return True
     try:
-        return is_jax_env(config) or config.env.choose_backend(config.actor.envs) in ON_JAX
+        return config.env.choose_backend(config.actor.envs) in ON_JAX
     except InputError:  # A learner on its own may lack the env's code.
         return False
 
