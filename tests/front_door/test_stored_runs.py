@@ -30,6 +30,7 @@ ENVS = {
     "quiz-td3-1": "toy_envs:Quiz",
     "zoo-1": "multi_agent_envs:Zoo",
     "river-1": "river_crossing:River",
+    "bits-dqn-2": "goal_envs:BitFlip",  # With hindsight replay.
 }
 
 
