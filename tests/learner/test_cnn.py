@@ -12,6 +12,7 @@ from observation_parts import some_observations, tensors
 from onstage_actors.policy.inference import Network
 from onstage_actors.policy.onnx_export import to_onnx
 from onstage_envs.adapters.gymnasium_spaces import to_spec
+from onstage_learner.models.encoders import background
 from onstage_learner.models.encoders.cnn import CNN
 from onstage_learner.models.encoders.encoder import lower_precision
 from onstage_learner.models.encoders.graph import perturb
@@ -256,3 +257,28 @@ def test_off_policy_critics_learn_the_same_from_bytes_as_from_floats(name):
         assert batch.state.dtype == dtype
         errors[dtype] = [algorithm.learn(batch, 1e-3).td_error for _ in range(3)]
     torch.testing.assert_close(*errors.values(), atol=1e-3, rtol=0)
+
+
+def test_what_moves_stands_out_from_a_pictures_background_in_torch_and_in_actors(monkeypatch):
+    monkeypatch.setattr(background, "_PICTURES_TO_LEARN_FROM", 64)
+    policy, random = build(pixels(2, 36, 40)), np.random.default_rng(0)
+    frames = np.tile(random.integers(200, size=(2, 36, 40), dtype=np.uint8), (64, 1, 1, 1))
+    frames[np.arange(64), :, random.integers(8, 28, 64), random.integers(8, 32, 64)] = 255
+    obs = {"policy": torch.from_numpy(frames)}
+
+    def share_that_varies():
+        features = policy.encode(policy.normalizer.pack(obs))
+        return features.std(dim=0).mean() / features.mean()
+
+    assert share_that_varies() < 0.1
+    for part in obs["policy"].split([8, 56]):
+        policy.observe_packed({"policy": part})
+    assert share_that_varies() > 0.5
+    learned = policy.encoder.module.parts[0].background
+    assert learned.mean.permute(2, 0, 1).numpy() == pytest.approx(frames.mean(0) / 255, abs=1e-5)
+
+    exported, trained = policy.export(), policy(policy.normalizer.pack(obs)).detach().numpy()
+    acted = Network(exported).forward(exported.weights, {"policy": frames})
+    assert acted == pytest.approx(trained, abs=1e-3 * np.abs(trained).max())
+    policy.observe_packed({"policy": 0 * obs["policy"]})
+    assert policy.export().to_bytes() == exported.to_bytes()

@@ -12,6 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from onstage_learner.models.encoders.background import Background
 from onstage_learner.models.encoders.images import (
     Layer,
     Layout,
@@ -78,6 +79,8 @@ class Convolutions(nn.Module):
         layers, width = layers or usual_layers, usual_width if width is None else width
         self.image: Layout = image
         self.scale = Scale(space, image)
+        is_picture = image.side >= _SHORTEST_WITHOUT_CODES
+        self.background = Background(image) if is_picture else None
         self.convolutions, channels = nn.ModuleList(), image.channels
         for outputs, kernel, stride in layers:
             _require_small_enough(channels * outputs * kernel**2)
@@ -93,7 +96,7 @@ class Convolutions(nn.Module):
         *channel_axes, height_axis, width_axis = (1 + axis for axis in image.axes)
         x = self.scale(x).permute(0, height_axis, width_axis, *channel_axes)
         x = x.reshape(-1, image.height, image.width, image.channels).contiguous()
-        x = x.permute(0, 3, 1, 2)
+        x = (self.background(x) if self.background else x).permute(0, 3, 1, 2)
         for convolution in self.convolutions:
             x = _convolve(convolution, x).relu_()
         x = x.permute(0, 2, 3, 1).flatten(1)
@@ -108,6 +111,8 @@ class Convolutions(nn.Module):
         x = self.scale.add_to(builder, x, len(image.axes))
         x = op("Transpose", x, perm=[0, *(1 + axis for axis in image.axes)])
         x = op("Reshape", x, [0, image.channels, image.height, image.width])
+        if self.background:
+            x = self.background.add_to(builder, f"{name}.background", x)
         convolutions: Any = self.convolutions
         for i, convolution in enumerate(convolutions):
             x = op("Relu", op("Conv", x, *weights(f"convolutions.{i}"), strides=convolution.stride))

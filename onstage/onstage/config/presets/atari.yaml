@@ -1,21 +1,21 @@
 # An Atari game from pixels, with PPO. It needs `pip install 'onstage[atari]'`; env.id names the game.
 env:
   id: ALE/Pong-v5
+  # Half the usual 84, for a network that a CPU trains three times as fast. Some games need 84.
+  frame_size: 42
 actor:
-  envs: 8
+  envs: 16
 algo:
-  # After Schulman et al. (2017), with the four epochs that most libraries use.
   hidden: []
-  lr: 2.5e-4
-  lr_decay_steps: 5_000_000
-  snippet_length: 128
-  batch_steps: 1024
+  lr: 8e-4
+  lr_decay_steps: 600_000
+  momentum: 0.8
+  batch_steps: 2048
   minibatch_steps: 256
-  epochs: 4
-  clip: 0.1
-  entropy_weight: 0.01
-  max_grad_norm: 0.5
+  epochs: 3
   gamma: 0.99
   gae_lambda: 0.95
+  entropy_weight: 0.01
+  max_grad_norm: 0.5
 run:
   steps: 10_000_000

@@ -2,18 +2,19 @@
 env:
   id: MinAtar/Breakout-v1
 actor:
-  envs: 32
+  envs: 128
 algo:
   activation: relu
   normalize_observations: false
   lr: 2.5e-3
   lr_decay_steps: 2_000_000
-  batch_steps: 4096
-  minibatch_steps: 512
-  epochs: 3
+  snippet_length: 32
+  batch_steps: 8192
+  minibatch_steps: 1024
+  epochs: 2
+  gamma: 0.99
+  gae_lambda: 0.85
   entropy_weight: 0.01
   max_grad_norm: 0.5
-  gamma: 0.99
-  gae_lambda: 0.95
 run:
   steps: 10_000_000

@@ -1,5 +1,9 @@
 # Keep a pole upright in MuJoCo Playground (CartpoleBalance). It needs onstage[playground].
 env:
   id: CartpoleBalance
+algo:
+  gamma: 0.99
+  gae_lambda: 0.95
+  entropy_weight: 0
 run:
   steps: 600_000
