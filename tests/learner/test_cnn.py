@@ -279,6 +279,6 @@ def test_what_moves_stands_out_from_a_pictures_background_in_torch_and_in_actors
 
     exported, trained = policy.export(), policy(policy.normalizer.pack(obs)).detach().numpy()
     acted = Network(exported).forward(exported.weights, {"policy": frames})
-    assert acted == pytest.approx(trained, abs=1e-3 * np.abs(trained).max())
+    np.testing.assert_allclose(acted, trained, atol=1e-3 * np.abs(trained).max())
     policy.observe_packed({"policy": 0 * obs["policy"]})
     assert policy.export().to_bytes() == exported.to_bytes()
