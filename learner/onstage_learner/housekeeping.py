@@ -1,6 +1,7 @@
 """The learner's periodic tasks, on a thread of their own, and the decision to stop the run."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,10 @@ class Housekeeping:
     def end(self) -> None:
         """Cuts the run short. Any thread may call it."""
         self._ended = True
+
+    def expire(self) -> None:
+        """Ends the run as its deadline would. Any thread may call it."""
+        self._deadline = -math.inf
 
     def is_cut_short(self) -> bool:
         """By `end`, by `stop`, or by a periodic task that has raised."""

@@ -20,10 +20,11 @@ from onstage_learner.monitoring.wait_log import WaitLog
 from onstage_learner.plan import Plan
 from onstage_learner.population.swap import apply_swap
 from onstage_learner.run_state import open_run
+from onstage_learner.server.actor_registry import ActorRecord
 from onstage_learner.server.publisher import Publisher
 from onstage_learner.server.server import Server
 from onstage_learner.startup import make_feed, make_trainer, refill_tables, torch_device
-from onstage_protos.runtime.errors import OnstageError
+from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.processes import keep_memory_flat
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("onstage.learner")
 
 _POLL_SECONDS = 0.002
+_LAST_REPORTS_SECONDS = 1.0
 
 
 class Learner:
@@ -76,9 +78,16 @@ class Learner:
     def __exit__(self, *failure: Any) -> None:
         self._cleanup.__exit__(*failure)
 
-    def end(self) -> None:
-        """Has `run` save and return. Any thread may call it."""
-        self._housekeeping.end()
+    def end(self, evaluate: bool = False) -> None:
+        """Has `run` save and return. Any thread may call it.
+
+        Args:
+            evaluate: whether the last weights are still evaluated, as at the run's limit.
+        """
+        if evaluate:
+            self._housekeeping.expire()
+        else:
+            self._housekeeping.end()
 
     def run(self, watch: Callable[[], None] = lambda: None, scorer: Scorer | None = None) -> None:
         """Trains until the run's limit, its goal or `stop`, and saves however it ends.
@@ -100,16 +109,35 @@ class Learner:
                         stack.enter_context(self._evaluations.running(write_metrics))
                     with self._housekeeping.running(watch, self._maintain):
                         self._start_and_train()
+                    state.clock.switch(None)
+                    self._await_last_episodes()
                     self._evaluate_last_weights()
+            except InputError as error:
+                if reason := self.service.why_it_cannot_resume:
+                    raise InputError(reason) from error
+                raise
             finally:
-                state.clock.switch(None)
-                if self.goal.earned_by:
-                    self.saver.go_back_to(self.goal.earned_by)
-                saved = self.saver.save()
-                if state.member and state.has_trained:
-                    state.member.finish(self.saver.checkpoint(), self.goal.score)
+                saved = self._save_result()
         if not saved:
             raise OnstageError(f"the last checkpoint could not be saved in {self.folder.path}")
+
+    def _save_result(self) -> bool:
+        """Saves the last checkpoint, with the episodes and evaluation of the last metrics."""
+        state = self.state
+        state.clock.switch(None)
+        state.registry.episodes.close()
+        if not state.has_trained:
+            return self.saver.save()
+        evaluation = {}
+        if self.goal.earned_by:
+            self.saver.go_back_to(self.goal.earned_by)
+            evaluation = self.goal.earned_by.evaluation
+        elif self._evaluations:
+            evaluation = self._evaluations.conclude(self.saver.checkpoint())
+        saved = self.saver.save_last(evaluation)
+        if state.member:
+            state.member.finish(self.saver.checkpoint(), self.goal.score)
+        return saved
 
     def _train(self, trainer: "Trainer", feed: Feed) -> None:
         state, member = self.state, self.state.member
@@ -133,12 +161,27 @@ class Learner:
             if member and (swap := member.poll(state.progress.env_steps, self.saver.checkpoint)):
                 apply_swap(swap, state, trainer, feed, self.intake.store)
 
+    def _await_last_episodes(self) -> None:
+        """Episodes come in heartbeats, which may be behind the snippets that were trained on."""
+        ended, version = time.monotonic(), self.weights.version
+        turn_is_over = self.plan.run.lockstep and self.plan.is_finished_at(
+            self.state.progress.env_steps
+        )
+
+        def has_told_all(actor: ActorRecord) -> bool:
+            return actor.finished_version >= version if turn_is_over else actor.heard_at > ended
+
+        while self.intake.steps() and time.monotonic() < ended + _LAST_REPORTS_SECONDS:
+            if all(map(has_told_all, self.registry.reporting())):
+                break
+            time.sleep(_POLL_SECONDS)
+        self.registry.episodes.close()
+
     def _evaluate_last_weights(self) -> None:
         """At the run's limit. It saves first, since evaluating may take long."""
         evaluations, is_cut_short = self._evaluations, self._housekeeping.is_cut_short
         if evaluations is None or is_cut_short():
             return
-        self.state.clock.switch(None)
         evaluations.offer(self.saver.checkpoint, is_last=True)
         with self.state.lock:
             self.saver.save()

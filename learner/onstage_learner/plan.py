@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -73,9 +74,10 @@ class Plan:
     def is_finished_at(self, env_steps: int) -> bool:
         return self.run.steps is not None and env_steps >= self.run.steps
 
-    def changes_the_env(self) -> bool:
-        keys = [word.partition("=")[0] for word in self.changes if word.startswith("env.")]
-        return any(key.removeprefix("env.") not in self.local_env_keys for key in keys)
+    def env_changes(self) -> list[str]:
+        """Those of `changes` that make it another env."""
+        of_env = [word for word in self.changes if word.startswith("env.")]
+        return [word for word in of_env if re.split("[.=]", word)[1] not in self.local_env_keys]
 
     def task(self) -> str:
         """A fingerprint of the env settings. Returns and saved data hold only for one task."""

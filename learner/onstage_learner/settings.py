@@ -29,7 +29,9 @@ class RunSettings(Settings):
         None, le=256, description="Threads for torch. null takes the spare cores, up to 4."
     )
     checkpoint_seconds: PositiveFloat = Field(30.0, description="Time between checkpoints.")
-    keep_checkpoints: int = Field(3, ge=2, description="Checkpoints kept, besides the best.")
+    keep_checkpoints: int = Field(
+        3, ge=2, description="Checkpoints kept, besides the best. At least 2."
+    )
     eval_steps: PositiveInt | None = Field(
         None,
         description="Env steps between evaluations, which choose the best checkpoint. null: none.",

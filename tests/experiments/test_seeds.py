@@ -1,6 +1,7 @@
 """Several seeds from one command."""
 
 import json
+import re
 import shutil
 import signal
 import sys
@@ -124,6 +125,21 @@ def test_stored_seeds_are_summed_up_and_evaluated_and_are_not_trained_again(monk
     assert command(monkeypatch, "train", *SMALL, "--seeds", "0,1", "--run-dir", "all") == 0
     assert "over 2 seeds" in capsys.readouterr().err
     assert record("all/seed-0")["starts"] == 1
+
+
+def test_seeds_whose_settings_differ_are_pooled_only_with_a_warning(monkeypatch, capsys, caplog):
+    def warnings():
+        caplog.clear()
+        for words in ("status all", "eval all --episodes 1"):
+            assert command(monkeypatch, *words.split()) == 0
+        onstage.plot("all")
+        return re.findall(r"differ in (.*), so", capsys.readouterr().out + caplog.text)
+
+    config = Path(shutil.copytree(SAMPLE, "all"), "seed-1", "config.yaml")
+    config.write_text(re.sub(r"(?m)^  steps: .*", "  steps: 77", config.read_text()))
+    assert warnings() == []
+    config.write_text(re.sub(r"(?m)^  lr: .*", "  lr: 0.5", config.read_text()))
+    assert warnings() == ["algo.lr"] * 3
 
 
 def test_a_seed_that_was_cut_short_is_listed_and_left_out_of_the_spread(monkeypatch, capsys):

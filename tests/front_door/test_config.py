@@ -109,8 +109,8 @@ def test_a_limit_that_is_given_replaces_the_presets():
 @pytest.mark.parametrize(
     ("words", "hint"),
     [
-        (["algo.n_steps=8"], "Did you mean 'algo.snippet_length'"),
-        (["n_steps=8"], "Did you mean 'algo.snippet_length'"),
+        (["algo.n_steps=8"], "Did you mean 'algo.batch_steps'"),
+        (["n_steps=8"], "Did you mean 'algo.batch_steps'"),
         (["n_steps=8", "algo.name=sac"], "Did you mean 'algo.n_steps'"),
         (["algo.capacity=8"], "a setting of dqn, sac, td3, maddpg, and not of ppo"),
     ],

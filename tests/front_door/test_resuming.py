@@ -34,6 +34,27 @@ def test_a_run_keeps_its_settings_but_for_those_given_again():
     assert start.changes() == ["algo.lr=2.0"]
 
 
+def test_only_the_nested_keys_that_changed_are_shown_and_no_secret():
+    kwargs = "env.kwargs={notes: %s, api_key: a, auth: {user: a}, maze: {walls: 1, size: 1}}"
+    folder = unsaved_run("Pendulum-v1", kwargs % ("x" * 300))
+    words = ["env.kwargs={api_key: hunter2, auth: {user: me}, maze: {size: 2}}"]
+    assert find_start("Pendulum-v1", read_words(words), folder).changes() == [
+        "env.kwargs.api_key=(hidden)",
+        "env.kwargs.auth=(hidden)",
+        "env.kwargs.maze.size=2",
+    ]
+
+
+@pytest.mark.long
+def test_a_setting_that_changes_the_spaces_is_named_as_why_a_run_cannot_go_on():
+    words = "train", "toy_envs:Secret", "--actors", 1, "--run-dir", "run"
+    assert run(*words, "--steps", 1).returncode == 0
+    done = run(*words, "--steps", 10**6, "env.kwargs.shown=false")
+    assert done.returncode == 2
+    last = done.stderr.splitlines()[-1]
+    assert last.startswith("error: the run can't go on with env.kwargs.shown=False")
+
+
 def test_another_env_or_preset_replaces_only_a_run_with_nothing_to_lose():
     folder = unsaved_run("halfcheetah")
     assert find_start("ant", {}, folder).config == resolve("ant", {})

@@ -111,6 +111,9 @@ def test_the_pages_commands_have_valid_settings():
         ("cartpole env_kwargs.g=1", ["'env_kwargs'. Did you mean 'env.kwargs'"]),
         ("cartpole env.frame_stack=4", ["'env.frame_stack'. It is for Atari ids"]),
         ("cartpole device=cuda:0", ["Did you mean 'run.device'"]),
+        ("cartpole n_steps=128", ["Did you mean 'algo.batch_steps'", "algo.snippet_length"]),
+        ("cartpole algo.name=A2C", ["has no such algorithm", "ppo"]),
+        ("cartpole algo.lr=lin_0.001", ["algo.lr_decay_steps"]),
         ("cartpole algo=ppo", ["Set algo.name"]),
         ("cartpole algo.name=RecurrentPPO", ["algo.memory=lstm"]),
     ],
@@ -129,6 +132,11 @@ def test_an_entry_of_rl_zoo_gets_a_line_for_each_key_for_the_algorithm_of_the_co
     assert "'run.steps'" in first
     assert "'algo.batch_size'" in second
     assert "'algo.new_steps'" in third
+
+
+def test_an_argument_of_evaluate_policy_gets_ours():
+    with pytest.raises(onstage.InputError, match="Did you mean episodes="):
+        onstage.evaluate("run", n_eval_episodes=4)
 
 
 def test_a_files_preset_says_which_algorithm_is_in_use():

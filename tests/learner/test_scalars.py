@@ -32,3 +32,11 @@ def test_an_evaluation_is_one_point_at_its_own_step():
     assert [point for point in points if "eval/return_mean" in point.values] == [
         (10, {"eval/return_mean": 0.0})
     ]
+
+
+def test_curves_end_with_the_episodes_of_the_last_line():
+    scalars = Scalars()
+    rows = [{"updates": 1, "env_steps": 9, "episode_return": x, "time": x} for x in (1, 2, 3)]
+    points = [point for row in rows for point in scalars.points(row)]
+    assert [point.values["episode_return"] for point in points] == [1]
+    assert list(scalars.last_points()) == [(9, {"episode_return": 3})]

@@ -94,7 +94,15 @@ class Checkpoint:
         is_full = len(self.episodes.get("recent", ())) >= RECENT_EPISODES
         return self.episode_return if is_full else None
 
+    def is_evaluated_for(self, run: RunSettings) -> bool:
+        """Whether it has an evaluation that compares with the run's: one of as many episodes."""
+        if not self.evaluation:
+            return False
+        return run.eval_episodes in (None, self.evaluation.get("episodes"))
+
     def reaches_goal_of(self, run: RunSettings) -> bool:
+        if run.eval_steps and not self.is_evaluated_for(run):
+            return False
         score, target = self.score(by_evaluation=bool(run.eval_steps)), run.stop_at_return
         return score is not None and target is not None and score >= target
 
@@ -201,17 +209,19 @@ class _Rating(NamedTuple):
     updates: int
     is_evaluated: bool
     score: float | None
+    eval_episodes: float | None
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, by_evaluation: bool) -> Self:
         is_evaluated = by_evaluation and bool(checkpoint.evaluation)
         score = checkpoint.score(is_evaluated)
-        return cls(checkpoint.task, checkpoint.progress.updates, is_evaluated, score)
+        episodes = checkpoint.evaluation.get("episodes") if is_evaluated else None
+        return cls(checkpoint.task, checkpoint.progress.updates, is_evaluated, score, episodes)
 
     def beats(self, older: Self) -> bool:
         if self.is_evaluated != older.is_evaluated:
             return self.is_evaluated
-        if older.score is None:
+        if older.score is None or self.eval_episodes != older.eval_episodes:
             return True
         return self.score is not None and self.score > older.score
 

@@ -59,7 +59,7 @@ def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
             "Choose another --run-dir for a new run, or a larger --steps to take this one further"
         )
     # Format 1's fingerprint covers more settings, so compare the settings themselves.
-    former_tasks = (own.task,) if own.format == 1 and not plan.changes_the_env() else ()
+    former_tasks = (own.task,) if own.format == 1 and not plan.env_changes() else ()
     is_same_env = own.task in (plan.task(), *former_tasks)
     if changes and is_same_env and own.reaches_goal_of(plan.run):
         raise InputError(

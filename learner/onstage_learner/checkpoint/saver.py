@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import time
+from pathlib import Path
 
 from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.monitoring.episode_statistics import mean_return
@@ -34,13 +35,34 @@ class Saver:
         self._config_is_stale = resumed is not None
         self._saved_progress = resumed.progress if resumed else None
         self._saved_selection = state.selector.selected
+        self._resumed_progress = self._saved_progress
+        self._saved_episodes = resumed.episodes["episodes"] if resumed else 0
+        self._saved_evaluation = resumed.evaluation if resumed else {}
         self._final: Checkpoint | None = None
         self.restart_timer()
 
     def go_back_to(self, checkpoint: Checkpoint) -> None:
         """Makes that the run's result, in place of later updates. The counters do not go back."""
-        self._final = dataclasses.replace(checkpoint, progress=self._state.progress)
+        episodes = self._state.registry.episodes.state()
+        self._final = dataclasses.replace(
+            checkpoint,
+            progress=self._state.progress,
+            episodes=episodes,
+            episode_return=mean_return(episodes["recent"]),
+        )
         self._saved_progress = None
+
+    def save_last(self, evaluation: dict[str, float]) -> bool:
+        """As `save`. An update that is saved already gets its last episodes and `evaluation`."""
+        last = self._final = dataclasses.replace(self.checkpoint(), evaluation=evaluation)
+        is_saved = self._is_saved()
+        has_new_episodes = last.episodes["episodes"] != self._saved_episodes
+        has_more_to_tell = has_new_episodes or evaluation not in ({}, self._saved_evaluation)
+        # New settings that never trained must not be stamped on the checkpoint.
+        settings_hold = last.progress != self._resumed_progress or not self._plan.changes
+        if is_saved and has_more_to_tell and settings_hold and not self._write(last):
+            return False
+        return self.save()
 
     def restart_timer(self) -> None:
         self._due = time.monotonic() + self._plan.run.checkpoint_seconds
@@ -84,24 +106,37 @@ class Saver:
             controller_is_current=self._service.controller_is_current,
         )
 
+    def _is_saved(self) -> bool:
+        state = self._state
+        is_same_selection = state.selector.selected is self._saved_selection
+        return state.progress == self._saved_progress and is_same_selection
+
     def _save_checkpoint(self) -> bool:
         state = self._state
         selected = state.selector.selected
-        unchanged = state.progress == self._saved_progress and selected is self._saved_selection
-        if unchanged or not state.has_trained:
+        if self._is_saved() or not state.has_trained:
             return True
         checkpoint = self.checkpoint()
-        try:
-            path = state.checkpoints.save(checkpoint)
-            if self._config_is_stale and self._intake.steps():
-                write_atomically(state.folder.config, self._plan.config_text.encode())
-                self._config_is_stale = False
-        except OSError as error:
-            log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
+        if not (path := self._write(checkpoint)):
             return False
         self._saved_progress, self._saved_selection = checkpoint.progress, selected
         state.send(CheckpointEvent, env_steps=checkpoint.progress.env_steps, path=path)
         return True
+
+    def _write(self, checkpoint: Checkpoint) -> Path | None:
+        """None if the disk refuses."""
+        state = self._state
+        try:
+            path = state.checkpoints.save(checkpoint)
+            if self._config_is_stale and (self._intake.steps() or not self._plan.changes):
+                write_atomically(state.folder.config, self._plan.config_text.encode())
+                self._config_is_stale = False
+        except OSError as error:
+            log.warning("Can't save a checkpoint: %s. The last one is kept.", error.strerror)
+            return None
+        self._saved_episodes = checkpoint.episodes["episodes"]
+        self._saved_evaluation = checkpoint.evaluation
+        return path
 
     def _save_replay(self) -> bool:
         try:

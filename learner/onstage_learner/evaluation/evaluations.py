@@ -9,7 +9,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from onstage_learner.checkpoint.checkpoints import Checkpoint
+import numpy as np
+
+from onstage_learner.checkpoint.checkpoints import Checkpoint, Progress
 from onstage_learner.evaluation.goal import Goal
 from onstage_learner.monitoring.events import EvaluationEvent
 from onstage_learner.plan import Plan
@@ -17,6 +19,8 @@ from onstage_learner.run_state import RunState
 from onstage_protos.data.policy import PolicyData
 
 log = logging.getLogger("onstage.learner")
+
+_TIMINGS = ("time", "seconds")
 
 
 class Scorer(Protocol):
@@ -33,6 +37,25 @@ class _Candidate(NamedTuple):
     checkpoint: Checkpoint
     time: float
     """When its update ended, in seconds since the command began."""
+    is_former_best: bool = False
+
+
+class _Weights(NamedTuple):
+    """Tells one checkpoint's policy from another's, and is much smaller than a checkpoint."""
+
+    progress: Progress
+    policy: PolicyData
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "_Weights":
+        return cls(checkpoint.progress, checkpoint.policy)
+
+    def are_in(self, checkpoint: Checkpoint) -> bool:
+        """A population's swap, or an algorithm's selector, may change them between updates."""
+        own, other = self.policy.weights, checkpoint.policy.weights
+        if self.progress != checkpoint.progress or own.keys() != other.keys():
+            return False
+        return all(np.array_equal(own[name], other[name]) for name in own)
 
 
 class Evaluations:
@@ -46,18 +69,28 @@ class Evaluations:
         assert plan.run.eval_steps
         self._plan, self._state, self._scorer, self._goal = plan, state, scorer, goal
         self._interval = plan.run.eval_steps
-        self._last_offered = state.progress
+        self._progress_at_start = self._progress_at_offer = state.progress
         self._unfinished: deque[_Candidate] = deque()
         """The first is being evaluated."""
         self._changed = threading.Condition()
         self._cancelled = threading.Event()
         self._counts = {"count": 0, "skipped": 0, "failed": 0}
         self._latest: dict[str, float] = {}
+        self._offered: _Weights | None = None
+        self._evaluated: _Weights | None = None
+        """Those that `_latest` is the result of."""
+        if (resumed := state.origin.resumed) and resumed.is_evaluated_for(plan.run):
+            self._latest = resumed.evaluation
+            self._offered = self._evaluated = _Weights.of(resumed)
         self._causes_logged: deque[str] = deque(maxlen=100)
         self._who = f"Member {state.member.index}: " if state.member else ""
         best = state.checkpoints.best_for(plan.task())
-        self._best_return = best.score(by_evaluation=True) if best else None
-        self._unevaluated_best = best if self._best_return is None else None
+        self._best_return: float | None = None
+        self._former_best = best
+        if best and best.is_evaluated_for(plan.run):
+            self._best_return = best.score(by_evaluation=True)
+            if not best.reaches_goal_of(plan.run):
+                self._former_best = None
         self._update_status()
 
     @contextlib.contextmanager
@@ -80,12 +113,33 @@ class Evaluations:
 
     def offer(self, checkpoint: Callable[[], Checkpoint], is_last: bool = False) -> None:
         """Call it after each update. It takes the checkpoint if an evaluation is due."""
-        now, before = self._state.progress, self._last_offered
-        is_due = now.env_steps // self._interval > before.env_steps // self._interval
-        if not self._state.has_trained or not (is_due or (is_last and now != before)):
+        now, before = self._state.progress, self._progress_at_offer
+        new_settings_are_untried = self._plan.changes and now == self._progress_at_start
+        if not self._state.has_trained or new_settings_are_untried:
             return
-        self._last_offered = now
-        candidate = _Candidate(checkpoint(), time.monotonic() - self._plan.started_at)
+        seconds = time.monotonic() - self._plan.started_at
+        if best := self._former_best:
+            self._former_best = None
+            self._enqueue(_Candidate(best, seconds, is_former_best=True))
+        if not (is_last or now.env_steps // self._interval > before.env_steps // self._interval):
+            return
+        newest = checkpoint()
+        if not (self._offered and self._offered.are_in(newest)):
+            self._progress_at_offer, self._offered = now, _Weights.of(newest)
+            self._enqueue(_Candidate(newest, seconds))
+
+    def conclude(self, last: Checkpoint) -> dict[str, float]:
+        """The evaluation of the run's last policy, or nothing. Call it after `running`.
+
+        An earlier policy's scores leave the status, where they would pass for the run's result.
+        """
+        if self._evaluated and self._evaluated.are_in(last):
+            return {name: value for name, value in self._latest.items() if name not in _TIMINGS}
+        self._latest = {name: value for name, value in self._latest.items() if name == "env_steps"}
+        self._update_status()
+        return {}
+
+    def _enqueue(self, candidate: _Candidate) -> None:
         with self._changed:
             if len(self._unfinished) > 1 and not self._plan.run.lockstep:
                 self._unfinished.pop()
@@ -108,8 +162,10 @@ class Evaluations:
 
     def _work(self) -> None:
         while candidate := self._await_candidate():
-            self._rate_former_best()
-            self._evaluate(candidate)
+            if candidate.is_former_best:
+                self._rate_former_best(candidate)
+            else:
+                self._evaluate(candidate)
             with self._changed:
                 self._unfinished.popleft()
 
@@ -120,11 +176,22 @@ class Evaluations:
             is_over = self._cancelled.is_set() or self._goal.is_reached
             return None if is_over else self._unfinished[0]
 
-    def _rate_former_best(self) -> None:
-        """Scores what training episodes had chosen, so that only a better policy replaces it."""
-        best, self._unevaluated_best = self._unevaluated_best, None
-        if best and (scores := self._score(best)):
-            self._keep_if_best(_with_scores(best, scores))
+    def _rate_former_best(self, candidate: _Candidate) -> None:
+        """Gives an earlier start's best a score that compares, so only a better one replaces it.
+
+        It counts as one of this start's results only if it reaches the goal, and so ends the run.
+        """
+        best, began = candidate.checkpoint, time.monotonic()
+        if not best.is_evaluated_for(self._plan.run):
+            if not (scores := self._score(best)):
+                return
+            best = _with_scores(best, scores)
+            self._keep_if_best(best)
+            self._update_status()
+            self._log_result("Evaluated the best checkpoint, from", best)
+        if best.reaches_goal_of(self._plan.run):
+            self._record(best, candidate.time, began)
+            self._goal.check(best)
 
     def _evaluate(self, candidate: _Candidate) -> None:
         began = time.monotonic()
@@ -133,13 +200,23 @@ class Evaluations:
             return
         checkpoint = _with_scores(candidate.checkpoint, scores)
         is_best = self._keep_if_best(checkpoint)
-        timings = {"time": round(candidate.time, 3), "seconds": round(time.monotonic() - began, 3)}
+        self._record(checkpoint, candidate.time, began)
+        self._log_result("Evaluated at", checkpoint, ", the best so far" if is_best else "")
+        self._state.send(
+            EvaluationEvent,
+            env_steps=checkpoint.progress.env_steps,
+            return_mean=scores["return_mean"],
+            is_best=is_best,
+            metrics=scores,
+        )
+        self._goal.check(checkpoint)
+
+    def _record(self, evaluated: Checkpoint, taken_at: float, began: float) -> None:
+        timings = {"time": round(taken_at, 3), "seconds": round(time.monotonic() - began, 3)}
         with self._changed:
-            self._latest = checkpoint.evaluation | timings
+            self._latest, self._evaluated = evaluated.evaluation | timings, _Weights.of(evaluated)
             self._count("count")
         self._write_metrics()
-        self._announce(checkpoint.progress.env_steps, scores, is_best)
-        self._goal.check(checkpoint)
 
     def _score(self, checkpoint: Checkpoint) -> dict[str, float] | None:
         try:
@@ -170,24 +247,21 @@ class Evaluations:
             self._update_status()
 
     def _update_status(self) -> None:
-        self._state.evaluation = {**self._latest, "best_return": self._best_return, **self._counts}
+        with self._changed:
+            best = {"best_return": self._best_return}
+            self._state.evaluation = {**self._latest, **best, **self._counts}
 
-    def _announce(self, env_steps: int, scores: dict[str, float], is_best: bool) -> None:
+    def _log_result(self, opening: str, evaluated: Checkpoint, remark: str = "") -> None:
+        scores = evaluated.evaluation
         log.info(
-            "%sEvaluated at %s steps: return %.5g +/- %.3g over %d episodes%s.",
+            "%s%s %s steps: return %.5g +/- %.3g over %d episodes%s.",
             self._who,
-            f"{env_steps:,}",
+            opening,
+            f"{evaluated.progress.env_steps:,}",
             scores["return_mean"],
             scores.get("return_std", 0),
             scores["episodes"],
-            ", the best so far" if is_best else "",
-        )
-        self._state.send(
-            EvaluationEvent,
-            env_steps=env_steps,
-            return_mean=scores["return_mean"],
-            is_best=is_best,
-            metrics=scores,
+            remark,
         )
 
 

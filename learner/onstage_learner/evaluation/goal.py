@@ -52,6 +52,9 @@ class Goal:
         if self.is_reached or not checkpoint.reaches_goal_of(self._run):
             return
         evaluates = bool(self._run.eval_steps)
+        if not evaluates:  # The episodes that earned it stay the run's last.
+            self._registry.episodes.close()
+            self._registry.episodes.restore(checkpoint.episodes)
         self.earned_by, self.score = checkpoint, checkpoint.score(evaluates)
         log.info(
             "Reached run.stop_at_return=%g at %s steps, with a return of %g %s. The run ends, "

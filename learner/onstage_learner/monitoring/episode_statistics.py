@@ -59,12 +59,15 @@ class EpisodeStatistics:
         self._unscored = 0
         self._deaths = [0] * 100
         self._episodes = self._diverged = 0
+        self._is_closed = False
 
     def record_heartbeat(
         self, beat: learner_pb2.HeartbeatRequest, new: int, diverged: int, device: bool
     ) -> None:
         """Records the heartbeat's last `new` episodes. It may list fewer than that."""
         with self._lock:
+            if self._is_closed:
+                return
             self._episodes += new
             self._diverged += diverged
             self._episodes_by_source[device] += new
@@ -141,8 +144,15 @@ class EpisodeStatistics:
             }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._recent.extend(Episode(*episode) for episode in state["recent"])
-        self._episodes, self._diverged = state["episodes"], state["diverged"]
+        with self._lock:
+            self._recent.clear()
+            self._recent.extend(Episode(*episode) for episode in state["recent"])
+            self._episodes, self._diverged = state["episodes"], state["diverged"]
+
+    def close(self) -> None:
+        """Counts no more episodes, so that all that tells of the run's end has the same ones."""
+        with self._lock:
+            self._is_closed = True
 
     def summary(self) -> dict[str, Any]:
         state = self.state()

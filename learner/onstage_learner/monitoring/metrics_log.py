@@ -35,12 +35,15 @@ class MetricsLog:
         self._scalars = Scalars()
         self._has_header = False
 
-    def write(self, status: Mapping[str, Any]) -> dict[str, float | None]:
+    def write(self, status: Mapping[str, Any], is_last: bool = False) -> dict[str, float | None]:
         """Returns the line's metrics."""
         row = flatten(status)
         try:
             append_line(self._lines, json.dumps(row))
-            for point in self._scalars.points(row):
+            points = list(self._scalars.points(row))
+            if is_last:
+                points += self._scalars.last_points()
+            for point in points:
                 self._append_event(point)
             self._failing = False
         except OSError as error:

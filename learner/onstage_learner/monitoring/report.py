@@ -49,9 +49,9 @@ class Report:
         """
         done, lock = threading.Event(), threading.Lock()
 
-        def write() -> None:
+        def write(is_last: bool = False) -> None:
             with lock:
-                row = metrics.write(self.status())
+                row = metrics.write(self.status(), is_last)
                 self._state.send(MetricsEvent, env_steps=row["env_steps"], metrics=row)
 
         def keep_writing() -> None:
@@ -68,7 +68,7 @@ class Report:
             done.set()
             writer.join()
             self._intake.settle_accounts()
-            write()
+            write(is_last=True)
 
     def _counts(self) -> dict[str, float]:
         return {

@@ -12,6 +12,7 @@ _SCORES = ("episode_return", "figures/", "real/episode_return", "real/success_ra
 _FAULTS = ("eval/diverged", "eval/skipped", "eval/failed")
 _OF_THE_RUN = ("eval/skipped", "eval/failed")
 """These change between results, so they go by the line's own step."""
+_OF_EPISODES = ("episode", "diverged", "figures/", "leak_fraction", "real/", "simulated/")
 
 
 class Point(NamedTuple):
@@ -29,6 +30,8 @@ class Scalars:
         self._begun: set[str] = set()
         self._env_steps: float | None = None
         self._evaluations: float | None = 0
+        self._drawn: dict[str, float] = {}
+        self._newest: dict[str, float] = {}
 
     def points(self, row: Row) -> Iterator[Point]:
         """What is new in a line. An evaluation's point is at the step that was evaluated."""
@@ -45,9 +48,20 @@ class Scalars:
         if row.get("eval/count", 0) != self._evaluations:
             self._evaluations = row["eval/count"]
             yield Point(int(row["eval/env_steps"] or 0), result)
+        self._newest = shown
         if row["updates"] and row["env_steps"] != self._env_steps:
-            self._env_steps = row["env_steps"]
+            self._env_steps, self._drawn = row["env_steps"], shown
             yield Point(int(row["env_steps"] or 0), shown)
+
+    def last_points(self) -> Iterator[Point]:
+        """Once the lines have ended: episodes reported after the last step had its point."""
+        changed = {
+            key: value
+            for key, value in self._newest.items()
+            if key.startswith((*_OF_EPISODES, *_OF_THE_RUN)) and value != self._drawn.get(key)
+        }
+        if changed and self._env_steps is not None:
+            yield Point(int(self._env_steps), changed)
 
     def _has_curve(self, key: str, value: float, row: Row) -> bool:
         # With no device, the simulators' metrics are the run's own over again.

@@ -49,6 +49,9 @@ class ActorRecord:
     device: bool = False
     pinned: bool = False
     heard_at: float = field(default_factory=time.monotonic)
+    has_reported: bool = False
+    finished_version: int = 0
+    """In lockstep, the last policy version whose episodes it has reported."""
     episodes: int = 0
     diverged: int = 0
     reports: int = 0
@@ -156,6 +159,10 @@ class ActorRegistry:
         with self._lock:
             return [record for record in self._actors.values() if record.state == "connected"]
 
+    def reporting(self) -> list[ActorRecord]:
+        """The actors from which another heartbeat can be expected."""
+        return [record for record in self._connected() if record.has_reported]
+
     def simulated_envs(self) -> int:
         return sum(record.envs for record in self._connected() if not record.device)
 
@@ -205,7 +212,6 @@ class ActorRegistry:
     ) -> list[bytes]:
         """Returns the algorithm's reports that are new. A repeated heartbeat changes nothing."""
         with self._lock:
-            record.heard_at = time.monotonic()
             first_divergence = beat.diverged > 0 and record.diverged == 0
             self._record_episodes(record, beat)
             self._record_seconds(record, beat)
@@ -215,6 +221,9 @@ class ActorRegistry:
             record.steps = max(record.steps, beat.steps)
             record.left |= beat.leaving
             record.pace.note(record.counts())
+            # Last, since the learner takes these to mean that the episodes are counted.
+            record.heard_at, record.has_reported = time.monotonic(), True
+            record.finished_version = max(record.finished_version, beat.finished_version)
         if first_divergence:
             log.warning(
                 "An env of actor %r diverged: it gave NaN or infinity, or its physics blew up. "

@@ -48,6 +48,8 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self.shards: ShardedStore | None = None
         self.spool_kept: Callable[[int], int] = lambda _: 0
         self.finished_version = 0
+        self.why_it_cannot_resume = ""
+        """Set once an actor has shown that this start's env settings don't fit the checkpoint."""
         self.memory = MemoryBudget(plan)
         self._status = status
         self._plan = plan
@@ -138,6 +140,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         if unsuited := self._plan.algo.misfit(spec):
             return f"{unsuited}.{advice(lambda algo: not algo.misfit(spec), self._plan.algo.name)}"
         if self.spec and not spec.fits(self.spec):
+            self._blame_changes("spaces")
             return f"its env has {spec!s:.1000}, and the run has {self.spec!s:.1000}"
         if RAW_OBSERVATIONS in spec.controller and not self.controller_is_current:
             return (
@@ -147,6 +150,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         controller = self.spec.controller if self.spec and self.controller_is_current else {}
         for key, value in controller.items():
             if (theirs := spec.controller.get(key, value)) != value:
+                self._blame_changes(f"robot's {key}")
                 return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
         if self._plan.orders.HasField("visits"):
             if spec.levels is None:
@@ -154,12 +158,20 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                     "its env offers no levels, as a dict `level_space`, which curriculum.name needs"
                 )
             if self.spec and spec.levels != self.spec.levels:
+                self._blame_changes("levels")
                 theirs, ours = spec.levels, self.spec.levels
                 return f"its levels are {theirs!s:.1000}, and the run's are {ours!s:.1000}"
         quota = self._plan.orders.snippets_per_version
         if envs == 0 or (quota % envs and not self._plan.orders.variable_snippet_count):
             return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
         return self.memory.shortfall(spec, snippet_bytes)
+
+    def _blame_changes(self, what_differs: str) -> None:
+        if (changes := self._plan.env_changes()) and not self._registry.rows():
+            self.why_it_cannot_resume = (
+                f"the run can't go on with {' '.join(changes)}, which changes the {what_differs} "
+                "that it was trained with. Leave that out, or choose another --run-dir"
+            )
 
     def GetWeights(
         self, request: learner_pb2.WeightsRequest, context: grpc.ServicerContext

@@ -41,7 +41,8 @@ class Callback:
         return None
 
 
-def check_callbacks(callbacks: Sequence[object]) -> None:
+def check_callbacks(callbacks: Sequence[object], evaluates: bool) -> None:
+    """Refuses those that would never be called. `evaluates`: whether the run has evaluations."""
     for each in callbacks:
         if not isinstance(each, Callback):
             raise InputError(
@@ -49,9 +50,17 @@ def check_callbacks(callbacks: Sequence[object]) -> None:
             )
         hooks = [name for name in vars(Callback) if name.startswith("on_")]
         own = [name for name in dir(each) if name.lstrip("_").startswith("on_")]
-        if all(getattr(type(each), name) is getattr(Callback, name) for name in hooks) and (
-            unknown := [name for name in own if name not in hooks]
-        ):
+        overridden = [
+            name
+            for name in hooks
+            if name in vars(each) or getattr(type(each), name) is not getattr(Callback, name)
+        ]
+        if overridden == ["on_evaluation"] and not evaluates:
+            raise InputError(
+                f"{type(each).__name__}.on_evaluation would never be called, since the run has no "
+                "evaluations. Set run.eval_steps"
+            )
+        if not overridden and (unknown := [name for name in own if name not in hooks]):
             raise InputError(
                 f"{type(each).__name__}.{unknown[0]} would never be called. A callback has "
                 f"{', '.join(hooks)}"
@@ -62,11 +71,12 @@ class Dispatcher(Listener):
     """Queues events for the callbacks. A callback that has raised gets no more of them.
 
     Attributes:
-        stoppers: what to call when a callback stops the run.
+        stoppers: what to call when a callback stops the run, with whether the last weights are
+            still to be evaluated. After an exception nobody would see that score.
     """
 
     def __init__(self, callbacks: Sequence[Callback]) -> None:
-        self.stoppers: list[Callable[[], None]] = []
+        self.stoppers: list[Callable[[bool], None]] = []
         self._callbacks = list(callbacks)
         self._waiting: deque[Event] = deque()
         """The first is being handled."""
@@ -145,4 +155,4 @@ class Dispatcher(Listener):
 
     def _stop_run(self) -> None:
         for stop in self.stoppers:
-            stop()
+            stop(self._failure is None)

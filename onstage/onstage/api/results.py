@@ -12,6 +12,7 @@ from onstage.api.experiments.seed_folder import SeedFolder
 from onstage.api.experiments.summary import evaluate_each
 from onstage.api.policy_limits import limits_among, with_folders_limits, with_stated_limits
 from onstage.api.script_state import running_here
+from onstage.config import stable_baselines3
 from onstage.config.named_code import require_named
 from onstage.config.sources import Tree, read_for_acting, sections
 from onstage.config.yaml_text import read_keywords
@@ -96,6 +97,9 @@ def evaluate(
     **overrides: Any,
 ) -> dict[str, Any]:
     """Does what `onstage eval --json` does. `overrides` are `env` and `device` settings."""
+    for name in overrides:
+        if hint := stable_baselines3.EVALUATE.get(name):
+            raise InputError(f"evaluate takes no {name}. {hint}")
     if episodes is not None and not 1 <= episodes <= _MAX_EPISODES:
         raise InputError(f"--episodes must be from 1 to {_MAX_EPISODES:,}, not {episodes}")
     if not 0 <= seed < 2**63:

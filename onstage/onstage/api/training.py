@@ -29,7 +29,7 @@ from onstage.config.sizing import count_actors, count_members, count_threads, ma
 from onstage.config.sources import Config, Tree, by_dotted_key, given_settings, preset_name
 from onstage.config.yaml_text import read_keywords
 from onstage.launch import console
-from onstage.launch.evaluation import check_evaluation, evaluating_beside
+from onstage.launch.evaluation import check_evaluation, evaluating_beside, with_eval_episodes
 from onstage.launch.local_actors import running_beside
 from onstage.launch.shards import REPLAY_MODULES, read_shards
 from onstage.launch.signals import stop_on_signals
@@ -65,7 +65,7 @@ class Run:
     episode_return: float | None
     """Mean of the last 100 training episodes."""
     eval_return: float | None = None
-    """Mean return of the last evaluation, with `run.eval_steps`."""
+    """With `run.eval_steps`, the saved policy's mean return. None if its evaluation failed."""
     reached: bool = False
     """Whether it has reached `run.stop_at_return`."""
 
@@ -179,7 +179,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
     require_extra("learner", "Training", *_LEARNER_MODULES)
-    check_callbacks(options.callbacks)
+    check_callbacks(options.callbacks, evaluates=bool(config.run.eval_steps))
     check_trackers(options.track)
     identity = Identity(token, Certificate.given(options.tls_cert, options.tls_key))
     shards = read_shards(options.replay, token, listen)
@@ -219,7 +219,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
 
     local = actors if options.local_actors else 0
     plan = Plan(
-        run=config.run,
+        run=with_eval_episodes(config),
         algo=config.algo,
         orders=orders,
         local_env_keys=config.env.LOCAL,
@@ -309,15 +309,16 @@ def _run(
         status = partial(population.overall_status, learners) if whole else learners[0].status
         with console.showing_progress(status, limits, options.quiet):
             if whole:
-                population.run_all(learners, jobs, folder, stop)
+                evaluation = population.run_all(learners, jobs, folder, stop)
             else:
                 jobs[0].run()
+                evaluation = status()["eval"]
         console.log_summary(last := status())
     return Run(
         run_dir=folder.path,
         env_steps=last["env_steps"],
         episode_return=last["episode_return"],
-        eval_return=last["eval"].get("return_mean"),
+        eval_return=evaluation.get("return_mean"),
         reached=any(learner.goal.is_reached for learner in learners),
     )
 

@@ -29,6 +29,19 @@ def algorithm_in(*trees: Mapping[str, Any]) -> str:
 def refuse_others_algorithm(name: Any) -> None:
     if ours := stable_baselines3.ALGORITHMS.get(str(name).lower()):
         raise SettingError("algo.name", f"bad value {name!r} for 'algo.name'. Use {ours}.")
+    if str(name).lower() in stable_baselines3.MISSING_ALGORITHMS:
+        raise SettingError(
+            "algo.name",
+            f"bad value {name!r} for 'algo.name': Onstage has no such algorithm. It has "
+            f"{', '.join(algorithms.ALGORITHMS)}, and takes your own as module:Class.",
+        )
+
+
+def refuse_schedules(algo: Mapping[str, Any]) -> None:
+    for key, note in stable_baselines3.SCHEDULES.items():
+        value = algo.get(key.removeprefix("algo."))
+        if callable(value) or (isinstance(value, str) and value.startswith("lin_")):
+            raise SettingError(key, f"bad value {value!r:.80} for '{key}': give a number. {note}")
 
 
 def about_section(name: str, value: Any) -> str:

@@ -1,10 +1,12 @@
 """Merges a command's settings with those of the run that it resumes, if any."""
 
 import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import PurePath
+from typing import Any
 
 from onstage.config.named_code import require_named
+from onstage.config.redaction import without_secrets
 from onstage.config.sources import (
     Config,
     Tree,
@@ -27,6 +29,30 @@ NO_EFFECT_ON_RESULT = {
     *("actor.step_timeout", "run.eval_steps", "run.eval_episodes", "run.stop_at_return"),
 }
 """Settings that say how long and where a run goes on, and not what it learns."""
+_LONGEST_VALUE = 200
+
+
+def changed_values(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The innermost keys that differ, dotted, with their new values less any secrets."""
+    for key in {**new, **old}:
+        before, now = old.get(key), new.get(key)
+        if essence(before) == essence(now):
+            continue
+        shown = without_secrets({key: now})[key]
+        inner = []
+        if isinstance(before, Mapping | None) and isinstance(shown, Mapping | None):
+            inner = list(changed_values(before or {}, now or {}))
+        yield from [(f"{key}.{name}", value) for name, value in inner] or [(key, shown)]
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"
+
+
+def file_name(value: Any) -> Any:
+    """A setting, less the folder of any code that it names. That may have moved with the run."""
+    is_in_a_file = isinstance(value, str) and ".py:" in value
+    return value.rpartition("/")[2] if is_in_a_file else value
 
 
 @dataclass(frozen=True)
@@ -41,8 +67,11 @@ class Start:
         if self.before is None:
             return []
         old, new = by_dotted_key(self.before.to_tree()), by_dotted_key(self.config.to_tree())
-        changed = [key for key in new if essence(new[key]) != essence(old.get(key))]
-        return [f"{key}={new[key]!s:.80}" for key in changed if key not in NO_EFFECT_ON_RESULT]
+        return [
+            f"{key}={shorten(str(value))}"
+            for key, value in changed_values({key: old.get(key) for key in new}, new)
+            if key not in NO_EFFECT_ON_RESULT
+        ]
 
     def interim_config(self) -> str:
         """The text of config.yaml until the new settings have worked, or "" to leave it as it is.
@@ -75,14 +104,9 @@ def find_start(what: str, overrides: Tree, folder: RunFolder | None) -> Start:
 def _another_run(what: str, overrides: Tree, folder: RunFolder, stored: Config) -> str:
     """How the command's env or preset differs from the run's, if it does."""
     old_env, new_env = stored.env.id, parse_env({"id": env_id(what, overrides)}).id
-    if _without_folder(old_env) != _without_folder(new_env):
+    if file_name(old_env) != file_name(new_env):
         return f"'{old_env}', not '{new_env}'"
     old_preset, new_preset = folder.read_record().get("preset"), preset_name(what)
     if old_preset and new_preset and old_preset != new_preset:
         return f"the preset '{old_preset}', not '{new_preset}'"
     return ""
-
-
-def _without_folder(env: str) -> str:
-    """A user's file may have moved, with the run or to another machine."""
-    return PurePath(env).name if ".py:" in env else env

@@ -49,6 +49,7 @@ class Config:
         given = sections(tree)
         env, actor, device, algo, curriculum, pbt, run = (given.get(s, {}) for s in SECTIONS)
         hints.refuse_others_algorithm(algo.get("name"))
+        hints.refuse_schedules(algo)
         try:
             config = cls(
                 registry.parse_env(env),

@@ -28,6 +28,23 @@ ALGORITHMS = {
     "ddpg": "algo.name=td3 algo.twin=false algo.policy_delay=1 algo.target_noise=0",
     "her": "algo.hindsight=4, with algo.name=sac, td3 or dqn",
 }
+MISSING_ALGORITHMS = ("a2c", "trpo", "tqc", "qrdqn", "crossq", "ars")
+
+SCHEDULES = {
+    "algo.lr": "It takes no schedule. With algo.lr_decay_steps, the rate is lr / (1 + env steps / "
+    "lr_decay_steps).",
+    "algo.clip": "It takes no schedule.",
+}
+"""For a value such as RL Zoo's `lin_0.001`, or a function."""
+
+EVALUATE = {
+    "n_eval_episodes": "Did you mean episodes=?",
+    "eval_episodes": "Did you mean episodes=?",
+    "deterministic": "It always takes deterministic actions.",
+    "render": "video=FILE films an episode.",
+    "return_episode_rewards": "It returns the mean and deviation, as return_mean and return_std.",
+}
+"""For the arguments of `evaluate_policy`, given to `onstage.evaluate`."""
 
 
 def _none(note: str) -> Answer:
@@ -45,9 +62,9 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
         "n_steps",
         Answer("algo.n_steps"),
         Answer(
-            "algo.snippet_length",
-            "That is how far returns look ahead. An update's size, n_steps x n_envs, is "
-            "algo.batch_steps.",
+            "algo.batch_steps",
+            "That is an update's size, n_steps x n_envs. How far returns look ahead is "
+            "algo.snippet_length.",
         ),
     ),
     (

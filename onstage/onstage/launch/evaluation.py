@@ -9,6 +9,7 @@ from onstage.config.sources import Config
 from onstage.launch.local_actors import ACTOR_NICENESS, patience_to_close
 from onstage_envs.adapters.factories import IN_THIS_PROCESS
 from onstage_envs.realtime.no_simulator import NoSimulator
+from onstage_learner.settings import RunSettings
 from onstage_protos.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +30,14 @@ def check_evaluation(config: Config) -> None:
         settings.check()
     except InputError as error:
         raise InputError(f"run.eval_steps plays on the learner's machine, where: {error}") from None
+
+
+def with_eval_episodes(config: Config) -> RunSettings:
+    """The `run` section, with the env's usual number in place of `eval_episodes=null`."""
+    if config.run.eval_episodes or not config.run.eval_steps:
+        return config.run
+    usual = config.env.for_evaluation().evaluation()
+    return config.run.model_copy(update={"eval_episodes": usual.episodes})
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.learner import Learner
 from onstage_learner.monitoring.metrics_log import MetricsLog
@@ -130,10 +131,11 @@ def run_all(
     jobs: Sequence[Job],
     folder: RunFolder,
     stop: threading.Event,
-) -> None:
+) -> dict[str, float]:
     """Runs each learner on a thread. A failure stops the others only if it is due to bad input.
 
-    All of them end once one has reached `run.stop_at_return`.
+    All of them end once one has reached `run.stop_at_return`. Returns the evaluation of the policy
+    that is the population's result, if it has one.
     """
     from onstage_learner.models.torch_state import torch_set_up
 
@@ -166,7 +168,7 @@ def run_all(
                 stop.set()
     if len(failures) == len(learners):
         raise failures[0]
-    metrics.write(overall_status(learners))
+    metrics.write(overall_status(learners), is_last=True)
     if any(learner.state.progress.updates for learner in learners):
         write_atomically(folder.config, first.plan.config_text.encode())
         assert first.state.member is not None
@@ -174,3 +176,6 @@ def run_all(
             write_atomically(folder.policy, PolicyData.read(best[0]).to_bytes())
             settings = ", ".join(f"{key}={value:.4g}" for key, value in best[1].settings.items())
             log.info("Member %s is the best, with %s.", best[0].parent.name, settings)
+            if first.plan.run.eval_steps:
+                return Checkpoint.read(best[0]).evaluation
+    return {}

@@ -66,6 +66,7 @@ def test_a_slow_callback_holds_nothing_up_misses_nothing_and_can_stop_the_run():
     )
     assert len(stuck.evaluations) == latest("run", "eval/count")
     assert stuck.evaluations[-1].return_mean == done.eval_return
+    assert done.eval_return == onstage.evaluate(done)["return_mean"]
     best = [event for event in stuck.evaluations if event.is_best][-1]
     assert onstage.evaluate("run/checkpoints/best.safetensors") == best.metrics
     assert [thread.name for thread in stuck.threads] == ["onstage-callbacks"]
@@ -125,11 +126,16 @@ class Mistyped(onstage.Callback):
 
 @pytest.mark.parametrize(
     ("callback", "cause"),
-    [(print, "subclass"), (Recorder, "instances"), (Mistyped(), "_on_step would never be called")],
+    [
+        (print, "subclass"),
+        (Recorder, "instances"),
+        (Mistyped(), "_on_step would never be called"),
+        (Pruning(), "Set run.eval_steps"),
+    ],
 )
 def test_what_would_never_be_called_is_refused(callback, cause):
     with pytest.raises(onstage.InputError, match=cause):
-        train(callback)
+        train(callback, eval_steps=None)
     assert left_behind() == []
 
 

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import onstage
 from evaluated_envs import QUICK, Careless
 from harness import ROOT, get, latest, metrics, record, run, succeed
+from onstage.config.sources import read_for_acting
 from onstage_learner.checkpoint.checkpoints import Checkpoint, read_checkpoint
 
 AIM, TROUBLED = "toy_envs:Aim", "evaluated_envs:Troubled"
@@ -25,6 +26,15 @@ def results(run_dir="run"):
 
 def score_of(path, **options):
     return onstage.evaluate(path, **options)["return_mean"]
+
+
+def assert_all_tell_the_same_end(done):
+    last, saved = metrics(done.run_dir)[-1], read_checkpoint(done.run_dir)
+    assert done.episode_return == last["episode_return"] == saved.episode_return is not None
+    assert done.eval_return == last.get("eval/return_mean") == saved.score(by_evaluation=True)
+    assert last["episodes"] == saved.episodes["episodes"]
+    curve = EventAccumulator(str(done.run_dir / "tensorboard")).Reload().Scalars("episode_return")
+    assert curve[-1].value == pytest.approx(done.episode_return)
 
 
 def test_each_result_has_its_step_and_the_best_holds_the_weights_that_earned_it():
@@ -42,6 +52,60 @@ def test_each_result_has_its_step_and_the_best_holds_the_weights_that_earned_it(
     assert curve == pytest.approx(scores)
     for tag in events.Tags()["scalars"]:
         assert any(point.value for point in events.Scalars(tag)), tag
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("lockstep", [False, True])
+def test_a_short_run_ends_with_its_episodes_and_a_rerun_changes_no_score(lockstep):
+    settings = {"lockstep": lockstep, "eval_steps": 10**6 if lockstep else None}
+    done = onstage.train(AIM, run_dir="run", actors=1, steps=3000, run=settings)
+    assert_all_tell_the_same_end(done)
+    # An episode has 10 steps, and each env may be in the middle of one.
+    envs = read_for_acting(Path("run/config.yaml")).actor.envs
+    assert latest("run", "episodes") >= done.env_steps // 10 - envs
+    assert onstage.train(AIM, run_dir="run") == done
+    assert latest("run", "eval/count") == 0
+
+
+@pytest.mark.long
+def test_a_resume_makes_up_the_evaluation_that_ctrl_c_skipped(start):
+    Path("trouble").write_text("wait")
+    words = TROUBLED, *QUICK, "run.eval_steps=1e6", "--seeds", "0-0"
+    train = start("train", *words, "--steps", 3000)
+    train.until(Path("run/seed-0/policy.safetensors").exists)
+    train.finish(signal.SIGINT)
+    assert not results("run/seed-0")
+    Path("trouble").unlink()
+
+    steps = latest("run/seed-0", "env_steps")
+    succeed("train", *words, "--seconds", 0.01)  # Its time is up, too.
+    assert results("run/seed-0") == {steps: score_of("run/seed-0")}
+    assert Checkpoint.read(Path("run/seed-0", *BEST.parts[1:])).evaluation["env_steps"] == steps
+
+
+@pytest.mark.long
+def test_another_number_of_episodes_scores_the_best_again_and_that_may_reach_the_goal():
+    succeed("train", AIM, *QUICK, "run.eval_steps=3000", "run.lockstep=true", "--steps", 6000)
+    before = Checkpoint.read(BEST)
+    said = succeed("train", AIM, *QUICK, "run.eval_episodes=3", "algo.lr=10", "--steps", 8000)
+    assert f"best checkpoint, from {before.progress.env_steps:,} steps" in said.stderr
+    assert latest("run", "eval/best_return") == score_of(BEST, episodes=3) != before.score(True)
+
+    goal = score_of(BEST, episodes=4)
+    assert score_of("run", episodes=4) < goal
+    done = onstage.train(AIM, run_dir="run", run={"eval_episodes": 4, "stop_at_return": goal})
+    assert (done.reached, done.eval_return, score_of("run", episodes=4)) == (True, goal, goal)
+    assert onstage.train(AIM, run_dir="run") == done
+
+
+@pytest.mark.long
+def test_a_failed_last_evaluation_leaves_no_older_score_as_the_result():
+    words = TROUBLED, *QUICK, "run.eval_steps=1e6"
+    succeed("train", *words, "--steps", 1000)
+    Path("trouble").write_text("raise")
+    done = onstage.train(TROUBLED, run_dir="run", steps=3000)
+    assert (done.eval_return, len(results())) == (None, 1)
+    assert_all_tell_the_same_end(done)
 
 
 @pytest.mark.long
@@ -73,6 +137,7 @@ def test_with_no_evaluations_it_ends_at_a_full_window_of_training_episodes():
     assert (done.reached, done.eval_return) == (True, None)
     assert read_checkpoint(done.run_dir).score(by_evaluation=False) >= 5
     assert score_of(done) > 5
+    assert_all_tell_the_same_end(done)
 
 
 @pytest.mark.long

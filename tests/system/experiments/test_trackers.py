@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import shutil
 import struct
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import onstage
 from evaluated_envs import QUICK
 from harness import latest, metrics, run, succeed
-from onstage.launch.tracking.redaction import without_secrets
+from onstage.config.redaction import without_secrets
 from onstage_protos.runtime.folders import state_folder
 
 SECRETS = "t0ken-of-the-run", "hunter2"
@@ -83,6 +84,14 @@ def test_both_get_the_curves_and_settings_and_go_on_in_one_run_only_when_asked()
     params = tracked.data.params
     assert (params["run.steps"], params["start-2.run.steps"]) == ("2000", "4000")
     assert (tracked.info.status, params["env.kwargs.api_key"]) == ("FINISHED", "(hidden)")
+
+    assert tracked.data.metrics["episode_return"] == rows[-1]["episode_return"]
+    returns = [row["episode_return"] for row in history if "episode_return" in row]
+    assert returns[-1] == rows[-1]["episode_return"]
+
+    onstage.train(words[0], run_dir=shutil.copytree("run", "copy"), steps=6000, track="mlflow")
+    names = [each.info.run_name for each in client.search_runs([tracked.info.experiment_id])]
+    assert sorted(names) == ["copy", "run"]
 
     stored = [*Path("wandb").rglob("*"), *Path().glob("mlflow.db*")]
     everything = b"".join(path.read_bytes() for path in stored if path.is_file())

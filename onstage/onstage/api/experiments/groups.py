@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from onstage.api.experiments.seed_folder import SeedFolder
-from onstage.config.resuming import NO_EFFECT_ON_RESULT
+from onstage.config.resuming import NO_EFFECT_ON_RESULT, file_name
 from onstage.config.sources import by_dotted_key
 from onstage.config.yaml_text import read_file
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.settings import essence
+from onstage_protos.runtime.text import printable
 
 _CHANGE_THE_SPEED = {"actor.processes", "actor.threads", "run.threads", "run.device"}
 _NOT_COMPARED = (NO_EFFECT_ON_RESULT - _CHANGE_THE_SPEED) | {"run.seed"}
@@ -111,11 +112,27 @@ def _with_seeds_together(found: Sequence[Group]) -> list[Group]:
 
 def _read_settings(group: Group) -> Flat:
     """As they are stored, by dotted key. Nothing is imported, so anybody's run can be read."""
-    for run in group.runs:
-        if run.config.exists():
-            sections = {k: v for k, v in read_file(run.config)[0].items() if isinstance(v, dict)}
-            return {key: essence(value) for key, value in by_dotted_key(sections).items()}
-    return {}
+    return next((_settings_of(run) for run in group.runs if run.config.exists()), {})
+
+
+def _settings_of(run: RunFolder) -> Flat:
+    sections = {k: v for k, v in read_file(run.config)[0].items() if isinstance(v, dict)}
+    return {key: essence(value) for key, value in by_dotted_key(sections).items()}
+
+
+def differing_settings(seeds: Sequence[RunFolder]) -> list[str]:
+    """The keys that bear on the result, and that the seeds of one folder do not share."""
+    settings = [
+        {key: file_name(value) for key, value in _compared(_settings_of(run)).items()}
+        for run in seeds
+        if run.config.exists()
+    ]
+    ignored = (*NO_EFFECT_ON_RESULT, "env.script_state")
+    return [key for key in _differences(settings) if not key.startswith(ignored)]
+
+
+def how_seeds_differ(keys: Sequence[str]) -> str:
+    return printable(f"differ in {', '.join(keys)}, so their spread is not that of one setting.")
 
 
 def _compared(settings: Flat) -> Flat:

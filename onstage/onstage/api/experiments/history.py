@@ -16,6 +16,7 @@ from onstage_protos.runtime.errors import UNREADABLE
 RETURN = "episode_return"
 EVALUATED_RETURN = "eval/return_mean"
 _EVAL_STEPS, _EVAL_TIME = "eval/env_steps", "eval/time"
+_EVAL_COUNT = "eval/count"
 
 
 class Curve(NamedTuple):
@@ -49,8 +50,13 @@ class History:
         return int(self.lines[-1].env_steps) if self.lines else 0
 
     def last(self, metric: str) -> float | None:
-        values = self.curve(metric, by_time=False).y
-        return float(values[-1]) if len(values) else None
+        """In the last line that has a value."""
+        known = (line.values[metric] for line in reversed(self.lines) if metric in line.values)
+        return next(known, None)
+
+    def final(self, metric: str) -> float | None:
+        """In the very last line. For a run that has ended, that tells of the policy it saved."""
+        return self.lines[-1].values.get(metric) if self.lines else None
 
     def curve(self, metric: str, by_time: bool) -> Curve:
         """By steps, the progress that a crash lost is left out. By time it stays in."""
@@ -62,10 +68,11 @@ class History:
             if metric not in line.values:
                 continue
             steps, time = line.env_steps, line.time
-            if metric.startswith("eval/"):
+            if metric.startswith("eval/") and _EVAL_STEPS in line.values:
                 # Lines repeat an evaluation until the next. It belongs where its policy was taken.
                 steps, time = line.values.get(_EVAL_STEPS, steps), line.values.get(_EVAL_TIME, time)
-                if (steps, time) == last_evaluation:
+                is_from_an_earlier_start = line.values.get(_EVAL_COUNT) == 0
+                if (steps, time) == last_evaluation or is_from_an_earlier_start:
                     continue
                 last_evaluation = steps, time
             points.append((line.time_before + time if by_time else steps, line.values[metric]))
@@ -75,7 +82,7 @@ class History:
 
 def read_history(folder: RunFolder, metrics: Sequence[str] = (RETURN, EVALUATED_RETURN)) -> History:
     """Keeps only `metrics`, since a long run has many lines. The run may still be going."""
-    history, wanted = History(), (*metrics, _EVAL_STEPS, _EVAL_TIME)
+    history, wanted = History(), (*metrics, _EVAL_STEPS, _EVAL_TIME, _EVAL_COUNT)
     earlier_starts, before = 0.0, None
     for row in _rows(folder.metrics):
         if before and _began_after(row, before):

@@ -12,9 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onstage.api.experiments.groups import Group, env_of, find_groups
+from onstage.api.experiments.groups import (
+    Group,
+    differing_settings,
+    env_of,
+    find_groups,
+    how_seeds_differ,
+)
 from onstage.api.experiments.history import EVALUATED_RETURN, RETURN, Curve, History, read_history
 from onstage.api.experiments.intervals import INTERVALS, band
+from onstage.api.experiments.seed_folder import SeedFolder
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import InputError, require_extra, suggestion
 from onstage_protos.runtime.folders import PathLike, require_writable, user_path
@@ -29,6 +36,18 @@ log = logging.getLogger("onstage.plot")
 
 _AXES = {"steps": "env steps", "time": "seconds of training, with start-up"}
 _MEANINGS = {RETURN: "return, last 100 training episodes", EVALUATED_RETURN: "evaluated return"}
+_ELSEWHERE = {
+    "eval_return": EVALUATED_RETURN,
+    "eval/mean_reward": EVALUATED_RETURN,
+    "eval/mean_ep_length": "eval/length_mean",
+    "rollout/ep_rew_mean": RETURN,
+    "rollout/ep_len_mean": "episode_length",
+    "rollout/success_rate": "figures/success_rate",
+    "time/fps": "steps_per_second",
+    "time/total_timesteps": "env_steps",
+    "train/approx_kl": "algo/kl",
+}
+"""The names that `Run` and Stable-Baselines3 have for metrics."""
 _MOST_POINTS = 1000
 _MOST_GROUPS, _MOST_METRICS = 28, 12
 # Okabe and Ito's, which people with the common kinds of colour blindness can tell apart.
@@ -89,6 +108,8 @@ def draw(
     panels = _read(groups, metrics, by == "time")
     if unlabelled:
         log.warning("The groups also differ in %s.", printable(", ".join(unlabelled)))
+    for group in groups:
+        _warn_of_unlike_seeds(group)
 
     import matplotlib
 
@@ -97,6 +118,14 @@ def draw(
         if file:
             _save(figure, Path(file))
     return figure
+
+
+def _warn_of_unlike_seeds(group: Group) -> None:
+    """Runs that only a label has put together may differ as their user likes."""
+    for folder in dict.fromkeys(run.path.parent for run in group.runs):
+        seeds = [run for run in group.runs if run.path.parent == folder]
+        if SeedFolder(folder).exists and (keys := differing_settings(seeds)):
+            log.warning("The seeds in %s %s", printable(str(folder)), how_seeds_differ(keys))
 
 
 def _check(paths: Sequence[Path], metrics: Sequence[str], by: str, interval: str) -> None:
@@ -137,6 +166,8 @@ def _require_metric(metric: str, histories: Sequence[History]) -> None:
         raise InputError("no run has written a line of metrics yet")
     if metric == RETURN:
         raise InputError(f"no run has finished an episode yet, so there is no {RETURN}")
+    if ours := _ELSEWHERE.get(metric):
+        raise InputError(f"no run has '{metric}'. Did you mean '{ours}'?")
     if metric.startswith("eval/") and EVALUATED_RETURN not in names:
         raise InputError(f"no run has '{metric}': run.eval_steps makes a run evaluate its policy")
     endings = [name for name in names if name.endswith(f"/{metric}")]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from onstage.api.training import Options
-from onstage.config.resuming import NO_EFFECT_ON_RESULT
+from onstage.config.resuming import NO_EFFECT_ON_RESULT, file_name
 from onstage.config.sizing import count_actors, count_members, count_threads, is_jax_env
 from onstage.config.sources import Config, Tree, by_dotted_key, env_id, given_settings, preset_name
 from onstage_envs.env import ON_JAX
@@ -81,13 +81,7 @@ def settings_that_matter(what: str, overrides: Tree, options: Options) -> dict[s
     given |= {"preset": preset_name(what), "env.id": env_id(what, overrides)}
     given["--checkpoint"] = options.checkpoint and str(options.checkpoint)
     unimportant = {*NO_EFFECT_ON_RESULT, "run.seed", "env.script_state"}
-    return {key: _file_name(value) for key, value in given.items() if key not in unimportant}
-
-
-def _file_name(value: Any) -> Any:
-    """Code in a file may have moved, along with the runs."""
-    is_in_a_file = isinstance(value, str) and ".py:" in value
-    return value.rpartition("/")[2] if is_in_a_file else value
+    return {key: file_name(value) for key, value in given.items() if key not in unimportant}
 
 
 def count_side_by_side(config: Config) -> int:

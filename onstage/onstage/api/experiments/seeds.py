@@ -11,12 +11,12 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onstage.api.callbacks import Callback, check_callbacks
 from onstage.api.env_names import with_portable_id
 from onstage.api.experiments import seed_plan
-from onstage.api.experiments.history import EVALUATED_RETURN, RETURN, read_history
+from onstage.api.experiments.history import RETURN, read_history
 from onstage.api.experiments.seed_folder import SeedFolder, SeedsRecord, SeedState
 from onstage.api.experiments.seed_process import SeedProcess, Stopped
 from onstage.api.experiments.summary import describe, summarize
@@ -24,7 +24,7 @@ from onstage.api.models import with_model_named
 from onstage.api.script_state import with_script_state
 from onstage.api.training import Options, Run, launch, new_run_dir, with_flags
 from onstage.config.named_code import find_named_code
-from onstage.config.resuming import NO_EFFECT_ON_RESULT
+from onstage.config.resuming import NO_EFFECT_ON_RESULT, changed_values, shorten
 from onstage.config.sources import (
     Config,
     Tree,
@@ -35,6 +35,7 @@ from onstage.config.sources import (
 )
 from onstage.config.yaml_text import read_keywords
 from onstage.launch import console
+from onstage.launch.evaluation import with_eval_episodes
 from onstage.launch.signals import stop_on_signals
 from onstage.launch.tracking.trackers import check_trackers
 from onstage_envs.adapters.factories import IN_THIS_PROCESS
@@ -43,6 +44,9 @@ from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.folders import PathLike, user_path
 from onstage_protos.runtime.settings import as_list, merge
 from onstage_protos.runtime.user_code import refuse_while_importing
+
+if TYPE_CHECKING:
+    from onstage_learner.checkpoint.checkpoints import Checkpoint
 
 _LIMITS = ("steps", "seconds", "stop_at_return")
 _LENGTHS = {"run.steps", "run.seconds"}
@@ -103,17 +107,25 @@ def train_seeds(
 
 
 def _result(run: RunFolder) -> Run:
-    from onstage_learner.checkpoint.checkpoints import read_checkpoint
-
     history, settings = read_history(run), read_for_acting(run.config).run
-    has_a_goal = settings.stop_at_return is not None
+    has_a_score = settings.eval_steps or settings.stop_at_return is not None
+    saved = _saved_in(run) if has_a_score else None
     return Run(
         run_dir=run.path,
         env_steps=history.env_steps,
-        episode_return=history.last(RETURN),
-        eval_return=history.last(EVALUATED_RETURN),
-        reached=has_a_goal and read_checkpoint(run.path).reaches_goal_of(settings),
+        episode_return=history.final(RETURN),
+        eval_return=saved.score(by_evaluation=True) if saved else None,
+        reached=saved is not None and saved.reaches_goal_of(settings),
     )
+
+
+def _saved_in(run: RunFolder) -> "Checkpoint | None":
+    from onstage_learner.checkpoint.checkpoints import read_checkpoint
+
+    try:
+        return read_checkpoint(run.path)
+    except InputError:  # A start of that seed says what is wrong.
+        return None
 
 
 def launch_seeds(
@@ -136,7 +148,7 @@ def launch_seeds(
         raise InputError(
             f"jobs={jobs} needs a process for each seed, but only this one has the script's {here}"
         )
-    check_callbacks(options.callbacks)
+    check_callbacks(options.callbacks, evaluates=True)  # The folder may supply run.eval_steps.
     check_trackers(options.track)
     config.algo.check_model()
     config.env.check()
@@ -192,8 +204,8 @@ class _Batch:
         self._keep_settings(seed_plan.settings_that_matter(what, overrides, options))
 
         self._overrides = merge(overrides, self._inherit(given_settings(what, overrides)))
-        run = resolve(what, self._overrides).run
-        self._limits = {key: getattr(run, key) for key in _LIMITS}
+        self._run = with_eval_episodes(resolve(what, self._overrides))
+        self._limits = {key: getattr(self._run, key) for key in _LIMITS}
 
     def _has_results(self) -> bool:
         return any(self._folder.run(seed).has_something_to_lose for seed in self._record.seeds)
@@ -203,8 +215,8 @@ class _Batch:
         old, new = self._record.settings, json.loads(json.dumps(settings))
         changed = sorted(key for key in old | new if old.get(key) != new.get(key))
         if changed and self._has_results():
-            key = changed[0]
-            had = f"no {key}" if old.get(key) is None else f"{key}={json.dumps(old[key]):.80}"
+            key, value = next(changed_values(new, old), (changed[0], None))
+            had = f"no {key}" if value is None else f"{key}={shorten(json.dumps(value))}"
             raise InputError(
                 f"the seeds in {self._folder.path} were given {had}. Give them the same settings, "
                 "or choose another --run-dir"
@@ -243,13 +255,20 @@ class _Batch:
         for seed in seeds:
             left = self._seconds_left(seed)
             is_done = self._record.seeds.get(seed) == finished or (left is not None and left <= 0)
-            if is_done and self._folder.run(seed).has_results:
+            if is_done and self._folder.run(seed).has_results and not self._lacks_evaluation(seed):
                 self._record.seeds[seed] = finished
             else:
                 self._record.seeds[seed] = SeedState()
                 waiting.append(seed)
         self._folder.write(self._record)
         return waiting
+
+    def _lacks_evaluation(self, seed: int) -> bool:
+        """Whether its last policy has yet to be scored as the other seeds' are."""
+        if not self._run.eval_steps:
+            return False
+        saved = _saved_in(self._folder.run(seed))
+        return not (saved and saved.is_evaluated_for(self._run))
 
     def _seconds_left(self, seed: int) -> float | None:
         """Each seed has `run.seconds` over all its starts, so that their scores compare."""
@@ -259,7 +278,10 @@ class _Batch:
     def _begin(self, seed: int) -> tuple[Tree, Options]:
         self._note(seed, SeedState(state="running"))
         run: Tree = {"seed": seed}
-        if left := self._seconds_left(seed):
+        left = self._seconds_left(seed)
+        if left is not None and left <= 0:  # It trains no more, and is only evaluated.
+            run |= {"steps": 1, "seconds": None}
+        elif left is not None:
             run |= {"steps": self._limits["steps"], "seconds": left}
         own = dataclasses.replace(
             self._options, started_at=time.monotonic(), run_dir=self._folder.run(seed).path

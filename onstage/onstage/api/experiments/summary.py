@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from onstage.api.experiments.groups import differing_settings, how_seeds_differ
 from onstage.api.experiments.history import EVALUATED_RETURN, RETURN, read_history
 from onstage.api.experiments.intervals import band
 from onstage.api.experiments.seed_folder import SeedFolder
@@ -59,14 +60,16 @@ def summarize(folder: SeedFolder) -> dict[str, Any]:
     for seed, own in sorted(folder.read().seeds.items()):
         history = read_history(folder.run(seed))
         was_killed = own.state == "running" and not in_use
+        read = history.final if own.state == "finished" else history.last
         rows[str(seed)] = {
             "state": "stopped" if was_killed else own.state,
             "error": own.error or None,
             "env_steps": history.env_steps,
             "time": history.seconds,
-            **{score: history.last(score) for score in _SCORES},
+            **{score: read(score) for score in _SCORES},
         }
     summary: dict[str, Any] = {"seeds": rows}
+    summary["differing_settings"] = differing_settings(list(folder.runs().values()))
     finished = [row for row in rows.values() if row["state"] == "finished"]
     for score in _SCORES:
         known = [row[score] for row in finished if row[score] is not None]
@@ -88,12 +91,18 @@ def describe(summary: Mapping[str, Any]) -> list[str]:
     for key, title in ((RETURN, "Return in training"), (EVALUATED_RETURN, "Evaluated return")):
         if summary[key]:
             lines.append(f"{title}, of the finished seeds: {_in_words(summary[key])}.")
-    return lines
+    return lines + _warnings(summary)
+
+
+def _warnings(result: Mapping[str, Any]) -> list[str]:
+    keys = result["differing_settings"]
+    return [f"warning: the seeds {how_seeds_differ(keys)}"] if keys else []
 
 
 def evaluate_each(folder: SeedFolder, evaluate: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
     """The evaluation of each seed that has a policy, and the spread of their mean returns."""
-    states = summarize(folder)["seeds"]
+    summary = summarize(folder)
+    states = summary["seeds"]
     results = {
         str(seed): {"state": states[str(seed)]["state"], **evaluate(run.path)}
         for seed, run in folder.runs().items()
@@ -103,7 +112,11 @@ def evaluate_each(folder: SeedFolder, evaluate: Callable[[Path], dict[str, Any]]
         raise InputError(f"no seed in {folder.path} has saved a policy")
     # One that was cut short would pull the mean down.
     finished = [each["return_mean"] for each in results.values() if each["state"] == "finished"]
-    return {"seeds": results, "return": _spread(finished) if finished else None}
+    return {
+        "seeds": results,
+        "return": _spread(finished) if finished else None,
+        "differing_settings": summary["differing_settings"],
+    }
 
 
 def describe_evaluations(result: Mapping[str, Any]) -> list[str]:
@@ -114,7 +127,7 @@ def describe_evaluations(result: Mapping[str, Any]) -> list[str]:
     lines = _align(table)
     if result["return"]:
         lines.append(f"Evaluated return, of the finished seeds: {_in_words(result['return'])}.")
-    return lines
+    return lines + _warnings(result)
 
 
 def _align(table: Sequence[Sequence[str]]) -> list[str]:

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from onstage.launch.tracking.redaction import without_secrets
+from onstage.config.redaction import without_secrets
 from onstage.launch.tracking.trackers import FAILED, TrackedRun
 from onstage_actors.client.backoff import backoff
 from onstage_learner.monitoring.scalars import Point, Row, Scalars
@@ -114,6 +114,8 @@ def main() -> None:
     for rows in follow(Path(arguments["metrics"]), arguments["offset"], parent):
         points = [point for row in rows for point in scalars.points(row)]
         parent.keep_trying(partial(tracker.log, points))
+    if last := list(scalars.last_points()):
+        parent.keep_trying(partial(tracker.log, last))
     parent.keep_trying(partial(tracker.finish, failed=parent.outcome == FAILED))
 
 

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import logging
 import math
+import os
 import socket
 import sys
 import threading
@@ -16,7 +17,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from onstage.api.experiments.seed_folder import SeedFolder
-from onstage.launch.tracking.redaction import without_secrets
+from onstage.config.redaction import without_secrets
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime import processes
 from onstage_protos.runtime.errors import InputError, require_extra, suggestion
@@ -38,7 +39,7 @@ _SILENT_SECONDS = 5.0
 
 class TrackedRun(NamedTuple):
     id: str
-    """The same at each start of the run."""
+    """The same at each start of the run in one folder. A copy of the folder has another."""
     name: str
     group: str | None
     """The name of the folder of seeds that it is in."""
@@ -63,7 +64,9 @@ def tracking(
     group = path.parent.name if SeedFolder(path.parent).exists else None
     run = TrackedRun(
         # Hashed, since a tracker puts it in paths and queries.
-        id=hashlib.sha256(f"onstage {record.get('id')}".encode()).hexdigest()[:24],
+        id=hashlib.sha256(os.fsencode(f"onstage {record.get('id')} {path.resolve()}")).hexdigest()[
+            :24
+        ],
         name=f"{group}/{path.name}" if group else path.name,
         group=group,
         start=record["starts"],

@@ -1,4 +1,4 @@
-"""What a tracker may be told of a run's settings."""
+"""What trackers and messages may show of a run's settings."""
 
 import re
 from collections.abc import Mapping
