@@ -39,6 +39,35 @@ class ByMethod(Ages):
         return mask_at(self.age)
 
 
+class ByProperty(Ages):
+    @property
+    def action_masks(self):
+        return mask_at(self.age)
+
+
+class BySingularMethod(Ages):
+    def action_mask(self):
+        return mask_at(self.age)
+
+
+class InPluralInfo(Ages):
+    def report(self):
+        return {"action_masks": mask_at(self.age)}
+
+
+class SetAtReset(Ages):
+    def observe(self):
+        self.action_mask = mask_at(self.age)
+        return super().observe()
+
+
+class OnlyLooksMasked(Ages):
+    action_masks = False
+
+    def action_mask(self, state):
+        raise AssertionError
+
+
 class FailsAtTheEnd(Ages):
     def action_masks(self):
         return mask_at(range(self.length))[self.age]
@@ -82,3 +111,7 @@ class Fixed(Ages):
 
     def action_masks(self):
         return self.mask
+
+
+def vector():
+    return gymnasium.vector.SyncVectorEnv([ByMethod] * 2)

@@ -64,3 +64,9 @@ def pool(**settings):
     import envpool
 
     return envpool.make_gymnasium("CartPole-v1", num_envs=4, **settings)
+
+
+def dm_pool():
+    import envpool
+
+    return envpool.make_dm("CartPole-v1", num_envs=2)

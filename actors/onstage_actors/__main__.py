@@ -4,6 +4,7 @@ import functools
 import os
 from typing import Any
 
+from onstage_actors.process import notices
 from onstage_actors.process.child import run_child
 from onstage_actors.process.supervisor import WORKING
 from onstage_actors.process.watchdog import Watchdog
@@ -26,7 +27,8 @@ def act(arguments: dict[str, Any]) -> None:
     token = Token.parse(arguments["token"]) if arguments["token"] else None
     if arguments["seed"] is not None:
         GlobalGenerators().seed([arguments["seed"], index])
-    Actor(address, token, overrides, index, Watchdog(report), say_working).run()
+    tell = functools.partial(notices.send, report)
+    Actor(address, token, overrides, index, Watchdog(report), say_working, tell).run()
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from onstage_actors.collect.real_time import RealTimeCollector
 from onstage_actors.collect.real_time_priority import keeping_time
 from onstage_actors.collect.rollout_length import RolloutLength, pad
 from onstage_actors.extension import Context
+from onstage_actors.process.notices import Notice
 from onstage_actors.process.watchdog import Watchdog
 from onstage_actors.registry import find_extension
 from onstage_actors.settings import ActorSettings, Overrides, actor_settings_from, env_settings_from
@@ -51,6 +52,29 @@ def _require_usable(env: Env | Devices, orders: Orders, settings: ActorSettings)
         )
 
 
+def _notice_of_count(env: Env | Devices, settings: ActorSettings) -> Notice | None:
+    was_given = settings.envs != ActorSettings.model_fields["envs"].default
+    if not (isinstance(env, Env) and env.is_vector and was_given and env.count != settings.envs):
+        return None
+    return Notice(
+        logging.WARNING,
+        f"actor.envs={settings.envs} has no effect, since the vector env has {env.count} copies. "
+        "A factory is given actor.envs if it has a num_envs parameter with no default.",
+    )
+
+
+def _notice_of_masks(env: Env | Devices) -> Notice | None:
+    if not (isinstance(env, Env) and env.spec.masked):
+        return None
+    if env.mask_origin:
+        return Notice(logging.INFO, f"The env has action masks, in {env.mask_origin}.")
+    return Notice(
+        logging.WARNING,
+        "The env was expected to give action masks, and none has come so far, so every action is "
+        "allowed. If it has none, give env.action_mask=false, or the policy will ask for a mask.",
+    )
+
+
 def _stagger(env: Env | Devices, orders: Orders) -> bool:
     """Staggers the envs if the algorithm sees only the latest snippets. Returns whether it did."""
     plays_freely = not (orders.HasField("visits") or orders.variable_snippet_count)
@@ -77,6 +101,7 @@ class Actor:
         overrides: this process's own `env` and `actor` settings, which win over the learner's.
         index: tells apart the actors that one command starts.
         on_working: called after each rollout, once the env has shown that it works.
+        on_notice: shows the user a notice.
     """
 
     def __init__(
@@ -87,12 +112,14 @@ class Actor:
         index: int = 0,
         watchdog: Watchdog | None = None,
         on_working: Callable[[], None] = lambda: None,
+        on_notice: Callable[[Notice], None] = lambda notice: log.log(*notice),
     ) -> None:
         self._connection = Connection(address, token)
         self._overrides = overrides
         self._index = index
         self._watchdog = watchdog or Watchdog(None)
-        self._on_working = on_working
+        self._on_working, self._on_notice = on_working, on_notice
+        self._told: set[Notice] = set()
         self._envs = EnvCache(self._watchdog)
         self._member: Membership | None = None
 
@@ -108,6 +135,11 @@ class Actor:
 
     def stop(self) -> None:
         self._connection.close()
+
+    def _tell(self, notice: Notice | None) -> None:
+        if notice and notice not in self._told:
+            self._told.add(notice)
+            self._on_notice(notice)
 
     def _serve_one_learner(self) -> None:
         orders = self._envs.wait_for(self._connection.get_orders)
@@ -163,6 +195,7 @@ class Actor:
 
             rollout = collector.collect(latest, length.steps, member.clock)
             length.adapt(rollout, latest())
+            self._tell(_notice_of_masks(env))
             if latest().guidance.env_json != guided_env:
                 return
             inserts = setup.adder.add(pad(rollout, orders.snippet_length), latest().guidance)
@@ -185,6 +218,7 @@ class Actor:
     ) -> Membership:
         env, collector = self._envs.get(env_settings, settings)
         _require_usable(env, orders, settings)
+        self._tell(_notice_of_count(env, settings))
         name = f"{settings.name or socket.gethostname()}-{self._index}"
         join = partial(
             self._connection.join,

@@ -76,6 +76,10 @@ class _WithHistory(Env):
     def is_paused(self) -> bool:
         return self._env.is_paused
 
+    @property
+    def mask_origin(self) -> str | None:
+        return self._env.mask_origin
+
     def stagger(self) -> None:
         self._env.stagger()
 

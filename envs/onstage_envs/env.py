@@ -88,6 +88,11 @@ class Env(ABC):
         """Whether the next step is such a pause."""
         return False
 
+    @property
+    def mask_origin(self) -> str | None:
+        """Where a masked env's masks come from, for people. None until one has come."""
+        return "the observation's 'action_mask'"
+
     @abstractmethod
     def reset(self, seed: int) -> Observations:
         """Resets every env, and gives each its own random stream."""

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import FlattenObservation, FrameStackObservation, TimeLimit
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor
 
 import mask_sources as envs
 from nested_envs import SPACES
@@ -66,6 +67,82 @@ def test_every_vector_api_gives_each_copys_mask(kind, batch):
         wanted[last] = True  # The copy has been reset before it can be asked.
     assert last.any(axis=0).all()
     assert (masks == wanted).all()
+
+
+def batched(batch, make):
+    """A factory of one env, or of a vector env with two copies."""
+    kinds = BATCHES | {"subproc": partial(SubprocVecEnv, start_method="fork")}
+    return lambda: kinds[batch]([make, make]) if batch else make()
+
+
+def first_masks(env):
+    masks = [env.reset(0)["action_mask"]]
+    masks += [env.step(np.zeros(env.count, int)).obs["action_mask"] for _ in range(3)]
+    env.close()
+    return np.array(masks)
+
+
+each_batch = pytest.mark.parametrize(
+    "batch", [None, "same_step", "stable_baselines", "in_processes", "subproc"]
+)
+
+
+@each_batch
+@pytest.mark.parametrize(
+    "kind", [envs.ByProperty, envs.BySingularMethod, envs.InPluralInfo, envs.SetAtReset]
+)
+def test_a_mask_by_a_like_name_is_honoured_or_else_the_setting_is_asked_for(kind, batch):
+    factory, settings = batched(batch, lambda: TimeLimit(kind(), 9)), {}
+    in_workers = batch in ("in_processes", "subproc")
+    if kind is envs.SetAtReset or (in_workers and kind is not envs.BySingularMethod):
+        unforeseen = build(factory)
+        if not unforeseen.spec.masked:
+            with pytest.raises(InputError, match=r"Give env\.action_mask=true"):
+                unforeseen.reset(0)
+            settings = {"action_mask": True}
+        unforeseen.close()
+    masks = first_masks(build(factory, 2, **settings))
+    assert (masks == envs.mask_at(range(4))[:, None]).all()
+
+
+def test_a_flag_or_a_method_that_needs_arguments_is_no_mask():
+    assert "action_mask" not in build(envs.OnlyLooksMasked).reset(0)
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        lambda: FlattenObservation(envs.InObservation()),
+        lambda: FrameStackObservation(envs.InObservation(), 2),
+        batched("next_step", lambda: FlattenObservation(envs.InObservation())),
+        batched("stable_baselines", lambda: FlattenObservation(envs.InObservation())),
+        lambda: gymnasium.wrappers.vector.FlattenObservation(SyncVectorEnv([envs.InObservation])),
+    ],
+)
+def test_a_mask_that_a_wrapper_hides_is_honoured(factory):
+    env = build(factory, 2)
+    assert (first_masks(env) == envs.mask_at(range(4))[:, None]).all()
+    assert env.mask_origin == "an inner observation's 'action_mask'"
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        lambda: AsyncVectorEnv([lambda: FlattenObservation(envs.InObservation())]),
+        lambda: gymnasium.wrappers.vector.FlattenObservation(AsyncVectorEnv([envs.InObservation])),
+    ],
+)
+def test_a_hidden_mask_in_worker_processes_is_refused(factory):
+    with pytest.raises(InputError, match="that a wrapper hides"):
+        build(factory).reset(0)
+
+
+def test_a_mask_has_no_origin_until_one_has_come():
+    env = build(lambda: envs.InInfo(absent_at=[0]))
+    env.reset(0)
+    assert env.mask_origin is None
+    env.step(np.zeros(1, int))
+    assert env.mask_origin == "info"
 
 
 @pytest.mark.parametrize("batch", [None, "same_step", "disabled", "stable_baselines"])
@@ -164,6 +241,11 @@ def test_a_dict_of_actions_has_a_mask_for_each_discrete_part(batch):
 
     env = build(partial(BATCHES[batch], [make]) if batch else make, action_mask=True)
     assert env.reset(0)["action_mask"].tolist() == [[1, 0, 1, 0, 1, 1, 1, 0, 0]]
+
+
+def test_a_dict_mask_that_lacks_a_part_names_it():
+    with pytest.raises(InputError, match="no key 'b'"):
+        build(lambda: envs.Fixed(SPACES["choices"], {"a": [1, 0, 1]})).reset(0)
 
 
 def test_masks_of_several_agents_are_refused_unless_they_are_turned_off():

@@ -92,6 +92,14 @@ def test_any_env_is_given_as_a_gymnasium_env_with_its_mask():
     assert drawn == np.random.RandomState(1).random()
 
 
+def test_advice_on_a_gymnasium_env_is_in_python():
+    with pytest.raises(InputError, match=r'with leave_out=\["mission"\]$'):
+        onstage.gymnasium_env(IDS["minigrid"])
+    onstage.gymnasium_env(IDS["minigrid"], leave_out=["mission"]).close()
+    with pytest.raises(InputError, match="vector env of 3 copies"):
+        onstage.gymnasium_env("vector_envs:next_step")
+
+
 def test_spaces_come_back_from_a_spec_as_they_were():
     big = np.iinfo(np.int64)
     seen = Dict(

@@ -184,6 +184,7 @@ def test_an_id_takes_its_vector_entry_point_where_that_is_the_same_task(settings
             {},
             "TransformObservation around NormalizeObservation",
         ),
+        (vector_envs.dm_pool, {}, "Make it with envpool.make_gymnasium"),
         (lambda: type("Mine", (), {"num_envs": 2})(), {}, "vector env .Mine. of an unknown kind"),
     ],
 )

@@ -21,3 +21,22 @@ def test_lockstep_needs_to_be_told_how_many_envs_there_are():
     result = run("train", "vector_envs:next_step", "run.lockstep=true", "--steps", 100)
     assert result.returncode == 2
     assert "give actor.envs=3" in result.stderr
+
+
+@pytest.mark.long
+def test_the_console_says_once_where_masks_are_and_that_actor_envs_is_ignored():
+    result = run("train", "mask_sources:vector", "actor.envs=5", "--actors", 2, "--steps", 500)
+    output = result.stdout + result.stderr
+    assert result.returncode == 0, output
+    assert output.count("The env has action masks, in action_masks().") == 1
+    assert output.count("actor.envs=5 has no effect, since the vector env has 2 copies") == 1
+    assert "none has come" not in output
+
+
+@pytest.mark.long
+def test_the_console_says_that_expected_masks_have_not_come():
+    absent = "env.kwargs.absent_at=[0,1,2,3,4]"
+    result = run("train", "mask_sources:InInfo", absent, "--actors", 1, "--steps", 500)
+    output = result.stdout + result.stderr
+    assert output.count("none has come so far") == 1
+    assert "give env.action_mask=false" in output

@@ -33,7 +33,7 @@ def require_fit(policy: PolicyData, spec: EnvSpec) -> None:
         )
     if policy.masked and not spec.masked:
         raise InputError(
-            "the policy has learned only among the actions that a mask allowed, and this env gives "
+            "the policy was trained with action masks turned on, and this env gives "
             "no mask. See env.action_mask"
         )
     for name, part in spec.parts("policy").items():

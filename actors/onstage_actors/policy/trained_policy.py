@@ -1,9 +1,9 @@
 """A trained policy, for use in one's own code."""
 
-import contextlib
+import functools
 import threading
-from collections.abc import Sized
-from typing import Any
+from collections.abc import Callable, Sized
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,27 @@ from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.spaces import Array, pick
 from onstage_protos.data.specs import ACTION_MASK
 from onstage_protos.runtime.errors import InputError, OnstageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_HOW_TO_CALL = (
+    "`policy(obs)` gives the deterministic action, and `policy(obs, np.random.default_rng())` a "
+    "sampled one. A mask goes in `action_mask=`"
+)
+
+
+def _explaining_keywords(method: Callable[P, T]) -> Callable[P, T]:
+    """Says what to write in place of Stable-Baselines3's keywords. The signature stays as it is."""
+
+    @functools.wraps(method)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        for name in kwargs:
+            if name in ("deterministic", "action_masks"):
+                raise InputError(f"a policy takes no `{name}=`. {_HOW_TO_CALL}")
+        return method(*args, **kwargs)
+
+    return checked
 
 
 class Policy:
@@ -54,6 +75,13 @@ class Policy:
         """Begins an episode, so that a limit on slew goes from rest."""
         self._last = None
 
+    if not TYPE_CHECKING:  # Or a type checker would let any attribute pass.
+
+        def __getattr__(self, name: str) -> Any:
+            advice = f". Call the policy itself: {_HOW_TO_CALL}" if name == "predict" else ""
+            raise AttributeError(f"a Policy has no attribute '{name}'{advice}")
+
+    @_explaining_keywords
     def __call__(
         self, observation: Any, rng: np.random.Generator | None = None, *, action_mask: Any = None
     ) -> Any:
@@ -73,6 +101,7 @@ class Policy:
             )
         return self.step(observation, None, rng, action_mask=action_mask)[0]
 
+    @_explaining_keywords
     def step(
         self,
         observation: Any,
@@ -87,6 +116,8 @@ class Policy:
             state: what the last step returned, or None as an episode begins. In a batch, set the
                 rows of the envs that begin one to zero. With no memory it is always None.
         """
+        if rng is not None and not hasattr(rng, "random"):
+            raise InputError(f"rng is {rng!r:.100}, and not a NumPy Generator. {_HOW_TO_CALL}")
         space = self._data.observation
         if action_mask is None and self.masked and isinstance(observation, dict):
             action_mask = observation.get(ACTION_MASK)
@@ -131,14 +162,25 @@ class Policy:
         choices = self._data.action.choices
         if given is None:
             raise InputError(
-                "the policy has learned only among the actions that a mask allowed, so give it "
-                "action_mask=, such as the env's info['action_mask']. True allows every action"
+                "the policy was trained with action masks turned on, so give it action_mask=, such "
+                "as the env's info['action_mask']. True allows every action: give that if the env "
+                "has no masks, or train with env.action_mask=false"
             )
         if given is True:
             return np.ones((count, sum(choices)), bool)
-        with contextlib.suppress(ValueError, TypeError, LookupError):  # The next line says why.
+        try:
             given = flat_mask(self._data.action, given, count)
-        return _as_rows(given, "action_mask", count, sum(choices)) != 0
+        except KeyError as error:
+            raise InputError(f"action_mask has no key {error}, for {self._data.action}") from None
+        except (ValueError, TypeError, LookupError):
+            pass  # The next line says why.
+        values = _as_rows(given, "action_mask", count, sum(choices))
+        if (values < 0).any():
+            raise InputError(
+                "action_mask has a negative number, as a mask that is added to logits has. Give a "
+                "true or a 1 for each allowed value, such as `mask == 0`"
+            )
+        return values != 0
 
     def _to_parts(self, values: list[Array]) -> Observations:
         obs, taken = {}, self._data.graph.inputs

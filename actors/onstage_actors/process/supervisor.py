@@ -16,6 +16,7 @@ from typing import Any
 from onstage_actors.client.backoff import backoff
 from onstage_actors.process.child import explain_exit, start_child
 from onstage_actors.process.closing import await_closing
+from onstage_actors.process.notices import Notice, take_out
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime import processes
@@ -23,7 +24,8 @@ from onstage_protos.runtime.errors import InputError, OnstageError
 
 log = logging.getLogger("onstage.actor")
 
-# Each actor has a pipe. It writes this byte there once it works steadily, and any fatal error.
+# Each actor has a pipe. It writes this byte there once it works steadily.
+# It also writes its notices there, and any fatal error.
 WORKING = b"\x01"
 
 _MAX_FAILURES = 4
@@ -39,10 +41,6 @@ class _Slot:
     report: bytes = b""
     failures: int = 0
     start_at: float = 0.0
-
-    def read_report(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self.report += os.read(self.pipe, 1 << 16)
 
 
 class Supervisor:
@@ -75,6 +73,7 @@ class Supervisor:
         self._logs = logs
         self._slots = [_Slot(index) for index in range(count)]
         self._logged_tracebacks: deque[str] = deque(maxlen=100)
+        self._logged_notices: deque[Notice] = deque(maxlen=100)
 
     def tend(self) -> None:
         """Starts the actors that are not running, each after its back-off.
@@ -87,11 +86,21 @@ class Supervisor:
                     self._start(slot)
                 continue
             status = slot.process.poll()
-            slot.read_report()
+            self._read_report(slot)
             if slot.report.startswith(WORKING):
                 slot.report, slot.failures = slot.report[1:], 0
             if status is not None:
                 self._on_exit(slot, status)
+
+    def _read_report(self, slot: _Slot) -> None:
+        """Logs each notice once, however many actors give it."""
+        with contextlib.suppress(BlockingIOError):
+            slot.report += os.read(slot.pipe, 1 << 16)
+        notices, slot.report = take_out(slot.report)
+        for notice in notices:
+            if notice not in self._logged_notices:
+                self._logged_notices.append(notice)
+                log.log(notice.level, "%s", notice.text)
 
     def _start(self, slot: _Slot) -> None:
         slot.pipe, childs_end = os.pipe()
@@ -147,6 +156,6 @@ class Supervisor:
 
     def _failure_to_close(self, slot: _Slot) -> str:
         """The traceback of a `close` that raised or hung, if there is one."""
-        slot.read_report()
+        self._read_report(slot)
         report = slot.report.removeprefix(WORKING).decode(errors="replace").strip()
         return report.rpartition("\n\n")[2] if " in close\n" in report else ""

@@ -1,6 +1,8 @@
 """Copies observations as envs give them into arrays of their spaces' shapes and dtypes."""
 
 import math
+import operator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -78,10 +80,23 @@ def require_few_faults(env_id: str, in_a_row: int) -> None:
         )
 
 
+def keeps_order(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether a reshape would only join or split axes, and so scramble nothing.
+
+    A flat array passes, and so do axes of length 1. [3, 6, 8] for [6, 8, 3] does not.
+    """
+    ours, theirs = ({1, *accumulate(shape, operator.mul)} for shape in (wanted, given))
+    return math.prod(given) == math.prod(wanted) and (ours <= theirs or theirs <= ours)
+
+
 def _fitted(given: Any, part: Space, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     value = np.asarray(given)
-    if value.size != math.prod(shape):
-        raise MisfitError(f"an observation of shape {list(value.shape)} for the space {part}")
+    if value.shape != shape and not keeps_order(value.shape, shape):
+        what = "an observation" if shape == part.shape else f"a batch for {shape[0]} envs"
+        raise MisfitError(
+            f"{what} of shape {list(value.shape)} for the space {part}, whose shape is "
+            f"{list(part.shape)}"
+        )
     if value.dtype != dtype and dtype.kind != "f":
         try:
             value = as_dtype(value, dtype)

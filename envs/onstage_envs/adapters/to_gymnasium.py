@@ -81,7 +81,10 @@ def to_gymnasium(settings: EnvSettings, render_mode: str | None) -> SingleEnv:
     env = settings.build(1, render=render_mode is not None)
     if env.count != 1:
         env.close()
-        raise InputError(f"'{settings.id}' makes a vector env, which is not one Gymnasium env")
+        raise InputError(
+            f"'{settings.id}' makes a vector env of {env.count} copies, which is not one Gymnasium "
+            "env. Name one copy with id=, or give the factory a num_envs parameter with no default"
+        )
     return (SingleMultiAgentEnv if env.spec.agents else SingleEnv)(env, render_mode)
 
 

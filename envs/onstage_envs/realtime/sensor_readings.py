@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from onstage_envs.adapters.gymnasium_spaces import has_groups, to_spec
-from onstage_envs.adapters.observation_buffers import ObservationBuffers
+from onstage_envs.adapters.observation_buffers import MisfitError, ObservationBuffers
 from onstage_envs.realtime.driver import Driver, Sample
 from onstage_protos.data.observations import flatten
 from onstage_protos.data.spaces import Array
@@ -40,10 +40,11 @@ class SensorReadings:
         try:
             self._buffers.receive(0, sample.observation)
             rows, unusable = self._buffers.take()
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError) as error:
+            detail = f": it is {error}" if isinstance(error, MisfitError) else ""
             raise InputError(
                 f"read gave {sample.observation!r:.200}, which does not fit the driver's "
-                f"observation_space, {driver.observation_space}"
+                f"observation_space, {driver.observation_space}{detail}"
             ) from None
         if unusable[0] or not math.isfinite(sample.reward):
             raise OnstageError(

@@ -1,6 +1,7 @@
 """Registers a user's envs by name, and gives Onstage's envs as Gymnasium envs."""
 
 import ast
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -108,6 +109,7 @@ def gymnasium_env(
     Args:
         name: a built-in task, any other `env.id`, or a run folder. The last two give the env as
             `onstage eval` plays it: an Atari game is preprocessed, whole, and pays raw points.
+            A factory that makes a vector env of several copies is refused.
         settings: `env.*` keys, such as `backend` or `frame_size`.
     """
     from onstage_envs.adapters.to_gymnasium import to_gymnasium
@@ -120,4 +122,9 @@ def gymnasium_env(
         base = read_for_acting(folder.config).env.for_agents(several).model_dump()
         require_named({"env": base}, {"env": settings}, folder.config)
     base["id"] = portable_id(base["id"])
-    return to_gymnasium(overlay_env(base, settings).for_evaluation(list(settings)), render_mode)
+    env = overlay_env(base, settings).for_evaluation(list(settings))
+    try:
+        return to_gymnasium(env, render_mode)
+    except InputError as error:  # The advice is written for the command line.
+        error.args = (re.sub(r"'env\.leave_out=\[(.*)\]'", r'leave_out=["\1"]', str(error)),)
+        raise

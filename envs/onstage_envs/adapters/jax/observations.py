@@ -8,6 +8,7 @@ import numpy as np
 
 from onstage_envs.adapters.factories import FactorySettings
 from onstage_envs.adapters.jax.single import SingleEnv
+from onstage_envs.adapters.observation_buffers import keeps_order
 from onstage_protos.data.observations import Observations, parts_of
 from onstage_protos.data.spaces import Array, Path, Space, pick
 from onstage_protos.data.specs import ACTION_MASK, EnvSpec
@@ -58,10 +59,15 @@ class ObservationLayout:
     def parts(self, obs: Any) -> Observations:
         """One env's observation, as the spec's parts."""
         spaces = self.spec.parts()
-        parts = {
-            name: jnp.asarray(pick(obs, path), spaces[name].dtype).reshape(spaces[name].shape)
-            for name, path in self._paths.items()
-        }
+        parts = {}
+        for name, path in self._paths.items():
+            values, shape = jnp.asarray(pick(obs, path), spaces[name].dtype), spaces[name].shape
+            if not keeps_order(values.shape, shape):
+                raise InputError(
+                    f"the env gave an observation of shape {list(values.shape)}, after one of "
+                    f"shape {list(shape)}"
+                )
+            parts[name] = values.reshape(shape)
         if self._mask_path:
             parts[ACTION_MASK] = self._mask(pick(obs, self._mask_path))
         return parts
@@ -69,7 +75,9 @@ class ObservationLayout:
     def _mask(self, given: Array) -> Array:
         """An element with no allowed value, as at an episode's end, may take any."""
         ends = np.cumsum(self.spec.action.choices)[:-1]
-        each_element = jnp.split(jnp.ravel(given) != 0, ends)
+        values = jnp.ravel(given)
+        # Compiled code can't refuse a mask that is meant to be added to logits, so it reads it.
+        each_element = jnp.split(jnp.where((values < 0).any(), values >= 0, values != 0), ends)
         return jnp.concatenate([allowed | ~allowed.any() for allowed in each_element])
 
     def _space(self, example: Any, path: Path) -> Space:

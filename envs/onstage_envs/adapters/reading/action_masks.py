@@ -1,27 +1,34 @@
 """Finds where a user's env gives its action mask, and copies masks into one layout."""
 
-from collections.abc import Callable, Mapping
-from enum import Enum
+from collections.abc import Callable, Mapping, Set
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from onstage_envs.adapters.factories import FactorySettings
-from onstage_envs.adapters.gymnasium_spaces import has_groups
+from onstage_envs.adapters.observation_buffers import keeps_order
+from onstage_envs.adapters.reading.mask_attributes import (
+    ACTION_MASKS,
+    MASK_NAMES,
+    MaskReader,
+    mask_path,
+)
 from onstage_protos.data.nested_actions import flat_mask
-from onstage_protos.data.spaces import Array, Path, pick
+from onstage_protos.data.spaces import Array, pick
 from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import InputError
 
-MASKS_METHOD = "action_masks"
-"""The method that sb3-contrib's MaskablePPO calls."""
-
 
 class MaskSource(Enum):
-    METHOD = "action_masks()"
-    OBSERVATION = "the observation's 'action_mask'"
-    INFO = "info['action_mask']"
+    READER = auto()
+    OBSERVATION = auto()
+    INFO = auto()
+
+
+def mask_size(settings: FactorySettings, spec: EnvSpec) -> int:
+    """How many values a mask would have, or 0 if none would be honoured."""
+    return 0 if spec.agents or settings.action_mask is False else sum(spec.action.choices)
 
 
 class ActionMasks:
@@ -34,13 +41,16 @@ class ActionMasks:
 
     Args:
         observation_space: the env's own, with nothing left out.
-        has_method: says whether the env has `action_masks()`.
-        has_key: says whether the env's code has the string "action_mask".
+        find_reader: finds the method or attribute of a given name.
+        strings: gives the strings in the env's code.
 
     Attributes:
         source: None for an env with no masks.
+        reader: what to ask, if that is the source.
         is_wary: whether to call `refuse_unforeseen` if an `info` has a mask all the same.
     """
+
+    reader: MaskReader
 
     def __init__(
         self,
@@ -48,28 +58,28 @@ class ActionMasks:
         spec: EnvSpec,
         observation_space: Any,
         count: int,
-        has_method: Callable[[], bool],
-        has_key: Callable[[], bool],
+        find_reader: Callable[[str], MaskReader | None],
+        strings: Callable[[], Set[str]],
     ) -> None:
-        self._id, self._action = settings.id, spec.action
-        self._path = _path_in(observation_space)
+        self._id, self._action, self._find_reader = settings.id, spec.action, find_reader
+        self._path = mask_path(observation_space)
         self._is_for_agents = bool(spec.agents)
         if settings.action_mask and (spec.agents or not spec.action.choices):
             raise InputError("env.action_mask is for one agent with discrete actions")
         self.source: MaskSource | None = None
-        self.is_wary = False
+        self.is_wary = self._has_come = self._is_settled = False
         if not spec.action.choices or settings.action_mask is False:
             return
         if spec.agents:
-            self.is_wary = True
+            self.is_wary = self._is_settled = True
             if any(name.endswith(f".{ACTION_MASK}") for name in spec.parts("policy")):
                 self.refuse_unforeseen()
             return
-        if has_method():
-            self.source = MaskSource.METHOD
+        if reader := find_reader(ACTION_MASKS):
+            self.source, self.reader = MaskSource.READER, reader
         elif self._path:
             self.source = MaskSource.OBSERVATION
-        elif settings.action_mask or has_key():
+        elif settings.action_mask or find_reader(ACTION_MASK) or strings() & set(MASK_NAMES):
             self.source = MaskSource.INFO
         else:
             self.is_wary = True
@@ -77,6 +87,27 @@ class ActionMasks:
         self._choices = np.array(spec.action.choices)
         self._starts = np.cumsum(self._choices) - self._choices
         self._received = np.ones((count, self._choices.sum()), np.float32)
+
+    def settle(self, info_has_mask: bool) -> None:
+        """Call it after a reset. If the first gave no mask, it looks for an attribute again."""
+        is_open = self.is_wary or self.source is MaskSource.INFO
+        was_settled, self._is_settled = self._is_settled, True
+        if was_settled or info_has_mask or not is_open:
+            return
+        if reader := self._find_reader(ACTION_MASKS) or self._find_reader(ACTION_MASK):
+            if self.is_wary:
+                self.refuse_unforeseen(reader.origin)
+            self.source, self.reader = MaskSource.READER, reader
+
+    @property
+    def origin(self) -> str | None:
+        """Where the masks come from, for people. None until one has come."""
+        return self._place() if self._has_come else None
+
+    def _place(self) -> str:
+        if self.source is MaskSource.READER:
+            return self.reader.origin
+        return "info" if self.source is MaskSource.INFO else f"the observation's '{ACTION_MASK}'"
 
     def in_observation(self, obs: Any) -> Any:
         return pick(obs, self._path)
@@ -88,17 +119,19 @@ class ActionMasks:
             return
         try:
             (values,) = flat_mask(self._action, mask)
+        except KeyError as error:
+            raise self._misfit(f"no key {error}") from None
         except (ValueError, TypeError, LookupError):
             raise self._misfit(f"{mask!r:.100}") from None
         if len(values) != self._received.shape[1]:
             raise self._misfit(f"{len(values)} values")
-        self._received[index] = values
+        self._received[index], self._has_come = values, True
 
     def receive_all(self, masks: Any) -> None:
         """Takes every env's, as an array or a list."""
         is_numbers = isinstance(masks, np.ndarray) and masks.dtype.kind in "biuf"
-        if is_numbers and masks.size == self._received.size:
-            self._received[:] = masks.reshape(self._received.shape)
+        if is_numbers and keeps_order(masks.shape, self._received.shape):
+            self._received[:], self._has_come = masks.reshape(self._received.shape), True
             return
         if len(masks) != len(self._received):
             raise self._misfit(f"{len(masks)} masks for {len(self._received)} envs")
@@ -116,33 +149,27 @@ class ActionMasks:
         return allowed
 
     def _misfit(self, given: str) -> InputError:
-        assert self.source is not None
         return InputError(
-            f"the env '{self._id}' gave {given} in {self.source.value}. A mask for {self._action} "
+            f"the env '{self._id}' gave {given} in {self._place()}. A mask for {self._action} "
             f"has {self._received.shape[1]}: for each discrete element of the action in turn, "
             "whether each of its values is allowed. env.action_mask=false ignores masks"
         )
 
-    def refuse_unforeseen(self) -> None:
+    def refuse_unforeseen(self, place: str = "info") -> None:
         if self._is_for_agents:
             raise InputError(
                 f"the agents of '{self._id}' have action masks, which are honoured only for one "
                 "agent. With env.action_mask=false they may take any action"
             )
         raise InputError(
-            f"the env '{self._id}' gives {MaskSource.INFO.value}, which could not be told from its "
-            "code before the run began. Give env.action_mask=true to honour it, or "
+            f"the env '{self._id}' gives an action mask in {place}, which could not be told from "
+            "its code before the run began. Give env.action_mask=true to honour it, or "
             "env.action_mask=false to ignore it"
         )
 
 
 def mask_in_info(info: Any) -> Any:
-    return info.get(ACTION_MASK) if isinstance(info, Mapping) else None
-
-
-def _path_in(observation_space: Any) -> Path:
-    """The keys that lead to a Dict observation's mask. Empty if it has none."""
-    group: Path = ("policy",) if has_groups(observation_space) else ()
-    space = pick(observation_space, group)
-    has_mask = isinstance(space, spaces.Dict) and ACTION_MASK in space.spaces
-    return (*group, ACTION_MASK) if has_mask else ()
+    if type(info) is not dict and not isinstance(info, Mapping):  # The first test is quicker.
+        return None
+    mask = info.get(ACTION_MASK)
+    return info.get(ACTION_MASKS) if mask is None else mask

@@ -18,10 +18,10 @@ from onstage_envs.adapters.observation_buffers import (
     require_few_faults,
 )
 from onstage_envs.adapters.reading.action_masks import (
-    MASKS_METHOD,
     ActionMasks,
     MaskSource,
     mask_in_info,
+    mask_size,
 )
 from onstage_envs.adapters.reading.info_watch import (
     InfoWatch,
@@ -29,6 +29,13 @@ from onstage_envs.adapters.reading.info_watch import (
     reported,
     reported_return,
     to_number,
+)
+from onstage_envs.adapters.reading.mask_attributes import (
+    ACTION_MASKS,
+    MaskReader,
+    find_reader,
+    shows_mask,
+    uncover_mask,
 )
 from onstage_envs.adapters.reading.pictures import to_picture
 from onstage_envs.adapters.single.making import WrappedEnv, call_factory, wrap
@@ -63,16 +70,17 @@ class GymnasiumBatch(Env):
         self.count, self._settings, self._around = count, settings, around
         self._on_progress: Callable[[], None] = lambda: None
         self._made: list[WrappedEnv] = []
+        self._mask_readers: dict[int, MaskReader | None] = {}
         try:
             self._made.append(wrap(settings, first))
             self._describe(self._made[0])
-            self._find_masks(self._made[0].env, factory)
             for _ in range(count - 1):
                 self._made.append(wrap(settings, call_factory(settings, factory, render=False)))
             self._envs = [made.env for made in self._made]
             innermost = [getattr(env.unwrapped, "inner", env.unwrapped) for env in self._envs]
             if len({id(env) for env in innermost}) < count:
                 raise InputError(f"'{settings.id}' must make a new env each time it is called")
+            self._find_masks(factory)
         except BaseException:
             with contextlib.suppress(Exception):
                 self.close()
@@ -112,16 +120,24 @@ class GymnasiumBatch(Env):
         own_rate = frames_per_second(env) or self.steps_per_second
         self.steps_per_second = own_rate / settings.action_repeat
 
-    def _find_masks(self, env: AnyEnv, factory: Factory) -> None:
+    def _find_masks(self, factory: Factory) -> None:
+        env = self._envs[0]
+        space, size = getattr(env, "observation_space", None), mask_size(self._settings, self.spec)
+        if size and not shows_mask(space, size) and not find_reader(layers_of(env), ACTION_MASKS):
+            self._envs = [uncover_mask(each, size) for each in self._envs]
         self._masks = ActionMasks(
             self._settings,
             self.spec,
-            getattr(env, "observation_space", None),
+            space,
             self.count,
-            has_method=lambda: env.has_wrapper_attr(MASKS_METHOD),
-            has_key=lambda: ACTION_MASK in strings_in_code(factory, layers_of(env)),
+            find_reader=lambda name: find_reader(layers_of(env), name),
+            strings=lambda: strings_in_code(factory, layers_of(env)),
         )
         self.spec = self.spec.model_copy(update={"masked": self._masks.source is not None})
+
+    @property
+    def mask_origin(self) -> str | None:
+        return self._masks.origin
 
     def watch(self, address: str) -> set[str]:
         self._watch = InfoWatch(address, self.count)
@@ -148,7 +164,9 @@ class GymnasiumBatch(Env):
         with self._calling_envs():
             for i, env in enumerate(self._envs):
                 _seed_spaces_and_np_random(env.unwrapped, seeds[i])
-                self._receive(i, *self._reset(i, seed=seeds[i]))
+                obs, info = self._reset(i, seed=seeds[i])
+                self._masks.settle(mask_in_info(info) is not None)
+                self._receive(i, obs, info)
         self._obs = self._buffers.zeros()
         self._reset_early.clear()
         if self._checks_length and (length := self._settings.episode_length):
@@ -274,7 +292,7 @@ class GymnasiumBatch(Env):
     def _receive(self, index: int, obs: Any, info: Any, is_last: bool = False) -> None:
         if self._masks.source:
             self._masks.receive(index, self._read_mask(index, obs, info, is_last))
-        elif self._masks.is_wary and isinstance(info, dict) and info.get(ACTION_MASK) is not None:
+        elif self._masks.is_wary and isinstance(info, dict) and mask_in_info(info) is not None:
             self._masks.refuse_unforeseen()
         try:
             self._buffers.receive(index, obs)
@@ -286,9 +304,11 @@ class GymnasiumBatch(Env):
             return mask_in_info(info)
         if self._masks.source is MaskSource.OBSERVATION:
             return self._masks.in_observation(obs)
+        if not (reader := self._mask_readers.get(index)):
+            reader = find_reader(layers_of(self._envs[index]), self._masks.reader.name)
+            self._mask_readers[index] = reader
         try:
-            method = self._envs[index].get_wrapper_attr(MASKS_METHOD)
-            return method() if callable(method) else method
+            return reader.read() if reader else None
         except Exception:
             if is_last:  # sb3-contrib never asks past an episode's end, so an env may not cope.
                 return None

@@ -45,6 +45,11 @@ def refuse_vector_env(env_id: str, env: Any) -> None:
         is_vector = batched and copies != 1
     else:
         is_vector = copies is not None and not hasattr(env, "possible_agents")
+        if hasattr(env, "all_env_ids"):
+            raise InputError(
+                f"'{env_id}' made an EnvPool with another API than Gymnasium's "
+                f"({type(env).__name__}). Make it with envpool.make_gymnasium"
+            )
     if is_vector:
         raise InputError(
             f"'{env_id}' made a vector env ({type(env).__name__}) of an unknown kind. Have it "

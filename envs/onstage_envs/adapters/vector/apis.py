@@ -9,16 +9,23 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space, create_empty_array
 
-from onstage_envs.adapters.reading.action_masks import MASKS_METHOD, mask_in_info
-from onstage_envs.adapters.single.wrapper_chain import AnyEnv, layers_of
+from onstage_envs.adapters.reading.action_masks import mask_in_info
+from onstage_envs.adapters.reading.mask_attributes import (
+    ACTION_MASKS,
+    MASK_NAMES,
+    MaskReader,
+    find_reader,
+)
+from onstage_envs.adapters.single.wrapper_chain import layers_of
+from onstage_envs.adapters.vector.copies import Method, copies_of, is_a
+from onstage_envs.adapters.vector.scores import PoolScores
 from onstage_protos.data.nested_actions import to_nested
 from onstage_protos.data.spaces import Array, Space
 from onstage_protos.data.specs import ACTION_MASK
 from onstage_protos.runtime.errors import InputError
-
-Method = Callable[..., Any]
 
 
 class Stepped(NamedTuple):
@@ -42,45 +49,44 @@ class VectorApi(ABC):
         resets_at_once: whether an env is reset in the step that ends its episode, not in the next.
     """
 
-    observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
     resets_at_once: bool
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self._masks_method: Method | None = None
+        self.copies = copies_of(self._own_layers()[-1])
+        self.read_masks: Method | None = None
+        """Set it to have `Stepped.final_masks`."""
 
     def layers(self) -> list[Any]:
         """The vector env with its wrappers, and those of its first copy if that is at hand."""
-        own = self._own_layers()
-        first = self._first_copy()
+        own, first = self._own_layers(), self.copies.first
         return own if first is None else [*own, *layers_of(first)]
-
-    def _first_copy(self) -> AnyEnv | None:
-        copies = vars(self._own_layers()[-1]).get("envs")
-        has_copies = isinstance(copies, list) and isinstance(copies[0], gymnasium.Env)
-        return copies[0] if copies and has_copies else None
-
-    def _own_method(self, name: str) -> Method | None:
-        owners = [layer for layer in self._own_layers() if hasattr(layer, name)]
-        return getattr(owners[0], name) if owners else None
 
     def first_copys_method(self, name: str) -> Method | None:
         """Or else the vector env's own."""
-        if (first := self._first_copy()) is not None and first.has_wrapper_attr(name):
-            return first.get_wrapper_attr(name)
-        if of_all := self._copies_method(name):
-            return lambda *arguments: of_all(*arguments)[0]
-        return self._own_method(name)
+        own = (getattr(layer, name) for layer in self._own_layers() if hasattr(layer, name))
+        return self.copies.first_method(name) or next(own, None)
 
-    def find_masks_method(self) -> bool:
-        """Whether the vector env or its copies have `action_masks()`."""
-        self._masks_method = self._own_method(MASKS_METHOD) or self._copies_method(MASKS_METHOD)
-        return self._masks_method is not None
+    def find_masks(self, name: str) -> MaskReader | None:
+        """The vector env's own method or attribute of that name, or its copies'."""
+        return find_reader(self._own_layers(), name) or self.copies.find_masks(name)
 
-    def call_masks_method(self) -> Any:
-        assert self._masks_method is not None
-        return self._masks_method()
+    def close(self) -> None:
+        if not self.copies.end_if_out_of_step():
+            self.env.close()
+
+    @property
+    @abstractmethod
+    def observation_space(self) -> gymnasium.Space[Any]: ...
+
+    @abstractmethod
+    def inner_observation_space(self) -> gymnasium.Space[Any]:
+        """One copy's, from inside the wrappers of the vector env."""
+
+    @abstractmethod
+    def take_copies_space(self) -> None:
+        """Follows a change in the observation space of copies that are in this process."""
 
     @abstractmethod
     def masks_in_infos(self) -> Any:
@@ -89,10 +95,6 @@ class VectorApi(ABC):
     @abstractmethod
     def _own_layers(self) -> list[Any]:
         """Outermost first."""
-
-    @abstractmethod
-    def _copies_method(self, name: str) -> Method | None:
-        """What calls that method of every copy, if they have it."""
 
     @abstractmethod
     def reset(self, seed: int) -> Any:
@@ -113,7 +115,6 @@ class VectorApi(ABC):
 class _Gymnasium(VectorApi):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         # The attribute comes first, since vector envs of one class may share their metadata.
         stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -133,8 +134,8 @@ class _Gymnasium(VectorApi):
                 final_obs = {i: copy_of_row(obs, i) for i in indices}
                 # The reset may write over the arrays that the step returned.
                 reward, terminated, truncated = map(np.array, (reward, terminated, truncated))
-                if self._masks_method:
-                    masks = self._masks_method()
+                if self.read_masks:
+                    masks = self.read_masks()
                     final_masks = {i: copy.deepcopy(masks[i]) for i in indices}
                 obs = self._reset_only(ended)
             else:
@@ -154,7 +155,8 @@ class _Gymnasium(VectorApi):
     def masks_in_infos(self) -> Any:
         if isinstance(self._info, list):
             return _masks_in(self._info)
-        masks, given = self._info.get(ACTION_MASK), self._info.get(f"_{ACTION_MASK}")
+        key = ACTION_MASK if ACTION_MASK in self._info else ACTION_MASKS
+        masks, given = self._info.get(key), self._info.get(f"_{key}")
         if isinstance(masks, Mapping):
             masks = [_info_of(masks, i) for i in range(self.env.num_envs)]
         if masks is None or given is None or np.all(given):
@@ -164,12 +166,18 @@ class _Gymnasium(VectorApi):
     def _own_layers(self) -> list[Any]:
         return [*wrappers_of(self.env), _innermost(self.env)]
 
-    def _copies_method(self, name: str) -> Method | None:
-        inner = _innermost(self.env)
-        has_copies = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
-        if has_copies and all(inner.call("has_wrapper_attr", name)):
-            return partial(inner.call, name)
-        return None
+    @property
+    def observation_space(self) -> gymnasium.Space[Any]:
+        return self.env.single_observation_space
+
+    def inner_observation_space(self) -> gymnasium.Space[Any]:
+        return _innermost(self.env).single_observation_space
+
+    def take_copies_space(self) -> None:
+        if isinstance(inner := _innermost(self.env), SyncVectorEnv):
+            inner.single_observation_space = space = inner.envs[0].observation_space
+            inner.observation_space = batch_space(space, inner.num_envs)
+            inner._observations = create_empty_array(space, inner.num_envs)
 
     def frame(self) -> Any:
         frames = self.env.render()
@@ -194,8 +202,17 @@ class _EnvPool(_Gymnasium):
         else:
             self.env = new
         old.close()
+        is_atari = "reward_clip" in new.config
+        self._scores = PoolScores(new.config) if is_atari else None
         obs, self._info = self.env.reset()
         return obs
+
+    def step(self, action: Array) -> Stepped:
+        stepped = super().step(action)
+        if not self._scores:
+            return stepped
+        scores = self._scores.add(self._info)
+        return stepped._replace(info_of=lambda i: {**stepped.info_of(i), **_info_of(scores, i)})
 
 
 class _StableBaselines(VectorApi):
@@ -203,7 +220,7 @@ class _StableBaselines(VectorApi):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.action_space = env.action_space
 
     def reset(self, seed: int) -> Any:
         self.env.seed(seed)
@@ -234,10 +251,22 @@ class _StableBaselines(VectorApi):
             chain.append(chain[-1].venv)
         return chain
 
-    def _copies_method(self, name: str) -> Method | None:
-        inner = self._own_layers()[-1]
-        has_copies = _is_a(inner, "DummyVecEnv") or _is_a(inner, "SubprocVecEnv")
-        return partial(inner.env_method, name) if has_copies and inner.has_attr(name) else None
+    @property
+    def observation_space(self) -> gymnasium.Space[Any]:
+        return self.env.observation_space
+
+    def inner_observation_space(self) -> gymnasium.Space[Any]:
+        return self._own_layers()[-1].observation_space
+
+    def take_copies_space(self) -> None:
+        layers = self._own_layers()
+        inner, old = layers[-1], layers[-1].observation_space
+        space = inner.envs[0].observation_space
+        if is_a(inner, "DummyVecEnv") and isinstance(space, gymnasium.spaces.Box):
+            inner.buf_obs[None] = create_empty_array(space, inner.num_envs)
+            for layer in layers:
+                if layer.observation_space is old:
+                    layer.observation_space = space
 
     def _reset_info(self, index: int) -> Any:
         """A VecEnv of one's own may keep none."""
@@ -254,11 +283,7 @@ def find_api(env: Any) -> type[VectorApi] | None:
         return _EnvPool
     if isinstance(env, VectorEnv):
         return _Gymnasium
-    return _StableBaselines if _is_a(env, "VecEnv") else None
-
-
-def _is_a(env: Any, class_name: str) -> bool:
-    return any(base.__name__ == class_name for base in type(env).__mro__)
+    return _StableBaselines if is_a(env, "VecEnv") else None
 
 
 def wrappers_of(env: Any) -> list[Any]:
@@ -313,5 +338,5 @@ def _info_of(info: Any, index: int) -> dict[str, Any]:
 def _step_info(info: Any, index: int) -> dict[str, Any]:
     own = _info_of(info, index)
     if "final_info" in own:  # The mask beside it is the next episode's.
-        return own | {ACTION_MASK: None} | own["final_info"]
+        return own | dict.fromkeys(MASK_NAMES) | own["final_info"]
     return own

@@ -12,18 +12,24 @@ from onstage_envs.adapters.observation_buffers import (
     ObservationBuffers,
     require_few_faults,
 )
-from onstage_envs.adapters.reading.action_masks import ActionMasks, MaskSource, mask_in_info
+from onstage_envs.adapters.reading.action_masks import (
+    ActionMasks,
+    MaskSource,
+    mask_in_info,
+    mask_size,
+)
 from onstage_envs.adapters.reading.info_watch import (
     InfoWatch,
     SuccessReader,
     reported,
-    reported_return,
 )
+from onstage_envs.adapters.reading.mask_attributes import shows_mask
 from onstage_envs.adapters.reading.pictures import to_picture
 from onstage_envs.adapters.surroundings import Surroundings
-from onstage_envs.adapters.vector.apis import Method, Stepped, VectorApi, copy_of_row
+from onstage_envs.adapters.vector.apis import Stepped, VectorApi, copy_of_row
+from onstage_envs.adapters.vector.copies import Method
 from onstage_envs.adapters.vector.normalizers import bypass_normalizers
-from onstage_envs.env import TASK_RETURN, Env, Step
+from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import ACTION_MASK, RAW_OBSERVATIONS
@@ -50,8 +56,8 @@ class VectorBatch(Env):
         self._id, self._around = settings.id, around
         _refuse_unusable(settings)
         try:
-            bypassed = bypass_normalizers(env)
             self._api = api(env)
+            bypassed = bypass_normalizers(settings.id, self._api)
         except InputError as error:
             raise InputError(f"can't use the vector env '{settings.id}': {error}") from None
         self.count, self.pauses_to_reset = int(env.num_envs), self._api.resets_at_once
@@ -59,6 +65,7 @@ class VectorBatch(Env):
         self.spec = to_spec(seen, self._api.action_space)
         if bypassed:
             self.spec = self.spec.model_copy(update={"controller": {RAW_OBSERVATIONS: True}})
+        self._masks_may_be_hidden = False
         self._find_masks(settings, factory)
         self.steps_per_second = env.metadata.get("render_fps") or self.steps_per_second
         self._buffers = ObservationBuffers(self.spec, has_groups(seen), self.count)
@@ -66,16 +73,35 @@ class VectorBatch(Env):
         self._watch: InfoWatch | None = None
 
     def _find_masks(self, settings: FactorySettings, factory: Factory) -> None:
-        api = self._api
-        self._masks = ActionMasks(
+        api, size = self._api, mask_size(settings, self.spec)
+        may_be_hidden = size and not shows_mask(api.observation_space, size)
+        if may_be_hidden:
+            api.copies.uncover_masks(size)
+        self._masks = masks = ActionMasks(
             settings,
             self.spec,
             api.observation_space,
             self.count,
-            has_method=api.find_masks_method,
-            has_key=lambda: ACTION_MASK in strings_in_code(factory, api.layers()),
+            find_reader=api.find_masks,
+            strings=lambda: strings_in_code(factory, api.layers()),
         )
+        if may_be_hidden and masks.source is not MaskSource.READER:
+            self._masks_may_be_hidden = api.copies.may_hide_masks()
+            if shows_mask(api.inner_observation_space(), size):
+                self._refuse_hidden_masks()
         self.spec = self.spec.model_copy(update={"masked": self._masks.source is not None})
+
+    def _refuse_hidden_masks(self) -> None:
+        raise InputError(
+            f"the vector env '{self._id}' seems to have an action mask in an observation that a "
+            "wrapper hides, where Onstage can't reach it. Leave that wrapper out, since Onstage "
+            "takes a Dict as it is, or give the env action_masks(). env.action_mask=false ignores "
+            "masks"
+        )
+
+    @property
+    def mask_origin(self) -> str | None:
+        return self._masks.origin
 
     @property
     def is_paused(self) -> bool:
@@ -93,24 +119,50 @@ class VectorBatch(Env):
         # 30 bits, so that the last env's seed still has no more than 31.
         first_seed = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
         self._obs = self._buffers.zeros()
-        self._obs, self._faulty = self._take(self._api.reset(first_seed))
+        with self._api.copies.uninterrupted():
+            batch = self._reset_all(first_seed)
+            self._settle_masks()
+            self._obs, self._faulty = self._take(batch)
         self._ended = np.zeros(self.count, bool)
         self._unscored = self._faulty.copy()
         self._after_resets: tuple[Observations, Array] | None = None
         self._faults_in_a_row = 0
         return self._obs
 
+    def _reset_all(self, seed: int) -> Any:
+        try:
+            return self._api.reset(seed)
+        except ValueError:
+            # A SyncVectorEnv that can't stack its copies' observations names no shape.
+            given = getattr(getattr(self._api.env, "unwrapped", None), "_env_obs", [None])[0]
+            shape = self._api.inner_observation_space().shape
+            if shape is not None and getattr(given, "shape", shape) != shape:
+                raise InputError(
+                    f"a copy in the vector env '{self._id}' gave an observation of shape "
+                    f"{list(given.shape)} for a space whose shape is {list(shape)}"
+                ) from None
+            raise
+
+    def _settle_masks(self) -> None:
+        masks, in_info = self._masks, self._api.masks_in_infos() is not None
+        masks.settle(in_info)
+        if masks.source is MaskSource.READER:
+            self._api.read_masks = masks.reader.read
+        elif masks.source is MaskSource.INFO and self._masks_may_be_hidden and not in_info:
+            self._refuse_hidden_masks()
+
     def step(self, action: Array) -> Step:
         if self._after_resets:
             return self._pause(*self._after_resets)
         self._around.generators.take()
-        stepped = self._api.step(self._api.own_actions(self.spec.action, action.copy()))
+        with self._api.copies.uninterrupted():
+            stepped = self._api.step(self._api.own_actions(self.spec.action, action.copy()))
+            obs, faulty = self._take(stepped.obs)
         with np.errstate(over="ignore"):
             reward = np.array(stepped.reward, np.float32).reshape(self.count)
         terminated = np.array(stepped.terminated, bool)
         truncated = np.array(stepped.truncated, bool)
         ended = terminated | truncated
-        obs, faulty = self._take(stepped.obs)
         if stepped.final_obs:
             self._after_resets = obs, faulty
             obs, faulty = self._take_final(stepped)
@@ -146,8 +198,8 @@ class VectorBatch(Env):
         except MisfitError as error:
             raise InputError(f"the env '{self._id}' gave {error}") from None
         masks = self._masks
-        if masks.source is MaskSource.METHOD:
-            masks.receive_all(self._api.call_masks_method())
+        if masks.source is MaskSource.READER:
+            masks.receive_all(masks.reader.read())
         elif masks.source is MaskSource.OBSERVATION:
             masks.receive_all(_by_env(masks.in_observation(batch), self.count))
         elif masks.source is MaskSource.INFO:
@@ -165,7 +217,7 @@ class VectorBatch(Env):
                 self._buffers.receive(index, obs)
             except MisfitError as error:
                 raise InputError(f"the env '{self._id}' gave {error}") from None
-            if masks.source is MaskSource.METHOD:
+            if masks.source is MaskSource.READER:
                 masks.receive(index, stepped.final_masks.get(index))
             elif masks.source is MaskSource.OBSERVATION:
                 masks.receive(index, masks.in_observation(obs))
@@ -188,7 +240,7 @@ class VectorBatch(Env):
         require_few_faults(self._id, self._faults_in_a_row)
 
     def _no_metrics(self) -> dict[str, Array]:
-        names = ["success", "progress", TASK_RETURN]
+        names = ["success", "progress", TASK_RETURN, GOES_ON]
         names += [self._watch.address] if self._watch else []
         return {name: np.full(self.count, np.nan) for name in names}
 
@@ -202,16 +254,18 @@ class VectorBatch(Env):
                 metrics[self._watch.address][i] = self._watch.last[i]
             metrics["success"][i] = self._success.read(info)
             metrics["progress"][i] = reported(info, "progress")
-            metrics[TASK_RETURN][i] = reported_return(info)
+            died = not stepped.truncated[i]
+            metrics[TASK_RETURN][i], metrics[GOES_ON][i] = self._api.copies.score(info, died)
         return metrics
 
     def render(self) -> Array:
         has_pictures = self._api.env.render_mode == "rgb_array"
-        return to_picture(self._id, self._api.frame() if has_pictures else None)
+        with self._api.copies.uninterrupted():
+            return to_picture(self._id, self._api.frame() if has_pictures else None)
 
     def close(self) -> None:
         try:
-            self._api.env.close()
+            self._api.close()
         finally:
             self._around.restore()
 

@@ -9,20 +9,23 @@ from gymnasium.vector import VectorObservationWrapper
 from gymnasium.wrappers import vector
 
 from onstage_envs.adapters.single.wrapper_chain import NORMALIZER_REMEDY
-from onstage_envs.adapters.vector.apis import wrappers_of
+from onstage_envs.adapters.vector.apis import VectorApi, wrappers_of
+from onstage_envs.adapters.vector.copies import is_a
 from onstage_protos.runtime.errors import InputError
 
 _SCALE_INVARIANT = (vector.FlattenObservation, vector.ReshapeObservation)
 
 
-def bypass_normalizers(env: Any) -> bool:
+def bypass_normalizers(env_id: str, api: VectorApi) -> bool:
     """Returns whether one of observations was turned off. A frozen one is part of the env."""
-    bypassed_in_gymnasium = _bypass_gymnasiums(env)
-    return _bypass_vec_normalize(env) or bypassed_in_gymnasium
+    if bypassed := api.copies.adjust(env_id):
+        api.take_copies_space()
+    bypassed = _bypass_gymnasiums(api.env, bypassed)
+    return _bypass_vec_normalize(api.env) or bypassed
 
 
-def _bypass_gymnasiums(env: Any) -> bool:
-    bypassed = False
+def _bypass_gymnasiums(env: Any, bypassed: bool) -> bool:
+    """`bypassed` says whether one has been, further in."""
     for wrapper in reversed(wrappers_of(env)):
         normalizes = isinstance(wrapper, vector.NormalizeObservation | vector.NormalizeReward)
         if normalizes and wrapper.update_running_mean:
@@ -50,7 +53,7 @@ def _may_depend_on_scale(wrapper: Any) -> bool:
 def _bypass_vec_normalize(env: Any) -> bool:
     bypassed = False
     while "venv" in vars(env):
-        if any(base.__name__ == "VecNormalize" for base in type(env).__mro__) and env.training:
+        if is_a(env, "VecNormalize") and env.training:
             bypassed |= env.norm_obs
             env.norm_obs = env.norm_reward = False
             env.observation_space = env.venv.observation_space

@@ -140,7 +140,8 @@ class OffPolicySettings(AlgorithmSettings):
         if self.hindsight and not has_goals(spec):
             return (
                 "algo.hindsight needs a Dict observation with the arrays achieved_goal and "
-                f"desired_goal, of one shape, and the env has {spec.observations['policy']!s:.500}"
+                "desired_goal, of one shape and not in env.leave_out, and the networks get "
+                f"{spec.observations['policy']!s:.500}"
             )
         return ""
 
