@@ -75,3 +75,10 @@ class Doors(environment.Environment):
 
     def action_space(self, params):
         return spaces.Discrete(3)
+
+
+class AdditiveDoors(Doors):
+    """Its mask is meant to be added to logits."""
+
+    def _observe(self, time):
+        return super()._observe(time) | {"action_mask": jnp.where(jnp.arange(3) > time, 0, -1e9)}

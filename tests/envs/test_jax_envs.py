@@ -166,10 +166,11 @@ def test_bad_input_is_refused_by_its_cause(env_id, settings, message):
 
 
 @long
-def test_an_action_mask_in_a_gymnax_observation_is_honoured():
-    env = build("jax_envs:Doors")
+@pytest.mark.parametrize("name", ["jax_envs:Doors", "jax_envs:AdditiveDoors"])
+def test_an_action_mask_in_a_gymnax_observation_is_honoured(name):
+    env = build(name)
     first, steps = play(env, [0, 0])
     assert env.spec.masked
     assert first["action_mask"][0].tolist() == [False, True, True]
     assert steps.obs["action_mask"][:, 0].tolist() == [[False, False, True], [True, True, True]]
-    assert not build("jax_envs:Doors", action_mask=False).spec.masked
+    assert not build(name, action_mask=False).spec.masked
