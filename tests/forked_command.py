@@ -8,7 +8,10 @@ import os
 import runpy
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import onstage
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -28,6 +31,7 @@ def _main(arguments, environment, stdout, stderr):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv[1:] = arguments
+    onstage._IMPORTED_AT = time.monotonic()  # Or --seconds would count from the server's start.
     sys.path.insert(0, str(Path.cwd()))  # As `python -m` does.
     runpy.run_module("onstage", run_name="__main__", alter_sys=True)
 

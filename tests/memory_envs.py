@@ -43,10 +43,10 @@ class Shelf(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.age = 0
-        return self.restock(), {}
+        return self.restock(), {"progress": 0.0}
 
     def step(self, action):
         assert self.allowed[action[0]], "a forbidden action was taken"
         is_best = action[0] == np.flatnonzero(self.allowed[:4]).max() and action[1] == 1
         self.age += 1
-        return self.restock(), float(is_best), False, self.age == 5, {}
+        return self.restock(), float(is_best), False, self.age == 5, {"progress": self.age / 5}
