@@ -39,6 +39,15 @@ def test_wrong_arguments_are_explained(policy, given, cause):
         policy.step(0, None, **given)
 
 
+def test_a_mask_that_allows_nothing_allows_anything(policy):
+    def draws(mask):
+        rng = np.random.default_rng(0)
+        return [repr(policy(0, rng, action_mask=mask)) for _ in range(10)]
+
+    assert draws([0] * 9) == draws(True)
+    assert policy(0, action_mask=[0] * 9)["a"] == policy(0, action_mask=True)["a"]
+
+
 def test_predict_is_explained_and_the_signature_is_plain(policy):
     with pytest.raises(AttributeError, match="Call the policy itself"):
         policy.predict(0)

@@ -115,6 +115,12 @@ def test_an_env_that_cannot_be_used_is_named(name, kwargs, message):
         build(name, **kwargs).reset(0)
 
 
+def test_an_env_that_cannot_be_made_shows_no_secret():
+    with pytest.raises(InputError, match="api_key") as caught:
+        build("CartPole-v1", api_key="hunter2")
+    assert "hunter2" not in str(caught.value)
+
+
 def test_another_kind_of_env_keeps_only_the_settings_that_all_envs_share():
     base = parse_env({"id": "hopper", "backend": "mjx", "episode_length": 9}).model_dump()
     assert overlay_env(base, {"episode_length": 5}).backend == "mjx"

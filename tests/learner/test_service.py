@@ -42,6 +42,13 @@ def wide_policy(width):
     return linear_policy(SPEC, (random((3, width)), random(width)), (random((width, 1)), [0]))
 
 
+def test_a_refusal_shows_no_secret(learner):
+    env = json.loads(learner.plan.orders.env_json)
+    theirs = {**env, "kwargs": {"api_key": "hunter2", "size": 3}}
+    message = refusal(lambda: HandActor(learner).join(env_json=json.dumps(theirs)))
+    assert "its env.kwargs is {'api_key': '(hidden)', 'size': 3}" in message
+
+
 def test_an_actor_that_does_not_fit_is_shown_both_sides_and_the_run_goes_on(learner):
     actor = HandActor(learner).join()
     wider = SPEC.model_copy(update={"observations": {"policy": Space(kind="box", shape=(4,))}})

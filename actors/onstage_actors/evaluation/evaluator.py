@@ -27,20 +27,6 @@ class EvaluationPlan(NamedTuple):
     """None for the env's usual number."""
 
 
-class _Attended:
-    """An env that calls `on_step` before each step."""
-
-    def __init__(self, env: Env, on_step: Callable[[], None]) -> None:
-        self._env, self._on_step = env, on_step
-
-    def step(self, action: Any) -> Any:
-        self._on_step()
-        return self._env.step(action)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-
 class Evaluator:
     def __init__(self, plan: EvaluationPlan, watchdog: Watchdog) -> None:
         self._settings = parse_env(plan.env).for_evaluation()
@@ -65,7 +51,7 @@ class Evaluator:
         """The finite numbers among what `onstage eval --json` prints.
 
         Args:
-            attend: called after each step. It may raise, to give up.
+            attend: called before each step. It may raise, to give up.
         """
         env = self.build()
         may_compile = isinstance(env, JaxEnv)  # At any step, since a buffer may have to grow.
@@ -79,8 +65,7 @@ class Evaluator:
             self._watchdog.allow_compiling()
         else:
             self._watchdog.feed()
-        attended: Any = _Attended(within_limits(env, policy), on_step)
-        played = play(attended, policy, self._episodes, _SEED)
+        played = play(within_limits(env, policy), policy, self._episodes, _SEED, on_step=on_step)
         self._watchdog.rest()
         result = summarize(played) | self._settings.report([each.metrics for each in played], None)
         if not math.isfinite(result["return_mean"]):

@@ -1,5 +1,6 @@
 """Playing whole episodes with a policy's deterministic actions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -56,11 +57,13 @@ def play(
     episodes: int,
     seed: int,
     video: VideoWriter | None = None,
+    on_step: Callable[[], None] = lambda: None,
 ) -> list[Episode]:
     """Plays `episodes`, split evenly over the envs: the first to finish would be the shortest.
 
     Args:
         video: films the first episode.
+        on_step: called before each step.
     """
     require_fit(policy, env.spec)
     network, tally = Network(policy), EpisodeTally(env.count)
@@ -74,6 +77,7 @@ def play(
         action, next_state = network.act(policy.weights, obs, state)
         # A pause only resets the envs that have ended. The others see their observations again.
         state = forget(state if env.is_paused else next_state, ended)
+        on_step()
         step = env.step(action)
         obs, ended = step.obs, step.terminated | step.truncated
         age += 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from onstage_actors.policy.inference import Network
 from onstage_envs.realtime.limits import Limits
-from onstage_protos.data.nested_actions import flat_mask, to_nested
+from onstage_protos.data.nested_actions import allow_any_where_none, flat_mask, to_nested
 from onstage_protos.data.observations import (
     Observations,
     as_dtype,
@@ -180,7 +180,7 @@ class Policy:
                 "action_mask has a negative number, as a mask that is added to logits has. Give a "
                 "true or a 1 for each allowed value, such as `mask == 0`"
             )
-        return values != 0
+        return allow_any_where_none(values != 0, choices)
 
     def _to_parts(self, values: list[Array]) -> Observations:
         obs, taken = {}, self._data.graph.inputs

@@ -13,6 +13,8 @@ from onstage_protos.runtime.settings import Settings, elsewhere
 from onstage_protos.runtime.user_code import from_any_folder, names_code
 
 BUILT_IN_MODELS = ("auto", "mlp", "cnn")
+STATE_VECTORS = {"gru": 1, "lstm": 2}
+"""How many vectors of `memory_size` each kind of memory keeps."""
 
 CLASSES_GIVEN: dict[str, type[Any]] = {}
 """The encoders that were given as classes in this process, by the names that settings have."""

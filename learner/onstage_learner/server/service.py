@@ -24,6 +24,7 @@ from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.data.specs import RAW_OBSERVATIONS, EnvSpec
 from onstage_protos.rpc.channels import MAX_ACTORS
 from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.redaction import without_secrets
 from onstage_protos.runtime.settings import essence
 from onstage_protos.v1 import learner_pb2, learner_pb2_grpc
 from onstage_replay.gateway import Admission
@@ -136,6 +137,9 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         for key in [*self._env, *env]:
             theirs, ours = env.get(key), self._env.get(key)
             if key not in self._plan.local_env_keys and essence(theirs) != essence(ours):
+                theirs, ours = (without_secrets({key: value})[key] for value in (theirs, ours))
+                if theirs == ours:
+                    return f"its env.{key:.100} differs from the run's, in a secret or a file"
                 return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
         if unsuited := self._plan.algo.misfit(spec):
             return f"{unsuited}.{advice(lambda algo: not algo.misfit(spec), self._plan.algo.name)}"

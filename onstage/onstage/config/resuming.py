@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from onstage.config.named_code import require_named
-from onstage.config.redaction import without_secrets
 from onstage.config.sources import (
     Config,
     Tree,
@@ -21,6 +20,7 @@ from onstage.config.sources import (
 from onstage_envs.registry import parse_env
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.redaction import without_secrets
 from onstage_protos.runtime.settings import essence
 
 NO_EFFECT_ON_RESULT = {

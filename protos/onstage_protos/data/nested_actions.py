@@ -1,6 +1,6 @@
 """Converts between a Dict or Tuple action and the flat one that stands for it inside Onstage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,13 @@ def flat_mask(action: Space, mask: Any, rows: int = 1) -> Array:
             each part. A part's may be None, and a Box's is not read.
     """
     return np.concatenate(list(_mask_pieces(action.nested or action, mask, rows)), axis=1)
+
+
+def allow_any_where_none(allowed: Array, choices: Sequence[int]) -> Array:
+    """[rows, values] bool. An element with no allowed value, as at an end, may take any."""
+    starts = np.cumsum([0, *choices[:-1]])
+    has_none = ~np.logical_or.reduceat(allowed, starts, axis=1)
+    return allowed | np.repeat(has_none, choices, axis=1) if has_none.any() else allowed
 
 
 def _mask_pieces(space: Space, mask: Any, rows: int) -> Iterator[Array]:

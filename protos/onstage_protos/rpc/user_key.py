@@ -4,7 +4,6 @@ They are one PEM file that only the user can read. Showing the certificate in a 
 that a server is the user's, and the secret, which is derived from the key, that a client is.
 """
 
-import fcntl
 import hashlib
 import os
 import ssl
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from onstage_protos.rpc.tokens import Token, pin_of
 from onstage_protos.runtime.atomic import write_atomically
+from onstage_protos.runtime.file_lock import file_lock
 from onstage_protos.runtime.folders import state_folder
 
 
@@ -43,9 +43,7 @@ def ensure_user_token(make_pem: Callable[[], bytes]) -> Token | None:
         return token
     file = key_file()
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.with_suffix(".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Another first run may be at it already.
+        with file_lock(file.with_suffix(".lock")):  # Another first run may be at it already.
             if not user_token():
                 write_atomically(file, make_pem(), private=True)
     except OSError:

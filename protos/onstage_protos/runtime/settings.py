@@ -101,6 +101,17 @@ def elsewhere(*names: str) -> dict[str, Any]:
     return {"elsewhere": list(names)}
 
 
+def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Its innermost values, by names such as `env.kwargs.size`. An empty mapping is a value."""
+    flat = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            flat |= dotted(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`changes` laid over `base`, at every depth."""
     merged = dict(base)

@@ -4,7 +4,6 @@ dm-reverb needs Python 3.11 at most and TensorFlow 2.15, which would hold back e
 package. So it is treated as a database, and kept out of Onstage's environment.
 """
 
-import fcntl
 import logging
 import os
 import platform
@@ -14,6 +13,7 @@ import sys
 from pathlib import Path
 
 from onstage_protos.runtime.errors import InputError, OnstageError, require_extra
+from onstage_protos.runtime.file_lock import file_lock
 from onstage_protos.runtime.folders import cache_folder
 
 log = logging.getLogger("onstage.replay")
@@ -46,10 +46,9 @@ def ensure_python() -> Path:
         )
     require_extra("replay", "Setting up Reverb", "uv")
     try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with (cache_folder() / "reverb.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Another first run may be at it already.
-            return find_python() or _install(lock.fileno())
+        # Another first run may be at it already.
+        with file_lock(cache_folder() / "reverb.lock") as lock:
+            return find_python() or _install(lock)
     except OSError as error:
         raise OnstageError(
             f"can't set Reverb up in {cache_folder()}: {error.strerror}. "

@@ -12,8 +12,8 @@ import pytest
 import onstage
 from evaluated_envs import QUICK
 from harness import latest, metrics, run, succeed
-from onstage.config.redaction import without_secrets
 from onstage_protos.runtime.folders import state_folder
+from onstage_protos.runtime.redaction import without_secrets
 
 SECRETS = "t0ken-of-the-run", "hunter2"
 KWARGS = f"env.kwargs={{api_key: {SECRETS[1]}}}"

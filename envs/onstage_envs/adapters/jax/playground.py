@@ -1,9 +1,8 @@
 """MuJoCo Playground's envs, with their configs and their domain randomization."""
 
 import contextlib
-import fcntl
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,7 +16,9 @@ from onstage_envs.adapters.jax.single import SingleEnv, require_known
 from onstage_envs.physics.task_env import silence_mujoco
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError, suggestion
+from onstage_protos.runtime.file_lock import file_lock
 from onstage_protos.runtime.folders import cache_folder
+from onstage_protos.runtime.settings import dotted
 
 _IMPLEMENTATIONS = {"mjx": "jax", "warp": "warp"}
 """Playground's `impl`, by `env.backend`."""
@@ -71,10 +72,10 @@ def adapt(given: Any, settings: FactorySettings) -> SingleEnv:
 
 def _load(named: NamedEnv, settings: FactorySettings) -> PlaygroundEnv:
     require_known(named, _all_names())
-    changes = dict(_dotted(named.kwargs))
+    changes = dotted(named.kwargs)
     randomizes = changes.pop("randomize", True)
     config = registry.get_default_config(named.name)
-    known = dict(_dotted(config.to_dict()))
+    known = dotted(config.to_dict())
     for key in changes.keys() - known.keys():
         advice = suggestion(key, [*known, "randomize"])
         raise InputError(f"env.kwargs has '{key}', which is not in its config.{advice}")
@@ -87,7 +88,8 @@ def _load(named: NamedEnv, settings: FactorySettings) -> PlaygroundEnv:
 
     silence_mujoco()
     warp.config.log_level = warp.LOG_WARNING
-    with _one_at_a_time():
+    # A robot's first load clones MuJoCo Menagerie, and a second actor would take half of it.
+    with file_lock(cache_folder() / "playground.lock"):
         env = PlaygroundEnv(registry.load(named.name, config, changes))
     with contextlib.redirect_stdout(io.StringIO()):  # It prints that an env has none.
         randomizer = registry.get_domain_randomizer(named.name)
@@ -100,20 +102,3 @@ def _all_names() -> list[str]:
     """The registry's own list lacks the envs that were registered after its import."""
     groups = (registry.dm_control_suite, registry.locomotion, registry.manipulation)
     return [name for group in groups for name in group.ALL_ENVS]
-
-
-def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-@contextlib.contextmanager
-def _one_at_a_time() -> Iterator[None]:
-    """A robot's first load clones MuJoCo Menagerie, and a second actor would take half of it."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with (cache_folder() / "playground.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield

@@ -14,7 +14,7 @@ from onstage_envs.adapters.reading.mask_attributes import (
     MaskReader,
     mask_path,
 )
-from onstage_protos.data.nested_actions import flat_mask
+from onstage_protos.data.nested_actions import allow_any_where_none, flat_mask
 from onstage_protos.data.spaces import Array, pick
 from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import InputError
@@ -84,9 +84,7 @@ class ActionMasks:
         else:
             self.is_wary = True
             return
-        self._choices = np.array(spec.action.choices)
-        self._starts = np.cumsum(self._choices) - self._choices
-        self._received = np.ones((count, self._choices.sum()), np.float32)
+        self._received = np.ones((count, sum(spec.action.choices)), np.float32)
 
     def settle(self, info_has_mask: bool) -> None:
         """Call it after a reset. If the first gave no mask, it looks for an attribute again."""
@@ -139,14 +137,10 @@ class ActionMasks:
             self.receive(index, mask)
 
     def take(self) -> Array:
-        """[count, values] bool. An element with no allowed value, as at an end, may take any."""
+        """[count, values] bool."""
         if self._received.min() < 0:  # Such as a mask of 0 and -inf, to be added to logits.
             raise self._misfit("a negative number")
-        allowed = self._received != 0
-        has_none = ~np.logical_or.reduceat(allowed, self._starts, axis=1)
-        if has_none.any():
-            allowed |= np.repeat(has_none, self._choices, axis=1)
-        return allowed
+        return allow_any_where_none(self._received != 0, self._action.choices)
 
     def _misfit(self, given: str) -> InputError:
         return InputError(

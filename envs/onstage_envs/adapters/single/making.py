@@ -18,8 +18,11 @@ from onstage_envs.adapters.single.wrapper_chain import AnyEnv, TaskReturn, bypas
 from onstage_envs.adapters.suites.repairs import mend_robotics
 from onstage_envs.physics.opengl import choose_opengl
 from onstage_protos.runtime.errors import InputError
+from onstage_protos.runtime.redaction import without_secrets
 from onstage_protos.runtime.user_code import in_one_line, names_code
 
+_GYMNASIUMS_ARGUMENTS = " was raised from the environment creator"
+"""`gymnasium.make` adds this to a TypeError, and then all the arguments, secrets included."""
 _SIGNATURE_ERROR = re.compile("unexpected keyword argument|missing .* required|takes no arguments")
 
 
@@ -62,8 +65,8 @@ def call_factory(settings: FactorySettings, factory: Factory, render: bool) -> A
         is_users_code = names_code(settings.id) or not uses_gymnasium_make(factory)
         if is_users_code and not is_bad_input:
             raise  # The user needs the traceback, and a restart of the actor may succeed.
-        given = f" with env.kwargs {settings.kwargs}" if settings.kwargs else ""
-        reason = in_one_line(error)
+        given = f" with env.kwargs {without_secrets(settings.kwargs)}" if settings.kwargs else ""
+        reason = without_secrets(in_one_line(error).partition(_GYMNASIUMS_ARGUMENTS)[0])
         raise InputError(f"can't make the env '{settings.id}'{given}: {reason}") from error
 
 

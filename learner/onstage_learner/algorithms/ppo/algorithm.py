@@ -58,7 +58,7 @@ class PPO(Algorithm):
         # Autograd trains any networks. For the built-in ones, `loss` has a quicker equivalent.
         self.fast_path: FastPath | None = None
         if not self.shares and covers(self.policy, self.critic):
-            self.fast_path = FastPath(self.policy, self.critic, s)
+            self.fast_path = FastPath(self.policy, self.critic, s, self.entropy_weight)
         weights = [self.fast_path.weights] if self.fast_path else self.parameters()
         self.optimizer = DirectAdam(weights, s.momentum)
 

@@ -50,9 +50,11 @@ class FastPath:
             An optimizer steps it in a fraction of the time that it takes for them one by one.
     """
 
-    def __init__(self, policy: PolicyNetwork, critic: Critic, settings: PPOSettings) -> None:
+    def __init__(
+        self, policy: PolicyNetwork, critic: Critic, settings: PPOSettings, entropy_weight: float
+    ) -> None:
         self._settings, self._head, self._critic = settings, policy.head, critic
-        self._entropy_weight = settings.entropy_weight_for(policy.spec.action)
+        self._entropy_weight = entropy_weight
         self._policy_layers, self._critic_layers = policy.body.layers(), critic.body.layers()
         parameters = [*policy.parameters(), *critic.parameters()]
         self.weights = nn.Parameter(nn.utils.parameters_to_vector(parameters).detach())

@@ -15,6 +15,7 @@ from pydantic import (
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
 from onstage_learner.models.encoders.images import has_image
+from onstage_learner.models.settings import STATE_VECTORS
 from onstage_learner.server.batch_size import least_batch
 from onstage_protos.data.snippets import REAL, state_column
 from onstage_protos.data.spaces import Space
@@ -163,8 +164,7 @@ class PPOSettings(AlgorithmSettings):
     def orders(self) -> learner_pb2.Orders:
         orders = super().orders()
         if self.memory != "none":
-            vectors = 2 if self.memory == "lstm" else 1
-            orders.columns.append(state_column(vectors * self.memory_size))
+            orders.columns.append(state_column(STATE_VECTORS[self.memory] * self.memory_size))
         return orders
 
     def takes_a_curriculum(self) -> bool:

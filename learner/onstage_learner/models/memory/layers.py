@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from onstage_learner.models.memory.backprop import GRUSteps, LSTMSteps
 from onstage_learner.models.mlp import MLP
-from onstage_learner.models.settings import ModelSettings
+from onstage_learner.models.settings import STATE_VECTORS, ModelSettings
 from onstage_protos.data.graph.layers import PolicyBuilder
 
 
@@ -84,7 +84,7 @@ class Memory(nn.Module, ABC):
 
 
 class GRU(Memory):
-    GATES, VECTORS, STEPS = 3, 1, GRUSteps
+    GATES, VECTORS, STEPS = 3, STATE_VECTORS["gru"], GRUSteps
 
     def next_state(self, gate_inputs: Tensor, state: Tensor) -> Tensor:
         x_reset, x_keep, x_new = gate_inputs.chunk(3, dim=1)
@@ -107,7 +107,7 @@ class GRU(Memory):
 class LSTM(Memory):
     """Its state is its output, and then its cell."""
 
-    GATES, VECTORS, STEPS = 4, 2, LSTMSteps
+    GATES, VECTORS, STEPS = 4, STATE_VECTORS["lstm"], LSTMSteps
 
     def __init__(self, inputs: int, size: int, generator: torch.Generator) -> None:
         super().__init__(inputs, size, generator)

@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from onstage.config.redaction import without_secrets
 from onstage.launch.tracking.trackers import FAILED, TrackedRun
 from onstage_actors.client.backoff import backoff
 from onstage_learner.monitoring.scalars import Point, Row, Scalars
 from onstage_protos.runtime.processes import adopt
+from onstage_protos.runtime.redaction import without_secrets
 
 T = TypeVar("T")
 

@@ -1,20 +1,20 @@
 """A run in MLflow. Its own variables, such as MLFLOW_TRACKING_URI, say where it goes."""
 
 import contextlib
-import fcntl
 import json
 import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import mlflow
 from mlflow.entities import Metric, Param
 
 from onstage.launch.tracking.trackers import TrackedRun
 from onstage_learner.monitoring.scalars import Point
+from onstage_protos.runtime.file_lock import file_lock
 from onstage_protos.runtime.folders import state_folder
+from onstage_protos.runtime.settings import dotted
 
 _ID_TAG = "onstage.run_id"
 _LONGEST_NAME = 240
@@ -24,7 +24,9 @@ _LONGEST_VALUE = 6000
 class MlflowRun:
     def __init__(self, run: TrackedRun) -> None:
         uri = mlflow.get_tracking_uri()
-        with _one_at_a_time() if uri.startswith("sqlite") else contextlib.nullcontext():
+        # Runs that start together would otherwise all lay out the same new database.
+        lock = file_lock(state_folder() / "mlflow.lock")
+        with lock if uri.startswith("sqlite") else contextlib.nullcontext():
             self._client = mlflow.MlflowClient()
             experiment = self._find_experiment()
         earlier = self._client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{run.id}'")
@@ -57,32 +59,15 @@ class MlflowRun:
         self._client.set_terminated(self._id, "FAILED" if failed else "FINISHED")
 
 
-@contextlib.contextmanager
-def _one_at_a_time() -> Iterator[None]:
-    """Runs that start together would otherwise all lay out the same new database."""
-    state_folder().mkdir(parents=True, exist_ok=True)
-    with (state_folder() / "mlflow.lock").open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-
 def _new_params(run: TrackedRun, logged: Mapping[str, str]) -> Iterator[Param]:
     """MLflow never changes a parameter, so a resumed run's other value goes under `start-N.`."""
-    for name, value in _flat(run.config):
+    for name, value in dotted(run.config).items():
         name = _allowed(name)
         text = (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]
         if name not in logged:
             yield Param(name, text)
         elif logged[name] != text:
             yield Param(f"start-{run.start}.{name}", text)
-
-
-def _flat(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
 
 
 def _allowed(name: str) -> str:

@@ -17,10 +17,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from onstage.api.experiments.seed_folder import SeedFolder
-from onstage.config.redaction import without_secrets
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.runtime import processes
 from onstage_protos.runtime.errors import InputError, require_extra, suggestion
+from onstage_protos.runtime.redaction import without_secrets
 
 log = logging.getLogger("onstage")
 
