@@ -16,6 +16,7 @@ from onstage_learner.models.encoders import background
 from onstage_learner.models.encoders.cnn import CNN
 from onstage_learner.models.encoders.encoder import lower_precision
 from onstage_learner.models.encoders.graph import perturb
+from onstage_learner.models.encoders.images import layout_of
 from onstage_learner.models.networks import PolicyNetwork
 from onstage_learner.models.optimizer import Adam
 from onstage_learner.models.packed_rows import join_floats, split_floats
@@ -259,8 +260,7 @@ def test_off_policy_critics_learn_the_same_from_bytes_as_from_floats(name):
     torch.testing.assert_close(*errors.values(), atol=1e-3, rtol=0)
 
 
-def test_what_moves_stands_out_from_a_pictures_background_in_torch_and_in_actors(monkeypatch):
-    monkeypatch.setattr(background, "_PICTURES_TO_LEARN_FROM", 64)
+def test_what_moves_stands_out_from_a_pictures_background_in_torch_and_in_actors():
     policy, random = build(pixels(2, 36, 40)), np.random.default_rng(0)
     frames = np.tile(random.integers(200, size=(2, 36, 40), dtype=np.uint8), (64, 1, 1, 1))
     frames[np.arange(64), :, random.integers(8, 28, 64), random.integers(8, 32, 64)] = 255
@@ -280,5 +280,23 @@ def test_what_moves_stands_out_from_a_pictures_background_in_torch_and_in_actors
     exported, trained = policy.export(), policy(policy.normalizer.pack(obs)).detach().numpy()
     acted = Network(exported).forward(exported.weights, {"policy": frames})
     np.testing.assert_allclose(acted, trained, atol=1e-3 * np.abs(trained).max())
-    policy.observe_packed({"policy": 0 * obs["policy"]})
     assert policy.export().to_bytes() == exported.to_bytes()
+
+
+def test_a_pixel_that_seldom_changes_is_magnified_until_it_changes_often(monkeypatch):
+    monkeypatch.setattr(background, "_PICTURES_REMEMBERED", 200)
+    layer = background.Background(layout_of((1, 32, 32)))
+    pictures = torch.zeros(100, 32, 32, 1)
+    pictures[::2, :8] = pictures[0, 20, 20] = 0.5  # A score that flickers, and a ball.
+    seen = layer(pictures)[0, ..., 0]
+    score_variance, ball_variance = 0.25**2, 0.5**2 * 0.01 * 0.99
+    mean_variance = (256 * score_variance + ball_variance) / 1024
+    assert seen[0, 0] == pytest.approx(0.25 / (score_variance + mean_variance) ** 0.5)
+    assert seen[20, 20] == pytest.approx(0.495 / (ball_variance + mean_variance) ** 0.5)
+
+    for _ in range(100):
+        layer(pictures)
+    pictures[::2, 20, 20] = 0.5
+    for _ in range(20):
+        seen = layer(pictures)[0, ..., 0]
+    assert seen[20, 20] == pytest.approx(seen[0, 0], rel=0.01)
