@@ -288,7 +288,7 @@ def test_a_pixel_that_seldom_changes_is_magnified_until_it_changes_often(monkeyp
     layer = background.Background(layout_of((1, 32, 32)))
     pictures = torch.zeros(100, 32, 32, 1)
     pictures[::2, :8] = pictures[0, 20, 20] = 0.5  # A score that flickers, and a ball.
-    seen = layer(pictures)[0, ..., 0]
+    seen = layer(pictures)[0, ..., 0].numpy()
     score_variance, ball_variance = 0.25**2, 0.5**2 * 0.01 * 0.99
     mean_variance = (256 * score_variance + ball_variance) / 1024
     assert seen[0, 0] == pytest.approx(0.25 / (score_variance + mean_variance) ** 0.5)
@@ -298,5 +298,5 @@ def test_a_pixel_that_seldom_changes_is_magnified_until_it_changes_often(monkeyp
         layer(pictures)
     pictures[::2, 20, 20] = 0.5
     for _ in range(20):
-        seen = layer(pictures)[0, ..., 0]
+        seen = layer(pictures)[0, ..., 0].numpy()
     assert seen[20, 20] == pytest.approx(seen[0, 0], rel=0.01)

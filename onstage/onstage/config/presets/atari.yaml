@@ -1,20 +1,24 @@
 # An Atari game from pixels, with PPO. It needs `pip install 'onstage[atari]'`; env.id names the game.
+# The frames and the network are small, for a CPU, and tuned on Pong.
+# `env.frame_size=84 algo.model_kwargs.layers=null` gives the usual ones, which some games need.
 env:
   id: ALE/Pong-v5
-  # Half the usual 84, for a network that a CPU trains three times as fast. Some games need 84.
   frame_size: 42
 actor:
   envs: 16
 algo:
+  model_kwargs:
+    layers: [[16, 6, 3], [32, 3, 2]]
   hidden: []
-  lr: 8e-4
-  lr_decay_steps: 600_000
+  lr: 1e-3
+  lr_decay_steps: 300_000
   momentum: 0.8
+  snippet_length: 32
   batch_steps: 2048
   minibatch_steps: 256
   epochs: 3
   gamma: 0.99
-  gae_lambda: 0.95
+  gae_lambda: 0.8
   entropy_weight: 0.01
   max_grad_norm: 0.5
 run:
