@@ -103,7 +103,7 @@ def elsewhere(*names: str) -> dict[str, Any]:
 
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Its innermost values, by names such as `env.kwargs.size`. An empty mapping is a value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         if isinstance(value, Mapping) and value:
             flat |= dotted(value, f"{prefix}{name}.")
