@@ -54,6 +54,7 @@ CASES = {
     "freeway": Case("minatar env.id=MinAtar/Freeway-v1", 55, 1200),
     "pong-speed": Case("atari", None, 60, ("as-onstage",)),
     "pong": Case("atari", 18, 3600),
+    "pong-v4": Case("atari env.id=PongNoFrameskip-v4", 18, 3600),
 }
 
 Curve = list[list]
