@@ -33,6 +33,7 @@ class Normalizer(nn.Module):
 
     Attributes:
         wide: for each standardized number, whether its mean is subtracted before it is narrowed.
+        mirror: the sources and signs of a `Mirror`, if the statistics are to be the same in it.
         origin: subtracted first, from 64-bit integers, of which even float64 would lose digits.
     """
 
@@ -41,6 +42,7 @@ class Normalizer(nn.Module):
     variance: Tensor
     wide: Tensor
     origin: Tensor
+    mirror: tuple[Tensor, Tensor] | None = None
 
     def __init__(
         self,
@@ -168,6 +170,11 @@ class Normalizer(nn.Module):
         share = len(rows) / self.count
         self.variance += share * (variance - self.variance + (1 - share) * shift**2)
         self.mean += share * shift
+        if self.mirror:
+            sources, signs = self.mirror
+            half_gap = (self.mean[sources] * signs - self.mean) / 2
+            self.variance.copy_((self.variance + self.variance[sources]) / 2 + half_gap**2)
+            self.mean += half_gap
 
     def _moments(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The batch's mean, less the running one, and its variance, with outliers drawn in.

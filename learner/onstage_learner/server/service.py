@@ -21,7 +21,7 @@ from onstage_learner.server.snippet_accounting import SnippetAccounting
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.data.levels import MAX_LEVELS
 from onstage_protos.data.snippets import snippet_dtype
-from onstage_protos.data.specs import RAW_OBSERVATIONS, EnvSpec
+from onstage_protos.data.specs import RAW_OBSERVATIONS, TRAINED_WITH, EnvSpec
 from onstage_protos.rpc.channels import MAX_ACTORS
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.redaction import without_secrets
@@ -102,7 +102,9 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                     record.name, f"the run has {MAX_ACTORS} actors, which is its limit", context
                 )
             self.spec = self.spec or spec
-            if not (self.controller_is_current or record.device):
+            if not record.device and (
+                TRAINED_WITH in spec.controller or not self.controller_is_current
+            ):
                 self.spec = self.spec.model_copy(update={"controller": spec.controller})
                 self.controller_is_current = True
             self._set_shards_up()
@@ -153,7 +155,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             )
         controller = self.spec.controller if self.spec and self.controller_is_current else {}
         for key, value in controller.items():
-            if (theirs := spec.controller.get(key, value)) != value:
+            if key != TRAINED_WITH and (theirs := spec.controller.get(key, value)) != value:
                 self._blame_changes(f"robot's {key}")
                 return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
         if self._plan.orders.HasField("visits"):

@@ -79,7 +79,10 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
     ("clip_range", Answer("algo.clip", "It takes a number, and no schedule.")),
     ("clip_range_vf", _none("Values are never clipped: their targets are normalized instead.")),
     ("normalize_advantage", _none("Advantages are always normalized.")),
-    ("target_kl", _none("An update never stops early. Lower algo.epochs or algo.clip instead.")),
+    (
+        "target_kl",
+        _none("An update never stops early. algo.desired_kl adapts the learning rate instead."),
+    ),
     (
         "ent_coef",
         Answer("algo.entropy_weight"),

@@ -20,8 +20,27 @@ MAX_AGENTS = 256
 RAW_OBSERVATIONS = "bypasses_normalize_observation"
 """In a spec's `controller`: the policy takes observations from inside that Gymnasium wrapper."""
 
+TRAINED_WITH = "trained_with"
+"""In a spec's `controller`: the conditions of training, which a resumed run may change."""
+
 ACTION_MASK = "action_mask"
 """Among a masked env's observations: which values each element of the next action may take."""
+
+
+class Mirror(NamedTuple):
+    """A left-right mirror of a vector, in which number i is `signs[i]` x number `sources[i]`."""
+
+    sources: tuple[int, ...]
+    signs: tuple[int, ...]
+
+    def is_valid(self, size: int) -> bool:
+        """Whether it is for `size` numbers, and mirroring twice gives them back."""
+        if sorted(self.sources) != list(range(size)) or len(self.signs) != size:
+            return False
+        twice = (
+            (self.sources[j], self.signs[i] * self.signs[j]) for i, j in enumerate(self.sources)
+        )
+        return all(back == (i, 1) for i, back in enumerate(twice))
 
 
 class Agent(NamedTuple):
@@ -62,6 +81,8 @@ class EnvSpec(BaseModel):
     """
     masked: bool = False
     """Whether each observation comes with an `action_mask`."""
+    mirrors: dict[str, Mirror] = {}
+    """If the task is the same in a mirror: that of each observation group, and of the `action`."""
 
     @classmethod
     def of_agents(cls, observation: Space, actions: Sequence[Space]) -> Self:
@@ -108,6 +129,16 @@ class EnvSpec(BaseModel):
             raise ValueError("two parts of the action have one name, once dots join their keys")
         if action.kind == "box" and len(action.low) != action.elements:
             raise ValueError("a Box of actions needs its bounds")
+        return self
+
+    @model_validator(mode="after")
+    def _mirrors_fit(self) -> Self:
+        spaces = self.observations | {"action": self.action}
+        if self.mirrors and not all(
+            space.kind == "box" and name in self.mirrors and self.mirrors[name].is_valid(space.size)
+            for name, space in spaces.items()
+        ):
+            raise ValueError("each observation group and the action must be a Box with a mirror")
         return self
 
     def parts(self, *groups: str) -> dict[str, Space]:

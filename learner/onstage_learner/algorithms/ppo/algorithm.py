@@ -12,6 +12,10 @@ A policy with memory starts each snippet from the state that its actor had there
 rest with its present weights. The importance weights cover what that changes.
 """
 
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
@@ -20,6 +24,8 @@ from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo.fast_path import FastPath, covers
 from onstage_learner.algorithms.ppo.settings import QUEUE, PPOSettings
 from onstage_learner.algorithms.ppo.steps import Predictions, Sequences, Steps
+from onstage_learner.algorithms.ppo.symmetry import Symmetry
+from onstage_learner.algorithms.ppo.teacher import Teacher
 from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.distributions import Head
@@ -39,6 +45,16 @@ _SLACK = 4.0
 Cutting at once leaves too little of lambda after a few updates. The price is a critic that learns
 nearly the value of the policies that acted.
 """
+_LR_STEP, _LR_FACTORS = 1.5, (0.01, 10.0)
+
+
+def adapted_lr_factor(factor: float, kl: float, desired_kl: float) -> float:
+    """After an update whose KL was over twice the desired, or under half (Rudin et al., 2021)."""
+    if kl > 2 * desired_kl:
+        factor /= _LR_STEP
+    elif kl < desired_kl / 2:
+        factor *= _LR_STEP
+    return min(max(factor, _LR_FACTORS[0]), _LR_FACTORS[1])
 
 
 class PPO(Algorithm):
@@ -59,12 +75,22 @@ class PPO(Algorithm):
         self.fast_path: FastPath | None = None
         if not self.shares and covers(self.policy, self.critic):
             self.fast_path = FastPath(self.policy, self.critic, s, self.entropy_weight)
+        self.symmetry: Symmetry | None = None
+        if self.fast_path and s.symmetry and spec.mirrors:
+            self.symmetry = Symmetry(self.policy, self.critic, self.fast_path.weights)
+        self.lr_factor, self.teacher_weight = 1.0, 0.0
         weights = [self.fast_path.weights] if self.fast_path else self.parameters()
         self.optimizer = DirectAdam(weights, s.momentum)
 
+    @cached_property
+    def teacher(self) -> Teacher:
+        """Read on first use: a run that has outgrown its teacher no longer needs the file."""
+        assert self.settings.teacher
+        return Teacher(Path(self.settings.teacher), self.policy.spec)
+
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy = self.settings, self.policy
-        self.gamma = s.gamma_at(env_steps)
+        self.gamma, self.teacher_weight = s.gamma_at(env_steps), s.teacher_weight_at(env_steps)
         count = feed.batch_size(s.snippets_per_update(), s.max_lag)
         snippets = feed.sample(QUEUE, count, s.max_lag, s.real_share)
         if feed.curriculum:
@@ -72,21 +98,36 @@ class PPO(Algorithm):
         if snippets["valid"].sum() < 2:
             return {}
 
+        if self.symmetry:
+            self.symmetry.begin_update()
         all_steps, metrics = self.prepare(snippets)
         start_head = policy.head.frozen()
         kl_weight = s.drift_penalty * metrics["drift"] ** 2
-        lr = s.lr_at(env_steps)
+        lr = s.lr_at(env_steps) * (self.lr_factor if s.desired_kl else 1)
         for _ in range(s.epochs):
             for steps in all_steps.minibatches(s.minibatch_steps, self.generator):
                 feed.attend()
                 if self.fast_path:
-                    gradient, now = self.fast_path.gradient(steps, start_head, kl_weight)
+                    gradient, now = self.fast_path.gradient(
+                        steps, start_head, kl_weight, self.teacher_weight
+                    )
+                    if self.symmetry:
+                        self.symmetry.tie(gradient)
                     self.optimizer.step(gradient, lr, s.max_grad_norm)
                 else:
                     loss, now = self.loss(steps, start_head, kl_weight)
                     self.optimizer.minimize(loss, lr, s.max_grad_norm)
         policy.head.constrain()
-        return metrics | self.minibatch_metrics(steps, now) | {"lr": lr, "gamma": self.gamma}
+        metrics |= self.minibatch_metrics(steps, now)
+        if s.desired_kl:
+            self.lr_factor = adapted_lr_factor(self.lr_factor, metrics["kl"], s.desired_kl)
+        return metrics | {"lr": lr, "gamma": self.gamma}
+
+    def task_state(self) -> dict[str, Any]:
+        return {"lr_factor": self.lr_factor}
+
+    def restore_task_state(self, state: dict[str, Any]) -> None:
+        self.lr_factor = float(state.get("lr_factor", 1.0))
 
     def restore(self, snapshot: Tensors) -> None:
         has_own = any(name.startswith("critic.encoder.") for name in snapshot)
@@ -112,6 +153,8 @@ class PPO(Algorithm):
             loss = loss - self.entropy_weight * head.entropy(out)
         if kl_weight:
             loss = loss + kl_weight * head.kl(out, start_head, steps.start_out)
+        if steps.taught is not None:
+            loss = loss + self.teacher_weight * (out - steps.taught).square().sum(dim=1).mean() / 2
         return loss, Predictions(out, log_ratio, value)
 
     def critic_inputs(self, critic_obs: Tensor, features: Tensor) -> Tensor:
@@ -179,6 +222,7 @@ class PPO(Algorithm):
             advantage=advantage,
             value_target=value_target,
             mask=mask,
+            taught=self.tensor(self.teacher.means(snippets)) if self.teacher_weight else None,
             sequences=sequences,
         )
         return steps, {"explained_variance": explained_variance.item(), "drift": drift.item()}
@@ -197,10 +241,13 @@ class PPO(Algorithm):
     @torch.no_grad()
     def minibatch_metrics(self, steps: Steps, now: Predictions) -> dict[str, float]:
         clip, ratio_less_one = self.settings.clip, now.log_ratio.expm1()
-        return {
+        metrics = {
             "policy_loss": clipped_policy_loss(now.log_ratio, steps.advantage, clip).item(),
             "value_loss": mse_loss(now.value, steps.value_target).item(),
             "entropy": self.policy.head.entropy(now.out).item(),
             "kl": (ratio_less_one - now.log_ratio).mean().item(),
             "clip_fraction": (ratio_less_one.abs() > clip).float().mean().item(),
         }
+        if steps.taught is not None:
+            metrics["teacher_gap"] = mse_loss(now.out, steps.taught).sqrt().item()
+        return metrics

@@ -72,7 +72,7 @@ class FastPath:
 
     @torch.inference_mode()
     def gradient(
-        self, steps: Steps, start_head: Head, kl_weight: float
+        self, steps: Steps, start_head: Head, kl_weight: float, teacher_weight: float = 0.0
     ) -> tuple[Tensor, Predictions]:
         """As `PPO.loss`, with its gradient at `weights` in place of the loss."""
         s, head = self._settings, self._head
@@ -82,6 +82,8 @@ class FastPath:
             assert isinstance(start_head, Gaussian)
             log_ratio, at_out, at_log_std = _through_gaussian(head, start_head, out, steps, terms)
             gradients = [at_log_std]
+            if steps.taught is not None:
+                at_out.add_(out - steps.taught.T, alpha=teacher_weight / len(log_ratio))
         else:
             assert isinstance(head, Choices)
             out = _masked(out, steps.mask)

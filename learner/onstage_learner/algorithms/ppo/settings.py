@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -20,6 +21,7 @@ from onstage_learner.server.batch_size import least_batch
 from onstage_protos.data.snippets import REAL, state_column
 from onstage_protos.data.spaces import Space
 from onstage_protos.data.specs import EnvSpec
+from onstage_protos.runtime.folders import user_path
 from onstage_protos.runtime.settings import elsewhere
 from onstage_protos.v1 import learner_pb2
 from onstage_replay.tables import Table
@@ -48,6 +50,14 @@ class PPOSettings(AlgorithmSettings):
         None,
         description="One encoder for the policy and the critic. null: for images, and with memory.",
         json_schema_extra=elsewhere("share_features_extractor"),
+    )
+    symmetry: bool = Field(
+        True, description="Ties the MLPs' left and right weights, in an env that has a mirror."
+    )
+    desired_kl: PositiveFloat | None = Field(
+        None,
+        description="Raises or lowers the rate, to keep each update's KL near this. null: off.",
+        json_schema_extra=elsewhere("kl_threshold"),
     )
     momentum: float = Field(
         0.5,
@@ -107,6 +117,20 @@ class PPOSettings(AlgorithmSettings):
         16, description="Snippets begun more than this many policy versions ago are dropped."
     )
     real_share: RealShare = 0.5
+    teacher: str | None = Field(
+        None, description="A run or policy file to imitate, which may see the critic's inputs too."
+    )
+    teacher_weight: PositiveFloat = Field(
+        10.0, description="First weight of half the squared distance from the teacher's action."
+    )
+    teacher_steps: PositiveInt = Field(
+        5_000_000, description="Env steps over which that weight falls to zero."
+    )
+
+    @field_validator("teacher")
+    @classmethod
+    def _make_absolute(cls, path: str | None) -> str | None:
+        return path and str(user_path(path).absolute())
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
@@ -136,6 +160,11 @@ class PPOSettings(AlgorithmSettings):
         if self.gamma != "auto":
             return self.gamma
         return 1 - 1 / float(np.interp(env_steps, _AUTO_STEPS, _AUTO_HORIZONS))
+
+    def teacher_weight_at(self, env_steps: int) -> float:
+        return (
+            self.teacher_weight * max(1 - env_steps / self.teacher_steps, 0) if self.teacher else 0
+        )
 
     def entropy_weight_for(self, action: Space) -> float:
         """`auto` keeps a Gaussian from narrowing before it has found a gait.

@@ -32,6 +32,7 @@ class Steps(NamedTuple):
         advantage: normalized, and multiplied by the step's importance weight.
         value_target: normalized, as the critic's output is.
         mask: the actions that were allowed, if the env has masks.
+        taught: the teacher's outputs, while there is one.
         sequences: with memory, the snippets whose valid steps these are, in order. `obs` is empty.
     """
 
@@ -43,6 +44,7 @@ class Steps(NamedTuple):
     advantage: Tensor
     value_target: Tensor
     mask: Tensor | None = None
+    taught: Tensor | None = None
     sequences: Sequences | None = None
 
     def minibatches(self, size: int, generator: torch.Generator) -> Iterator["Steps"]:
