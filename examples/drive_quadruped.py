@@ -1,15 +1,16 @@
 """Runs a trained `joystick` policy as a robot would: from its ONNX file alone.
 
-Plain MuJoCo stands in for the hardware.
+Plain MuJoCo stands in for the hardware, with the scene's own solver options and collisions. The
+robot may have any number of legs.
 
     onstage export runs/joystick --onnx joystick.onnx
     pip install onnxruntime
     python examples/drive_quadruped.py joystick.onnx \
-        envs/onstage_envs/tasks/quadruped/robots/fourbar.xml
+        envs/onstage_envs/tasks/legged/robots/fourbar.xml
 """
 
+import argparse
 import json
-import sys
 
 import mujoco
 import numpy as np
@@ -20,7 +21,12 @@ class Controller:
     def __init__(self, file: str) -> None:
         self._network = onnxruntime.InferenceSession(file)
         self.about = json.loads(self._network.get_modelmeta().custom_metadata_map["controller"])
-        self._clock, self._action, self._filtered = 0.0, np.zeros(12), np.zeros(12)
+        self._clock = 0.0
+        self._action = self._filtered = np.zeros(len(self.about["joints"]))
+        inputs = {each.name: each.shape for each in self._network.get_inputs()}
+        self._memory = (
+            {"state": np.zeros((1, inputs["state"][1]), "f")} if "state" in inputs else {}
+        )
 
     def stance(self, height: float) -> np.ndarray:
         heights, poses = self.about["stance_heights"], np.array(self.about["stance_poses"])
@@ -42,39 +48,88 @@ class Controller:
         values |= {"angles": angles - about["home_pose"], "gait_phase": self._gait_phase(command)}
         values |= {"last_action": self._action, "filtered_action": self._filtered}
         obs = np.concatenate([values[name] for name, _ in about["observations"]], dtype=np.float32)
-        self._action = self._network.run(None, {"observation": obs[None]})[0][0]
+        actions, *state = self._network.run(None, {"observation": obs[None], **self._memory})
+        self._action, self._memory = actions[0], dict(zip(self._memory, state, strict=True))
         keep = about["action_filter"]
         self._filtered = keep * self._filtered + (1 - keep) * self._action
         targets = self.stance(command[3]) + about["action_scale"] * self._filtered
         return np.clip(targets, *np.transpose(about["joint_limits"]))
 
 
-def main(policy: str, mjcf: str) -> None:
-    controller, spec = Controller(policy), mujoco.MjSpec.from_file(mjcf)
-    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), conaffinity=1)
-    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # The servos are below.
+class Servos:
+    """The motors' own loops, which run at every physics step."""
+
+    def __init__(self, model: mujoco.MjModel, about: dict, targets: np.ndarray) -> None:
+        joints = [model.joint(name).id for name in about["joints"]]
+        self.qpos, self.dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        self.targets = targets
+        self._kp, self._kd, self._most = (
+            np.array(about[key]) for key in ("kp", "kd", "max_torque")
+        )
+        # Many models keep the servos' damping in the joints, and `kd` includes it. Some leave out
+        # the rotors' inertia.
+        model.dof_damping[self.dofs] = about.get("joint_damping", 0)
+        model.dof_armature[self.dofs] = about.get("armature", model.dof_armature[self.dofs])
+
+    def push(self, data: mujoco.MjData) -> None:
+        torques = self._kp * (self.targets - data.qpos[self.qpos]) - self._kd * data.qvel[self.dofs]
+        data.qfrc_applied[self.dofs] = np.clip(torques, -self._most, self._most)
+
+
+def load_scene(file: str) -> mujoco.MjModel:
+    spec = mujoco.MjSpec.from_file(file)
+    if not spec.worldbody.geoms:  # The robot alone needs a floor.
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), conaffinity=1)
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # `Servos` replace them.
     model = spec.compile()
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(model, data, 0)
+    if model.jnt_type[0] != mujoco.mjtJoint.mjJNT_FREE:
+        raise SystemExit(f"{file} must be an MJCF whose first joint is the robot's free joint")
+    return model
+
+
+def drive(policy: str, scene: str, speeds: list[float], seconds: float, heading: float) -> dict:
+    """Returns how far it went along its own x and y, how far it turned, and how it ended."""
+    controller, model = Controller(policy), load_scene(scene)
+    about, data = controller.about, mujoco.MjData(model)
+    command = np.array([*speeds, np.median(about["stance_heights"])])
+    all_servos = [legs := Servos(model, about, controller.stance(command[3]))]
+    if model.neq:  # A linkage's passive joints are right only in a keyframe.
+        mujoco.mj_resetDataKeyframe(model, data, 0)
+    data.qpos[2:7] = [command[3], np.cos(heading / 2), 0, 0, np.sin(heading / 2)]
+    data.qpos[legs.qpos] = about["home_pose"]
+    if (held := about.get("held")) and held["joints"]:
+        all_servos.append(upper_body := Servos(model, held, np.array(held["pose"])))
+        data.qpos[upper_body.qpos] = held["pose"]
     mujoco.mj_forward(model, data)
-    joints = [model.joint(name).id for name in controller.about["joints"]]
-    qpos, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-    model.dof_damping[dofs] = 0  # Many models keep the servos' damping here, and `kd` includes it.
-    command = np.array([0.4, 0, 0, np.median(controller.about["stance_heights"])])
-    hz = controller.about["control_hz"]
-    kp, kd, most = (np.array(controller.about[name]) for name in ("kp", "kd", "max_torque"))
-    targets = controller.stance(command[3])
-    for _ in range(5 * hz):
-        held = targets  # They take effect one step late, as on a robot.
-        sensed = data.qvel[3:6], -data.xmat[1, 6:], data.qpos[qpos], data.qvel[dofs]
+
+    period, travel, least_upright = 1 / about["control_hz"], np.zeros(3), 1.0
+    delay = np.mean(about.get("trained_with", {}).get("delay", period))
+    for _ in range(round(seconds / period)):
+        turn = data.xmat[1].reshape(3, 3)
+        travel += period * np.append((data.qvel[:3] @ turn)[:2], data.qvel[5])
+        least_upright = min(least_upright, turn[2, 2])
+        sensed = data.qvel[3:6], -turn[2], data.qpos[legs.qpos], data.qvel[legs.dofs]
         targets = controller.step(*sensed, command)
-        for _ in range(round(1 / hz / model.opt.timestep)):
-            torques = kp * (held - data.qpos[qpos]) - kd * data.qvel[dofs]
-            data.qfrc_applied[dofs] = np.clip(torques, -most, most)
+        for substep in range(round(period / model.opt.timestep)):
+            if substep == round(delay / model.opt.timestep):  # They arrive late, as on a robot.
+                legs.targets = targets
+            for servos in all_servos:
+                servos.push(data)
             mujoco.mj_step(model, data)
-    print(f"Asked for {command[0]} m/s, it went {data.qpos[0]:.2f} m in 5 s.")
-    print(f"It stands {data.qpos[2]:.2f} m high.")
+        legs.targets = targets
+    fell = least_upright < 0.5 or data.qpos[2] < 0.5 * command[3]
+    return {"travel": travel.tolist(), "height": float(data.qpos[2]), "fell": bool(fell)}
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("policy")
+    parser.add_argument("scene")
+    parser.add_argument("--command", type=float, nargs=3, default=[0.4, 0, 0], help="vx, vy, yaw")
+    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--heading", type=float, default=0, help="in radians, at the start")
+    args = parser.parse_args()
+    result = drive(args.policy, args.scene, args.command, args.seconds, args.heading)
+    forward, left, turned = result["travel"]
+    print(f"It went {forward:.2f} m forward and {left:.2f} left, and turned by {turned:.2f} rad.")
+    print("It fell." if result["fell"] else f"It stands {result['height']:.2f} m high.")

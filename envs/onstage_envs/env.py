@@ -193,6 +193,11 @@ class EnvSettings(Settings):
         """Expands any bundle in `values` into the settings that it stands for."""
         return dict(values)
 
+    @classmethod
+    def as_in_format_1(cls) -> dict[str, Any]:
+        """The settings that a run of that format lacks, where their defaults would change it."""
+        return {}
+
     def check(self) -> None:
         """Raises InputError if the env can't be found here. Quick: it builds nothing."""
 

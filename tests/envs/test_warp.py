@@ -1,6 +1,6 @@
 """Warp, on its CPU device where there is no GPU, and room for contacts on every back end.
 
-The quadruped's and the terrain's own tests compare it with `cpu` too.
+The legged robots' and the terrain's own tests compare it with `cpu` too.
 """
 
 import time

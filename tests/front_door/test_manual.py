@@ -11,7 +11,7 @@ import public_surface as surface
 from harness import ROOT, latest, metrics, serving, succeed
 from onstage.config.sources import resolve
 from onstage_envs.env import EnvSettings
-from onstage_envs.tasks.quadruped.sensing.catalogue import CATALOGUE
+from onstage_envs.tasks.legged.sensing.catalogue import CATALOGUE
 from onstage_learner.algorithms import ALGORITHMS, settings_class
 from onstage_learner.monitoring.prometheus import METRICS
 
@@ -37,9 +37,11 @@ def test_the_page_on_off_policy_learning_lists_its_settings(preset):
 
 
 @pytest.mark.parametrize("task", ["joystick", "getup", "jump", "terrain", "arena"])
-def test_the_pages_on_the_quadruped_list_its_settings_and_observations(task):
+def test_the_pages_on_legged_robots_list_their_settings_and_observations(task):
     env = resolve(task, {}).env
-    text = "".join((ROOT / "docs" / page).read_text() for page in ("quadruped.md", "terrain.md"))
+    text = "".join(
+        (ROOT / "docs" / page).read_text() for page in ("legged.md", "robots.md", "terrain.md")
+    )
     keys = [*type(env).model_fields.keys() - EnvSettings.model_fields.keys(), *CATALOGUE]
     assert [key for key in (*keys, *env.randomize) if not re.search(rf"[`.]{key}[`=.]", text)] == []
 

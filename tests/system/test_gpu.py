@@ -13,7 +13,7 @@ from onstage.config.sources import presets, read_config, resolve
 from onstage.config.yaml_text import read_words
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.physics import gpu
-from onstage_envs.tasks.quadruped.settings import ROBOTS
+from onstage_envs.tasks.legged.settings import ROBOTS
 
 OWN_TASK = f"{ROOT / 'examples' / 'own_task.py'}:Reach"
 WITHOUT_A_GPU = pytest.mark.skipif(gpu.jax_has_gpu(), reason="needs a machine with no GPU")
@@ -88,7 +88,8 @@ def test_a_round_fills_one_batch_and_what_the_user_set_stays(a_gpu, command, exp
 def test_every_preset_that_takes_the_gpu_keeps_its_number_of_gradient_steps(a_gpu):
     changed = {name for name in presets() if fitted(name) != resolve(name, {})}
     changed -= {"playground-cartpole", "brax-pendulum", "gymnax-cartpole"}  # Always in JAX.
-    assert changed == {"halfcheetah", "hopper", "walker2d", "joystick", "getup", "jump", "terrain"}
+    legged = {"joystick", "getup", "jump", "terrain", "terrain-teacher", "terrain-student"}
+    assert changed == {"halfcheetah", "hopper", "walker2d", *legged}
     for name in changed:
         before, after = resolve(name, {}), fitted(name)
         assert after.env.choose_backend(after.actor.envs) != "cpu"

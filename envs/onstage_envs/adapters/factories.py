@@ -17,7 +17,7 @@ from onstage_envs.env import ON_JAX, Env, EnvSettings
 from onstage_envs.physics.settings import ENVS_FOR_A_GPU, TaskSettings
 from onstage_envs.physics.task import Task
 from onstage_envs.realtime.driver import Driver
-from onstage_envs.registry import BUILT_IN, find_builder
+from onstage_envs.registry import BUILT_IN, find_builder, settings_class
 from onstage_protos.runtime.errors import InputError, suggestion
 from onstage_protos.runtime.user_code import (
     find_code,
@@ -189,8 +189,10 @@ class _OwnTaskSettings(TaskSettings):
 def as_in_format_1(env: Mapping[str, Any]) -> dict[str, Any]:
     """The `env` section of a run of format 1, with what has since become a default turned off."""
     env_id = env.get("id")
-    if not isinstance(env_id, str) or env_id in BUILT_IN:
+    if not isinstance(env_id, str):
         return dict(env)
+    if env_id in BUILT_IN:
+        return {**settings_class(env_id).as_in_format_1(), **env}
     raw_frames = {"preprocess": False} if is_atari(env_id) else {}
     return {"action_mask": False, **raw_frames, **env}
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from onstage_protos.data.levels import Levels, LevelSpace
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
+from onstage_protos.data.specs import Mirror
 
 Fields = dict[str, Array]
 """Arrays by name, each with a leading env axis."""
@@ -138,4 +139,8 @@ class Task(ABC):
 
     def controller(self) -> dict[str, Any]:
         """The task's `EnvSpec.controller`."""
+        return {}
+
+    def mirrors(self) -> dict[str, Mirror]:
+        """The task's `EnvSpec.mirrors`."""
         return {}

@@ -72,6 +72,7 @@ class TaskEnv(Env):
             observations={name: Space(kind="box", shape=x.shape[1:]) for name, x in obs.items()},
             action=Space(kind="box", shape=(len(low),), low=low, high=high),
             controller=task.controller(),
+            mirrors=task.mirrors(),
             levels=task.level_space,
         )
 

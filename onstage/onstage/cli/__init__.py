@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 import onstage
-from onstage.cli import dash, device, inspecting, running, terrain
+from onstage.cli import dash, device, inspecting, robot, running, terrain
 from onstage.cli.hidden_tokens import hide_tokens
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.processes import thread_limits
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (running, inspecting, device):
+for commands in (running, inspecting, device, robot):
     app.add_typer(commands.app)
 app.add_typer(dash.app, name="dash")
 app.add_typer(terrain.app, name="terrain")

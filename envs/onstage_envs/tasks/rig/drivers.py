@@ -9,11 +9,13 @@ from gymnasium.spaces import Box
 
 from onstage_envs.realtime.driver import Sample
 from onstage_envs.realtime.wire.driver import WireDriver
-from onstage_envs.tasks.quadruped.joystick import gait
+from onstage_envs.tasks.legged.defaults import SENSES
+from onstage_envs.tasks.legged.joystick import gait
 from onstage_envs.tasks.rig import swing_up
 from onstage_protos.runtime.errors import InputError
 
 _FALLEN = math.cos(math.radians(66))
+_SENSED = (*SENSES, "filtered_action", "command", "gait_phase")
 
 
 class _RigDriver(WireDriver):
@@ -81,6 +83,9 @@ class QuadrupedDriver(_RigDriver):
     ) -> None:
         if controller and controller.get("task") != "joystick":
             raise InputError("the quadruped's driver runs only a joystick policy")
+        for name, _ in controller.get("observations", ()):
+            if name not in _SENSED:
+                raise InputError(f"the policy sees '{name}', which the quadruped has no sensor for")
         if np.shape(command) not in ((3,), (4,)):
             raise InputError("device.kwargs.command is three speeds, and may have a height too")
         super().__init__(port, baud)
@@ -98,7 +103,7 @@ class QuadrupedDriver(_RigDriver):
 
     def _begin(self) -> None:
         self._clock, self._action, self._filtered = np.zeros(1), np.zeros(12), np.zeros(12)
-        self._gait = gait.gait(np, self._clock, self._command[None])
+        self._gait = gait.gait(np, self._controller["gait_clock"], self._clock, self._command[None])
         self._errors, self._readings = np.zeros(2), 0
 
     def interpret(self, sample: Sample) -> Sample:
@@ -125,7 +130,7 @@ class QuadrupedDriver(_RigDriver):
         self._action, self._filtered = action, keep * self._filtered + (1 - keep) * action
         super().write(np.clip(self._stance + self._scale * self._filtered, *self._limits))
         self._clock = (self._clock + self._gait.hz / self.hz) % 1
-        self._gait = gait.gait(np, self._clock, self._command[None])
+        self._gait = gait.gait(np, self._controller["gait_clock"], self._clock, self._command[None])
 
     def reset(self) -> Iterator[Any]:
         if not self._controller:

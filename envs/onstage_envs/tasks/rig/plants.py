@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from onstage_envs.physics.task import View
-from onstage_envs.tasks.quadruped.settings import JoystickSettings
+from onstage_envs.tasks.legged.settings import JoystickSettings
 from onstage_envs.tasks.rig import swing_up
 from onstage_protos.data.spaces import Array
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from onstage.cli.arguments import Words
 
-app = typer.Typer(help="The quadruped's course, or with env.id=arena its levels.")
+app = typer.Typer(help="The legged robots' course, or with env.id=arena its levels.")
 
 
 @app.command()

@@ -6,8 +6,8 @@ from onstage.config.sources import resolve, sections
 from onstage.config.yaml_text import read_words
 from onstage_envs.physics.gpu import jax_has_gpu
 from onstage_envs.registry import overlay_env
-from onstage_envs.tasks.quadruped.model.robot import Robot
-from onstage_envs.tasks.quadruped.on_terrain.settings import TerrainSettings
+from onstage_envs.tasks.legged.model.robot import Robot
+from onstage_envs.tasks.legged.on_terrain.settings import TerrainSettings
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.folders import require_writable, user_path
 
@@ -30,12 +30,14 @@ def write_ground(file: str, words: list[str], tiles: int | None, seed: int | Non
     settings = _settings(words)
     if settings.id == "terrain" and (tiles, seed) != (None, None):
         raise InputError("--tiles and --seed are for env.id=arena. The course has env.terrain_seed")
-    heights = write_mjcf(settings.ground(Robot(settings).size, tiles or 4, seed or 0), path)
+    heights = write_mjcf(
+        settings.ground(Robot(settings).scales.length, tiles or 4, seed or 0), path
+    )
     print(f"Wrote {path} and {heights}")
 
 
 def check_ground(words: list[str]) -> None:
-    from onstage_envs.tasks.quadruped.on_terrain.drop_check import drop_robots
+    from onstage_envs.tasks.legged.on_terrain.drop_check import drop_robots
 
     settings = _settings(words)
     backends = [settings.backend]

@@ -1,4 +1,4 @@
-# A quadruped learns to get up after a fall.
+# A legged robot learns to get up after a fall.
 env:
   id: getup
   stagger: true

@@ -1,10 +1,9 @@
-# A quadruped learns to follow a joystick.
+# A legged robot learns to follow a joystick.
 env:
   id: joystick
   stagger: true
-  action_scale: [0.5, 0.8, 0.8]
   tracking_width: [0.08, 0.15]
-  rewards: {velocity_tracking: 3, yaw_tracking: 1.5}
+  rewards: {velocity_tracking: 3, yaw_tracking: 1.5, fall: -10}
 actor:
   envs: 128
 algo:
@@ -20,7 +19,7 @@ algo:
   gamma: 0.97
   gae_lambda: 0.9
   initial_std: 0.3
-  entropy_weight: 0.003
+  entropy_weight: 0.005
 run:
   steps: null
   seconds: 900

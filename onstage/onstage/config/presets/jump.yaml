@@ -1,8 +1,7 @@
-# A quadruped learns to jump on command.
+# A legged robot learns to jump on command.
 env:
   id: jump
   stagger: true
-  action_scale: [0.5, 1.2, 1.2]
   rewards: {apex: 20, flight: 5, crouch: 8, height: 2, yaw_rate: -0.2, toggle_flat: -20, fall: -3}
   critic_sees: [base_velocity, foot_contacts, base_height, torques, jump_state]
 actor:

@@ -1,10 +1,8 @@
-# A quadruped learns on levels that a curriculum evolves. Start it from a joystick run.
+# A legged robot learns on levels that a curriculum evolves. Start it from a joystick run.
 env:
   id: arena
   bundles: terrain
   terrain_bias: 1.0
-  action_scale: [0.5, 0.8, 0.8]
-  height: [0.13, 0.17]
   swing_height: 0.06
   tracking_width: [0.08, 0.15]
   rewards: {velocity_tracking: 4, yaw_tracking: 1.5, height: 0.5, tilt: -2, pose: -0.2, vertical_speed: -1}

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from onstage_envs.tasks.quadruped.on_terrain.task import BOXES_ON_MJX
+from onstage_envs.tasks.legged.on_terrain.task import BOXES_ON_MJX
 from onstage_envs.tasks.terrain import course, levels
 from onstage_envs.tasks.terrain.arena import Arena
 from onstage_envs.tasks.terrain.ground import CELL, PAD_RADIUS, nearest_boxes

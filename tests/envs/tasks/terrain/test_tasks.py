@@ -1,4 +1,4 @@
-"""The quadruped on the course and in the arena."""
+"""A legged robot on the course and in the arena."""
 
 import math
 
@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from harness import ROOT
+from legged_parts import EXACT, build, earned, play, write_menagerie_robot
 from onstage.api.results import policy_and_env
 from onstage.config.sources import resolve
 from onstage_actors.evaluation.play import play as play_episodes
 from onstage_envs.registry import overlay_env, parse_env
-from onstage_envs.tasks.quadruped.on_terrain.drop_check import drop_robots
-from onstage_envs.tasks.quadruped.sensing.footing import SCAN
+from onstage_envs.tasks.legged.on_terrain.drop_check import drop_robots
+from onstage_envs.tasks.legged.sensing.footing import SCAN
 from onstage_envs.tasks.terrain import course, levels
 from onstage_protos.data.levels import Levels
 from onstage_protos.runtime.errors import InputError
-from quadruped_parts import EXACT, build, earned, play, write_menagerie_robot
 
 WALKER = ROOT / "tests" / "samples" / "joystick-1"
 FLAT, PIT = [0, 0.5, 20 / 38, 8 / 13, 0.5, 0, 0, 0.5], [0, 0.5, 1, 8 / 13, 0.5, 0, 0, 0.5]
@@ -47,7 +47,7 @@ def stand(env, steps=40):
 @pytest.mark.parametrize("backend", BACK_ENDS)
 def test_robots_rest_on_a_flat_tile_and_in_a_pit_and_new_levels_compile_nothing(backend):
     still = {"push": 0, "height": 0.13, "critic_sees": ["base_height"], **EXACT, **SMALL}
-    env = parse_env({"id": "arena", "backend": backend, **still}).build(2)
+    env = parse_env({"id": "arena", "backend": backend, "sag_offset": False, **still}).build(2)
     env.task.drop, usual = 0.03, env.task.robot.stances.settled[0, 2]
     compiled = []
 
@@ -139,7 +139,7 @@ def test_the_scan_looks_ahead_from_the_lowest_foot_is_clipped_and_has_a_mirror_m
 
     left, right = (body_at(env, (bowl[0] - 1, bowl[1] + y, 0)).footing.scan for y in (0.6, -0.6))
     critic = env.task.observers["critic"]
-    mirrored = critic.mirror(np.concatenate([np.zeros((1, 7)), left], 1))[:, 7:]
+    mirrored = critic.mirrored(np.concatenate([np.zeros((1, 7)), left], 1))[:, 7:]
     assert (np.abs(left - right).max() > 0.05, mirrored) == (True, pytest.approx(right, abs=1e-3))
     with pytest.raises(InputError, match="only a simulator knows"):
         parse_env({"id": "terrain", "height_scan": True, "policy_sees": ["height_scan"]})
@@ -212,7 +212,7 @@ def test_measuring_plays_each_tile_alike_on_a_course_of_its_own(envs):
 def test_a_joystick_run_keeps_its_own_settings_on_terrain_and_back():
     flat = resolve("joystick", {}).env
     moved = overlay_env(flat.model_dump(), {"id": "terrain"})
-    assert moved.action_scale == flat.action_scale != parse_env({"id": "terrain"}).action_scale
+    assert moved.rewards == flat.rewards != parse_env({"id": "terrain"}).rewards
     assert overlay_env(moved.model_dump(), {"id": "joystick"}) == flat
 
 

@@ -1,1 +1,0 @@
-"""A quadruped that walks, gets up and jumps."""

@@ -1,1 +1,0 @@
-"""Builds the robot's MuJoCo model from an MJCF file, and randomizes it."""
