@@ -78,7 +78,7 @@ def edit(path, old, new):
 
 def test_a_massless_root_under_the_trunk_changes_nothing():
     expected = task_of(write_urdf_animal()).controller()
-    marker = """<link name="base_footprint"/><joint name="mount" type="fixed"><origin xyz="0 0 0.3"/>
+    marker = """<link name="base_footprint"/><joint name="up" type="fixed"><origin xyz="0 0 0.3"/>
       <parent link="base_footprint"/><child link="trunk"/></joint></robot>"""
     assert task_of(edit(write_urdf_animal(), "</robot>", marker)).controller() == expected
 

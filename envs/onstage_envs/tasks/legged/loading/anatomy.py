@@ -150,8 +150,8 @@ def find_legs(model: Any, data: Any, base: int, feet: Sequence[int]) -> list[Leg
     if len(left) != len(right) or len({len(joints) for joints in driven.values()}) > 1:
         raise InputError(
             "it needs pairs of legs, left and right, with as many motors each, and its base's x "
-            f"forward and z up. Its legs have {_motor_counts(model, driven)}. If a tail or an arm is "
-            "among those, name the feet in env.feet"
+            f"forward and z up. Its legs have {_motor_counts(model, driven)}. If a tail or an "
+            "arm is among those, name the feet in env.feet"
         )
     roots = [root for pair in zip(left, right, strict=True) for root in pair]
     names = [f"{row}{side}" for row in _row_names(len(left)) for side in ("left", "right")]
