@@ -10,6 +10,9 @@ MAX_METRICS = 1000
 """Of one episode. With the next limit, this keeps a heartbeat within gRPC's message size."""
 _MAX_NAME_LENGTH = 100
 
+NO_ATTEMPT = "no_attempt"
+"""A metric that is 1 for an episode which could neither succeed nor fail."""
+
 
 def _name_of_mean(name: str) -> str:
     if name in ("success", "fall", "leak"):
@@ -20,10 +23,12 @@ def _name_of_mean(name: str) -> str:
 def mean_metrics(episodes: Iterable[Mapping[str, float]]) -> dict[str, float]:
     """An episode that does not report `success`, where others do, has failed."""
     values, episodes = defaultdict(list), list(episodes)
-    if any("success" in metrics for metrics in episodes):
-        episodes = [{"success": 0.0, **metrics} for metrics in episodes]
+    has_success = any("success" in metrics for metrics in episodes)
     for metrics in episodes:
-        for name, value in metrics.items():
+        own = {"success": 0.0, **metrics} if has_success else dict(metrics)
+        if own.pop(NO_ATTEMPT, 0):
+            own.pop("success", None)
+        for name, value in own.items():
             values[_name_of_mean(name)].append(value)
     return {name: fmean(values[name]) for name in sorted(values)}
 
