@@ -33,6 +33,7 @@ PRESETS = {
     "dqn": "CartPole-v1",
     "pqn": "CartPole-v1",
     "sac": "halfcheetah-sac",
+    "frugal-sac": "halfcheetah-frugal",
     "td3": "halfcheetah-td3",
     "maddpg": "pong-duel",
 }

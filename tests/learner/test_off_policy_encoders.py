@@ -151,7 +151,7 @@ def test_the_critics_extra_inputs_go_past_the_encoder():
     assert_close(td3.critics.encode(state), torch.cat([features, state[:, 3:]], dim=1))
 
 
-@pytest.mark.parametrize("name", ["sac", "td3"])
+@pytest.mark.parametrize("name", ["sac", "frugal-sac", "td3"])
 def test_the_best_action_is_learned_through_encoders(name):
     algorithm, snippets = build(name, SPEC, "algo.gamma=0"), make_snippets(32)
     best = 0.5 * snippets["obs.policy"][:, :-1, 0]

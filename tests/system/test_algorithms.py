@@ -16,7 +16,9 @@ from onstage_protos.data.spaces import pick
 
 OFF_POLICY = "hidden=[32,32] warm_up=500 replay_ratio=12 batch_size=128 gamma=0.5 lr=5e-3"
 OWN = f"{ROOT}/examples/own_algorithm.py:AWRSettings"
-BUILT_IN = [pytest.param(n, marks=pytest.mark.long) if n == "pqn" else n for n in ALGORITHMS]
+BUILT_IN = [
+    pytest.param(n, marks=pytest.mark.long) if n in ("pqn", "frugal-sac") else n for n in ALGORITHMS
+]
 EACH = pytest.mark.parametrize("name", [*BUILT_IN, pytest.param(OWN, id="own")])
 RIVER = f"{ROOT}/examples/river_crossing.py:River"
 # The env, the settings, the steps, and a return that an untrained policy is far from.
@@ -26,6 +28,7 @@ CASES = {
     "dqn": ("toy_envs:Quiz", f"{OFF_POLICY} target_period=5", 3000, 9),
     "pqn": ("toy_envs:Quiz", "hidden=[32] snippet_length=16 gamma=0.5 lr=5e-3", 5000, 9),
     "sac": ("toy_envs:Aim", OFF_POLICY, 3000, 8),
+    "frugal-sac": ("toy_envs:Aim", f"{OFF_POLICY} critic_hidden=[32,32]", 3000, 8),
     "td3": ("toy_envs:Aim", f"{OFF_POLICY} priority_exponent=0.6 n_steps=2", 4000, 8),
     "maddpg": ("multi_agent_envs:Zoo", OFF_POLICY, 3000, 7),
     OWN: ("toy_envs:Aim", "snippet_length=32 gamma=0.5 lr=5e-3", 12_000, 8),

@@ -27,6 +27,9 @@ ALGORITHMS = {
     ),
     "pqn": BuiltIn(f"{_HERE}.q_learning.settings:PQNSettings", f"{_HERE}.q_learning.pqn:PQN"),
     "sac": BuiltIn(f"{_HERE}.off_policy.settings:SACSettings", _OFF_POLICY),
+    "frugal-sac": BuiltIn(
+        f"{_HERE}.off_policy.settings:FrugalSACSettings", f"{_HERE}.off_policy.frugal_sac:FrugalSAC"
+    ),
     "td3": BuiltIn(f"{_HERE}.off_policy.settings:TD3Settings", _OFF_POLICY),
     "maddpg": BuiltIn(f"{_HERE}.off_policy.settings:MADDPGSettings", _OFF_POLICY),
 }

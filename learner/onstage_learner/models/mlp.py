@@ -54,7 +54,7 @@ class MLP(nn.Module):
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        _require_small_enough(sizes, members or 1)
+        require_small_enough(sizes, members or 1)
         if activation not in _ACTIVATIONS:
             raise InputError(
                 f"an MLP's activation is one of {', '.join(_ACTIVATIONS)}, and not {activation!r}"
@@ -137,12 +137,12 @@ def inner_type(precision: str, hidden: Sequence[int], device: torch.device) -> t
     return quickest_type(precision, device) if is_wide or precision != "auto" else torch.float32
 
 
-def _require_small_enough(sizes: Sequence[int], members: int) -> None:
+def require_small_enough(sizes: Sequence[int], members: int, setting: str = "hidden") -> None:
     size = 4 * members * sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
     if size > MAX_POLICY_BYTES // 2:
         raise InputError(
             f"a network of widths {list(sizes)} takes {size >> 20} MiB, and the limit is "
-            f"{MAX_POLICY_BYTES >> 21} MiB. Lower algo.hidden"
+            f"{MAX_POLICY_BYTES >> 21} MiB. Lower algo.{setting}"
         )
 
 

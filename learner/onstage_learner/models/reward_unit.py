@@ -45,6 +45,16 @@ class RewardUnit(nn.Module):
             self.unit.fill_(new_unit)
         return rewards / self.unit
 
+    @torch.no_grad()
+    def at_least(self, rewards: Tensor, least: Tensor) -> Tensor:
+        """For critics whose values have a fixed range: the unit is the largest `least` so far."""
+        if self.mean_size:
+            self.unit.copy_(torch.maximum(self.unit, least))
+        elif least:
+            self.unit.copy_(least)
+            self.mean_size.copy_(rewards.abs().mean())
+        return rewards / self.unit
+
 
 def _default_to_one(_: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
     """The unit is optional in a checkpoint."""

@@ -62,6 +62,32 @@ def double_q_target(r_t: Tensor, discount_t: Tensor, q_t: Tensor) -> Tensor:
     return r_t.addcmul(discount_t, q_t.amin(dim=0))
 
 
+def categorical_target(
+    r_t: Tensor, discount_t: Tensor, chances_t: Tensor, values: Tensor
+) -> Tensor:
+    """The distribution of the reward plus the discounted next return (Bellemare et al., 2017).
+
+    Each outcome's chance is split between the two nearest of `values`, which keeps the mean.
+
+    Args:
+        r_t: [B].
+        discount_t: [B], 0 where the episode terminated.
+        chances_t: [bins, B]: of each of `values`, as the next step's return.
+        values: [bins], evenly spaced. Returns beyond them are cut.
+
+    Returns:
+        [bins, B].
+    """
+    last = len(values) - 1
+    spacing = (values[-1] - values[0]) / last
+    place = ((r_t - values[0]) / spacing).addcmul(discount_t / spacing, values[:, None])
+    below = place.clamp_(0, last).floor().nan_to_num_().clamp_(max=last - 1)
+    to_above, index = chances_t * (place - below), below.long()
+    target = torch.zeros_like(chances_t).scatter_add_(0, index, chances_t - to_above)
+    target[1:].scatter_add_(0, index, to_above)
+    return target
+
+
 def critic_loss(td_error: Tensor, weight: Tensor) -> Tensor:
     """The mean squared error, from [..., B] errors and weights that broadcast against them."""
     return (weight * td_error * td_error).mean()

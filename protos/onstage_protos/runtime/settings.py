@@ -1,5 +1,6 @@
 """The base of every section of settings, and the messages for wrong ones."""
 
+import copy
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, get_args
@@ -53,6 +54,13 @@ class Settings(BaseModel):
             for alias in (name, *extra.get("elsewhere", ())):
                 names[alias] = f"{section}.{name}"
         return names
+
+    @classmethod
+    def with_default(cls, key: str, default: Any) -> Any:
+        """One of its fields, with its limits and its description, for a subclass to declare."""
+        field = copy.copy(cls.model_fields[key])
+        field.default = default
+        return field
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from onstage_learner.algorithms.off_policy.networks import (
     Policies,
     Target,
     extra_size,
+    mlp_stack,
     observation_sizes,
 )
 from onstage_learner.algorithms.off_policy.settings import OffPolicySettings
@@ -48,7 +49,7 @@ class ActorCritic(OffPolicy[Batch]):
         super().__init__(settings, spec, generator, device)
         inner = inner_type(settings.precision, settings.hidden, device)
         self.policy = Policies(settings, spec, head, generator, inner)
-        self.critics = Critics(settings, spec, copies, generator, inner)
+        self.critics = Critics(settings, spec, copies, generator, self.critic_body)
         has_critic_group = extra_size(spec) > 0 and not spec.agents
         self.extra_normalizer = (
             make_normalizer(settings, {}, spec.parts("critic")) if has_critic_group else None
@@ -60,6 +61,18 @@ class ActorCritic(OffPolicy[Batch]):
         self.target_critics = Target(self.critics)
         seed = int(torch.randint(1 << 62, (), generator=generator))
         self.noise = torch.Generator(device).manual_seed(seed)
+
+    def critic_body(self, inputs: int, members: int) -> nn.Module:
+        """A stack of MLPs, each with one output."""
+        s, hidden = self._settings, self._settings.hidden
+        encoded = s.encodes(self._spec.observations["policy"])
+        if encoded and not hidden:  # Or the value would be linear in the action.
+            hidden = (sum(self.policy.encoders.sizes),)
+        inner = inner_type(s.precision, s.hidden, self.device)
+        return mlp_stack(s, [inputs, *hidden, 1], members, self.generator, inner, encoded)
+
+    def in_reward_units(self, rewards: Tensor) -> Tensor:
+        return self.reward_unit(rewards, (self.critics.body, self.target_critics.network.body))
 
     def optimizer_for(self, parameters: Iterable[nn.Parameter]) -> Adam:
         return Adam(parameters)
@@ -90,10 +103,9 @@ class ActorCritic(OffPolicy[Batch]):
         columns = self.step_columns(snippets)
         observed = self._observe(self.observations(snippets))
         batch = n_step_transitions(columns, observed, weights, self._spec.action, self._settings)
-        critics = self.critics.body, self.target_critics.network.body
         return batch._replace(
             action=batch.action * self.policy.by_output(batch.weight > 0),
-            reward=self.reward_unit(batch.reward, critics),
+            reward=self.in_reward_units(batch.reward),
         )
 
     def _observe(self, parts: dict[str, Tensor]) -> Observed:

@@ -5,8 +5,8 @@ An env with a single agent is treated as a multi-agent env that has one.
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -199,6 +199,9 @@ class Critics(nn.Module):
 
     A state is all agents' observations, joined, and then the critics' extra inputs. In packed rows,
     those come first. All the critics share one encoder for each agent.
+
+    Args:
+        make_body: from the number of inputs and of critics, to the stack behind the encoders.
     """
 
     def __init__(
@@ -207,20 +210,16 @@ class Critics(nn.Module):
         spec: EnvSpec,
         copies: int,
         generator: torch.Generator,
-        inner: torch.dtype,
+        make_body: Callable[[int, int], Any],
     ) -> None:
         super().__init__()
         self.copies, self.agents = copies, len(spec.agents) or 1
         self._multi_agent = bool(spec.agents)
         self._extra_size = extra_size(spec)
         self.encoders = AgentEncoders(model, spec, generator)
-        features, hidden = sum(self.encoders.sizes), model.hidden
-        if self.encoders.each and not hidden:  # Or the value would be linear in the action.
-            hidden = (features,)
         actions = sum(spec.action.choices) or spec.action.elements
-        sizes = [features + self._extra_size + actions, *hidden, 1]
-        members = copies * self.agents
-        self.body = mlp_stack(model, sizes, members, generator, inner, bool(self.encoders.each))
+        inputs = sum(self.encoders.sizes) + self._extra_size + actions
+        self.body = make_body(inputs, copies * self.agents)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """[B, size] and [B, actions], to [copies, agents, B]."""

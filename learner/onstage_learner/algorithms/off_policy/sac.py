@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from onstage_learner.algorithms.off_policy.actor_critic import ActorCritic
 from onstage_learner.algorithms.off_policy.algorithm import Learned
@@ -54,10 +54,12 @@ class SAC(ActorCritic):
         policy_loss = soft_policy_loss(q, log_prob, temperature)
         self.policy_optimizer.minimize(policy_loss, lr, max_norm)
 
-        # The temperature holds the policy's entropy at its target.
-        entropy = -log_prob.detach().mean()
-        loss = temperature_loss(self.log_temperature, entropy, self.target_entropy)
-        self.temperature_optimizer.minimize(loss, lr, max_norm)
-
         metrics |= {"policy_loss": policy_loss.detach(), "q": q.detach().amin(dim=0)}
-        return Learned(td_error, metrics | {"entropy": entropy, "temperature": temperature})
+        return Learned(td_error, metrics | self.fit_temperature(log_prob, lr))
+
+    def fit_temperature(self, log_prob: Tensor, lr: float) -> dict[str, Tensor]:
+        """It holds the policy's entropy at its target. Returns both, as they were."""
+        entropy, temperature = -log_prob.detach().mean(), self.log_temperature.detach().exp()
+        loss = temperature_loss(self.log_temperature, entropy, self.target_entropy)
+        self.temperature_optimizer.minimize(loss, lr, self.settings.max_grad_norm)
+        return {"entropy": entropy, "temperature": temperature}

@@ -222,6 +222,31 @@ class SACSettings(ActorCriticSettings):
     )
 
 
+class FrugalSACSettings(SACSettings):
+    name: str = Field("frugal-sac", description="The algorithm.")
+    lr: PositiveFloat = SACSettings.with_default("lr", 4e-3)
+    lr_decay_steps: PositiveInt | None = SACSettings.with_default("lr_decay_steps", 50_000)
+    hidden: Widths = Field((128, 128), description="Widths of the policy's layers.")
+    batch_size: int = SACSettings.with_default("batch_size", 128)
+    warm_up: NonNegativeInt = SACSettings.with_default("warm_up", 2500)
+    tau: float = SACSettings.with_default("tau", 0.03)
+    initial_temperature: PositiveFloat = SACSettings.with_default("initial_temperature", 0.01)
+    target_entropy: float = SACSettings.with_default("target_entropy", -0.5)
+    critic_hidden: Widths = Field(
+        (128, 128),
+        min_length=1,
+        description="The width of the critics' features, and then that within each block.",
+    )
+    bins: int = Field(51, ge=2, le=1000, description="Values that a critic gives a chance to.")
+    policy_delay: PositiveInt = Field(
+        2, description="Critics' gradient steps for each of the policy's."
+    )
+
+    def architecture(self) -> dict[str, object]:
+        own = self.model_dump(mode="json", include={"critic_hidden", "bins"})
+        return super().architecture() | own
+
+
 class TD3Settings(ActorCriticSettings):
     MUTABLE = (
         *OffPolicySettings.MUTABLE,

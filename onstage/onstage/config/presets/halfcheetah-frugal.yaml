@@ -1,0 +1,15 @@
+# HalfCheetah in few env steps, with frugal-sac.
+env:
+  id: halfcheetah
+  first_episode: 100  # Or one early tumble fills replay, and it learns to run on its back.
+actor:
+  envs: 4
+algo:
+  name: frugal-sac
+  hidden: [192, 192]
+  warm_up_hold: 1
+  new_steps: 128
+  replay_ratio: 128
+  gamma: 0.98
+run:
+  steps: 100_000
