@@ -11,6 +11,7 @@ robot may have any number of legs.
 
 import argparse
 import json
+from collections import deque
 
 import mujoco
 import numpy as np
@@ -21,8 +22,8 @@ class Controller:
     def __init__(self, file: str) -> None:
         self._network = onnxruntime.InferenceSession(file)
         self.about = json.loads(self._network.get_modelmeta().custom_metadata_map["controller"])
-        self._clock = 0.0
-        self._action = self._filtered = np.zeros(len(self.about["joints"]))
+        self._clock, self._angles = 0.0, deque(maxlen=3)
+        self._action = self._before = self._filtered = np.zeros(len(self.about["joints"]))
         inputs = {each.name: each.shape for each in self._network.get_inputs()}
         self._memory = (
             {"state": np.zeros((1, inputs["state"][1]), "f")} if "state" in inputs else {}
@@ -46,7 +47,10 @@ class Controller:
         about = self.about
         values = {"gyro": gyro, "gravity": gravity, "speeds": speeds, "command": command}
         values |= {"angles": angles - about["home_pose"], "gait_phase": self._gait_phase(command)}
+        self._angles.append(angles)
+        values["angle_changes"] = angles - self._angles[0]
         values |= {"last_action": self._action, "filtered_action": self._filtered}
+        values["action_before"], self._before = self._before, self._action
         obs = np.concatenate([values[name] for name, _ in about["observations"]], dtype=np.float32)
         actions, *state = self._network.run(None, {"observation": obs[None], **self._memory})
         self._action, self._memory = actions[0], dict(zip(self._memory, state, strict=True))
@@ -56,31 +60,32 @@ class Controller:
         return np.clip(targets, *np.transpose(about["joint_limits"]))
 
 
-class Servos:
+def add_servos(spec: mujoco.MjSpec, about: dict) -> None:
     """The motors' own loops, which run at every physics step."""
-
-    def __init__(self, model: mujoco.MjModel, about: dict, targets: np.ndarray) -> None:
-        joints = [model.joint(name).id for name in about["joints"]]
-        self.qpos, self.dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-        self.targets = targets
-        self._kp, self._kd, self._most = (
-            np.array(about[key]) for key in ("kp", "kd", "max_torque")
-        )
+    for i, name in enumerate(about["joints"]):
+        servo = spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_JOINT, target=name)
+        servo.set_to_position(kp=about["kp"][i], kv=about["kd"][i])
+        servo.gear, servo.damping[0], servo.ctrllimited = [1, 0, 0, 0, 0, 0], 0, False
+        servo.forcerange = [-about["max_torque"][i], about["max_torque"][i]]
+        servo.forcelimited = True
         # Many models keep the servos' damping in the joints, and `kd` includes it. Some leave out
         # the rotors' inertia.
-        model.dof_damping[self.dofs] = about.get("joint_damping", 0)
-        model.dof_armature[self.dofs] = about.get("armature", model.dof_armature[self.dofs])
-
-    def push(self, data: mujoco.MjData) -> None:
-        torques = self._kp * (self.targets - data.qpos[self.qpos]) - self._kd * data.qvel[self.dofs]
-        data.qfrc_applied[self.dofs] = np.clip(torques, -self._most, self._most)
+        joint = spec.joint(name)
+        joint.damping[0] = about["joint_damping"][i] if "joint_damping" in about else 0
+        joint.armature = about["armature"][i] if "armature" in about else joint.armature
 
 
-def load_scene(file: str) -> mujoco.MjModel:
+def load_scene(file: str, groups: list[dict]) -> mujoco.MjModel:
+    """Its actuators are the servos of each group of joints in turn."""
     spec = mujoco.MjSpec.from_file(file)
     if not spec.worldbody.geoms:  # The robot alone needs a floor.
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), conaffinity=1)
-    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # `Servos` replace them.
+    for part in (*spec.sensors, *spec.actuators):
+        spec.delete(part)
+    for key in spec.keys:
+        key.ctrl, key.act = [], []
+    for group in groups:
+        add_servos(spec, group)
     model = spec.compile()
     if model.jnt_type[0] != mujoco.mjtJoint.mjJNT_FREE:
         raise SystemExit(f"{file} must be an MJCF whose first joint is the robot's free joint")
@@ -89,17 +94,19 @@ def load_scene(file: str) -> mujoco.MjModel:
 
 def drive(policy: str, scene: str, speeds: list[float], seconds: float, heading: float) -> dict:
     """Returns how far it went along its own x and y, how far it turned, and how it ended."""
-    controller, model = Controller(policy), load_scene(scene)
-    about, data = controller.about, mujoco.MjData(model)
+    controller = Controller(policy)
+    about = controller.about
+    held = about.get("held", {"joints": [], "pose": []})
+    model = load_scene(scene, [about, held])
+    data, joints = mujoco.MjData(model), model.actuator_trnid[:, 0]
+    driven = slice(len(about["joints"]))
+    angles, dofs = model.jnt_qposadr[joints[driven]], model.jnt_dofadr[joints[driven]]
     command = np.array([*speeds, np.median(about["stance_heights"])])
-    all_servos = [legs := Servos(model, about, controller.stance(command[3]))]
     if model.neq:  # A linkage's passive joints are right only in a keyframe.
         mujoco.mj_resetDataKeyframe(model, data, 0)
     data.qpos[2:7] = [command[3], np.cos(heading / 2), 0, 0, np.sin(heading / 2)]
-    data.qpos[legs.qpos] = about["home_pose"]
-    if (held := about.get("held")) and held["joints"]:
-        all_servos.append(upper_body := Servos(model, held, np.array(held["pose"])))
-        data.qpos[upper_body.qpos] = held["pose"]
+    data.qpos[model.jnt_qposadr[joints]] = [*about["home_pose"], *held["pose"]]
+    data.ctrl = [*controller.stance(command[3]), *held["pose"]]
     mujoco.mj_forward(model, data)
 
     period, travel, least_upright = 1 / about["control_hz"], np.zeros(3), 1.0
@@ -108,15 +115,13 @@ def drive(policy: str, scene: str, speeds: list[float], seconds: float, heading:
         turn = data.xmat[1].reshape(3, 3)
         travel += period * np.append((data.qvel[:3] @ turn)[:2], data.qvel[5])
         least_upright = min(least_upright, turn[2, 2])
-        sensed = data.qvel[3:6], -turn[2], data.qpos[legs.qpos], data.qvel[legs.dofs]
+        sensed = data.qvel[3:6], -turn[2], data.qpos[angles], data.qvel[dofs]
         targets = controller.step(*sensed, command)
         for substep in range(round(period / model.opt.timestep)):
             if substep == round(delay / model.opt.timestep):  # They arrive late, as on a robot.
-                legs.targets = targets
-            for servos in all_servos:
-                servos.push(data)
+                data.ctrl[driven] = targets
             mujoco.mj_step(model, data)
-        legs.targets = targets
+        data.ctrl[driven] = targets
     fell = least_upright < 0.5 or data.qpos[2] < 0.5 * command[3]
     return {"travel": travel.tolist(), "height": float(data.qpos[2]), "fell": bool(fell)}
 

@@ -103,11 +103,12 @@ def test_a_mirror_must_undo_itself(mirror):
 
 @pytest.mark.parametrize("lr", [1e-4, 2e-2])
 def test_the_rate_adapts_until_the_kl_is_near_the_desired_and_is_kept_on_resume(lr):
-    run = Run(f"algo.lr={lr}", "algo.desired_kl=0.01")
+    words = f"algo.lr={lr}", "algo.desired_kl=0.01", "algo.script_steps=0", "algo.initial_std=0.3"
+    run = Run(*words)
     first, last = run.update(), run.update(8)
     assert not 0.002 < first["kl"] < 0.05
     assert 0.002 < last["kl"] < 0.05
-    resumed = Run(f"algo.lr={lr}", "algo.desired_kl=0.01")
+    resumed = Run(*words)
     resumed.trainer.algorithm.restore_task_state(run.trainer.algorithm.task_state())
     assert resumed.update()["lr"] == run.update()["lr"]
 
@@ -145,9 +146,25 @@ def test_a_student_learns_what_its_teacher_does_and_then_does_without_the_file(m
     ("word", "message"),
     [
         ("env.kp=30", "its robot's kp is"),
-        ("env.policy_sees=[gyro]", "it sees 4 numbers, and the env gives 54, or 55 with the"),
+        ("env.policy_sees=[gyro]", "it sees 4 numbers, and the env gives 78, or 79 with the"),
     ],
 )
 def test_a_teacher_of_another_robot_or_with_other_senses_is_refused(word, message):
     with pytest.raises(InputError, match=message):
         Run(*write_teacher(word)).update()
+
+
+def test_a_new_policy_imitates_the_envs_script_and_one_with_trained_weights_does_not():
+    taught, untaught = Run("algo.script_steps=5000"), Run("algo.teacher_weight=1e-6")
+    assert taught.update(6)["teacher_gap"] < 0.7 * untaught.update(6)["teacher_gap"]
+    new, continued = Run("algo.script_steps=1000"), Run("algo.script_steps=1000")
+    continued.trainer.algorithm.restore(taught.trainer.algorithm.snapshot())
+    assert ["teacher_gap" in run.update() for run in (new, continued)] == [True, False]
+    assert "teacher_gap" not in Run("algo.script_steps=0").update()
+
+
+def test_a_scripts_action_must_lie_within_the_critics_observation():
+    box = {"kind": "box", "shape": (3,), "low": [-1] * 3, "high": [1] * 3}
+    EnvSpec(observations={"policy": box, "critic": box}, action=box, script_at=0)
+    with pytest.raises(ValueError, match="script"):
+        EnvSpec(observations={"policy": box, "critic": box}, action=box, script_at=1)

@@ -81,6 +81,7 @@ def test_an_exported_policy_has_all_that_it_takes_to_do_what_the_task_does():
         onstage.load_policy("run"),
     )
     settings = {key: controller.about[key] for key in ("action_filter", "action_scale")}
+    settings["policy_sees"] = [name for name, _ in controller.about["observations"]]
     settings |= {"fall_height": 0, "fall_tilt_deg": 180}  # A fall would reset the env alone.
     env = build(count=1, noise=0, stand_share=0, command_every=4, **settings)
     controller._clock = env.state.carry["clock"][0]

@@ -141,6 +141,10 @@ class Task(ABC):
         """The task's `EnvSpec.controller`."""
         return {}
 
+    def script_at(self) -> int | None:
+        """As `EnvSpec.script_at`."""
+        return None
+
     def mirrors(self) -> dict[str, Mirror]:
         """The task's `EnvSpec.mirrors`."""
         return {}

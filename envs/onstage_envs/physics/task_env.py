@@ -73,6 +73,7 @@ class TaskEnv(Env):
             action=Space(kind="box", shape=(len(low),), low=low, high=high),
             controller=task.controller(),
             mirrors=task.mirrors(),
+            script_at=task.script_at(),
             levels=task.level_space,
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt, model_validator
 
 from onstage_protos.data.levels import LevelSpace
 from onstage_protos.data.observations import can_hold, describe, parts_of
@@ -83,6 +83,8 @@ class EnvSpec(BaseModel):
     """Whether each observation comes with an `action_mask`."""
     mirrors: dict[str, Mirror] = {}
     """If the task is the same in a mirror: that of each observation group, and of the `action`."""
+    script_at: NonNegativeInt | None = None
+    """If the `critic` group holds the action of a scripted controller, where in it that begins."""
 
     @classmethod
     def of_agents(cls, observation: Space, actions: Sequence[Space]) -> Self:
@@ -139,6 +141,15 @@ class EnvSpec(BaseModel):
             for name, space in spaces.items()
         ):
             raise ValueError("each observation group and the action must be a Box with a mirror")
+        return self
+
+    @model_validator(mode="after")
+    def _script_fits(self) -> Self:
+        if self.script_at is None:
+            return self
+        critic, end = self.observations.get("critic"), self.script_at + self.action.size
+        if not (critic and critic.kind == self.action.kind == "box" and end <= critic.size):
+            raise ValueError("a script's action must be a Box, and lie within the critic's Box")
         return self
 
     def parts(self, *groups: str) -> dict[str, Space]:

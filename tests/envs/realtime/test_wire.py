@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import onstage
-from harness import ROOT, constant_policy, run, succeed
+from harness import ROOT, constant_policy, latest, run, succeed
 from onstage_envs.realtime.switches import Switches
 from onstage_envs.realtime.wire.frames import Decoder, Flag, Frame, Kind, is_newer
 from onstage_envs.registry import parse_env
@@ -155,3 +155,14 @@ def test_a_joystick_policy_from_simulation_walks_the_quadruped_rig():
     summary = json.loads(done.stdout)
     assert (summary["fall_rate"], summary["length_mean"]) == (0, 150)
     assert summary["velocity_error"] < 0.25  # Standing still gives 0.4.
+
+
+@pytest.mark.long
+def test_the_quadruped_rig_trains_from_its_own_steps_and_the_policy_keeps_its_limits():
+    quick = ("env.episode_length=40", "algo.warm_up=64", "device.stale_seconds=2")
+    succeed("train", "rig-quadruped", *quick, "--steps", 256, "--run-dir", "run")
+    assert latest("run", "algo/gradient_steps") > 0
+    words = "device.driver=quadruped", "device.port=rig", "device.stale_seconds=2"
+    done = succeed("actor", "--policy", "run", *words, "env.episode_length=20", "--episodes", 1)
+    assert '"action_high": [0.6]' in done.stderr
+    assert 0 < json.loads(done.stdout)["return_mean"] < 20 / 50

@@ -12,13 +12,14 @@ RANDOMIZE = {
 }
 COMMANDS, PUSH = {"vx": 0.6, "vy": 0.4, "yaw": 0.7}, 0.4
 """The least with which any robot is tested."""
-PURE_COMMANDS = dict.fromkeys(("turn", "strafe", "arc", "slow", "fast", "backward"), 0.0)
+_PURE_IN_MOVEMENT = ("turn", "strafe", "arc", "slow", "fast", "backward")
+PURE_COMMANDS = dict.fromkeys(("straight", *_PURE_IN_MOVEMENT), 0.0)
 
 _ANY_TASK = dict.fromkeys(
     (
         *("height", "pose", "tilt", "vertical_speed", "roll_pitch_rate", "drift", "yaw_rate"),
         *("torque", "torque_rate", "torque_limit", "energy", "action_rate", "action_acceleration"),
-        *("joint_speed", "joint_limits", "slip", "feet_landing", "toggle_flat", "fall"),
+        *("joint_speed", "joint_limits", "slip", "feet_landing", "toggle_flat", "alive", "fall"),
     ),
     0.0,
 )
@@ -29,6 +30,8 @@ JOYSTICK = {
     **_SMOOTHNESS,
     "velocity_tracking": 1.5,
     "yaw_tracking": 0.8,
+    "velocity_error": 0.0,
+    "yaw_error": 0.0,
     "height": 1.0,
     "air_time": 2.0,
     "swing_phase": 1.0,
@@ -46,6 +49,7 @@ JOYSTICK = {
 GETUP = {
     **_ANY_TASK,
     **dict.fromkeys(("upright", "height", "posture", "stillness"), 1.0),
+    "rise": 0.0,
     "action_rate": -0.02,
     "torque": -2e-4,
     "joint_speed": -2e-4,
@@ -76,7 +80,7 @@ BUNDLES: dict[str, dict[str, Any]] = {
         "real_pose_ref": True,
         "action_filter": 0.3,
         "orientation_tol_deg": 3.0,
-        "pure_commands": dict.fromkeys(PURE_COMMANDS, 0.05),
+        "pure_commands": dict.fromkeys(_PURE_IN_MOVEMENT, 0.05),
         "no_progress": True,
         "air_time_cap": 0.3,
         "tracking_relative": True,

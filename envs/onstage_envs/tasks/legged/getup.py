@@ -12,6 +12,7 @@ from onstage_envs.tasks.legged.rewards import COMMON, Transition, by_name, squar
 from onstage_envs.tasks.legged.sensing.body import Body
 from onstage_envs.tasks.legged.settings import CONTROL_STEP, GetupSettings
 from onstage_envs.tasks.legged.task import LeggedTask, pick
+from onstage_protos.data.episode_metrics import NO_ATTEMPT
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.processes import available_cores
@@ -37,6 +38,12 @@ def height(step: Transition) -> Array:
     )
 
 
+def rise(step: Transition) -> Array:
+    """Leads from lying on its side to where `height` begins to pay."""
+    level = step.xp.maximum(step.body.upright, 0) ** 2
+    return level * step.xp.minimum(step.body.height / step.wanted_height, 1)
+
+
 def posture(step: Transition) -> Array:
     """Closeness to the stance, with a gradient however far away the legs are."""
     return (step.body.upright > 0.7) * step.xp.exp(-step.xp.sqrt(rewards.pose(step)) / 3)
@@ -47,7 +54,7 @@ def stillness(step: Transition) -> Array:
 
 
 class Getup(LeggedTask):
-    TERMS = COMMON | by_name(upright, height, posture, stillness)
+    TERMS = COMMON | by_name(upright, rise, height, posture, stillness)
     TARGETS_FROM = "angles"
     episode_length = 300
 
@@ -92,4 +99,4 @@ class Getup(LeggedTask):
 
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
         success = (carry["stood_for"] >= _LAST_SECOND) & ~fell
-        return {"success": xp.where(carry["began_fallen"], success, xp.nan)}
+        return {"success": success, NO_ATTEMPT: ~carry["began_fallen"]}

@@ -112,7 +112,7 @@ class Jump(LeggedTask):
             "fell": step.fallen,
         }
 
-    def task_observations(self, xp: Any, carry: Fields) -> Fields:
+    def task_observations(self, xp: Any, carry: Fields, body: Body) -> Fields:
         since = carry["since"]
         after = xp.clip(since / _MANOEUVRE_STEPS, 0, 1)
         return {

@@ -157,6 +157,10 @@ def toggle_flat(step: Transition) -> Array:
     return step.xp.maximum(step.body.toggles / (math.pi / 2) - 1, 0).sum(axis=1)
 
 
+def alive(step: Transition) -> Array:
+    return ~step.fallen
+
+
 def fall(step: Transition) -> Array:
     """Divided by the step's duration, so that a fall costs exactly this term's scale."""
     return step.fallen / CONTROL_STEP
@@ -168,6 +172,6 @@ def by_name(*functions: Callable[[Any], Array]) -> Terms:
 
 SMOOTHNESS = by_name(torque, torque_rate, energy, action_rate, action_acceleration)
 COMMON = SMOOTHNESS | by_name(
-    *(height, pose, tilt, vertical_speed, roll_pitch_rate, drift, yaw_rate, fall),
+    *(height, pose, tilt, vertical_speed, roll_pitch_rate, drift, yaw_rate, alive, fall),
     *(torque_limit, joint_speed, joint_limits, slip, feet_landing, toggle_flat),
 )

@@ -118,6 +118,9 @@ class LeggedSettings(TaskSettings):
     gait_scale: PositiveFloat | None = Field(
         None, description="Steps are timed for legs this many times 0.335 m. null: by its own."
     )
+    slow_walk: bool | None = Field(
+        None, description="Slow gaits are a walk, not a trot. null: unless it is tall, on 4 legs."
+    )
     sag_offset: bool = Field(
         True, description="The stance's targets make up for how far servos give under its weight."
     )
@@ -126,6 +129,9 @@ class LeggedSettings(TaskSettings):
     )
     substeps: int | None = Field(
         None, ge=1, le=100, description="Physics steps in 20 ms. null: as few as its servos allow."
+    )
+    cone: Literal["pyramidal", "elliptic"] | None = Field(
+        None, description="MuJoCo's friction cone. null: the model's."
     )
     solver_iterations: int = Field(10, ge=2, le=100, description="Newton's, at most, in each step.")
 
@@ -261,7 +267,7 @@ class LeggedSettings(TaskSettings):
     @classmethod
     def as_in_format_1(cls) -> dict[str, Any]:
         pinned = {"sag_offset": False, "self_collision": False, "substeps": FINE_SUBSTEPS}
-        return pinned | {"gait_scale": 1.0}
+        return pinned | {"gait_scale": 1.0, "slow_walk": True, "cone": "pyramidal"}
 
     def is_built_in(self) -> bool:
         return self.robot in ROBOTS
@@ -310,6 +316,9 @@ class JoystickSettings(LeggedSettings):
     height: Span | None = Field(
         None, description="Of heights, in m, for a robot of size 1. null: those it can walk at."
     )
+    height_seconds: NonNegativeFloat = Field(
+        1.0, description="The stance takes this long from the lowest height to the highest."
+    )
     command_every: PositiveInt = Field(250, description="Steps between commands.")
     stand_share: Share = Field(0.15, description="Of commands, which ask it to stand.")
     push: NonNegativeFloat | None = Field(
@@ -352,6 +361,10 @@ class JoystickSettings(LeggedSettings):
         if self.push is not None:
             conditions["push"] = max(self.push, defaults.PUSH)
         return super()._test_conditions() | conditions
+
+    @classmethod
+    def as_in_format_1(cls) -> dict[str, Any]:
+        return super().as_in_format_1() | {"height_seconds": 0.0}
 
     def critic_entries(self) -> tuple[str, ...]:
         names = [*self.critic_sees, "height_scan"] if self.height_scan else self.critic_sees

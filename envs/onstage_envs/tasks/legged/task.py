@@ -64,7 +64,7 @@ class LeggedTask(Task):
     @abstractmethod
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields: ...
 
-    def task_observations(self, xp: Any, carry: Fields) -> Fields:
+    def task_observations(self, xp: Any, carry: Fields, body: Body) -> Fields:
         """The values of the observations that only this task has."""
         return {}
 
@@ -97,7 +97,8 @@ class LeggedTask(Task):
             "fell": zeros > 0,
             "earned": xp.zeros((body.count, len(self._terms))),
         }
-        carry |= {"toggle_peak": body.toggle, "angles": body.angles, "torques": body.torques}
+        carry |= {"toggle_peak": body.toggle, "torques": body.torques}
+        carry |= dict.fromkeys(("angles", "last_angles", "angles_before"), body.angles)
         return carry | self._servos.begin(xp, random, body.angles) | self.start(xp, random, body)
 
     def act(self, xp: Any, random: Random, carry: Fields, action: Array) -> Drive:
@@ -123,6 +124,8 @@ class LeggedTask(Task):
             "earned": carry["earned"] + earned,
             "toggle_peak": xp.maximum(carry["toggle_peak"], body.toggle),
             "angles": body.angles,
+            "last_angles": carry["angles"],
+            "angles_before": carry["last_angles"],
             "torques": body.torques,
             "last_action": action,
             "action_before": carry["last_action"],
@@ -131,12 +134,13 @@ class LeggedTask(Task):
         return Outcome(earned.sum(axis=1), ended, carry, self.cuts_short(xp, carry))
 
     def observe(self, xp: Any, random: Random, carry: Fields, body: Body) -> Observations:
-        values = carry | self.task_observations(xp, carry)
+        values = carry | self.task_observations(xp, carry, body)
         values |= {
             "gyro": body.gyro,
             "gravity": body.gravity,
             "angles": body.angles - self.robot.home + carry.get("encoder", 0),
             "speeds": body.speeds,
+            "angle_changes": body.angles - carry["angles_before"],
             "base_velocity": body.velocity,
             "base_height": body.height,
             "foot_contacts": body.contacts,

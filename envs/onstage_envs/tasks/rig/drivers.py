@@ -1,6 +1,7 @@
 """The drivers of the two rigs. They would serve real ones with the same sensors."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +13,12 @@ from onstage_envs.realtime.wire.driver import WireDriver
 from onstage_envs.tasks.legged.defaults import SENSES
 from onstage_envs.tasks.legged.joystick import gait
 from onstage_envs.tasks.rig import swing_up
+from onstage_envs.tasks.rig.walking import Walking
+from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 
 _FALLEN = math.cos(math.radians(66))
-_SENSED = (*SENSES, "filtered_action", "command", "gait_phase")
+_SENSED = (*SENSES, "angle_changes", "action_before", "filtered_action", "command", "gait_phase")
 
 
 class _RigDriver(WireDriver):
@@ -65,10 +68,10 @@ class PendulumDriver(_RigDriver):
 
 
 class QuadrupedDriver(_RigDriver):
-    """For a `joystick` policy. Its reward is how well it follows the command.
+    """It runs a `joystick` policy from simulation, or learns to follow one command by itself.
 
     Args:
-        controller: the policy's.
+        controller: the policy's. Only one from simulation names a task.
         command: forward, sideways and turning speeds, and if given a height.
     """
 
@@ -81,17 +84,16 @@ class QuadrupedDriver(_RigDriver):
         command: Sequence[float] = (0.4, 0, 0),
         baud: int = 921_600,
     ) -> None:
-        if controller and controller.get("task") != "joystick":
+        self._walking = None if "task" in controller else Walking()
+        self._controller = controller = self._walking.controller if self._walking else controller
+        if controller["task"] != "joystick":
             raise InputError("the quadruped's driver runs only a joystick policy")
-        for name, _ in controller.get("observations", ()):
+        for name, _ in controller["observations"]:
             if name not in _SENSED:
                 raise InputError(f"the policy sees '{name}', which the quadruped has no sensor for")
         if np.shape(command) not in ((3,), (4,)):
             raise InputError("device.kwargs.command is three speeds, and may have a height too")
         super().__init__(port, baud)
-        self._controller = controller
-        if not controller:  # As under `onstage doctor`.
-            return
         heights, poses = controller["stance_heights"], np.array(controller["stance_poses"])
         self._command = np.array([*command, np.median(heights)][:4], float)
         self._stance = np.array([np.interp(self._command[3], heights, joint) for joint in poses.T])
@@ -102,39 +104,46 @@ class QuadrupedDriver(_RigDriver):
         self._begin()
 
     def _begin(self) -> None:
-        self._clock, self._action, self._filtered = np.zeros(1), np.zeros(12), np.zeros(12)
+        self._action = self._action_before = self._filtered = np.zeros(12)
+        self._angles: deque[Array] = deque(maxlen=3)
+        self._clock = np.zeros(1)
         self._gait = gait.gait(np, self._controller["gait_clock"], self._clock, self._command[None])
-        self._errors, self._readings = np.zeros(2), 0
+        self._totals, self._readings = np.zeros(3), 0
 
     def interpret(self, sample: Sample) -> Sample:
-        if not self._controller:
-            return sample
         gyro, gravity, angles, speeds, velocity = np.split(sample.observation, [3, 6, 18, 30])
+        self._angles.append(angles)
         values = {"gyro": gyro, "gravity": gravity, "angles": angles - self._home, "speeds": speeds}
-        values |= {"last_action": self._action, "filtered_action": self._filtered}
+        values |= {"angle_changes": angles - self._angles[0], "filtered_action": self._filtered}
+        values |= {"last_action": self._action, "action_before": self._action_before}
         values |= {"command": self._command, "gait_phase": gait.observe(np, self._gait)[0]}
         obs = np.concatenate([values[name] for name, _ in self._controller["observations"]])
-        errors = np.hypot(*(velocity - self._command[:3])[:2]), abs(gyro[2] - self._command[2])
-        self._errors, self._readings = self._errors + errors, self._readings + 1
-        fell, (linear, yaw) = -gravity[2] < _FALLEN, self._errors / self._readings
+        off_course = np.append(velocity[:2], gyro[2]) - self._command[:3]
+        errors = np.array([np.hypot(*off_course[:2]), abs(off_course[2])])
+        self._totals += np.append(errors, velocity[0])
+        self._readings += 1
+        fell, (linear, yaw, speed) = -gravity[2] < _FALLEN, self._totals / self._readings
+        if self._walking:
+            reward = self._walking.reward(errors, angles - self._stance, self._clock, self._command)
+        else:
+            reward = math.exp(-(errors[0] ** 2) / 0.25)
         return sample._replace(
             observation=obs,
-            reward=math.exp(-(errors[0] ** 2) / 0.25) / self.hz,
+            reward=reward / self.hz,
             terminated=fell,
-            figures={"fall": fell, "velocity_error": linear, "yaw_error": yaw},
+            figures={"fall": fell, "velocity_error": linear, "yaw_error": yaw, "speed": speed},
             applied=None,  # The device reports servo targets, not the policy's action.
         )
 
     def write(self, action: Any) -> None:
         keep = self._controller["action_filter"]
-        self._action, self._filtered = action, keep * self._filtered + (1 - keep) * action
+        self._action_before, self._action = self._action, action
+        self._filtered = keep * self._filtered + (1 - keep) * action
         super().write(np.clip(self._stance + self._scale * self._filtered, *self._limits))
         self._clock = (self._clock + self._gait.hz / self.hz) % 1
         self._gait = gait.gait(np, self._controller["gait_clock"], self._clock, self._command[None])
 
     def reset(self) -> Iterator[Any]:
-        if not self._controller:
-            raise InputError("the quadruped's driver needs --policy, with a joystick policy")
         yield from super().reset()
         for _ in range(round(self.hz / 2)):
             yield np.zeros(12)

@@ -25,7 +25,7 @@ from onstage_learner.algorithms.ppo.fast_path import FastPath, covers
 from onstage_learner.algorithms.ppo.settings import QUEUE, PPOSettings
 from onstage_learner.algorithms.ppo.steps import Predictions, Sequences, Steps
 from onstage_learner.algorithms.ppo.symmetry import Symmetry
-from onstage_learner.algorithms.ppo.teacher import Teacher
+from onstage_learner.algorithms.ppo.teacher import EnvScript, Teacher
 from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.distributions import Head
@@ -83,14 +83,24 @@ class PPO(Algorithm):
         self.optimizer = DirectAdam(weights, s.momentum)
 
     @cached_property
-    def teacher(self) -> Teacher:
+    def teacher(self) -> Teacher | EnvScript:
         """Read on first use: a run that has outgrown its teacher no longer needs the file."""
-        assert self.settings.teacher
-        return Teacher(Path(self.settings.teacher), self.policy.spec)
+        path, spec = self.settings.teacher, self.policy.spec
+        return Teacher(Path(path), spec) if path else EnvScript(spec)
+
+    def _teacher_weight(self, env_steps: int) -> float:
+        s = self.settings
+        if s.teacher:
+            return s.teacher_weight * max(1 - env_steps / s.teacher_steps, 0)
+        # Weights from another run have outgrown the script, and their normalizer has the count.
+        learned_from = max(env_steps, int(self.policy.normalizer.count))
+        if self.policy.spec.script_at is None or learned_from >= s.script_steps:
+            return 0
+        return s.teacher_weight * (1 - learned_from / s.script_steps) ** 2
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy = self.settings, self.policy
-        self.gamma, self.teacher_weight = s.gamma_at(env_steps), s.teacher_weight_at(env_steps)
+        self.gamma, self.teacher_weight = s.gamma_at(env_steps), self._teacher_weight(env_steps)
         count = feed.batch_size(s.snippets_per_update(), s.max_lag)
         snippets = feed.sample(QUEUE, count, s.max_lag, s.real_share)
         if feed.curriculum:

@@ -126,6 +126,9 @@ class PPOSettings(AlgorithmSettings):
     teacher_steps: PositiveInt = Field(
         5_000_000, description="Env steps over which that weight falls to zero."
     )
+    script_steps: NonNegativeInt = Field(
+        300_000, description="The same for a script that the env offers to a new policy."
+    )
 
     @field_validator("teacher")
     @classmethod
@@ -160,11 +163,6 @@ class PPOSettings(AlgorithmSettings):
         if self.gamma != "auto":
             return self.gamma
         return 1 - 1 / float(np.interp(env_steps, _AUTO_STEPS, _AUTO_HORIZONS))
-
-    def teacher_weight_at(self, env_steps: int) -> float:
-        return (
-            self.teacher_weight * max(1 - env_steps / self.teacher_steps, 0) if self.teacher else 0
-        )
 
     def entropy_weight_for(self, action: Space) -> float:
         """`auto` keeps a Gaussian from narrowing before it has found a gait.

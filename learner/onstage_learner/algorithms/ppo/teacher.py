@@ -42,6 +42,18 @@ class Teacher:
         return self._session.run(self._policy.weights, {"policy": shaped})[0]
 
 
+class EnvScript:
+    """A scripted controller that the env runs, and whose action the critic sees."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        assert spec.script_at is not None
+        self._place = slice(spec.script_at, spec.script_at + spec.action.size)
+
+    def means(self, snippets: Snippets) -> Array:
+        seen = snippets["obs.critic"][:, :-1][snippets["valid"]]
+        return seen.reshape(len(seen), -1)[:, self._place].astype(np.float32)
+
+
 def _misfit(policy: PolicyData, spec: EnvSpec) -> str:
     if policy.head != "gaussian" or policy.state_size or policy.agents:
         return "it must be PPO's, for one agent with a Box of actions, and have no memory"

@@ -2,7 +2,7 @@
 env:
   id: getup
   stagger: true
-  rewards: {upright: 2, posture: 2, toggle_flat: -3, joint_speed: -5e-4, action_rate: -0.05}
+  rewards: {upright: 2, rise: 4, height: 3, stillness: 2, posture: 2, toggle_flat: -3, joint_speed: -5e-4, action_rate: -0.05}
 actor:
   envs: 128
 algo:
@@ -12,13 +12,13 @@ algo:
   lr_decay_steps: 1_500_000
   momentum: 0.9
   snippet_length: 32
-  batch_steps: 8192
-  minibatch_steps: 1024
+  batch_steps: 4096
+  minibatch_steps: 512
   epochs: 3
   gamma: 0.985
   gae_lambda: 0.9
   initial_std: 0.6
-  entropy_weight: 0.005
+  entropy_weight: 0.004
 run:
   steps: null
   seconds: 900

@@ -3,6 +3,7 @@ env:
   id: arena
   bundles: terrain
   terrain_bias: 1.0
+  policy_sees: [gyro, gravity, angles, speeds, angle_changes, last_action, action_before, command, gait_phase]
   swing_height: 0.06
   tracking_width: [0.08, 0.15]
   rewards: {velocity_tracking: 4, yaw_tracking: 1.5, height: 0.5, tilt: -2, pose: -0.2, vertical_speed: -1}

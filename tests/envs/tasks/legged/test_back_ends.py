@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from legged_parts import TASKS, actions, build, play
+from legged_parts import TASKS, actions, build, play, write_menagerie_robot
 from onstage_envs.physics.gpu import jax_has_gpu
 
 ON_A_GPU = pytest.mark.skipif(not jax_has_gpu(), reason="needs a GPU")
@@ -25,7 +25,8 @@ class SameDraws:
 
 @pytest.mark.parametrize("task", [*TASKS, "terrain", "arena"])
 def test_a_tasks_code_gives_the_same_in_jax_as_in_numpy(task):
-    env = build(task, 16, bundles=["movement", "terrain"])
+    script = {"critic_sees": ["scripted_action"]} if task == "joystick" else {}
+    env = build(task, 16, bundles=["movement", "terrain"], **script)
     play(env, 110 if task == "jump" else 10, size=1)
     task, random, action = env.task, SameDraws(), actions(1, 16)[0]
 
@@ -42,16 +43,18 @@ def test_a_tasks_code_gives_the_same_in_jax_as_in_numpy(task):
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4), *both)
 
 
-# Each takes half a minute to compile, so a CPU runs only the one that has most in it.
+# Each takes half a minute to compile, so a CPU runs only those that have most in them.
 @pytest.mark.parametrize(
     ("task", "robot", "backend"),
     [
         ("joystick", "fourbar", "mjx"),
         ("joystick", "fourbar", "warp"),
+        ("joystick", write_menagerie_robot, "mjx"),  # It has an elliptic cone.
         *(
             pytest.param(*case, marks=ON_A_GPU)
             for case in [
                 ("getup", "fourbar", "mjx"),
+                ("joystick", write_menagerie_robot, "warp"),
                 ("jump", "serial", "mjx"),
                 ("getup", "fourbar", "warp"),
             ]
@@ -62,6 +65,7 @@ def test_a_tasks_code_gives_the_same_in_jax_as_in_numpy(task):
 def test_it_agrees_with_cpu_from_the_same_state_guards_alike_and_compiles_once(
     task, robot, backend
 ):
+    robot = robot() if callable(robot) else robot
     cpu, other = (build(task, 8, robot=robot, backend=b, **ALIKE) for b in ("cpu", backend))
     assert cpu.spec == other.spec
     obs_errors, reward_errors = [], []

@@ -10,9 +10,11 @@ from legged_parts import EXACT, TASKS, actions, build, earned, play
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
 from onstage_actors.collect.episodes import EpisodeTally
+from onstage_actors.collect.rollout import stack
 from onstage_envs.registry import overlay_env, parse_env
 from onstage_envs.tasks.legged.joystick import gait
 from onstage_envs.tasks.legged.sensing.catalogue import CATALOGUE
+from onstage_protos.data.episode_metrics import NO_ATTEMPT, mean_metrics
 from onstage_protos.runtime.errors import InputError
 
 
@@ -58,7 +60,7 @@ def test_the_policy_gets_noise_of_the_stated_size_and_the_critic_none():
         ("env.action_scale=[1,0,1]", "greater than 0"),
         ("env.kp.knee=stiff", "numbers by the joints' names"),
         ("env.vx=[1,0]", "from low to high"),
-        ("env.pure_commands.turn=0.9", "come to 1.05"),
+        ("env.pure_commands.turn=0.9", "come to 1.3"),
         ("env.bundles=moves", "'movement'"),
     ],
 )
@@ -83,7 +85,7 @@ def test_commands_cover_their_ranges_change_on_time_and_often_ask_it_to_stand():
     np.testing.assert_allclose(commands.min(axis=0), [-0.6, -0.4, -0.7, 0.09], atol=0.003)
     np.testing.assert_allclose(commands.max(axis=0), [0.6, 0.4, 0.7, 0.17], atol=0.003)
     assert (~commands[:, :3].any(axis=1)).mean() == pytest.approx(0.15, abs=0.01)
-    changed = np.diff(play(env, 12).obs["policy"], axis=0).any(axis=2).all(axis=1)
+    changed = np.diff(play(env, 12).obs["policy"][..., :3], axis=0).any(axis=2).all(axis=1)
     assert (changed.nonzero()[0] + 2).tolist() == [5, 10]
 
 
@@ -111,7 +113,7 @@ def test_the_clock_goes_from_a_four_beat_walk_to_a_trot():
     def cycle(speed):
         return gait.gait(
             np,
-            gait.make_clock(4, 1),
+            gait.make_clock(4, 1, slow_walk=True),
             np.arange(1000) / 1000,
             np.tile([speed, 0, 0, 0.1], (1000, 1)),
         )
@@ -149,9 +151,12 @@ def test_getup_drops_most_robots_and_scores_only_those_that_start_fallen():
             env.batch.qpos[rescued] = env.task.robot.stances.settled[0]
             env.batch.qvel[rescued] = 0
         hold = (stance - env.batch.qpos[:, env.task.robot.qpos]) / 0.5
-        success = env.step(hold * rescued[:, None]).metrics["success"]
-        assert success[rescued].mean() < 0.2 or t >= 52
-    np.testing.assert_array_equal(success, np.where(fallen, rescued, np.nan))
+        step = env.step(hold * rescued[:, None])
+        assert step.metrics["success"][rescued].mean() < 0.2 or t >= 52
+    episodes = EpisodeTally(60).add(stack([step]), np.arange(60))
+    figures = mean_metrics(episode.metrics for episode in episodes)
+    assert figures["success_rate"] == pytest.approx(rescued.sum() / fallen.sum())
+    assert not any(NO_ATTEMPT in name for name in figures)
 
 
 def test_a_scripted_jump_counts_only_after_the_command_and_only_once():

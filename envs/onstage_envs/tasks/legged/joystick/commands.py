@@ -14,6 +14,7 @@ _FULL_RANGE = None
 PURE: dict[str, tuple[Any, ...]] = {
     "turn": ((0, 0), (0, 0), _FULL_RANGE),
     "strafe": ((0, 0), _FULL_RANGE, (0, 0)),
+    "straight": (_FULL_RANGE, (0, 0), (0, 0)),
     "arc": ((0.3, 0.8), (0, 0), _FULL_RANGE),
     "slow": ((0.1, 0.35), (0, 0), (0, 0)),
     "fast": ((0.8, 1.2), (0, 0), (0, 0)),

@@ -16,19 +16,20 @@ _WALK_STANCE, _TROT_STANCE = 0.7, 0.5
 
 
 @functools.cache
-def make_clock(legs: int, length: float) -> dict[str, Any]:
+def make_clock(legs: int, length: float, slow_walk: bool) -> dict[str, Any]:
     """All that a robot needs to keep the clock itself. Turning counts as speed at `turn_radius`.
 
     Args:
         length: its legs', over the reference robot's.
+        slow_walk: without it, the gait is a trot at any speed, and never a slow one.
     """
     pace, (rows, sides) = math.sqrt(length), np.divmod(np.arange(legs), 2)
     walk_offsets = (0.5 * sides + 0.75 * rows) % 1
     numbers = {
         "turn_radius": 0.3 * length,
         "speeds": np.array([0.0, 0.6]) * pace,
-        "hz": np.array([1.4, 3.0]) / pace,
-        "trot_speeds": np.array([0.35, 0.55]) * pace,
+        "hz": np.array([1.4 if slow_walk else 2.2, 3.0]) / pace,
+        "trot_speeds": np.array([0.35, 0.55] if slow_walk else [-1, 0]) * pace,
         "walk_offsets": walk_offsets,
         "trot_offsets": walk_offsets - 0.25 * rows,
     }
@@ -42,6 +43,8 @@ class Gait(NamedTuple):
     """[envs, legs], from 0 to 1. A leg's phase is 0 when its foot lands."""
     swing: Array
     """[envs, legs]: how far through its swing each foot should be, or 0 while it should be down."""
+    stance: Array
+    """[envs, 1]: the share of a stride for which a foot is down."""
 
 
 def _ramp(xp: Any, x: Array, span: Any) -> Array:
@@ -62,7 +65,7 @@ def gait(xp: Any, clock: Mapping[str, Any], cycle: Array, command: Array) -> Gai
     phases = (cycle[:, None] + offsets) % 1
     stance = _WALK_STANCE + trot * (_TROT_STANCE - _WALK_STANCE)
     swing = xp.maximum(phases - stance, 0) / (1 - stance) * moving[:, None]
-    return Gait(moving, hz, phases, swing)
+    return Gait(moving, hz, phases, swing, stance)
 
 
 def observe(xp: Any, gait: Gait) -> Array:

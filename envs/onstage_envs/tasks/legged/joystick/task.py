@@ -11,6 +11,7 @@ from onstage_envs.tasks.legged.controller import rounded
 from onstage_envs.tasks.legged.defaults import PUSH
 from onstage_envs.tasks.legged.joystick import gait
 from onstage_envs.tasks.legged.joystick.commands import Commands
+from onstage_envs.tasks.legged.joystick.script import Script
 from onstage_envs.tasks.legged.model.stances import Stance
 from onstage_envs.tasks.legged.rewards import COMMON, Transition, by_name, has_fallen, squares
 from onstage_envs.tasks.legged.sensing.body import Body
@@ -32,13 +33,8 @@ _FREE_PITCH = math.sin(math.radians(2))
 class JoystickTransition(Transition):
     @cached_property
     def gait(self) -> gait.Gait:
-        clock = gait.make_clock(self.robot.legs, self.scales.gait)
+        clock = gait.make_clock(self.robot.legs, self.scales.gait, self.scales.slow_walk)
         return gait.gait(self.xp, clock, self.carry["clock"], self.carry["command"])
-
-    @cached_property
-    def speeds(self) -> Array:
-        """[envs, 3]: the forward, sideways and turning speeds."""
-        return self.xp.concatenate([self.body.velocity[:, :2], self.body.gyro[:, 2:]], 1)
 
     def _magnitudes(self, speeds: Array) -> Array:
         xp = self.xp
@@ -47,7 +43,7 @@ class JoystickTransition(Transition):
     @cached_property
     def errors(self) -> Array:
         """[envs, 2]: in velocity, and in yaw rate."""
-        return self._magnitudes(self.speeds - self.carry["command"][:, :3])
+        return self._magnitudes(self.body.planar_speeds - self.carry["command"][:, :3])
 
     @cached_property
     def tracking(self) -> Array:
@@ -85,6 +81,15 @@ def yaw_tracking(step: JoystickTransition) -> Array:
     return step.tracking[:, 1]
 
 
+def velocity_error(step: JoystickTransition) -> Array:
+    """Tracking is flat both near the command and far from it. This pulls evenly everywhere."""
+    return step.errors[:, 0] / step.scales.command
+
+
+def yaw_error(step: JoystickTransition) -> Array:
+    return step.errors[:, 1]
+
+
 def air_time(step: JoystickTransition) -> Array:
     """Paid when a foot lands, for the time by which its swing exceeded the shortest swing."""
     air = step.carry["air_time"]
@@ -120,16 +125,21 @@ def flat_pitch(step: JoystickTransition) -> Array:
 
 class Joystick(LeggedTask):
     TERMS = COMMON | by_name(
-        *(velocity_tracking, yaw_tracking, air_time, swing_phase, contact_match),
-        *(stand_still, stand_feet_down, flat_pitch),
+        *(velocity_tracking, yaw_tracking, velocity_error, yaw_error),
+        *(air_time, swing_phase, contact_match, stand_still, stand_feet_down, flat_pitch),
     )
     TRANSITION = JoystickTransition
 
     def __init__(self, settings: JoystickSettings) -> None:
         super().__init__(settings)
         self.commands = Commands(settings, self.robot)
-        self.clock = gait.make_clock(self.robot.legs, self.robot.scales.gait)
-        self.push = PUSH * self.robot.scales.command if settings.push is None else settings.push
+        scales = self.robot.scales
+        self.clock = gait.make_clock(self.robot.legs, scales.gait, scales.slow_walk)
+        # At a sudden change of stance, stiff servos would throw the robot into the air.
+        low, high = self.robot.stances.span
+        self._height_speed = (high - low) / max(settings.height_seconds, CONTROL_STEP)
+        self.script = Script(self.robot, self.clock, settings.swing_height)
+        self.push = PUSH * scales.command if settings.push is None else settings.push
 
     def stance(self, xp: Any, carry: Fields) -> Stance:
         return self.robot.stances.at(xp, carry["command"][:, 3])
@@ -146,6 +156,7 @@ class Joystick(LeggedTask):
         height = self.first_height(xp, body, command[:, 3])
         return {
             "command": xp.concatenate([command[:, :3], height[:, None]], 1),
+            "asked_height": height,
             "clock": random.uniform(0, 1, (body.count,)),
             "air_time": xp.zeros((body.count, self.robot.legs)),
             "errors": xp.zeros((body.count, 2)),
@@ -162,9 +173,7 @@ class Joystick(LeggedTask):
     def advance(self, random: Random, step: JoystickTransition) -> tuple[Array, Fields]:
         xp, carry, settings = step.xp, step.carry, self.settings
         command_age = (carry["age"] + 1) % settings.command_every
-        fresh = self.draw_commands(xp, random, step.body.count)
-        changes = {
-            "command": xp.where(command_age[:, None] == 0, fresh, carry["command"]),
+        changes = self._next_command(xp, random, carry, command_age == 0) | {
             "clock": (carry["clock"] + step.gait.hz * CONTROL_STEP) % 1,
             "air_time": (carry["air_time"] + CONTROL_STEP) * ~step.body.contacts,
             "errors": carry["errors"] + step.errors,
@@ -175,7 +184,7 @@ class Joystick(LeggedTask):
         # Progress is the speed along the command, as a share of the commanded speed.
         command = carry["command"][:, :3]
         weighted = command * np.array([1, 1, self.clock["turn_radius"] ** 2])
-        achieved = (weighted * step.speeds).sum(axis=1)
+        achieved = (weighted * step.body.planar_speeds).sum(axis=1)
         commanded = (weighted * command).sum(axis=1)
         share = xp.clip(achieved / xp.maximum(commanded, 1e-6), -1, 2)
         now = xp.where(step.gait.moving, share, 1)
@@ -187,9 +196,28 @@ class Joystick(LeggedTask):
         stalled = random.uniform(0, 1, chance.shape) < chance
         return changes["fell"] | stalled, changes | {"progress": smoothed}
 
-    def task_observations(self, xp: Any, carry: Fields) -> Fields:
+    def _next_command(self, xp: Any, random: Random, carry: Fields, is_due: Array) -> Fields:
+        fresh, command = self.draw_commands(xp, random, len(is_due)), carry["command"]
+        speeds = xp.where(is_due[:, None], fresh[:, :3], command[:, :3])
+        asked = xp.where(is_due, fresh[:, 3], carry["asked_height"])
+        most = self._height_speed * CONTROL_STEP
+        height = xp.minimum(xp.maximum(asked, command[:, 3] - most), command[:, 3] + most)
+        return {"command": xp.concatenate([speeds, height[:, None]], 1), "asked_height": asked}
+
+    def task_observations(self, xp: Any, carry: Fields, body: Body) -> Fields:
         now = gait.gait(xp, self.clock, carry["clock"], carry["command"])
-        return {"gait_phase": gait.observe(xp, now)}
+        values = {"gait_phase": gait.observe(xp, now)}
+        if "scripted_action" in self.settings.critic_entries():
+            values["scripted_action"] = self.script.action(
+                xp, carry["clock"], now.hz, carry["command"][:, :3], body.planar_speeds
+            )
+        return values
+
+    def script_at(self) -> int | None:
+        critic = self.observers.get("critic")
+        if not critic or "scripted_action" not in critic.names:
+            return None
+        return sum(critic.sizes[: critic.names.index("scripted_action")])
 
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
         errors = carry["errors"] / xp.where(carry["age"] > 0, carry["age"], xp.nan)[:, None]
@@ -199,6 +227,7 @@ class Joystick(LeggedTask):
         controller = super().controller() | {"gait_clock": self.clock}
         ranges = {name: rounded(span) for name, span in self.commands.ranges().items()}
         controller[TRAINED_WITH] |= ranges | {"push": rounded(self.push)}
+        controller[TRAINED_WITH]["height_speed"] = rounded(self._height_speed)
         if "height_map" in self.settings.policy_sees:
             controller["height_map_points"] = rounded(self.robot.scales.length * MAP)
         return controller

@@ -18,6 +18,7 @@ from onstage_protos.runtime.errors import InputError
 
 _HIDDEN = 3
 """Geoms of this group and above are not drawn."""
+_LEG_ON_LEG_FRICTION = 0.2
 _GREY = (0.35, 0.37, 0.4, 1)
 
 
@@ -63,7 +64,7 @@ def adapt(
         raise InputError("it has a ball joint in a leg, and only hinges and slides are supported")
     if ground:
         fill(model, ground)
-    scene.set_options(model, settings.solver_iterations)
+    scene.set_options(model, settings)
     qpos = [0, 0, 0, 1, 0, 0, 0, *(parts.angle(model.joint(i).name) for i in range(1, model.njnt))]
     foot_geoms = [[model.geom(name).id for name in spheres] for spheres in feet]
     return Adapted(model, np.array(foot_geoms), np.array(qpos), parts)
@@ -167,7 +168,9 @@ def _add_bones(parts: Parts, pairs: Sequence[tuple[str, str]] | None, visuals: b
             if set(own.nonzero()[0].tolist()) <= {g for foot in parts.feet for g in foot.geoms}:
                 geom.group = 0
     for first, second in pairs or ():
-        pair = parts.spec.add_pair(geomname1=first, geomname2=second, condim=1, margin=0, gap=0)
+        # They have friction, since MJX has no frictionless contact in an elliptic cone.
+        pair = parts.spec.add_pair(geomname1=first, geomname2=second, condim=3, margin=0, gap=0)
+        pair.friction[:2] = _LEG_ON_LEG_FRICTION
         pair.solref, pair.solimp = (0.02, 1), (0.9, 0.95, 0.001, 0.5, 2)
 
 

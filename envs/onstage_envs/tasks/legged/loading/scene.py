@@ -5,11 +5,18 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from onstage_envs.tasks.legged.settings import CONTROL_STEP, FINE_STEP, FINE_SUBSTEPS
+from onstage_envs.tasks.legged.settings import (
+    CONTROL_STEP,
+    FINE_STEP,
+    FINE_SUBSTEPS,
+    LeggedSettings,
+)
 from onstage_envs.tasks.terrain.ground import Ground
 from onstage_envs.tasks.terrain.mjcf import add_ground
 
 _CONTACTS_ON_MJX = 20
+_MOST_IMPRATIO = 10
+"""Makers' 100 takes longer to solve, and changes a gait little more."""
 
 
 def replace_the_scene(spec: Any, robot: Any, ground: Ground | None) -> None:
@@ -55,11 +62,15 @@ def decorate(spec: Any, robot: Any, leg_length: float) -> None:
     spec.stat.extent, spec.visual.map.zfar, spec.visual.map.haze = extent, 20, 0.15
 
 
-def set_options(model: Any, iterations: int) -> None:
+def set_options(model: Any, settings: LeggedSettings) -> None:
     options = model.opt
-    options.timestep, options.iterations, options.ls_iterations = FINE_STEP, iterations, 20
+    options.timestep = FINE_STEP
+    options.iterations, options.ls_iterations = settings.solver_iterations, 20
     options.solver, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-5
-    options.cone, options.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
+    if settings.cone:
+        options.cone = getattr(mujoco.mjtCone, f"mjCONE_{settings.cone.upper()}")
+    is_elliptic = options.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
+    options.impratio = min(options.impratio, _MOST_IMPRATIO) if is_elliptic else 1
     options.jacobian, options.noslip_iterations = mujoco.mjtJacobian.mjJAC_DENSE, 0
     # A model that has turned implicit damping off knows that it is stable without.
     if not options.disableflags & mujoco.mjtDisableBit.mjDSBL_EULERDAMP:

@@ -83,6 +83,22 @@ class Poser:
         forces = np.linalg.lstsq(supports[undriven], load[undriven], rcond=1e-6)[0]
         return (load - supports @ forces)[self._driven]
 
+    def foot_moves(self, qpos: Array, legs: int) -> Array:
+        """[legs, 4, driven]: how far the joints turn, for each unit that one foot moves.
+
+        A foot moves forward, to the left, around the base's upright axis, or up.
+        """
+        self._data.qpos = qpos
+        mujoco.mj_fwdPosition(self._unloaded, self._data)
+        places = (self._data.geom_xpos[self._feet] - qpos[:3]).reshape(legs, -1, 3)
+        moves = np.zeros((legs, 4, *places.shape))
+        for leg, (forward, left, around, up) in enumerate(moves):
+            forward[leg], left[leg], up[leg] = np.eye(3)
+            around[leg] = np.cross([0, 0, 1], places[leg])
+        rows = np.concatenate([*self._foot_jacobians(), self._linkage_jacobian()])
+        inverse = np.linalg.pinv(rows[:, self._joints], rcond=1e-3)
+        return moves.reshape(legs, 4, -1) @ inverse[self._driven - 6, : places.size].T
+
     def centre_of_mass(self, qpos: Array) -> Array:
         self._data.qpos = qpos
         mujoco.mj_fwdPosition(self._unloaded, self._data)

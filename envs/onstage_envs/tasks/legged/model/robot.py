@@ -15,7 +15,7 @@ from onstage_envs.tasks.legged.model.poses import LEAST_HEIGHT, Poser, find_pose
 from onstage_envs.tasks.legged.model.randomization import weakest
 from onstage_envs.tasks.legged.model.scales import Scales, action_scale, choose_substeps
 from onstage_envs.tasks.legged.model.stances import LEAST_SHARE, Stances, can_walk_at
-from onstage_envs.tasks.legged.settings import USUAL_HEIGHT, LeggedSettings
+from onstage_envs.tasks.legged.settings import FINE_SUBSTEPS, USUAL_HEIGHT, LeggedSettings
 from onstage_envs.tasks.terrain.ground import Ground
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
@@ -34,6 +34,8 @@ class Robot:
         feet: [legs, spheres] geoms.
         home: the angles at its usual height, to which observed angles are relative.
         pose_source: where that pose came from: `env.home`, `keyframe` or `search`.
+        foot_moves: see `Poser.foot_moves`. They are for its usual height.
+        sag: how far each servo gives way there, in radians.
         fall_height: in m. A base that is lower has fallen.
         belly: points on the base's underside, in its frame.
         toggles: where in `qpos` its linkages' toggle angles are, if it has any.
@@ -70,6 +72,8 @@ class Robot:
         )
         self.usual_pose = usual = poser.stand(USUAL_HEIGHT * self.scales.size)
         self.home = usual[self.qpos]
+        self.foot_moves = poser.foot_moves(usual, self.legs)
+        self.sag = poser.torques(usual) / model.actuator_gainprm[:, 0]
         self.stances, least_substeps = self._settle(poser)
         self.fall_height = settings.fall_height * self.scales.size * self._allowance_for_sag(model)
         self.belly = _belly(model, usual)
@@ -79,7 +83,10 @@ class Robot:
         if settings.symmetry and not self.mirror:
             raise InputError("its left side does not mirror its right, as env.symmetry needs")
         self.action_scale = action_scale(model, usual, self.parts.names, self.scales, settings)
-        self.substeps = max(settings.substeps or choose_substeps(model, usual), least_substeps)
+        chosen = choose_substeps(model, usual)
+        if chosen > FINE_SUBSTEPS:  # Then an evaluation's would be too few as well.
+            least_substeps = max(least_substeps, chosen)
+        self.substeps = max(settings.substeps or chosen, least_substeps)
 
         self.pairs = []
         if settings.self_collision:

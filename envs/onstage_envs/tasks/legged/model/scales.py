@@ -24,7 +24,7 @@ _LEG_LENGTH, _KG_PER_LEG, _KP = 0.335, 3.5, 20.0
 """Of the reference robot, which stands `USUAL_HEIGHT` high."""
 _STEP_PER_LENGTH = 1.7
 _STIFFNESS_FACTORS = (0.6, 1.2)
-_FEWEST_SUBSTEPS, _RADIANS_PER_SUBSTEP = 2, 0.9
+_FEWEST_SUBSTEPS, _FAR_TOO_MANY, _CHANGE_PER_SUBSTEP = 2, 25, 0.95
 
 
 class Scales(NamedTuple):
@@ -37,6 +37,7 @@ class Scales(NamedTuple):
     torque: float
     gait: float
     """The `length` for which the gait's clock is set."""
+    slow_walk: bool
 
     @classmethod
     def of(
@@ -50,6 +51,7 @@ class Scales(NamedTuple):
             length=length,
             torque=round(length * mass / legs / _KG_PER_LEG, 3),
             gait=settings.gait_scale or (length / 2 if is_tall else length),
+            slow_walk=not is_tall if settings.slow_walk is None else settings.slow_walk,
         )
 
     @property
@@ -83,15 +85,23 @@ def action_scale(
 
 
 def choose_substeps(model: Any, pose: Array) -> int:
-    """The fewest that follow the quickest oscillation of its servos. Linkages need fine steps."""
+    """The fewest that follow its servos' quickest oscillation, and their damping.
+
+    MuJoCo solves contacts as if there were no damping, so in long steps a damped leg slides.
+    Linkages need fine steps.
+    """
     if model.neq:
         return FINE_SUBSTEPS
     data = mujoco.MjData(model)
     data.qpos = pose
     mujoco.mj_fwdPosition(model, data)
     dofs = model.jnt_dofadr[model.actuator_trnid[:, 0]]
-    inverse_inertia = np.zeros((len(dofs), model.nv))
-    mujoco.mj_solveM(model, data, inverse_inertia, np.eye(model.nv)[dofs])
-    frequency = np.sqrt(model.actuator_gainprm[:, 0] * inverse_inertia[:, dofs].diagonal()).max()
-    needed = math.ceil(frequency * CONTROL_STEP / _RADIANS_PER_SUBSTEP)
+    columns = np.zeros((len(dofs), model.nv))
+    mujoco.mj_solveM(model, data, columns, np.eye(model.nv)[dofs])
+    inverse_inertia = columns[:, dofs].diagonal()
+    frequency = np.sqrt(model.actuator_gainprm[:, 0] * inverse_inertia).max()
+    decay = ((model.dof_damping[dofs] - model.actuator_biasprm[:, 2]) * inverse_inertia).max()
+    needed = math.ceil(max(frequency, decay) * CONTROL_STEP / _CHANGE_PER_SUBSTEP)
+    if needed > _FAR_TOO_MANY:
+        return 2 * FINE_SUBSTEPS
     return min(max(needed, _FEWEST_SUBSTEPS), FINE_SUBSTEPS)

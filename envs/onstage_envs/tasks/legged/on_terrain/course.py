@@ -73,7 +73,7 @@ class OnCourse(OnTerrain):
         xp, carry, wanted = step.xp, step.carry, step.carry["command"][:, :2]
         ended, changes = super().advance(random, step)
         speed = xp.hypot(wanted[:, 0], wanted[:, 1])
-        along = (step.speeds[:, :2] * wanted).sum(axis=1) / xp.maximum(speed, 1e-6)
+        along = (step.body.velocity[:, :2] * wanted).sum(axis=1) / xp.maximum(speed, 1e-6)
         # An episode that ends early is charged with the distance commanded for all its time left.
         time_limit = self.settings.episode_length or self.episode_length
         steps = xp.where(ended, time_limit - carry["age"], 1)

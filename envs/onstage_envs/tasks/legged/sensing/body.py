@@ -47,6 +47,8 @@ class Body:
         self.world_velocity = qvel[:, :3]
         self.velocity = (qvel[:, None, :3] @ rotation)[:, 0]
         self.gyro = qvel[:, 3:6]
+        self.planar_speeds = xp.concatenate([self.velocity[:, :2], self.gyro[:, 2:]], 1)
+        """[envs, 3]: forward, sideways and turning."""
         self.angles, self.speeds = qpos[:, robot.qpos], qvel[:, robot.dofs]
         self.toggles = qpos[:, robot.toggles]
         self.torques = data["actuator_force"]

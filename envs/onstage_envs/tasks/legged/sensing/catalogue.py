@@ -24,7 +24,9 @@ CATALOGUE = {
     "gravity": Entry((1, -1, 1), noise=0.05),
     "angles": Entry("joints", noise=0.01),
     "speeds": Entry("joints", noise=1.5),
+    "angle_changes": Entry("joints", noise=0.02),
     "last_action": Entry("joints"),
+    "action_before": Entry("joints"),
     "filtered_action": Entry("joints"),
     "command": Entry((1, -1, -1, 1), task="joystick"),
     "gait_phase": Entry("phases", task="joystick"),
@@ -38,6 +40,7 @@ CATALOGUE = {
     "torques": Entry("joints", on_hardware=False),
     "latency": Entry((1,), on_hardware=False),
     "height_scan": Entry("scan", on_hardware=False, task="joystick"),
+    "scripted_action": Entry("joints", on_hardware=False, task="joystick"),
     "jump_state": Entry((1, 1, 1), on_hardware=False, task="jump"),
 }
 
