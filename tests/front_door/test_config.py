@@ -112,7 +112,7 @@ def test_a_limit_that_is_given_replaces_the_presets():
         (["algo.n_steps=8"], "Did you mean 'algo.batch_steps'"),
         (["n_steps=8"], "Did you mean 'algo.batch_steps'"),
         (["n_steps=8", "algo.name=sac"], "Did you mean 'algo.n_steps'"),
-        (["algo.capacity=8"], "a setting of dqn, sac, td3, maddpg, and not of ppo"),
+        (["algo.capacity=8"], "a setting of dqn, sac, frugal-sac, td3, maddpg, and not of ppo"),
     ],
 )
 def test_an_unknown_setting_is_never_its_own_suggestion(words, hint):
