@@ -106,7 +106,10 @@ def test_the_pages_commands_have_valid_settings():
         ("halfcheetah-sac ent_coef=auto", ["Did you mean 'algo.initial_temperature'"]),
         ("cartpole ent_coef=0.01", ["Did you mean 'algo.entropy_weight'"]),
         ("cartpole algo.name=dqn run.target_update_interval=1", ["'algo.target_period'"]),
-        ("cartpole buffer_size=5", ["a setting of dqn, sac, frugal-sac, td3, maddpg, and not of ppo"]),
+        (
+            "cartpole buffer_size=5",
+            ["a setting of dqn, sac, frugal-sac, td3, maddpg, and not of ppo"],
+        ),
         ("cartpole policy_kwargs.log_std_init=0", ["'algo.initial_std'", "exp(log_std_init)"]),
         ("cartpole env_kwargs.g=1", ["'env_kwargs'. Did you mean 'env.kwargs'"]),
         ("cartpole env.frame_stack=4", ["'env.frame_stack'. It is for Atari ids"]),

@@ -161,6 +161,7 @@ def test_a_new_policy_imitates_the_envs_script_and_one_with_trained_weights_does
     continued.trainer.algorithm.restore(taught.trainer.algorithm.snapshot())
     assert ["teacher_gap" in run.update() for run in (new, continued)] == [True, False]
     assert "teacher_gap" not in Run("algo.script_steps=0").update()
+    assert "teacher_gap" in Run("algo.normalize_observations=false").update()
 
 
 def test_a_scripts_action_must_lie_within_the_critics_observation():

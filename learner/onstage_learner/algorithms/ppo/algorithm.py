@@ -92,11 +92,11 @@ class PPO(Algorithm):
         s = self.settings
         if s.teacher:
             return s.teacher_weight * max(1 - env_steps / s.teacher_steps, 0)
-        # Weights from another run have outgrown the script, and their normalizer has the count.
-        learned_from = max(env_steps, int(self.policy.normalizer.count))
-        if self.policy.spec.script_at is None or learned_from >= s.script_steps:
+        if self.policy.spec.script_at is None or not s.script_steps:
             return 0
-        return s.teacher_weight * (1 - learned_from / s.script_steps) ** 2
+        # Weights from another run count its steps too, in their normalizer if they have one.
+        learned_from = max(env_steps, int(getattr(self.policy.normalizer, "count", 0)))
+        return s.teacher_weight * max(1 - learned_from / s.script_steps, 0) ** 2
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
         s, policy = self.settings, self.policy

@@ -91,7 +91,7 @@ def pairs_that_can_meet(model: Any, bones: Sequence[Bone], stances: Array) -> li
         return []
     geoms = np.array([[model.geom(bone.name).id for bone in pair] for pair in pairs])
     home = stances[len(stances) // 2, 7:]
-    low, high = np.where(model.jnt_limited[1:, None], model.jnt_range[1:], [-np.inf, np.inf]).T
+    low, high = shapes.joint_ranges(model)
     low, high = np.maximum(low, home - _WIDEST_SWING), np.minimum(high, home + _WIDEST_SWING)
     poses = np.tile(stances[0], (_POSES, 1))
     poses[:, 7:] = np.random.default_rng(0).uniform(low, high, (_POSES, len(home)))

@@ -57,10 +57,11 @@ class Parts:
         self.is_pose_given = bool(given.keys() & set(self.names.in_legs))
 
         limbs = self._moving_limbs()
-        self.moving = {body for limb in limbs for body in anatomy.subtree(model, limb)}
         self.bones = find_bones(model, data, self.base, limbs, self.feet)
         if self.names.drives_upper_body:
             self.moving = set(anatomy.subtree(model, self.base)[1:])
+        else:
+            self.moving = {body for limb in limbs for body in anatomy.subtree(model, limb)}
 
     def _find_base(self, name: str | None) -> None:
         """Heights are those of the root's origin, so that is moved to the trunk's."""

@@ -22,6 +22,16 @@ class Outline(NamedTuple):
     radius: float
 
 
+def joint_ranges(model: Any) -> Array:
+    """[2, joints after the base's]: the lows and the highs."""
+    return np.where(model.jnt_limited[1:, None], model.jnt_range[1:], [-np.inf, np.inf]).T
+
+
+def is_pitching(axes: Array) -> Array:
+    """Which joints swing a leg forward and back, from their [joints, 3] axes as it stands."""
+    return np.abs(axes[:, 1]) > 0.6
+
+
 def colliding(model: Any) -> Array:
     """[geoms]: which can touch anything."""
     solid = (model.geom_contype | model.geom_conaffinity) != 0

@@ -21,11 +21,6 @@ LEAST_HEIGHT = 0.2
 """A base that is lower than this share of a leg's length is lying down."""
 
 
-def joint_ranges(model: Any) -> Array:
-    """[2, joints after the base's]: the lows and the highs."""
-    return np.where(model.jnt_limited[1:, None], model.jnt_range[1:], [-np.inf, np.inf]).T
-
-
 class Poser:
     """Keeps the feet where they are in one pose, and closes any linkages.
 
@@ -55,10 +50,8 @@ class Poser:
         """`qpos`, with no load on the joints. None if its legs can't put it at that height."""
         start = (self._home if start is None else start).copy()
         start[2] = height
-        qpos, (low, high) = (
-            self._solve(start, self._joints, self.footprints),
-            joint_ranges(self.model),
-        )
+        qpos = self._solve(start, self._joints, self.footprints)
+        low, high = shapes.joint_ranges(self.model)
         return qpos if qpos is not None and ((low <= qpos[7:]) & (qpos[7:] <= high)).all() else None
 
     def stand(self, height: float) -> Array:
@@ -140,7 +133,7 @@ def find_pose(adapted: Adapted, leg_length: float) -> Array:
     model, feet = adapted.model, adapted.feet
     poser, data = Poser(adapted, adapted.home), shapes.posed(model, adapted.home)
     legs = model.actuator_trnid[: len(adapted.parts.names.in_legs), 0].reshape(len(feet), -1)
-    pitching = [joints[np.abs(data.xaxis[joints, 1]) > 0.6] for joints in legs]
+    pitching = [joints[shapes.is_pitching(data.xaxis[joints])] for joints in legs]
     footprints = poser.footprints.reshape(*feet.shape, 3)
     for footprint, joints in zip(footprints, pitching, strict=True):
         if len(joints):
@@ -156,7 +149,7 @@ def find_pose(adapted: Adapted, leg_length: float) -> Array:
                 pose[2] = 0
                 return pose
     # Legs that sprawl can't get under their hips, but the middle of their ranges may do.
-    pose, ranges = adapted.home.copy(), joint_ranges(model)
+    pose, ranges = adapted.home.copy(), shapes.joint_ranges(model)
     pose[7:] = np.where(np.isfinite(ranges), ranges, pose[7:]).mean(axis=0)
     if Poser(adapted, pose).home_height > LEAST_HEIGHT * leg_length:
         return pose
@@ -168,7 +161,7 @@ def find_pose(adapted: Adapted, leg_length: float) -> Array:
 
 def _starts(model: Any, data: Any, pitching: list[Array]) -> Iterator[Array]:
     """Straight legs could bend either way. A biped's knees go forward, and others' go back."""
-    low, high = joint_ranges(model)
+    low, high = shapes.joint_ranges(model)
     start, forward = data.qpos.copy(), 1 if len(pitching) == 2 else -1
     for joints in pitching:
         if len(joints) > 1:

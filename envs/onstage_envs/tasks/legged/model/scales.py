@@ -75,7 +75,7 @@ def action_scale(
 ) -> Array:
     """By default the joints that make a stride get more, and stiff servos get less."""
     axes = shapes.posed(model, pose).xaxis[model.actuator_trnid[:, 0]]
-    strides = (np.abs(axes[:, 1]) > 0.6) & np.isin(names.driven, names.in_legs)
+    strides = shapes.is_pitching(axes) & np.isin(names.driven, names.in_legs)
     softness = np.sqrt(_KP * scales.torque / model.actuator_gainprm[:, 0])
     usual = np.where(strides, settings.STRIDE_SCALE, 0.5) * np.clip(softness, *_STIFFNESS_FACTORS)
     given = names.values(settings.action_scale, "env.action_scale")

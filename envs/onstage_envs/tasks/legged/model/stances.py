@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from onstage_envs.tasks.legged.model.poses import Poser, joint_ranges
+from onstage_envs.tasks.legged.loading.shapes import joint_ranges
+from onstage_envs.tasks.legged.model.poses import Poser
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 
