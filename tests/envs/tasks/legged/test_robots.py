@@ -167,20 +167,23 @@ def test_a_low_chin_does_not_lower_the_whole_belly():
 
 
 def test_a_robot_that_sags_has_fallen_when_it_lies_on_its_belly():
-    env = build(robot=write_menagerie_robot([LITTLE_FRICTION]), sag_offset=False, **SOFT)
+    robot = write_menagerie_robot([LITTLE_FRICTION])
+    env = build(robot=robot, sag_offset=False, cone="pyramidal", **SOFT)
     assert env.task.robot.fall_height < 0.06 * env.task.robot.scales.size
-    env.batch.qpos[0, 2:] = [0.05, 1, 0, 0, 0, *[0, 1.4, -2.7] * 4]
+    env.batch.qpos[0, 2:] = [0.055, 1, 0, 0, 0, *[0, 1.4, -2.7] * 4]
     assert env.step(np.zeros((4, 12))).metrics["fall"].tolist() == [True, False, False, False]
 
 
 def test_soft_servos_stand_at_the_commanded_height_only_with_the_sag_offset():
     def sag(offset):
         robot = write_menagerie_robot([LITTLE_FRICTION])
-        env = build(robot=robot, sag_offset=offset, stand_share=1, **SOFT, **EXACT)
+        env = build(
+            robot=robot, sag_offset=offset, cone="pyramidal", stand_share=1, **SOFT, **EXACT
+        )
         play(env, 60, size=0)
         return env.state.carry["command"][:, 3] - env.batch.qpos[:, 2]
 
-    assert np.abs(sag(True)).max() < 0.025  # Its soft feet sink by up to 2 cm.
+    assert np.abs(sag(True)).max() < 0.02  # Its soft feet sink by a centimetre.
     assert sag(False).min() > 0.05
 
 
