@@ -1,14 +1,30 @@
 """CUDA's rules about devices, on a machine with no GPU."""
 
+import contextlib
 import weakref
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 CUDA = torch.device("cuda:0")
 _MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as"}
+_WAIT_FOR_THE_GPU = {"item", "_local_scalar_dense", "is_nonzero", "nonzero", "equal", "lift_fresh"}
+
+
+def stand_in_for_the_driver(monkeypatch):
+    monkeypatch.setattr(torch, "Generator", Generator)
+    for name, stand_in in {
+        "is_available": lambda: True,
+        "device_count": lambda: 1,
+        "Stream": Stream,
+        "current_stream": Stream,
+        "stream": contextlib.nullcontext,
+        "CUDAGraph": Graph,
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
 
 
 def _is_cuda(value):
@@ -25,6 +41,57 @@ class Generator(torch.Generator):
 
     def __init__(self, device="cpu"):
         pass
+
+
+class Stream:
+    def __init__(self, device):
+        self.device = device
+
+    def wait_stream(self, other):
+        pass
+
+
+class Graph(TorchDispatchMode):
+    """Repeats the operations that it recorded, on the same memory and with no Python between.
+
+    It computes as it records, which counts as the first replay.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self._calls, self._generators, self._replays = [], 0, 0
+
+    def register_generator_state(self, generator):
+        self._generators += 1
+
+    def pool(self):
+        return None
+
+    def capture_begin(self, pool, capture_error_mode):
+        self.__enter__()
+
+    def capture_end(self):
+        self.__exit__(None, None, None)
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        masks = name == "index" and any(x.dtype == torch.bool for x in _tensors(args[1]))
+        if masks or name in _WAIT_FOR_THE_GPU:
+            raise RuntimeError(f"{name}: operation not permitted when stream is capturing")
+        if kwargs.get("generator") is not None and not self._generators:
+            raise RuntimeError(f"{name}: its generator is not registered with the graph")
+        result = func(*args, **kwargs)
+        self._calls.append((func, args, kwargs, result))
+        return result
+
+    def replay(self):
+        self._replays += 1
+        with torch._C.DisableTorchFunction(), torch.inference_mode():
+            for func, args, kwargs, result in self._calls if self._replays > 1 else ():
+                pairs = zip(_tensors(result), _tensors(func(*args, **kwargs)), strict=True)
+                for old, new in pairs:
+                    if old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
 
 
 class PretendCuda(TorchFunctionMode):

@@ -28,6 +28,17 @@ log = logging.getLogger("onstage.learner")
 _POLL_SECONDS = 0.25
 
 
+def _in_order(parts: list[Snippets], dtype: np.dtype[Any]) -> Snippets:
+    """Joined and sorted, so that the order does not depend on which actor was quicker."""
+    parts = [part for part in parts if len(part)]
+    if len(parts) == 1 and parts[0].flags.writeable:
+        batch = parts[0]
+    else:
+        batch = np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
+    order = np.lexsort((batch["sequence"], batch["actor"]))
+    return batch if (np.diff(order) == 1).all() else batch.take(order)
+
+
 class Feed:
     """Reads batches of snippets from replay's tables, and leaves out those that are too old.
 
@@ -100,7 +111,7 @@ class Feed:
         """
         self.max_lag = max_lag
         packed = packed_dtype(self.dtype)  # Until the end, so that images are written only once.
-        batch = np.empty(count, packed)
+        parts: list[Snippets] = []
         filled = from_devices = 0
         wait_log = WaitLog()
 
@@ -120,15 +131,15 @@ class Feed:
 
             self._clock.switch("transport")
             snippets = self._drop_stale(snippets, max_lag)
-            batch[filled : filled + len(snippets)] = snippets
+            parts.append(snippets)
             filled += len(snippets)
             if source == REAL:
                 from_devices += len(snippets)
 
+        batch = _in_order(parts, packed)
         self.sampled_steps += int(batch["valid"].sum())
         self.note_lag(batch)
-        # Sorted, so that the order does not depend on which actor was quicker.
-        batch = unpack(batch[np.lexsort((batch["sequence"], batch["actor"]))], self.dtype)
+        batch = unpack(batch, self.dtype)
         self._clock.switch("update")
         return batch
 

@@ -397,5 +397,7 @@ class Store:
 
 
 def _to_snippets(samples: list[Sample], dtype: np.dtype[Any]) -> Snippets:
-    rows = bytearray().join(sample.columns[0] for sample in samples)
+    # NumPy asks for huge pages, which makes a large batch several times quicker than `join` does.
+    parts = [np.frombuffer(sample.columns[0], np.uint8) for sample in samples]
+    rows = np.concatenate([np.empty(0, np.uint8), *parts]).data
     return unpack(split_rows(rows, packed_dtype(dtype)), dtype)

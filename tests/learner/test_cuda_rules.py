@@ -5,7 +5,7 @@ import torch
 
 import onstage
 from harness import latest
-from pretend_cuda import Generator, PretendCuda
+from pretend_cuda import PretendCuda, stand_in_for_the_driver
 
 OFF_POLICY = {"warm_up": 64, "new_steps": 64, "replay_ratio": 4, "batch_size": 64, "hidden": [16]}
 
@@ -56,9 +56,7 @@ def test_the_pretence_refuses_what_cuda_refuses(mistake):
     ],
 )
 def test_a_run_trains_and_resumes_with_its_tensors_on_a_gpu(what, algo, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch, "Generator", Generator)
+    stand_in_for_the_driver(monkeypatch)
     steps = updates = 0
     for _ in range(2):
         with PretendCuda() as cuda:

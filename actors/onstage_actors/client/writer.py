@@ -7,11 +7,13 @@ from onstage_actors.client.connection import Connection
 from onstage_actors.client.shards import Shards
 from onstage_actors.client.threads import JoinThreads
 from onstage_protos.data.frames import image_columns, pack
-from onstage_protos.data.snippets import TableInsert, encode, in_requests
+from onstage_protos.data.snippets import MAX_REQUEST_BYTES, TableInsert, encode, in_requests
 from onstage_protos.v1.learner_pb2 import JoinReply, SnippetCounts
 from onstage_protos.v1.replay_pb2 import InsertRequest
 
 _BACKLOG_BYTES = 64 << 20
+_USUAL_REQUEST_BYTES = 4 << 20
+"""Every copy of a much larger request misses the CPU's cache, and is made in fresh pages."""
 
 
 class Writer:
@@ -61,7 +63,8 @@ class Writer:
         with self._threads.changed:
             self._threads.wait_until(lambda: bool(self._queue))
             table, snippets = self._queue.popleft()
-        for part in in_requests(snippets):
+        most_bytes = MAX_REQUEST_BYTES if snippets.dtype.hasobject else _USUAL_REQUEST_BYTES
+        for part in in_requests(snippets, most_bytes):
             request = InsertRequest(
                 ticket=self._joined.ticket,
                 first_sequence=self._next_sequence,

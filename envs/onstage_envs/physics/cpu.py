@@ -11,7 +11,7 @@ from mujoco.batch import Batch, SimulationError
 from onstage_envs.env import Step
 from onstage_envs.physics.settings import TaskSettings
 from onstage_envs.physics.task import Drive, Fields, Random, Scene
-from onstage_envs.physics.task_env import Simulated, TaskEnv, where_rows
+from onstage_envs.physics.task_env import Simulated, State, TaskEnv, where_rows
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
@@ -68,10 +68,14 @@ class CpuEnv(TaskEnv):
             self.state, step = self._advance(self.state, action, self._random)
         return step
 
-    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> Simulated:
+    def _spawn(self, scene: Scene, physics: Any, random: Random) -> Any:
+        return self._respawn(scene, physics, np.ones(self.count, bool), random, {})
+
+    def _simulate(self, state: State, drive: Drive, random: Random) -> Simulated:
+        physics = state.physics
         if drive.push is not None:
             self._data["qvel"][:, : drive.push.shape[1]] += drive.push
-        ids = (~skip).nonzero()[0]
+        ids = (~state.ended).nonzero()[0]
         failed = np.zeros(self.count, bool)
         try:
             if len(ids) and drive.control.ndim == 3:
@@ -95,6 +99,7 @@ class CpuEnv(TaskEnv):
                     f'({self.task.model.narena:,} bytes) is full. Raise <size memory="..."/> in '
                     "its MJCF"
                 )
+        self._respawn(state.scene, physics, state.ended, random, state.carry)
         return Simulated(physics, failed)
 
     def _respawn(

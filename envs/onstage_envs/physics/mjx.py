@@ -58,7 +58,7 @@ class MjxEnv(TaskEnv, JittedEnv):
 
     @staticmethod
     def _sense(model: Any, data: Any) -> Any:
-        """Computes kinematics only. It runs for all envs at every step, so it has to be cheap."""
+        """Computes kinematics only, since the rest would take as long to compile as a step."""
         for stage in (mjx.kinematics, mjx.com_pos, mjx.com_vel):
             data = stage(model, data)
         return data
@@ -125,34 +125,57 @@ class MjxEnv(TaskEnv, JittedEnv):
         carried = {name: physics[name] for name in _CARRIED}
         return jax.vmap(run_one)(scene.models, carried | {"ctrl": ctrl})
 
-    def _simulate(self, scene: Scene, physics: Fields, drive: Drive, skip: Array) -> Simulated:
+    def _spawn(self, scene: Scene, physics: Fields, random: Random) -> Fields:
+        return self._sensed(scene, self._fresh(scene, physics, random, {}))
+
+    def _simulate(self, state: State, drive: Drive, random: Random) -> Simulated:
+        """A step computes the task's fields from the state that it begins in.
+
+        So an env that has ended takes each substep from its new episode's first state, and is put
+        back there afterwards. That gives it its fields, with no second pass over all the envs.
+        """
+        scene, physics, ended = state.scene, state.physics, state.ended
+        fresh = self._fresh(scene, physics, random, state.carry)
+        if drive.push is not None:
+            pushed = physics["qvel"].at[:, : drive.push.shape[1]].add(drive.push)
+            physics = physics | {"qvel": pushed}
+
+        def restarted(physics: Fields) -> Fields:
+            return physics | {n: where_rows(jnp, ended, fresh[n], physics[n]) for n in _CARRIED}
+
+        physics, holding = restarted(physics), self._holding(fresh)
+        scene = scene._replace(models=scene.models | self.task.surroundings(jnp, physics["qpos"]))
+
         def substep(i: Array, last: Simulated) -> Simulated:
             control = drive.control[:, i] if drive.control.ndim == 3 else drive.control
+            control = where_rows(jnp, ended, holding, control)
             physics, failed, overflowed = self._run(mjx.step, scene, last.physics, control)
             failed |= last.failed | ~jnp.isfinite(control).all(axis=1)
             return Simulated(
-                physics, failed, last.overflowed | (overflowed & ~skip & ~failed).any()
+                restarted(physics), failed, last.overflowed | (overflowed & ~ended & ~failed).any()
             )
 
-        scene = scene._replace(models=scene.models | self.task.surroundings(jnp, physics["qpos"]))
-        if drive.push is not None:
-            physics = physics | {
-                "qvel": physics["qvel"].at[:, : drive.push.shape[1]].add(drive.push)
-            }
-        first = Simulated(physics, jnp.zeros_like(skip), jnp.zeros((), bool))
-        return jax.lax.fori_loop(0, self.task.substeps, substep, first)
+        first = Simulated(physics, jnp.zeros_like(ended), jnp.zeros((), bool))
+        result = jax.lax.fori_loop(0, self.task.substeps, substep, first)
+        if self.task.model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4:
+            return result
+        # Its fields are of a later stage than the first.
+        sensed = partial(self._sensed, scene, fresh)
+        return result._replace(physics=self._replace(ended, sensed, result.physics))
 
-    def _respawn(
-        self, scene: Scene, physics: Fields, mask: Array, random: Random, last: Fields
-    ) -> Fields:
-        fresh = jax.tree.map(jnp.zeros_like, physics)
-        envs = jnp.arange(self.count)
-        fresh["qpos"], fresh["qvel"] = self.task.spawn(jnp, random, envs, scene.shared, last)
-        if self.task.fields:
-            control = jnp.zeros((self.count, self.task.model.nu)) + self.task.holding(fresh["qpos"])
-            sensed = self._run(self._sense, scene, fresh, control).physics
-            fresh |= {name: sensed[name] for name in self.task.fields}
-        return self._replace(mask, lambda: fresh, physics)
+    def _fresh(self, scene: Scene, physics: Fields, random: Random, last: Fields) -> Fields:
+        """The first state of a new episode, for every env. The task's fields are still zero."""
+        qpos, qvel = self.task.spawn(jnp, random, jnp.arange(self.count), scene.shared, last)
+        return jax.tree.map(jnp.zeros_like, physics) | {"qpos": qpos, "qvel": qvel}
+
+    def _holding(self, fresh: Fields) -> Array:
+        return jnp.zeros((self.count, self.task.model.nu)) + self.task.holding(fresh["qpos"])
+
+    def _sensed(self, scene: Scene, fresh: Fields) -> Fields:
+        if not self.task.fields:
+            return fresh
+        sensed = self._run(self._sense, scene, fresh, self._holding(fresh)).physics
+        return fresh | {name: sensed[name] for name in self.task.fields}
 
     def _read(self, physics: Fields) -> Fields:
         return physics

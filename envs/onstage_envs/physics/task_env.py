@@ -85,13 +85,12 @@ class TaskEnv(Env):
         self.task.set_levels(levels)
 
     @abstractmethod
-    def _simulate(self, scene: Scene, physics: Any, drive: Drive, skip: Array) -> Simulated:
-        """Simulates one control step. The envs in `skip` need not be simulated."""
+    def _spawn(self, scene: Scene, physics: Any, random: Random) -> Any:
+        """Begins every env's first episode."""
 
     @abstractmethod
-    def _respawn(
-        self, scene: Scene, physics: Any, mask: Array, random: Random, last: Fields
-    ) -> Any: ...
+    def _simulate(self, state: State, drive: Drive, random: Random) -> Simulated:
+        """Simulates one control step. The envs that have ended begin a new episode instead."""
 
     @abstractmethod
     def _read(self, physics: Any) -> Fields: ...
@@ -102,7 +101,7 @@ class TaskEnv(Env):
 
     def _begin(self, scene: Scene, physics: Any, random: Random) -> State:
         xp = self.xp
-        physics = self._respawn(scene, physics, xp.ones(self.count, bool), random, {})
+        physics = self._spawn(scene, physics, random)
         data = self.task.sense(xp, scene.shared | self._read(physics))
         carry = self.task.begin(xp, random, data)
         limit = np.full(self.count, self._time_limit)
@@ -118,8 +117,7 @@ class TaskEnv(Env):
     def _advance(self, state: State, action: Array, random: Random) -> tuple[State, Step]:
         xp, task, resetting = self.xp, self.task, state.ended
         drive = task.act(xp, random, state.carry, action)
-        physics, failed, overflowed = self._simulate(state.scene, state.physics, drive, resetting)
-        physics = self._respawn(state.scene, physics, resetting, random, state.carry)
+        physics, failed, overflowed = self._simulate(state, drive, random)
         fields = self._read(physics)
         data = task.sense(xp, state.scene.shared | fields)
         reward, terminated, new_carry, truncated = task.judge(

@@ -53,11 +53,13 @@ class Choices(nn.Module):
 
     Attributes:
         index, padding: `choice_table`'s, which pads all the choices to the same number of options.
+        unpadded: where the real options are in that table, once it is flattened.
         is_even: whether they have the same number already.
     """
 
     index: Tensor
     padding: Tensor
+    unpadded: Tensor
 
     def __init__(self, choices: Sequence[int]) -> None:
         super().__init__()
@@ -65,6 +67,8 @@ class Choices(nn.Module):
         self.is_even = len(set(choices)) == 1
         for name, array in zip(("index", "padding"), choice_table(choices), strict=True):
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        unpadded = (self.padding.flatten() == 0).nonzero()[:, 0]
+        self.register_buffer("unpadded", unpadded, persistent=False)
 
     def log_probs(self, out: Tensor) -> Tensor:
         """[N, size] to [choices, options, N]. A CPU is slow at a softmax over a short last axis."""
@@ -106,7 +110,7 @@ class Choices(nn.Module):
         if noisy.requires_grad:
             soft = noisy.softmax(dim=2)
             sample = sample + (soft - soft.detach())
-        return sample[:, self.padding == 0]
+        return sample.flatten(1)[:, self.unpadded]
 
 
 class Mixed(nn.Module):

@@ -131,6 +131,7 @@ def _batch_sizes(config: Config, given: Collection[str], envs: int) -> Tree:
     in_steps = {
         "algo.minibatch_steps": algo.get("minibatch_steps"),
         "algo.lr_decay_steps": config.algo.lr_decay_steps,
+        **{f"algo.{key}": algo.get(key) for key in ("script_steps", "teacher_steps")},
         "run.steps": config.run.steps,
     }
     if config.pbt.enabled:

@@ -182,12 +182,12 @@ def _column_names(dtype: np.dtype[Any], device: bool) -> list[str]:
     return [name for name in dtype.names or () if name not in unsent]
 
 
-def in_requests(snippets: Snippets) -> list[slice]:
+def in_requests(snippets: Snippets, most_bytes: int = MAX_REQUEST_BYTES) -> list[slice]:
     """Parts that each fit in one request."""
     largest = snippets.itemsize
     if snippets.dtype.hasobject:
         largest = int(frames.sizes_of(snippets).max(initial=largest))
-    size = max(1, MAX_REQUEST_BYTES // largest)
+    size = max(1, most_bytes // largest)
     return [slice(start, start + size) for start in range(0, len(snippets), size)]
 
 

@@ -123,6 +123,9 @@ class ActorCritic(OffPolicy[Batch]):
             state = join_floats(extra, obs) if is_packed(obs) else torch.cat([obs, extra], dim=2)
         return Observed(obs, state, plays=torch.ones((*obs.shape[:-1], 1), device=self.device))
 
+    def generators(self) -> list[torch.Generator]:
+        return [self.noise]
+
     def normal(self, *shape: int) -> Tensor:
         """Standard normal noise."""
         return torch.randn(shape, generator=self.noise, device=self.device)

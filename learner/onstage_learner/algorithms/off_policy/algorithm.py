@@ -3,7 +3,8 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from functools import cached_property, partial
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.off_policy.pool import Pool, pool_count
 from onstage_learner.algorithms.off_policy.settings import TRANSITIONS, OffPolicySettings
 from onstage_learner.feed import Feed
+from onstage_learner.models.cuda_graphs import StepGraphs
+from onstage_learner.models.encoders.graph import is_onstages
 from onstage_learner.models.reward_unit import RewardUnit
 from onstage_protos.data.hindsight import has_goals
 from onstage_protos.data.snippets import REAL, Snippets
@@ -20,7 +23,7 @@ from onstage_protos.v1.learner_pb2 import Guidance
 
 log = logging.getLogger("onstage.learner")
 
-AnyBatch = TypeVar("AnyBatch")
+AnyBatch = TypeVar("AnyBatch", bound=tuple[Any, ...])
 
 _ALWAYS = 50.0
 """A chance of random actions that is certain, even in an episode that takes a fiftieth of it."""
@@ -97,10 +100,11 @@ class OffPolicy(Algorithm, Generic[AnyBatch]):
 
         metrics: dict[str, Tensor] = {}
         errors = []
+        learn, graphs = partial(self.learn, lr=lr), self._graphs
         for batch in self.batches(pool.snippets, weights, rows):
             feed.attend()
             self.gradient_steps += 1
-            learned = self.learn(batch, lr)
+            learned = graphs.run(learn, batch, (lr, self.is_due())) if graphs else learn(batch)
             metrics |= learned.metrics
             if self._settings.priority_exponent:
                 errors.append(self.error_sizes(batch, learned.td_error))
@@ -122,6 +126,21 @@ class OffPolicy(Algorithm, Generic[AnyBatch]):
     @abstractmethod
     def learn(self, batch: AnyBatch, lr: float) -> Learned:
         """Takes one gradient step."""
+
+    def is_due(self) -> bool:
+        """Whether this gradient step includes the part of `learn` that only some steps do."""
+        return True
+
+    def generators(self) -> list[torch.Generator]:
+        """Those that `learn` draws from."""
+        return []
+
+    @cached_property
+    def _graphs(self) -> StepGraphs | None:
+        """None where `learn` may run a user's code, which is free to do what a graph can't."""
+        if not is_onstages(self) or self._settings.encodes(self._spec.observations["policy"]):
+            return None
+        return StepGraphs(self.device, self.generators())
 
     def error_sizes(self, batch: AnyBatch, td_error: Tensor) -> Tensor:
         """[B]: what priorities are made from."""

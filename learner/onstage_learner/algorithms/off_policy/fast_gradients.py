@@ -176,7 +176,7 @@ class FastTD3(_FastActorCritic, TD3):
         target = double_q_target(batch.reward.T, batch.discount.T, next_q)
         encoded = self._critic_features(batch.state)
         td_error, metrics = self._step_critics(batch, encoded, target, lr)
-        if self.gradient_steps % settings.policy_delay:
+        if not self.is_due():
             return Learned(td_error, metrics)
 
         features = self._policy_features(batch.obs)
@@ -222,7 +222,6 @@ def _gumbel_softmax(
 ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """As `_tanh`, for `Choices.gumbel_softmax`."""
     logits = out[:, choices.index] + choices.padding
-    is_choice = choices.padding == 0
     uniform = torch.rand(logits.shape, generator=generator, device=out.device)
     noisy = logits - uniform.clamp_(min=1e-20).log_().neg_().log_()
     one_hot = torch.zeros_like(noisy).scatter_(2, noisy.argmax(dim=2, keepdim=True), 1.0)
@@ -230,6 +229,6 @@ def _gumbel_softmax(
     def to_outputs(gradient: Tensor) -> Tensor:
         soft, padded = noisy.softmax(dim=2), gradient[:, choices.index]
         centred = padded - (soft * padded).sum(dim=2, keepdim=True)
-        return (soft * centred)[:, is_choice]
+        return (soft * centred).flatten(1)[:, choices.unpadded]
 
-    return one_hot[:, is_choice], to_outputs
+    return one_hot.flatten(1)[:, choices.unpadded], to_outputs

@@ -58,6 +58,9 @@ class FrugalSAC(SAC):
         top_return = torch.maximum(horizon * stretches.max(), sizes.max())
         return self.reward_unit.at_least(rewards, top_return / _TOP_VALUE)
 
+    def is_due(self) -> bool:
+        return self.gradient_steps % self.settings.policy_delay == 0
+
     def learn(self, batch: Batch, lr: float) -> Learned:
         s, critics, count = self.settings, self.critics, len(batch.action)
         temperature = self.log_temperature.detach().exp()
@@ -86,7 +89,7 @@ class FrugalSAC(SAC):
         self.target_critics.follow(s.tau)
         td_error = (self.values @ (log_chances.detach().exp() - target))[:, None]
         metrics = {"critic_loss": loss.detach()}
-        if self.gradient_steps % s.policy_delay:
+        if not self.is_due():
             return Learned(td_error, metrics)
 
         with self.policy.encoders.training_mode():

@@ -60,7 +60,7 @@ class TD3(ActorCritic):
             encoded = self.critics.encode(batch.state)
         q = self.critics.values(encoded, batch.action)
         td_error, metrics = self.fit_critics(batch, q, target, lr)
-        if self.gradient_steps % settings.policy_delay:
+        if not self.is_due():
             return Learned(td_error, metrics)
 
         # Each agent's first critic judges that agent's new action, beside what the others did.
@@ -76,6 +76,9 @@ class TD3(ActorCritic):
 
         self.move_targets()
         return Learned(td_error, metrics | {"policy_loss": policy_loss.detach(), "q": q.detach()})
+
+    def is_due(self) -> bool:
+        return self.gradient_steps % self.settings.policy_delay == 0
 
     def _target_outputs(self, obs: Tensor) -> Tensor:
         """As `self.policy(obs)`, with the target networks."""

@@ -12,7 +12,7 @@ A policy with memory starts each snippet from the state that its actor had there
 rest with its present weights. The importance weights cover what that changes.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from onstage_learner.algorithms.ppo.symmetry import Symmetry
 from onstage_learner.algorithms.ppo.teacher import EnvScript, Teacher
 from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
+from onstage_learner.models.cuda_graphs import StepGraphs
 from onstage_learner.models.distributions import Head
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.quick_adam import DirectAdam
@@ -81,6 +82,7 @@ class PPO(Algorithm):
         self.lr_factor, self.teacher_weight = 1.0, 0.0
         weights = [self.fast_path.weights] if self.fast_path else self.parameters()
         self.optimizer = DirectAdam(weights, s.momentum)
+        self._graphs = StepGraphs(device)
 
     @cached_property
     def teacher(self) -> Teacher | EnvScript:
@@ -114,24 +116,28 @@ class PPO(Algorithm):
         start_head = policy.head.frozen()
         kl_weight = s.drift_penalty * metrics["drift"] ** 2
         lr = s.lr_at(env_steps) * (self.lr_factor if s.desired_kl else 1)
+        learn = partial(self._learn, start_head, kl_weight, lr)
         for _ in range(s.epochs):
             for steps in all_steps.minibatches(s.minibatch_steps, self.generator):
                 feed.attend()
-                if self.fast_path:
-                    gradient, now = self.fast_path.gradient(
-                        steps, start_head, kl_weight, self.teacher_weight
-                    )
-                    if self.symmetry:
-                        self.symmetry.tie(gradient)
-                    self.optimizer.step(gradient, lr, s.max_grad_norm)
-                else:
-                    loss, now = self.loss(steps, start_head, kl_weight)
-                    self.optimizer.minimize(loss, lr, s.max_grad_norm)
+                now = self._graphs.run(learn, steps, kind=learn) if self.fast_path else learn(steps)
         policy.head.constrain()
         metrics |= self.minibatch_metrics(steps, now)
         if s.desired_kl:
             self.lr_factor = adapted_lr_factor(self.lr_factor, metrics["kl"], s.desired_kl)
         return metrics | {"lr": lr, "gamma": self.gamma}
+
+    def _learn(self, start_head: Head, kl_weight: float, lr: float, steps: Steps) -> Predictions:
+        """Takes one gradient step. Returns what the networks made of `steps` before it."""
+        if not self.fast_path:
+            loss, now = self.loss(steps, start_head, kl_weight)
+            self.optimizer.minimize(loss, lr, self.settings.max_grad_norm)
+            return now
+        gradient, now = self.fast_path.gradient(steps, start_head, kl_weight, self.teacher_weight)
+        if self.symmetry:
+            self.symmetry.tie(gradient)
+        self.optimizer.step(gradient, lr, self.settings.max_grad_norm)
+        return now
 
     def task_state(self) -> dict[str, Any]:
         return {"lr_factor": self.lr_factor}

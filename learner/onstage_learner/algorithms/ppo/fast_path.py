@@ -200,4 +200,5 @@ def _through_choices(
     at_log_probs = penalty.mul_(probs).div_(len(log_ratio))
     at_log_probs.scatter_add_(1, chosen, at_log_prob.expand_as(chosen))
     at_logits = at_log_probs.addcmul_(probs, at_log_probs.sum(dim=1, keepdim=True), value=-1)
-    return log_ratio, at_logits.flatten(0, 1) if head.is_even else at_logits[head.padding == 0]
+    at_logits = at_logits.flatten(0, 1)
+    return log_ratio, at_logits if head.is_even else at_logits[head.unpadded]

@@ -89,8 +89,11 @@ class DQN(OffPolicy[Batch]):
         self.move_target()
         return Learned(td_error.detach(), {"critic_loss": loss.detach(), "q": q.detach()})
 
+    def is_due(self) -> bool:
+        return self.gradient_steps % self.settings.target_period == 0
+
     def move_target(self) -> None:
-        if self.gradient_steps % self.settings.target_period == 0:
+        if self.is_due():
             self.target.follow(self.settings.tau)
 
     def batches(self, snippets: Snippets, weights: Tensor, rows: Tensor) -> Iterator[Batch]:

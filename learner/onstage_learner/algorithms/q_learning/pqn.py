@@ -3,6 +3,7 @@
 LayerNorm keeps it stable, and its targets are Peng's Q(lambda) returns.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.q_learning.network import QNetwork, QPolicy
 from onstage_learner.algorithms.q_learning.settings import PQNSettings
 from onstage_learner.feed import Feed
+from onstage_learner.models.cuda_graphs import StepGraphs
 from onstage_learner.models.quick_adam import DirectAdam
 from onstage_learner.models.reward_unit import RewardUnit
 from onstage_learner.ops.action_values import best_action
@@ -43,26 +45,34 @@ class PQN(Algorithm):
         self.reward_unit = RewardUnit()
         self.to(device)
         self.optimizer = DirectAdam(self.policy.parameters())
+        self._graphs = None if network.encoders.each else StepGraphs(device)
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        s, network = self.settings, self.policy.network
+        s, graphs = self.settings, self._graphs
         count = feed.batch_size(s.snippets_per_update(), s.max_lag)
         snippets = feed.sample("queue", count, s.max_lag)
         if not snippets["valid"].any():
             return {}
 
         all_steps, lr = self.prepare(snippets), s.lr_at(env_steps)
+        learn = partial(self._learn, lr)
         for _ in range(s.epochs):
             for steps in map(Steps._make, self.minibatches(all_steps, s.minibatch_steps)):
                 feed.attend()
-                with network.encoders.training_mode():
-                    q = network(steps.obs).gather(1, steps.action).squeeze(1)
-                loss = mse_loss(q, steps.target)
-                self.optimizer.minimize(loss, lr, s.max_grad_norm)
+                loss, q = graphs.run(learn, steps, kind=lr) if graphs else learn(steps)
 
         metrics = {"critic_loss": loss.item(), "q": q.mean().item(), "lr": lr}
         metrics["reward_unit"] = self.reward_unit.unit.item()
         return metrics | self.policy.schedule_exploration(env_steps)
+
+    def _learn(self, lr: float, steps: Steps) -> tuple[Tensor, Tensor]:
+        """Takes one gradient step. Returns the loss, and the values of the actions taken."""
+        network = self.policy.network
+        with network.encoders.training_mode():
+            q = network(steps.obs).gather(1, steps.action).squeeze(1)
+        loss = mse_loss(q, steps.target)
+        self.optimizer.minimize(loss, lr, self.settings.max_grad_norm)
+        return loss.detach(), q.detach()
 
     @torch.no_grad()
     def prepare(self, snippets: Snippets) -> Steps:

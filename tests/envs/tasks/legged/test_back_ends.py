@@ -1,6 +1,7 @@
 from functools import partial
 
 import jax
+import mujoco
 import numpy as np
 import pytest
 
@@ -85,6 +86,12 @@ def test_it_agrees_with_cpu_from_the_same_state_guards_alike_and_compiles_once(
     np.testing.assert_array_equal(step.obs["policy"][1:3], b.obs["policy"][1:3])
     assert not step.reward[1:3].any()
     assert not other.step(action).valid[1:3].any()
+    # A new episode begins at rest, and with the fields of its own first state.
+    physics, data = jax.device_get(other.state.physics), mujoco.MjData(cpu.task.model)
+    data.qpos = physics["qpos"][1]
+    mujoco.mj_kinematics(cpu.task.model, data)
+    np.testing.assert_allclose(physics["geom_xpos"][1], data.geom_xpos, atol=1e-4)
+    assert not physics["qvel"][1:3].any()
     assert not other.step(action).diverged.any()
     assert all(np.isfinite(value).all() for value in other.state.carry.values())
 
