@@ -114,8 +114,8 @@ def test_a_file_of_format_1_opens_and_its_actions_are_never_taken_for_samples():
     assert (spec.controller["control_hz"], int(snippets["valid"].sum()), run) == (50, 20, None)
     snippets["version"] = 7
     dtype = snippet_dtype(spec, Orders(snippet_length=snippets["valid"].shape[1]))
-    assert (for_learner(snippets, dtype, on_policy=False)["version"] == 7).all()
-    assert not for_learner(snippets, dtype, on_policy=True)["version"].any()
+    assert (for_learner(snippets, dtype, Orders(learns_the_limits=True))["version"] == 7).all()
+    assert not for_learner(snippets, dtype, Orders(on_policy=True))["version"].any()
 
 
 def test_a_file_of_format_2_opens_with_its_run_and_both_of_its_actions():

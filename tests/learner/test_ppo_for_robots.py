@@ -164,6 +164,12 @@ def test_a_new_policy_imitates_the_envs_script_and_one_with_trained_weights_does
     assert "teacher_gap" in Run("algo.normalize_observations=false").update()
 
 
+def test_a_privileged_policy_imitates_the_script_too():
+    words = "env.privileged=true", "algo.script_steps=5000"
+    taught, untaught = Run(*words), Run(*words, "algo.teacher_weight=1e-6")
+    assert taught.update(6)["teacher_gap"] < 0.7 * untaught.update(6)["teacher_gap"]
+
+
 def test_a_scripts_action_must_lie_within_the_critics_observation():
     box = {"kind": "box", "shape": (3,), "low": [-1] * 3, "high": [1] * 3}
     EnvSpec(observations={"policy": box, "critic": box}, action=box, script_at=0)

@@ -96,6 +96,7 @@ def test_every_preset_that_takes_the_gpu_keeps_its_number_of_gradient_steps(a_gp
         assert after.actor.envs * after.algo.snippet_length == after.algo.batch_steps
         stretch = after.algo.minibatch_steps // before.algo.minibatch_steps
         assert after.algo.lr_decay_steps == stretch * before.algo.lr_decay_steps
+        assert after.algo.script_steps == stretch * before.algo.script_steps
         assert after.run.steps == (before.run.steps and stretch * before.run.steps)
 
 

@@ -98,8 +98,8 @@ def test_steps_that_name_no_run_are_kept_until_the_user_says_where_they_go(addre
             until(lambda: steps_taken(learner) == 50)
 
 
-@pytest.mark.parametrize(("algorithm", "learns_from"), [("ppo", "sample"), ("sac", "applied")])
-def test_on_policy_gets_the_sample_and_off_policy_what_was_applied(address, algorithm, learns_from):
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_a_learner_gets_the_sample_and_a_critic_also_what_a_person_did(address, algorithm):
     with run_at(address, "run", f"algo.name={algorithm}") as learner:
         with driving(cart := Cart(coach=(10, 15)), address, slew=20, action_high=1):
             until(lambda: learner.intake.store.sizes()["real"])
@@ -107,8 +107,12 @@ def test_on_policy_gets_the_sample_and_off_policy_what_was_applied(address, algo
     valid = stored["valid"]
     applied = spooled(state_folder())["action"][..., 0]
     assert applied[0] == pytest.approx(np.array(cart.written()[:32]) / 10, abs=1e-6)
-    if learns_from == "applied":
-        assert stored["action"][:, 0].tolist() == applied[stored["spool_number"]].tolist()
+    if algorithm == "sac":
+        kept = spooled(state_folder())[stored["spool_number"]]
+        as_applied = kept["taken_over"] | kept["late"]
+        assert (stored["action"][as_applied] == kept["action"][as_applied]).all()
+        assert (stored["action"][~as_applied] == kept["sampled_action"][~as_applied]).all()
+        assert (stored["action"] != kept["action"])[valid].any()
     else:
         assert stored["action"][valid] == pytest.approx(0.5)
         assert stored["log_prob"][valid].min() > 0  # The policy is very narrow.

@@ -200,7 +200,7 @@ class DeviceClient:
             return False
         parts = []
         for spooled in self._spool.read(self._delivered):
-            parts.append(for_learner(spooled.snippets, dtype, orders.on_policy))
+            parts.append(for_learner(spooled.snippets, dtype, orders))
             if sum(map(len, parts)) >= _INSERT_SNIPPETS:
                 break
         if parts:

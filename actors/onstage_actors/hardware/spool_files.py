@@ -82,18 +82,23 @@ def with_samples(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(columns + [(sampled, dtype[name]) for name, sampled in SAMPLED.items()])
 
 
-def for_learner(spooled: Snippets, dtype: np.dtype[Any], on_policy: bool) -> Snippets:
+def for_learner(spooled: Snippets, dtype: np.dtype[Any], orders: Orders) -> Snippets:
     """Spooled snippets with the run's columns, and with the action that it is to learn from.
 
     A policy gradient is right only for actions that the policy drew. So to an on-policy learner
     the limits and any takeover are part of the env, and the action is the sample that went in.
+
+    A policy that climbs a critic needs the limits to be part of the env too. A critic that saw no
+    action past them would only guess at those, and the policy would settle on its best guess.
     """
     snippets = np.zeros(len(spooled), dtype)
     for name in dtype.names or ():
         snippets[name] = spooled[name]
-    if on_policy and SAMPLED["action"] in (spooled.dtype.names or ()):
+    if SAMPLED["action"] not in (spooled.dtype.names or ()):  # Format 1 did not keep the samples.
+        if orders.on_policy:
+            snippets["version"] = 0  # This makes its steps stale.
+    elif orders.on_policy or orders.learns_the_limits:
+        steps = orders.on_policy | ~(spooled["taken_over"] | spooled["late"])
         for name, sampled in SAMPLED.items():
-            snippets[name] = spooled[sampled]
-    elif on_policy:
-        snippets["version"] = 0  # Format 1 did not keep the samples. This makes its steps stale.
+            snippets[name][steps] = spooled[sampled][steps]
     return snippets

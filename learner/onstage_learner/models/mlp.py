@@ -73,7 +73,7 @@ class MLP(nn.Module):
             else:
                 gain = last_gain if i == len(sizes) - 2 else math.sqrt(2)
                 for matrix in weight if members else [weight]:
-                    _make_orthogonal(matrix, gain, generator)
+                    make_orthogonal(matrix, gain, generator)
             self.register_parameter(f"weight{i}", nn.Parameter(weight))
             self.register_parameter(f"bias{i}", nn.Parameter(bias))
 
@@ -146,7 +146,7 @@ def require_small_enough(sizes: Sequence[int], members: int, setting: str = "hid
         )
 
 
-def _make_orthogonal(matrix: Tensor, gain: float, generator: torch.Generator) -> None:
+def make_orthogonal(matrix: Tensor, gain: float, generator: torch.Generator) -> None:
     if min(matrix.shape) <= 1024:
         nn.init.orthogonal_(matrix, gain, generator)
     else:  # Factorizing would take minutes, and a random matrix this wide is as good.

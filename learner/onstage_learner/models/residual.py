@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from onstage_learner.models.mlp import require_small_enough
+from onstage_learner.models.mlp import make_orthogonal, require_small_enough
 
 _MOMENTUM = 0.01
 
@@ -18,7 +18,7 @@ _MOMENTUM = 0.01
 def _unit_rows(members: int, inputs: int, outputs: int, generator: torch.Generator) -> nn.Parameter:
     weight = torch.empty(members, outputs, inputs)
     for matrix in weight:
-        nn.init.orthogonal_(matrix, generator=generator)
+        make_orthogonal(matrix, 1, generator)
     return nn.Parameter(nn.functional.normalize(weight, dim=2))
 
 
@@ -80,6 +80,6 @@ class ResidualStack(nn.Module):
     @torch.no_grad()
     def keep_lengths(self) -> None:
         """Call it after each gradient step."""
-        for weight in self.parameters():
-            if weight.dim() == 3 and weight is not self.bias:
-                weight.div_(torch.linalg.vector_norm(weight, dim=2, keepdim=True))
+        in_blocks = (layer.get_parameter("weight") for layer in (*self.ups, *self.downs))
+        for weight in (self.embedding, *in_blocks, self.head):
+            weight.div_(torch.linalg.vector_norm(weight, dim=2, keepdim=True))

@@ -84,7 +84,12 @@ class EnvSpec(BaseModel):
     mirrors: dict[str, Mirror] = {}
     """If the task is the same in a mirror: that of each observation group, and of the `action`."""
     script_at: NonNegativeInt | None = None
-    """If the `critic` group holds the action of a scripted controller, where in it that begins."""
+    """If the `critics_group` holds the action of a scripted controller, where that begins."""
+
+    @property
+    def critics_group(self) -> str:
+        """The observation group that only critics see, or where there is none, the policy's."""
+        return "critic" if "critic" in self.observations else "policy"
 
     @classmethod
     def of_agents(cls, observation: Space, actions: Sequence[Space]) -> Self:
@@ -147,8 +152,8 @@ class EnvSpec(BaseModel):
     def _script_fits(self) -> Self:
         if self.script_at is None:
             return self
-        critic, end = self.observations.get("critic"), self.script_at + self.action.size
-        if not (critic and critic.kind == self.action.kind == "box" and end <= critic.size):
+        critic, end = self.observations[self.critics_group], self.script_at + self.action.size
+        if not (critic.kind == self.action.kind == "box" and end <= critic.size):
             raise ValueError("a script's action must be a Box, and lie within the critic's Box")
         return self
 

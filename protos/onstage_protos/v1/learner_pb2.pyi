@@ -21,7 +21,7 @@ class OrdersRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "algorithm", "visits", "device_table", "objective", "run_id", "on_policy", "variable_snippet_count", "columns")
+    __slots__ = ("env_json", "actor_json", "snippet_length", "table", "snippets_per_version", "algorithm", "visits", "device_table", "objective", "run_id", "on_policy", "variable_snippet_count", "learns_the_limits", "columns")
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_JSON_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_LENGTH_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,7 @@ class Orders(_message.Message):
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ON_POLICY_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_SNIPPET_COUNT_FIELD_NUMBER: _ClassVar[int]
+    LEARNS_THE_LIMITS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     env_json: str
     actor_json: str
@@ -47,8 +48,9 @@ class Orders(_message.Message):
     run_id: str
     on_policy: bool
     variable_snippet_count: bool
+    learns_the_limits: bool
     columns: _containers.RepeatedCompositeFieldContainer[ColumnSpec]
-    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., algorithm: _Optional[_Union[AlgorithmOrders, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ..., on_policy: _Optional[bool] = ..., variable_snippet_count: _Optional[bool] = ..., columns: _Optional[_Iterable[_Union[ColumnSpec, _Mapping]]] = ...) -> None: ...
+    def __init__(self, env_json: _Optional[str] = ..., actor_json: _Optional[str] = ..., snippet_length: _Optional[int] = ..., table: _Optional[str] = ..., snippets_per_version: _Optional[int] = ..., algorithm: _Optional[_Union[AlgorithmOrders, _Mapping]] = ..., visits: _Optional[_Union[Visits, _Mapping]] = ..., device_table: _Optional[str] = ..., objective: _Optional[str] = ..., run_id: _Optional[str] = ..., on_policy: _Optional[bool] = ..., variable_snippet_count: _Optional[bool] = ..., learns_the_limits: _Optional[bool] = ..., columns: _Optional[_Iterable[_Union[ColumnSpec, _Mapping]]] = ...) -> None: ...
 
 class ColumnSpec(_message.Message):
     __slots__ = ("name", "dtype", "shape")

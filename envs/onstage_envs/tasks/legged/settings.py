@@ -118,6 +118,9 @@ class LeggedSettings(TaskSettings):
     gait_scale: PositiveFloat | None = Field(
         None, description="Steps are timed for legs this many times 0.335 m. null: by its own."
     )
+    quick_if_tall: bool = Field(
+        True, description="Halves that default if it is tall, on 4 legs. High steps need longer."
+    )
     slow_walk: bool | None = Field(
         None, description="Slow gaits are a walk, not a trot. null: unless it is tall, on 4 legs."
     )

@@ -31,4 +31,4 @@ class Walking:
         off_stride = np.abs(offsets - stride * self.controller["action_scale"]).mean()
         worst = _WORST_SPEED_ERROR, _WORST_YAW_ERROR, _WORST_ANGLE_ERROR
         terms = np.maximum(1 - np.array([*errors, off_stride]) / worst, 0)
-        return float(terms @ (0.35, 0.15, 0.5))
+        return float(terms @ (0.55, 0.1, 0.35))

@@ -195,6 +195,11 @@ class OffPolicySettings(AlgorithmSettings):
 
 
 class ActorCriticSettings(OffPolicySettings):
+    def orders(self) -> Orders:
+        orders = super().orders()
+        orders.learns_the_limits = True
+        return orders
+
     def misfit(self, spec: EnvSpec) -> str:
         if spec.action.choices and not (spec.agents or self.MULTI_AGENT):
             return f"{self.name} needs a Box of actions, and the env has {spec.action}"

@@ -47,11 +47,13 @@ class EnvScript:
 
     def __init__(self, spec: EnvSpec) -> None:
         assert spec.script_at is not None
+        self._column = f"obs.{spec.critics_group}"
         self._place = slice(spec.script_at, spec.script_at + spec.action.size)
 
     def means(self, snippets: Snippets) -> Array:
-        seen = snippets["obs.critic"][:, :-1][snippets["valid"]]
-        return seen.reshape(len(seen), -1)[:, self._place].astype(np.float32)
+        seen = snippets[self._column][:, :-1]
+        actions = seen.reshape(*seen.shape[:2], -1)[..., self._place]
+        return actions[snippets["valid"]].astype(np.float32)
 
 
 def _misfit(policy: PolicyData, spec: EnvSpec) -> str:

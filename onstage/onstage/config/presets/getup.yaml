@@ -2,7 +2,7 @@
 env:
   id: getup
   stagger: true
-  rewards: {upright: 2, rise: 4, height: 3, stillness: 2, posture: 2, toggle_flat: -3, joint_speed: -5e-4, action_rate: -0.05}
+  rewards: {upright: 2, rise: 4, height: 3, stillness: 2, posture: 5, toggle_flat: -3, joint_speed: -5e-4, action_rate: -0.05}
 actor:
   envs: 128
 algo:

@@ -9,7 +9,8 @@ algo:
   hidden: [192, 192]
   warm_up_hold: 1
   new_steps: 128
-  replay_ratio: 128
+  batch_size: 256
+  replay_ratio: 256
   gamma: 0.98
 run:
   steps: 100_000

@@ -18,8 +18,8 @@ algo:
   replay_ratio: 128
   warm_up: 1280
   warm_up_hold: 4
-  gamma: 0.9
-  target_entropy: -1.2
+  gamma: 0.95
+  target_entropy: -2
 run:
   steps: null
   seconds: 1200

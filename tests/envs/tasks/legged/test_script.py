@@ -81,6 +81,14 @@ def test_a_tall_robot_trots_at_any_speed_and_keeps_its_makers_friction_cone():
     assert made(slow_walk=True, cone="pyramidal") == (True, mujoco.mjtCone.mjCONE_PYRAMIDAL, 1)
 
 
+def test_a_tall_robot_steps_sooner_unless_that_is_turned_off():
+    def top_rate(**settings):
+        robot = write_menagerie_robot()
+        return parse_env({"id": "joystick", "robot": robot, **settings}).task().clock["hz"][1]
+
+    assert top_rate() / top_rate(quick_if_tall=False) == pytest.approx(2**0.5, rel=0.01)
+
+
 def test_more_damping_takes_more_substeps_and_the_most_holds_in_an_evaluation():
     def substeps(kd):
         settings = parse_env({"id": "joystick", "robot": write_menagerie_robot(), "kd": kd})

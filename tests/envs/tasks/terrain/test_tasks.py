@@ -186,6 +186,20 @@ def test_envs_that_cross_move_up_a_row_and_those_that_get_nowhere_move_down():
         assert tiles.max() >= 40
 
 
+def test_past_the_top_row_half_of_the_envs_go_to_any_of_the_types():
+    env = build("terrain", 64, types=["rough", "waves"], difficulty=[0, 0.1])
+    first = env.state.carry["tile"] % 8
+    top = first + 8
+    place = course.CENTRES.reshape(-1, 2)[top] + [1.6, 0]
+    last = env.state.carry | {"tile": top, "place": place}
+    tiles = env.task.next_tiles(np, np.random.default_rng(0), np.arange(64), last)
+    assert set(tiles // 8) == {0, 1}
+    assert set(tiles % 8) == set(first)
+    has_changed = (tiles % 8 != first).reshape(-1, 2, 2)
+    assert not has_changed[:, 0].any()
+    assert 0.25 < has_changed[:, 1].mean() < 0.75
+
+
 def test_crossing_a_tile_cuts_the_episode_short_and_is_no_death():
     env = build("terrain", 1, types=["rough"], difficulty=0)
     env.batch.qpos[0, :2] = course.CENTRES[0, 0] + [-1.52, 0]

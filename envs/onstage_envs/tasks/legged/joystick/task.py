@@ -214,10 +214,10 @@ class Joystick(LeggedTask):
         return values
 
     def script_at(self) -> int | None:
-        critic = self.observers.get("critic")
-        if not critic or "scripted_action" not in critic.names:
+        seen = self.observers.get("critic", self.observers["policy"])
+        if "scripted_action" not in seen.names:
             return None
-        return sum(critic.sizes[: critic.names.index("scripted_action")])
+        return sum(seen.sizes[: seen.names.index("scripted_action")])
 
     def results(self, xp: Any, carry: Fields, fell: Array) -> Fields:
         errors = carry["errors"] / xp.where(carry["age"] > 0, carry["age"], xp.nan)[:, None]

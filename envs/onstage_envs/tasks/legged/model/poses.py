@@ -76,6 +76,10 @@ class Poser:
         forces = np.linalg.lstsq(supports[undriven], load[undriven], rcond=1e-6)[0]
         return (load - supports @ forces)[self._driven]
 
+    def sag(self, qpos: Array) -> Array:
+        """How far each servo gives way under those torques, in radians."""
+        return self.torques(qpos) / self.model.actuator_gainprm[:, 0]
+
     def foot_moves(self, qpos: Array, legs: int) -> Array:
         """[legs, 4, driven]: how far the joints turn, for each unit that one foot moves.
 

@@ -73,7 +73,7 @@ class Robot:
         self.usual_pose = usual = poser.stand(USUAL_HEIGHT * self.scales.size)
         self.home = usual[self.qpos]
         self.foot_moves = poser.foot_moves(usual, self.legs)
-        self.sag = poser.torques(usual) / model.actuator_gainprm[:, 0]
+        self.sag = poser.sag(usual)
         self.stances, least_substeps = self._settle(poser)
         self.fall_height = settings.fall_height * self.scales.size * self._allowance_for_sag(model)
         self.belly = _belly(model, usual)

@@ -46,11 +46,12 @@ class Scales(NamedTuple):
         length = round(leg_length / _LEG_LENGTH, 2)
         # Legs at the corners of a tall body have to step sooner, or a push rolls it over.
         is_tall = legs > 2 and height > leg_length / 2
+        own_gait = length / 2 if is_tall and settings.quick_if_tall else length
         return cls(
             size=settings.size or round(height / USUAL_HEIGHT, 2),
             length=length,
             torque=round(length * mass / legs / _KG_PER_LEG, 3),
-            gait=settings.gait_scale or (length / 2 if is_tall else length),
+            gait=settings.gait_scale or own_gait,
             slow_walk=not is_tall if settings.slow_walk is None else settings.slow_walk,
         )
 

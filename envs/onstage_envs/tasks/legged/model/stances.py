@@ -46,7 +46,7 @@ def can_walk_at(poser: Poser, driven: Array, height: float, leg_length: float) -
     if pose is None or any(poser.reach(height + more) is None for more in (room, -room)):
         return False
     torques, (low, high) = 2 * poser.torques(pose), joint_ranges(model)[:, driven - 7]
-    targets = pose[driven] + torques / model.actuator_gainprm[:, 0]
+    targets = pose[driven] + 2 * poser.sag(pose)
     is_strong_enough = np.abs(torques) < model.actuator_forcerange[:, 1]
     return bool((is_strong_enough & (low < targets) & (targets < high)).all())
 
@@ -66,7 +66,7 @@ class Stances:
         poses = np.array([poser.stand(height) for height in self.heights])
         self.targets, self.settled = poses[:, driven], np.empty_like(poses)
         if offset_sag:
-            sag = np.array([poser.torques(pose) for pose in poses]) / model.actuator_gainprm[:, 0]
+            sag = np.array([poser.sag(pose) for pose in poses])
             self.targets = np.clip(self.targets + sag, *joint_ranges(model)[:, driven - 7])
         for row, pose in enumerate(poses):
             data = mujoco.MjData(model)

@@ -1,4 +1,4 @@
-"""The course task: cross a tile. Each env keeps one type of tile, and moves between its rows."""
+"""The course task: cross a tile. Envs move between the rows of a type as they do well or badly."""
 
 from typing import Any
 
@@ -43,21 +43,23 @@ class OnCourse(OnTerrain):
         if self.settings.measure:
             turn = xp.asarray(self._turn_of)[last["tile"][envs]] + self._count if last else envs
             return xp.asarray(self._order)[turn % len(self._order)]
-        if last:
-            rows = self._next_rows(xp, random, {name: last[name][envs] for name in last})
-        else:
-            rows = pick(xp, random, self._rows[:_FIRST_ROWS], len(envs))
-        return rows * _TYPES + xp.asarray(self._types)[envs % len(self._types)]
+        own_types = xp.asarray(self._types)[envs % len(self._types)]
+        if not last:
+            return pick(xp, random, self._rows[:_FIRST_ROWS], len(envs)) * _TYPES + own_types
+        last = {name: last[name][envs] for name in last}
+        rows, types = self._next_rows(xp, last), last["tile"] % _TYPES
+        # Past the top, it goes to any row, so that easier rows are not forgotten. Half of the envs
+        # go to any type too, and so gather on the types that are still to be learned.
+        roams = envs // len(self._types) % 2 == 1
+        new_types = xp.where(roams, pick(xp, random, self._types, len(envs)), own_types)
+        anywhere = pick(xp, random, self._rows, len(envs)) * _TYPES + new_types
+        return xp.where(rows > self._rows[-1], anywhere, rows * _TYPES + types)
 
-    def _next_rows(self, xp: Any, random: Random, last: Fields) -> Array:
-        """A success moves up a row, and a slow walk moves down.
-
-        An env that passes the top row goes to a random row, so that easier rows are not forgotten.
-        """
+    def _next_rows(self, xp: Any, last: Fields) -> Array:
+        """A success moves up a row, and a slow walk moves down."""
         up = self._crossed(xp, last) & ~last["fell"]
         down = ~up & (last["covered"] < last["commanded"] / 2)
-        rows = xp.maximum(last["tile"] // _TYPES + up - down, self._rows[0])
-        return xp.where(rows > self._rows[-1], pick(xp, random, self._rows, len(rows)), rows)
+        return xp.maximum(last["tile"] // _TYPES + up - down, self._rows[0])
 
     def _crossed(self, xp: Any, carry: Fields) -> Array:
         return (
