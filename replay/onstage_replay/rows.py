@@ -33,7 +33,7 @@ def join_rows(snippets: Snippets) -> bytes:
     return b"".join(to_rows(snippets)) if snippets.dtype.hasobject else snippets.tobytes()
 
 
-def split_rows(data: bytes | memoryview, dtype: np.dtype[Any]) -> Snippets:
+def split_rows(data: bytes | bytearray | memoryview, dtype: np.dtype[Any]) -> Snippets:
     """Undoes `join_rows`, for a packed `dtype`. Raises MalformedError if a row is cut short."""
     if not (packed := packed_columns(dtype)):
         if len(data) % dtype.itemsize:

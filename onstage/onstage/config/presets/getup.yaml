@@ -18,7 +18,7 @@ algo:
   gamma: 0.985
   gae_lambda: 0.9
   initial_std: 0.6
-  entropy_weight: 0.004
+  entropy_weight: 0.012
 run:
   steps: null
   seconds: 900
