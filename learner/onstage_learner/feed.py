@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.25
 def _in_order(parts: list[Snippets], dtype: np.dtype[Any]) -> Snippets:
     """Joined and sorted, so that the order does not depend on which actor was quicker."""
     parts = [part for part in parts if len(part)]
-    if len(parts) == 1 and parts[0].flags.writeable:
+    if len(parts) == 1:
         batch = parts[0]
     else:
         batch = np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)

@@ -28,13 +28,19 @@ class StepGraphs:
     """Takes steps as they are on a CPU, and on a GPU replays each kind once it has seen it twice.
 
     Args:
+        can_record: false if the steps may do what a graph can't. They are then taken as they are.
         generators: those on the device that the steps draw from.
     """
 
-    def __init__(self, device: torch.device, generators: Sequence[torch.Generator] = ()) -> None:
+    def __init__(
+        self,
+        device: torch.device,
+        can_record: bool = True,
+        generators: Sequence[torch.Generator] = (),
+    ) -> None:
         self._generators = generators
         self._recordings: dict[Hashable, _Recording | None] = {}
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream = torch.cuda.Stream(device) if can_record and device.type == "cuda" else None
 
     def run(self, step: Callable[[Batch], Result], batch: Batch, kind: Hashable) -> Result:
         """As `step(batch)`, for a named tuple of tensors and Nones.

@@ -128,12 +128,8 @@ def _batch_sizes(config: Config, given: Collection[str], envs: int) -> Tree:
     round_steps = envs * length
     grown = round_steps * math.ceil(batch / round_steps)
     stretch = round(math.sqrt(grown / batch))
-    in_steps = {
-        "algo.minibatch_steps": algo.get("minibatch_steps"),
-        "algo.lr_decay_steps": config.algo.lr_decay_steps,
-        **{f"algo.{key}": algo.get(key) for key in ("script_steps", "teacher_steps")},
-        "run.steps": config.run.steps,
-    }
+    keys = ("minibatch_steps", "lr_decay_steps", "script_steps", "teacher_steps")
+    in_steps = {f"algo.{key}": algo.get(key) for key in keys} | {"run.steps": config.run.steps}
     if config.pbt.enabled:
         in_steps["pbt.interval_steps"] = config.pbt.interval_steps or config.algo.PBT_INTERVAL
     stretched = {key: n * stretch for key, n in in_steps.items() if n and key not in given}

@@ -100,11 +100,11 @@ class OffPolicy(Algorithm, Generic[AnyBatch]):
 
         metrics: dict[str, Tensor] = {}
         errors = []
-        learn, graphs = partial(self.learn, lr=lr), self._graphs
+        learn = partial(self.learn, lr=lr)
         for batch in self.batches(pool.snippets, weights, rows):
             feed.attend()
             self.gradient_steps += 1
-            learned = graphs.run(learn, batch, (lr, self.is_due())) if graphs else learn(batch)
+            learned = self._graphs.run(learn, batch, kind=(lr, self.is_due()))
             metrics |= learned.metrics
             if self._settings.priority_exponent:
                 errors.append(self.error_sizes(batch, learned.td_error))
@@ -136,11 +136,10 @@ class OffPolicy(Algorithm, Generic[AnyBatch]):
         return []
 
     @cached_property
-    def _graphs(self) -> StepGraphs | None:
-        """None where `learn` may run a user's code, which is free to do what a graph can't."""
-        if not is_onstages(self) or self._settings.encodes(self._spec.observations["policy"]):
-            return None
-        return StepGraphs(self.device, self.generators())
+    def _graphs(self) -> StepGraphs:
+        """A subclass or an encoder may be a user's code, which is free to do what a graph can't."""
+        has_encoder = self._settings.encodes(self._spec.observations["policy"])
+        return StepGraphs(self.device, is_onstages(self) and not has_encoder, self.generators())
 
     def error_sizes(self, batch: AnyBatch, td_error: Tensor) -> Tensor:
         """[B]: what priorities are made from."""

@@ -82,7 +82,7 @@ class PPO(Algorithm):
         self.lr_factor, self.teacher_weight = 1.0, 0.0
         weights = [self.fast_path.weights] if self.fast_path else self.parameters()
         self.optimizer = DirectAdam(weights, s.momentum)
-        self._graphs = StepGraphs(device)
+        self._graphs = StepGraphs(device, can_record=self.fast_path is not None)
 
     @cached_property
     def teacher(self) -> Teacher | EnvScript:
@@ -120,7 +120,7 @@ class PPO(Algorithm):
         for _ in range(s.epochs):
             for steps in all_steps.minibatches(s.minibatch_steps, self.generator):
                 feed.attend()
-                now = self._graphs.run(learn, steps, kind=learn) if self.fast_path else learn(steps)
+                now = self._graphs.run(learn, steps, kind=learn)
         policy.head.constrain()
         metrics |= self.minibatch_metrics(steps, now)
         if s.desired_kl:

@@ -45,10 +45,10 @@ class PQN(Algorithm):
         self.reward_unit = RewardUnit()
         self.to(device)
         self.optimizer = DirectAdam(self.policy.parameters())
-        self._graphs = None if network.encoders.each else StepGraphs(device)
+        self._graphs = StepGraphs(device, can_record=not network.encoders.each)
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        s, graphs = self.settings, self._graphs
+        s = self.settings
         count = feed.batch_size(s.snippets_per_update(), s.max_lag)
         snippets = feed.sample("queue", count, s.max_lag)
         if not snippets["valid"].any():
@@ -59,7 +59,7 @@ class PQN(Algorithm):
         for _ in range(s.epochs):
             for steps in map(Steps._make, self.minibatches(all_steps, s.minibatch_steps)):
                 feed.attend()
-                loss, q = graphs.run(learn, steps, kind=lr) if graphs else learn(steps)
+                loss, q = self._graphs.run(learn, steps, kind=lr)
 
         metrics = {"critic_loss": loss.item(), "q": q.mean().item(), "lr": lr}
         metrics["reward_unit"] = self.reward_unit.unit.item()

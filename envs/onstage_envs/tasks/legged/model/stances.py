@@ -46,7 +46,7 @@ def can_walk_at(poser: Poser, driven: Array, height: float, leg_length: float) -
     if pose is None or any(poser.reach(height + more) is None for more in (room, -room)):
         return False
     torques, (low, high) = 2 * poser.torques(pose), joint_ranges(model)[:, driven - 7]
-    targets = pose[driven] + 2 * poser.sag(pose)
+    targets = pose[driven] + torques / model.actuator_gainprm[:, 0]
     is_strong_enough = np.abs(torques) < model.actuator_forcerange[:, 1]
     return bool((is_strong_enough & (low < targets) & (targets < high)).all())
 
