@@ -2,6 +2,7 @@
 
 Runs go one at a time. A `joystick` policy is also exported, and examples/drive_quadruped.py drives
 the robot's file with it: forward, backward, sideways and in an arc, for 10 s each.
+A `terrain` policy is tested on stairs instead.
 """
 
 import argparse
@@ -20,6 +21,8 @@ from onstage.config.sources import resolve
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "drive_quadruped.py"
 COMMANDS = ((0.5, 0, 0), (-0.4, 0, 0), (0, 0.3, 0), (0.4, 0, 0.3))
 DRIVE_SECONDS = 10
+STAIRS_DIFFICULTY = 0.89
+"""The first row whose risers are over 10 cm for a Go2."""
 FIGURES = ("velocity_error", "yaw_error", "fall_rate", "success_rate", "apex_mean")
 
 
@@ -37,6 +40,15 @@ def deploy(run_dir: Path, scene: Path) -> str:
     return ", ".join(shares)
 
 
+def climb(run_dir: Path, episodes: int) -> str:
+    rates = []
+    for kind in ("stairs_up", "stairs_down"):
+        env = {"types": kind, "difficulty": STAIRS_DIFFICULTY}
+        result = onstage.evaluate(run_dir, episodes=episodes, env=env)
+        rates.append(f"{kind} {result['success_rate']:.0%}")
+    return ", ".join(rates)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("robots", nargs="+", help="files or names, and key=value for all")
@@ -48,7 +60,8 @@ def main() -> None:
     args = parser.parse_args()
     settings = [word for word in args.robots if "=" in word]
     print(f"`{args.preset}` for {args.seconds} s on {describe()}:\n")
-    print("| robot | seed | env steps | evaluated | in its own scene |\n" + "|---" * 5 + "|")
+    print("| robot | seed | env steps | evaluated | in its own scene, or on stairs |")
+    print("|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for robot in (word for word in args.robots if word not in settings):
             name = "-".join(Path(robot).with_suffix("").parts[-2:])
@@ -61,9 +74,12 @@ def main() -> None:
                 steps = read_curve(run_dir / "metrics.jsonl")[-1]["env_steps"]
                 result = onstage.evaluate(run_dir, episodes=args.episodes)
                 figures = ", ".join(f"{key} {result[key]:.3f}" for key in FIGURES if key in result)
-                can_deploy = args.preset == "joystick" and scene.suffix.lower() == ".xml"
-                deployed = deploy(run_dir, scene) if can_deploy else ""
-                print(f"| {name} | {seed} | {steps:,} | {figures} | {deployed} |", flush=True)
+                tested = ""
+                if args.preset.startswith("joystick"):
+                    tested = deploy(run_dir, scene)
+                elif args.preset.startswith("terrain"):
+                    tested = climb(run_dir, args.episodes)
+                print(f"| {name} | {seed} | {steps:,} | {figures} | {tested} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -89,6 +89,7 @@ def test_every_preset_that_takes_the_gpu_keeps_its_number_of_gradient_steps(a_gp
     changed = {name for name in presets() if fitted(name) != resolve(name, {})}
     changed -= {"playground-cartpole", "brax-pendulum", "gymnax-cartpole"}  # Always in JAX.
     legged = {"joystick", "getup", "jump", "terrain", "terrain-teacher", "terrain-student"}
+    legged.add("joystick-biped")
     assert changed == {"halfcheetah", "hopper", "walker2d", *legged}
     for name in changed:
         before, after = resolve(name, {}), fitted(name)

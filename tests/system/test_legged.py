@@ -63,18 +63,15 @@ def test_a_humanoid_resumes_with_wider_commands_and_its_export_drives_the_whole_
     succeed("train", *words, "--steps", 1500, "env.vx=[-1,2]")
     assert onstage.load_policy("run").controller["trained_with"]["vx"] == [-1, 2]
 
-    spec = mujoco.MjSpec.from_file(urdf)
-    spec.body("chest").add_freejoint()
-    Path("scene.xml").write_text(spec.to_xml())
     onstage.export("run", "policy.onnx")
-    result = runpy.run_path(EXAMPLE)["drive"]("policy.onnx", "scene.xml", [0, 0, 0], 0.3, 0)
+    result = runpy.run_path(EXAMPLE)["drive"]("policy.onnx", urdf, [0, 0, 0], 0.3, 0)
     assert not result["fell"]
     assert result["height"] == pytest.approx(0.72, abs=0.02)
 
 
 def test_an_exported_policy_has_all_that_it_takes_to_do_what_the_task_does():
     words = ("env.action_filter=0.4", "algo.lr=0.03", "--steps", 500, "--actors", 1)
-    succeed("train", "joystick", *SMALL, *words, "--run-dir", "run")
+    succeed("train", "joystick-biped", "env.mark_time=true", *SMALL, *words, "--run-dir", "run")
     onstage.export("run", "policy.onnx")
     controller, policy = (
         runpy.run_path(EXAMPLE)["Controller"]("policy.onnx"),
@@ -82,8 +79,9 @@ def test_an_exported_policy_has_all_that_it_takes_to_do_what_the_task_does():
     )
     settings = {key: controller.about[key] for key in ("action_filter", "action_scale")}
     settings["policy_sees"] = [name for name, _ in controller.about["observations"]]
+    settings["mark_time"] = True
     settings |= {"fall_height": 0, "fall_tilt_deg": 180}  # A fall would reset the env alone.
-    env = build(count=1, noise=0, stand_share=0, command_every=4, **settings)
+    env = build(count=1, noise=0, stand_share=0.4, command_every=4, **settings)
     controller._clock = env.state.carry["clock"][0]
     for _ in range(20):
         body, command = env.task.sense(np, env._read(env.batch)), env.state.carry["command"][0]
@@ -98,3 +96,20 @@ def test_a_stored_policy_walks_in_the_examples_own_loop():
     onstage.export(ROOT / "tests" / "samples" / "joystick-1", "policy.onnx")
     said = succeed(EXAMPLE, "policy.onnx", ROBOTS["fourbar"], program=[sys.executable]).stdout
     assert list(map(float, re.findall(r"(\d\.\d+) m ", said))) == pytest.approx([2, 0.13], rel=0.15)
+
+
+def test_the_examples_height_map_is_of_the_scene_and_turns_with_the_robot():
+    step = '<geom type="box" size="1 0.5 0.05" pos="0 0.8 0"/><body name="trunk"'
+    example = runpy.run_path(EXAMPLE)
+    model = example["load_scene"](write_menagerie_robot([('<body name="trunk"', step)]), [])
+    data = mujoco.MjData(model)
+    data.qpos[2:7] = 0.3, 1, 0, 0, 1
+    mujoco.mj_forward(model, data)
+    heights = example["map_heights"](model, data, [(0, 0), (0.5, 0), (0, 0.5)])
+    assert heights == pytest.approx([-0.3, -0.25, -0.3])
+
+
+def test_the_example_names_a_joint_that_the_robot_has_not():
+    onstage.export(ROOT / "tests" / "samples" / "joystick-1", "policy.onnx")
+    with pytest.raises(SystemExit, match="drives the joint 'fl_roll', which this robot has not"):
+        runpy.run_path(EXAMPLE)["drive"]("policy.onnx", write_menagerie_robot(), [0, 0, 0], 1, 0)

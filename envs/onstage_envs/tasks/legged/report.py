@@ -39,7 +39,7 @@ def facts(task: LeggedTask) -> dict[str, Any]:
         "fall_height": round(robot.fall_height, 3),
         "scales": robot.scales._asdict(),
         "legs": legs,
-        "symmetric": robot.mirror is not None,
+        "symmetric": robot.is_symmetric,
         "self_collisions": [[name.removesuffix(" bone") for name in pair] for pair in robot.pairs],
         "substeps": robot.substeps,
         "assumed": sorted(assumed),

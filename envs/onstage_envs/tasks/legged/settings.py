@@ -122,7 +122,10 @@ class LeggedSettings(TaskSettings):
         True, description="Halves that default if it is tall, on 4 legs. High steps need longer."
     )
     slow_walk: bool | None = Field(
-        None, description="Slow gaits are a walk, not a trot. null: unless it is tall, on 4 legs."
+        None, description="Slow gaits are a walk, not a trot. null: unless it is tall or a biped."
+    )
+    mark_time: bool | None = Field(
+        None, description="A command of zero means stepping on the spot. null: if it is a biped."
     )
     sag_offset: bool = Field(
         True, description="The stance's targets make up for how far servos give under its weight."

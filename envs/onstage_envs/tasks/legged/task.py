@@ -174,5 +174,7 @@ class LeggedTask(Task):
         return describe_controller(self.robot, self.settings, observer, self.TARGETS_FROM)
 
     def mirrors(self) -> dict[str, Mirror]:
+        if not self.robot.is_symmetric:
+            return {}
         observers = self.observers | {"action": self._actions}
-        return {name: each.mirror for name, each in observers.items()} if self.robot.mirror else {}
+        return {name: each.mirror for name, each in observers.items()}

@@ -1,4 +1,4 @@
-# A blind legged robot with memory learns terrain from a terrain-teacher run: give algo.teacher=RUN.
+# A blind legged robot with memory learns terrain from a terrain-teacher run, which algo.teacher names.
 env:
   id: terrain
   stagger: true
@@ -27,6 +27,7 @@ env:
 actor:
   envs: 128
 algo:
+  teacher: runs/teacher
   hidden: [128, 128]
   activation: elu
   memory: gru

@@ -106,6 +106,7 @@ def test_a_joint_that_mimics_another_follows_it():
     ("settings", "message"),
     [
         ({"home": [0, 45, -90]}, "puts 'left0_thigh_joint' at 45, and its range is -1.5 to 3 rad"),
+        ({"action_scale": 30}, "in radians"),
         ({"joint_limits": {"*shin*": [-120, -30]}}, "in radians"),
         ({"joint_limits": {"*shin*": [4, 5]}, "home": [0, 1, -2]}, "its range is 4 to 5"),
     ],
@@ -152,6 +153,38 @@ def test_values_may_be_given_by_name_and_the_most_specific_name_wins():
     assert min(about["action_scale"][1:3]) > 0.4
 
 
+def test_the_joints_that_home_leaves_out_keep_the_pose_that_a_search_finds():
+    found = task_of(write_urdf_animal()).robot.home
+    spread = task_of(write_urdf_animal(), home={"*shin*": float(found[2])}).robot
+    assert spread.home == pytest.approx(found, abs=0.03)
+
+
+def test_a_keyframe_in_which_it_sits_does_not_make_it_a_biped():
+    sitting = "0 1.2 -2.7 0 0.4 -0.9 0 0.4 -0.9 0 1.2 -2.7"
+    robot = write_menagerie_robot([('name="home"', 'name="sit"'), ("0 0.9 -1.8 " * 4, sitting)])
+    found = task_of(robot).robot
+    assert (found.legs, found.pose_source) == (4, "search")
+    with pytest.raises(InputError, match="legs are off the ground in the keyframe 'sit'"):
+        task_of(robot, home="sit")
+    with pytest.raises(InputError, match=r"no keyframe 'stnd'.*: sit, search"):
+        task_of(robot, home="stnd")
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "is_symmetric"),
+    [
+        ([], {}, True),
+        ([('pos="0.02 0 0"', 'pos="0.02 0.04 0"')], {}, False),
+        ([], {"kp": {"*": 30, "?L_*": 60}, "action_scale": 0.5}, False),
+        ([], {"max_torque": {"*": 30, "?L_*": 20}}, False),
+        ([], {"action_scale": {"*": 0.5, "FL_*": 0.3}}, False),
+        ([], {"joint_limits": {"FL_bend": [-2.2, -0.85]}}, False),
+    ],
+)
+def test_a_policy_is_mirrored_only_if_both_sides_act_alike(changes, settings, is_symmetric):
+    assert bool(task_of(write_menagerie_robot(changes), **settings).mirrors()) == is_symmetric
+
+
 def test_a_humanoid_stands_on_flat_feet_with_its_waist_and_arms_held():
     env = build(robot=write_urdf_humanoid(), stand_share=1, **EXACT)
     about, robot = env.spec.controller, env.task.robot
@@ -189,6 +222,17 @@ def test_held_joints_are_welded_at_their_home_angles_and_driven_ones_have_a_mirr
     assert twins["pelvis_joint"] == ("pelvis_joint", -1)
     assert twins["left_elbow_joint"] == ("right_elbow_joint", 1)
     assert twins["right_hip_roll_joint"] == ("left_hip_roll_joint", -1)
+
+
+def test_a_held_joint_is_stiff_enough_to_pass_for_welded_unless_its_gain_is_given():
+    def waist(**settings):
+        parts = task_of(write_urdf_humanoid(), **settings).robot.parts
+        return parts.motors["pelvis_joint"], parts.model.joint("pelvis_joint").M0[0]
+
+    motor, inertia = waist(max_torque={"pelvis_joint": 5})
+    assert (motor.kp, motor.kd) == pytest.approx((400 * inertia, 10 * inertia))
+    assert waist(max_torque={"pelvis_joint": 5}, upper_body="driven")[0].kp == 20 < motor.kp
+    assert waist(kp={"pelvis_joint": 7})[0].kp == 7
 
 
 @pytest.mark.parametrize("task", ["getup", "jump", "terrain"])
@@ -309,6 +353,7 @@ def test_a_teacher_sees_what_its_student_and_the_students_critic_see():
         play(build("terrain", privileged=on, **seen), 3).obs for on in (False, True)
     )
     assert teacher.keys() == {"policy"}
+    assert "height_map_points" in build("terrain", privileged=True, **seen).spec.controller
     np.testing.assert_array_equal(
         teacher["policy"], np.dstack([student["policy"], student["critic"]])
     )

@@ -248,7 +248,7 @@ def test_a_model_that_cannot_stand_is_told_what_supplies_it(changes, message, re
         ((), {"kp": [1, 2]}, "env.kp has 2 numbers. Give one, one for each of a leg's 3 joints"),
         ((), {"kd": {"FL_bent": 1}}, "matches 'FL_bent', in env.kd. Did you mean 'FL_bend'?"),
         ((), {"home": [0, 3.1, -1]}, "its feet are not below it"),
-        ((), {"home": "sit"}, "no key 'sit', which env.home names"),
+        ((), {"home": "sit"}, "no keyframe 'sit'. env.home may be angles, or: home"),
         ((), {"robot": "gone.xml"}, "no such file"),
         ((), {"robot": "fourbars"}, "Did you mean 'fourbar'?"),
         ((('file="trunk.obj"', 'name="trunk" file="gone.obj"'), NO_INERTIAL), {}, "gone.obj"),

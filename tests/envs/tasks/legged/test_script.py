@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from legged_parts import EXACT, build, play, write_menagerie_robot, write_urdf_humanoid
+from onstage_actors.collect.rollout import stack
 from onstage_envs.registry import parse_env
 
 SCRIPTED = {"critic_sees": ["scripted_action", "base_velocity"], "stand_share": 0, **EXACT}
@@ -34,6 +35,35 @@ def test_the_script_goes_the_commanded_way_and_stays_up(robot, command):
 def test_the_script_stands_still_when_told_to():
     env = build(**SCRIPTED | {"stand_share": 1})
     assert np.abs(play(env, 5).obs["critic"][..., :12]).max() < 1e-6
+
+
+@pytest.mark.parametrize("speed", [0, 0.3])
+def test_a_bipeds_script_takes_steps_and_stays_up_even_at_a_command_of_zero(speed):
+    seen = {"critic_sees": ["scripted_action", "foot_contacts"], "push": 0}
+    env = build(robot=write_urdf_humanoid(), vx=speed, vy=0, yaw=0, **SCRIPTED | seen)
+    steps = stack([env.step(env.state.obs["critic"][:, :12]) for _ in range(100)])
+    assert not steps.terminated.any()
+    assert steps.obs["critic"][..., 12:].mean(axis=0) == pytest.approx(
+        np.full((4, 2), 0.6), abs=0.15
+    )
+
+
+def test_odometry_follows_a_bipeds_true_velocity_through_the_noise():
+    robot = write_urdf_humanoid()
+    settings = SCRIPTED | {"noise": 1, "policy_sees": ["odometry"], "push": 0}
+    env = build(count=16, robot=robot, vx=[-0.4, 0.4], vy=[-0.3, 0.3], yaw=0, **settings)
+    steps = stack([env.step(env.state.obs["critic"][:, :12]) for _ in range(70)])
+    is_up = ~steps.terminated.any(axis=0)
+    estimate = steps.obs["policy"][30:, is_up].mean(axis=0)
+    true = steps.obs["critic"][30:, is_up, 12:14].mean(axis=0)
+    for axis in (0, 1):
+        assert np.polyfit(true[:, axis], estimate[:, axis], 1)[0] == pytest.approx(1, abs=0.3)
+
+
+def test_odometry_knows_how_a_foot_moves_through_a_linkage():
+    robot = parse_env({"id": "joystick"}).task().robot
+    for jacobian, moves in zip(robot.foot_jacobians, robot.foot_moves, strict=True):
+        assert jacobian @ moves[[0, 1, 3]].T == pytest.approx(np.eye(3), abs=0.01)
 
 
 def test_a_flat_foot_is_lifted_level_and_the_other_stays_down():

@@ -113,7 +113,7 @@ def test_the_clock_goes_from_a_four_beat_walk_to_a_trot():
     def cycle(speed):
         return gait.gait(
             np,
-            gait.make_clock(4, 1, slow_walk=True),
+            gait.make_clock(4, 1, slow_walk=True, mark_time=False),
             np.arange(1000) / 1000,
             np.tile([speed, 0, 0, 0.1], (1000, 1)),
         )

@@ -16,12 +16,13 @@ _WALK_STANCE, _TROT_STANCE = 0.7, 0.5
 
 
 @functools.cache
-def make_clock(legs: int, length: float, slow_walk: bool) -> dict[str, Any]:
+def make_clock(legs: int, length: float, slow_walk: bool, mark_time: bool) -> dict[str, Any]:
     """All that a robot needs to keep the clock itself. Turning counts as speed at `turn_radius`.
 
     Args:
         length: its legs', over the reference robot's.
         slow_walk: without it, the gait is a trot at any speed, and never a slow one.
+        mark_time: with a command of zero, the feet keep stepping on the spot.
     """
     pace, (rows, sides) = math.sqrt(length), np.divmod(np.arange(legs), 2)
     walk_offsets = (0.5 * sides + 0.75 * rows) % 1
@@ -33,11 +34,12 @@ def make_clock(legs: int, length: float, slow_walk: bool) -> dict[str, Any]:
         "walk_offsets": walk_offsets,
         "trot_offsets": walk_offsets - 0.25 * rows,
     }
-    return {name: np.round(value, 3).tolist() for name, value in numbers.items()}
+    clock = {name: np.round(value, 3).tolist() for name, value in numbers.items()}
+    return clock | {"mark_time": True} if mark_time else clock
 
 
 class Gait(NamedTuple):
-    moving: Array
+    stepping: Array
     hz: Array
     phases: Array
     """[envs, legs], from 0 to 1. A leg's phase is 0 when its foot lands."""
@@ -55,7 +57,7 @@ def gait(xp: Any, clock: Mapping[str, Any], cycle: Array, command: Array) -> Gai
     """`cycle` is how far through a stride each env is, from 0 to 1."""
     turning = clock["turn_radius"] * xp.abs(command[:, 2])
     speed = xp.hypot(command[:, 0], command[:, 1]) + turning
-    moving = speed > 0
+    stepping = (speed > 0) | ("mark_time" in clock)
     slowest_hz, fastest_hz = clock["hz"]
     hz = slowest_hz + (fastest_hz - slowest_hz) * _ramp(xp, speed, clock["speeds"])
 
@@ -64,11 +66,11 @@ def gait(xp: Any, clock: Mapping[str, Any], cycle: Array, command: Array) -> Gai
     offsets = walk_offsets + trot * (np.array(clock["trot_offsets"]) - walk_offsets)
     phases = (cycle[:, None] + offsets) % 1
     stance = _WALK_STANCE + trot * (_TROT_STANCE - _WALK_STANCE)
-    swing = xp.maximum(phases - stance, 0) / (1 - stance) * moving[:, None]
-    return Gait(moving, hz, phases, swing, stance)
+    swing = xp.maximum(phases - stance, 0) / (1 - stance) * stepping[:, None]
+    return Gait(stepping, hz, phases, swing, stance)
 
 
 def observe(xp: Any, gait: Gait) -> Array:
     """[envs, 2 x legs]: the legs' sines and then their cosines, or zeros while it should stand."""
     angle = 2 * math.pi * gait.phases
-    return xp.concatenate([xp.sin(angle), xp.cos(angle)], 1) * gait.moving[:, None]
+    return xp.concatenate([xp.sin(angle), xp.cos(angle)], 1) * gait.stepping[:, None]

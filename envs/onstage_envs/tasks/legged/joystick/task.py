@@ -11,7 +11,9 @@ from onstage_envs.tasks.legged.controller import rounded
 from onstage_envs.tasks.legged.defaults import PUSH
 from onstage_envs.tasks.legged.joystick import gait
 from onstage_envs.tasks.legged.joystick.commands import Commands
-from onstage_envs.tasks.legged.joystick.script import Script
+from onstage_envs.tasks.legged.joystick.odometry import Odometry
+from onstage_envs.tasks.legged.joystick.script import BipedScript, Script
+from onstage_envs.tasks.legged.model.robot import Robot
 from onstage_envs.tasks.legged.model.stances import Stance
 from onstage_envs.tasks.legged.rewards import COMMON, Transition, by_name, has_fallen, squares
 from onstage_envs.tasks.legged.sensing.body import Body
@@ -30,11 +32,15 @@ _SMOOTH_GATE = 0.15
 _FREE_PITCH = math.sin(math.radians(2))
 
 
+def _clock_of(robot: Robot) -> dict[str, Any]:
+    scales = robot.scales
+    return gait.make_clock(robot.legs, scales.gait, scales.slow_walk, scales.mark_time)
+
+
 class JoystickTransition(Transition):
     @cached_property
     def gait(self) -> gait.Gait:
-        clock = gait.make_clock(self.robot.legs, self.scales.gait, self.scales.slow_walk)
-        return gait.gait(self.xp, clock, self.carry["clock"], self.carry["command"])
+        return gait.gait(self.xp, _clock_of(self.robot), self.carry["clock"], self.carry["command"])
 
     def _magnitudes(self, speeds: Array) -> Array:
         xp = self.xp
@@ -94,7 +100,7 @@ def air_time(step: JoystickTransition) -> Array:
     """Paid when a foot lands, for the time by which its swing exceeded the shortest swing."""
     air = step.carry["air_time"]
     paid = step.xp.minimum(air, step.settings.air_time_cap or math.inf) - _SHORTEST_SWING
-    return (paid * (step.body.contacts & (air > 0))).sum(axis=1) * step.gait.moving * step.gate
+    return (paid * (step.body.contacts & (air > 0))).sum(axis=1) * step.gait.stepping * step.gate
 
 
 def swing_phase(step: JoystickTransition) -> Array:
@@ -108,12 +114,12 @@ def contact_match(step: JoystickTransition) -> Array:
 
 def stand_still(step: JoystickTransition) -> Array:
     away = step.xp.abs(step.body.angles - step.wanted_angles) + 0.1 * step.xp.abs(step.body.speeds)
-    return away.sum(axis=1) * ~step.gait.moving
+    return away.sum(axis=1) * ~step.gait.stepping
 
 
 def stand_feet_down(step: JoystickTransition) -> Array:
     """The number of feet in the air while the command is to stand."""
-    return (~step.body.contacts).sum(axis=1) * ~step.gait.moving
+    return (~step.body.contacts).sum(axis=1) * ~step.gait.stepping
 
 
 def flat_pitch(step: JoystickTransition) -> Array:
@@ -134,11 +140,14 @@ class Joystick(LeggedTask):
         super().__init__(settings)
         self.commands = Commands(settings, self.robot)
         scales = self.robot.scales
-        self.clock = gait.make_clock(self.robot.legs, scales.gait, scales.slow_walk)
+        self.clock = _clock_of(self.robot)
         # At a sudden change of stance, stiff servos would throw the robot into the air.
         low, high = self.robot.stances.span
         self._height_speed = (high - low) / max(settings.height_seconds, CONTROL_STEP)
-        self.script = Script(self.robot, self.clock, settings.swing_height)
+        script = BipedScript if self.robot.legs == 2 else Script
+        self.script = script(self.robot, self.clock, settings.swing_height)
+        is_seen = "odometry" in (*settings.policy_sees, *settings.critic_sees)
+        self._odometry = Odometry(self.robot, settings.noise) if is_seen else None
         self.push = PUSH * scales.command if settings.push is None else settings.push
 
     def stance(self, xp: Any, carry: Fields) -> Stance:
@@ -161,6 +170,7 @@ class Joystick(LeggedTask):
             "air_time": xp.zeros((body.count, self.robot.legs)),
             "errors": xp.zeros((body.count, 2)),
             "progress": xp.ones(body.count),
+            **(self._odometry.begin(xp, body) if self._odometry else {}),
         }
 
     def act(self, xp: Any, random: Random, carry: Fields, action: Array) -> Drive:
@@ -179,6 +189,10 @@ class Joystick(LeggedTask):
             "errors": carry["errors"] + step.errors,
             "fell": step.fallen,
         }
+        if self._odometry:
+            now = gait.gait(xp, self.clock, changes["clock"], changes["command"])
+            sines = gait.observe(xp, now)[:, : self.robot.legs]
+            changes |= self._odometry.advance(xp, random, carry | changes, step.body, sines)
         if not settings.no_progress:
             return changes["fell"], changes
         # Progress is the speed along the command, as a share of the commanded speed.
@@ -187,8 +201,10 @@ class Joystick(LeggedTask):
         achieved = (weighted * step.body.planar_speeds).sum(axis=1)
         commanded = (weighted * command).sum(axis=1)
         share = xp.clip(achieved / xp.maximum(commanded, 1e-6), -1, 2)
-        now = xp.where(step.gait.moving, share, 1)
-        smoothed = carry["progress"] + (now - carry["progress"]) * CONTROL_STEP / _PROGRESS_SECONDS
+        share = xp.where(commanded > 0, share, 1)
+        smoothed = (
+            carry["progress"] + (share - carry["progress"]) * CONTROL_STEP / _PROGRESS_SECONDS
+        )
         # Below half of the commanded speed, each step has a chance of ending the episode.
         chance = (
             _MAX_STALL_END_CHANCE * xp.clip(1 - 2 * smoothed, 0, 1) * (command_age > _GRACE_STEPS)
@@ -208,9 +224,8 @@ class Joystick(LeggedTask):
         now = gait.gait(xp, self.clock, carry["clock"], carry["command"])
         values = {"gait_phase": gait.observe(xp, now)}
         if "scripted_action" in self.settings.critic_entries():
-            values["scripted_action"] = self.script.action(
-                xp, carry["clock"], now.hz, carry["command"][:, :3], body.planar_speeds
-            )
+            wanted = carry["command"][:, :3]
+            values["scripted_action"] = self.script.action(xp, carry["clock"], now.hz, wanted, body)
         return values
 
     def script_at(self) -> int | None:
@@ -228,6 +243,8 @@ class Joystick(LeggedTask):
         ranges = {name: rounded(span) for name, span in self.commands.ranges().items()}
         controller[TRAINED_WITH] |= ranges | {"push": rounded(self.push)}
         controller[TRAINED_WITH]["height_speed"] = rounded(self._height_speed)
-        if "height_map" in self.settings.policy_sees:
+        if "height_map" in self.observers["policy"].names:
             controller["height_map_points"] = rounded(self.robot.scales.length * MAP)
+        if self._odometry:
+            controller["odometry"] = self._odometry.describe()
         return controller

@@ -71,9 +71,13 @@ def find_keyframe(model: Any, name: str | None) -> int | None:
     """That of the name, or else the one that is likeliest to stand."""
     if name == SEARCH or not (name or model.nkey):
         return None
-    if name is not None:
-        return named(model, "key", model.nkey, name, "env.home")
-    return int(np.argmax([model.key(i).name.lower() in _STANDING_KEYS for i in range(model.nkey)]))
+    names = [model.key(i).name for i in range(model.nkey)]
+    if name is None:
+        return int(np.argmax([each.lower() in _STANDING_KEYS for each in names]))
+    if name not in names:
+        choices = ", ".join([*filter(None, names), SEARCH])
+        raise InputError(f"it has no keyframe '{name}'. env.home may be angles, or: {choices}")
+    return names.index(name)
 
 
 def actuator_of(model: Any, joint: int) -> int | None:

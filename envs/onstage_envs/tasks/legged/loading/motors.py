@@ -14,6 +14,8 @@ _NM_PER_KG, _NOMINAL_NM_PER_KG = 3, 9
 """A motor with no limit, or only a nominal one, gets what the robot's weight gives at 0.3 m."""
 _ARMATURE_PER_NM = 2.5e-4
 """About that of the geared motors in today's legged robots."""
+_HELD_RADIANS_A_SECOND = 20
+"""Held joints train as welded, so their servos have to swing too fast for a gait to shake them."""
 
 
 class Motor(NamedTuple):
@@ -56,10 +58,20 @@ def find_motors(
 ) -> dict[str, Motor]:
     keys = ("kp", "kd", "max_torque", "armature")
     given = {key: names.values(getattr(settings, key), f"env.{key}") for key in keys}
-    return {
-        name: _motor(model, name, mass, {k: given[k][name] for k in keys if name in given[k]})
-        for name in names.in_legs + names.upper_body
-    }
+    motors = {}
+    for name in names.in_legs + names.upper_body:
+        its_own = {key: given[key][name] for key in keys if name in given[key]}
+        motors[name] = _motor(model, name, mass, its_own)
+        if name not in names.driven and "kp" not in its_own:
+            motors[name] = _stiffened(motors[name], model.joint(name).M0[0], "kd" in its_own)
+    return motors
+
+
+def _stiffened(motor: Motor, inertia: float, is_kd_given: bool) -> Motor:
+    kp = float(inertia) * _HELD_RADIANS_A_SECOND**2
+    if kp <= motor.kp:
+        return motor
+    return motor._replace(kp=kp, kd=motor.kd if is_kd_given else max(motor.kd, kp / _KP_PER_KD))
 
 
 def _motor(model: Any, name: str, mass: float, given: dict[str, float]) -> Motor:

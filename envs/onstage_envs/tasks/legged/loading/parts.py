@@ -13,6 +13,7 @@ from onstage_envs.tasks.legged.loading.files import read_robot
 from onstage_envs.tasks.legged.loading.motors import find_motors, servo_ranges
 from onstage_envs.tasks.legged.loading.per_joint import JointNames, by_pattern
 from onstage_envs.tasks.legged.settings import LeggedSettings
+from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 
 
@@ -21,7 +22,7 @@ class Parts:
 
     Attributes:
         qpos: the home pose, as far as the file and `env.home` give one.
-        is_pose_given: whether `env.home` gave the legs' angles in it.
+        given: the legs' angles that came from `env.home`, by joint.
         keyframe: the name of the one that it began from, if any.
         moving: the bodies that still move against the base once the rest are welded.
         ranges: by joint, those that replace the file's.
@@ -38,6 +39,13 @@ class Parts:
         self._find_base(settings.base)
         model, key_name = self.model, settings.home if isinstance(settings.home, str) else None
         key = anatomy.find_keyframe(model, key_name)
+        if key is not None and not settings.feet and self._sits_in(model.key_qpos[key]):
+            if key_name:
+                raise InputError(
+                    f"some of its legs are off the ground in the keyframe '{key_name}'. Give "
+                    "another env.home, or name the feet that it walks on in env.feet"
+                )
+            key = None
         self.keyframe = None if key is None else model.key(key).name or str(key)
         self.qpos = (model.qpos0 if key is None else model.key_qpos[key]).copy()
         if isinstance(settings.home, Mapping):
@@ -54,7 +62,7 @@ class Parts:
         if key_name and key is not None:
             given = {name: self.angle(name) for name in self.names.in_legs}
         self._require_in_range(given)
-        self.is_pose_given = bool(given.keys() & set(self.names.in_legs))
+        self.given = {name: given[name] for name in self.names.in_legs if name in given}
 
         limbs = self._moving_limbs()
         self.bones = find_bones(model, data, self.base, limbs, self.feet)
@@ -74,7 +82,20 @@ class Parts:
             root = self.spec.body(model.body(self.base).name)
             for part in (*root.bodies, *root.geoms):
                 part.pos = part.pos - offset
+            for geom in root.geoms:
+                geom.fromto = geom.fromto - np.tile(offset, 2)
             self.model = self.spec.compile()
+
+    def _sits_in(self, qpos: Array) -> bool:
+        """Whether fewer legs reach the ground there than in the file's own pose."""
+        counts = []
+        for each in (qpos, self.model.qpos0):
+            data = shapes.posed(self.model, each)
+            try:
+                counts.append(len(anatomy.find_legs(self.model, data, self.base, ())))
+            except InputError:
+                return False
+        return counts[0] < counts[1]
 
     def _find_legs(self, foot_names: tuple[str, ...]) -> Any:
         """Returns the pose in which they were found. Some lie flat until their joints turn."""

@@ -50,6 +50,6 @@ def by_pattern(given: Mapping[str, Any], names: list[str], setting: str) -> dict
         matches[pattern] = exact or [name for name in names if fnmatchcase(name, pattern)]
         if not matches[pattern]:
             hint = suggestion(pattern, names) or f" It has {', '.join(names)}."
-            raise InputError(f"no joint's name matches '{pattern}', in {setting}.{hint}")
+            raise InputError(f"no joint with a motor matches '{pattern}', in {setting}.{hint}")
     broadest_first = sorted(given, key=lambda pattern: (-len(matches[pattern]), pattern))
     return {name: given[pattern] for pattern in broadest_first for name in matches[pattern]}

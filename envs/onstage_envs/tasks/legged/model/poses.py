@@ -59,8 +59,7 @@ class Poser:
         if qpos is None:
             raise InputError(
                 f"it can't stand {height:.3f} m high. Its standing pose is {self.home_height:.3f} "
-                "m high: give one with bent legs as env.home, or change env.size, or env.height, "
-                "which is multiplied by that"
+                "m high: give one with bent legs as env.home, or change env.size or env.height"
             )
         return qpos
 
@@ -70,7 +69,7 @@ class Poser:
         data.qpos, data.qvel = qpos, 0
         mujoco.mj_fwdPosition(model, data)
         mujoco.mj_fwdVelocity(model, data)
-        supports = np.concatenate([self._foot_jacobians()[:, 2], self._linkage_jacobian()]).T
+        supports = np.concatenate([self._sphere_jacobians()[:, 2], self._linkage_jacobian()]).T
         load, undriven = data.qfrc_bias - data.qfrc_passive, np.ones(model.nv, bool)
         undriven[self._driven] = False
         forces = np.linalg.lstsq(supports[undriven], load[undriven], rcond=1e-6)[0]
@@ -79,6 +78,25 @@ class Poser:
     def sag(self, qpos: Array) -> Array:
         """How far each servo gives way under those torques, in radians."""
         return self.torques(qpos) / self.model.actuator_gainprm[:, 0]
+
+    def sag_on_one_leg(self, qpos: Array, legs: int) -> Array:
+        """[legs, driven]: the sag while one foot bears it all, pushing at the centre of mass."""
+        model, centre = self._unloaded, self.centre_of_mass(qpos)
+        places = self._data.geom_xpos[self._feet].reshape(legs, -1, 3).mean(axis=1)
+        pushes = (centre - places) / (centre - places)[:, 2:]
+        weight = -model.opt.gravity[2] * model.body_subtreemass[1]
+        pushing = weight * np.einsum("lx,lxd->ld", pushes, self.foot_jacobians(qpos, legs))
+        mujoco.mj_fwdVelocity(model, self._data)
+        return (self._data.qfrc_bias[self._driven] - pushing) / model.actuator_gainprm[:, 0]
+
+    def foot_jacobians(self, qpos: Array, legs: int) -> Array:
+        """[legs, 3, driven]: how far each foot moves, for each radian that one motor turns."""
+        self._data.qpos = qpos
+        mujoco.mj_fwdPosition(self._unloaded, self._data)
+        feet = self._sphere_jacobians().reshape(legs, -1, 3, self.model.nv).mean(axis=1)
+        loops, passive = self._linkage_jacobian(), np.setdiff1d(self._joints, self._driven)
+        follow = -np.linalg.pinv(loops[:, passive], rcond=1e-3) @ loops[:, self._driven]
+        return feet[..., self._driven] + feet[..., passive] @ follow
 
     def foot_moves(self, qpos: Array, legs: int) -> Array:
         """[legs, 4, driven]: how far the joints turn, for each unit that one foot moves.
@@ -92,7 +110,7 @@ class Poser:
         for leg, (forward, left, around, up) in enumerate(moves):
             forward[leg], left[leg], up[leg] = np.eye(3)
             around[leg] = np.cross([0, 0, 1], places[leg])
-        rows = np.concatenate([*self._foot_jacobians(), self._linkage_jacobian()])
+        rows = np.concatenate([*self._sphere_jacobians(), self._linkage_jacobian()])
         inverse = np.linalg.pinv(rows[:, self._joints], rcond=1e-3)
         return moves.reshape(legs, 4, -1) @ inverse[self._driven - 6, : places.size].T
 
@@ -101,7 +119,7 @@ class Poser:
         mujoco.mj_fwdPosition(self._unloaded, self._data)
         return self._data.subtree_com[1].copy()
 
-    def _foot_jacobians(self) -> Array:
+    def _sphere_jacobians(self) -> Array:
         jacobians = np.zeros((len(self._feet), 3, self.model.nv))
         for foot, jacobian in zip(self._feet, jacobians, strict=True):
             mujoco.mj_jacGeom(self._unloaded, self._data, jacobian, None, foot)
@@ -119,7 +137,7 @@ class Poser:
             errors, rows = [data.efc_pos[: data.ne]], [self._linkage_jacobian()]
             if footprints is not None:
                 errors.append((data.geom_xpos[self._feet] - footprints).ravel())
-                rows += list(self._foot_jacobians())
+                rows += list(self._sphere_jacobians())
             error = np.concatenate(errors)
             worst = np.abs(error).max(initial=0)
             if worst < _EXACT:
@@ -159,7 +177,7 @@ def find_pose(adapted: Adapted, leg_length: float) -> Array:
         return pose
     raise InputError(
         "no pose was found in which it stands with its feet under its hips. Give the angles of "
-        "one as env.home"
+        "all its legs' joints as env.home"
     )
 
 

@@ -10,7 +10,7 @@ from onstage_envs.tasks.legged.loading import shapes
 from onstage_envs.tasks.legged.loading.adapt import Adapted, adapt
 from onstage_envs.tasks.legged.loading.bones import pairs_that_can_meet
 from onstage_envs.tasks.legged.loading.scene import set_substeps
-from onstage_envs.tasks.legged.model.mirror import find_mirror
+from onstage_envs.tasks.legged.model.mirror import find_mirror, sides_act_alike
 from onstage_envs.tasks.legged.model.poses import LEAST_HEIGHT, Poser, find_pose
 from onstage_envs.tasks.legged.model.randomization import weakest
 from onstage_envs.tasks.legged.model.scales import Scales, action_scale, choose_substeps
@@ -34,12 +34,12 @@ class Robot:
         feet: [legs, spheres] geoms.
         home: the angles at its usual height, to which observed angles are relative.
         pose_source: where that pose came from: `env.home`, `keyframe` or `search`.
-        foot_moves: see `Poser.foot_moves`. They are for its usual height.
-        sag: how far each servo gives way there, in radians.
+        foot_moves, foot_jacobians, sag, sag_on_one_leg: see `Poser`. They are at its usual height.
         fall_height: in m. A base that is lower has fallen.
         belly: points on the base's underside, in its frame.
         toggles: where in `qpos` its linkages' toggle angles are, if it has any.
-        mirror: of the joints. None if its sides differ.
+        mirror: of the joints. None if its sides differ in shape.
+        is_symmetric: whether they are alike in weight, servos and ranges too.
         pairs: the bones that collide with each other.
     """
 
@@ -73,7 +73,9 @@ class Robot:
         self.usual_pose = usual = poser.stand(USUAL_HEIGHT * self.scales.size)
         self.home = usual[self.qpos]
         self.foot_moves = poser.foot_moves(usual, self.legs)
+        self.foot_jacobians = poser.foot_jacobians(usual, self.legs)
         self.sag = poser.sag(usual)
+        self.sag_on_one_leg = poser.sag_on_one_leg(usual, self.legs)
         self.stances, least_substeps = self._settle(poser)
         self.fall_height = settings.fall_height * self.scales.size * self._allowance_for_sag(model)
         self.belly = _belly(model, usual)
@@ -83,6 +85,9 @@ class Robot:
         if settings.symmetry and not self.mirror:
             raise InputError("its left side does not mirror its right, as env.symmetry needs")
         self.action_scale = action_scale(model, usual, self.parts.names, self.scales, settings)
+        self.is_symmetric = self.mirror is not None and sides_act_alike(
+            model, usual, self.leg_length, self.mirror, self.action_scale
+        )
         chosen = choose_substeps(model, usual)
         if chosen > FINE_SUBSTEPS:  # Then an evaluation's would be too few as well.
             least_substeps = max(least_substeps, chosen)
@@ -94,24 +99,28 @@ class Robot:
         self.stand_on(None)
 
     def _choose_pose(self, adapted: Adapted) -> Poser:
+        """The joints that `env.home` leaves out are as in the keyframe, or else in a search."""
+        parts, pose = adapted.parts, adapted.home
+        self.pose_source = "keyframe"
+        if len(parts.given) < len(parts.names.in_legs) and not self._keeps_keyframe(adapted):
+            self.pose_source, pose = "search", find_pose(adapted, self.leg_length)
+        for name, angle in parts.given.items():
+            self.pose_source, pose[adapted.model.joint(name).qposadr] = "env.home", angle
+        poser = Poser(adapted, pose)
+        if poser.home_height > LEAST_HEIGHT * self.leg_length:
+            return poser
+        if parts.given:
+            raise InputError("its feet are not below it in the pose of env.home")
+        raise InputError("its base's origin is down at its feet. Name its trunk with env.base")
+
+    def _keeps_keyframe(self, adapted: Adapted) -> bool:
         """A keyframe with straight knees, or one that lies down, counts as none."""
-        parts, room = adapted.parts, _LEAST_ROOM * self.leg_length
-        if parts.is_pose_given or parts.keyframe:
-            poser = Poser(adapted, adapted.home)
-            height = poser.home_height
-            is_up = height > LEAST_HEIGHT * self.leg_length
-            if parts.is_pose_given and not is_up:
-                raise InputError("its feet are not below it in the pose of env.home")
-            is_kept = parts.is_pose_given or self._settings.size
-            if is_up and (
-                is_kept or all(poser.reach(height + x) is not None for x in (room, -room))
-            ):
-                self.pose_source = "env.home" if parts.is_pose_given else "keyframe"
-                return poser
-        self.pose_source, poser = "search", Poser(adapted, find_pose(adapted, self.leg_length))
-        if poser.home_height <= LEAST_HEIGHT * self.leg_length:
-            raise InputError("its base's origin is down at its feet. Name its trunk with env.base")
-        return poser
+        if not adapted.parts.keyframe:
+            return False
+        poser, room = Poser(adapted, adapted.home), _LEAST_ROOM * self.leg_length
+        height = poser.home_height
+        has_room = all(poser.reach(height + x) is not None for x in (room, -room))
+        return height > LEAST_HEIGHT * self.leg_length and bool(has_room or self._settings.size)
 
     def _settle(self, poser: Poser) -> tuple[Stances, int]:
         """The stances, and the substeps that they need: light links chatter in long steps."""
@@ -134,7 +143,10 @@ class Robot:
             return Stances(poser, self.qpos, size * np.array(given), settings.sag_offset)
         except InputError as error:
             low, high = self._default_heights(poser)
-            raise InputError(f"{error}. The default is env.height=[{low:g},{high:g}]") from None
+            raise InputError(
+                f"{error}. env.height is multiplied by its size, which is {size:g}. The default is "
+                f"env.height=[{low:g},{high:g}]"
+            ) from None
 
     def _default_heights(self, poser: Poser) -> Array:
         """The task's, drawn in towards the usual height until the robot can walk at both ends."""

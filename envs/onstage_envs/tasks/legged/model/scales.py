@@ -19,6 +19,7 @@ from onstage_envs.tasks.legged.settings import (
     LeggedSettings,
 )
 from onstage_protos.data.spaces import Array
+from onstage_protos.runtime.errors import InputError
 
 _LEG_LENGTH, _KG_PER_LEG, _KP = 0.335, 3.5, 20.0
 """Of the reference robot, which stands `USUAL_HEIGHT` high."""
@@ -38,6 +39,7 @@ class Scales(NamedTuple):
     gait: float
     """The `length` for which the gait's clock is set."""
     slow_walk: bool
+    mark_time: bool
 
     @classmethod
     def of(
@@ -47,12 +49,14 @@ class Scales(NamedTuple):
         # Legs at the corners of a tall body have to step sooner, or a push rolls it over.
         is_tall = legs > 2 and height > leg_length / 2
         own_gait = length / 2 if is_tall and settings.quick_if_tall else length
+        is_steady = legs > 2 and not is_tall
         return cls(
             size=settings.size or round(height / USUAL_HEIGHT, 2),
             length=length,
             torque=round(length * mass / legs / _KG_PER_LEG, 3),
             gait=settings.gait_scale or own_gait,
-            slow_walk=not is_tall if settings.slow_walk is None else settings.slow_walk,
+            slow_walk=is_steady if settings.slow_walk is None else settings.slow_walk,
+            mark_time=legs == 2 if settings.mark_time is None else settings.mark_time,
         )
 
     @property
@@ -80,6 +84,8 @@ def action_scale(
     softness = np.sqrt(_KP * scales.torque / model.actuator_gainprm[:, 0])
     usual = np.where(strides, settings.STRIDE_SCALE, 0.5) * np.clip(softness, *_STIFFNESS_FACTORS)
     given = names.values(settings.action_scale, "env.action_scale")
+    if max(given.values(), default=0) > 2 * math.pi:
+        raise InputError("env.action_scale is in radians, and more than a whole turn")
     return np.array(
         [given.get(name, x) for name, x in zip(names.driven, usual.round(2), strict=True)]
     )

@@ -56,11 +56,17 @@ class Body:
         spheres, motion = data["geom_xpos"][:, robot.feet], data["cvel"][:, robot.foot_bodies]
         self._foot_spins, arms = motion[..., :3], spheres.mean(axis=2) - data["subtree_com"][:, 1:2]
         self.foot_velocities = motion[..., 3:] + xp.cross(self._foot_spins, arms)
+        self._spheres, self._rotation = spheres, rotation
         self.footing = footing(xp, robot, self.position, rotation, spheres)
         self.height = qpos[:, 2] - self.footing.floor
         clearances = spheres[..., 2] - robot.foot_radius - self.footing.under_feet
         self.foot_heights = clearances.min(axis=2)
         self.contacts = self.foot_heights < self.footing.touch * robot.scales.step
+
+    @cached_property
+    def foot_places(self) -> Array:
+        """[envs, legs, 3]: in the base's frame."""
+        return (self._spheres.mean(axis=2) - self.position[:, None]) @ self._rotation
 
     @cached_property
     def slip_squared(self) -> Array:

@@ -30,6 +30,7 @@ CATALOGUE = {
     "filtered_action": Entry("joints"),
     "command": Entry((1, -1, -1, 1), task="joystick"),
     "gait_phase": Entry("phases", task="joystick"),
+    "odometry": Entry((1, -1), task="joystick"),
     "height_map": Entry("map", noise=0.02, task="joystick"),
     "countdown": Entry((1,), task="jump"),
     "jump_now": Entry((1,), task="jump"),
