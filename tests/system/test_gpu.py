@@ -88,8 +88,8 @@ def test_a_round_fills_one_batch_and_what_the_user_set_stays(a_gpu, command, exp
 def test_every_preset_that_takes_the_gpu_keeps_its_number_of_gradient_steps(a_gpu):
     changed = {name for name in presets() if fitted(name) != resolve(name, {})}
     changed -= {"playground-cartpole", "brax-pendulum", "gymnax-cartpole"}  # Always in JAX.
-    legged = {"joystick", "getup", "jump", "terrain", "terrain-teacher", "terrain-student"}
-    legged.add("joystick-biped")
+    legged = {"joystick", "joystick-biped", "getup", "jump"}
+    legged |= {"terrain", "terrain-teacher", "terrain-student"}
     assert changed == {"halfcheetah", "hopper", "walker2d", *legged}
     for name in changed:
         before, after = resolve(name, {}), fitted(name)
