@@ -26,6 +26,9 @@ class Plant(ABC):
     @abstractmethod
     def sense(self) -> Array: ...
 
+    def model_to_draw(self) -> Any:
+        return self.model
+
     def command(self, action: Array) -> None:
         self.data.ctrl = action
 
@@ -77,6 +80,10 @@ class Quadruped(Plant):
         super().__init__(model, task.view)
         mujoco.mj_setConst(model, self.data)
         self.reset()
+
+    def model_to_draw(self) -> Any:
+        """The simulated one has only the geoms that collide."""
+        return self._robot.model_to_draw()
 
     def _stiffen(self, stiffness: Array) -> None:
         self.model.actuator_gainprm[:, 0], self.model.actuator_biasprm[:, 1] = stiffness, -stiffness

@@ -62,7 +62,7 @@ def _film(plant: "Plant", poses: list[Array], path: Path) -> None:
     from onstage_envs.physics.camera import Camera
 
     with (
-        contextlib.closing(Camera(plant.model, plant.view)) as camera,
+        contextlib.closing(Camera(plant.model_to_draw(), plant.view)) as camera,
         contextlib.closing(VideoWriter(path, _FILM_RATE)) as writer,
     ):
         for pose in poses:

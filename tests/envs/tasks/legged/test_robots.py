@@ -9,6 +9,7 @@ from legged_parts import EXACT, TASKS, build, play, write_menagerie_robot
 from onstage_envs.registry import parse_env
 from onstage_envs.tasks.legged.defaults import RANDOMIZE
 from onstage_envs.tasks.legged.model.randomization import vary
+from onstage_envs.tasks.rig.plants import Quadruped
 from onstage_protos.runtime.errors import InputError
 
 
@@ -259,3 +260,10 @@ def test_a_model_that_cannot_stand_is_told_what_supplies_it(changes, message, re
 def test_a_robot_that_cannot_be_used_says_why(changes, settings, message):
     with pytest.raises(InputError, match=re.escape(message)):
         parse_env({"id": "jump", "robot": write_menagerie_robot(changes), **settings}).check()
+
+
+def test_the_rig_is_filmed_with_the_links_that_its_physics_leaves_out():
+    rig = Quadruped()
+    drawn = rig.model_to_draw()
+    assert drawn.nq == rig.model.nq
+    assert set(drawn.geom_bodyid) > set(rig.model.geom_bodyid)
