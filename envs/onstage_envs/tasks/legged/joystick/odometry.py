@@ -1,6 +1,6 @@
 """The base's velocity, as a robot can work it out from its encoders, its gyro and the gait's clock.
 
-One step's readings give it to about 0.3 m/s, which is too coarse for a biped to place its feet by.
+One step's readings are too noisy for a biped to place its feet by.
 """
 
 from typing import Any

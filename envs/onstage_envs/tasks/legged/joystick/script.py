@@ -43,10 +43,12 @@ class Script:
         catch_seconds = _CATCH_SECONDS + _MORE_FOR_EACH_RADIAN_OF_SAG * np.abs(robot.sag).max()
         self._catch = catch_seconds[:, None] * moves[:, :3].sum(axis=0)
         is_in_leg = np.abs(moves).max(axis=1) > 1e-6
-        # A biped's hips also have to hold its trunk level over one leg.
-        sags = robot.sag_on_one_leg / 2 if robot.legs == 2 else is_in_leg * robot.sag
         share = self.LOAD_SHARE * is_in_leg.any(axis=0) / robot.action_scale
-        self._sags, self._even_sag = share * sags, share * robot.sag
+        self._sags, self._even_sag = share * self._sag_by_leg(robot, is_in_leg), share * robot.sag
+
+    def _sag_by_leg(self, robot: Robot, is_in_leg: Array) -> Array:
+        """[legs, joints]: what each leg's even share of the weight adds."""
+        return is_in_leg * robot.sag
 
     def action(self, xp: Any, cycle: Array, hz: Array, wanted: Array, body: Body) -> Array:
         """`wanted` is [envs, 3]: the forward, sideways and turning speeds."""
@@ -94,6 +96,10 @@ class BipedScript(Script):
         self._leg_length, self._pace = robot.leg_length, robot.scales.pace
         spheres = shapes.posed(robot.model, robot.usual_pose).geom_xpos[robot.feet]
         self._footprints = spheres.mean(axis=1)[:, :2]
+
+    def _sag_by_leg(self, robot: Robot, is_in_leg: Array) -> Array:
+        """The hips also have to hold the trunk level over one leg."""
+        return robot.sag_on_one_leg / 2
 
     def _pose(self, xp: Any, cycle: Array, wanted: Array, body: Body) -> Array:
         now = gait.gait(xp, self._clock, cycle, wanted)

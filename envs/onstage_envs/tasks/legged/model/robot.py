@@ -119,8 +119,11 @@ class Robot:
             return False
         poser, room = Poser(adapted, adapted.home), _LEAST_ROOM * self.leg_length
         height = poser.home_height
-        has_room = all(poser.reach(height + x) is not None for x in (room, -room))
-        return height > LEAST_HEIGHT * self.leg_length and bool(has_room or self._settings.size)
+        if height <= LEAST_HEIGHT * self.leg_length:
+            return False
+        if self._settings.size:
+            return True
+        return all(poser.reach(height + x) is not None for x in (room, -room))
 
     def _settle(self, poser: Poser) -> tuple[Stances, int]:
         """The stances, and the substeps that they need: light links chatter in long steps."""
