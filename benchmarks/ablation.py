@@ -20,34 +20,37 @@ from machine import ONSTAGE, read_curve, spread
 HERE = Path(__file__).parent
 RESULTS, PICTURE = HERE / "results" / "ablation.jsonl", HERE.parent / "docs" / "deaths.png"
 LEVEL, TICKS, SEEDS = "meadow", 900_000, range(5)
+GAME = (f"env.level={LEVEL}", "env.rules=1")
 TICKS_AFTER_A_CLEAR = 240_000
 
+BASE = "dash-by-heart"
 PLAIN = "algo.route_steps=0"
+WINDOWS = "algo.look_ahead=0 algo.snippet_length=20"
 VARIANTS = {
-    "`dash`": "dash",
+    "`dash-by-heart`": BASE,
     "`dash-classic`": "dash-classic",
     "`dash-classic`, cloning first": "dash-classic algo.demos={demo} algo.clone_updates=50",
-    "no route": f"dash {PLAIN}",
-    "no practice": "dash env.rewind_share=0",
-    "no position": "dash env.sees_position=false",
-    "no random actions": "dash algo.random_actions=0",
-    "sticky actions, 0.25": "dash algo.sticky_actions=0.25",
-    "no action repeat": "dash env.action_repeat=1 algo.look_ahead=108 algo.gamma=0.988",
-    "windows of 60 ticks, no look-ahead": "dash algo.look_ahead=0 algo.snippet_length=20",
-    "the same, with bootstrap": "dash algo.look_ahead=0 algo.snippet_length=20 algo.bootstrap=true",
-    "no death floor": "dash algo.death_floor=0",
-    "no warm-up": "dash algo.warm_up_updates=0",
-    "no frontier": "dash algo.frontier_share=0",
-    "a frontier that does not adapt": "dash algo.adaptive_frontier=false",
-    "no self-imitation": "dash algo.imitation_weight=0",
-    "self-imitation at 0.5 x 3 epochs": "dash algo.imitation_weight=0.5 algo.imitation_epochs=3",
-    "no strata and no recent attempts": "dash algo.best_strata=1 algo.recent_share=0",
-    "no idleness": "dash algo.idle_weight=0",
-    "8 envs, not 96": "dash actor.envs=8",
-    "cloning first": "dash algo.demos={demo} algo.clone_updates=10",
-    "DAgger first": "dash algo.dagger=true algo.clone_updates=10",
+    "no route": f"{BASE} {PLAIN}",
+    "no practice": f"{BASE} env.rewind_share=0",
+    "no position": f"{BASE} env.sees_position=false",
+    "no random actions": f"{BASE} algo.random_actions=0",
+    "sticky actions, 0.25": f"{BASE} algo.sticky_actions=0.25",
+    "no action repeat": f"{BASE} env.action_repeat=1 algo.look_ahead=108 algo.gamma=0.988",
+    "windows of 60 ticks, no look-ahead": f"{BASE} {WINDOWS}",
+    "the same, with bootstrap": f"{BASE} {WINDOWS} algo.bootstrap=true",
+    "no death floor": f"{BASE} algo.death_floor=0",
+    "no warm-up": f"{BASE} algo.warm_up_updates=0",
+    "no frontier": f"{BASE} algo.frontier_share=0",
+    "a frontier that does not adapt": f"{BASE} algo.adaptive_frontier=false",
+    "no self-imitation": f"{BASE} algo.imitation_weight=0",
+    "self-imitation at 0.5 x 3 epochs": f"{BASE} algo.imitation_weight=0.5 algo.imitation_epochs=3",
+    "no strata and no recent attempts": f"{BASE} algo.best_strata=1 algo.recent_share=0",
+    "no idleness": f"{BASE} algo.idle_weight=0",
+    "8 envs, not 96": f"{BASE} actor.envs=8",
+    "cloning first": f"{BASE} algo.demos={{demo}} algo.clone_updates=10",
+    "DAgger first": f"{BASE} algo.dagger=true algo.clone_updates=10",
 }
-PICTURED = ("`dash-classic`", "no route", "`dash`")
+PICTURED = ("`dash-classic`", "no route", "`dash-by-heart`")
 
 
 def measure(name: str, seed: int, demo: Path) -> None:
@@ -61,7 +64,7 @@ def measure(name: str, seed: int, demo: Path) -> None:
         cleared_at.append(status["env_steps"])
         return (cleared_at[-1] - cleared_at[0]) * repeat >= TICKS_AFTER_A_CLEAR
 
-    run = train([*words, f"env.level={LEVEL}", "--seed", seed, "--steps", TICKS // repeat], enough)
+    run = train([*words, *GAME, "--seed", seed, "--steps", TICKS // repeat], enough)
     first, last = run.first_clear, run.rows[-1]
     result = {
         "name": name,
@@ -123,7 +126,7 @@ def main() -> None:
     jobs, done = parser.parse_args().jobs, {(r["name"], r["seed"]) for r in read_curve(RESULTS)}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
         demo = Path(scratch, "demo.npz")
-        record = ["dash", "record", demo, f"env.level={LEVEL}"]
+        record = ["dash", "record", demo, *GAME]
         subprocess.run([*ONSTAGE, *record], check=True, capture_output=True)
         todo = [(name, seed) for seed in SEEDS for name in VARIANTS if (name, seed) not in done]
         list(pool.map(lambda job: measure(*job, demo), todo))

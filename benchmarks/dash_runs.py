@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,4 +62,19 @@ def train(
             raise SystemExit(log.read())
         repeat = read_config(run_dir / "config.yaml").env.action_repeat
         rows = read_curve(run_dir / "metrics.jsonl")
-        return Outcome(rows, deaths, repeat, onstage.evaluate(run_dir, episodes=episodes))
+        evaluation = onstage.evaluate(run_dir, episodes=episodes) if episodes else {}
+        return Outcome(rows, deaths, repeat, evaluation)
+
+
+@contextlib.contextmanager
+def running_games(level: str, count: int) -> Iterator[list[str]]:
+    """Live instances, each a process of its own. Yields their names."""
+    names = [f"/dash-benchmark-{os.getpid()}-{i}" for i in range(count)]
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            command = [*ONSTAGE, "dash", "play", f"env.level={level}", "--name", name]
+            game = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+            stack.callback(game.terminate)
+            if "Publishing" not in (said := game.stderr.readline()):
+                raise SystemExit(said)
+        yield names

@@ -6,7 +6,8 @@ import secrets
 import numpy as np
 
 from onstage_envs.registry import parse_env
-from onstage_envs.tasks.dash.game.physics import lay_out, tick
+from onstage_envs.tasks.dash.game.physics import tick
+from onstage_envs.tasks.dash.game.state import lay_out
 from onstage_envs.tasks.dash.levels.level import Level, Placed
 from onstage_envs.tasks.dash.live.instance import Game
 
@@ -39,7 +40,7 @@ def run_level(level, held=lambda tick: False, ticks=1000):
 
 
 def game_on(settings):
-    return Game(itertools.repeat(settings.fixed_level()))
+    return Game(itertools.repeat(settings.fixed_level()), settings.conditions())
 
 
 def new_segment_name():

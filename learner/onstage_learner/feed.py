@@ -49,6 +49,7 @@ class Feed:
     Attributes:
         attend: raises if the run is to stop, and does nothing else. It costs next to nothing, so
             a long update should call it between gradient steps.
+        has_selected_policy: whether the algorithm's `PolicySelector` has selected one.
     """
 
     def __init__(
@@ -61,7 +62,9 @@ class Feed:
         version: Callable[[], int],
         registry: ActorRegistry,
         curriculum: Curriculum | None = None,
+        has_selected_policy: Callable[[], bool] = lambda: False,
     ) -> None:
+        self.has_selected_policy = has_selected_policy
         self.curriculum = curriculum
         self.attend = attend
         self.stale = 0

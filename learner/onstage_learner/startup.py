@@ -106,6 +106,7 @@ def make_feed(plan: Plan, state: RunState, server: Server, attend: Callable[[], 
         lambda: state.weights.version,
         state.registry,
         state.curriculum if plan.orders.HasField("visits") else None,
+        lambda: state.selector.selected is not None,
     )
     feed.largest_batch = service.memory.largest_batch(service.spec, feed.dtype.itemsize)
     return feed

@@ -11,7 +11,7 @@ from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.adapters.gymnasium_spaces import to_level_space
 from onstage_envs.registry import parse_env
-from onstage_envs.tasks.dash.levels.generator import SPACE, generate
+from onstage_envs.tasks.dash.levels.generator import generate, space
 from onstage_protos.data.snippets import TableInsert, snippet_dtype
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
@@ -81,7 +81,7 @@ def test_a_level_space_that_is_no_dict_is_the_envs_own_affair(other, monkeypatch
 
 
 def test_the_game_stays_on_the_levels_that_it_is_given():
-    env, levels = parse_env({"id": "dash"}).build(4), SPACE.draw(np.random.default_rng(0), 2)
+    env, levels = parse_env({"id": "dash"}).build(4), space().draw(np.random.default_rng(0), 2)
     env.set_levels(levels)
     env.reset(0)
     assert sum(env.step(np.zeros(4, int)).terminated for _ in range(1500)).min() > 8

@@ -8,19 +8,22 @@ import torch
 
 from attempt_parts import SPEC, algo_settings, windows_of
 from harness import constant_policy
+from onstage.config.sources import resolve
 from onstage_learner.algorithms.snippet_ppo.batches import count_deaths, draw_batch
 from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
 from onstage_learner.algorithms.snippet_ppo.trials import TrialRecord
 from onstage_learner.feed import Feed
 from onstage_learner.models.distributions import Choices, Gaussian
+from onstage_learner.models.mlp import MLP
 from onstage_learner.ops.losses import self_imitation_losses
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_protos.data.snippets import snippet_dtype
+from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
 from onstage_protos.v1.snippet_ppo_pb2 import Trial
 from onstage_replay.store import Store
 
-IDLE = SimpleNamespace(attend=lambda: None)
+IDLE = SimpleNamespace(attend=lambda: None, bars=lambda table: [0])
 
 
 def build(**changes):
@@ -43,6 +46,51 @@ def test_a_new_policy_favours_idleness_as_much_as_it_is_told_to():
     policy = build(idle_logit=2).policy
     idle = policy.head.log_prob(policy.body(torch.zeros(1, 1)), torch.zeros(1, 1))
     assert idle.exp().item() == pytest.approx(1 / (1 + np.exp(-2)))
+
+
+@pytest.mark.parametrize(
+    ("td_lambda", "story", "expected"),
+    [
+        (0, ".....D", [-0.25] * 5 + [-1]),
+        (1, ".....D", [-1 / 32, -1 / 16, -1 / 8, -1 / 4, -1 / 2, -1]),
+        (0.5, "..D", [-0.125 - 0.375 / 4, -0.125 - 0.25, -1]),
+        (0.5, ".F", [-0.125, 0]),
+    ],
+)
+def test_td_returns_bootstrap_through_an_edge_and_not_through_an_end(td_lambda, story, expected):
+    assert returns(expect(build(look_ahead=0, td_lambda=td_lambda), -0.5), story) == expected
+
+
+def test_td_returns_refuse_the_rewards_that_they_would_ignore():
+    with pytest.raises(InputError, match=r"need algo\.td_lambda=null"):
+        resolve("dash", {"algo": {"finish_bonus": 1}})
+
+
+@pytest.mark.parametrize("leave", [False, True])
+def test_the_route_may_be_left_once_a_trial_has_cleared(tables, leave):
+    algorithm = build(new_windows=1, warm_up_updates=0, leave_route=leave)
+    feed, put = tables(algorithm.settings)
+    put("." * 50 + "F", also="route")
+    assert "route_loss" in algorithm.update(feed, 0)
+    feed.has_selected_policy = lambda: True
+    assert ("route_loss" in algorithm.update(feed, 0)) != leave
+
+
+def test_logit_decay_loosens_a_policy_that_entropy_no_longer_reaches():
+    def certainty_after(decay):
+        algorithm = build(look_ahead=0, idle_logit=20, logit_decay=decay, epochs=50, lr=0.01)
+        algorithm.improve(IDLE, algorithm.steps(windows_of("....D", algorithm.settings)), 0, True)
+        return algorithm.policy.body(torch.zeros(1, 1))[0, 0].item()
+
+    assert certainty_after(1e-3) < certainty_after(0) - 0.3
+
+
+def test_a_first_layer_in_bfloat16_agrees_with_float32():
+    network = MLP([400, 32, 2], "relu", 1.0, torch.Generator().manual_seed(0))
+    x = torch.rand(64, 400, generator=torch.Generator().manual_seed(1))
+    narrow = network(x.bfloat16())
+    assert narrow.dtype == torch.float32
+    torch.testing.assert_close(narrow, network(x), atol=0.02, rtol=0)
 
 
 def test_window_returns_match_the_closed_forms():

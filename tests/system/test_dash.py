@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 import onstage
 from dash_parts import THREE_SPIKES, new_segment_name
-from harness import Command, latest, record, run, serving, status, succeed, until
+from harness import ROOT, Command, latest, record, run, serving, status, succeed, until
 from onstage.config.sources import resolve
 from onstage_learner.checkpoint.checkpoints import read_checkpoint
 
@@ -126,6 +127,39 @@ def test_started_attached_and_simulated_games_feed_one_run_and_leave_nothing_beh
     training.finish(signal.SIGKILL)
     until(lambda: not segments(actor), "the segments to go")
     until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), "children")
+
+
+ON_A_MAC = [sys.executable, ROOT / "tests" / "like_macos.py"]
+
+
+def test_a_mac_is_told_where_to_run_the_learner(start):
+    refused = start("train", "dash-live", "env.attach=/gdrl_ipc_v3", program=ON_A_MAC)
+    refused.says("`onstage learner")
+    assert refused.finish() == 2
+
+
+@pytest.mark.long
+def test_a_mac_feeds_a_learner_and_plays_and_records_a_game_of_60_frames_a_second(cleared, start):
+    name, level = new_segment_name(), "env.level=three-spikes"
+    play = ["dash", "play", level, "env.frame_rate=60", "env.jitter=0.25", "--name", name]
+    killed = start(*play, program=ON_A_MAC)
+    killed.says("Publishing on")
+    killed.finish(signal.SIGKILL)
+    game = start(*play, program=ON_A_MAC)
+    game.says("Publishing on")
+
+    words = [f"env.attach={name}", "env.attached_length=1755"]
+    learner = start("learner", "dash-live", *words, "--listen", "127.0.0.1:0", "--run-dir", "run")
+    learner.says("Add an actor")
+    actor = start("actor", record("run")["listen"], program=ON_A_MAC)
+    recorder = start("dash", "record", "me.npz", "--live", name, "--episodes", 1, program=ON_A_MAC)
+    learner.until(lambda: latest("run", "episodes") and latest("run", "real_time/ticks"))
+    assert (recorder.finish(), actor.finish(signal.SIGINT)) == (0, 0)
+    assert learner.finish(signal.SIGINT) == 0
+
+    scoring = start("eval", cleared, f"env.attach={name}", "--episodes", 1, program=ON_A_MAC)
+    scoring.says("success")
+    assert (scoring.finish(), game.finish(signal.SIGINT)) == (0, 0)
 
 
 def test_solve_tells_a_passable_level_from_one_that_is_not():

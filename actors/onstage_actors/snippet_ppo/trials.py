@@ -23,7 +23,7 @@ def trial_result(version: int, metrics: dict[str, float], repeatable: bool) -> T
 class Trials(PeriodicTask):
     """Plays a trial of the newest policy as `onstage eval` would, in an env of its own."""
 
-    share_of_cpu = 0.05
+    share_of_cpu = 0.12
 
     def __init__(
         self, env: Env, watchdog: Watchdog, seed: int, report: Callable[[Trial], None]

@@ -85,12 +85,19 @@ class MLP(nn.Module):
         return [(getattr(self, weight), getattr(self, bias)) for weight, bias in self._names]
 
     def forward(self, x: Tensor) -> Tensor:
-        """[..., inputs] to [..., outputs]. A stack takes [members, B, inputs]."""
+        """[..., inputs] to [..., outputs]. A stack takes [members, B, inputs].
+
+        A single network that is given bfloat16 multiplies its first layer in that.
+        """
         if self.members:
             return self.forward_parts(x)
         *hidden, last = self.layers()
         for weight, bias in hidden:
-            x = _ACTIVATIONS[self.activation](nn.functional.linear(x, weight, bias))
+            if x.dtype == torch.bfloat16:
+                x = nn.functional.linear(x, weight.bfloat16()) + bias
+            else:
+                x = nn.functional.linear(x, weight, bias)
+            x = _ACTIVATIONS[self.activation](x)
         return nn.functional.linear(x, *last)
 
     def forward_parts(self, *parts: Tensor) -> Tensor:

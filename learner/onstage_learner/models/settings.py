@@ -61,7 +61,8 @@ class ModelSettings(Settings):
     activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto",
-        description="For cnn, and off-policy hidden layers. auto: bfloat16 on a CPU that has it.",
+        description="For cnn, off-policy hidden layers, and snippet-PPO's first layer if it has "
+        "many inputs. auto: bfloat16 on a CPU that has it.",
     )
     normalize_observations: bool = Field(
         True, description="Scale observations by their running mean and deviation. Bad if sparse."

@@ -46,6 +46,7 @@ from onstage_protos.runtime.errors import InputError, require_extra
 from onstage_protos.runtime.folders import PathLike, user_path
 from onstage_protos.runtime.settings import as_list, merge
 from onstage_protos.runtime.user_code import refuse_while_importing
+from onstage_replay.reverb.environment import require_reverbs_platform
 
 if TYPE_CHECKING:
     from onstage_learner.learner import Learner
@@ -178,6 +179,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     listen = Address.parse(options.listen) if options.listen else None
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
+    require_reverbs_platform()
     require_extra("learner", "Training", *_LEARNER_MODULES)
     check_callbacks(options.callbacks, evaluates=bool(config.run.eval_steps))
     check_trackers(options.track)

@@ -35,15 +35,21 @@ def find_python() -> Path | None:
     return python if (_folder() / "ready").exists() and python.exists() else None
 
 
+def require_reverbs_platform() -> None:
+    is_usual = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    if not (is_usual or "ONSTAGE_REVERB_PYTHON" in os.environ):
+        raise InputError(
+            "Reverb runs only on x86-64 Linux, so the learner must run there, or in the containers "
+            "of deploy/. Give `onstage learner` the same words there, with --listen 0.0.0.0:7600. "
+            "It prints the `onstage actor` command for this machine"
+        )
+
+
 def ensure_python() -> Path:
     """As `find_python`, but installs the environment when there is none."""
     if python := find_python():
         return python
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        raise OnstageError(
-            "Reverb runs only on x86-64 Linux, so the learner must run there. Use the compose "
-            "file in deploy/, which has such containers. Actors run anywhere"
-        )
+    require_reverbs_platform()
     require_extra("replay", "Setting up Reverb", "uv")
     try:
         # Another first run may be at it already.

@@ -25,7 +25,9 @@ def main() -> None:
     threading.Thread(target=stop_with_parent, daemon=True).start()
     settings = DashSettings.parse("env", arguments["settings"])
     levels = settings.levels(range(*arguments["numbers"]))
-    instance = Instance(Game(levels), arguments["name"])
+    instance = Instance(
+        Game(levels, settings.conditions(), arguments["numbers"][0]), arguments["name"]
+    )
     try:
         instance.run(settings.game_speed, stop)
     finally:

@@ -6,28 +6,14 @@ import math
 import numpy as np
 
 from onstage_envs.env import Env, Step
-from onstage_envs.tasks.dash.compiled import compiled
-from onstage_envs.tasks.dash.frames import (
-    FRAME_SIZE,
-    HEADER,
-    first_decision,
-    write_objects,
-    write_player,
-)
+from onstage_envs.tasks.dash.game.conditions import Conditions
 from onstage_envs.tasks.dash.game.objects import SPEEDS, TICKS_PER_SECOND
-from onstage_envs.tasks.dash.game.physics import OBJECT, PLAYER, Record, is_novel, lay_out, tick
+from onstage_envs.tasks.dash.game.state import OBJECT
+from onstage_envs.tasks.dash.games import GAME, advance, new_game
 from onstage_envs.tasks.dash.levels import generator
 from onstage_envs.tasks.dash.levels.level import Level
-from onstage_envs.tasks.dash.observation import (
-    PORTAL_REACH,
-    SENSE,
-    SIGHT,
-    follow,
-    make_spec,
-    observe,
-    stack_onto,
-)
-from onstage_envs.tasks.dash.search.leads import Leads
+from onstage_envs.tasks.dash.perception.observation import stack_onto
+from onstage_envs.tasks.dash.search.practice import Practice
 from onstage_envs.tasks.dash.search.pruning import prune
 from onstage_envs.tasks.dash.search.solver import Teacher
 from onstage_envs.tasks.dash.settings import DashSettings
@@ -39,110 +25,44 @@ LEVEL_REWARD = 100.0
 """The total reward of a level, so that a return is the percentage covered."""
 
 _ATTEMPTS_PER_LEVEL = 8
-_LEAST_REWIND = 0.15
-"""The shortest rewind, as a share of `env.rewind_seconds`."""
-
-_CUBE_GRAIN, _SHIP_GRAIN = 4.0, 8.0
-_LEADS_SHARE = 0.8
+_TIME_TO_SPARE = 1.15
+"""An attempt at the slowest speed, made slower still by `env.physics_error`, has this much."""
 
 _generate = functools.lru_cache(4096)(generator.generate)
 """Cached, since a curriculum revisits its levels, and each has to be proved passable."""
 
-_GAME = np.dtype(
-    [
-        ("player", PLAYER),
-        ("sense", SENSE),
-        ("pending", "?"),  # The button, as the next tick will have it.
-        ("steps", "i8"),  # Since the level's start.
-    ],
-    align=True,
-)
-
-
-@compiled
-def _play(game: Record, objects: Array, press: bool, ticks: int, frame: Array) -> None:
-    player = game.player
-    for _ in range(ticks):
-        if not (player.dead or player.done):
-            tick(player, objects, game.pending)
-            write_player(player, frame)
-            # Between decisions, objects matter only to a ship that has just touched a portal.
-            filled = HEADER
-            if player.ship and player.spent:
-                filled = write_objects(player, objects, PORTAL_REACH, frame)
-            follow(game.sense, frame, filled, game.pending)
-            game.pending = press
-
-
-@compiled
-def _advance(
-    games: Array,
-    pressed: Array,
-    objects: Array,
-    press: Array,
-    fresh: Array,
-    timing: tuple[int, int],
-    position: bool,
-    obs: Array,
-) -> None:
-    """Steps every game, and writes its observation.
-
-    A `fresh` game starts at the level's beginning, and replays its first `steps` of `pressed`.
-    """
-    frame, (lead_in, repeat) = np.empty(FRAME_SIZE, np.float32), timing
-    for i in range(len(games)):
-        game = games[i]
-        if not fresh[i]:
-            pressed[i, game.steps] = press[i]
-            game.steps += 1
-        for step in range(-1 if fresh[i] else game.steps - 1, game.steps):
-            ticks = lead_in if step < 0 else repeat
-            _play(game, objects, step >= 0 and pressed[i, step], ticks, frame)
-        filled = write_objects(game.player, objects, SIGHT + 1, frame)
-        observe(game.sense, frame, filled, position, obs[i])
-
-
-@compiled
-def _mark_novel(games: Array, fresh: Array, seen: Array, novel: Array) -> None:
-    for i in range(len(games)):
-        if not fresh[i]:
-            player = games[i].player
-            grain = _SHIP_GRAIN if player.ship else _CUBE_GRAIN
-            novel[i, games[i].steps - 1] = is_novel(
-                player, int(games[i].pending and player.grounded), grain, seen
-            )
-
 
 class DashBatch(Env):
-    """The game is deterministic, so rewinding an attempt means replaying its presses."""
-
     def __init__(self, settings: DashSettings, count: int) -> None:
-        self.spec = make_spec(settings.frame_stack)
+        self.spec = settings.spec()
         self.count = count
         self.steps_per_second = TICKS_PER_SECOND / settings.action_repeat
         self._settings = settings
-        self._timing = first_decision(settings.action_repeat), settings.action_repeat
+        self._view = settings.view()
         self._fixed = settings.fixed_level()
-        self.repeatable = self._fixed is not None
+        self.repeatable = self._fixed is not None and settings.conditions() == Conditions()
         self._has_curriculum = False
         self._teacher = Teacher(settings.action_repeat)
-        self._starts = np.zeros(count, _GAME)
-        self._games = np.zeros(count, _GAME)
+        self._starts = np.zeros(count, GAME)
+        self._games = np.zeros(count, GAME)
         self.players = self._games["player"]
         if self._fixed:
             self.levels = [self._fixed] * count
-            self.objects, self._starts["player"] = lay_out(self._fixed)
+            self.objects, self._starts[:] = new_game(self._fixed, settings.action_repeat)
         else:
-            self.spec = self.spec.model_copy(update={"levels": generator.SPACE})
+            self.spec = self.spec.model_copy(update={"levels": generator.space(settings.rules)})
             self.levels = [Level(())] * count
             self.objects = np.zeros(count * generator.MAX_OBJECTS, OBJECT)
         longest = self._fixed.length if self._fixed else 2 * generator.LENGTH
-        most_steps = int(longest / SPEEDS[0] * self.steps_per_second) + 2
+        most_steps = int(_TIME_TO_SPARE * longest / SPEEDS[0] * self.steps_per_second) + 2
         self.episode_length = min(settings.episode_length or most_steps, most_steps)
         self._pressed = np.zeros((count, self.episode_length), bool)
 
     def set_levels(self, levels: Levels) -> None:
-        made = [_generate(tuple(n.tolist()), int(seed)) for n, seed in zip(*levels, strict=True)]
+        made = [
+            _generate(tuple(numbers.tolist()), int(seed), rules=self._settings.rules)
+            for numbers, seed in zip(*levels, strict=True)
+        ]
         self._has_curriculum = True
         for i in range(self.count):
             self._load(i, made[i % len(made)])
@@ -154,83 +74,91 @@ class DashBatch(Env):
         ]
         self._attempts_left = np.zeros(self.count, int)
         self._furthest = 0.0, self._pressed[0, :0]
-        self._practising = math.ceil(self._settings.rewind_share * self.count)
-        self._leads: Leads | None = None
-        if self._fixed and self._practising:
-            spread = self._settings.rewind_seconds * self.steps_per_second / 3
-            self._leads = Leads(spread, self._random)
-            self._seen, self._novel = np.zeros(1 << 20, np.int64), np.zeros_like(self._pressed)
-        self._practice = np.zeros(self.count)
+        self._practice = Practice(
+            envs=math.ceil(self._settings.rewind_share * self.count),
+            longest=self._settings.rewind_seconds * self.steps_per_second,
+            explores=self.repeatable and self._settings.rewind_share > 0,
+            random=self._random,
+        )
+        self._is_practice = np.zeros(self.count)
+        self._is_exact = np.zeros(self.count, bool)  # Its presses would replay its attempt.
         self._ended = np.ones(self.count, bool)
         self._games[:] = self._starts
         self._obs = np.zeros((self.count, self.spec.observations["policy"].size), np.float32)
         return self.step(np.zeros(self.count, int)).obs
 
     def step(self, action: Array) -> Step:
-        fresh, players, position = self._ended, self.players, bool(self._settings.sees_position)
+        fresh, players, press = self._ended, self.players, action != 0
         for i in np.flatnonzero(fresh).tolist():
             self._begin_attempt(i)
-        before, obs = players["x"].copy(), np.empty_like(self._obs)
-        games = (self._games, self._pressed, self.objects)
-        _advance(*games, action != 0, fresh, self._timing, position, obs)
-        if self._leads is not None:
-            _mark_novel(self._games, fresh, self._seen, self._novel)
-        stack_onto(obs, self._obs, fresh)
+        valid, steps = ~fresh, self._games["steps"]
+        self._pressed[valid, steps[valid]] = press[valid]
+        before, obs = players["x"].copy(), np.zeros_like(self._obs)
+        advance(self._games, self.objects, press, fresh, self._view.position, obs)
+        if self._practice.envs:
+            self._practice.remember(self._games, fresh)
+        stack_onto(obs, self._obs, fresh, self._view.size)
         self._obs = obs
 
-        valid, length = ~fresh, players["length"]
+        length = players["length"]
         progress = np.minimum(players["x"] / length, 1)
         reward = (LEVEL_REWARD * (progress - before / length) * valid).astype(np.float32)
         # A player who dies before the first decision does so on that step, not on the reset.
         terminated = (players["dead"] | players["done"]) & valid
-        truncated = (self._games["steps"] >= self.episode_length) & ~terminated
+        truncated = (steps >= self.episode_length) & ~terminated
         self._ended = terminated | truncated
         metrics = {"success": players["done"].astype(float), "progress": progress}
         if self._settings.rewind_share:
-            metrics["practice"] = self._practice.copy()
+            metrics["practice"] = self._is_practice.copy()
         diverged = np.zeros(self.count, bool)
         return Step({"policy": obs}, reward, terminated, truncated, valid, diverged, metrics)
 
     def _begin_attempt(self, i: int) -> None:
         settings, player = self._settings, self.players[i]
-        pressed = self._pressed[i, : self._games["steps"][i]]
-        if self._fixed:
+        pressed = self._pressed[i, : max(0, self._games["steps"][i])]
+        if self.repeatable and self._is_exact[i]:
             progress = min(player["x"] / player["length"], 1)
             if progress > self._furthest[0]:
                 self._furthest = progress, pressed.copy()
         if player["done"]:
-            self._leads = None
-        if self._leads is not None:
-            self._leads.add(pressed, self._novel[i, : len(pressed)])
-            self._novel[i] = False
+            self._practice.stop_exploring()
         self._attempts_left[i] -= 1
         keeps_level = (
             self._fixed or self._has_curriculum or (player["dead"] and self._attempts_left[i] > 0)
         )
-        steps = 0
         if not keeps_level:
-            self._load(i, generator.numbered(next(self._level_numbers[i]), settings.traits))
+            self._load(i, settings.generated(next(self._level_numbers[i])))
             self._attempts_left[i] = 1 if settings.held_out else _ATTEMPTS_PER_LEVEL
-        elif player["dead"] and i < self._practising:
-            if self._leads and self._random.random() < _LEADS_SHARE:
-                pressed = self._leads.take()
-                steps = len(pressed)
-                self._pressed[i, :steps] = pressed
-            else:
-                seconds = settings.rewind_seconds * self._random.uniform(_LEAST_REWIND, 1)
-                steps = max(0, len(pressed) - math.ceil(seconds * self.steps_per_second))
-        self._games[i] = self._starts[i]
-        self._games["steps"][i], self._practice[i] = steps, steps > 0
+        lead = self._practice.restart(i, pressed, died=bool(keeps_level and player["dead"]))
+        self._is_practice[i] = lead is not None
+        if lead:
+            self._games[i], self._pressed[i, : len(lead.pressed)] = lead
+        else:
+            self._games[i], self._is_exact[i] = self._starts[i], True
+        # Until a way through a level is found, every attempt has to be one that can be replayed.
+        if not self._practice.explores and self._random.random() < settings.randomize:
+            self._is_exact[i] = False
+            self._set_conditions(i, Conditions.for_training(self._random))
+        elif not (lead and self._is_exact[i]):
+            self._set_conditions(i, settings.conditions())
+
+    def _set_conditions(self, i: int, conditions: Conditions) -> None:
+        game = self._games[i]
+        conditions.apply(game["player"], game["timer"], self._random)
+        if game["steps"] >= 0:  # The policy would have measured these frames by now.
+            clock, period = game["sense"]["clock"], game["timer"]["period"]
+            clock["frame"], clock["variance"] = period, (conditions.jitter * period) ** 2 + 0.2
 
     def furthest_attempt(self) -> tuple[float, Array] | None:
         progress, pressed = self._furthest
-        pressed = prune(self._starts["player"][0], self.objects, pressed, self._timing[1])
+        start = self._starts["player"][0]
+        pressed = prune(start, self.objects, pressed, self._settings.action_repeat)
         self._furthest = progress, pressed
         return (progress, pressed[:, None].astype(int)) if progress else None
 
     def _load(self, i: int, level: Level) -> None:
         begin = i * generator.MAX_OBJECTS
-        objects, self._starts["player"][i : i + 1] = lay_out(level, begin)
+        objects, self._starts[i : i + 1] = new_game(level, self._settings.action_repeat, begin)
         self.objects[begin:][: generator.MAX_OBJECTS][: len(objects)] = objects
         self.levels[i] = level
 

@@ -1,8 +1,8 @@
-"""A frame: the 608 numbers in which a live instance publishes each tick."""
+"""A frame: the 608 numbers in which a live instance publishes each frame that it draws."""
 
 from onstage_envs.tasks.dash.compiled import compiled
-from onstage_envs.tasks.dash.game.objects import SPEED_PORTAL
-from onstage_envs.tasks.dash.game.physics import Record
+from onstage_envs.tasks.dash.game.objects import BREAKABLE, CUBE, SPEED_PORTAL, WAVE
+from onstage_envs.tasks.dash.game.state import Record
 from onstage_protos.data.spaces import Array
 
 X, Y, VY, DX, GROUNDED, DEAD, ONE, MODE = range(8)
@@ -14,16 +14,22 @@ Y_OFFSET = 90.0
 VIEW_BEHIND, VIEW_AHEAD = 100.0, 2000.0
 
 INPUT_DELAY = 1
-"""Ticks. The game reads the button as it publishes a frame, so an answer to frame n is read with
+"""Frames. The game reads the button as it publishes a frame, so an answer to frame n is read with
 frame n + 1, and is first felt in frame n + 2. The simulator does the same."""
 
 
 def first_decision(repeat: int) -> int:
-    """The frame of an attempt, counting from 1, that is answered first.
+    """The tick of an attempt, counting from 1, that is answered first.
 
-    With it the button changes only after whole multiples of `repeat` ticks.
+    With a frame for each tick, the button then changes only after multiples of `repeat` ticks.
     """
     return max(1, repeat - INPUT_DELAY)
+
+
+@compiled
+def shown_mode(mode: int) -> int:
+    """The mod shows a wave as a cube."""
+    return CUBE if mode == WAVE else mode
 
 
 @compiled
@@ -35,7 +41,7 @@ def write_player(player: Record, frame: Array) -> None:
     frame[GROUNDED] = player.grounded
     frame[DEAD] = player.dead
     frame[ONE] = 1.0
-    frame[MODE] = player.ship
+    frame[MODE] = shown_mode(player.mode)
 
 
 @compiled
@@ -59,11 +65,12 @@ def write_objects(player: Record, objects: Array, ahead: float, frame: Array) ->
             right += 1
         else:
             break
-        if thing.kind != SPEED_PORTAL:
+        if thing.kind not in (SPEED_PORTAL, BREAKABLE):
             frame[filled] = thing.x - player.x
             frame[filled + 1] = thing.y - player.y
             frame[filled + 2] = thing.kind
             frame[filled + 3] = thing.id
-            frame[filled + 4] = frame[filled + 5] = 1.0
+            frame[filled + 4] = thing.scale_x
+            frame[filled + 5] = thing.scale_y
             filled += PER_OBJECT
     return filled

@@ -1,27 +1,43 @@
 """The `env` section for `dash`, and what `env.level` may name."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from onstage_envs.env import Env, EnvSettings
+from onstage_envs.env import Env, EnvSettings, Evaluation
 from onstage_envs.realtime.contract import Devices, Reading
 from onstage_envs.registry import find_builder
+from onstage_envs.tasks.dash.game.objects import RULES, TICKS_PER_SECOND
 from onstage_envs.tasks.dash.levels.files import pack, read_level, unpack
 from onstage_envs.tasks.dash.levels.level import MAX_COORDINATE, Level
+from onstage_envs.tasks.dash.levels.traits import FIRST_TRAITS, TRAITS
+from onstage_protos.data.spaces import Space
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError, require_extra, suggestion
 from onstage_protos.runtime.folders import user_path
 from onstage_protos.runtime.settings import Share, as_list, elsewhere, name_copy
 
+if TYPE_CHECKING:
+    from onstage_envs.tasks.dash.game.conditions import Conditions
+    from onstage_envs.tasks.dash.perception.observation import View
+
 GENERATED = "generated"
 MAX_INSTANCES = 64
 MAX_GAME_SPEED = 16
 
+_LIVE_EVALUATION_GAMES = 12
 _HELD_OUT = 10**17
 """Training plays only generated levels with numbers over twice this."""
 _LEVELS = Path(__file__).parent / "levels" / "built_in"
@@ -38,11 +54,21 @@ def segment_name(name: str) -> str:
     return f"/{bare}"
 
 
+def _built_in_levels(rules: int) -> dict[str, Path]:
+    """Some are for all rules. One that is only just passable differs a little between them."""
+    folders = (_LEVELS, _LEVELS / f"rules_{rules}")
+    return {path.stem: path for folder in folders for path in folder.glob("*.txt")}
+
+
 class DashSettings(EnvSettings):
     LOCAL: ClassVar[set[str]] = {
         "backend",
         "attach",
         "game_speed",
+        "frame_rate",
+        "jitter",
+        "physics_error",
+        "randomize",
         "rewind_share",
         "rewind_seconds",
     }
@@ -51,15 +77,24 @@ class DashSettings(EnvSettings):
         "auto",
         description="cpu: the simulator. live: a game process for each env. auto: cpu, or attach.",
     )
+    rules: int = Field(
+        RULES,
+        ge=1,
+        le=RULES,
+        description="The game's physics and observation. 1 is release 0.1.0's.",
+    )
     level: str = Field(
         GENERATED,
         coerce_numbers_to_str=True,
         description="A file (kept here as NAME#COPY), a built-in level, generated:N or generated.",
     )
-    traits: Annotated[tuple[Share, ...], Field(min_length=8, max_length=8)] | None = Field(
+    traits: (
+        Annotated[tuple[Share, ...], Field(min_length=len(FIRST_TRAITS), max_length=len(TRAITS))]
+        | None
+    ) = Field(
         None,
-        description="For generated levels: density, tightness, blocks, pads, orbs, ship, gravity "
-        "and speed, from 0 to 1. null draws them for each level.",
+        description=f"For generated levels, from 0 to 1: {', '.join(TRAITS)}. Those after the "
+        "eighth may be left out, and are then 0. null draws them for each level.",
     )
     action_repeat: int = Field(
         3,
@@ -69,9 +104,28 @@ class DashSettings(EnvSettings):
         json_schema_extra=elsewhere("frame_skip", "repeat"),
     )
     frame_stack: int = Field(1, ge=1, le=16, description="Steps that the policy sees at once.")
-    sees_position: bool | None = Field(
-        None,
-        description="Show the policy where in the level it is. null: unless levels are generated.",
+    sees_position: bool = Field(
+        False, description="Show the policy where in the level it is, to learn it by heart."
+    )
+    frame_rate: float = Field(
+        TICKS_PER_SECOND, ge=30, le=240, description="Frames a second, of the games that it runs."
+    )
+    jitter: float = Field(
+        0.0,
+        ge=0,
+        le=0.5,
+        description="Each frame is early or late by up to this share of a frame, and some repeat.",
+    )
+    physics_error: float = Field(
+        0.0,
+        ge=0,
+        le=0.02,
+        description="In each attempt, gravity, jumps and speed are each off by up to this share.",
+    )
+    randomize: Share = Field(
+        0.0,
+        description="Share of simulated training attempts that draw their own frame rate, jitter "
+        "and physics. On one level with practice, they begin once a way through it is found.",
     )
     rewind_share: Share = Field(
         0.0,
@@ -102,9 +156,9 @@ class DashSettings(EnvSettings):
             backend = values.get("backend", "auto")  # A wrong one is left, to be refused.
             backend = "live" if backend in ("auto", "cpu") else backend
             values = {**values, "id": "dash", "backend": backend}
-        if values.get("sees_position") is None:  # Resolved now: a policy depends on it.
+        if "sees_position" in values and values["sees_position"] is None:
             one_level = values.get("level", GENERATED) != GENERATED or bool(values.get("attach"))
-            values = {**values, "sees_position": one_level}
+            values = {**values, "sees_position": one_level}  # Now, since a policy depends on it.
         return values
 
     @field_validator("attach", mode="before")
@@ -114,19 +168,22 @@ class DashSettings(EnvSettings):
 
     @field_validator("level")
     @classmethod
-    def _embed_level_file(cls, name: str) -> str:
+    def _embed_level_file(cls, name: str, info: ValidationInfo) -> str:
         """Embeds a level file in the setting, so that other machines don't need the file."""
         if copy := _COPY.fullmatch(name):
             unpack(copy[1])
             return name
-        built_in = [GENERATED, *(path.stem for path in _LEVELS.glob("*.txt"))]
+        built_in = [GENERATED, *_built_in_levels(info.data.get("rules", RULES))]
         path = user_path(name)
         if _NUMBERED.fullmatch(name) or (name in built_in and not path.is_file()):
             return name
         if not path.exists():
             hint = suggestion(name, built_in) or f" Built in: {', '.join(sorted(built_in))}."
             raise InputError(f"there is no such file.{hint}")
-        packed = pack(read_level(path))
+        level = read_level(path)
+        if info.data.get("rules") == 1 and (missing := level.first_use_of_later_rules()):
+            raise InputError(f"env.rules=1 does not have {missing}. Train with env.rules={RULES}")
+        packed = pack(level)
         if len(packed) > _MAX_COPY_BYTES:
             raise InputError(
                 f"its objects in play pack to {len(packed):,} bytes, and the limit is "
@@ -134,17 +191,49 @@ class DashSettings(EnvSettings):
             )
         return name_copy(path.name, packed)
 
+    @model_validator(mode="after")
+    def _traits_fit_the_rules(self) -> Self:
+        if self.rules == 1 and any((self.traits or ())[len(FIRST_TRAITS) :]):
+            raise ValueError(f"env.rules=1 has only the first {len(FIRST_TRAITS)} of env.traits")
+        return self
+
     def fixed_level(self) -> Level | None:
         """The level that is always played, or None if new levels are generated."""
         if self.level == GENERATED:
             return None
-        if copy := _COPY.fullmatch(self.level):
-            return unpack(copy[1])
         if number := _NUMBERED.fullmatch(self.level):
-            from onstage_envs.tasks.dash.levels.generator import numbered
+            return self.generated(int(number[1]))
+        if copy := _COPY.fullmatch(self.level):
+            level = unpack(copy[1])
+        else:
+            level = read_level(_built_in_levels(self.rules)[self.level])
+        return dataclasses.replace(level, rules=self.rules)
 
-            return numbered(int(number[1]), self.traits)
-        return read_level(_LEVELS / f"{self.level}.txt")
+    def generated(self, number: int) -> Level:
+        from onstage_envs.tasks.dash.levels.generator import numbered
+
+        return numbered(number, self.traits, self.rules)
+
+    def conditions(self) -> "Conditions":
+        from onstage_envs.tasks.dash.game.conditions import Conditions
+
+        return Conditions(self.frame_rate, self.jitter, self.physics_error)
+
+    def view(self) -> "View":
+        from onstage_envs.tasks.dash.perception.observation import View
+
+        return View(self.rules, self.sees_position)
+
+    def spec(self) -> EnvSpec:
+        size = self.frame_stack * self.view().size
+        return EnvSpec(
+            observations={"policy": Space(kind="box", shape=(size,))},
+            action=Space(kind="discrete", dtype="int64", counts=(2,), starts=(0,)),
+        )
+
+    @classmethod
+    def as_in_format_1(cls) -> dict[str, Any]:
+        return {"rules": 1}
 
     def level_numbers(self, seed: int, env: int, envs: int) -> range:
         """The generated levels for one of several envs. Evaluation's from seed 0 are 0, 1, 2..."""
@@ -153,10 +242,8 @@ class DashSettings(EnvSettings):
 
     def levels(self, numbers: range) -> Iterator[Level]:
         """The level of each attempt, in order."""
-        from onstage_envs.tasks.dash.levels.generator import numbered
-
         fixed = self.fixed_level()
-        return itertools.repeat(fixed) if fixed else (numbered(n, self.traits) for n in numbers)
+        return itertools.repeat(fixed) if fixed else map(self.generated, numbers)
 
     @property
     def one_level(self) -> bool:
@@ -177,13 +264,16 @@ class DashSettings(EnvSettings):
         return self.backend == "live" or (self.backend == "auto" and bool(self.attach))
 
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
-        changes: dict[str, Any] = {"rewind_share": 0.0}
+        changes: dict[str, Any] = {"rewind_share": 0.0, "randomize": 0.0}
         only_attached = self.attach and self.level == GENERATED
         if not (only_attached or {"backend", "attach", "id"} & set(given)):
             changes["backend"] = "cpu"
         settings = self.model_copy(update=changes)
         settings._held_out = True
         return settings
+
+    def evaluation(self) -> Evaluation:
+        return Evaluation(envs=_LIVE_EVALUATION_GAMES if self.real_time else None)
 
     def check(self) -> None:
         require_extra("dash", "The game", "numba")

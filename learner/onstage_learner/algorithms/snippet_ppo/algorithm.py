@@ -21,6 +21,7 @@ from onstage_learner.feed import Feed
 from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.networks import Critic, PolicyNetwork
 from onstage_learner.models.quick_adam import DirectAdam
+from onstage_learner.models.torch_state import quickest_type
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss, self_imitation_losses
 from onstage_protos.data.attempts import BEST, RECENT, ROUTE
 from onstage_protos.data.snippets import DEMOS, Snippets
@@ -29,6 +30,8 @@ from onstage_protos.v1.learner_pb2 import Guidance
 from onstage_protos.v1.snippet_ppo_pb2 import AttemptGuidance
 
 Metrics = dict[str, float]
+
+_WIDE_INPUTS = 256
 
 
 class Steps(NamedTuple):
@@ -83,6 +86,14 @@ class SnippetPPO(Algorithm):
         self.critic_optimizer = DirectAdam(self.critic.parameters(), s.momentum)
         self.frontier = Frontier(s)
         self.lr = s.lr
+        # With many inputs, the first layer takes most of an update's time.
+        is_wide = s.hidden and self.policy.normalizer.size >= _WIDE_INPUTS
+        has_plain_inputs = is_wide and self.policy.encoder is None and self.critic.encoder is None
+        self.input_type = quickest_type(s.precision, device) if has_plain_inputs else None
+
+    def narrow(self, packed: Tensor) -> Tensor:
+        """Normalized observations, in the type that the first layer is to multiply in."""
+        return packed.to(self.input_type) if self.input_type else packed
 
     @property
     def cloning(self) -> bool:
@@ -142,7 +153,7 @@ class SnippetPPO(Algorithm):
             recent = feed.draw(RECENT, round(s.recent_share * s.imitation_windows))
             best = feed.draw(BEST, s.imitation_windows - len(recent))
             metrics |= self.imitate(feed, np.concatenate([best, recent], dtype=best.dtype))
-        if warm and s.route_steps:
+        if warm and s.route_steps and self.follows_route(feed):
             metrics |= self.rehearse(feed, feed.draw(ROUTE, s.route_windows))
         self.ppo_updates += 1
 
@@ -163,6 +174,9 @@ class SnippetPPO(Algorithm):
             "best_highest": max(best_ranks, default=0.0),
         }
 
+    def follows_route(self, feed: Feed) -> bool:
+        return not (self.settings.leave_route and feed.has_selected_policy())
+
     def steps(self, windows: Snippets) -> Steps:
         valid = np.nonzero(windows["valid"])
         return Steps(
@@ -175,10 +189,14 @@ class SnippetPPO(Algorithm):
 
     @torch.no_grad()
     def returns(self, windows: Snippets) -> Tensor:
-        """[B, T]. Unless `bootstrap` is on, the critic has no part in them."""
+        """[B, T]. Without `td_lambda` or `bootstrap`, the critic has no part in them."""
         s, length = self.settings, self.settings.snippet_length
         ends_at, died = self.tensor(windows["ends_at"]), self.tensor(windows["died"])
-        if s.look_ahead:
+        if s.td_lambda is not None:
+            obs = self.critic.normalizer.pack(self.observations(windows, np.s_[:, 1:]))
+            v_t = self.critic.value(self.narrow(obs))
+            returns = grades.td_returns(ends_at, died, v_t, s.gamma, s.td_lambda, s.death_penalty)
+        elif s.look_ahead:
             rewards = (s.survival_reward, s.death_penalty, s.finish_bonus)
             returns = grades.look_ahead_returns(
                 ends_at, died, length, s.look_ahead, s.gamma, rewards
@@ -198,7 +216,7 @@ class SnippetPPO(Algorithm):
     def improve(self, feed: Feed, steps: Steps, env_steps: int, warm: bool) -> Metrics:
         """Trains the policy with PPO, and then the critic. Until `warm`, only the critic learns."""
         with torch.no_grad():
-            critic_obs = self.critic.normalizer.pack(steps.obs, update=True)
+            critic_obs = self.narrow(self.critic.normalizer.pack(steps.obs, update=True))
             advantage = steps.returns - self.critic.value(critic_obs)
             unexplained = advantage.var(correction=0) / (steps.returns.var(correction=0) + 1e-6)
         metrics = {"explained_variance": (1 - unexplained).item()}
@@ -215,7 +233,7 @@ class SnippetPPO(Algorithm):
         old_log_probs = steps.log_prob[chosen]
         masks, kl_weight = self.masks(raw_obs), self.kl_weight(env_steps)
         with torch.no_grad():
-            all_obs = policy.observe_packed(raw_obs)
+            all_obs = self.narrow(policy.observe_packed(raw_obs))
             if s.normalize_advantages and len(advantages) > 1:
                 advantages = self.advantage_scale(advantages)
             if s.clip_around == "start":
@@ -228,7 +246,7 @@ class SnippetPPO(Algorithm):
             if kl_weight:
                 cloned_outs = self.cloned(self.cloned.normalizer.pack(raw_obs), *masks)
         columns = [all_obs, actions, old_log_probs, advantages, cloned_outs, *masks]
-        route_clears = feed.bars(ROUTE)[0] == 1
+        route_clears = feed.bars(ROUTE)[0] == 1 and self.follows_route(feed)
         lr = self.lr * s.settled_lr_share if route_clears else self.lr
 
         for _ in range(s.epochs):
@@ -240,6 +258,8 @@ class SnippetPPO(Algorithm):
                 policy_loss = clipped_policy_loss(log_ratio, advantage, s.clip)
                 entropy = policy.head.entropy(out)
                 loss = policy_loss - s.entropy_weight * entropy
+                if s.logit_decay:
+                    loss = loss + s.logit_decay * out.square().mean()
                 if s.idle_weight:
                     idle_chance = policy.head.log_prob(out, torch.zeros_like(action)).exp().mean()
                     loss = loss - s.idle_weight * idle_chance
@@ -316,7 +336,8 @@ class SnippetPPO(Algorithm):
             return {}
         where = np.nonzero(worth_cloning)
         raw_obs, actions = self.observations(windows, where), self.tensor(windows["action"][where])
-        columns = [self.policy.normalizer.pack(raw_obs), actions, *self.masks(raw_obs)]
+        obs = self.narrow(self.policy.normalizer.pack(raw_obs))
+        columns = [obs, actions, *self.masks(raw_obs)]
         size = max(1, s.minibatch_steps // 2)
         steps_left = s.route_steps
         while steps_left:

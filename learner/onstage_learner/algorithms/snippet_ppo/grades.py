@@ -1,4 +1,4 @@
-"""Returns that bootstrap from nothing, so that one lucky run can't inflate earlier states' values.
+"""The returns of windows. Most bootstrap from nothing, so one lucky run can't inflate values.
 
 Throughout, `ends_at` is [B]: the step on which each window's attempt ends, counted from the
 window's first, or -1 if no end is in sight. Results are [B, length], and mean nothing past an end.
@@ -47,6 +47,25 @@ def look_ahead_returns(
     discount = gamma**distance
     ending = torch.where(died[:, None], -penalty * discount, survival + bonus * discount)
     return torch.where(in_sight, ending, survival)
+
+
+def td_returns(
+    ends_at: Tensor, died: Tensor, v_t: Tensor, gamma: float, td_lambda: float, penalty: float
+) -> Tensor:
+    """TD(lambda) returns, where the only reward is the penalty for a death.
+
+    A finish is then as good as living for ever, and no value can be above 0.
+
+    Args:
+        v_t: [B, length], the value of the state that each step leads to.
+    """
+    steps = torch.arange(v_t.shape[1], device=v_t.device)
+    goes_on = (ends_at[:, None] < 0) | (steps < ends_at[:, None])
+    r_t = -penalty * ((steps == ends_at[:, None]) & died[:, None])
+    # At the window's edge, the value stands for all that follows.
+    shares = torch.where(steps == steps[-1], 1, 1 - td_lambda)
+    bootstraps = gamma * shares * v_t.clamp(-penalty, 0) * goes_on
+    return discounted_sums(r_t + bootstraps, gamma * td_lambda)
 
 
 def discounted_sums(rewards: Tensor, gamma: float) -> Tensor:

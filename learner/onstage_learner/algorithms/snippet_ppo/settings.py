@@ -72,6 +72,12 @@ class SnippetPPOSettings(AlgorithmSettings):
         False, description="Add the value at a survived window's end. Needs look_ahead 0."
     )
 
+    td_lambda: Share | None = Field(
+        None,
+        description="Grade each step with a TD(lambda) return, which bootstraps from the critic. "
+        "null: the grades above.",
+    )
+
     buffer_windows: Windows = Field(256, description="What `alive` and `death` hold together.")
     max_age: NonNegativeInt = Field(
         256, description="Windows begun more than this many updates ago are dropped."
@@ -95,6 +101,9 @@ class SnippetPPOSettings(AlgorithmSettings):
         "start", description="The policy at the update's start, or the one that acted."
     )
     entropy_weight: NonNegativeFloat = Field(0.02, description="Bonus for the policy's entropy.")
+    logit_decay: NonNegativeFloat = Field(
+        0.0, description="Penalty on the squared outputs, so that no choice ever becomes certain."
+    )
     idle_weight: NonNegativeFloat = Field(
         0.0, description="Bonus for the chance of action 0, so that it acts only for a reason."
     )
@@ -166,6 +175,11 @@ class SnippetPPOSettings(AlgorithmSettings):
         0.1, description="Once the route clears, PPO moves the policy at this share of lr."
     )
 
+    leave_route: bool = Field(
+        False,
+        description="Once a trial has cleared, stop copying the route, and give PPO its whole lr.",
+    )
+
     demos: tuple[str, ...] = Field(
         (), description="Recordings to clone first: .npz files, or folders of them."
     )
@@ -199,6 +213,12 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        shapes_grades = self.bootstrap or self.finish_bonus or self.survival_reward != 1
+        if shapes_grades and self.td_lambda is not None:
+            raise ValueError(
+                "algo.bootstrap, algo.finish_bonus and algo.survival_reward need "
+                "algo.td_lambda=null: its returns count only deaths"
+            )
         if self.bootstrap and self.look_ahead:
             raise ValueError("algo.bootstrap needs algo.look_ahead=0: a look-ahead has no edge")
         if self.best_strata > self.best_windows:

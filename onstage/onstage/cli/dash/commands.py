@@ -70,7 +70,8 @@ def run_instance(words: list[str], name: str, window: bool) -> None:
         require_extra("video", "--window", "pygame", "PIL")
     from onstage_envs.tasks.dash.live.instance import Game, Instance
 
-    game = Game(settings.levels(settings.level_numbers(secrets.randbits(62), 0, 1)))
+    seed = secrets.randbits(62)
+    game = Game(settings.levels(settings.level_numbers(seed, 0, 1)), settings.conditions(), seed)
     with contextlib.ExitStack() as stack:
         stack.enter_context(console.logging_to_terminal())
         stop = stack.enter_context(stop_on_signals())
@@ -99,7 +100,6 @@ def record_attempts(
     data, env, _ = policy_and_env(run_dir, changes) if run_dir else (None, parse_env(changes), 1)
     settings = _as_dash(env)
     from onstage_envs.tasks.dash.live.segment import SLOT
-    from onstage_envs.tasks.dash.observation import make_spec
     from onstage_envs.tasks.dash.recording import recorder
     from onstage_envs.tasks.dash.recording.files import MAX_TICKS, write_recording
 
@@ -110,7 +110,7 @@ def record_attempts(
         else:
             source, play = "solver", partial(recorder.by_solver, settings=settings)
             if data:
-                require_fit(data, make_spec(settings.frame_stack))
+                require_fit(data, settings.spec())
                 source = "policy"
                 play = partial(recorder.by_policy, settings=settings, policy=Policy(data))
             # Not the levels that evaluation holds out.

@@ -2,6 +2,7 @@
 env:
   id: dash
   backend: live
+  sees_position: null  # On one level, by heart: live attempts are too few to learn by sight.
 actor:
   envs: 12
 algo:

@@ -1,17 +1,28 @@
 # A one-button runner, with snippet-PPO: on env.level=FILE, or on ever new generated levels.
 env:
   id: dash
-  rewind_share: 0.875
+  rewind_share: 0.9
+  randomize: 0.9
 actor:
   processes: 1  # One keeps the learner busy.
   envs: 96
 algo:
   name: snippet-ppo
+  hidden: [128, 64]
   normalize_observations: false
   lr: 1.2e-3
-  death_floor: 0.5
-  entropy_weight: 0.08
-  idle_weight: 0.1
+  lr_decay_steps: 2_000_000
+  td_lambda: 0.9
+  gamma: 0.985
+  death_floor: 0
+  frontier_share: 0
+  imitation_weight: 0
+  logit_decay: 5e-4
+  idle_weight: 0.01
   random_actions: 1.0
+  random_hold: 4
+  route_steps: 12
+  route_windows: 24
+  leave_route: true
 run:
   steps: 10_000_000

@@ -1,5 +1,6 @@
 """The batch, with the generator and the solver that it leans on."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,13 @@ from gymnasium.utils.env_checker import check_env
 import onstage
 from dash_parts import dash, level_of, run_level
 from onstage_envs.tasks.dash import settings
-from onstage_envs.tasks.dash.game.objects import SHAPES
+from onstage_envs.tasks.dash.game.objects import MODE_PORTALS, SHAPES
 from onstage_envs.tasks.dash.levels import generator
 from onstage_envs.tasks.dash.search.solver import UnpassableError, solve
 from onstage_protos.runtime.errors import InputError
 
 LEVELS = Path(settings.__file__).parent / "levels" / "built_in"
-BUILT_IN = sorted(path.stem for path in LEVELS.iterdir())
+BUILT_IN = sorted(path.stem for path in [*LEVELS.glob("*.txt"), *LEVELS.glob("rules_2/*")])
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "generated:0", "generated:1"])
@@ -24,6 +25,12 @@ def test_the_solvers_presses_clear_the_level(name):
     held = solve(level, 6)
     assert (held.reshape(-1, 6) == held[::6, None]).all()
     assert run_level(level, held.__getitem__, len(held))[-1]["done"]
+
+
+@pytest.mark.parametrize("name", ["meadow", "gauntlet", "voyage", "marathon"])
+def test_the_levels_of_the_first_rules_are_passable_under_them(name):
+    level = dash(level=name, rules=1).fixed_level()
+    assert (level.rules, solve(level, 6).any()) == (1, True)
 
 
 def test_the_solver_says_where_a_level_can_not_be_passed():
@@ -40,9 +47,15 @@ def test_the_generator_repeats_itself_and_follows_its_traits():
         return {SHAPES[placed.id].kind for level in levels for placed in level.objects}
 
     assert kinds(plain) == {0, 2}
-    assert kinds(rich) == {shape.kind for shape in SHAPES.values()}
+    assert kinds(rich) == {0, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 20}
+    assert kinds([1] * 15) - kinds(rich) == {*MODE_PORTALS[2:], 17, 18, 21, 25}
     with pytest.raises(InputError, match="density must be from 0 to 1"):
         generator.generate([2] * 8, 0)
+
+
+def test_the_first_rules_generate_the_levels_that_stored_runs_were_trained_on():
+    text = "".join(dash(level=f"generated:{n}", rules=1).fixed_level().to_text() for n in range(20))
+    assert zlib.crc32(text.encode()) == 3266006520
 
 
 def test_evaluation_plays_numbered_levels_that_training_never_does():
@@ -126,16 +139,18 @@ def test_pruning_leaves_few_of_a_mashers_presses_and_ends_in_the_same_state(repe
     assert pruned.sum() < mashed.sum() / 4
 
 
-def test_only_a_policy_for_one_level_is_shown_its_position():
+def test_a_policy_is_shown_its_position_only_if_asked():
     def obs_after(steps, **changes):
         Path("flat").write_text("1,999,2,5000,3,0;")
         env = dash(level="flat", **changes).build(1)
         env.reset(0)
         return [env.step(np.zeros(1)).obs["policy"] for _ in range(steps)][-1]
 
-    assert not dash().sees_position
-    assert (obs_after(10) != obs_after(20)).any()
-    assert (obs_after(10, sees_position=False) == obs_after(20, sees_position=False)).all()
+    assert [
+        dash(level=level, sees_position=None).sees_position for level in ("generated", "meadow")
+    ] == [0, 1]
+    assert (obs_after(10, sees_position=True) != obs_after(20, sees_position=True)).any()
+    np.testing.assert_allclose(obs_after(10), obs_after(20), atol=1e-3)
     np.testing.assert_array_equal(
         obs_after(10, frame_stack=2), np.hstack([obs_after(10), obs_after(9)])
     )

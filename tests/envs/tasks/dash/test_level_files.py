@@ -7,6 +7,7 @@ import pytest
 
 from dash_parts import THREE_SPIKES, dash
 from harness import run
+from onstage_envs.tasks.dash.game.objects import SPEEDS
 from onstage_envs.tasks.dash.levels.files import MAX_BYTES, read_level
 from onstage_envs.tasks.dash.levels.level import Level, Placed
 from onstage_protos.runtime.errors import InputError
@@ -54,9 +55,9 @@ def test_a_level_reads_alike_however_it_was_saved(form):
 
 
 def test_the_header_gives_the_mode_and_speed():
-    speeds = [read(b"kA2,1,kA4,%d;1,8,2,99,3,15;" % i) for i in range(4)]
-    assert [(level.ship, level.speed) for level in speeds] == [
-        (True, speed) for speed in (311.58, 251.16, 387.42, 468)
+    speeds = [read(b"kA2,1,kA4,%d;1,8,2,99,3,15;" % i) for i in range(5)]
+    assert [(level.mode, SPEEDS[level.gear]) for level in speeds] == [
+        (1, speed) for speed in (311.58, 251.16, 387.42, 468, 576)
     ]
 
 
@@ -105,5 +106,5 @@ def test_the_settings_hold_a_copy_that_outlives_the_file():
 def test_a_runs_copy_opens_whatever_object_was_kept_to_mark_its_end():
     text = CLEAN + b"1,8,2,1600,3,15,6,45;1,88,2,2000,3,10;"
     copy = "old.txt#" + base64.urlsafe_b64encode(gzip.compress(text)).decode()
-    level = dash(level=copy).fixed_level()
+    level = dash(level=copy, rules=1).fixed_level()
     assert (len(level.in_play), level.length) == (4, 2300)

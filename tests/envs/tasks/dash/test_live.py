@@ -66,7 +66,7 @@ def test_the_layout_is_the_mods(name):
         data = Path("/dev/shm", name[1:]).read_bytes()
     assert len(data) == 24 + 608 * 4 + 12 + 512 * 2448
     assert struct.unpack_from("<IIHHIII", data) == (3, 3, 8 + 6 * 3, 512, 3, 0, 1)
-    x, y, vy = 3 * 311.58 / 120, instance.game.player["y"], (603.72 - 3 * 2794.11 / 120) / 54
+    x, y, vy = 3 * 311.58 / 120, instance.game.player["y"], (603.72 - 3 * 2799.36 / 120) / 54
     frame = [x, y + 90, vy, x / 3, 0, 0, 1, 0, 525 - x, 15 - y, 2, 8, 1, 1, 975 - x]
     assert struct.unpack_from("<15f", data, 24) == pytest.approx(frame)
     assert struct.unpack_from("<4B", data, 24 + 608 * 4) == (0, 0, 1, 0)
@@ -75,13 +75,19 @@ def test_the_layout_is_the_mods(name):
 
 
 @pytest.mark.parametrize(
-    ("level", "repeat", "stack", "solved"),
-    [("gauntlet", 3, 1, True), ("meadow", 1, 4, False), ("generated:3", 6, 2, True)],
+    ("level", "repeat", "stack", "rate", "solved"),
+    [
+        ("gauntlet", 3, 1, 120, True),
+        ("meadow", 1, 4, 120, False),
+        ("generated:3", 6, 2, 120, True),
+        ("meadow", 3, 1, 60, False),
+        ("meadow", 3, 1, 144, False),
+    ],
 )
 def test_the_same_inputs_give_the_same_attempt_live_as_in_the_batch(
-    name, level, repeat, stack, solved
+    name, level, repeat, stack, rate, solved
 ):
-    changes = {"level": level, "action_repeat": repeat, "frame_stack": stack}
+    changes = {"level": level, "action_repeat": repeat, "frame_stack": stack, "frame_rate": rate}
     env, presses = dash(**changes).build(1), np.random.default_rng(0).random(3000) < 0.02
     if solved:
         presses = np.append(solve(env.levels[0], repeat)[repeat::repeat], [False] * 2)
@@ -122,7 +128,7 @@ def test_a_step_has_the_input_that_the_game_really_had(name):
     with attached(name) as (instance, device):
         serve(instance, device, 2)
         instance.pressed = True
-        assert serve(instance, device, 3)[-1].applied == [1]
+        assert serve(instance, device, 6)[-1].applied == [1]
         instance.pressed = False
         instance.tick()
         assert not device.write(np.array(1))  # That tick has gone by.
@@ -148,7 +154,8 @@ def test_an_attached_game_is_repeatable_only_in_a_run_on_one_level():
     def attached(**run):
         return overlay_env(dash(**run).model_dump(mode="json"), {"attach": "/game"}).one_level
 
-    assert [attached(), attached(level="meadow"), attached(attach="/game")] == [False, True, True]
+    live = attached(attach="/game", sees_position=None)
+    assert [attached(), attached(level="meadow"), live] == [False, True, True]
 
 
 def test_a_level_that_kills_before_the_first_decision_is_refused():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dash_parts import high_ship, level_of, run_level
+from onstage_envs.tasks.dash.game.objects import BALL, SHIP, UFO, WAVE
 
 BLOCK, SLAB, SPIKE = 1, 40, 8
 SUBSTEP = 311.58 / 240
@@ -22,10 +23,22 @@ def test_each_spike_has_its_hitbox_and_a_quarter_turn_swaps_the_sides(id, rotati
     assert 0 <= x - (500 - 15 - width / 2) <= SUBSTEP
 
 
-def test_a_jump_has_the_height_and_length_that_its_speed_and_gravity_give():
-    states = run_level(level_of(), lambda tick: tick == 0, 100)
-    assert states["y"].max() - 15 == pytest.approx(603.72**2 / 2 / 2794.11, abs=1.5)
-    assert np.argmax(states["grounded"]) + 1 == pytest.approx(120 * 2 * 603.72 / 2794.11, abs=1)
+@pytest.mark.parametrize(
+    ("start", "peak"),
+    [({"gear": 0}, 73.7), ({}, 78.8), ({"gear": 2}, 82.0), ({"gear": 3}, 79.4)],
+)
+def test_a_jumps_height_depends_on_the_speed(start, peak):
+    states = run_level(level_of(**start), lambda tick: tick == 0, 100)
+    assert states["y"].max() == pytest.approx(peak, abs=0.06)
+    assert np.argmax(states["grounded"]) + 1 == pytest.approx(51, abs=2)
+
+
+def test_a_mini_cube_is_smaller_and_jumps_at_four_fifths_of_the_speed():
+    low_roof = [(BLOCK, x, 34) for x in range(150, 300, 30)]
+    states = run_level(level_of((101, 40, 45), *low_roof), lambda tick: tick == 150, 200)
+    assert (states["y"][140], states["dead"].any()) == (9, False)
+    assert states["y"][150:].max() - 9 == pytest.approx(483**2 / 2 / 2799.36 - 1, abs=0.1)
+    assert run_level(level_of((101, 40, 45), (99, 200, 45)), ticks=100)[-1]["y"] == 15
 
 
 def test_a_held_button_jumps_again_on_landing():
@@ -46,14 +59,14 @@ def test_only_a_top_within_ten_units_is_landed_on(top, y):
     assert run_level(level_of((BLOCK, 100, top - 15)), ticks=38)[-1]["y"] == y
 
 
-@pytest.mark.parametrize(("id", "speed"), [(35, 864), (140, 561.6)])
+@pytest.mark.parametrize(("id", "speed"), [(35, 864), (140, 561.6), (1332, 1080)])
 def test_a_pad_launches_on_touch(id, speed):
     states = run_level(level_of((id, 100, 2)), ticks=200)
-    assert states["y"].max() - 15 == pytest.approx(speed**2 / 2 / 2794.11, abs=2)
+    assert states["y"].max() - 15 == pytest.approx(speed**2 / 2 / 2799.36, abs=2.5)
     assert states["vy"].min() >= -810
 
 
-@pytest.mark.parametrize(("id", "speed"), [(36, 603.72), (141, 434.7)])
+@pytest.mark.parametrize(("id", "speed"), [(36, 603.72), (141, 434.7), (1333, 833.1)])
 def test_an_orb_takes_a_new_press_which_may_be_made_early_and_held(id, speed):
     def boosts(held):
         vy = run_level(level_of((id, 95, 75)), held, 45)["vy"]
@@ -61,9 +74,11 @@ def test_an_orb_takes_a_new_press_which_may_be_made_early_and_held(id, speed):
 
     assert boosts(lambda tick: tick == 0) == []
     assert boosts(lambda tick: True) == []  # That press was spent on the jump.
-    assert boosts(lambda tick: tick != 5) == pytest.approx([speed], abs=12)
+    assert boosts(lambda tick: tick != 5) == pytest.approx([speed - 23.3], abs=0.1)
     assert boosts(lambda tick: tick == 0 or 5 < tick < 10) == []
-    assert boosts(lambda tick: tick % 2 == 0) == pytest.approx([speed], abs=12)  # Only once.
+    assert boosts(lambda tick: tick % 2 == 0) == pytest.approx(
+        [speed - 23.3], abs=0.1
+    )  # Only once.
 
 
 @pytest.mark.parametrize(("id", "y"), [(67, 2), (84, 60), (11, 45)])
@@ -106,28 +121,167 @@ def test_a_cube_that_falls_into_the_sky_does_not_clear_the_level():
 
 
 def test_a_ship_has_its_four_accelerations_and_limits_and_slides_along_the_ceiling():
-    states = run_level(level_of(ship=True), lambda tick: tick < 120 or 150 < tick < 215, 400)
+    states = run_level(level_of(mode=SHIP), lambda tick: tick < 120 or 150 < tick < 215, 400)
     assert not states["dead"].any()
     assert (states["y"].max(), states["y"][-1]) == (285, 15)
     assert (states["vy"].min(), states["vy"].max()) == (-345.6, 432)
-    climb = run_level(level_of(ship=True), lambda tick: tick < 30, 80)["vy"]
-    assert np.diff(climb)[[2, 20, 35, 70]] * 120 == pytest.approx([1397, 1118, -1341, -894])
+    climb = run_level(level_of(mode=SHIP), lambda tick: tick < 30, 80)["vy"]
+    assert np.diff(climb)[[2, 20, 35, 70]] * 120 == pytest.approx(
+        [1399.68, 1114.56, -1334.88, -894.24]
+    )
 
 
 def test_a_change_of_mode_halves_the_vertical_speed_and_a_portal_to_the_same_mode_does_not():
     def vy_after(portal):
         return run_level(level_of((portal, 40, 45)), lambda tick: tick == 0, 4)[-1]["vy"]
 
-    assert vy_after(12) == pytest.approx(603.72 - 2794.11 * 4 / 120)
+    assert vy_after(12) == pytest.approx(603.72 - 2799.36 * 4 / 120)
     assert vy_after(13) == pytest.approx(vy_after(12) / 2, abs=8)
 
 
-@pytest.mark.parametrize(("id", "speed"), list(enumerate((251.16, 311.58, 387.42, 468), 200)))
+@pytest.mark.parametrize(
+    ("id", "speed"), [*enumerate((251.16, 311.58, 387.42, 468), 200), (1334, 576)]
+)
 def test_a_portal_sets_the_speed(id, speed):
-    assert run_level(level_of((id, 60, 45)), ticks=50)[-1]["dx"] * 120 == pytest.approx(speed)
+    assert run_level(level_of((id, 60, 45)), ticks=50)[-1]["dx"] * 120 == pytest.approx(
+        speed, abs=0.01
+    )
 
 
 def test_a_level_ends_300_units_past_its_last_object():
     last = run_level(level_of(), ticks=5000)[-1]
     assert last["done"]
-    assert last["x"] == pytest.approx(5300, abs=SUBSTEP)
+    assert 0 <= last["x"] - 5300 <= SUBSTEP + 0.01
+
+
+def first_turned_over(states):
+    return states[np.argmax(states["up"] < 0)]
+
+
+def test_a_blue_pad_pushes_and_a_gravity_portal_halves_the_vertical_speed():
+    assert 345.6 <= first_turned_over(run_level(level_of((67, 90, 2))))["vy"] <= 345.6 + 11.7
+    jump = run_level(level_of(), lambda tick: tick == 0, 20)["vy"]
+    through = run_level(level_of((11, 40, 45)), lambda tick: tick == 0, 20)
+    at = np.argmax(through["up"] < 0)
+    assert through["vy"][at] == pytest.approx(jump[at] / 2, abs=18)
+
+
+@pytest.mark.parametrize(("id", "width"), [(11, 25), (13, 34), (101, 31), (200, 35), (203, 65)])
+def test_each_portal_has_its_hitbox(id, width):
+    states = run_level(level_of((id, 200, 15)), ticks=100)
+    looks = states[["up", "mode", "mini", "gear"]]
+    assert states["x"][np.argmax(looks != looks[0])] == pytest.approx(186.5 - width / 2, abs=1.7)
+
+
+def test_green_and_black_orbs():
+    def vy_and_up_after(id):
+        states = run_level(level_of((id, 95, 75)), lambda tick: tick != 5, 45)
+        return states[np.argmax(states["spent"] != 0)][["vy", "up"]].item()
+
+    assert vy_and_up_after(1022) == pytest.approx((-603.72 + 23.3, -1), abs=0.1)
+    assert vy_and_up_after(1330) == (-810, 1)
+
+
+@pytest.mark.parametrize(("mini", "half"), [(False, 15), (True, 9)])
+def test_a_ball_changes_sides_on_each_new_press_in_a_corridor_of_240(mini, half):
+    states = run_level(level_of(mode=BALL, mini=mini), lambda t: 20 <= t < 150 or t == 160, 260)
+    assert states[149][["y", "up", "grounded"]].item() == (240 - half, -1, True)
+    assert states[-1][["y", "up", "grounded"]].item() == (half, 1, True)
+    assert states["vy"][20] == pytest.approx(181.1 * (0.8 if mini else 1) + 1671.84 / 120, abs=0.1)
+
+
+@pytest.mark.parametrize(("mini", "hop"), [(False, 371.034), (True, 358.992)])
+def test_a_ufo_hops_on_each_new_press_and_not_while_it_is_held(mini, hop):
+    vy = run_level(level_of(mode=UFO, mini=mini), lambda t: 20 <= t < 50 or t > 55, 100)["vy"]
+    assert (np.flatnonzero(np.diff(vy) > 200) + 1).tolist() == [20, 56]
+    assert hop - 9 < vy.max() < hop
+
+
+@pytest.mark.parametrize(("mini", "gradient", "lowest"), [(False, 1, 10), (True, 2, 6)])
+def test_a_wave_moves_on_diagonals_and_dies_on_a_block(mini, gradient, lowest):
+    states = run_level(level_of(mode=WAVE, mini=mini), lambda tick: 20 <= tick < 50, 120)
+    gradients = np.diff(states["y"]) / np.diff(states["x"])
+    assert gradients[[30, 60]] == pytest.approx([gradient, -gradient], abs=1e-3)
+    assert states[-1]["y"] == lowest
+    floor = [(SLAB, x, 7) for x in range(135, 600, 30)]
+    for mode in (WAVE, SHIP):
+        level = level_of(*floor, mode=mode, mini=mini)
+        assert run_level(level, lambda tick: tick < 35, 200)[-1]["dead"] == (mode == WAVE)
+
+
+def test_a_level_may_start_upside_down():
+    roof = [(BLOCK, x, 165) for x in range(15, 900, 30)]
+    assert run_level(level_of(*roof, inverted=True), ticks=100)[-1]["y"] == 135
+
+
+@pytest.mark.parametrize(("rise", "snaps"), [(30, True), (28.5, False)])
+def test_a_cube_that_climbs_a_regular_stair_is_nudged_back_to_one_place_on_each_step(rise, snaps):
+    steps = [(BLOCK, 105 + 120 * i, 15 + rise * i) for i in range(12)]
+    states = run_level(level_of(*steps), lambda _: True, 550)
+    nudges = states["dx"] - 2 * SUBSTEP
+    assert states["y"].max() > 350
+    assert (np.count_nonzero(abs(nudges) > 0.01) >= 9) == snaps == (abs(nudges).max() > 0.01)
+    assert abs(nudges).max() <= 1.01
+
+
+@pytest.mark.parametrize(
+    ("thing", "kills_at"),
+    [
+        ((88, 300, 30), 300 - 15 - 32.3),
+        ((98, 300, 15), 285),  # The square's corners miss it, until its centre is inside.
+        ((88, 300, 30, 0, False, False, 2, 2), 300 - 15 - 64.6),
+        ((SPIKE, 300, 15, 0, False, False, 3, 1), 300 - 15 - 9),
+        ((SPIKE, 300, 15, 45), 300 - 15 - 9 / 2**0.5),
+        ((BLOCK, 300, 90, 0, False, False, 6, 6), 300 - 4.5 - 90),
+        ((BLOCK, 300, 15, 45), 300 - 4.5 - 15),
+        ((363, 300, 15), 300 - 15 - 15 * 2**0.5 - 4 + 15),
+    ],
+)
+def test_saws_and_scaled_and_tilted_things_kill_where_they_should(thing, kills_at):
+    last = run_level(level_of(thing))[-1]
+    assert last["dead"]
+    assert 0 <= last["x"] - kills_at <= SUBSTEP
+
+
+def test_a_tilted_hazard_is_not_its_bounding_box():
+    def dies_at(rotation):
+        return run_level(level_of((919, 300, 50, rotation, False, False, 4, 1)))[-1]["x"]
+
+    assert dies_at(-45) == pytest.approx(300 - 15 - 53 / 2**0.5, abs=SUBSTEP)
+    assert dies_at(45) == pytest.approx(300 + 5 - 3 * 2**0.5, abs=SUBSTEP)
+
+
+def test_a_breakable_block_is_stood_on_or_broken_and_never_kills():
+    row = [(143, x, 15) for x in range(105, 600, 30)]
+    assert run_level(level_of(*row), lambda tick: tick == 0, 150)[-1]["y"] == 45
+    assert run_level(level_of(*row), ticks=150)[-1][["y", "dead"]].item() == (15, False)
+
+
+@pytest.mark.parametrize(("id", "width", "launch"), [(289, 30, 399.9), (291, 60, 215.9)])
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_cube_runs_up_a_ramp_and_is_thrown_off_its_end(id, width, launch, turned):
+    pose = (180, True, True) if turned else ()
+    ramp = [(id, 200 + width * (i + 0.5), 15 + 30 * i, *pose) for i in range(3)]
+    under = [(BLOCK, x + 15, 15) for x in range(200 + width, 200 + 3 * width, 30)]
+    states = run_level(level_of(*ramp, *under), ticks=260)
+    climbing = states[states["climb"] > 0]
+    assert np.diff(climbing["y"]) / np.diff(climbing["x"]) == pytest.approx(30 / width)
+    assert states["vy"].max() == pytest.approx(launch, abs=12)
+    assert states[-1][["y", "dead"]].item() == (15, False)
+
+
+def test_a_cube_stays_on_a_downhill_slope_and_dies_on_its_back():
+    plateau = [(BLOCK, x, 15) for x in range(105, 300, 30)]
+    downhill = (289, 315, 15, 0, False, True)
+    states = run_level(level_of(*plateau, downhill), lambda tick: tick == 0, 160)
+    on_it = states[(states["x"] > 308) & (states["x"] < 335)]
+    assert on_it["grounded"].all()
+    assert np.diff(on_it["y"]) / np.diff(on_it["x"]) == pytest.approx(-1)
+    assert run_level(level_of(downhill))[-1]["x"] == pytest.approx(296, abs=SUBSTEP)
+
+
+def test_a_ship_slides_under_a_ceiling_slope_that_kills_a_wave():
+    roof = [(291, 630 + 60 * i, 285 - 30 * i, 0, True) for i in range(3)]
+    ship = run_level(level_of(*roof, mode=SHIP), lambda _: True, 330)
+    assert (ship["dead"].any(), ship["y"][220:].min()) == (False, 195)
+    assert run_level(level_of(*roof, mode=WAVE), lambda _: True, 330)[-1]["dead"]

@@ -26,12 +26,14 @@ def solved():
     return np.array(recorder.by_solver(SETTINGS.fixed_level(), SETTINGS), SLOT)
 
 
-@pytest.mark.parametrize("repeat", [1, 3])
-def test_a_recording_gives_the_steps_that_the_simulator_would(repeat):
-    settings = dash(level="meadow", action_repeat=repeat)
+@pytest.mark.parametrize(("repeat", "rate"), [(1, 120), (3, 120), (3, 60), (3, 115), (3, 144)])
+def test_a_recording_gives_the_steps_that_the_simulator_would(repeat, rate):
+    settings = dash(level="meadow", action_repeat=repeat, frame_rate=rate)
     slots = np.array(recorder.by_solver(settings.fixed_level(), settings), SLOT)
     write_recording(Path("a.npz"), slots, "solver")
-    ((first, *readings),) = read_attempts([Path("a.npz")], settings)
+    ((first, *readings),) = read_attempts(
+        [Path("a.npz")], dash(level="meadow", action_repeat=repeat)
+    )
     env = settings.build(1)
     np.testing.assert_array_equal(first.obs["policy"], env.reset(0)["policy"][0])
     for reading in readings:

@@ -4,19 +4,11 @@ The ids are those of version 2.2. They follow the tables of UHDanke/gmdkit, and 
 that Open-GD/OpenGD lists.
 """
 
-
-def _ids(ranges: str) -> frozenset[int]:
-    """From words such as `5 15-21`."""
-    ids: set[int] = set()
-    for word in ranges.split():
-        first, _, last = word.partition("-")
-        ids.update(range(int(first), int(last or first) + 1))
-    return frozenset(ids)
-
+from onstage_envs.tasks.dash.game.hitboxes import parse_ids
 
 PLAIN_DECORATION = 5
 
-_DECORATION = _ids(
+_DECORATION = parse_ids(
     """
     5 15-21 41 48-54 60 73 80 85-87 97 106-107 110 113-115 120 123-134 136-139 148-159 164 180-182
     190-191 193 198-199 211 222-242 245-246 251 259 266 273 277-285 296-297 324-325 358 373-378
@@ -32,17 +24,17 @@ _DECORATION = _ids(
     3656-3659 3700-3799 3801-4385
     """
 )
-_MIRROR_PORTALS = _ids("45-46")
-_COLOUR_TRIGGERS = _ids("29-30 104-105 221 717-718 743-744 899-900 915 1006-1007 3009-3010")
-_EFFECT_TRIGGERS = _ids(
+_MIRROR_PORTALS = parse_ids("45-46")
+_COLOUR_TRIGGERS = parse_ids("29-30 104-105 221 717-718 743-744 899-900 915 1006-1007 3009-3010")
+_EFFECT_TRIGGERS = parse_ids(
     """
     22-28 32-33 55-59 1520 1585 1612-1613 1615 1818-1819 1915 2903-2905 2907 2909-2917 2919-2924
     2999 3014-3015 3017-3021 3023 3029-3031 3606 3608 3612 3662
     """
 )
-_VIEW_TRIGGERS = _ids("1916 2015-2016 2062 2901")
-_SOUND_TRIGGERS = _ids("1934 3602-3603 3605 3642")
-_WAVE_AND_DASH_MODIFIERS = _ids("1755 1829")
+_VIEW_TRIGGERS = parse_ids("1916 2015-2016 2062 2901")
+_SOUND_TRIGGERS = parse_ids("1934 3602-3603 3605 3642")
+_DASH_MODIFIER = parse_ids("1829")
 
 COSMETIC = (
     _DECORATION
@@ -51,13 +43,16 @@ COSMETIC = (
     | _EFFECT_TRIGGERS
     | _VIEW_TRIGGERS
     | _SOUND_TRIGGERS
-    | _WAVE_AND_DASH_MODIFIERS
+    | _DASH_MODIFIER
 )
-"""Whatever their keys, these change nothing for a cube or a ship but the look and the sound."""
+"""Whatever their keys, these change nothing in what is simulated but the look and the sound."""
+
+WAVE_MODIFIER = 1755
+"""It lets a wave slide along blocks, and does nothing to other modes."""
 
 
 def _by_id(ranges_by_name: dict[str, str]) -> dict[int, str]:
-    return {id: name for name, ranges in ranges_by_name.items() for id in _ids(ranges)}
+    return {id: name for name, ranges in ranges_by_name.items() for id in parse_ids(ranges)}
 
 
 ACTS_ON_A_GROUP = _by_id(
@@ -81,52 +76,27 @@ ACTS_ON_A_GROUP = _by_id(
 
 UNSIMULATED_SHAPES = _by_id(
     {
-        "block": """
-            34 63-64 69-72 74-78 81-83 90-96 116-119 121-122 146-147 160-163 165-176 192 194-197 204
-            206-210 212-213 215 219-220 247-250 252-258 260-261 263-265 267-272 274-275 328-329
-            369-370 467-471 475 661-664 1154-1157 1202-1204 1208-1210 1220-1222 1226-1227 1260 1262
-            1264 1340 1343 1561-1569 1903-1905 1910-1911
-            """,
-        "breakable block": "143",
+        "block": "1563-1564 1568-1569",
         "template block": "2895-2897",
-        "slope": """
-            289 291 294-295 299 301 305 307 309 311 315 317 321 323 326-327 331 333 337 339 343 345
-            349 351 353 355 363-364 366-367 371-372 483-484 492-493 651-652 665-666 673-674 709-712
-            726-729 886-887 1338-1339 1341-1342 1344-1345 1717-1718 1723-1724 1743-1750 1906-1907
-            """,
-        "hazard": """
-            61 135 144-145 177-179 205 216-218 243-244 365 368 392 421-422 446-447 458-459 667 720
-            768 919 989 991 1711-1716 1719-1722 1725-1733 3610-3611
-            """,
-        "saw": "88-89 98 183-188 397-399 675-680 740-742 1619-1620 1701-1703 1705-1710 1734-1736",
-        "fireball": "1582-1583",
-        "monster": "918 1327-1328 1584 2012",
+        "hazard": "3610-3611",
+        "monster": "1327-1328 1584 2012",
     }
 )
 
 UNSIMULATED = UNSIMULATED_SHAPES | _by_id(
     {
-        "ball portal": "47",
-        "ufo portal": "111",
-        "wave portal": "660",
         "robot portal": "745",
         "spider portal": "1331",
         "swing portal": "1933",
-        "size portal": "99 101",
         "dual portal": "286-287",
-        "fastest speed portal": "1334",
         "gravity toggle portal": "2926",
         "teleport": "747 2064 2902 3022 3027",
-        "red pad": "1332",
         "spider pad": "3005",
-        "green orb": "1022",
-        "black orb": "1330",
-        "red orb": "1333",
         "dash orb": "1704 1751",
         "spider orb": "3004",
         "toggle orb": "1594 3643",
         "force field": "2069 3645",
-        "contact modifier": "1813 1859 2866",
+        "contact modifier": "1755 1813 1859 2866",
         "start position": "31",
         "checkpoint": "2063",
         "end trigger": "1931 3600",
@@ -134,7 +104,7 @@ UNSIMULATED = UNSIMULATED_SHAPES | _by_id(
         "direction trigger": "1917 2900",
         "time warp trigger": "1935",
         "control trigger": "1932 2899",
-        "camera trigger": "1913-1914 2925",  # These can move or remove the ship's corridor.
+        "camera trigger": "1913-1914 2925",  # These can move or remove a corridor.
     }
 )
 """What affects play and is not simulated, with its name for a message."""

@@ -10,7 +10,8 @@ from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.env")
 
-ID, X, Y, FLIP_Y, ROTATION, NO_TOUCH = "1", "2", "3", "5", "6", "121"
+ID, X, Y, FLIP_X, FLIP_Y, ROTATION = "1", "2", "3", "4", "5", "6"
+SCALE, SCALE_X, SCALE_Y, NO_TOUCH = "32", "128", "129", "121"
 
 _HEADER = re.compile(r"^k|,k[AS]\d+,")
 
@@ -43,6 +44,9 @@ class Entry(NamedTuple):
                 f"{self.where} has {self.pairs[key]!r:.40} for key {key}, which is not a number"
             )
         return number
+
+    def is_on(self, key: str) -> bool:
+        return bool(self.pairs.get(key) and self.number(key))
 
     @property
     def id(self) -> int:

@@ -4,25 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from onstage_envs.tasks.dash.game.objects import SHAPES
+from onstage_envs.tasks.dash.game.objects import MODES, SHAPES, SPEEDS, WAVE, WAVE_PORTAL
 from onstage_envs.tasks.dash.levels import catalogue
-from onstage_envs.tasks.dash.levels.text import NO_TOUCH, ROTATION, Entry, X, Y
+from onstage_envs.tasks.dash.levels.text import NO_TOUCH, Entry, X, Y
 from onstage_protos.runtime.errors import InputError
 
-_MODES = ("cube", "ship", "ball", "ufo", "wave", "robot", "spider", "swing")
+_ALL_MODES = (*MODES, "robot", "spider", "swing")
+_HEADER_KEYS_IN_PLAY = ("kA2", "kA3", "kA4", "kA11")
 
 # What a header key turns on when it is not 0.
 _HEADER_SWITCHES = {
-    "kA3": "mini size",
     "kA8": "dual mode",
-    "kA11": "an upside-down start",
     "kA20": "reversed play",
     "kA22": "platformer mode",
     "kA29": "rotated play",
     "kA36": "another starting place",
 }
-# Song, scenery and mirroring, and options for what is refused anyway (two players, robots, saws,
-# scale, moving objects, platformers, start positions) or finer than the simulator's contacts.
+# Song, scenery and mirroring, and options for what is refused anyway (two players, robots,
+# moving objects, platformers, start positions) or finer than the simulator's contacts.
 _HARMLESS_HEADER_KEYS = frozenset(
     f"kA{number}"
     for numbers in (
@@ -42,7 +41,6 @@ _OBJECT_SWITCHES = {
     "132": "skewed object",
     "134": "passable block",
 }
-_SCALE_KEYS = ("32", "128", "129")
 _GROUP_KEYS = ("33", "57", "274")
 _TARGET_GROUP, _GROUP_REMAPS = "51", "442"
 
@@ -65,6 +63,11 @@ def refuse_unsimulated(header: Entry, suspects: list[Entry]) -> None:
     Args:
         suspects: the level's objects that `may_affect_play`.
     """
+    has_wave = header.number("kA2") == WAVE or any(
+        thing.id in SHAPES and SHAPES[thing.id].kind == WAVE_PORTAL for thing in suspects
+    )
+    if not has_wave:
+        suspects = [thing for thing in suspects if thing.id != catalogue.WAVE_MODIFIER]
     missing = [*_in_header(header), *_in_objects(suspects)]
     if len(missing) > _MOST_KINDS_NAMED:
         missing[_MOST_KINDS_NAMED:] = [f"and {len(missing) - _MOST_KINDS_NAMED} other kinds"]
@@ -74,16 +77,14 @@ def refuse_unsimulated(header: Entry, suspects: list[Entry]) -> None:
 
 def _in_header(header: Entry) -> Iterator[str]:
     mode, speed = header.number("kA2"), header.number("kA4")
-    if mode not in (0, 1):
-        name = _MODES[int(mode)] if mode in range(len(_MODES)) else f"number {mode:g}"
+    if mode not in range(len(MODES)):
+        name = _ALL_MODES[int(mode)] if mode in range(len(_ALL_MODES)) else f"number {mode:g}"
         yield f"{name} mode (header key kA2)"
-    if speed not in range(4):
-        name = "the fastest speed" if speed == 4 else f"speed number {speed:g}"
-        yield f"{name} (header key kA4)"
+    if speed not in range(len(SPEEDS)):
+        yield f"speed number {speed:g} (header key kA4)"
     for key in header.pairs:
-        if key in ("kA2", "kA4") or key in _HARMLESS_HEADER_KEYS or not re.fullmatch(r"kA\d+", key):
-            continue
-        if header.pairs[key] and header.number(key):
+        is_known = key in _HEADER_KEYS_IN_PLAY or key in _HARMLESS_HEADER_KEYS
+        if not is_known and re.fullmatch(r"kA\d+", key) and header.is_on(key):
             yield f"{_HEADER_SWITCHES.get(key, 'an unknown option')} (header key {key:.20})"
 
 
@@ -111,12 +112,6 @@ def _groups(thing: Entry) -> set[str]:
 def _unsimulated_in(thing: Entry, groups_in_play: set[str]) -> Iterator[tuple[str, str | None]]:
     """Yields the name of each unsimulated feature, and the key that turns it on, if any."""
     if thing.id in SHAPES:
-        if thing.number(ROTATION) % 90:
-            yield "tilted object", ROTATION
-        for key in _SCALE_KEYS:
-            if thing.number(key) not in (0, 1):  # The game reads 0 as not set.
-                yield "scaled object", key
-                break
         for key, kind in _OBJECT_SWITCHES.items():
             if thing.number(key):
                 yield kind, key

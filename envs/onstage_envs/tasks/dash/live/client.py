@@ -13,7 +13,6 @@ from functools import partial
 import numpy as np
 
 from onstage_envs.realtime.contract import Device, Devices, Reading
-from onstage_envs.tasks.dash.frames import first_decision
 from onstage_envs.tasks.dash.game.objects import TICKS_PER_SECOND
 from onstage_envs.tasks.dash.live.instance import Game
 from onstage_envs.tasks.dash.live.segment import (
@@ -25,7 +24,6 @@ from onstage_envs.tasks.dash.live.segment import (
     unlink,
 )
 from onstage_envs.tasks.dash.live.stream import TickStream
-from onstage_envs.tasks.dash.observation import make_spec
 from onstage_envs.tasks.dash.settings import MAX_INSTANCES, DashSettings
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime import processes
@@ -55,11 +53,12 @@ class LiveGame(Device):
         launch: starts a game under a name. None for a game that someone else runs.
     """
 
+    delay = TickStream.DELAY
+
     def __init__(self, name: str, settings: DashSettings, launch: Launch | None) -> None:
         super().__init__()
         self.name = name
         self._stream = TickStream(settings)
-        self.delay = self._stream.delay
         self._launch = launch
         self._process = launch(name) if launch else None
         self._link: tuple[Segment, RingReader] | None = None
@@ -218,10 +217,10 @@ def connect(settings: DashSettings, count: int, seed: int) -> Devices:
         )
     _compile(settings)
     speed = settings.game_speed * (2 if settings.attach else 1)  # An attached game may be faster.
-    poll_seconds = 1 / (_POLLS_PER_TICK * TICKS_PER_SECOND * speed)
+    poll_seconds = 1 / (_POLLS_PER_TICK * max(settings.frame_rate, TICKS_PER_SECOND) * speed)
     with contextlib.ExitStack() as on_failure:
         games = [LiveGame(name, settings, None) for name in settings.attach]
-        devices = Devices(make_spec(settings.frame_stack), games, poll_seconds, settings.one_level)
+        devices = Devices(settings.spec(), games, poll_seconds, settings.one_level)
         on_failure.callback(devices.close)
         if not settings.attach:
             sweep()
@@ -246,9 +245,10 @@ def connect(settings: DashSettings, count: int, seed: int) -> Devices:
 
 def _compile(settings: DashSettings) -> None:
     """Plays a few ticks, so that neither the loop nor each new game waits for the compiler."""
-    game, stream = Game(settings.levels(range(1))), TickStream(settings)
-    for _ in range(first_decision(settings.action_repeat)):
-        stream.take(game.advance(False)["frame"], False, False, False)
+    game, stream = Game(settings.levels(range(1)), settings.conditions()), TickStream(settings)
+    while not (game.player["dead"] or game.player["done"]):
+        if stream.take(game.advance(False)["frame"], False, False, False):
+            break
     if game.player["dead"]:
         raise InputError("the level kills the player before the first decision")
 

@@ -9,29 +9,34 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from onstage_envs.tasks.dash.frames import FRAME_SIZE, VIEW_AHEAD, write_objects, write_player
-from onstage_envs.tasks.dash.game.objects import TICKS_PER_SECOND
-from onstage_envs.tasks.dash.game.physics import Record, lay_out, tick
+from onstage_envs.tasks.dash.game.conditions import FRAME_TIMER, Conditions, next_frame
+from onstage_envs.tasks.dash.game.objects import SUBSTEPS_PER_SECOND
+from onstage_envs.tasks.dash.game.physics import play
+from onstage_envs.tasks.dash.game.state import Record, lay_out
 from onstage_envs.tasks.dash.levels.level import Level
 from onstage_envs.tasks.dash.live.segment import CAPACITY, RESET, SLOT, Segment, unlink
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.processes import real_time_priority
 
-_PAUSE_TICKS = 60
+_PAUSE_FRAMES = 60
 """After a death or a finish, unless a reset is asked for."""
 
 
 class Game:
-    """Plays attempts on `levels` in turn, and fills a slot for each tick."""
+    """Plays attempts on `levels` in turn, and fills a slot for each frame."""
 
-    def __init__(self, levels: Iterator[Level]) -> None:
+    def __init__(self, levels: Iterator[Level], conditions: Conditions, seed: int = 0) -> None:
         self.slot = np.zeros(1, SLOT)[0]
         self.filled = 0
         """The length of the used part of the slot's frame."""
         self.episode = 0
         self._levels = levels
         self._paused = 0
+        self.conditions = conditions
+        self.timer: Record = np.zeros(1, FRAME_TIMER)[0]
+        self._random = np.random.default_rng(seed)
         self._load(next(levels))
-        self.player: Record = self._start.copy()[0]
+        self.restart()
 
     def _load(self, level: Level) -> None:
         self.level = level
@@ -44,15 +49,17 @@ class Game:
             level = next(self._levels)
             if level is not self.level or self.player["done"]:
                 self._load(level)
-        self.player, self._paused = self._start.copy()[0], 0
+        self.player: Record = self._start.copy()[0]
+        self._paused = 0
+        self.conditions.apply(self.player, self.timer, self._random)
 
     def advance(self, held: bool) -> Array:
-        """The next tick's slot, which the call after this one overwrites."""
-        if self._paused >= _PAUSE_TICKS:
+        """The next frame's slot, which the call after this one overwrites."""
+        if self._paused >= _PAUSE_FRAMES:
             self.restart()
         player, slot = self.player, self.slot
         frame = slot["frame"]
-        tick(player, self.objects, held)
+        play(player, self.objects, held, next_frame(self.timer))
         write_player(player, frame)
         self.filled = write_objects(player, self.objects, VIEW_AHEAD, frame)
         frame[self.filled : FRAME_SIZE] = 0
@@ -74,7 +81,8 @@ class Instance:
         self.pressed = False
         """Whether a person is pressing. The button is held if a person or an actor holds it."""
         self._action = False
-        Game(itertools.repeat(game.level)).advance(False)  # Compiling would look like a freeze.
+        # Compiling would look like a freeze.
+        Game(itertools.repeat(game.level), game.conditions).advance(False)
         self._segment = Segment.create(name)
         self._fields = self._segment.fields
 
@@ -96,16 +104,18 @@ class Instance:
     def run(
         self, speed: float, stop: threading.Event, between: Callable[[], None] = lambda: None
     ) -> None:
-        """Ticks until `stop` is set. A missed tick is counted as `dropped`, and not made up for."""
-        period = 1 / (TICKS_PER_SECOND * speed)
+        """Plays until `stop` is set. A missed frame is counted as `dropped`, and not made up."""
+        substep, timer = 1 / (SUBSTEPS_PER_SECOND * speed), self.game.timer
+        period = float(timer["period"]) * substep
         # Many games that are sped up could leave no time for anything else.
         with real_time_priority() if speed <= 1 else contextlib.nullcontext():
             due = time.monotonic() + period
             while not stop.is_set():
                 between()
-                time.sleep(max(0.0, due - time.monotonic()))
+                lateness = float(timer["lateness"]) * substep
+                time.sleep(max(0.0, due + lateness - time.monotonic()))
                 self.tick()
-                now = time.monotonic()
+                now = time.monotonic() - lateness
                 if missed := int((now - due) / period):
                     self._fields["dropped"] = (int(self._fields["dropped"]) + missed) % (1 << 32)
                 due = max(due + period, now + period / 2)

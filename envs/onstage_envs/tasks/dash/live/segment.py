@@ -75,7 +75,8 @@ class Segment:
             if not _lock(fcntl.lockf, descriptor):  # Held until it closes the segment anywhere.
                 raise InputError(f"another game is publishing on {name}. Choose another --name")
             try:
-                os.ftruncate(descriptor, LAYOUT.itemsize)
+                if not os.fstat(descriptor).st_size:  # macOS lets it be sized only once.
+                    os.ftruncate(descriptor, LAYOUT.itemsize)
                 if hasattr(os, "posix_fallocate"):  # Or a full /dev/shm would be a SIGBUS later.
                     os.posix_fallocate(descriptor, 0, LAYOUT.itemsize)
             except OSError as error:
@@ -201,6 +202,10 @@ def _open(name: str, flags: int = 0) -> int:
         return _posixshmem.shm_open(name, os.O_RDWR | flags, 0o600)
     except PermissionError:
         raise InputError(f"the shared memory {name} is another user's") from None
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        raise InputError(f"the name {name} is too long. macOS allows 31 characters") from None
 
 
 def _is_marked(descriptor: int) -> bool:

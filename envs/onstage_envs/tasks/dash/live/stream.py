@@ -1,6 +1,7 @@
-"""Groups a game's ticks, live or recorded, into the steps that the simulator would have given."""
+"""Groups a game's frames, live or recorded, into the steps that the simulator would have given."""
 
 import logging
+from collections import deque
 
 import numpy as np
 
@@ -9,34 +10,39 @@ from onstage_envs.tasks.dash import frames as f
 from onstage_envs.tasks.dash.batch import LEVEL_REWARD
 from onstage_envs.tasks.dash.levels.generator import LENGTH
 from onstage_envs.tasks.dash.live.finish import LENGTH_SLACK, START_ZONE, FinishLine
-from onstage_envs.tasks.dash.observation import SENSE, SIZE, follow, observe, stack_onto
+from onstage_envs.tasks.dash.perception.observation import observe, stack_onto
+from onstage_envs.tasks.dash.perception.sense import follow, new_sense
 from onstage_envs.tasks.dash.settings import DashSettings
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.env")
 
+_NUDGE = 5.0
+"""A stair may move the player back, but by less than this."""
+
 
 class TickStream:
-    """Takes the ticks in order, and skips those that are between attempts.
+    """Takes the frames in order, and skips those that are between attempts.
 
     Args:
         midway: whether to follow an attempt whose start was missed.
     """
 
+    DELAY = 1
+    """As in `Device`. A step may be so short that it ends before its input shows in a frame."""
+
     def __init__(self, settings: DashSettings, midway: bool = False) -> None:
         self.playing = False
-        self.delay = int(settings.action_repeat <= f.INPUT_DELAY)
-        """As in `Device`. A step of one tick ends before its input shows in a frame."""
         level = settings.fixed_level()
         unknown = settings.attached_length if settings.attach else LENGTH
         self._length = level.length if level else unknown
         self._must_match = level is not None and not (midway or settings.held_out)
-        self._repeat = settings.action_repeat
+        self._first_sense = new_sense(level, settings.action_repeat)
         self._limit = settings.episode_length
-        self._position = bool(settings.sees_position)
+        self._view = settings.view()
         self._midway = midway
-        self._obs = np.zeros((1, settings.frame_stack * SIZE), np.float32)
+        self._obs = np.zeros((1, settings.frame_stack * self._view.size), np.float32)
         self._x = self._progress = 0.0
         self._finish = FinishLine(self._length)
 
@@ -54,37 +60,49 @@ class TickStream:
             readings += self.cut_short()
         if self._must_match and self.playing:
             self._check_the_level(x, finished)
-        if self.playing and x < self._x:
+        if self.playing and x < self._x - _NUDGE:
             readings += self.cut_short()
         may_start = x < START_ZONE or (self._midway and not self._finish.may_be_over)
         if may_start and not (self.playing or dead or finished):
-            self._off_beat = False
-            self.playing, self._sense = True, np.zeros(1, SENSE)[0]
-            self._steps, self._ticks_left, self._pressed = -1, f.first_decision(self._repeat), False
+            self._begin_attempt()
         self._x = x
         if not self.playing:
             return readings
 
-        changed = held != self._sense["held"]
-        follow(self._sense, frame, f.FRAME_SIZE, held)
-        self._ticks_left -= 1
-        on_beat = self._steps >= 0 and self._repeat - self._ticks_left == f.INPUT_DELAY + 1
-        self._off_beat |= bool(changed and not (on_beat or self.delay))
-        # The first tick of a step still has the last step's input.
-        input_took_effect = self.delay or self._repeat - self._ticks_left > f.INPUT_DELAY
-        self._pressed |= bool(held and input_took_effect)
+        self._note_input(held)
+        is_due = follow(self._sense, frame, f.FRAME_SIZE, held)
+        self._decided.append(is_due)
         if dead or finished:
             self.playing = False
             if finished:
                 self._length = min(self._length, x)
             if self._steps >= 0:
-                readings.append(
-                    self._read(frame, bool(input_took_effect), dead=dead, finished=finished)
-                )
-        elif not self._ticks_left:
-            readings.append(self._read(frame, self._steps >= self.delay))
+                readings.append(self._read(frame, dead=dead, finished=finished))
+        elif is_due:
+            readings.append(self._read(frame))
             self.playing = not readings[-1].truncated
         return readings
+
+    def _begin_attempt(self) -> None:
+        self.playing, self._sense = True, self._first_sense.copy()[0]
+        self._steps, self._held, self._off_beat = -1, False, False
+        # Whether each of the last frames was a decision's. The oldest one's is felt in the next.
+        self._decided = deque([False] * (f.INPUT_DELAY + 1), f.INPUT_DELAY + 1)
+        self._inputs: list[bool] = []  # By decision: whether the button was held at all under it.
+
+    def _note_input(self, held: bool) -> None:
+        if self._decided[0]:
+            self._inputs.append(held)
+        else:
+            self._off_beat |= held != self._held
+            if held and self._inputs:
+                self._inputs[-1] = True
+        self._held = held
+
+    def _applied(self, step: int) -> Array | None:
+        """The input of the step before the one that ends with reading number `step`."""
+        index = step - 1 - self.DELAY
+        return np.array([int(self._inputs[index])]) if 0 <= index < len(self._inputs) else None
 
     def _check_the_level(self, x: float, finished: bool) -> None:
         """Refuses a game on another level, whose finish would be counted as a clear."""
@@ -105,24 +123,18 @@ class TickStream:
         if not was_playing or self._steps < 0:
             return []
         metrics = {"success": 0.0, "progress": self._progress}
-        return [Reading({"policy": self._obs[0]}, 0.0, False, True, True, metrics)]
+        applied = self._applied(self._steps + 1)
+        return [Reading({"policy": self._obs[0]}, 0.0, False, True, True, metrics, applied)]
 
-    def _read(
-        self, frame: Array, input_took_effect: bool, dead: bool = False, finished: bool = False
-    ) -> Reading:
+    def _read(self, frame: Array, dead: bool = False, finished: bool = False) -> Reading:
         self._steps += 1
-        valid, obs = self._steps > 0, np.empty_like(self._obs)
-        observe(self._sense, frame, f.FRAME_SIZE, self._position, obs[0])
-        stack_onto(obs, self._obs, np.array([not valid]))
+        valid, obs = self._steps > 0, np.zeros_like(self._obs)
+        observe(self._sense, frame, f.FRAME_SIZE, self._view.rules, self._view.position, obs[0])
+        stack_onto(obs, self._obs, np.array([not valid]), self._view.size)
         progress = 1.0 if finished else min(max(self._x / self._length, 0.0), 1 - 1e-6)
         reward = LEVEL_REWARD * (progress - self._progress) * valid
-        applied = (
-            np.array([int(self._pressed)])
-            if input_took_effect and self._steps > self.delay
-            else None
-        )
+        applied = self._applied(self._steps)
         self._obs, self._progress = obs, progress
-        self._ticks_left, self._pressed = self._repeat, False
         ended = dead or finished
         truncated = not ended and self._steps == self._limit
         metrics = {

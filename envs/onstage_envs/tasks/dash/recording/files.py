@@ -1,4 +1,4 @@
-"""Recordings: `.npz` files with a row for each tick, as geometry-dash-rl writes them."""
+"""Recordings: `.npz` files with a row for each frame, as geometry-dash-rl writes them."""
 
 import io
 import zipfile
@@ -14,7 +14,6 @@ from onstage_envs.tasks.dash.frames import FRAME_SIZE
 from onstage_envs.tasks.dash.game.objects import TICKS_PER_SECOND
 from onstage_envs.tasks.dash.live.segment import SLOT
 from onstage_envs.tasks.dash.live.stream import TickStream
-from onstage_envs.tasks.dash.observation import make_spec
 from onstage_envs.tasks.dash.settings import DashSettings
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
@@ -103,7 +102,7 @@ def _read_slots(archive: zipfile.ZipFile) -> Array:
 def read_demonstrations(
     settings: DashSettings, files: Sequence[Path]
 ) -> tuple[EnvSpec, Iterator[list[Reading]]]:
-    return make_spec(settings.frame_stack), read_attempts(files, settings)
+    return settings.spec(), read_attempts(files, settings)
 
 
 def read_attempts(files: Sequence[Path], settings: DashSettings) -> Iterator[list[Reading]]:
@@ -115,11 +114,13 @@ def read_attempts(files: Sequence[Path], settings: DashSettings) -> Iterator[lis
         stretch.append(reading)
         if reading.terminated or reading.truncated:
             died = reading.terminated and not reading.metrics["success"]
-            dropped = max(1 + stream.delay, fatal_steps if died else 0)
-            kept = stretch[:-dropped]
-            applied = [later.applied for later in stretch[stream.delay :]]
-            if len(kept) > 1:
-                yield [r._replace(applied=a) for r, a in zip(kept, applied, strict=False)]
+            kept = stretch[: -max(1, fatal_steps if died else 0)]
+            applied = [later.applied for later in stretch[stream.DELAY :]]
+            attempt = [r._replace(applied=a) for r, a in zip(kept, applied, strict=False)]
+            if attempt and attempt[-1].applied is None:  # It ended before that input showed.
+                attempt.pop()
+            if len(attempt) > 1:
+                yield attempt
             stretch = []
 
 

@@ -1,4 +1,4 @@
-"""Records the solver, a policy or a live instance, as a slot for each tick."""
+"""Records the solver, a policy or a live instance, as a slot for each frame."""
 
 import logging
 import threading
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 
 from onstage_envs.tasks.dash.frames import X
+from onstage_envs.tasks.dash.game.conditions import Conditions
 from onstage_envs.tasks.dash.levels.level import Level
 from onstage_envs.tasks.dash.live.finish import FinishLine
 from onstage_envs.tasks.dash.live.instance import Game
@@ -27,7 +28,7 @@ Decide = Callable[[Game, Array, bool], int]
 
 def _play(level: Level, settings: DashSettings, decide: Decide) -> Iterator[Array]:
     """One attempt, with the timing of a live instance that is always answered in time."""
-    game, stream = Game(repeat(level)), TickStream(settings)
+    game, stream = Game(repeat(level), settings.conditions()), TickStream(settings)
     held = wanted = False
     while True:
         slot = game.advance(held)
@@ -57,7 +58,7 @@ def by_solver(level: Level, settings: DashSettings) -> list[Array]:
         presses = solve(level, settings.action_repeat)
     except UnpassableError as error:
         raise InputError(f"there is nothing to record: {error}") from None
-    game, slots = Game(repeat(level)), []
+    game, slots = Game(repeat(level), Conditions()), []
     for held in chain(presses.tolist(), repeat(False)):
         slots.append(game.advance(held).copy())
         if slots[-1]["level_done"] or slots[-1]["dead"]:

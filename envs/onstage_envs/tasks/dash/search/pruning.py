@@ -4,7 +4,9 @@ import numpy as np
 
 from onstage_envs.tasks.dash.compiled import compiled
 from onstage_envs.tasks.dash.frames import INPUT_DELAY, first_decision
-from onstage_envs.tasks.dash.game.physics import Record, tick
+from onstage_envs.tasks.dash.game.objects import CUBE
+from onstage_envs.tasks.dash.game.physics import tick
+from onstage_envs.tasks.dash.game.state import Record
 from onstage_protos.data.spaces import Array
 
 _LONGEST_CUT_TICKS = 180
@@ -27,7 +29,7 @@ def _prune(players: Array, objects: Array, pressed: Array, lead_in: int, repeat:
         tick(players[0], objects, False)
     fewer = pressed.copy()
     for step in range(len(pressed)):
-        if pressed[step] and not players[0].ship:
+        if pressed[step] and players[0].mode == CUBE:
             stop = min(step + 1 + _LONGEST_CUT_TICKS // repeat, len(pressed))
             for last in range(step, stop):
                 if pressed[last]:
@@ -60,10 +62,14 @@ def _rejoins(
 
 @compiled
 def _same_state(a: Record, b: Record) -> bool:
-    moving = a.y == b.y and a.vy == b.vy and a.speed == b.speed and a.up == b.up
+    moving = a.y == b.y and a.vy == b.vy and a.gear == b.gear and a.up == b.up
     touching = a.grounded == b.grounded and a.armed == b.armed and a.spent == b.spent
-    flying = a.ship == b.ship and a.floor == b.floor
-    return bool(moving and touching and flying and a.held == b.held)
+    flying = a.mode == b.mode and a.mini == b.mini and a.floor == b.floor
+    stairs = a.on_stair == b.on_stair and (
+        not a.on_stair or (a.stair_x == b.stair_x and a.stair_offset == b.stair_offset)
+    )
+    ground = stairs and a.climbed == b.climbed and a.off_edge == b.off_edge
+    return bool(moving and touching and flying and ground and a.held == b.held)
 
 
 @compiled

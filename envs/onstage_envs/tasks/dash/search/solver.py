@@ -4,8 +4,10 @@ import numpy as np
 
 from onstage_envs.tasks.dash.compiled import compiled
 from onstage_envs.tasks.dash.game.objects import SPEEDS, TICKS_PER_SECOND
-from onstage_envs.tasks.dash.game.physics import PLAYER, Record, is_novel, lay_out, tick
+from onstage_envs.tasks.dash.game.physics import tick
+from onstage_envs.tasks.dash.game.state import PLAYER, Record, lay_out
 from onstage_envs.tasks.dash.levels.level import Level
+from onstage_envs.tasks.dash.search.novelty import is_novel
 from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import OnstageError
 

@@ -1,0 +1,1 @@
+"""The pieces of generated levels. Each takes a course, adds to it, and moves its `x` on."""

@@ -1,0 +1,18 @@
+# dash for one game that never varies: the policy sees its position, and keeps copying one route.
+env:
+  id: dash
+  sees_position: null
+  rewind_share: 0.875
+actor:
+  processes: 1  # One keeps the learner busy.
+  envs: 96
+algo:
+  name: snippet-ppo
+  normalize_observations: false
+  lr: 1.2e-3
+  death_floor: 0.5
+  entropy_weight: 0.08
+  idle_weight: 0.1
+  random_actions: 1.0
+run:
+  steps: 10_000_000
