@@ -285,6 +285,15 @@ def test_only_the_adaptive_frontier_gets_out_of_a_lock_in(adaptive):
     assert passes > 10 if adaptive else passes == 0
 
 
+@pytest.mark.parametrize("level_steps", [500, 5000])
+def test_a_setback_in_steps_is_as_long_in_a_level_of_any_length(level_steps):
+    frontier = Frontier(algo_settings(setback_steps=40, frontier_setback=0.3))
+    frontier.pace = 1 / level_steps
+    position, setback = frontier.for_actors(route=0.5)
+    assert ((0.5 - position) * level_steps, setback * level_steps) == pytest.approx((10, 30))
+    assert frontier.for_actors(route=0) == (0, 0.3)
+
+
 def test_the_newest_policy_that_cleared_is_kept_through_relapses():
     record, policies = TrialRecord(), [constant_policy(SPEC, [i, 0.0]) for i in range(5)]
     for version, policy in enumerate(policies):

@@ -23,7 +23,8 @@ def cleared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dash")
     level, run_dir = folder / "my level.txt", folder / "run"
     level.write_text(THREE_SPIKES)
-    command = Command(["train", "dash", f"env.level={level}", "--run-dir", run_dir], folder / "out")
+    words = ["train", "dash", f"env.level={level}", "algo.imitation_weight=0.1"]
+    command = Command([*words, "--run-dir", run_dir], folder / "out")
     try:
         command.until(
             lambda: latest(run_dir, "trials/cleared") and latest(run_dir, "algo/route") == 1

@@ -3,6 +3,8 @@
 
 def decode(data: bytes) -> str:
     """Follows a byte order mark. Without one the text is UTF-8, or failing that Windows-1252."""
+    if not data:
+        return ""  # The library would warn that it could not decode it.
     from bs4.dammit import UnicodeDammit  # It takes 80 ms, and most commands read no user's file.
 
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

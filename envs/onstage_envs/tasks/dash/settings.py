@@ -178,6 +178,8 @@ class DashSettings(EnvSettings):
         if _NUMBERED.fullmatch(name) or (name in built_in and not path.is_file()):
             return name
         if not path.exists():
+            if name in _built_in_levels(RULES):
+                raise InputError(f"this built-in level needs env.rules={RULES}")
             hint = suggestion(name, built_in) or f" Built in: {', '.join(sorted(built_in))}."
             raise InputError(f"there is no such file.{hint}")
         level = read_level(path)

@@ -123,9 +123,10 @@ class SnippetPPO(Algorithm):
     def guidance(self, feed: Feed) -> Guidance:
         s = self.settings
         route_rank = feed.bars(ROUTE)[0]
+        frontier, setback = self.frontier.for_actors(route_rank)
         attempts = AttemptGuidance(
-            frontier=self.frontier.position,
-            setback=s.frontier_setback,
+            frontier=frontier,
+            setback=setback,
             best_above=feed.bars(BEST),
             route_above=route_rank,
             recent_from=self.frontier.typical if s.recent_share else None,
@@ -147,6 +148,7 @@ class SnippetPPO(Algorithm):
 
         windows = draw_batch(feed, s.new_windows, s.batch_windows, s.death_floor, s.max_age)
         self.frontier.follow([episode.get("progress", 0.0) for episode in feed.episodes()])
+        self.frontier.pace = float(np.diff(windows["progress"])[windows["valid"]].mean())
         warm = int(self.ppo_updates) >= s.warm_up_updates
         metrics = self.improve(feed, self.steps(windows), env_steps, warm)
         if warm and s.imitation_weight:
@@ -165,7 +167,7 @@ class SnippetPPO(Algorithm):
         return metrics | {
             "lr": self.lr,
             "death_share": float(windows["died"].mean()),
-            "frontier": self.frontier.position,
+            "frontier": self.frontier.for_actors(max(route_ranks, default=0.0))[0],
             "furthest": self.frontier.furthest,
             "greedy_share": float(windows["greedy"][windows["valid"]].mean()),
             "route": max(route_ranks, default=0.0),

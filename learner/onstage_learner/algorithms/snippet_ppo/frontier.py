@@ -8,16 +8,23 @@ from typing import Any
 from onstage_learner.algorithms.snippet_ppo.settings import SnippetPPOSettings
 
 _TYPICAL_ATTEMPTS = 32
+_LEAST_SETBACK = 0.25
+"""Every attempt has this share of `setback_steps`. The rest is its own draw's mean."""
 
 
 class Frontier:
-    """Positions are progress, from 0 to 1."""
+    """Positions are progress, from 0 to 1.
+
+    Attributes:
+        pace: the progress that a step makes.
+    """
 
     def __init__(self, settings: SnippetPPOSettings) -> None:
         self._settings = settings
         self._furthest: deque[float] = deque(maxlen=settings.frontier_memory)
         self._latest: deque[float] = deque(maxlen=_TYPICAL_ATTEMPTS)
         self._updates = 0
+        self.pace = 0.0
 
     def state(self) -> dict[str, Any]:
         return {
@@ -58,3 +65,15 @@ class Frontier:
         if settings.adaptive_frontier and self.typical < position:
             return settings.frontier_share * self.typical
         return position
+
+    def for_actors(self, route: float) -> tuple[float, float]:
+        """The frontier, and the mean distance by which each attempt moves its own back.
+
+        Args:
+            route: the route's progress, or 0 if there is none.
+        """
+        settings = self._settings
+        if not (settings.setback_steps and route and self.pace):
+            return self.position, settings.frontier_setback
+        distance = settings.setback_steps * self.pace
+        return max(0.0, route - _LEAST_SETBACK * distance), (1 - _LEAST_SETBACK) * distance

@@ -133,6 +133,11 @@ class SnippetPPOSettings(AlgorithmSettings):
     frontier_setback: Share = Field(
         0.0, description="Each attempt's own frontier lies further back, by this much on average."
     )
+    setback_steps: NonNegativeFloat = Field(
+        0.0,
+        description="If above 0, each attempt's frontier lies this many steps behind the route's "
+        "end on average, whatever the level's length. With a route, it replaces the five above.",
+    )
     sticky_actions: float = Field(
         0.0, ge=0, lt=1, description="The chance of keeping the last action in place of a sample."
     )

@@ -20,6 +20,7 @@ algo:
   frontier_setback: 0.06
   adaptive_frontier: false  # The setback does its job.
   frontier_memory: 100
+  setback_steps: 56
   sticky_actions: 0.1
   random_actions: 0.2
   random_hold: 20

@@ -5,7 +5,7 @@ env:
   randomize: 0.9
 actor:
   processes: 1  # One keeps the learner busy.
-  envs: 96
+  envs: 64
 algo:
   name: snippet-ppo
   hidden: [128, 64]
@@ -21,8 +21,8 @@ algo:
   idle_weight: 0.01
   random_actions: 1.0
   random_hold: 4
-  route_steps: 12
-  route_windows: 24
+  route_steps: 24
+  route_windows: 48
   leave_route: true
 run:
   steps: 10_000_000

@@ -3,6 +3,7 @@ import pytest
 
 from dash_parts import high_ship, level_of, run_level
 from onstage_envs.tasks.dash.game.objects import BALL, SHIP, UFO, WAVE
+from onstage_envs.tasks.dash.search.solver import UnpassableError, solve
 
 BLOCK, SLAB, SPIKE = 1, 40, 8
 SUBSTEP = 311.58 / 240
@@ -243,6 +244,15 @@ def test_saws_and_scaled_and_tilted_things_kill_where_they_should(thing, kills_a
     assert 0 <= last["x"] - kills_at <= SUBSTEP
 
 
+@pytest.mark.parametrize("mode", range(5))
+@pytest.mark.parametrize("mini", [False, True])
+def test_nothing_passes_through_a_wall_of_tiny_blocks(mode, mini):
+    tiny = [(BLOCK, 300, 3.75 + 7.5 * i, 0, False, False, 0.25, 0.25) for i in range(3)]
+    level = level_of(*tiny, (BLOCK, 300, 172.5, 0, False, False, 1, 10), mode=mode, mini=mini)
+    with pytest.raises(UnpassableError, match=r"no way past x = 2\d\d"):
+        solve(level, 3)
+
+
 def test_a_tilted_hazard_is_not_its_bounding_box():
     def dies_at(rotation):
         return run_level(level_of((919, 300, 50, rotation, False, False, 4, 1)))[-1]["x"]
@@ -264,7 +274,7 @@ def test_a_cube_runs_up_a_ramp_and_is_thrown_off_its_end(id, width, launch, turn
     ramp = [(id, 200 + width * (i + 0.5), 15 + 30 * i, *pose) for i in range(3)]
     under = [(BLOCK, x + 15, 15) for x in range(200 + width, 200 + 3 * width, 30)]
     states = run_level(level_of(*ramp, *under), ticks=260)
-    climbing = states[states["climb"] > 0]
+    climbing = states[(states["climb"] > 0) & (states["y"] < 105)]
     assert np.diff(climbing["y"]) / np.diff(climbing["x"]) == pytest.approx(30 / width)
     assert states["vy"].max() == pytest.approx(launch, abs=12)
     assert states[-1][["y", "dead"]].item() == (15, False)

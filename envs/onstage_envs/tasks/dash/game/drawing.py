@@ -82,7 +82,8 @@ class _Canvas:
         up = placed.scale_y * (-1 if placed.flipped else 1)
         half = (across * shape.width / 2, up * shape.height / 2)
         if shape.outline == o.DISC:
-            self.polygon(_SAW, at, (1.1 * half[0], 1.1 * half[1]), turn, colour)
+            radius = 1.1 * max(map(abs, half))
+            self.polygon(_SAW, at, (radius, radius), turn, colour)
         elif kind == o.HAZARD and shape.outline == o.BOX:  # Drawn larger than it is, as expected.
             half = (across * min(13, 2.2 * shape.width), up * min(15, 1.25 * shape.height))
             self.polygon(_SPIKE, at, half, turn, colour)

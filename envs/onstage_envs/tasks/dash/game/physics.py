@@ -89,9 +89,9 @@ def _substep(player: Record, objects: Array, new_press: bool) -> None:
             meet_slopes(player, objects, first, last, half)
         if kinds & _SURFACES:
             meet_blocks(player, objects, first, last, half, was_grounded)
-    if kinds & _OBSTACLES:
-        _meet_obstacles(player, objects, first, last, half)
     keep_in_corridor(player, half)
+    if kinds & _OBSTACLES:  # Only now is it known where the player has ended up.
+        _meet_obstacles(player, objects, first, last, half)
     player.off_edge = 0 if player.grounded else min(player.off_edge + 1, NEVER)
 
 

@@ -13,6 +13,7 @@ from onstage_protos.data.spaces import Array
 _LEDGE, _FLYING_LEDGE = 10.0, 7.0
 """A player who has sunk no further than this into a block is lifted onto it."""
 _DOWNHILL_SHARE = 0.9
+_LEAST_LIFT = 0.1
 
 # By gear: how far on the next block of a stair is, when it is one block down, one up, or two up.
 _STAIRS = ((120, 90, 60), (150, 120, 90), (180, 150, 120), (225, 180, 135), (150, 120, 90))
@@ -121,8 +122,9 @@ def meet_slopes(player: Record, objects: Array, first: int, last: int, half: flo
             height, climb, found = side * resting, gradient, True
 
     if found and climb == 0 and player.climb > 0:
+        # It has come to the tip. It is thrown off on the first substep that does not lift it.
+        found, climb = height - player.y * player.up > _LEAST_LIFT, player.climb
         player.y = height * player.up
-        found = False
     if found:
         player.y = height * player.up
         if player.vy * player.up <= max(climb, 0.0) * speed_of(player):

@@ -143,9 +143,11 @@ class Level:
         if self.mode > o.SHIP or self.gear > 3 or self.mini or self.inverted:
             return "the start that its header asks for"
         for placed in self.in_play:
-            plain = placed.scale_x == placed.scale_y == 1 and not placed.rotation % 90
-            if not (plain and placed.id in o.SHAPES_BY_RULES[1]):
-                return f"the object (id {placed.id}) at x = {placed.x:g}, y = {placed.y:g}"
+            thing = f"the object (id {placed.id}) at x = {placed.x:g}, y = {placed.y:g}"
+            if placed.id not in o.SHAPES_BY_RULES[1]:
+                return thing
+            if placed.rotation % 90 or (placed.scale_x, placed.scale_y) != (1, 1):
+                return f"the tilt or the scale of {thing}"
         return None
 
 

@@ -131,6 +131,7 @@ def _see_objects(sense: Record, frame: Array, filled: int, rules: int, out: Arra
             if kind != o.HAZARD:
                 _cover(out, 0, dx, dy, width, height, weight)
             elif _SHAPES[rules, id, 2] == o.DISC:
+                width = height = max(width, height)
                 middle, flank = width / 2 + half, width / 4
                 _cover(out, _GRID, dx, dy, middle, height + half, 1.0)
                 for x in (dx - middle - flank, dx + middle + flank):
