@@ -41,6 +41,7 @@ TASKS = {
     "dash": Task(22, "figures/progress_mean", 0.3),
     "halfcheetah-sac": Task(36, EVALUATED, 500),
 }
+AS_IN_THE_RELEASE = {"dash": ["dash-by-heart", "env.rules=1"]}
 
 
 class Run:
@@ -131,11 +132,12 @@ def race(preset: str, seed: int, release: dict[str, str]) -> dict[str, list[dict
     task, words = TASKS[preset], [preset, "--seed", str(seed)]
     if task.metric == EVALUATED:
         words += ["run.checkpoint_seconds=3", "run.keep_checkpoints=1000"]
+    own = [*AS_IN_THE_RELEASE.get(preset, [preset]), *words[1:]]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         runs = {
             "release": Run(words, release, Path(folder, "release")),
-            "built in": Run(words, None, Path(folder, "built-in")),
-            "own module": Run(words + as_own_module(preset), None, Path(folder, "own")),
+            "built in": Run(own, None, Path(folder, "built-in")),
+            "own module": Run(own + as_own_module(own[0]), None, Path(folder, "own")),
         }
         for run in runs.values():
             stack.callback(run.end)

@@ -93,7 +93,7 @@ class MLP(nn.Module):
             return self.forward_parts(x)
         *hidden, last = self.layers()
         for weight, bias in hidden:
-            if x.dtype == torch.bfloat16:
+            if isinstance(x, Tensor) and x.dtype == torch.bfloat16:  # A trace has no tensors.
                 x = nn.functional.linear(x, weight.bfloat16()) + bias
             else:
                 x = nn.functional.linear(x, weight, bias)

@@ -63,6 +63,7 @@ def test_the_header_gives_the_mode_and_speed():
 
 BAD = {
     "it is empty": lambda: b" \r\n",
+    "other text before the key kA2": lambda: b"# My level\n" + CLEAN,
     "a header and no objects": lambda: b"kA2,0;",
     "cut short: object 3 has no key 3": lambda: CLEAN[:-6],
     "cut short: object 3 .* is not a list of key,value": lambda: CLEAN[:-4],

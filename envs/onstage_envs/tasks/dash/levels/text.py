@@ -61,6 +61,9 @@ def read_entries(text: str) -> tuple[Entry, Iterator[Entry]]:
     # A start position is an object that has the header's keys too.
     has_header = _HEADER.search(records[0]) and not records[0].startswith(f"{ID},")
     header = Entry.parse(records.pop(0) if has_header else "", "the header")
+    for key in header.pairs:
+        if found := re.fullmatch(r".+(kA\d+)", key):
+            raise InputError(f"its header has other text before the key {found[1]}: {key!r:.60}")
     if not records:
         raise InputError("it has a header and no objects")
     return header, _objects(records, finished=text.rstrip().endswith(";"))

@@ -71,8 +71,11 @@ def _add_dangers(course: Course, trail: Trail, floor: float, ceiling: float) -> 
     for _ in range(round(trail.x / 60 * rng.random() ** 2)):
         id = rng.choice(c.SAWS) if course.chance(course.traits["saws"]) else c.BRICK
         x, y = rng.uniform(0, trail.x), rng.uniform(floor, ceiling) // BLOCK * BLOCK + HALF
+        is_bristling = id == c.BRICK and course.chance(0.3)
         for i in range(rng.choice((1, 1, 1, 2, 4)) if id == c.BRICK else 1):
-            trail.offer(id, x + i * BLOCK, y)
+            if trail.offer(id, x + i * BLOCK, y) and is_bristling:
+                for turn, (across, up) in enumerate(((0, 1), (1, 0), (0, -1), (-1, 0))):
+                    trail.offer(c.SPIKE, x + (i + across) * BLOCK, y + up * BLOCK, 90 * turn)
 
 
 def fly_through(course: Course, mode: int, y: float = 45.0) -> None:

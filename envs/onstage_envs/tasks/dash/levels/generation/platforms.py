@@ -28,6 +28,7 @@ class _Run:
         self.spiked_blocks: list[tuple[float, float]] = []
         """Places for one, as x and height. Each is built if it keeps clear of the trail."""
         self.spiked_roofs: list[tuple[float, float]] = []
+        self.overhead: list[tuple[float, float]] = []
 
     @property
     def height(self) -> float:
@@ -45,19 +46,28 @@ class _Run:
         storeys = min(depth, round(height / BLOCK))
         return [(c.BRICK, x, height - HALF - BLOCK * storey) for storey in range(storeys)]
 
+    def _build(self, x: float, height: float) -> None:
+        for block in self._support(x, height):
+            self.trail.put(*block)
+
     def _build_platform(self, beyond: float = 0.0, to_the_edge: bool = False) -> None:
         """From where the player landed to where it is, and perhaps a spiked part at each end."""
         trail, height, rng = self.trail, self.height, self.rng
         first = x = self.landed_at + rng.uniform(-14, 18)
         while True:
-            for block in self._support(x, height):
-                trail.put(*block)
+            self._build(x, height)
             if x >= trail.x + beyond - 20:
                 break
             x += BLOCK
+        if height and self.course.chance(0.3):  # It narrows the gap to the platform before.
+            first -= BLOCK
+            self._build(first, height)
         if to_the_edge:
             trail.run(x + BLOCK - trail.x)
             return
+        if self.course.chance(0.3):
+            x += BLOCK
+            self._build(x, height)
         for start, step in ((x, BLOCK), (first, -BLOCK)):
             blocks = rng.choice((0, 0, 0, 0, 0, 1, 2, 3, 5))
             self.spiked_blocks += [(start + i * step, height) for i in range(1, 1 + blocks)]
@@ -72,6 +82,12 @@ class _Run:
 
     def jump(self) -> None:
         self._build_platform()
+        if self.course.chance(0.25):  # Something overhead that the jump only just misses.
+            x, y = self.trail.x + self.rng.uniform(0, 150), self.height + self.rng.uniform(75, 150)
+            if self.course.chance(0.5):
+                self.spiked_roofs.append((x, y))
+            else:
+                self.overhead += [(x, y), (x, y + self.rng.choice((1, 2)) * BLOCK)]
         self._land(_JUMP, (-2, -1, -1, 0, 0, 1, 1, 1, 1, 2))
 
     def drop(self) -> None:
@@ -106,8 +122,11 @@ class _Run:
 
     def pad(self) -> None:
         id = c.PINK_PAD if self.course.chance(0.2) else c.YELLOW_PAD
-        self.trail.put(id, self.trail.x + 27, self.height + 2)
-        self._build_platform(beyond=27)
+        # The player may fall straight onto it. Otherwise it is met on the run.
+        has_just_landed = self.trail.x - self.landed_at < 12
+        beyond = self.rng.uniform(-8, 15) if has_just_landed else 27
+        self.trail.put(id, self.trail.x + beyond, self.height + 2)
+        self._build_platform(beyond)
         self._land(_PAD_SPEEDS[id], (-2, 0, 0, 1, 2, 3, 3, 4))
 
     def orbs(self) -> None:
@@ -127,7 +146,7 @@ class _Run:
         move, stride = self.jump, 0.0
         for _ in range(rng.randint(6, 16)):
             if course.chance(0.6):  # Otherwise the last move repeats, as a stair.
-                odds = (2.4, 2.2 * bool(self.height), 0.8, 0.6 * traits["pads"], traits["orbs"])
+                odds = (2.4, 2.2 * bool(self.height), 0.8, traits["pads"], 1.2 * traits["orbs"])
                 (move,) = rng.choices(moves, odds)
                 stride = rng.choice((0, 0, 0, 0, 30, 60, 90, 180)) * course.pace
             if course.chance(0.2):
@@ -155,8 +174,9 @@ class _Run:
             below = self._support(x, height)
             fits = height >= 0 and all(trail.is_clear(*block) for block in below)
             if fits and trail.offer(c.SPIKE, x, height + HALF):
-                for block in below:
-                    trail.put(*block)
+                self._build(x, height)
+        for x, y in self.overhead:
+            trail.offer(c.BRICK, x, y)
         for x, y in self.spiked_roofs:
             if trail.offer(c.SPIKE, x, y, 180):
                 trail.offer(c.BRICK, x, y + BLOCK)
