@@ -52,7 +52,7 @@ def test_snippet_ppo_trains_through_a_shard_on_another_host(start):
         shard = start("replay", "--listen", "0.0.0.0:7700", program=far.onstage)
         named = shard.until(lambda: re.search(r"--replay (\S+)\n", shard.output))[1]
         words = (
-            "dash",
+            "dash-by-heart",
             "env.level=three-spikes",
             "algo.new_windows=32",
             "--run-dir",
