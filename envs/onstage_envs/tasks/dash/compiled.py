@@ -12,10 +12,7 @@ from onstage_protos.runtime.folders import cache_folder
 F = TypeVar("F", bound=Callable[..., Any])
 
 # numba notices a change only to a function's own file, and these call each other across files.
-_FILES = {path: path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))}
-_SOURCES = b"".join(
-    source for path, source in _FILES.items() if b"@compiled" in source or "game" in path.parts[-2]
-)
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _CACHE = cache_folder() / "kernels" / f"{zlib.crc32(_SOURCES):08x}"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from onstage_envs.tasks.dash.compiled import compiled
 from onstage_envs.tasks.dash.game import objects as o
-from onstage_envs.tasks.dash.game.motion import FASTEST_FALL, MINI_PUSH, jump_speed
+from onstage_envs.tasks.dash.game.motion import FASTEST_FALL, jump_speed, push_share
 from onstage_envs.tasks.dash.game.state import NEVER, Record, corridor_floor
 
 _PAD_SPEED = 864.0
@@ -72,7 +72,7 @@ def touch(player: Record, thing: Record) -> None:
         return
     player.spent |= thing.bit
     if kind in o.PADS:
-        _launch(player, kind, _PAD_SPEED * player.jump_scale * (MINI_PUSH if player.mini else 1.0))
+        _launch(player, kind, _PAD_SPEED * player.jump_scale * push_share(player))
     elif kind == o.SPEED_PORTAL:
         player.gear = thing.gear
     elif kind in (o.MINI_PORTAL, o.FULL_SIZE_PORTAL):

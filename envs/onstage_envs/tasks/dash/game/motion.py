@@ -22,10 +22,8 @@ _UFO_GRAVITY = ((1114.56, 1671.84), (1308.96, 1969.92))
 _UFO_HOP = (371.034, 358.992)
 _FLIGHT_LIMITS = ((-345.6, 432.0), (-406.566, 508.248))
 
-_BALL_GRAVITY, _BALL_PUSH = 1671.84, 0.3
+BALL_GRAVITY, _BALL_PUSH = 1671.84, 0.3
 FASTEST_FALL = 810.0
-MINI_PUSH = 0.8
-"""A mini player gets this share of every jump, pad and orb."""
 _LATE_JUMP_SUBSTEPS, _LATE_FLIP_SUBSTEPS = 10, 16
 """Upside down, a cube and a ball still answer the button for this long after an edge."""
 
@@ -37,12 +35,18 @@ def strongest_acceleration(mode: int, mini: bool) -> float:
         return _SHIP_THRUST[int(mini)][0]
     if mode == o.UFO:
         return _UFO_GRAVITY[int(mini)][1]
-    return _BALL_GRAVITY if mode == o.BALL else CUBE_GRAVITY[o.NORMAL_GEAR]
+    return BALL_GRAVITY if mode == o.BALL else CUBE_GRAVITY[o.NORMAL_GEAR]
+
+
+@compiled
+def push_share(player: Record) -> float:
+    """A mini player gets less of every jump, pad and orb."""
+    return 0.8 if player.mini else 1.0
 
 
 @compiled
 def jump_speed(player: Record) -> float:
-    return JUMP[player.gear] * player.jump_scale * (MINI_PUSH if player.mini else 1.0)
+    return JUMP[player.gear] * player.jump_scale * push_share(player)
 
 
 @compiled
@@ -72,7 +76,7 @@ def _cube(player: Record, rising: float, new_press: bool) -> float:
         return max(rising - fall, -FASTEST_FALL)
     rising = jump_speed(player)
     if player.climb > 0:
-        rising += slope_launch(player) / 4 * (MINI_PUSH if player.mini else 1.0)
+        rising += slope_launch(player) / 4 * push_share(player)
     _leave_the_ground(player)
     # A button that is held through a landing jumps a little higher than a new press.
     return rising - fall if new_press else rising
@@ -80,7 +84,7 @@ def _cube(player: Record, rising: float, new_press: bool) -> float:
 
 @compiled
 def _ball(player: Record, rising: float, new_press: bool) -> float:
-    fall = _BALL_GRAVITY * player.gravity_scale * DT
+    fall = BALL_GRAVITY * player.gravity_scale * DT
     if not (player.armed and _can_push_off(player, _LATE_FLIP_SUBSTEPS)):
         return min(max(rising - fall, -FASTEST_FALL), FASTEST_FALL)
     player.up = -player.up

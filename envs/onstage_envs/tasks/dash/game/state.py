@@ -91,7 +91,7 @@ def lay_out(level: Level, begin: int = 0) -> tuple[Array, Array]:
     rows, triggers, shapes = [], 0, level.shapes
     for placed in level.in_play:
         bit = 0
-        if shapes[placed.id].kind not in (o.SOLID, o.HAZARD, o.SLOPE):
+        if shapes[placed.id].kind not in o.LASTING:
             bit = 1 << (triggers % TRIGGERS_IN_REACH)
             triggers += 1
         rows.append((placed.x, placed.y, bit, *_pose(level.rules, placed.id, *placed[3:])))

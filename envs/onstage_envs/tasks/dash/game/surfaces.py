@@ -12,6 +12,8 @@ from onstage_protos.data.spaces import Array
 
 _LEDGE, _FLYING_LEDGE = 10.0, 7.0
 """A player who has sunk no further than this into a block is lifted onto it."""
+_FATAL_BUMP = 10.0
+"""An inverted cube that meets the ground faster than this dies."""
 _DOWNHILL_SHARE = 0.9
 _LEAST_LIFT = 0.1
 
@@ -36,7 +38,7 @@ def keep_in_corridor(player: Record, half: float) -> None:
         half *= 2
     lowest, highest = player.floor + half, player.floor + o.CORRIDORS[player.mode] - half
     if player.y <= lowest:
-        player.dead |= player.mode == o.CUBE and player.up < 0 and player.vy < -_LEDGE
+        player.dead |= player.mode == o.CUBE and player.up < 0 and player.vy < -_FATAL_BUMP
         player.on_stair = False
         rest_at(player, lowest, 1.0)
     elif player.y >= highest:

@@ -129,8 +129,7 @@ class Level:
         return level
 
     def _refuse_crowds(self) -> None:
-        lasting = (o.SOLID, o.HAZARD, o.SLOPE)
-        xs = [placed.x for placed in self.in_play if self.shapes[placed.id].kind not in lasting]
+        xs = [placed.x for placed in self.in_play if self.shapes[placed.id].kind not in o.LASTING]
         for x, later in zip(xs, xs[TRIGGERS_IN_REACH:], strict=False):
             if later - x <= 2 * self.reach:
                 raise InputError(

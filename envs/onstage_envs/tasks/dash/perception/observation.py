@@ -121,7 +121,7 @@ def _see_objects(sense: Record, frame: Array, filled: int, rules: int, out: Arra
         kind, id = int(frame[at + 2]), int(frame[at + 3])
         if id <= 0 or dx > SIGHT:
             break
-        if kind in (o.SOLID, o.HAZARD, o.SLOPE):
+        if kind in o.LASTING:
             if id >= _SHAPES.shape[1] or not _SHAPES[rules, id, 0]:
                 id = 8 if kind == o.HAZARD else 1  # An ordinary spike, or an ordinary block.
             width = _SHAPES[rules, id, 0] * abs(frame[at + 4])

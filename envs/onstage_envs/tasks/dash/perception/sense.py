@@ -12,8 +12,8 @@ from onstage_envs.tasks.dash.levels.level import Level
 from onstage_envs.tasks.dash.perception.clock import CLOCK, elapsed, start_clock
 from onstage_protos.data.spaces import Array
 
-_PORTAL_ACROSS, _PORTAL_ALONG = 17.0, 43.0
-_SIZE_PORTAL_ACROSS, _SIZE_PORTAL_ALONG = 15.5, 45.0
+_PORTAL_ACROSS, _PORTAL_ALONG = o.SHAPES[13].width / 2, o.SHAPES[13].height / 2
+_SIZE_PORTAL_ACROSS, _SIZE_PORTAL_ALONG = o.SHAPES[101].width / 2, o.SHAPES[101].height / 2
 _DOUBT_SUBSTEPS = 1.5
 """A frame among uneven ones may be this much longer than the clock says."""
 _SLOWEST_LIMIT = 340.0

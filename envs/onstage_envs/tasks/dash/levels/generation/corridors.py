@@ -1,6 +1,7 @@
 """Stretches for the modes that play between a floor and a ceiling: ship, UFO, wave and ball."""
 
 from onstage_envs.tasks.dash.game import objects as o
+from onstage_envs.tasks.dash.game.motion import BALL_GRAVITY
 from onstage_envs.tasks.dash.game.objects import BLOCK
 from onstage_envs.tasks.dash.game.state import HALF, corridor_floor
 from onstage_envs.tasks.dash.levels.generation import course as c
@@ -9,7 +10,7 @@ from onstage_envs.tasks.dash.levels.generation.trail import Trail
 from onstage_envs.tasks.dash.levels.level import Placed
 
 _STEEPEST = {o.SHIP: 0.45, o.UFO: 0.4, o.WAVE: 0.8}
-_BALL_PUSH, _BALL_GRAVITY = 181.0, 1671.84
+_BALL_PUSH = 181.0
 
 
 def _flying_trail(course: Course, mode: int, y: float, floor: float, ceiling: float) -> Trail:
@@ -31,7 +32,7 @@ def _rolling_trail(course: Course, floor: float, ceiling: float) -> Trail:
         trail.run(course.rng.uniform(110 - 60 * course.tightness, 220) * course.pace)
         up = -1 if flip % 2 else 1
         trail.fall_to(
-            ceiling - HALF if up > 0 else floor + HALF, up * _BALL_PUSH, -up * _BALL_GRAVITY
+            ceiling - HALF if up > 0 else floor + HALF, up * _BALL_PUSH, -up * BALL_GRAVITY
         )
     trail.run(120 * course.pace)
     return trail
