@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install train test test-long test-gpu-kit test-cluster stand-in lint protos constraints benchmark
+.PHONY: test-kubernetes test-kubernetes-pods
 
 # Everything: .venv at the tested versions, and Reverb's own environment. Every process starts
 # sooner from bytecode, which an editable install lacks where Python may not write it.
@@ -43,6 +44,22 @@ test-cluster: install stand-in
 
 stand-in:
 	docker image inspect onstage-stand-in >/dev/null 2>&1 || tests/cluster/stand_in.sh onstage-stand-in
+
+# Applies the manifests to a real API server. Needs micromamba and openssl.
+KUBERNETES := .venv/kubernetes
+WITH_KUBERNETES := PATH="$(CURDIR)/$(KUBERNETES)/bin:$$PATH"
+test-kubernetes: install $(KUBERNETES)/.installed
+	$(WITH_KUBERNETES) $(BIN)/pytest --quiet tests/cluster/test_kubernetes.py
+
+# Trains in real pods. Also needs root, containerd, runc, iproute2, iptables and busybox-static.
+test-kubernetes-pods: install $(KUBERNETES)/.installed
+	$(WITH_KUBERNETES) tests/cluster/isolated.sh $(BIN)/pytest --quiet tests/cluster/test_kubernetes_pods.py
+
+$(KUBERNETES)/.installed: | $(INSTALLED)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(KUBERNETES)" \
+		--override-channels --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-client=1.34 etcd cni-plugins
+	@touch $@
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
