@@ -95,6 +95,7 @@ def generated(args: argparse.Namespace) -> None:
         for seed in args.seeds:
             run_dir = Path(args.keep or scratch, f"seed-{seed}")
             words = [args.preset, "--seconds", args.seconds, "--seed", seed]
+            words += ["--steps", args.steps] if args.steps else []
             run = train(words, episodes=200, keep=run_dir)
             results = [onstage.evaluate(run_dir, episodes=1, env={"level": n}) for n in args.levels]
             progress = ", ".join(f"{result['progress_mean']:.0%}" for result in results)
@@ -117,6 +118,7 @@ def main() -> None:
             command.add_argument("--keep", type=Path, help="a folder for the runs")
     commands.choices["robust"].add_argument("--live-attempts", type=int, default=12)
     commands.choices["generated"].add_argument("--preset", default="dash")
+    commands.choices["generated"].add_argument("--steps", type=int)
     commands.choices["generated"].add_argument("--levels", nargs="+", default=[])
     clearing = commands.choices["clear"]
     clearing.add_argument("levels", nargs="+")

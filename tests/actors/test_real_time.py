@@ -112,8 +112,9 @@ def test_behind_the_frontier_it_repeats_the_furthest_attempt_if_that_is_exact_an
     assert (rollout.forced == (rollout.action[..., 0] == 1)).all()
 
 
-def test_every_sixth_attempt_is_a_trial_with_deterministic_actions():
-    lock, trials = Lock([1] * 20, off_beat=0), []
+@pytest.mark.parametrize("off_beat", [0, 1])
+def test_every_sixth_attempt_is_a_trial_with_deterministic_actions(off_beat):
+    lock, trials = Lock([1] * 20, off_beat), []
     collector = RealTimeCollector(Devices(SPEC, [lock], 0.0), Watchdog(None))
     collector.make_player = partial(
         AttemptPlayer, trail=None, report=trials.append, repeatable=True
@@ -123,6 +124,7 @@ def test_every_sixth_attempt_is_a_trial_with_deterministic_actions():
     collector.collect(lambda: published, 150, Stopwatch(ACTOR_PHASES))
     assert [reached == 20 for reached in lock.reached[:12]] == ([False] * 5 + [True]) * 2
     assert {(trial.version, trial.progress) for trial in trials} == {(7, 1.0)}
+    assert {trial.repeatable for trial in trials} == {not off_beat}
 
 
 def test_the_last_steps_are_padded_and_their_episode_is_not_counted():

@@ -48,10 +48,11 @@ class AttemptPlayer(Player):
     def answer(self, reading: Reading, published: Published) -> Answer:
         if not reading.valid:
             self._begin_attempt(published)
-        elif reading.metrics.get(OFF_BEAT):
-            self._spoil_attempt()
-        elif reading.terminated:
-            self._end_attempt(reading.metrics)
+        else:
+            if reading.metrics.get(OFF_BEAT):
+                self._spoil_attempt()
+            if reading.terminated:
+                self._end_attempt(reading.metrics)
 
         answer = super().answer(reading, self._on_trial or published)
         if self._trail and self._actions is not None:
@@ -74,13 +75,16 @@ class AttemptPlayer(Player):
             self._on_trial = published._replace(guidance=guidance)
 
     def _spoil_attempt(self) -> None:
-        """After a late or altered action, the attempt can't serve as a trial or as the trail."""
-        self._on_trial = None
+        """After a late or altered action, the attempt can't be repeated.
+
+        A trial goes on: on a long level few attempts have no such action, and a clear is a clear.
+        """
         self._actions = None
 
     def _end_attempt(self, metrics: dict[str, float]) -> None:
         if self._on_trial and self._report:
-            self._report(trial_result(self._on_trial.version, metrics, self._repeatable))
+            repeatable = self._repeatable and self._actions is not None
+            self._report(trial_result(self._on_trial.version, metrics, repeatable))
         if self._trail and self._actions:
             self._trail.offer(self._actions, metrics.get("progress", 0.0))
 
