@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install train test test-long test-gpu-kit test-cluster stand-in lint protos constraints benchmark
-.PHONY: test-kubernetes test-kubernetes-pods
+.PHONY: test-kubernetes test-kubernetes-pods test-slurm
 
 # Everything: .venv at the tested versions, and Reverb's own environment. Every process starts
 # sooner from bytecode, which an editable install lacks where Python may not write it.
@@ -44,6 +44,10 @@ test-cluster: install stand-in
 
 stand-in:
 	docker image inspect onstage-stand-in >/dev/null 2>&1 || tests/cluster/stand_in.sh onstage-stand-in
+
+# Submits runs to a Slurm of its own. Needs root, slurm-wlm and iproute2.
+test-slurm: install
+	$(BIN)/pytest --quiet tests/cluster/test_slurm.py
 
 # Applies the manifests to a real API server. Needs micromamba and openssl.
 KUBERNETES := .venv/kubernetes

@@ -77,8 +77,8 @@ class Cluster:
         self.token = made.token
         self.tls = ("--tls-cert", self.folder / "secrets" / "certificate.pem")
 
-    def start(self, *words: object, program: list[str] = ONSTAGE) -> psutil.Popen:
-        process = psutil.Popen([*program, *map(str, words)], stderr=subprocess.DEVNULL)
+    def start(self, *words: object, program: list = ONSTAGE, **options: object) -> psutil.Popen:
+        process = psutil.Popen([*program, *map(str, words)], stderr=subprocess.DEVNULL, **options)
         self._stack.callback(_end, process)
         return process
 

@@ -1,151 +1,133 @@
-"""One learner holds 500 actors over TLS, and actors follow its restarts.
+"""What actors and shards cost one learner, over TLS, and how soon actors follow its restart."""
 
-A synthetic actor has a connection of its own, and makes the calls that a real one does: it fetches
-every policy, sends heartbeats, and delivers one snippet of noise every 5 s.
-"""
-
-import asyncio
-import contextlib
-import itertools
-import random
-import ssl
+import argparse
+import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
-import grpc
+import psutil
 
-from cluster_parts import CHEETAH, Cluster, cluster, cpu_seconds, free_address, noise, status, until
-from machine import describe, spread
-from onstage_protos import PROTOCOL_VERSION
-from onstage_protos.data.snippets import encode
-from onstage_protos.rpc.addresses import Address
-from onstage_protos.rpc.channels import KEEPALIVE, credentials
-from onstage_protos.rpc.peers import identify
-from onstage_protos.rpc.tokens import check_token
-from onstage_protos.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
+from cluster_parts import Cluster, cluster, cpu_seconds, free_address, status, until
+from machine import describe, read_curve, spread
 
-ACTORS, SECONDS, RESTARTS, PERIOD = 500, 60, 3, 5
-RESTART_LIMIT = 25
-
-
-async def serve_one_learner(channel: grpc.aio.Channel) -> None:
-    learner, replay = learner_pb2_grpc.LearnerStub(channel), replay_pb2_grpc.ReplayStub(channel)
-    token, protocol = credentials(check_token(None)), {"protocol_version": PROTOCOL_VERSION}
-    orders = await learner.GetOrders(learner_pb2.OrdersRequest(**protocol), metadata=token)
-    env = {"spec_json": CHEETAH.model_dump_json(), "env_json": orders.env_json, "envs": 1}
-    joined = await learner.Join(learner_pb2.JoinRequest(**protocol, **env), metadata=token)
-    wanted = learner_pb2.WeightsRequest(ticket=joined.ticket)
-    beat, snippets = learner_pb2.HeartbeatRequest(ticket=joined.ticket), noise(1, orders)
-
-    async def fetch() -> None:
-        async for piece in learner.GetWeights(wanted, metadata=token):
-            snippets["version"] = wanted.have_version = piece.version
-
-    async def heartbeat() -> None:
-        await asyncio.sleep((await learner.Heartbeat(beat, metadata=token)).interval_seconds)
-
-    async def deliver() -> None:
-        began = time.monotonic() + PERIOD * random.random()
-        for number in itertools.count():
-            await asyncio.sleep(began + PERIOD * number - time.monotonic())
-            beat.steps += orders.snippet_length
-            request = replay_pb2.InsertRequest(
-                ticket=joined.ticket, first_sequence=number, table="queue", columns=encode(snippets)
-            )
-            while not (await replay.Insert(request, metadata=token)).stored:
-                pass
-
-    async def repeat(job) -> None:
-        while True:
-            await job()
-
-    async with asyncio.TaskGroup() as jobs:
-        jobs.create_task(repeat(heartbeat))
-        while not wanted.have_version:
-            await fetch()
-        jobs.create_task(repeat(fetch))
-        jobs.create_task(deliver())
-
-
-async def act(address: Address) -> None:
-    peer = identify(address, check_token(None))
-    trusted = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(peer.certificate).encode())
-    own = {"ssl_target_name_override": peer.name, "use_local_subchannel_pool": 1}
-    own |= {"enable_http_proxy": 0, "max_reconnect_backoff_ms": 2000}
-    options = [*KEEPALIVE.items(), *((f"grpc.{name}", value) for name, value in own.items())]
-
-    async def one() -> None:
-        channel = grpc.aio.secure_channel(str(address), trusted, options)
-        while True:
-            with contextlib.suppress(grpc.RpcError, ExceptionGroup):
-                await serve_one_learner(channel)
-            await asyncio.sleep(1 + random.random())
-
-    await asyncio.gather(*(one() for _ in range(ACTORS)))
+SYNTHETIC = [sys.executable, Path(__file__).with_name("synthetic_actors.py")]
+REPEATS = 3
 
 
 class Run:
-    def __init__(self, here: Cluster, *words: str) -> None:
-        self.listen, self.web = free_address(), free_address()
-        words += ("run.checkpoint_seconds=2", "--run-dir", here.folder / "run", *here.tls)
-        words += ("--listen", self.listen, "--metrics", self.web)
-        words += ("algo.snippet_length=32",)  # As in gateway.py, since the estimates use both.
+    def __init__(self, here: Cluster, *words: object) -> None:
+        self.listen, self.web, self._here = free_address(), free_address(), here
+        words += ("--run-dir", here.folder / "run", *here.tls, "run.steps=null")
+        words += ("--listen", self.listen, "--metrics", self.web, "algo.snippet_length=32")
         self._start = partial(here.start, "learner", "halfcheetah", *words)
         self.learner = self._start()
+        until(lambda: status(self.web))
 
-    def stepping(self) -> int:
-        return sum(row["steps_per_second"] > 0 for row in status(self.web)["actors"])
+    def add_synthetic_actors(self, *words: object) -> psutil.Popen:
+        """Returns once all have delivered."""
+        crowd = self._here.start(self.listen, *words, program=SYNTHETIC, stdout=subprocess.PIPE)
+        crowd.stdout.readline()
+        return crowd
 
-    def time_restarts(self, actors: int) -> float:
-        seconds = []
-        for _ in range(RESTARTS):
-            self.learner.kill()
-            self.learner.wait()
-            began, self.learner = time.monotonic(), self._start()
-            until(lambda: self.stepping() == actors and status(self.web)["algo"], every=0.5)
-            seconds.append(time.monotonic() - began)
-        print(
-            f"  seconds from a restart until all step and it has updated: {spread(seconds, '.1f')}"
-        )
-        return max(seconds)
+    def spend(self, updates: int) -> dict[str, float]:
+        """Seconds, steps and each process's CPU time, from one update to a later one."""
+        (rank,) = [c for c in self.learner.children() if "onstage_learner.ranks" in c.cmdline()]
+
+        def after(count: int) -> dict[str, float]:
+            until(lambda: self._last_row()["updates"] >= count, every=0.05)
+            row = self._last_row()
+            own = {"training": cpu_seconds(rank), "serving": cpu_seconds(self.learner)}
+            return {key: row[key] for key in ("time", "env_steps", "updates")} | own
+
+        first = after(self._last_row()["updates"] + 1)
+        return {key: value - first[key] for key, value in after(first["updates"] + updates).items()}
+
+    def _last_row(self) -> dict:
+        """From the file, since asking for the status would cost the learner time."""
+        return read_curve(self._here.folder / "run" / "metrics.jsonl")[-1]
+
+    def restart(self) -> float:
+        """Returns when the command began."""
+        self.learner.kill()
+        self.learner.wait()
+        began, self.learner = time.monotonic(), self._start()
+        return began
 
 
-def a_few() -> None:
-    print("4 real actors:")
-    with cluster() as here:
-        run = Run(here)
-        here.start("actor", run.listen, "--processes", 4)
-        until(lambda: status(run.web)["updates"] > 30)
-        assert run.time_restarts(4) < RESTART_LIMIT
+def update_rate() -> None:
+    print("| actors | updates for each CPU second of training | cores that serve | MB | joins |")
+    print("|---|---|---|---|---|")
+    for count in (4, 1000):
+        with cluster() as here:
+            run = Run(here, "algo.batch_steps=16384")
+            run.add_synthetic_actors("--count", count, "--envs", 1000 // count)
+            spells = [run.spend(updates=6) for _ in range(REPEATS)]
+            rate = spread((s["updates"] / s["training"] for s in spells), ".2f")
+            serving = spread((s["serving"] / s["time"] for s in spells), ".2f")
+            end, megabytes = status(run.web), run.learner.memory_info().rss / 1e6
+            print(f"| {count} | {rate} | {serving} | {megabytes:.0f} | {len(end['actors'])} |")
+            steps, dropped = sum(s["env_steps"] for s in spells), end["dropped_snippets"]
+            print(f"  {steps:,} steps, {sum(dropped.values())} snippets dropped", flush=True)
 
 
-def a_crowd() -> None:
-    print(f"{ACTORS} synthetic actors:")
-    with cluster() as here:
-        run = Run(here, "algo.batch_steps=16384")
-        until(lambda: status(run.web))
-        here.start(run.listen, program=[sys.executable, __file__])
-        until(lambda: run.stepping() == ACTORS, every=1)
-        time.sleep(5)
-        before, cpu, counts = status(run.web), cpu_seconds(run.learner), []
-        for _ in range(SECONDS // 3):
-            time.sleep(3)
-            counts.append(run.stepping())
-        after, cpu = status(run.web), cpu_seconds(run.learner) - cpu
-        seconds, steps = (after[key] - before[key] for key in ("time", "env_steps"))
-        print(f"  connected and stepping: {spread(counts)}, of {len(after['actors'])} joins")
-        print(f"  {steps:,} steps in {seconds:.0f} s, policy lag {after['policy_lag']:.1f}")
-        print(f"  dropped snippets: {sum(after['dropped_snippets'].values())}")
-        megabytes, threads = run.learner.memory_info().rss / 1e6, run.learner.num_threads()
-        print(f"  the learner: {cpu / seconds:.2f} cores, {megabytes:,.0f} MB, {threads} threads")
-        run.time_restarts(ACTORS)
+def shards() -> None:
+    """The update is made as cheap as it can be, so that the data keeps coming."""
+    print(
+        "| shards | steps/s | for each core that serves | and that trains too |\n|---|---|---|---|"
+    )
+    cheap = ["algo.hidden=[8]", "algo.epochs=1", "algo.minibatch_steps=65536"]
+    for count in (1, 4):
+        with cluster() as here:
+            addresses = [free_address() for _ in range(count)]
+            for address in addresses:
+                here.start("replay", "--listen", address, *here.tls)
+            run = Run(here, *cheap, "algo.batch_steps=65536", "--replay", *addresses)
+            crowd = ["--count", 4, "--envs", 256, "--period", 0, "--shards", *addresses]
+            run.add_synthetic_actors(*crowd)
+            spells = [run.spend(updates=40) for _ in range(REPEATS)]
+            cells = [
+                spread(s["env_steps"] / sum(s[key] for key in keys) for s in spells)
+                for keys in (["time"], ["serving"], ["serving", "training"])
+            ]
+            print(f"| {count} | {' | '.join(cells)} |", flush=True)
+
+
+def restart() -> None:
+    print("| actors | seconds until all have sent again, and it has updated |\n|---|---|")
+
+    def has_updated(run: Run) -> bool:
+        return bool(status(run.web)["algo"])
+
+    def stepping(run: Run) -> int:
+        return sum(row["steps_per_second"] > 0 for row in status(run.web)["actors"])
+
+    for name in ("4 real", "500 synthetic"):
+        with cluster() as here:
+            crowd, seconds = None, []
+            if name == "4 real":
+                run = Run(here, "run.checkpoint_seconds=2")
+                here.start("actor", run.listen, "--processes", 4)
+            else:
+                run = Run(here, "run.checkpoint_seconds=2", "algo.batch_steps=16384")
+                crowd = run.add_synthetic_actors("--count", 500)
+            until(lambda here=here: any((here.folder / "run" / "checkpoints").glob("[!.]*")))
+            for _ in range(REPEATS):
+                began = run.restart()
+                if crowd:
+                    crowd.stdout.readline()
+                else:
+                    until(lambda run=run: stepping(run) == 4)
+                until(partial(has_updated, run))
+                seconds.append(time.monotonic() - began)
+            print(f"| {name} | {spread(seconds, '.1f')} |", flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        asyncio.run(act(Address.parse(sys.argv[1])))
-    else:
-        print(f"Actors and their learner, all on {describe()}. Medians and ranges.")
-        a_few()
-        a_crowd()
+    cases = {"update-rate": update_rate, "shards": shards, "restart": restart}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=cases)
+    what = parser.parse_args().what
+    print(f"All on {describe()}. Medians and ranges of {REPEATS}.\n")
+    cases[what]()

@@ -24,6 +24,7 @@ from typing import NamedTuple
 
 from gpu_run import POLL_SECONDS, Failed, Run
 from machine import describe
+from onstage_envs.physics.gpu import jax_gpus
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.processes import available_cores
 
@@ -44,6 +45,7 @@ PROBES = {
     "torch": [sys.executable, "-c", "import torch; print(torch.ones(1, device='cuda').device)"],
     "jax": [sys.executable, "-c", "import jax; print(jax.devices('gpu')[0].device_kind)"],
 }
+ACTOR_CORES = (1, 2, 4, 8, 14)
 PROBE_SECONDS = 30
 TIMED_SECONDS = 5
 """Each run is timed from one update to the first that comes this much later."""
@@ -60,7 +62,7 @@ class Case(NamedTuple):
 
 def learner_cases(small: bool) -> list[Case]:
     devices = ["cpu"] if small else ["cuda", "cpu"]
-    cases = [
+    return [
         Case(
             f"learner/{algorithm}/{device}",
             [preset, f"algo.name={algorithm}", "env.backend=cpu", f"run.device={device}"],
@@ -68,14 +70,24 @@ def learner_cases(small: bool) -> list[Case]:
         for algorithm, preset in PRESETS.items()
         for device in devices
     ]
-    # With these sizes, one round of all the actors is one batch.
-    actors = max(1, available_cores() - 1)
-    words = ["halfcheetah", "env.backend=cpu", f"run.device={devices[0]}"]
-    words += [f"actor.processes={actors}", f"algo.batch_steps={4096 * actors}"]
-    return [
-        *cases,
-        Case(f"all-cores/{devices[0]}", [*words, f"algo.minibatch_steps={1024 * actors}"]),
-    ]
+
+
+def scaling_cases(small: bool) -> list[Case]:
+    """More actor cores, and then the most of them with other numbers of ranks."""
+    device = "cpu" if small else "cuda"
+
+    def with_actors(count: int, *more: str) -> list[str]:
+        # With these sizes, one round of all the actors is one batch.
+        words = ["halfcheetah", "env.backend=cpu", f"run.device={device}", *more]
+        words += [f"actor.processes={count}", f"algo.batch_steps={4096 * count}"]
+        return [*words, f"algo.minibatch_steps={1024 * count}"]
+
+    counts = [count for count in ACTOR_CORES if count <= max(1, available_cores() - 2)]
+    cases = [Case(f"actor-cores/{count}", with_actors(count)) for count in counts]
+    cases.append(Case("learners/0", with_actors(counts[-1], "run.learners=0")))
+    if small or len(jax_gpus()) > 1:
+        cases.append(Case("learners/2", with_actors(counts[-1], "run.learners=2")))
+    return cases
 
 
 def physics_cases(backend: str, small: bool) -> list[Case]:
@@ -86,11 +98,14 @@ def physics_cases(backend: str, small: bool) -> list[Case]:
             words += ["algo.snippet_length=16", "algo.batch_steps=128", "algo.minibatch_steps=128"]
         for envs in [8] if small else [4096, 1024, 16384]:
             cases.append(Case(f"{backend}/{task}/{envs}", [*words, f"actor.envs={envs}"]))
+    if not small:
+        words += ["actor.envs=4096", "run.replay=embedded"]
+        cases.append(Case(f"{backend}/joystick/4096/embedded", words))
     return cases
 
 
 def plan_groups(small: bool, patterns: list[str]) -> list[list[Case]]:
-    groups = [learner_cases(small), physics_cases("mjx", small)]
+    groups = [learner_cases(small) + scaling_cases(small), physics_cases("mjx", small)]
     if importlib.util.find_spec("warp"):
         groups.append(physics_cases("warp", small))
     groups[-1].append(Case("defaults/halfcheetah", ["halfcheetah"]))

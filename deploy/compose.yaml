@@ -69,7 +69,7 @@ services:
   actor:
     <<: *service
     build: {<<: *build, target: actor}
-    command: actor learner:7600 ${ONSTAGE_ACTOR_ARGS:-}
+    command: actor learner:7600 --processes 1 ${ONSTAGE_ACTOR_ARGS:-}
     restart: unless-stopped
     healthcheck:
       <<: *often

@@ -1,4 +1,4 @@
-"""Runs `onstage ARGS` with what macOS lacks taken away, and with no torch or Reverb.
+"""Runs `onstage ARGS` with what macOS lacks taken away, and with no Reverb.
 
 There, shared memory has no inode, can't be locked, has a short name, and is sized only once.
 """
@@ -54,7 +54,10 @@ if __name__ == "__main__":
     del os.posix_fallocate, os.sched_getaffinity, os.sched_setscheduler, os.SCHED_RESET_ON_FORK
     del fcntl.F_SETSIG
     platform.system, platform.machine = lambda: "Darwin", lambda: "arm64"
-    sys.modules.update(dict.fromkeys(("torch", "onnx", "tensorboard", "psutil", "uv")))
+    del os.O_PATH
+    sys.modules["uv"] = None
+    if sys.argv[1] != "train":  # The others need only the base install.
+        sys.modules.update(dict.fromkeys(("torch", "onnx", "tensorboard", "psutil")))
 
     from onstage.cli import main
 

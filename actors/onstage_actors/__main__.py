@@ -15,6 +15,7 @@ from onstage_protos.rpc.tokens import Token
 def act(arguments: dict[str, Any]) -> None:
     # Imported only now that the process would end with its parent.
     from onstage_actors.actor import Actor
+    from onstage_actors.process.supervisor_link import SupervisorLink
     from onstage_envs.adapters.global_generators import GlobalGenerators
 
     report, overrides, index = arguments["report"], arguments["overrides"], arguments["index"]
@@ -28,7 +29,8 @@ def act(arguments: dict[str, Any]) -> None:
     if arguments["seed"] is not None:
         GlobalGenerators().seed([arguments["seed"], index])
     tell = functools.partial(notices.send, report)
-    Actor(address, token, overrides, index, Watchdog(report), say_working, tell).run()
+    link = SupervisorLink(report, arguments["door"], arguments["cores"])
+    Actor(address, token, overrides, index, Watchdog(report), say_working, tell, link).run()
 
 
 if __name__ == "__main__":

@@ -19,13 +19,14 @@ from onstage_actors.collect.real_time_priority import keeping_time
 from onstage_actors.collect.rollout_length import RolloutLength, pad
 from onstage_actors.extension import Context
 from onstage_actors.process.notices import Notice
+from onstage_actors.process.supervisor_link import SupervisorLink
 from onstage_actors.process.watchdog import Watchdog
 from onstage_actors.registry import find_extension
 from onstage_actors.settings import ActorSettings, Overrides, actor_settings_from, env_settings_from
 from onstage_envs.env import Env, EnvSettings
 from onstage_envs.realtime.contract import Devices
 from onstage_protos.data.graph.session import import_runtime
-from onstage_protos.data.snippets import TableInsert
+from onstage_protos.data.snippets import TableInsert, snippet_dtype
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime.errors import InputError
@@ -102,6 +103,7 @@ class Actor:
         index: tells apart the actors that one command starts.
         on_working: called after each rollout, once the env has shown that it works.
         on_notice: shows the user a notice.
+        supervisor: the process that started this one, if any.
     """
 
     def __init__(
@@ -113,7 +115,9 @@ class Actor:
         watchdog: Watchdog | None = None,
         on_working: Callable[[], None] = lambda: None,
         on_notice: Callable[[Notice], None] = lambda notice: log.log(*notice),
+        supervisor: SupervisorLink | None = None,
     ) -> None:
+        self._supervisor = supervisor
         self._connection = Connection(address, token)
         self._overrides = overrides
         self._index = index
@@ -166,6 +170,8 @@ class Actor:
         orders, member = context.orders, context.member
         env, collector = context.env, context.collector
         setup = find_extension(orders)(context)
+        if hasattr(collector, "snippet_dtype") and not orders.algorithm.name:
+            collector.snippet_dtype = snippet_dtype(env.spec, orders)
         levels = None
         if isinstance(env, Env) and orders.HasField("visits"):
             levels = LevelAssignments(env, orders, context.seed, member.get_levels)
@@ -216,6 +222,8 @@ class Actor:
     def _join(
         self, orders: Orders, env_settings: EnvSettings, settings: ActorSettings
     ) -> Membership:
+        if self._supervisor and not self._member:
+            self._supervisor.take_place(self._index, orders, env_settings, settings)
         env, collector = self._envs.get(env_settings, settings)
         _require_usable(env, orders, settings)
         self._tell(_notice_of_count(env, settings))
@@ -238,7 +246,8 @@ class Actor:
         if isinstance(collector, RealTimeCollector):
             collector.zero_counts()  # Or the first heartbeat would have the last join's ticks.
             counts = collector.counts
-        return Membership(self._connection, joined, counts, orders.objective)
+        relay = self._supervisor.open_relay() if self._supervisor else None
+        return Membership(self._connection, joined, counts, orders.objective, relay)
 
     @contextlib.contextmanager
     def _reset(

@@ -11,6 +11,8 @@ from onstage_envs.registry import named_code, overlay_env
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.settings import Settings, elsewhere
 
+MAX_PROCESSES = 256
+
 Overrides = Mapping[str, Mapping[str, Any]]
 """The settings on an actor's own command line, by section."""
 
@@ -18,8 +20,8 @@ Overrides = Mapping[str, Mapping[str, Any]]
 class ActorSettings(Settings):
     processes: NonNegativeInt | None = Field(
         None,
-        le=256,
-        description="Actors that `train` starts (--actors). null sizes it to the cores.",
+        le=MAX_PROCESSES,
+        description="Actors that `train` starts (--actors). null sizes it to the cores or GPUs.",
         json_schema_extra=elsewhere("actors", "num_workers", "workers"),
     )
     envs: PositiveInt = Field(

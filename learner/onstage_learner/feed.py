@@ -1,109 +1,42 @@
 """An algorithm's view of replay."""
 
-import logging
-import math
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from onstage_learner.curriculum.curriculum import Curriculum
-from onstage_learner.monitoring.wait_log import WaitLog
-from onstage_learner.server.actor_registry import ActorRegistry
-from onstage_learner.server.batch_size import least_batch
-from onstage_protos.data.frames import packed_dtype, unpack
-from onstage_protos.data.snippets import DEMOS, REAL, Snippets
+from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
-from onstage_protos.runtime.stopwatch import Stopwatch
-from onstage_replay.ages import Unused
-from onstage_replay.sharding.sharded import ShardedStore
-from onstage_replay.store import Store
 from onstage_replay.tables import Drawn
 
-log = logging.getLogger("onstage.learner")
 
-_POLL_SECONDS = 0.25
-
-
-def _in_order(parts: list[Snippets], dtype: np.dtype[Any]) -> Snippets:
-    """Joined and sorted, so that the order does not depend on which actor was quicker."""
-    parts = [part for part in parts if len(part)]
-    if len(parts) == 1:
-        batch = parts[0]
-    else:
-        batch = np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
-    order = np.lexsort((batch["sequence"], batch["actor"]))
-    return batch if (np.diff(order) == 1).all() else batch.take(order)
+class LevelScorer(Protocol):
+    def sift(self, snippets: Snippets, advantages: Callable[[Snippets], Array]) -> Snippets:
+        """Scores the levels of the last `sample`, and returns the snippets to train on."""
 
 
-class Feed:
-    """Reads batches of snippets from replay's tables, and leaves out those that are too old.
+class Feed(Protocol):
+    """Gives batches of snippets from replay's tables, and leaves out those that are too old.
 
     Snippets get there from the actors through a gateway. A queue gives each snippet once, with
     `sample`. Any other table is drawn from at random, with `await_new` and `draw`.
     Replay holds images packed, and the feed gives them whole.
-
-    Attributes:
-        attend: raises if the run is to stop, and does nothing else. It costs next to nothing, so
-            a long update should call it between gradient steps.
-        has_selected_policy: whether the algorithm's `PolicySelector` has selected one.
     """
 
-    def __init__(
-        self,
-        store: Store,
-        shards: ShardedStore | None,
-        dtype: np.dtype[Any],
-        clock: Stopwatch,
-        attend: Callable[[], None],
-        version: Callable[[], int],
-        registry: ActorRegistry,
-        curriculum: Curriculum | None = None,
-        has_selected_policy: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self.has_selected_policy = has_selected_policy
-        self.curriculum = curriculum
-        self.attend = attend
-        self.stale = 0
-        """Snippets dropped for their age."""
-        self.stale_steps = 0
-        self.sampled_steps = 0
-        """The env steps that `sample` has given out."""
-        self.max_lag = 0
-        """The `max_lag` of the last `sample`. Actors size their rollouts by it."""
-        self.largest_batch: float = math.inf
-        """The most snippets that `batch_size` may give, for lack of memory."""
-        self.lag: float | None = None
-        """Mean age of the last batch's steps, in policy versions."""
-        self._oldest_version = 0
-        self._grown_to = 0
-        self._store = store
-        self._source = shards or store
-        self.dtype = dtype
-        self._clock = clock
-        self._version = version
-        self._registry = registry
-        self._prefetcher = ThreadPoolExecutor(1)
-        self._prefetched: dict[str, tuple[int, Future[Drawn]]] = {}
+    dtype: np.dtype[Any]
 
-    def start_afresh(self, oldest: int) -> None:
-        """From now on, gives no simulated snippet that was begun before version `oldest`."""
-        self._oldest_version = oldest
-        self._prefetched = {}
+    @property
+    def curriculum(self) -> LevelScorer | None: ...
+
+    def attend(self) -> None:
+        """Raises if the run is to stop, and does nothing else.
+
+        It costs next to nothing, so a long update should call it between gradient steps.
+        """
 
     def batch_size(self, least: int, max_lag: int) -> int:
         """The snippets to `sample`: `least`, or more if the actors' envs would outrun `max_lag`."""
-        if self._store.repeatable:
-            return least  # In lockstep, actors make one batch at a time.
-        envs = self._registry.simulated_envs()
-        count = max(least, int(min(least_batch(envs, max_lag), self.largest_batch)))
-        if count > max(least, self._grown_to):
-            self._grown_to = count
-            log.info("Batches grow to %d snippets, to use all that %d envs make.", count, envs)
-        return count
 
     def sample(self, table: str, count: int, max_lag: int, real_share: float = 0) -> Snippets:
         """Waits for `count` snippets of a queue that were begun at most `max_lag` versions ago.
@@ -112,152 +45,37 @@ class Feed:
             real_share: the share of them to take from the table `real` while a device is running
                 beside simulators. With no simulator, all come from there.
         """
-        self.max_lag = max_lag
-        packed = packed_dtype(self.dtype)  # Until the end, so that images are written only once.
-        parts: list[Snippets] = []
-        filled = from_devices = 0
-        wait_log = WaitLog()
-
-        def while_waiting(arrived: int) -> None:
-            self.attend()
-            wait_log.report(partial(self._describe_wait, source, filled + arrived, count))
-
-        while filled < count:
-            self._clock.switch("waiting")
-            source, wanted = table, count - filled
-            if real_share:
-                owed = math.ceil(real_share * count) - from_devices
-                if real := self._count_from_devices(owed, wanted):
-                    source, wanted = REAL, real
-            while_waiting(0)
-            snippets = self._source.sample(source, wanted, packed, _POLL_SECONDS, while_waiting)
-
-            self._clock.switch("transport")
-            snippets = self._drop_stale(snippets, max_lag)
-            parts.append(snippets)
-            filled += len(snippets)
-            if source == REAL:
-                from_devices += len(snippets)
-
-        batch = _in_order(parts, packed)
-        self.sampled_steps += int(batch["valid"].sum())
-        self.note_lag(batch)
-        batch = unpack(batch, self.dtype)
-        self._clock.switch("update")
-        return batch
-
-    def _count_from_devices(self, owed: int, missing: int) -> int:
-        """How many of a batch's `missing` snippets to ask the table `real` for next."""
-        sources = self._registry.sources()
-        if not sources.has_device:
-            return 0
-        count = min(owed, missing) if sources.has_simulator else missing
-        if not sources.device_is_moving:  # No more are coming, so take only those that are there.
-            count = min(count, self.sizes()[REAL])
-        return max(0, count)
-
-    def _oldest_within(self, age: int) -> int:
-        return max(self._oldest_version, self._version() - age)
-
-    def _are_fresh(self, snippets: Snippets, max_age: int) -> Array:
-        """[B]: whether each was begun at most `max_age` versions ago."""
-        return snippets["version"].min(axis=1) >= self._oldest_within(max_age)
-
-    def _drop_stale(self, snippets: Snippets, max_lag: int) -> Snippets:
-        fresh = self._are_fresh(snippets, max_lag)
-        if fresh.all():
-            return snippets
-        stale = snippets[~fresh]
-        for actor in np.unique(stale["actor"]).tolist():
-            own = stale[stale["actor"] == actor]
-            self._count_unused(Unused(actor, len(own), int(own["valid"].sum())))
-        return snippets[fresh]
-
-    def _count_unused(self, unused: Unused) -> None:
-        self.stale += unused.snippets
-        self.stale_steps += unused.steps
-        self._registry.note_unused(unused)
-
-    def note_lag(self, batch: Snippets) -> None:
-        self.lag = float((self._version() - batch["version"]).mean())
 
     def await_new(self, count: int) -> None:
         """Waits until `count` more snippets have come to the tables that have a backlog."""
-        wait_log = WaitLog()
-        self._clock.switch("waiting")
-        self.attend()
-        while not self._source.take_new(count, _POLL_SECONDS / 5):
-            self.attend()
-            wait_log.report(
-                lambda: f"{count} new snippets, from {self._registry.connected()} actors"
-            )
-        self._clock.switch("update")
 
     def expire(self, max_age: int) -> Counter[str]:
         """Deletes snippets begun over `max_age` versions ago. Returns how many each table has."""
-        with self._clock.phase("transport"):
-            held, unused_by_actor = self._source.remove_expired(self._oldest_within(max_age))
-        for unused in unused_by_actor:
-            self._count_unused(unused)
-        return held
 
     def draw(self, table: str, count: int, max_age: int | None = None) -> Snippets:
         """`count` snippets, with replacement, or fewer if the table has none that are young enough.
 
         It does not wait for actors.
         """
-        with self._clock.phase("transport"):
-            snippets = self._source.draw(table, count, self.dtype).snippets
-        if max_age is None:
-            return snippets
-        fresh = self._are_fresh(snippets, max_age)
-        if fresh.all():
-            return snippets
-
-        # The stale ones arrived after the last `expire`. Delete them, and draw replacements.
-        self.attend()
-        snippets, missing = snippets[fresh], int((~fresh).sum())
-        if self.expire(max_age)[table] == 0:
-            return snippets
-        replacements = self.draw(table, missing, max_age)
-        return np.concatenate([snippets, replacements], dtype=self.dtype)
 
     def draw_ahead(self, table: str, count: int) -> Drawn:
         """Like `draw`, with keys and probabilities. It prefetches the next draw of this size."""
-        draw = partial(self._source.draw, table, count, self.dtype)
-        with self._clock.phase("transport"):
-            if self._store.repeatable:
-                return draw()  # A prefetch would race with the actors' next inserts.
-            prefetched_count, prefetched = self._prefetched.get(table, (0, None))
-            drawn = prefetched.result() if prefetched and prefetched_count == count else draw()
-            self._prefetched[table] = (count, self._prefetcher.submit(draw))
-        if self._oldest_version and table not in (REAL, DEMOS):
-            # Snippets from before `start_afresh` may have been on their way into the table.
-            begun = drawn.snippets["version"][:, :1]
-            drawn.snippets["valid"] &= begun >= self._oldest_version
-        return drawn
 
-    def prioritize(self, table: str, keys: Array, priorities: Array) -> None:
-        with self._clock.phase("transport"):
-            self._source.prioritize(table, keys, priorities)
+    def prioritize(self, table: str, keys: Array, priorities: Array) -> None: ...
 
-    def sizes(self) -> Counter[str]:
-        with self._clock.phase("transport"):
-            return Counter(self._source.sizes())
+    def note_lag(self, versions: Array) -> None:
+        """Takes the `version` column of a batch that was drawn, for the metric `policy_lag`."""
+
+    def sizes(self) -> Counter[str]: ...
 
     def ranks(self, table: str) -> list[float]:
         """The rank of each snippet in a ranked table."""
-        return [entry.rank for entry in self._store.ranked()[table]]
 
     def bars(self, table: str) -> list[float]:
         """For each stratum of a ranked table, the rank that a new snippet must beat to get in."""
-        return self._store.bars(table)
 
     def episodes(self) -> list[dict[str, float]]:
         """The metrics of the episodes reported since the last call."""
-        return self._registry.episodes.take_new_metrics()
 
-    def _describe_wait(self, table: str, have: int, count: int) -> str:
-        stale = f"; {self.stale} dropped so far as older than algo.max_lag" if self.stale else ""
-        actors = self._registry.connected()
-        return f"snippets in '{table}': {have} of {count}, from {actors} actors{stale}"
+    def has_selected_policy(self) -> bool:
+        """Whether the algorithm's `PolicySelector` has selected one."""

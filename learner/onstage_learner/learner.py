@@ -5,30 +5,29 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from onstage_learner.checkpoint.checkpoints import Progress
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.checkpoint.saver import Saver
 from onstage_learner.evaluation.evaluations import Evaluations, Scorer
 from onstage_learner.evaluation.goal import Goal
-from onstage_learner.feed import Feed
 from onstage_learner.housekeeping import Housekeeping
 from onstage_learner.monitoring.events import Listener
 from onstage_learner.monitoring.metrics_log import MetricsLog
 from onstage_learner.monitoring.wait_log import WaitLog
 from onstage_learner.plan import Plan
 from onstage_learner.population.swap import apply_swap
+from onstage_learner.ranks.remote_trainer import AnyTrainer, RemoteTrainer
+from onstage_learner.replay_feed import ReplayFeed
 from onstage_learner.run_state import open_run
 from onstage_learner.server.actor_registry import ActorRecord
 from onstage_learner.server.publisher import Publisher
 from onstage_learner.server.server import Server
-from onstage_learner.startup import make_feed, make_trainer, refill_tables, torch_device
+from onstage_learner.startup import find_beginning, make_feed, refill_tables
+from onstage_learner.training.building import build_trainer, torch_device
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.processes import keep_memory_flat
-
-if TYPE_CHECKING:
-    from onstage_learner.training.trainer import Trainer
 
 log = logging.getLogger("onstage.learner")
 
@@ -52,16 +51,21 @@ class Learner:
     ) -> None:
         self.plan = plan
         self.folder = folder
-        self.trainer: Trainer | None = None
-        self.feed: Feed | None = None
+        self.trainer: AnyTrainer | None = None
+        self.feed: ReplayFeed | None = None
         self._stop = stop
         self._listener = listener or Listener()
         self._housekeeping = Housekeeping(stop, plan.deadline())
         self._evaluations: Evaluations | None = None
+        self._remote: RemoteTrainer | None = None
 
     def __enter__(self) -> Self:
-        keep_memory_flat()
         with contextlib.ExitStack() as stack:
+            if ranks := self.plan.ranks:
+                attend = self._housekeeping.raise_if_over
+                self._remote = RemoteTrainer(self.plan.for_training(), ranks, attend)
+                stack.callback(self._remote.close)
+            keep_memory_flat()
             self.state = open_run(self.plan, self.folder, self._listener, stack)
             self.server = Server(self.plan, self.state, self._stop, stack)
             self._cleanup = stack.pop_all()
@@ -139,7 +143,7 @@ class Learner:
             state.member.finish(self.saver.checkpoint(), self.goal.score)
         return saved
 
-    def _train(self, trainer: "Trainer", feed: Feed) -> None:
+    def _train(self, trainer: AnyTrainer, feed: ReplayFeed) -> None:
         state, member = self.state, self.state.member
         while not self.plan.is_finished_at(state.progress.env_steps):
             self._housekeeping.raise_if_over()
@@ -201,15 +205,15 @@ class Learner:
             self.intake.check_memory()
             self.saver.save_if_due()
 
-    def _publish(self, trainer: "Trainer", feed: Feed) -> None:
+    def _publish(self, trainer: AnyTrainer, feed: ReplayFeed) -> None:
         self.state.clock.switch("transport")
-        guidance = trainer.algorithm.guidance(feed)
+        guidance = trainer.guidance(feed)
         guidance.max_lag = feed.max_lag
         if self.state.member:
             guidance.MergeFrom(self.state.member.guidance())
         self._publisher.publish(trainer.policy, guidance)
 
-    def _progress_after_update(self, feed: Feed, succeeded: bool) -> Progress:
+    def _progress_after_update(self, feed: ReplayFeed, succeeded: bool) -> Progress:
         """Call it before the next publish, while no actor in lockstep can be adding steps."""
         state = self.state
         if self.plan.orders.on_policy:
@@ -234,17 +238,29 @@ class Learner:
 
     def _start_and_train(self) -> None:
         plan, state = self.plan, self.state
-        with torch_device(plan) as device:
+        with contextlib.ExitStack() as stack:
+            if remote := self._remote:
+                where = remote.set_up() + (f", in {plan.ranks} ranks" if plan.ranks > 1 else "")
+            else:
+                device = stack.enter_context(torch_device(plan.for_training()))
+                where = str(device)
             self._wait_until(lambda: self.service.spec, f"an actor to join at {self.address}")
-            trainer = make_trainer(plan, state, self.service, device)
+            feed = make_feed(plan, state, self.server, self._housekeeping.raise_if_over)
+            beginning = find_beginning(state, self.service)
+            trainer: AnyTrainer
+            if remote:
+                remote.build(beginning, feed)
+                trainer = remote
+            else:
+                trainer = build_trainer(plan.for_training(), beginning, device)
+            del beginning  # It holds the checkpoint's weights.
             with state.lock:
                 refill_tables(plan, state, self.service, self.intake)
                 state.commit(trainer.snapshot(), state.progress)
                 self.saver.restart_timer()
-            feed = make_feed(plan, state, self.server, self._housekeeping.raise_if_over)
             self.trainer, self.feed = trainer, feed
             self.server.report.follow(trainer, feed)
-            log.info("Learning on %s.", device)
+            log.info("Learning on %s.", where)
             if plan.is_finished_at(state.progress.env_steps):
                 log.info("The run has all its steps already. A larger --steps takes it further.")
             self._train(trainer, feed)

@@ -11,7 +11,9 @@ from pathlib import Path
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.population.hyperparameters import Hyperparameters
 from onstage_learner.population.settings import PbtSettings
+from onstage_learner.ranks.torchrun import place_under_torchrun
 from onstage_learner.settings import CurriculumSettings, RunSettings
+from onstage_learner.training.handover import TrainingPlan
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.rpc.addresses import Address
@@ -57,15 +59,24 @@ class Plan:
     peers: Mapping[Address, Token | None] = field(default_factory=dict)
     reverb: tuple[KeptServer, str] | None = None
     """A Reverb server that a population shares, and the prefix of this member's tables."""
+    embedded_tables: bool = False
+    """Whether the learner holds its tables itself, in place of Reverb."""
     local_envs: int = 0
     """How many envs the actors have that the command starts for this learner."""
     learners_here: int = 1
     """How many learners the command starts. They share the machine's memory."""
+    ranks: int = 0
+    """How many other processes train. With none, this one does."""
     preset: str | None = None
     changes: Sequence[str] = ()
     """How a resumed run's settings differ from those that it had, as `key=value` words."""
     interim_config_text: str = ""
     """If set, it is a resumed run's config.yaml until `config_text` has worked."""
+
+    def for_training(self) -> TrainingPlan:
+        place = place_under_torchrun()
+        ranks_here = place.count_here if place else max(1, self.ranks)
+        return TrainingPlan(self.run, self.algo, self.threads, self.learners_here * ranks_here)
 
     def deadline(self) -> float:
         """When `run.seconds` ends the run, by `time.monotonic`."""

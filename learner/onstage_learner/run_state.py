@@ -5,7 +5,7 @@ import secrets
 import threading
 from typing import Any
 
-from onstage_learner.checkpoint.checkpoints import Checkpoints, Progress, TrainerSnapshot
+from onstage_learner.checkpoint.checkpoints import Checkpoints, Progress
 from onstage_learner.checkpoint.origin import find_origin
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.curriculum.curriculum import Curriculum
@@ -15,6 +15,7 @@ from onstage_learner.population.member import Member
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_learner.server.run_limits import RunLimits
 from onstage_learner.server.weights import WeightsBoard
+from onstage_learner.training.handover import TrainerSnapshot
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
 

@@ -28,6 +28,16 @@ class RunSettings(Settings):
     threads: PositiveInt | None = Field(
         None, le=256, description="Threads for torch. null takes the spare cores, up to 4."
     )
+    learners: NonNegativeInt | None = Field(
+        None,
+        le=256,
+        description="Ranks that train the policy together (--learners). null is 1. With 0 the "
+        "command's own process trains, as a debugger needs.",
+        json_schema_extra=elsewhere("num_learners", "world_size"),
+    )
+    replay: Literal["auto", "reverb", "embedded"] = Field(
+        "auto", description="Where snippets are held. auto: Reverb on x86-64 Linux, else embedded."
+    )
     checkpoint_seconds: PositiveFloat = Field(30.0, description="Time between checkpoints.")
     keep_checkpoints: int = Field(
         3, ge=2, description="Checkpoints kept, besides the best. At least 2."

@@ -1,77 +1,31 @@
 """What a learner does once, between serving and its first update."""
 
-import contextlib
-import gc
 import logging
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from onstage_learner.checkpoint.checkpoints import usable_tables
 from onstage_learner.checkpoint.origin import Origin
-from onstage_learner.feed import Feed
-from onstage_learner.models.encoders.images import has_image
 from onstage_learner.plan import Plan
+from onstage_learner.replay_feed import ReplayFeed
 from onstage_learner.run_state import RunState
 from onstage_learner.server.intake import Intake
 from onstage_learner.server.server import Server
 from onstage_learner.server.service import LearnerService
+from onstage_learner.training.building import Beginning
+from onstage_learner.training.handover import SavedWeights
 from onstage_protos.data.snippets import DEMOS, conform, to_columns
 from onstage_protos.runtime.errors import InputError
-from onstage_protos.runtime.processes import available_cores
-
-if TYPE_CHECKING:
-    import torch
-
-    from onstage_learner.training.trainer import Trainer
 
 log = logging.getLogger("onstage.learner")
 
-_MOST_THREADS_FOR_IMAGES = 8
 
-
-@contextlib.contextmanager
-def torch_device(plan: Plan) -> Iterator["torch.device"]:
-    """Imports torch, sets it up for training within the block, and gives the run's device."""
-    collecting = gc.isenabled()
-    gc.disable()  # Otherwise a quarter of torch's import goes to looking for garbage.
-    try:
-        from onstage_learner.models.torch_state import torch_set_up
-        from onstage_learner.training.torch_device import choose_device
-    finally:
-        if collecting:
-            gc.freeze()  # With the next line, this makes all objects old without a look at them.
-            gc.unfreeze()
-            gc.enable()
-
-    device = choose_device(plan.run.device)
-    with torch_set_up(plan.threads):
-        yield device
-
-
-def make_trainer(
-    plan: Plan, state: RunState, service: LearnerService, device: "torch.device"
-) -> "Trainer":
-    """Builds the algorithm, with the weights that the run starts from."""
-    import torch
-
-    from onstage_learner.training.trainer import Trainer
-
+def find_beginning(state: RunState, service: LearnerService) -> Beginning:
+    """The spaces, weights and hyperparameters that the trainer starts with."""
     assert service.spec is not None
-    observation = service.spec.observations["policy"]
-    if not plan.run.threads and has_image(observation) and plan.algo.encodes(observation):
-        # Convolutions cost the learner more than frames cost the actors, who would only wait.
-        half_the_cores = available_cores() // plan.learners_here // 2
-        torch.set_num_threads(max(plan.threads, min(half_the_cores, _MOST_THREADS_FOR_IMAGES)))
-    checkpoint = state.origin.weights
-    saved = checkpoint.policy if checkpoint else None
-    trainer = Trainer(plan, service.spec, device, state.start, saved)
-    if checkpoint:
-        trainer.load(checkpoint)
-    if state.member:
-        trainer.rebuild(state.member.algo)
-    if state.origin.task_state:
-        trainer.algorithm.restore_task_state(state.origin.task_state)
-    return trainer
+    saved = state.origin.weights
+    weights = SavedWeights(saved.spec, saved.state, saved.policy) if saved else None
+    algo = state.member.algo if state.member else None
+    return Beginning(service.spec, state.start, weights, algo, state.origin.task_state)
 
 
 def refill_tables(plan: Plan, state: RunState, service: LearnerService, intake: Intake) -> None:
@@ -94,10 +48,12 @@ def refill_tables(plan: Plan, state: RunState, service: LearnerService, intake: 
     state.origin = Origin()  # Frees the checkpoint, which may be large.
 
 
-def make_feed(plan: Plan, state: RunState, server: Server, attend: Callable[[], None]) -> Feed:
+def make_feed(
+    plan: Plan, state: RunState, server: Server, attend: Callable[[], None]
+) -> ReplayFeed:
     service = server.service
     assert service.spec is not None
-    feed = Feed(
+    feed = ReplayFeed(
         server.intake.store,
         server.intake.shards,
         service.dtype,

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from onstage.api.experiments.seeds import Seeds, train_seeds
     from onstage.api.models import load_model
     from onstage.api.mutations import register_mutation
-    from onstage.api.results import evaluate, export, load_policy
+    from onstage.api.policies import load_policy
+    from onstage.api.results import evaluate, export
     from onstage.api.training import Run, train
     from onstage_actors.policy.trained_policy import Policy
     from onstage_envs.physics.task import Outcome, Task
@@ -79,7 +80,8 @@ _HOMES = {
     "onstage.api.experiments.seeds": ("Seeds", "train_seeds"),
     "onstage.api.models": ("load_model",),
     "onstage.api.mutations": ("register_mutation",),
-    "onstage.api.results": ("evaluate", "export", "load_policy"),
+    "onstage.api.policies": ("load_policy",),
+    "onstage.api.results": ("evaluate", "export"),
     "onstage.api.training": ("Run", "train"),
     "onstage_actors.policy.trained_policy": ("Policy",),
     "onstage_envs.realtime.driver": ("Driver", "Sample"),
@@ -96,6 +98,10 @@ _HOMES = {
     "onstage_protos.runtime.errors": ("InputError", "OnstageError"),
     "onstage_replay.tables": ("Table",),
 }
+_NOT_ON_WINDOWS = (
+    *("train", "train_seeds", "Run", "Seeds", "evaluate", "export", "plot", "load_model"),
+    *("run_device", "WireDriver"),
+)
 
 
 def __getattr__(name: str) -> Any:
@@ -103,6 +109,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("onstage")
     for module, names in _HOMES.items():
         if name in names:
+            if name in _NOT_ON_WINDOWS:
+                from onstage_protos.runtime.errors import refuse_on_windows
+
+                refuse_on_windows(f"onstage.{name}")
             return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'onstage' has no attribute '{name}'")
 

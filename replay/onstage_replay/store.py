@@ -18,12 +18,13 @@ from onstage_protos.data.spaces import Array
 from onstage_replay.ages import Ages, Unused
 from onstage_replay.archive import Archive
 from onstage_replay.backlog import Backlog
+from onstage_replay.embedded import EmbeddedTables
 from onstage_replay.footprint import Footprint, Held
 from onstage_replay.mirror import Mirror
 from onstage_replay.ranking import Entry, RankedTables
 from onstage_replay.reverb.chunks import read_bytes
 from onstage_replay.reverb.client import ReverbClient, ReverbError, Sample
-from onstage_replay.reverb.server import KeptServer
+from onstage_replay.reverb.server import KeptServer, ReverbServer
 from onstage_replay.rows import split_rows, to_rows
 from onstage_replay.tables import Drawn, Table
 
@@ -51,6 +52,7 @@ class Store:
     Args:
         seed: for lockstep. Draws are then repeatable, and the backlog has no limit.
         shared: a server that has these tables already, and the prefix of their names there.
+        embedded: keeps the tables in this process, with no Reverb.
 
     Attributes:
         copy_to: for a table, a function that is called with every batch inserted, packed.
@@ -62,6 +64,7 @@ class Store:
         log_file: Path,
         seed: list[int] | None = None,
         shared: tuple[KeptServer, str] | None = None,
+        embedded: bool = False,
     ) -> None:
         self.tables = {table.name: table for table in tables}
         backlog_limit = max((table.backlog for table in tables), default=0)
@@ -69,7 +72,10 @@ class Store:
         self.copy_to: dict[str, Callable[[Snippets], None]] = {}
         self.repeatable = seed is not None
         self._seed = seed
-        self._reverb, self._prefix = shared or (KeptServer(tables, log_file), "")
+        self._reverb, self._prefix = shared or (
+            None if embedded else KeptServer(tables, log_file),
+            "",
+        )
         self._ranked = RankedTables(tables, partial(self.load, ranked=True), self._delete)
         self._preloaded: dict[str, Snippets] = {}
         self._archives: dict[str, Archive] = {}
@@ -81,8 +87,13 @@ class Store:
 
     def _connect(self) -> None:
         """Connects to a new, empty server, and resets all that describes its contents."""
-        self.server, socket_path = self._reverb.current
-        self._client = ReverbClient(socket_path, self._prefix)
+        self.server: ReverbServer | EmbeddedTables
+        self._client: ReverbClient | EmbeddedTables
+        if self._reverb:
+            self.server, socket_path = self._reverb.current
+            self._client = ReverbClient(socket_path, self._prefix)
+        else:
+            self.server = self._client = EmbeddedTables(list(self.tables.values()))
         self._mirrors = {
             table.name: Mirror(table, np.random.default_rng(self._seed))
             for table in self.tables.values()
@@ -381,7 +392,8 @@ class Store:
 
     def _restart(self) -> None:
         self._client.close()
-        self._reverb.replace(self.server)
+        if self._reverb and isinstance(self.server, ReverbServer):
+            self._reverb.replace(self.server)
         with self._ranked.lock:
             self._connect()
             self._ranked.reload()
@@ -392,7 +404,7 @@ class Store:
 
     def close(self) -> None:
         self._client.close()
-        if not self._prefix:  # A shared server is stopped by its owner.
+        if self._reverb and not self._prefix:  # A shared server is stopped by its owner.
             self._reverb.stop()
 
 

@@ -16,10 +16,11 @@ from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.env import JaxEnv, Step
 from onstage_learner.models.networks import PolicyNetwork
 from onstage_learner.models.settings import CLASSES_GIVEN, ModelSettings
+from onstage_protos.data.snippets import snippet_dtype, state_column
 from onstage_protos.data.spaces import Space
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
-from onstage_protos.v1.learner_pb2 import Guidance
+from onstage_protos.v1.learner_pb2 import Guidance, Orders
 
 CHOICE = Space(kind="discrete", dtype="int32", counts=(3,), starts=(0,))
 MASKED = EnvSpec(observations=SPEC.observations, action=CHOICE, masked=True)
@@ -167,3 +168,23 @@ def test_jax_computes_what_onnx_runtime_does_from_every_kind_of_observation():
     expected = Network(policy).forward(policy.weights, obs)
     assert expected.std(axis=0).min() > 0.01
     np.testing.assert_allclose(outputs["output"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("spec", "memory"), [(SPEC, "none"), (MASKED, "gru")])
+def test_snippets_laid_out_on_the_device_are_those_that_the_host_would_make(spec, memory):
+    policy = make_policy(spec, memory=memory).export()
+    columns = [state_column(policy.state_size)] if policy.state_size else []
+    dtype = snippet_dtype(spec, Orders(snippet_length=5, columns=columns))
+    on_host, on_device = started(spec), started(spec)
+    on_device.snippet_dtype = dtype
+    published = Published(7_000_000_003, policy, Guidance())
+    for _ in range(2):
+        expected, rollout = (
+            each.collect(lambda: published, 5, Stopwatch(ACTOR_PHASES))
+            for each in (on_host, on_device)
+        )
+        assert rollout.to_snippets(dtype) is rollout.snippets
+        assert np.shares_memory(rollout.steps.obs["policy"], rollout.snippets)
+        assert rollout.snippets.tobytes() == expected.to_snippets(dtype).tobytes()
+        remade = rollout._replace(snippets=None).to_snippets(dtype)
+        assert remade.tobytes() == rollout.snippets.tobytes()

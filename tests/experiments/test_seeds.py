@@ -48,7 +48,8 @@ def test_seeds_are_lists_and_ranges():
     [
         (2, "", 1),
         (16, "", 1),
-        (24, "", 2),
+        (24, "", 1),
+        (24, "actor.processes=8", 2),
         (16, "actor.processes=1 run.threads=1", 8),
         (16, "actor.processes=1 run.threads=1 run.eval_steps=1000", 5),
         (16, "actor.processes=1 run.threads=1 pbt.enabled=true pbt.num_policies=4", 2),

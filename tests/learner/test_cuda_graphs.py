@@ -71,7 +71,8 @@ def test_each_step_counts_once_and_python_runs_twice_for_each_kind_and_shape(gpu
 )
 def test_a_run_learns_the_same_weights_with_graphs_as_without(what, algo, gpu, monkeypatch):
     def train(run_dir):
-        settings = {"algo": algo, "actor": {"envs": 4}, "run": {"lockstep": True, "device": "cuda"}}
+        run = {"lockstep": True, "device": "cuda", "learners": 0}  # The pretence is only here.
+        settings = {"algo": algo, "actor": {"envs": 4}, "run": run}
         with gpu():
             onstage.train(what, run_dir=run_dir, steps=600, actors=1, seed=0, **settings)
         return PolicyData.read(Path(run_dir, "policy.safetensors")).weights

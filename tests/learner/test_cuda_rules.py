@@ -61,7 +61,8 @@ def test_a_run_trains_and_resumes_with_its_tensors_on_a_gpu(what, algo, monkeypa
     for _ in range(2):
         with PretendCuda() as cuda:
             more = 30_000 if what == "dash" else 1000
-            run = onstage.train(what, run_dir="run", steps=steps + more, actors=1, algo=algo)
+            here = {"actors": 1, "learners": 0}  # The pretence is only in this process.
+            run = onstage.train(what, run_dir="run", steps=steps + more, algo=algo, **here)
         assert latest("run", "updates") > updates
         assert latest("run", "skipped_updates") == 0
         assert cuda.calls > 100

@@ -83,7 +83,8 @@ def test_log_probabilities_and_entropies_are_torchs_own(generator):
 
 def test_a_gumbel_softmax_sample_is_one_hot_and_has_the_soft_samples_gradient():
     out, pull = torch.randn(2, 6, 5)
-    sample = Choices([2, 3]).gumbel_softmax(out.requires_grad_(), torch.manual_seed(0))
+    torch.manual_seed(0)
+    sample = Choices([2, 3]).gumbel_softmax(out.requires_grad_(), torch.rand)
     gumbel = -torch.rand(6, 2, 3, generator=torch.manual_seed(0)).log().neg().log()
     noisy = out[:, :2] + gumbel[:, 0, :2], out[:, 2:] + gumbel[:, 1]
     hard = torch.cat([part == part.amax(dim=1, keepdim=True) for part in noisy], dim=1)

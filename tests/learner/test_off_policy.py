@@ -182,7 +182,8 @@ def test_the_squashed_gaussian_is_torchs_and_actors_play_the_same():
 
 def test_gumbel_softmax_draws_one_hots_at_the_policys_odds():
     chances = torch.tensor([0.2, 0.8, 0.5, 0.3, 0.2])
-    hot = Choices([2, 3]).gumbel_softmax(chances.log().expand(4000, -1), torch.manual_seed(0))
+    torch.manual_seed(0)
+    hot = Choices([2, 3]).gumbel_softmax(chances.log().expand(4000, -1), torch.rand)
     assert set(hot.unique().tolist()) == {0, 1}
     torch.testing.assert_close(hot.mean(dim=0), chances, atol=0.03, rtol=0)
 

@@ -12,10 +12,10 @@ from onstage.config.sources import resolve
 from onstage_learner.algorithms.snippet_ppo.batches import count_deaths, draw_batch
 from onstage_learner.algorithms.snippet_ppo.frontier import Frontier
 from onstage_learner.algorithms.snippet_ppo.trials import TrialRecord
-from onstage_learner.feed import Feed
 from onstage_learner.models.distributions import Choices, Gaussian
 from onstage_learner.models.mlp import MLP
 from onstage_learner.ops.losses import self_imitation_losses
+from onstage_learner.replay_feed import ReplayFeed
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_protos.data.snippets import snippet_dtype
 from onstage_protos.runtime.errors import InputError
@@ -152,7 +152,9 @@ def tables(tmp_path):
             if also:
                 store.insert(also, windows).result(10)
 
-        return Feed(store, None, dtype, clock, lambda: None, lambda: 100, ActorRegistry(1)), put
+        return ReplayFeed(
+            store, None, dtype, clock, lambda: None, lambda: 100, ActorRegistry(1)
+        ), put
 
     yield tables
     for store in stores:

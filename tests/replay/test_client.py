@@ -1,3 +1,5 @@
+"""Reverb's tables, and the embedded ones that stand in for them."""
+
 import json
 import os
 from concurrent.futures import wait
@@ -7,31 +9,42 @@ import numpy as np
 import pytest
 
 from harness import succeed
+from onstage_replay.embedded import EmbeddedTables
 from onstage_replay.reverb.client import ReverbClient, ReverbError
 from onstage_replay.reverb.environment import ensure_python
 from onstage_replay.reverb.server import ReverbServer
 from onstage_replay.tables import Table
 
+TABLES = [
+    Table.queue("ours", 3),
+    Table.queue("theirs", 3),
+    Table("best", 2, remover="min_heap"),
+    Table("ranked", 10, sampler="prioritized"),
+    Table("recent", 3),
+    Table("paced", 9, min_size_to_sample=2, samples_per_insert=2, min_surplus=1, max_surplus=6),
+    Table("twice", 9, max_times_sampled=2),
+]
+
 
 @pytest.fixture
 def server(tmp_path):
-    tables = [
-        Table.queue("ours", 3),
-        Table.queue("theirs", 3),
-        Table("best", 2, remover="min_heap"),
-        Table("ranked", 10, sampler="prioritized"),
-    ]
-    server = ReverbServer(tables, tmp_path / "reverb.log")
+    server = ReverbServer(TABLES, tmp_path / "reverb.log")
     server.path = server.wait_until_ready()
     yield server
     server.stop()
 
 
-@pytest.fixture
-def client(server):
-    client = ReverbClient(server.path)
+@pytest.fixture(params=["reverb", "embedded"])
+def client(request):
+    if request.param == "reverb":
+        client = ReverbClient(request.getfixturevalue("server").path)
+    else:
+        client = EmbeddedTables(TABLES)
     yield client
     client.close()
+
+
+ONLY_REVERB = pytest.mark.parametrize("client", ["reverb"], indirect=True)
 
 
 def items(*values):
@@ -54,6 +67,7 @@ def test_items_that_do_not_compress_come_back_whole(size, client):
 
 @pytest.mark.parametrize("compressible", [False, True])
 @pytest.mark.long
+@ONLY_REVERB
 def test_this_client_and_the_official_one_read_what_the_other_wrote(compressible, server, client):
     obs = np.random.default_rng(0).uniform(0, 10, (3, 40, 2)).astype(np.float32)
     obs = obs // 5 if compressible else obs
@@ -100,6 +114,51 @@ def test_priorities_decide_what_is_kept_and_sampled(client):
     assert {(*values([s]), s.probability) for s in client.sample("ranked", 30, 10)} == {(3, 1.0)}
 
 
+def test_the_oldest_items_make_room_and_a_reset_empties_a_table(client):
+    keys = client.insert("recent", items(1, 2, 3, 4, 5)).result(10)
+    client.delete("recent", [keys[3]])
+    assert {(*values([s]), s.probability) for s in client.sample("recent", 60, 10)} == {
+        (3, 0.5),
+        (5, 0.5),
+    }
+    client.reset("recent")
+    assert client.sizes()["recent"] == client.ask_sizes().result(10)["recent"] == 0
+
+
+def test_new_priorities_give_new_chances(client):
+    keys = client.insert("ranked", items(1, 2)).result(10)
+    client.prioritize("ranked", [keys[1], 12345], [3.0, 9.0])
+    samples = client.sample("ranked", 400, 10)
+    assert {(*values([s]), s.probability) for s in samples} == {(1, 0.25), (2, 0.75)}
+    assert values(samples).count(2) > 240
+
+
+def test_the_rate_limiter_paces_both_sides(client):
+    client.insert("paced", items(1)).result(10)
+    assert client.sample("paced", 1, timeout=0.05) == []
+    client.insert("paced", items(2, 3)).result(10)
+    held = client.insert("paced", items(4))
+    assert not wait([held], 0.2).done
+    assert len(client.sample("paced", 2, timeout=10)) == 2
+    held.result(10)
+    assert len(client.sample("paced", 9, timeout=0.3)) == 5
+
+
+def test_an_item_goes_once_it_has_been_sampled_enough(client):
+    client.insert("twice", items(1, 2, 3)).result(10)
+    assert sorted(values(client.sample("twice", 6, 10))) == [1, 1, 2, 2, 3, 3]
+    assert client.sizes()["twice"] == 0
+
+
+def test_closing_fails_the_inserts_that_wait(client):
+    waiting = client.insert("ours", items(1, 2, 3, 4))
+    client.close()
+    for insert in (waiting, client.insert("ours", items(5))):
+        with pytest.raises(ReverbError):
+            insert.result(10)
+
+
+@ONLY_REVERB
 def test_a_dead_server_fails_every_call_instead_of_hanging(server, client):
     waiting = client.insert("ours", items(1, 2, 3, 4))
     server.stop()

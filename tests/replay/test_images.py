@@ -9,7 +9,7 @@ import pytest
 
 from frame_parts import CAMERA, FRAME_BYTES, SPEC, assert_same, stacked_snippets
 from harness import ROOT, HandActor, connect, refusal, serving, until
-from onstage_learner.feed import Feed
+from onstage_learner.replay_feed import ReplayFeed
 from onstage_protos.data import tensor_file
 from onstage_protos.data.frames import pack, unpack
 from onstage_protos.data.snippets import to_columns
@@ -36,7 +36,7 @@ FRAMES_BYTES = (6 + 3) * 36 * FRAME_BYTES
 
 def feed_of(learner):
     parts = (learner.service.dtype, Stopwatch(LEARNER_PHASES), lambda: None, lambda: 1)
-    return Feed(learner.intake.store, learner.intake.shards, *parts, learner.registry)
+    return ReplayFeed(learner.intake.store, learner.intake.shards, *parts, learner.registry)
 
 
 def saved(dtype=DTYPE, folder=FOLDER):

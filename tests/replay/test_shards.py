@@ -12,8 +12,8 @@ from attempt_parts import SPEC, algo_settings, windows_of
 from harness import HandActor, connect, free_address, make_snippets, serving, unaccounted, until
 from onstage_actors.client.shards import Shards
 from onstage_learner.algorithms.snippet_ppo.batches import draw_batch
-from onstage_learner.feed import Feed
 from onstage_learner.monitoring.metrics_log import flatten
+from onstage_learner.replay_feed import ReplayFeed
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.identity import Identity
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES, Stopwatch
@@ -69,7 +69,9 @@ class Attempts:
     def __init__(self, learner):
         self.actors, self._sent = actors_of(learner, SPEC), 0
         parts = (learner.service.dtype, Stopwatch(LEARNER_PHASES), lambda: None, lambda: 100)
-        self.feed = Feed(learner.intake.store, learner.intake.shards, *parts, learner.registry)
+        self.feed = ReplayFeed(
+            learner.intake.store, learner.intake.shards, *parts, learner.registry
+        )
 
     def request(self, shard, table, count, version=100):
         window = windows_of(".D" if table == "death" else "....", algo_settings(look_ahead=0))

@@ -1,4 +1,4 @@
-"""Ranked tables and the backlog, on real Reverb."""
+"""Ranked tables and the backlog, on real Reverb and on the embedded tables."""
 
 import numpy as np
 import pytest
@@ -12,15 +12,15 @@ from onstage_replay.tables import Table
 DTYPE = snippet_dtype(SPEC, algo_settings().orders())
 
 
-@pytest.fixture
-def store(tmp_path):
+@pytest.fixture(params=["reverb", "embedded"])
+def store(request, tmp_path):
     tables = [
         Table.ranked("best", 3, strata=1),
         Table.ranked("layered", 4, strata=2),
         Table.ranked("route", 9, one_attempt=True),
         Table("demos", 9, fresh=False),
     ]
-    store = Store(tables, tmp_path / "reverb.log")
+    store = Store(tables, tmp_path / "reverb.log", embedded=request.param == "embedded")
     yield store
     store.close()
 
@@ -62,6 +62,7 @@ def test_the_route_is_one_attempt_even_if_it_comes_in_several_requests(store):
     assert held(store, "route") == {10, 11, 12}
 
 
+@pytest.mark.parametrize("store", ["reverb"], indirect=True)
 def test_what_was_ranked_or_preloaded_outlives_reverb(store):
     store.insert("best", windows(0, [0.5, 0.1]))
     store.preload("demos", windows(5, [0, 0]))

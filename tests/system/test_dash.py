@@ -133,12 +133,6 @@ def test_started_attached_and_simulated_games_feed_one_run_and_leave_nothing_beh
 ON_A_MAC = [sys.executable, ROOT / "tests" / "like_macos.py"]
 
 
-def test_a_mac_is_told_where_to_run_the_learner(start):
-    refused = start("train", "dash-live", "env.attach=/gdrl_ipc_v3", program=ON_A_MAC)
-    refused.says("`onstage learner")
-    assert refused.finish() == 2
-
-
 @pytest.mark.long
 def test_a_mac_feeds_a_learner_and_plays_and_records_a_game_of_60_frames_a_second(cleared, start):
     name, level = new_segment_name(), "env.level=three-spikes"

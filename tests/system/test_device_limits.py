@@ -11,7 +11,7 @@ import pytest
 
 import onstage
 from harness import HandActor, constant_policy, refusal, serving, until
-from onstage.api.results import read_policy
+from onstage.api.policies import read_policy
 from onstage_learner.server.run_limits import RunLimits
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.policy import PolicyData

@@ -68,7 +68,7 @@ def test_no_child_outlives_a_killed_parent(start):
     train = start("train", "cartpole", "--actors", 2, *ENDLESS)
     train.until(lambda: latest("run", "updates"))
     family = children(train)
-    assert len(family) == 3
+    assert len(family) == 4  # Reverb, the rank and two actors.
     family[-1].suspend()  # As good as hung in native code.
     train.finish(signal.SIGKILL)
     until(lambda: not any(map(running, family)), "the children to die")

@@ -1,6 +1,7 @@
 """What a GPU changes about a run, with a stand-in for JAX's answer that there is one."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -29,14 +30,14 @@ def driver_and_plugin(tmp_path, monkeypatch):
     (record / "METADATA").write_text("Name: plugin\nVersion: 1\n")
     (record / "entry_points.txt").write_text("[jax_plugins]\nxla_cuda13 = jax_plugins.xla_cuda13\n")
     monkeypatch.syspath_prepend(record.parent)
-    gpu.jax_has_gpu.cache_clear()
+    gpu._count_gpus.cache_clear()
     yield
-    gpu.jax_has_gpu.cache_clear()
+    gpu._count_gpus.cache_clear()
 
 
 @pytest.fixture
 def a_gpu(driver_and_plugin, monkeypatch):
-    monkeypatch.setattr(gpu, "_PROBE", "print('gpu')")
+    monkeypatch.setattr(gpu, "_PROBE", "print(1, 'gpu')")
     monkeypatch.setattr(sizing, "available_cores", lambda: 16)
 
 
@@ -59,7 +60,15 @@ def test_a_gpu_that_jax_cannot_use_does_not_count(driver_and_plugin):
 @pytest.mark.parametrize("what", ["halfcheetah", "joystick", OWN_TASK])
 def test_auto_starts_one_actor_on_the_card(a_gpu, what):
     assert sizing.count_actors(resolve(what, {"actor": {"envs": 1024}})) == 1
-    assert sizing.count_actors(resolve(what, {"actor": {"envs": 512}})) == 8
+    assert sizing.count_actors(resolve(what, {"actor": {"envs": 512}})) == 15
+
+
+def test_each_of_several_cards_gets_an_actor_that_fills_it(a_gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "_PROBE", "print(3, 'gpu')")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    assert sizes(fitted("halfcheetah")) == (3, 4096, 32, 3 * 131072)
+    gpu.keep_to_one_gpu(4)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "6"
 
 
 @pytest.mark.parametrize(

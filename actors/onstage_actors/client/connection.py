@@ -14,7 +14,7 @@ from onstage_actors.client.backoff import backoff
 from onstage_protos import PROTOCOL_VERSION
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.rpc.addresses import Address
-from onstage_protos.rpc.channels import REFUSALS, Peer, open_channel
+from onstage_protos.rpc.channels import RECONNECT_SECONDS, REFUSALS, Peer, open_channel
 from onstage_protos.rpc.peers import identify
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime.errors import InputError
@@ -107,7 +107,7 @@ class Connection:
                 self._remind_at = 0.0
                 return result
             self._remind("")
-            give_up.wait(backoff(failures, longest=2.0))
+            give_up.wait(backoff(failures, longest=RECONNECT_SECONDS))
         raise Dismissed
 
     def _peer_has_changed(self) -> bool:

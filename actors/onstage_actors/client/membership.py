@@ -12,10 +12,12 @@ import grpc
 from google.protobuf.message import Message
 
 from onstage_actors.client.connection import Connection
+from onstage_actors.client.shared_weights import FETCH_SECONDS
 from onstage_actors.client.threads import JoinThreads
 from onstage_actors.client.writer import Writer
 from onstage_actors.collect.episodes import Episode
 from onstage_actors.collect.rollout import Published
+from onstage_actors.process.weights_relay import RelayedWeights
 from onstage_protos.data.graph.graph import Graph
 from onstage_protos.data.graph.session import Session
 from onstage_protos.data.policy import MAX_POLICY_BYTES, PolicyData
@@ -77,6 +79,7 @@ class Membership:
     Args:
         real_time: gives a real-time actor's tick and fault counts, for its heartbeats.
         objective: the address of the metric that a population ranks episodes by.
+        relay: gives every policy after the first, in place of the learner.
 
     Attributes:
         steps: the env steps taken, which the actor adds to.
@@ -89,6 +92,7 @@ class Membership:
         joined: learner_pb2.JoinReply,
         real_time: Callable[[], dict[str, int]] | None = None,
         objective: str = "",
+        relay: RelayedWeights | None = None,
     ) -> None:
         self.ticket = joined.ticket
         self.seed = joined.seed
@@ -108,7 +112,8 @@ class Membership:
         self._threads = JoinThreads(connection)
         self._over, self._changed = self._threads.over, self._threads.changed
         self.writer = Writer(connection, joined, self._threads, real_time is not None)
-        self._threads.start(self._fetch_weights)
+        self._relay = relay
+        self._threads.start(self._fetch_weights, clean_up=relay.close if relay else lambda: None)
         self._threads.start(self._heartbeat)
 
     def latest(self) -> Published:
@@ -152,9 +157,13 @@ class Membership:
         if self._latest:
             graph = self._latest.policy.graph
             request.have_version, request.have_graph = self._latest.version, graph.digest
-        options = {**self._connection.options, "timeout": 600.0}
+        pieces: Iterable[learner_pb2.WeightsPiece] | None
+        pieces = self._relay(request) if self._relay and self._latest else None
+        if pieces is None:
+            options = {**self._connection.options, "timeout": FETCH_SECONDS}
+            pieces = self._connection.learner.GetWeights(request, **options)
         try:
-            newer = assemble(self._connection.learner.GetWeights(request, **options), graph)
+            newer = assemble(pieces, graph)
         except InputError as error:
             log.warning("Keeping the last policy: %s", error)
             self._over.wait(1.0)

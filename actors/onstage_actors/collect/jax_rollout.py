@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from onstage_actors.collect.jax_exploration import RandomActions
+from onstage_actors.collect.jax_snippets import can_lay_out, lay_out
 from onstage_actors.collect.rollout import Latest, Published, Rollout
 from onstage_actors.policy import jax_graph
 from onstage_actors.policy.inference import Network, State
@@ -17,9 +18,12 @@ from onstage_envs.env import JaxEnv, Step
 from onstage_envs.physics.jax_random import JaxRandom, key_from
 from onstage_protos.data.heads import Weights
 from onstage_protos.data.observations import Observations
+from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import ACTION_MASK
 from onstage_protos.runtime.stopwatch import Stopwatch
+
+_STEP_COLUMNS = ("reward", "terminated", "truncated", "valid")
 
 
 class Carry(NamedTuple):
@@ -67,9 +71,14 @@ Unroll = Callable[[Inputs, Carry], tuple[Carry, Row]]
 
 
 class JaxCollector:
-    """Takes up new weights between snippets. Its time all counts as physics."""
+    """Takes up new weights between snippets. Its time all counts as physics.
+
+    Attributes:
+        snippet_dtype: if set, a rollout leaves the device as such snippets.
+    """
 
     def __init__(self, env: JaxEnv, watchdog: Watchdog) -> None:
+        self.snippet_dtype: np.dtype[Any] | None = None
         self._env = env
         self._watchdog = watchdog
         self._compiled: dict[Any, tuple[Network, Unroll]] = {}
@@ -98,18 +107,37 @@ class JaxCollector:
             if not self._env.grow_to_fit(self._carry.env_state):
                 break
             self._compiled.clear()  # Those steps dropped contacts, so they are taken again.
+        snippets = self._finish(published.version, first, rows)
+        if snippets is not None:
+            first, rows = _read_from(snippets, first, rows)
         first_obs, first_state, rows = jax.device_get((first.obs, first.memory, rows))
         clock.switch("transport")
+        log_prob = _log_probs(network, published.policy.weights, rows)
         return Rollout(
             first_obs=first_obs,
             version=np.full((length, 1), published.version),
             action=rows.action,
-            log_prob=_log_probs(network, published.policy.weights, rows),
+            log_prob=log_prob,
             steps=rows.step,
             envs=np.arange(self._env.count),
             forced=False if rows.forced is None else rows.forced,
             first_state=first_state,
+            snippets=snippets if log_prob is rows.log_prob else None,
         )
+
+    def _finish(self, version: int, first: Carry, rows: Row) -> Snippets | None:
+        """None for a rollout that has to be padded, or widened to 64 bits, on the host."""
+        dtype = self.snippet_dtype
+        if dtype is None or dtype["valid"].shape != rows.log_prob.shape[:1]:
+            return None
+        before = {f"obs.{name}": obs for name, obs in first.obs.items()}
+        before |= {} if first.memory is None else {"state": first.memory}
+        steps = {f"obs.{name}": obs for name, obs in rows.step.obs.items()}
+        steps |= {name: getattr(rows.step, name) for name in _STEP_COLUMNS}
+        steps |= {"action": rows.action, "log_prob": rows.log_prob}
+        if not can_lay_out(dtype, list(steps)):
+            return None
+        return lay_out(dtype, version, before, steps)
 
     def _carry_for(self, published: Published) -> Carry:
         """The carry, with room for the policy's memory and for any random actions."""
@@ -180,6 +208,23 @@ class JaxCollector:
             )
             rows.append(row)
         return carry, jax.tree.map(lambda *column: np.stack(column), *jax.device_get(rows))
+
+
+def _read_from(snippets: Snippets, first: Carry, rows: Row) -> tuple[Carry, Row]:
+    """With views of the snippets in place of what those hold, which is then not copied again."""
+
+    def by_time(name: str) -> Array:
+        return snippets[name].swapaxes(0, 1)
+
+    seen = {name: by_time(f"obs.{name}") for name in first.obs}
+    step = rows.step._replace(
+        obs={name: obs[1:] for name, obs in seen.items()},
+        **{name: by_time(name) for name in _STEP_COLUMNS},
+    )
+    return (
+        first._replace(obs={name: obs[0] for name, obs in seen.items()}),
+        rows._replace(action=by_time("action"), log_prob=by_time("log_prob"), step=step),
+    )
 
 
 def _log_probs(network: Network, weights: Weights, rows: Row) -> Array:

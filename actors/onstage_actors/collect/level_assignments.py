@@ -86,6 +86,9 @@ class LevelAssignments:
                 firsts[episode.env] = episode
         self._scored_envs |= firsts.keys()
         (insert,) = inserts
+        inserts[0] = insert = insert._replace(
+            snippets=np.require(insert.snippets, requirements="W")
+        )
         for name, column in {**self._columns, "ends_visit": self.over}.items():
             insert.snippets[name] = column
         return list(firsts.values())

@@ -54,6 +54,8 @@ class Rollout(NamedTuple):
     """[envs], if some envs have fewer steps than others. Their last rows are then not valid."""
     first_state: State = None
     """What a recurrent policy remembered before the first step."""
+    snippets: Snippets | None = None
+    """The same steps, if the collector has laid them out already. They are read-only."""
 
     def columns(self) -> dict[str, Array]:
         """By their names in a snippet. The observations are those that the steps led to."""
@@ -71,6 +73,8 @@ class Rollout(NamedTuple):
 
     def to_snippets(self, dtype: np.dtype[Any]) -> Snippets:
         """One snippet per env."""
+        if self.snippets is not None and self.snippets.dtype == dtype:
+            return self.snippets
         snippets = np.zeros(len(self.envs), dtype)
         for group, obs in self.first_obs.items():
             snippets[f"obs.{group}"][:, 0] = obs

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -29,6 +29,7 @@ def start_child(
     threads: int,
     niceness: int,
     log_file: Path | None,
+    descriptors: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
     """Runs a module that calls `run_child`. With no `log_file` it shares this process's output."""
     common = {
@@ -47,7 +48,7 @@ def start_child(
             [sys.executable, "-u", "-P", "-m", module],
             {**arguments, **common},
             processes.thread_limits(threads),
-            pass_fds=[report],
+            pass_fds=[report, *descriptors],
             stdout=output,
             stderr=output,
         )

@@ -16,7 +16,8 @@ from typing import Any
 from onstage_actors.client.backoff import backoff
 from onstage_actors.process.child import explain_exit, start_child
 from onstage_actors.process.closing import await_closing
-from onstage_actors.process.notices import Notice, take_out
+from onstage_actors.process.notices import Notice, take_out, take_out_count
+from onstage_actors.process.weights_relay import WeightsRelay, WeightsSource
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.tokens import Token
 from onstage_protos.runtime import processes
@@ -43,10 +44,18 @@ class _Slot:
     start_at: float = 0.0
 
 
+def _cores_for_actors(learner: Address) -> int:
+    """All of them, but one for a learner on this machine."""
+    cores = processes.available_cores()
+    return max(1, cores - 1) if learner.is_loopback else cores
+
+
 class Supervisor:
     """Call `tend` often, and `stop` at the end.
 
     Args:
+        weights: where the actors get their policies.
+        count: how many actors to run. With None, the first says how many suit the machine.
         logs: a folder for each actor's output. With None they share this process's.
         niceness: how far the actors' priority is below this process's.
         seed: seeds the global random generators, which envs may use before their first reset.
@@ -57,12 +66,16 @@ class Supervisor:
         address: Address,
         token: Token | None,
         overrides: Mapping[str, Mapping[str, Any]],
-        count: int,
+        weights: WeightsSource,
+        count: int | None,
         logs: Path | None = None,
         niceness: int = 0,
         seed: int | None = None,
     ) -> None:
+        self._relay = WeightsRelay(weights)
         self._arguments = {
+            "door": self._relay.door.fileno(),
+            "cores": _cores_for_actors(address) if count is None else 0,
             "address": str(address),
             "token": token and token.reveal(),
             "overrides": overrides,
@@ -71,7 +84,7 @@ class Supervisor:
         self._niceness = niceness
         self._threads = overrides.get("actor", {}).get("threads", 1)
         self._logs = logs
-        self._slots = [_Slot(index) for index in range(count)]
+        self._slots = [_Slot(index) for index in range(1 if count is None else count)]
         self._logged_tracebacks: deque[str] = deque(maxlen=100)
         self._logged_notices: deque[Notice] = deque(maxlen=100)
 
@@ -97,6 +110,8 @@ class Supervisor:
         with contextlib.suppress(BlockingIOError):
             slot.report += os.read(slot.pipe, 1 << 16)
         notices, slot.report = take_out(slot.report)
+        count, slot.report = take_out_count(slot.report)
+        self._slots += [_Slot(index) for index in range(len(self._slots), count)]
         for notice in notices:
             if notice not in self._logged_notices:
                 self._logged_notices.append(notice)
@@ -110,7 +125,13 @@ class Supervisor:
         log_file = self._logs / f"actor-{slot.index}.log" if self._logs else None
         try:
             slot.process = start_child(
-                "onstage_actors", arguments, childs_end, self._threads, self._niceness, log_file
+                "onstage_actors",
+                arguments,
+                childs_end,
+                self._threads,
+                self._niceness,
+                log_file,
+                [self._relay.door.fileno()],
             )
         finally:
             os.close(childs_end)
@@ -153,6 +174,7 @@ class Supervisor:
                 if slot.process is not None and (report := self._failure_to_close(slot)):
                     log.warning("Actor %d could not close its envs:\n%s", slot.index, report)
                 self._release(slot)
+            self._relay.close()
 
     def _failure_to_close(self, slot: _Slot) -> str:
         """The traceback of a `close` that raised or hung, if there is one."""

@@ -121,6 +121,9 @@ class FactorySettings(HistorySettings):
         """Whether it seems to be an env of MuJoCo Playground, Brax or Gymnax."""
         return seems_to_make_jax_envs(find_factory(self.id))
 
+    def steps_one_by_one(self) -> bool:
+        return not (self._names_subclass_of(Task) or self.runs_in_jax())
+
     def choose_backend(self, count: int) -> str:
         if self.backend == "auto" and count >= ENVS_FOR_A_GPU and self._names_subclass_of(Task):
             return self._as_task().choose_backend(count)

@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from onstage_learner.feed import Feed
 from onstage_learner.models.normalizer import flatten_part
+from onstage_learner.models.ranks import ALONE, Ranks
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
@@ -34,6 +36,7 @@ class Algorithm(nn.Module, ABC):
     policy: Exportable
     POLICY_STATE: ClassVar[tuple[str, ...]] = ("policy.",)
     """Prefixes of the `state_dict` keys to keep when the critic has to start afresh."""
+    ranks: Ranks = ALONE
 
     def __init__(self, generator: torch.Generator, device: torch.device) -> None:
         super().__init__()
@@ -68,6 +71,10 @@ class Algorithm(nn.Module, ABC):
     def observations(self, snippets: Snippets, where: Any = ...) -> dict[str, Tensor]:
         """Their parts, in the env's own dtypes, each [B, T + 1, *shape] or indexed by `where`."""
         names = [name for name in snippets.dtype.names or () if name.startswith("obs.")]
+        if self.device.type == "cuda" and where is ... and snippets.flags.c_contiguous:
+            # A column is strided, so sending it alone would first copy it out of pinned memory.
+            rows = self.tensor(snippets.view(np.uint8).reshape(len(snippets), snippets.itemsize))
+            return {name.removeprefix("obs."): _column(rows, snippets, name) for name in names}
         return {name.removeprefix("obs."): self.tensor(snippets[name][where]) for name in names}
 
     def step_columns(self, snippets: Snippets) -> dict[str, Tensor]:
@@ -90,7 +97,8 @@ class Algorithm(nn.Module, ABC):
         order = torch.randperm(rows, generator=self.generator).to(self.device)
         parts = max(1, round(rows / size))
         shuffled = {c: c.index_select(0, order).tensor_split(parts) for c in set(columns)}
-        return zip(*(shuffled[c] for c in columns), strict=True)
+        minibatches = zip(*(shuffled[c] for c in columns), strict=True)
+        return (tuple(map(self.ranks.share, minibatch)) for minibatch in minibatches)
 
     def snapshot(self) -> Tensors:
         snapshot = {}
@@ -111,3 +119,11 @@ class Algorithm(nn.Module, ABC):
                     "code and the algo.model_kwargs and algo.normalize_observations that made "
                     f"them. {differences:.600}"
                 ) from None
+
+
+def _column(rows: Tensor, snippets: Snippets, name: str) -> Tensor:
+    """One column, from the [B, itemsize] bytes of the snippets."""
+    assert snippets.dtype.fields is not None
+    field, offset, *_ = snippets.dtype.fields[name]
+    content = rows[:, offset : offset + field.itemsize].clone(memory_format=torch.contiguous_format)
+    return content.view(getattr(torch, field.base.name)).view(len(rows), *field.shape)

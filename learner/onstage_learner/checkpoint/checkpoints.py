@@ -46,15 +46,6 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class TrainerSnapshot:
-    """The algorithm's part of a checkpoint, as it stood after an update."""
-
-    state: Tensors
-    result: PolicyData
-    task_state: dict[str, Any]
-
-
-@dataclass(frozen=True)
 class Checkpoint:
     spec: EnvSpec
     architecture: dict[str, Any]

@@ -1,7 +1,6 @@
 """The run folder: its layout, its lock, and the record of each start."""
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -95,6 +94,8 @@ class RunFolder:
 
     def claim(self) -> None:
         """Makes the folder if need be, and locks it until `release` or this process's end."""
+        import fcntl  # Windows has none, and reads run folders.
+
         try:
             self._made = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)

@@ -128,11 +128,15 @@ class Curriculum:
         numbers[changed] += self.settings.mutation_size * directions
         return _level(numbers.clip(0, 1), level.seed)
 
+    @property
+    def scores_levels(self) -> bool:
+        return self.settings.name == "accel"
+
     def sift(self, snippets: Snippets, advantages: Callable[[Snippets], Array]) -> Snippets:
         """Scores the snippets' levels, and returns the snippets that are to be trained on."""
         self._warn_if_episodes_are_cut(snippets)
         seen = len(snippets)
-        if self.settings.name == "accel":
+        if self.scores_levels:
             self._score(snippets, advantages(snippets))
             if self.settings.train_on == "replayed":
                 snippets = snippets[snippets["replayed"]]

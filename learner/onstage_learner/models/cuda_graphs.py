@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.utils._pytree import tree_map_only
 
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
@@ -40,7 +40,10 @@ class StepGraphs:
     ) -> None:
         self._generators = generators
         self._recordings: dict[Hashable, _Recording | None] = {}
-        self._stream = torch.cuda.Stream(device) if can_record and device.type == "cuda" else None
+        # Several ranks exchange gradients in the middle of a step.
+        is_alone = not (distributed.is_available() and distributed.is_initialized())
+        can_record = can_record and is_alone and device.type == "cuda"
+        self._stream = torch.cuda.Stream(device) if can_record else None
 
     def run(self, step: Callable[[Batch], Result], batch: Batch, kind: Hashable) -> Result:
         """As `step(batch)`, for a named tuple of tensors and Nones.

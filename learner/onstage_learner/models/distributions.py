@@ -1,7 +1,7 @@
 """Action distributions. Each takes its parameters from `out`, a policy's outputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -100,10 +100,10 @@ class Choices(nn.Module):
     def constrain(self) -> None:
         """Any logits will do."""
 
-    def gumbel_softmax(self, out: Tensor, generator: torch.Generator) -> Tensor:
+    def gumbel_softmax(self, out: Tensor, draw_uniform: Callable[[torch.Size], Tensor]) -> Tensor:
         """[N, size]: a one-hot sample that has the gradient of a soft one (Jang et al., 2017)."""
         logits = out[:, self.index] + self.padding
-        uniform = torch.rand(logits.shape, generator=generator, device=out.device)
+        uniform = draw_uniform(logits.shape)
         gumbel = -torch.log(-torch.log(uniform.clamp(min=1e-20)))
         noisy = logits + gumbel
         sample = torch.zeros_like(noisy).scatter_(2, noisy.argmax(dim=2, keepdim=True), 1.0)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from onstage_learner.models.ranks import ALONE, Ranks
 from onstage_protos.runtime.errors import InputError
 
 BETA2, EPSILON = 0.999, 1e-5
@@ -35,6 +36,7 @@ class Adam(nn.Module):
 
     mean: Tensor
     square: Tensor
+    ranks: Ranks = ALONE
 
     def __init__(self, parameters: Iterable[nn.Parameter], beta1: float = 0.9) -> None:
         super().__init__()
@@ -74,6 +76,7 @@ class Adam(nn.Module):
     def _step(self, slots: Sequence[Slot], gradient: Tensor, lr: float, max_norm: float) -> None:
         dtype = self.mean.dtype
         gradient = gradient.to(dtype)
+        self.ranks.average(gradient)
         clip_norm(gradient, max_norm)
         # Torch's fused kernel pairs elements by their place in memory. So it gets a flat copy of a
         # parameter with another layout or dtype, such as a channels-last convolution's.

@@ -43,5 +43,6 @@ class VectorAdam(DirectAdam):
         (self._slot,) = self._slots()
 
     def step(self, gradient: Tensor, lr: float, max_norm: float) -> None:
+        self.ranks.average(gradient)
         clip_norm(gradient, max_norm)
         self._move([self._slot.parameter], [gradient], [self._slot], lr)

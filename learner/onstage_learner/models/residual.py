@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.models.mlp import make_orthogonal, require_small_enough
+from onstage_learner.models.ranks import ALONE, Ranks
 
-_MOMENTUM = 0.01
+_MOMENTUM, _EPSILON = 0.01, 1e-5
 
 
 def _unit_rows(members: int, inputs: int, outputs: int, generator: torch.Generator) -> nn.Parameter:
@@ -27,6 +28,7 @@ class _Layer(nn.Module):
 
     mean: Tensor
     variance: Tensor
+    ranks: Ranks = ALONE
 
     def __init__(self, members: int, inputs: int, outputs: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -40,9 +42,24 @@ class _Layer(nn.Module):
         x = torch.bmm(self.weight, x)
         statistics = self.mean, self.variance, self.scale, self.shift
         channels = x.view(1, -1, x.shape[2])
-        return (
-            nn.functional.batch_norm(channels, *statistics, by_batch, _MOMENTUM).relu_().view_as(x)
-        )
+        if by_batch and self.ranks.count > 1:
+            normalized = self._by_all_shares(channels[0])
+        else:
+            normalized = nn.functional.batch_norm(
+                channels, *statistics, by_batch, _MOMENTUM, _EPSILON
+            )
+        return normalized.relu_().view_as(x)
+
+    def _by_all_shares(self, x: Tensor) -> Tensor:
+        """Batch norm of [channels, B], by the statistics of every rank's rows together."""
+        mean = self.ranks.mean(x.mean(dim=1))
+        centred = x - mean[:, None]
+        variance = self.ranks.mean(centred.square().mean(dim=1))
+        rows = round(x.shape[1] / self.ranks.weight)
+        self.mean.lerp_(mean.detach(), _MOMENTUM)
+        self.variance.lerp_(variance.detach() * rows / (rows - 1), _MOMENTUM)
+        gain = self.scale * (variance + _EPSILON).rsqrt()
+        return torch.addcmul(self.shift[:, None], centred, gain[:, None])
 
 
 class ResidualStack(nn.Module):

@@ -4,22 +4,20 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onstage_learner.algorithms.registry import STATUS_ENTRIES
-from onstage_learner.feed import Feed
 from onstage_learner.monitoring.bottleneck import name_bottleneck
 from onstage_learner.monitoring.events import MetricsEvent
 from onstage_learner.monitoring.metrics_log import MetricsLog
 from onstage_learner.monitoring.pace import Pace, share
 from onstage_learner.plan import Plan
+from onstage_learner.ranks.remote_trainer import AnyTrainer
+from onstage_learner.replay_feed import ReplayFeed
 from onstage_learner.run_state import RunState
 from onstage_learner.server.intake import ALL_CAUSES, Intake
 from onstage_learner.server.service import LearnerService
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES
-
-if TYPE_CHECKING:
-    from onstage_learner.training.trainer import Trainer
 
 _METRICS_SECONDS = 1.0
 _RECENT_SECONDS = 5
@@ -33,11 +31,11 @@ class Report:
         self._state = state
         self._service = service
         self._intake = intake
-        self._trainer: Trainer | None = None
-        self._feed: Feed | None = None
+        self._trainer: AnyTrainer | None = None
+        self._feed: ReplayFeed | None = None
         self._pace = Pace(_RECENT_SECONDS)
 
-    def follow(self, trainer: "Trainer", feed: Feed) -> None:
+    def follow(self, trainer: AnyTrainer, feed: ReplayFeed) -> None:
         """Adds their metrics to the status. They exist only once torch has loaded."""
         self._trainer, self._feed = trainer, feed
 

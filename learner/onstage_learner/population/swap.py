@@ -1,21 +1,20 @@
 """Giving a running learner new hyperparameters, and perhaps another member's weights."""
 
 import time
-from typing import TYPE_CHECKING
 
 from onstage_learner.checkpoint.checkpoints import usable_tables
-from onstage_learner.feed import Feed
 from onstage_learner.population.member import Swap
+from onstage_learner.ranks.remote_trainer import AnyTrainer
+from onstage_learner.replay_feed import ReplayFeed
 from onstage_learner.run_state import RunState
 from onstage_protos.data.device_limits import DeviceLimits
 from onstage_protos.data.snippets import DEMOS
 from onstage_replay.store import Store
 
-if TYPE_CHECKING:
-    from onstage_learner.training.trainer import Trainer
 
-
-def apply_swap(swap: Swap, state: RunState, trainer: "Trainer", feed: Feed, store: Store) -> None:
+def apply_swap(
+    swap: Swap, state: RunState, trainer: AnyTrainer, feed: ReplayFeed, store: Store
+) -> None:
     """Works in place: actors stay attached, and policy versions keep rising."""
     member, leader = state.member, swap.leader
     assert member is not None

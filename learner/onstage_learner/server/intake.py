@@ -40,7 +40,7 @@ class Intake:
         sharded = [table for table in tables if table.can_be_sharded and plan.shards]
         local = [table for table in tables if table not in sharded]
         seed = [plan.run.seed, 2] if plan.run.lockstep else None
-        self.store = Store(local, log_file, seed, plan.reverb)
+        self.store = Store(local, log_file, seed, plan.reverb, plan.embedded_tables)
         stack.callback(self.store.close)
         self.gateway = Gateway(self.store, service.admit)
         self._links = [ShardLink(*shard, service.identity, stop) for shard in plan.shards.items()]

@@ -75,6 +75,7 @@ class MemoryBudget:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._available = available_memory() // plan.learners_here
+        self._ranks = plan.for_training().trainers_here // plan.learners_here
         self._tables = {table.name: table for table in plan.algo.tables()}
         self._copies_of_replay = 2 if plan.run.lockstep else 1  # The second is the mirror.
 
@@ -114,7 +115,7 @@ class MemoryBudget:
             "rollouts (actor.envs, --actors, algo.snippet_length)": (
                 _COPIES_OF_A_ROLLOUT * plan.local_envs * snippet_bytes
             ),
-            "networks (algo.hidden)": _BYTES_PER_WEIGHT * weights,
+            "networks (algo.hidden)": self._ranks * _BYTES_PER_WEIGHT * weights,
         }
 
     def _in_a_batch(self, spec: EnvSpec, snippet_bytes: int) -> int:
@@ -127,7 +128,8 @@ class MemoryBudget:
         if self._encodes_images(spec) and not names_code(algo.name):
             images = [part for part in spec.parts("policy").values() if len(part.shape) > 1]
             size -= 3 * sum(part.size for part in images if part.dtype in ("uint8", "bool"))
-        return _COPIES_OF_A_BATCH * max(snippet_bytes, size * (algo.snippet_length + 1))
+        copies = self._ranks * _COPIES_OF_A_BATCH
+        return copies * max(snippet_bytes, size * (algo.snippet_length + 1))
 
     def _encodes_images(self, spec: EnvSpec) -> bool:
         return self._plan.algo.model != "mlp" and has_image(spec.observations["policy"])
@@ -167,7 +169,7 @@ class MemoryBudget:
         size = int(_REVERB_OVERHEAD * size)
         snippet_bytes = snippet_dtype(spec, self._plan.orders).itemsize
         training = sum(self._needs_of_training(spec, snippet_bytes).values())
-        room = max(0, self._available - _PROGRAM_BYTES - training)
+        room = max(0, self._available - self._ranks * _PROGRAM_BYTES - training)
         if size + unsaved > room:
             steps = snippets * length
             share = 100 * max(0, room - unsaved) // size

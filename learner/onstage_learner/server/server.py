@@ -16,7 +16,7 @@ from onstage_learner.run_state import RunState
 from onstage_learner.server.intake import Intake
 from onstage_learner.server.service import LearnerService
 from onstage_protos.data.device_limits import DeviceLimits
-from onstage_protos.rpc.ports import bind, bind_grpc
+from onstage_protos.rpc.ports import bind, bind_grpc, from_afar
 from onstage_protos.rpc.servers import make_server
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import OnstageError
@@ -93,6 +93,7 @@ class Server:
             preset=plan.preset or state.record.get("preset"),
             starts=state.start,
             listen=str(self.address),
+            actors_join_at=str(from_afar(self.address)),
             metrics=str(self.web_address),
         )
         config_text = plan.interim_config_text if resumed else plan.config_text

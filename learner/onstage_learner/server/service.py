@@ -183,9 +183,15 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self, request: learner_pb2.WeightsRequest, context: grpc.ServicerContext
     ) -> Iterator[learner_pb2.WeightsPiece]:
         self._require_actor(request.ticket, context)
-        yield from self._weights.newer_than(
-            request.have_version, _WEIGHTS_WAIT_SECONDS, request.have_graph
-        )
+        yield from self.newer_weights(request) or ()
+
+    def newer_weights(
+        self, request: learner_pb2.WeightsRequest
+    ) -> list[learner_pb2.WeightsPiece] | None:
+        """Waits a while for a policy that the actor lacks. None once there will be no more."""
+        version, graph = request.have_version, request.have_graph
+        pieces = self._weights.newer_than(version, _WEIGHTS_WAIT_SECONDS, graph)
+        return None if self._weights.closed and not pieces else pieces
 
     def Heartbeat(
         self, request: learner_pb2.HeartbeatRequest, context: grpc.ServicerContext

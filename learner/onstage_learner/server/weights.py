@@ -18,7 +18,7 @@ class WeightsBoard:
         self._pieces: dict[bool, list[learner_pb2.WeightsPiece]] = {}
         """Of the newest, by whether they hold the graph. They are made when first asked for."""
         self._changed = threading.Condition()
-        self._closed = False
+        self.closed = False
 
     def publish(self, policy: PolicyData, guidance: learner_pb2.Guidance | None = None) -> None:
         with self._changed:
@@ -36,7 +36,7 @@ class WeightsBoard:
         """
         with self._changed:
             self._changed.wait_for(
-                lambda: self._closed or (self._newest and self.version > version), timeout
+                lambda: self.closed or (self._newest and self.version > version), timeout
             )
             if self._newest is None or self.version <= version:
                 return []
@@ -48,7 +48,7 @@ class WeightsBoard:
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self.closed = True
             self._changed.notify_all()
 
 

@@ -36,6 +36,19 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
+def device_of_rank(name: str, local_rank: int) -> torch.device:
+    """With several ranks on GPUs each has its own, counted from the one that `run.device` names."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = local_rank + (0 if name == "auto" else torch.device(name).index or 0)
+    if index >= (count := torch.cuda.device_count()):
+        raise InputError(
+            f"each rank needs a GPU of its own, and torch sees {count}. Give fewer --learners, or "
+            "run.device=cpu"
+        )
+    return choose_device(f"cuda:{index}")
+
+
 def _compute_on(device: torch.device) -> None:
     """Torch calls a GPU available even if it has no kernels for it. Only running some tells."""
     ones = torch.ones(2, 2, device=device)

@@ -9,18 +9,19 @@ import numpy as np
 import torch
 
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.checkpoint.checkpoints import Checkpoint, TrainerSnapshot
 from onstage_learner.feed import Feed
 from onstage_learner.models.encoders.encoder import lower_precision
 from onstage_learner.models.encoders.graph import is_onstages, same_function
 from onstage_learner.models.encoders.quick_tanh import use_quick_tanh
-from onstage_learner.plan import Plan
+from onstage_learner.models.ranks import ALONE, Ranks
 from onstage_learner.training.blow_ups import BlowUpCheck
+from onstage_learner.training.handover import SavedWeights, TrainerSnapshot, TrainingPlan
 from onstage_learner.training.policy_check import PolicyCheck
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.v1.learner_pb2 import Guidance
 
 log = logging.getLogger("onstage.learner")
 
@@ -36,11 +37,12 @@ class Trainer:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: TrainingPlan,
         spec: EnvSpec,
         device: torch.device,
         start: int,
         saved: PolicyData | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         seed = np.random.SeedSequence([plan.run.seed, start]).generate_state(1)[0]
         self.metrics: dict[str, float | None] = {}
@@ -52,7 +54,7 @@ class Trainer:
                 plan.algo.name,
             )
             spec = _unmasked(spec)
-        self._spec, self._saved = spec, saved
+        self._spec, self._saved, self._ranks = spec, saved, ranks
         if plan.algo.has_own_encoder:  # Dropout draws from the global generators.
             torch.manual_seed(int(seed))
         self._build(plan.algo, torch.Generator().manual_seed(int(seed)), device)
@@ -75,6 +77,7 @@ class Trainer:
         if is_onstages(self.algorithm):  # A user's own may trace or compile its networks.
             use_quick_tanh(self.algorithm)
             lower_precision(self.algorithm, settings.precision, device)
+        self._ranks.join(self.algorithm)
         self._blow_ups = BlowUpCheck(self.algorithm)
         self._policy_check = PolicyCheck(self.algorithm, self._spec)
 
@@ -90,7 +93,7 @@ class Trainer:
         self.algorithm.restore(self.state)
         self._export()
 
-    def load(self, checkpoint: Checkpoint) -> None:
+    def load(self, checkpoint: SavedWeights) -> None:
         """Takes everything, or the policy alone where the critic now sees other observations."""
         # No weight depends on a mask.
         ours, theirs = _unmasked(self._spec), _unmasked(checkpoint.spec)
@@ -117,9 +120,13 @@ class Trainer:
         """Call it between updates."""
         return TrainerSnapshot(self.state, self.result, self.algorithm.task_state())
 
+    def guidance(self, feed: Feed) -> Guidance:
+        return self.algorithm.guidance(feed)
+
     def update(self, feed: Feed, env_steps: int) -> bool:
         """Returns False if the update was undone."""
         metrics = self.algorithm.update(feed, env_steps)
+        self._ranks.agree(self.algorithm)
         state = self.algorithm.snapshot()
         spoiled = self._blow_ups.first_spoiled(state)
         if spoiled is None:

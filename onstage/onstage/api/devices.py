@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from onstage.api.results import read_policy
+from onstage.api.policies import read_policy
 from onstage.config.sources import Tree, sections
 from onstage.config.yaml_text import read_keywords
 from onstage.launch.device_session import session_on

@@ -1,8 +1,7 @@
-"""Using what a run has learned: load, evaluate, export."""
+"""Using what a run has learned: evaluate and export."""
 
 import contextlib
 import os
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 from onstage.api.env_names import portable_id
 from onstage.api.experiments.seed_folder import SeedFolder
 from onstage.api.experiments.summary import evaluate_each
-from onstage.api.policy_limits import limits_among, with_folders_limits, with_stated_limits
+from onstage.api.policies import own_policy, read_policy
+from onstage.api.policy_limits import limits_among, with_stated_limits
 from onstage.api.script_state import running_here
 from onstage.config import stable_baselines3
 from onstage.config.named_code import require_named
@@ -20,13 +20,10 @@ from onstage_actors.collect.real_time_priority import keeping_time
 from onstage_actors.evaluation.play import play, play_live, summarize
 from onstage_actors.evaluation.video import VideoWriter, check_video_path
 from onstage_actors.policy.onnx_export import to_onnx
-from onstage_actors.policy.trained_policy import Policy
 from onstage_envs.env import EnvSettings, Evaluation
 from onstage_envs.realtime.limited_env import within_limits
 from onstage_envs.realtime.settings import DeviceSettings
 from onstage_envs.registry import overlay_env
-from onstage_learner.checkpoint.run_folder import RunFolder
-from onstage_learner.population.entries import best_entry
 from onstage_protos.data.device_limits import LIMIT_KEYS
 from onstage_protos.data.policy import PolicyData
 from onstage_protos.runtime.atomic import write_atomically
@@ -35,24 +32,6 @@ from onstage_protos.runtime.folders import PathLike, require_writable, user_path
 from onstage_protos.runtime.settings import merge
 
 _MAX_EPISODES = 1_000_000
-
-
-def read_policy(run_dir: PathLike) -> tuple[PolicyData, RunFolder]:
-    """Takes a run folder, a population's, or a policy or checkpoint file."""
-    path = user_path(run_dir)
-    SeedFolder(path).refuse_as_one_run()
-    if best := best_entry(path):
-        path = best[0]
-    folder = RunFolder.around(path)
-    if path.is_file():
-        return with_folders_limits(PolicyData.read(path), folder), folder
-    if not path.is_dir():
-        is_a_files_name = path.suffix == folder.policy.suffix
-        kind = "policy or checkpoint file" if is_a_files_name else "run folder or policy file"
-        raise InputError(f"there is no {kind} at {path}")
-    if not folder.policy.exists():
-        raise InputError(f"{path} has no {folder.policy.name}: no run has saved a policy there")
-    return with_folders_limits(PolicyData.read(folder.policy), folder), folder
 
 
 def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSettings, int]:
@@ -69,22 +48,6 @@ def policy_and_env(run_dir: PathLike, changes: Tree) -> tuple[PolicyData, EnvSet
         raise InputError(f"there is no {folder.config} to name the env. Give env.id=NAME")
     settings = overlay_env(base, changes).for_agents(several=bool(policy.agents))
     return policy, settings.for_evaluation(list(changes)), envs
-
-
-def _own_policy(run_dir: PathLike, agent: str | int | None) -> PolicyData:
-    policy = read_policy(run_dir)[0]
-    return policy if agent is None else policy.of_agent(agent)
-
-
-def load_policy(
-    run_dir: PathLike, agent: str | int | None = None, *, limits: Mapping[str, Any] | None = None
-) -> Policy:
-    """The latest policy of a run, or the one in a policy or checkpoint file; or one agent's.
-
-    Args:
-        limits: a device's, by their keys in `device`. They take the place of the policy's own.
-    """
-    return Policy(with_stated_limits(_own_policy(run_dir, agent), limits or {}))
 
 
 def evaluate(
@@ -194,7 +157,7 @@ def _picture_path(
 
 def export(run_dir: PathLike, onnx: PathLike, agent: str | int | None = None) -> None:
     """Writes the run's policy, or one agent's, to the file `onnx`."""
-    policy = _own_policy(run_dir, agent)
+    policy = own_policy(run_dir, agent)
     path = user_path(onnx)
     if path.is_dir() or (path.exists() and path.suffix != ".onnx"):
         raise InputError(f"{path} exists and is not an .onnx file, so it is left as it is")

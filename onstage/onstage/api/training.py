@@ -1,4 +1,4 @@
-"""A run from start to end: the learner in this process, with Reverb and actors as its children."""
+"""A run from start to end: the learner in this process, and its ranks, Reverb and actors."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ from onstage.api.experiments.seed_folder import SeedFolder
 from onstage.api.models import with_model_named
 from onstage.api.policy_limits import folders_limits
 from onstage.api.script_state import with_script_state
-from onstage.config.batch_sizing import fit_to_envs
+from onstage.config.batch_sizing import fit_to_envs, share_envs
 from onstage.config.gpu_sizing import fit_to_gpu
 from onstage.config.named_code import remember
 from onstage.config.resuming import find_start
@@ -31,6 +31,7 @@ from onstage.config.yaml_text import read_keywords
 from onstage.launch import console
 from onstage.launch.evaluation import check_evaluation, evaluating_beside, with_eval_episodes
 from onstage.launch.local_actors import running_beside
+from onstage.launch.ranks import count_training_processes, follow_if_not_first
 from onstage.launch.shards import REPLAY_MODULES, read_shards
 from onstage.launch.signals import stop_on_signals
 from onstage.launch.tracking.trackers import check_trackers, tracking
@@ -46,7 +47,7 @@ from onstage_protos.runtime.errors import InputError, require_extra
 from onstage_protos.runtime.folders import PathLike, user_path
 from onstage_protos.runtime.settings import as_list, merge
 from onstage_protos.runtime.user_code import refuse_while_importing
-from onstage_replay.reverb.environment import require_reverbs_platform
+from onstage_replay.reverb.environment import uses_embedded_tables
 
 if TYPE_CHECKING:
     from onstage_learner.learner import Learner
@@ -89,6 +90,7 @@ class Options:
     replay: Sequence[str] = field(default=(), repr=False)
     peers: Sequence[str] = field(default=(), repr=False)
     local_actors: bool = True
+    from_a_script: bool = False
     quiet: bool = False
     callbacks: Sequence[Callback] = ()
     track: Sequence[str] = ()
@@ -99,6 +101,7 @@ def train(
     *,
     run_dir: PathLike | None = None,
     actors: int | None = None,
+    learners: int | None = None,
     steps: int | None = None,
     seconds: float | None = None,
     seed: int | None = None,
@@ -138,11 +141,12 @@ def train(
         tls_key=tls_key,
         replay=as_list(replay),
         peers=as_list(peers),
+        from_a_script=True,
         quiet=quiet,
         callbacks=as_list(callbacks),
         track=as_list(track),
     )
-    tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
+    tree = with_flags(read_keywords(overrides), actors, learners, steps, seconds, seed, population)
     tree = with_script_state(os.fspath(what), with_model_named(tree))
     # Ctrl-C saves, and then raises KeyboardInterrupt as usual, so that it also ends a loop of runs.
     with stop_on_signals(pass_on=True) as stop:
@@ -150,11 +154,12 @@ def train(
 
 
 def with_flags(
-    tree: Tree, actors: Any, steps: Any, seconds: Any, seed: Any, population: Any
+    tree: Tree, actors: Any, learners: Any, steps: Any, seconds: Any, seed: Any, population: Any
 ) -> Tree:
     """Lays the flags that stand for settings over `tree`."""
     flags = {
         "actor.processes": actors,
+        "run.learners": learners,
         "run.steps": steps,
         "run.seconds": seconds,
         "run.seed": seed,
@@ -166,6 +171,7 @@ def with_flags(
 
 def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) -> Run:
     """Resolves, checks and sizes the settings, all before any process starts. Then it trains."""
+    follow_if_not_first(what, overrides, stop)
     here = Path.cwd()  # An env in this process may go to another folder.
     folder = RunFolder(here / user_path(options.run_dir)) if options.run_dir else None
     start_from = here / user_path(options.checkpoint) if options.checkpoint else None
@@ -179,7 +185,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     listen = Address.parse(options.listen) if options.listen else None
     metrics = Address.parse(options.metrics) if options.metrics else None
     token = check_token(options.token)
-    require_reverbs_platform()
+    embedded = uses_embedded_tables(config.run.replay)
     require_extra("learner", "Training", *_LEARNER_MODULES)
     check_callbacks(options.callbacks, evaluates=bool(config.run.eval_steps))
     check_trackers(options.track)
@@ -194,6 +200,7 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         raise InputError(
             "device.* settings hold only on a device's own side. Give them to `onstage actor`"
         )
+    ranks = count_training_processes(config, "run.learners" in given_keys, options.from_a_script)
     config.algo.check_model()
     # A learner on its own may lack the env's code, and the back end that its actors use.
     if options.local_actors:
@@ -208,6 +215,8 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     if start.before is None:  # A resumed run keeps its sizes.
         config = fit_to_gpu(config, given_keys, options.local_actors)
     actors = count_actors(config, options.local_actors)
+    if start.before is None and options.local_actors:
+        config = share_envs(config, actors)
     if start.before is None or start.before.actor != config.actor:
         config = fit_to_envs(config, actors if options.local_actors else 1, given_keys)
     if start_from and not start_from.exists():
@@ -245,6 +254,8 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
         peers=peers,
         local_envs=local * config.actor.envs,
         learners_here=count_members(config),
+        ranks=ranks,
+        embedded_tables=embedded,
         preset=preset,
         changes=start.changes(),
         interim_config_text=start.interim_config(),
@@ -306,7 +317,10 @@ def _run(
             trackers.enter_context(tracking(options.track, folder, config.to_tree(), stop.is_set))
         log.info("Run folder: %s", folder.path)
         log.info("Live page: http://%s/", from_here(learners[0].web_address))
-        if not options.quiet:
+        if "SLURM_JOB_ID" in os.environ and not whole:  # Others may read a job's output.
+            command = _attach_command(str(folder.path), config, None)
+            log.info("Add an actor with: %s", command)
+        elif not options.quiet:
             _say_how_to_attach(learners, config, whole, own_token=bool(plan.identity.token))
         status = partial(population.overall_status, learners) if whole else learners[0].status
         with console.showing_progress(status, limits, options.quiet):
@@ -333,14 +347,14 @@ def _say_how_to_attach(
         shown = token.reveal() if token else None
         if own_token:  # A token that the user gave is never printed.
             shown = "TOKEN"
-        command = _attach_command(learner.address, config, shown)
+        command = _attach_command(str(from_afar(learner.address)), config, shown)
         to_member = f"to member {i} " if whole else ""
         # Not logged, since it may hold the token.
         console.say(f"Add an actor {to_member}with: {command}")
 
 
-def _attach_command(address: Address, config: Config, token: str | None) -> str:
-    words = ["onstage", "actor", str(from_afar(address))]
+def _attach_command(where: str, config: Config, token: str | None) -> str:
+    words = ["onstage", "actor", where]
     words += [f"env.{key}={code}" for key, code in named_code(config.env.model_dump()).items()]
     return shlex.join(words + (["--token", token] if token else []))
 

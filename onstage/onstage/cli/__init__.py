@@ -9,9 +9,9 @@ import typer
 from typer import Option
 
 import onstage
-from onstage.cli import dash, device, inspecting, robot, running, terrain
+from onstage.cli import dash, device, inspecting, robot, running, slurm, terrain
 from onstage.cli.hidden_tokens import hide_tokens
-from onstage_protos.runtime.errors import InputError, OnstageError
+from onstage_protos.runtime.errors import InputError, OnstageError, refuse_on_windows
 from onstage_protos.runtime.processes import thread_limits
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (running, inspecting, device, robot):
+for commands in (running, slurm, inspecting, device, robot):
     app.add_typer(commands.app)
 app.add_typer(dash.app, name="dash")
 app.add_typer(terrain.app, name="terrain")
@@ -39,6 +39,11 @@ def _root(
 
 
 def main() -> None:
+    if not {"-h", "--help", "--version"} & set(sys.argv[1:] or ["-h"]):
+        try:
+            refuse_on_windows("This command")
+        except InputError as error:
+            sys.exit(_fail(str(error), 2))
     hide_tokens()
     # Before NumPy loads. Torch and the actors are given their own counts.
     for variable, value in thread_limits(1).items():

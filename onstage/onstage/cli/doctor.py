@@ -57,10 +57,12 @@ def _learner() -> str:
 
 def _reverb() -> str:
     _optional("learner", "Training", "grpc_health")
-    from onstage_replay.reverb.environment import find_python
+    from onstage_replay.reverb.environment import find_python, reverb_runs_here
     from onstage_replay.store import Store
     from onstage_replay.tables import Table
 
+    if not reverb_runs_here():
+        raise _Absent("it runs only on x86-64 Linux, so here the learner holds its tables itself")
     if (python := find_python()) is None:
         raise _Absent("not set up yet; the first run does that")
     sent = np.ones(1, [("x", "f4")])

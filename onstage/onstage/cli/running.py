@@ -28,6 +28,7 @@ What = Annotated[
 ]
 RunDir = Annotated[str | None, option("DIR", "The run folder. One that holds a run is resumed.")]
 Actors = Annotated[str | None, option("N", "Actor processes. The default suits the cores.")]
+Learners = Annotated[str | None, option("N", "Ranks that train the policy together. Default: 1.")]
 Steps = Annotated[str | None, option("N", "Stop at this many env steps in all.")]
 Seconds = Annotated[str | None, option("S", "Stop this long after the command began.")]
 Seed = Annotated[str | None, option("N", "Seeds the weights and the envs.")]
@@ -60,6 +61,7 @@ def train(
     words: Words = None,
     run_dir: RunDir = None,
     actors: Actors = None,
+    learners: Learners = None,
     steps: Steps = None,
     seconds: Seconds = None,
     seed: Seed = None,
@@ -89,7 +91,7 @@ def train(
     # The parser gives --replay one value, and takes any further addresses for settings.
     more_shards = [word for word in words or () if replay and not is_setting(word)]
     settings = read_words([word for word in words or () if word not in more_shards])
-    flags = (actors, steps, seconds, seed, population)
+    flags = (actors, learners, steps, seconds, seed, population)
     values = [None if flag is None else read_value(flag) for flag in flags]
     overrides = with_flags(settings, *values)
     options = Options(
@@ -132,10 +134,13 @@ def replay(
 def actor(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="HOST:PORT [KEY=VALUE]...", help="The learner's address, and settings."),
+        Argument(
+            metavar="HOST:PORT [KEY=VALUE]...",
+            help="The learner's address, or its run folder, and settings.",
+        ),
     ] = None,
     token: Token = None,
-    processes: Annotated[int | None, option("N", "How many actors to run. Default: 1.")] = None,
+    processes: Annotated[int | None, option("N", "Actors. The default suits the cores.")] = None,
     config: DeviceFile = None,
     policy: Annotated[
         str | None, option("FILE", "Run this on the device, with no learner.")

@@ -1,8 +1,25 @@
-"""Fitting an algorithm's batches and snippets to the envs that feed it."""
+"""Fitting the number of envs, and an algorithm's batches and snippets, to each other."""
 
 import dataclasses
 
 from onstage.config.sources import Config
+from onstage_envs.adapters.factories import FactorySettings
+
+_ENVS_TO_SHARE = 128
+
+
+def share_envs(config: Config, actors: int) -> Config:
+    """Gives each of many actors fewer copies of an env that is stepped one copy at a time.
+
+    More copies would make no more steps, but only older ones, and larger batches.
+    """
+    env, actor = config.env, config.actor
+    if "envs" in actor.model_fields_set or actors * actor.envs <= _ENVS_TO_SHARE:
+        return config
+    if config.run.lockstep or not (isinstance(env, FactorySettings) and env.steps_one_by_one()):
+        return config
+    actor = actor.model_copy(update={"envs": max(1, _ENVS_TO_SHARE // actors)})
+    return dataclasses.replace(config, actor=actor)
 
 
 def fit_to_envs(config: Config, actors: int, given_keys: set[str]) -> Config:

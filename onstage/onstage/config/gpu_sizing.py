@@ -5,10 +5,10 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from onstage.config.sizing import count_members, is_jax_env
+from onstage.config.sizing import count_actors_on_gpus, count_members, is_jax_env
 from onstage.config.sources import Config, Tree
 from onstage_envs.env import ON_JAX
-from onstage_envs.physics.gpu import jax_has_gpu
+from onstage_envs.physics.gpu import jax_gpus, jax_has_gpu
 from onstage_envs.physics.settings import ENVS_FOR_A_GPU, TaskSettings
 
 _ENVS_THAT_FILL_A_GPU = 4096
@@ -31,7 +31,7 @@ def fit_to_gpu(config: Config, given: Collection[str], local_actors: bool) -> Co
     # An algorithm that reuses its data is bound by its learner, and a device by the clock.
     if "batch_steps" not in type(config.algo).model_fields or config.device.named:
         return config
-    actors = config.actor.processes or 1
+    actors = count_actors_on_gpus(config, local_actors)
     envs = config.actor.envs if "actor.envs" in given else _count_envs(config, given, actors)
     local_actors = local_actors and config.actor.processes != 0
     if not _steps_on_a_gpu(config, given, envs, local_actors):
@@ -100,7 +100,8 @@ def _batch_steps(config: Config) -> int:
 
 def _count_envs(config: Config, given: Collection[str], actors: int) -> int:
     """Envs per actor: a power of two within the user's batch and step limit, or the preset's."""
-    total = _ENVS_THAT_FILL_A_GPU // count_members(config)
+    gpus = max(1, min(actors, len(jax_gpus()))) if actors > 1 else 1
+    total = gpus * _ENVS_THAT_FILL_A_GPU // count_members(config)
     length = _snippet_length(config, given)
     if "algo.batch_steps" in given:
         total = min(total, _batch_steps(config) // length)

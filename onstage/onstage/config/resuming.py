@@ -27,6 +27,7 @@ NO_EFFECT_ON_RESULT = {
     *("run.steps", "run.seconds", "run.checkpoint_seconds", "run.keep_checkpoints"),
     *("run.threads", "run.device", "actor.processes", "actor.threads", "actor.name"),
     *("actor.step_timeout", "run.eval_steps", "run.eval_episodes", "run.stop_at_return"),
+    *("run.learners", "run.replay"),
 }
 """Settings that say how long and where a run goes on, and not what it learns."""
 _LONGEST_VALUE = 200

@@ -1,15 +1,17 @@
 """Sharing the cores, and each batch, among the learner and the actors."""
 
 from onstage.config.sources import Config
+from onstage_actors.settings import MAX_PROCESSES
 from onstage_envs.adapters.factories import IN_THIS_PROCESS, FactorySettings
 from onstage_envs.env import ON_JAX
+from onstage_envs.physics.gpu import jax_gpus
 from onstage_envs.registry import named_code
 from onstage_learner.algorithms import advice
+from onstage_learner.ranks.torchrun import place_under_torchrun
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.processes import available_cores
 from onstage_protos.v1 import learner_pb2
 
-_MAX_AUTO_ACTORS = 8
 _MAX_AUTO_THREADS = 4
 _WIDEST_FOR_ONE_THREAD = 128
 
@@ -17,6 +19,17 @@ _WIDEST_FOR_ONE_THREAD = 128
 def count_members(config: Config) -> int:
     """The number of learners that this command runs."""
     return config.pbt.num_policies if config.pbt.enabled and config.pbt.policy_idx is None else 1
+
+
+def count_ranks(config: Config) -> int:
+    """The ranks that train each policy, on all machines."""
+    place = place_under_torchrun()
+    return place.count_in_all if place else config.run.learners or 1
+
+
+def _count_ranks_here(config: Config) -> int:
+    place = place_under_torchrun()
+    return place.count_here if place else count_ranks(config)
 
 
 def count_actors(config: Config, local_actors: bool = True) -> int:
@@ -29,13 +42,25 @@ def count_actors(config: Config, local_actors: bool = True) -> int:
         return 1
     if config.actor.processes is not None:
         return config.actor.processes
-    if config.run.lockstep or config.env.real_time or _steps_on_jax(config, local_actors):
+    if config.run.lockstep or config.env.real_time:
         return 1
     cores, members = available_cores(), count_members(config)
+    if _steps_on_jax(config, local_actors):
+        return count_actors_on_gpus(config, local_actors)
     if config.algo.outpaces_actors():
         return max(1, cores // members // 8)
-    shared = cores if cores <= 2 else cores - 1  # A small machine can't spare the learner a core.
-    return min(_MAX_AUTO_ACTORS, max(1, shared // members // config.actor.threads))
+    ranks = _count_ranks_here(config)
+    shared = cores if cores <= 2 else cores - ranks  # A small machine can't spare a rank a core.
+    return min(MAX_PROCESSES, max(1, shared // members // config.actor.threads))
+
+
+def count_actors_on_gpus(config: Config, local_actors: bool) -> int:
+    """For an env in JAX, one for each GPU. More would only take turns."""
+    if config.actor.processes is not None:
+        return config.actor.processes or 1
+    if not local_actors or config.run.lockstep or config.pbt.enabled:
+        return 1
+    return max(1, len(jax_gpus()))
 
 
 def is_jax_env(config: Config, local_actors: bool = True) -> bool:
@@ -52,7 +77,6 @@ def is_jax_env(config: Config, local_actors: bool = True) -> bool:
 
 
 def _steps_on_jax(config: Config, local_actors: bool) -> bool:
-    """If so one actor is enough: several would only take turns on the GPU."""
     if is_jax_env(config, local_actors):
         return True
     try:
@@ -62,13 +86,13 @@ def _steps_on_jax(config: Config, local_actors: bool) -> bool:
 
 
 def count_threads(config: Config, local_actors: int) -> int:
-    """Torch's threads. A learner with no local actors leaves half the cores for later ones."""
+    """A rank's threads. A learner with no local actors leaves half the cores for later ones."""
     cores = available_cores() // count_members(config)
     spare = cores - local_actors * config.actor.threads if local_actors else cores // 2
     wide = max(config.algo.hidden, default=0) > _WIDEST_FOR_ONE_THREAD
     if local_actors and wide and config.algo.outpaces_actors() and not config.env.real_time:
         spare = cores  # Its actors mostly wait.
-    return config.run.threads or min(_MAX_AUTO_THREADS, max(1, spare))
+    return config.run.threads or min(_MAX_AUTO_THREADS, max(1, spare // _count_ranks_here(config)))
 
 
 def _check_curriculum(config: Config) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from onstage.api.script_state import WHY_NOT_ELSEWHERE, running_here
 from onstage.config.sources import Config, Tree
 from onstage_actors.process.supervisor import Supervisor
+from onstage_actors.process.weights_relay import WeightsSource
 from onstage_envs.adapters.factories import IN_THIS_PROCESS, FactorySettings
 from onstage_envs.registry import named_code
 from onstage_learner.checkpoint.run_folder import RunFolder
@@ -33,7 +34,9 @@ def running_beside(
     """Starts a learner's actors. Yields a function that restarts them, or raises if it can't."""
     where = from_here(learner.address), learner.identity.token, learner.folder
     with contextlib.ExitStack() as stack:
-        simulators = _simulators(config, count, learner.plan.run.seed, *where, stop)
+        simulators = _simulators(
+            config, count, learner.plan.run.seed, learner.service.newer_weights, *where, stop
+        )
         tenders = [stack.enter_context(simulators)]
         if device:
             tenders.append(stack.enter_context(_device(config, *where, stop)))
@@ -50,6 +53,7 @@ def _simulators(
     config: Config,
     count: int,
     seed: int,
+    weights: WeightsSource,
     address: Address,
     token: Token | None,
     folder: RunFolder,
@@ -67,7 +71,9 @@ def _simulators(
             actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
         else:
             niceness = 0 if config.env.real_time else ACTOR_NICENESS
-            actors = Supervisor(address, token, overrides, count, folder.logs, niceness, seed)
+            actors = Supervisor(
+                address, token, overrides, weights, count, folder.logs, niceness, seed
+            )
         stack.callback(actors.stop, patience_to_close(config), stop.is_set)
         actors.tend()
         yield actors.tend

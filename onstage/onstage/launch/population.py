@@ -85,8 +85,9 @@ def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFo
             for index in range(count)
             for table in plan.algo.tables()
         ]
-        reverb = KeptServer(tables, folder.logs / "reverb.log")
-        stack.callback(reverb.stop)
+        reverb = None if plan.embedded_tables else KeptServer(tables, folder.logs / "reverb.log")
+        if reverb:
+            stack.callback(reverb.stop)
         identity = plan.identity.to_listen_on(listen, folder.secrets)
         directory = plan.pbt.directory or str(folder.path.absolute())
         shared = dataclasses.replace(plan, pbt=plan.pbt.model_copy(update={"directory": directory}))
@@ -98,7 +99,7 @@ def members_of(plan: Plan, folder: RunFolder) -> Iterator[list[tuple[Plan, RunFo
                     metrics=None if index else plan.metrics,
                     identity=identity,
                     name=f"{folder.path.absolute().name}, member {index}",
-                    reverb=(reverb, f"{index}/"),
+                    reverb=(reverb, f"{index}/") if reverb else None,
                 ),
                 RunFolder(folder.members / str(index)),
             )
@@ -126,6 +127,15 @@ def _overall_evaluation(each: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return overall | totals | {"best_return": max(bests, default=None)}
 
 
+def _sharing_torch(plan: Plan) -> contextlib.AbstractContextManager[object]:
+    """Or one member that trains here would take another's settings for the caller's."""
+    if plan.ranks:
+        return contextlib.nullcontext()
+    from onstage_learner.models.torch_state import torch_set_up
+
+    return torch_set_up(plan.threads)
+
+
 def run_all(
     learners: Sequence[Learner],
     jobs: Sequence[Job],
@@ -137,13 +147,10 @@ def run_all(
     All of them end once one has reached `run.stop_at_return`. Returns the evaluation of the policy
     that is the population's result, if it has one.
     """
-    from onstage_learner.models.torch_state import torch_set_up
-
     first, starts = learners[0], folder.read_record()["starts"]
     folder.write_record(listen=str(first.address), metrics=str(first.web_address))
     metrics, failures = MetricsLog(folder, starts), list[BaseException]()
-    # Here too, or one member would take another's settings for the caller's, and put those back.
-    with torch_set_up(first.plan.threads), ThreadPoolExecutor(len(learners)) as pool:
+    with _sharing_torch(first.plan), ThreadPoolExecutor(len(learners)) as pool:
         running = {index: pool.submit(job.run) for index, job in enumerate(jobs)}
         try:
             report_at = 0.0

@@ -55,13 +55,14 @@ def run_shard(listen: str, token: str | None, tls_cert: str | None, tls_key: str
     require_extra("replay", "A shard", *REPLAY_MODULES)
     identity = Identity(given, Certificate.given(tls_cert, tls_key))
 
-    from onstage_replay.reverb.environment import ensure_python
+    from onstage_replay.reverb.environment import ensure_python, reverb_runs_here
     from onstage_replay.sharding.shard import serving_shard
 
     folder = state_folder() / f"replay-{address.port}"
     folder.mkdir(parents=True, exist_ok=True)
     identity = identity.to_listen_on(address, folder / "secrets")
-    ensure_python()
+    if reverb_runs_here():
+        ensure_python()
     with (
         console.logging_to_terminal(),
         stop_on_signals() as stop,

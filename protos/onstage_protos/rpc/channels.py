@@ -11,6 +11,8 @@ from onstage_protos.rpc.tokens import Token, pin_of
 
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_ACTORS = 1000
+RECONNECT_SECONDS = 0.5
+"""The longest pause between two tries to reach a server that is down."""
 
 SIZE_LIMITS = {
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
@@ -27,7 +29,7 @@ _OPTIONS = {
     **SIZE_LIMITS,
     "grpc.enable_http_proxy": 0,  # `http_proxy` would send loopback calls to the proxy.
     "grpc.initial_reconnect_backoff_ms": 100,
-    "grpc.max_reconnect_backoff_ms": 2000,
+    "grpc.max_reconnect_backoff_ms": int(1000 * RECONNECT_SECONDS),
     "grpc.use_local_subchannel_pool": 1,  # Or a new channel inherits another's back-off.
 }
 

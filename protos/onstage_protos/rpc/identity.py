@@ -92,8 +92,7 @@ class Identity:
             file = folder / "token"
             if not file.exists():
                 write_atomically(file, secrets.token_hex(16).encode() + b"\n", private=True)
-            token = Token(_read(file).decode("ascii", "ignore").strip())
-            if not token.secret:
+            if not (token := stored_token(folder)):
                 raise InputError(f"{file} is empty. Delete it to have a new token made")
         if certificate is None:
             file = folder / "certificate.pem"
@@ -101,6 +100,15 @@ class Identity:
                 write_atomically(file, _self_signed(), private=True)
             certificate = Certificate.read(file, file)
         return Identity(Token(token.secret, certificate.pin), certificate)
+
+
+def stored_token(folder: Path) -> Token | None:
+    """The token that `to_listen_on` has made in `folder`, if it has."""
+    try:
+        secret = _read(folder / "token").decode("ascii", "ignore").strip()
+    except FileNotFoundError:
+        return None
+    return Token(secret) if secret else None
 
 
 def _read(file: Path) -> bytes:

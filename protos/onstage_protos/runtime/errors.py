@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import platform
 from collections.abc import Iterable
 
 
@@ -25,6 +26,14 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise InputError(f"{purpose} needs {module}. Run: pip install 'onstage[{extra}]'")
+
+
+def refuse_on_windows(what: str) -> None:
+    if platform.system() == "Windows":
+        raise InputError(
+            f"{what} needs Linux or macOS. On Windows, run it in WSL2 (`wsl --install`). "
+            "onstage.load_policy works without that"
+        )
 
 
 UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)

@@ -9,8 +9,8 @@ This file also runs under Reverb's interpreter, so it imports only the standard 
 
 import contextlib
 import ctypes
-import fcntl
 import functools
+import gc
 import json
 import math
 import os
@@ -29,8 +29,12 @@ GENTLE_SECONDS = 3.0
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use, within its affinity and its container's quota."""
+    """The cores that this process may use, within its affinity, its container and its Slurm job."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Slurm confines a job to its cores only where it is set up to.
+    allocated = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    if allocated.isdecimal():
+        cores = min(cores or 1, int(allocated))
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):  # No such cgroup, or the quota is "max".
             quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
@@ -73,6 +77,20 @@ def keep_memory_flat() -> None:
             libc.malloc_trim(0)
 
     threading.Thread(target=trim, daemon=True).start()
+
+
+@contextlib.contextmanager
+def importing_quickly() -> Iterator[None]:
+    """Otherwise a quarter of torch's import goes to looking for garbage."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.freeze()  # With the next line, this makes all objects old without a look at them.
+            gc.unfreeze()
+            gc.enable()
 
 
 def _schedule(thread: threading.Thread, policy: int, priority: int) -> None:
@@ -136,6 +154,8 @@ def adopt(gently: bool = False) -> dict[str, Any]:
     Args:
         gently: sends SIGTERM first, and SIGKILL only a few seconds later.
     """
+    import fcntl  # Windows has none, and imports this file.
+
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     arguments = json.loads(pipe.readline())

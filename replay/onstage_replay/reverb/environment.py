@@ -35,21 +35,22 @@ def find_python() -> Path | None:
     return python if (_folder() / "ready").exists() and python.exists() else None
 
 
-def require_reverbs_platform() -> None:
+def reverb_runs_here() -> bool:
     is_usual = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-    if not (is_usual or "ONSTAGE_REVERB_PYTHON" in os.environ):
-        raise InputError(
-            "Reverb runs only on x86-64 Linux, so the learner must run there, or in the containers "
-            "of deploy/. Give `onstage learner` the same words there, with --listen 0.0.0.0:7600. "
-            "It prints the `onstage actor` command for this machine"
-        )
+    return is_usual or "ONSTAGE_REVERB_PYTHON" in os.environ
+
+
+def uses_embedded_tables(replay: str = "auto") -> bool:
+    """What the setting `run.replay` comes to on this machine."""
+    if replay == "reverb" and not reverb_runs_here():
+        raise InputError("Reverb runs only on x86-64 Linux. Give run.replay=auto")
+    return replay == "embedded" or not reverb_runs_here()
 
 
 def ensure_python() -> Path:
     """As `find_python`, but installs the environment when there is none."""
     if python := find_python():
         return python
-    require_reverbs_platform()
     require_extra("replay", "Setting up Reverb", "uv")
     try:
         # Another first run may be at it already.
@@ -94,6 +95,7 @@ def _install(lock: int) -> Path:
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
-        ensure_python()
+        if reverb_runs_here():
+            ensure_python()
     except OnstageError as failure:
         sys.exit(f"error: {failure}")

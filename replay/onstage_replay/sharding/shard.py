@@ -24,6 +24,7 @@ from onstage_protos.runtime.errors import OnstageError
 from onstage_protos.runtime.processes import keep_memory_flat
 from onstage_protos.v1 import replay_pb2, replay_pb2_grpc
 from onstage_replay.gateway import Admission, Gateway
+from onstage_replay.reverb.environment import uses_embedded_tables
 from onstage_replay.rows import join_rows, split_rows
 from onstage_replay.sharding.shard_archive import Outbox
 from onstage_replay.store import Store
@@ -101,7 +102,8 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         setup = request.setup
         spec = EnvSpec.model_validate_json(setup.spec_json)
         admission = Admission(spec, snippet_dtype(spec, setup.orders), setup.orders.algorithm.name)
-        store = Store(TABLES.validate_json(setup.tables_json), self._log_file)
+        tables = TABLES.validate_json(setup.tables_json)
+        store = Store(tables, self._log_file, embedded=uses_embedded_tables())
         log.info("Serving a learner, with the tables %s.", list(store.tables))
         gateway = Gateway(store, lambda ticket: (f"number {ticket.actor}", admission))
         gateway.write_off(dict(request.written_off))

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import grpc
@@ -91,16 +92,26 @@ class ShardLink:
 
     def call(self, method: str, request_type: Any, **fields: Any) -> Any:
         """Calls a method of the shard, and returns its reply, or None while it is down."""
+        return self.start(method, request_type, **fields)()
+
+    def start(self, method: str, request_type: Any, **fields: Any) -> Callable[[], Any]:
+        """Begins a `call`, and returns the function that waits for it."""
         if stub := self._stub:
             request = request_type(learner=self._learner, **fields)
             try:
-                reply = getattr(stub, method).future(request, _CALL_SECONDS)
-                while not self._stop.is_set():
-                    with contextlib.suppress(grpc.FutureTimeoutError):
-                        return reply.result(_POLL_SECONDS)
-                reply.cancel()
+                return partial(self._finish, getattr(stub, method).future(request, _CALL_SECONDS))
             except (grpc.RpcError, ValueError):  # gRPC raises ValueError on a closed channel.
                 self._stub = None
+        return lambda: None
+
+    def _finish(self, reply: Any) -> Any:
+        try:
+            while not self._stop.is_set():
+                with contextlib.suppress(grpc.FutureTimeoutError):
+                    return reply.result(_POLL_SECONDS)
+            reply.cancel()
+        except (grpc.RpcError, grpc.FutureCancelledError):
+            self._stub = None
         return None
 
     def _keep_connected(self) -> None:

@@ -28,6 +28,14 @@ from onstage_replay.tables import TABLES, Drawn, Table
 _POLL_SECONDS = 0.01
 
 
+def _take_new(shares: dict[ShardLink, int]) -> list[int]:
+    calls = [
+        link.start("TakeNew", replay_pb2.TakeNewRequest, count=count)
+        for link, count in shares.items()
+    ]
+    return [(finish() or replay_pb2.TakeNewReply()).count for finish in calls]
+
+
 class ShardedStore:
     """Has `Store`'s methods for reading. It reads `tables` from `links`, and others from `own`."""
 
@@ -67,13 +75,31 @@ class ShardedStore:
         for archive in self._archives:
             archive.hand_out()
 
-    def _shuffled_links(self) -> list[ShardLink]:
-        """In random order, so that no shard's actors are always served last."""
-        return [self.links[i] for i in self._random.permutation(len(self.links))]
+    def _shares(self, count: int, links: Sequence[ShardLink]) -> dict[ShardLink, int]:
+        """Even parts. The remainder goes at random, so that no shard's actors are always last."""
+        links = [links[i] for i in self._random.permutation(len(links))]
+        parts = {link: (count + i) // len(links) for i, link in enumerate(links)}
+        return {link: part for link, part in parts.items() if part}
 
-    def _read(self, link: ShardLink, table: str, count: int) -> replay_pb2.ReadReply:
-        reply = link.call("Read", replay_pb2.ReadRequest, table=table, count=count)
-        return reply or replay_pb2.ReadReply()
+    def _take(self, count: int, take: Callable[[dict[ShardLink, int]], list[int]]) -> int:
+        """Takes up to `count` from the shards, side by side. Returns how many they had.
+
+        Args:
+            take: asks each shard for its share, and returns the number that each gave.
+        """
+        links, taken = [link for link in self.links if link.up], 0
+        while shares := self._shares(count - taken, links):
+            given = dict(zip(shares, take(shares), strict=True))
+            taken += sum(given.values())
+            links = [link for link in links if given.get(link) == shares.get(link)]
+        return taken
+
+    def _read(self, table: str, counts: dict[ShardLink, int]) -> list[replay_pb2.ReadReply]:
+        calls = [
+            link.start("Read", replay_pb2.ReadRequest, table=table, count=count)
+            for link, count in counts.items()
+        ]
+        return [finish() or replay_pb2.ReadReply() for finish in calls]
 
     def sample(
         self,
@@ -85,18 +111,20 @@ class ShardedStore:
     ) -> Snippets:
         if table not in self.tables:
             return self._local.sample(table, count, dtype, timeout, progress)
-        rows, arrived, deadline = bytearray(), 0, time.monotonic() + timeout
+        rows: list[Array] = [np.empty(0, np.uint8)]
+
+        def read(shares: dict[ShardLink, int]) -> list[int]:
+            replies = self._read(table, shares)
+            rows.extend(np.frombuffer(reply.rows, np.uint8) for reply in replies)
+            return [len(reply.keys) for reply in replies]
+
+        deadline = time.monotonic() + timeout
+        arrived = self._take(count, read)
         while arrived < count and time.monotonic() < deadline:
-            before = arrived
-            for link in self._shuffled_links():
-                if missing := count - arrived:
-                    reply = self._read(link, table, missing)
-                    rows += reply.rows
-                    arrived += len(reply.keys)
-            if arrived == before:
-                progress(arrived)
-                time.sleep(_POLL_SECONDS)
-        return unpack(split_rows(rows, packed_dtype(dtype)), dtype)
+            progress(arrived)
+            time.sleep(_POLL_SECONDS)
+            arrived += self._take(count - arrived, read)
+        return unpack(split_rows(np.concatenate(rows).data, packed_dtype(dtype)), dtype)
 
     def draw(self, table: str, count: int, dtype: np.dtype[Any]) -> Drawn:
         """Samples from each shard in proportion to the number of snippets that it holds."""
@@ -111,15 +139,15 @@ class ShardedStore:
             return Drawn.join([], dtype)
         parts, packed = [], packed_dtype(dtype)
         shares = self._random.multinomial(count, sizes / total).tolist()
-        for link, missing, size in zip(self.links, shares, sizes, strict=True):
-            while missing:
-                reply = self._read(link, table, missing)
-                if not reply.keys:
-                    break
+        missing = {link: share for link, share in zip(self.links, shares, strict=True) if share}
+        while missing:  # A reply's size has a limit, so a share may take several.
+            for link, reply in zip(list(missing), self._read(table, missing), strict=True):
                 keys = np.array(reply.keys, np.uint64)
-                probabilities = np.array(reply.chances) * size / total
+                probabilities = np.array(reply.chances) * sizes[self.links.index(link)] / total
                 parts.append(Drawn(split_rows(reply.rows, packed), keys, probabilities))
-                missing -= len(keys)
+                missing[link] -= len(keys)
+                if not (len(keys) and missing[link]):
+                    del missing[link]
         drawn = Drawn.join(parts, packed)
         return drawn._replace(snippets=unpack(drawn.snippets, dtype))
 
@@ -128,8 +156,11 @@ class ShardedStore:
             self._local.prioritize(table, keys, priorities)
             return
         fields = {"table": table, "keys": keys.tolist(), "priorities": priorities.tolist()}
-        for link in self.links:
-            link.call("Prioritize", replay_pb2.PrioritizeRequest, **fields)
+        self._call_all("Prioritize", replay_pb2.PrioritizeRequest, **fields)
+
+    def _call_all(self, method: str, request_type: Any, **fields: Any) -> list[Any]:
+        calls = [link.start(method, request_type, **fields) for link in self.links]
+        return [finish() for finish in calls]
 
     def take_new(self, count: int, timeout: float) -> bool:
         """As `Store.take_new`, but snippets taken before a timeout count towards the next call.
@@ -141,10 +172,7 @@ class ShardedStore:
             local = min(self._local.backlog.size, count - self._new_taken)
             if self._local.take_new(local, 0):
                 self._new_taken += local
-            for link in self._shuffled_links():
-                if (missing := count - self._new_taken) > 0:
-                    reply = link.call("TakeNew", replay_pb2.TakeNewRequest, count=missing)
-                    self._new_taken += reply.count if reply else 0
+            self._new_taken += self._take(max(0, count - self._new_taken), _take_new)
             if self._new_taken >= count:
                 self._new_taken -= count
                 return True
@@ -159,8 +187,8 @@ class ShardedStore:
         sharing = max(1, self._count_nonempty_shards())
         while True:
             keep = max(1, size // sharing)
-            for link in self.links:
-                reply = link.call("Expire", replay_pb2.ExpireRequest, oldest=oldest, keep=keep)
+            replies = self._call_all("Expire", replay_pb2.ExpireRequest, oldest=oldest, keep=keep)
+            for link, reply in zip(self.links, replies, strict=True):
                 self._held[link] = Counter(reply.held if reply else {})
                 for part in reply.unused if reply else ():
                     unused.append(Unused(part.actor, part.snippets, part.steps))

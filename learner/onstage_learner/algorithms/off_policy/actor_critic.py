@@ -1,6 +1,7 @@
 """What SAC, TD3 and MADDPG share: policies, critics, and the batches that they learn from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -127,5 +128,11 @@ class ActorCritic(OffPolicy[Batch]):
         return [self.noise]
 
     def normal(self, *shape: int) -> Tensor:
-        """Standard normal noise."""
-        return torch.randn(shape, generator=self.noise, device=self.device)
+        """Standard normal noise, for a `shape` that ends in [B, actions]."""
+        draw = partial(torch.randn, generator=self.noise, device=self.device)
+        return self.ranks.noise(draw, list(shape), axis=-2)
+
+    def uniform(self, shape: Sequence[int]) -> Tensor:
+        """Noise from 0 to 1, for a `shape` that begins with B."""
+        draw = partial(torch.rand, generator=self.noise, device=self.device)
+        return self.ranks.noise(draw, list(shape), axis=0)

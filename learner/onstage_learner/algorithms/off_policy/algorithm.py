@@ -94,14 +94,14 @@ class OffPolicy(Algorithm, Generic[AnyBatch]):
 
     def _learn_from(self, pool: Pool, feed: Feed, lr: float) -> dict[str, Tensor]:
         """Takes a gradient step on each of the pool's batches. Returns the latest metrics."""
-        feed.note_lag(pool.snippets)
+        feed.note_lag(pool.snippets["version"])
         weights = self.tensor(pool.importance_weights()).float()
         rows = pool.batch_rows(self.generator).to(self.device)
 
         metrics: dict[str, Tensor] = {}
         errors = []
         learn = partial(self.learn, lr=lr)
-        for batch in self.batches(pool.snippets, weights, rows):
+        for batch in map(self.ranks.share_each, self.batches(pool.snippets, weights, rows)):
             feed.attend()
             self.gradient_steps += 1
             learned = self._graphs.run(learn, batch, kind=(lr, self.is_due()))
@@ -111,7 +111,8 @@ class OffPolicy(Algorithm, Generic[AnyBatch]):
 
         if errors:
             snippet, _ = self.tensor(pool.snippets["valid"]).nonzero(as_tuple=True)
-            pool.prioritize(snippet[rows.flatten()], torch.cat(errors))
+            all_errors = self.ranks.gather(torch.stack(errors, dim=1), rows.shape[1]).T
+            pool.prioritize(snippet[rows.flatten()], all_errors.flatten())
         return metrics
 
     @abstractmethod

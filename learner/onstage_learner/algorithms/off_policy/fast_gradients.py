@@ -133,7 +133,7 @@ class FastSAC(_FastActorCritic, SAC):
 
         # One pass of the policy's stack serves both observations.
         out, policy_trace = self._outputs(self._policy, torch.cat([features, next_features], 1))
-        noise = self.normal(2 * count, actions)
+        noise = self.normal(2, count, actions).flatten(0, 1)
         both_actions, both_log_probs = squashed_sample(out, noise)
         action, next_action = both_actions.chunk(2)
         log_prob, next_log_prob = both_log_probs.chunk(2)
@@ -182,7 +182,7 @@ class FastTD3(_FastActorCritic, TD3):
         features = self._policy_features(batch.obs)
         out, policy_trace = self._outputs(self._policy, features)
         action, to_outputs = (
-            _gumbel_softmax(self.choices, out, self.noise) if self.choices else _tanh(out)
+            _gumbel_softmax(self.choices, out, self.uniform) if self.choices else _tanh(out)
         )
         actions = torch.where(self.owns, action, batch.action)
         states = encoded.expand(len(actions), -1, -1)
@@ -218,11 +218,11 @@ def _tanh(out: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
 
 
 def _gumbel_softmax(
-    choices: Choices, out: Tensor, generator: torch.Generator
+    choices: Choices, out: Tensor, draw_uniform: Callable[[torch.Size], Tensor]
 ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """As `_tanh`, for `Choices.gumbel_softmax`."""
     logits = out[:, choices.index] + choices.padding
-    uniform = torch.rand(logits.shape, generator=generator, device=out.device)
+    uniform = draw_uniform(logits.shape)
     noisy = logits - uniform.clamp_(min=1e-20).log_().neg_().log_()
     one_hot = torch.zeros_like(noisy).scatter_(2, noisy.argmax(dim=2, keepdim=True), 1.0)
 

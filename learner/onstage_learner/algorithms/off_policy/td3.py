@@ -66,7 +66,7 @@ class TD3(ActorCritic):
         # Each agent's first critic judges that agent's new action, beside what the others did.
         with self.policy.encoders.training_mode():
             out = self.policy(batch.obs)
-        action = self.choices.gumbel_softmax(out, self.noise) if self.choices else out.tanh()
+        action = self.choices.gumbel_softmax(out, self.uniform) if self.choices else out.tanh()
         joint_actions = torch.where(self.owns, action, batch.action)
         q = self.critics.first_values(encoded.detach(), joint_actions)
         plays = batch.weight > 0
@@ -88,7 +88,7 @@ class TD3(ActorCritic):
     def target_action(self, out: Tensor, batch: Batch) -> Tensor:
         """A noisy action from the target policies' outputs. Zero for an agent that is out."""
         if self.choices:
-            action = self.choices.gumbel_softmax(out, self.noise)
+            action = self.choices.gumbel_softmax(out, self.uniform)
         else:
             noise = self.normal(*out.shape)
             action = smoothed_action(out.tanh(), noise, self.settings.target_noise)

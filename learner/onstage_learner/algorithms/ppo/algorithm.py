@@ -118,11 +118,11 @@ class PPO(Algorithm):
         lr = s.lr_at(env_steps) * (self.lr_factor if s.desired_kl else 1)
         learn = partial(self._learn, start_head, kl_weight, lr)
         for _ in range(s.epochs):
-            for steps in all_steps.minibatches(s.minibatch_steps, self.generator):
+            for steps in all_steps.minibatches(s.minibatch_steps, self.generator, self.ranks):
                 feed.attend()
                 now = self._graphs.run(learn, steps, kind=learn)
         policy.head.constrain()
-        metrics |= self.minibatch_metrics(steps, now)
+        metrics |= self.ranks.mean_metrics(self.minibatch_metrics(steps, now), self.device)
         if s.desired_kl:
             self.lr_factor = adapted_lr_factor(self.lr_factor, metrics["kl"], s.desired_kl)
         return metrics | {"lr": lr, "gamma": self.gamma}
@@ -179,9 +179,9 @@ class PPO(Algorithm):
     def features(self, obs: Tensor, snippets: Snippets) -> Tensor:
         """The policy's, for all of the snippets' [B, T + 1, inputs] normalized observations."""
         if self.policy.memory is None:
-            return self.policy.encode(obs)
+            return self.ranks.map(self.policy.encode, obs) if self.policy.encoder else obs
         state, valid = self.tensor(snippets["state"]), self.tensor(snippets["valid"])
-        return self.policy.remember(obs, state, valid)
+        return self.ranks.map(self.policy.remember, obs, state, valid)
 
     @torch.no_grad()
     def prepare(self, snippets: Snippets) -> tuple[Steps, dict[str, float]]:
@@ -198,7 +198,8 @@ class PPO(Algorithm):
             critic.normalizer.load_state_dict(policy.normalizer.state_dict())
             critic_obs = obs
         fast = self.fast_path
-        values = (fast or critic).value(self.critic_inputs(critic_obs, features))  # [B, T + 1]
+        critic_inputs = self.critic_inputs(critic_obs, features)
+        values = self.ranks.map((fast or critic).value, critic_inputs)  # [B, T + 1]
 
         snippet, t = batch["valid"].nonzero(as_tuple=True)
 
@@ -213,7 +214,7 @@ class PPO(Algorithm):
         rows = {column: valid(column) for column in {obs, critic_obs, features}}
         action = valid(batch["action"])
         mask = valid(parts[ACTION_MASK]) if policy.spec.masked else None
-        start_out = (fast or policy).outputs(rows[features], mask)
+        start_out = self.ranks.map((fast or policy).outputs, rows[features], mask)
         start_log_prob = policy.head.log_prob(start_out, action)
 
         # Where a person took over, the policy's action had no effect, so it gets no weight.

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from onstage_learner.models.ranks import ALONE, Ranks
+
 
 class Sequences(NamedTuple):
     """Whole snippets, which a policy with memory has to go through in order.
@@ -47,19 +49,26 @@ class Steps(NamedTuple):
     taught: Tensor | None = None
     sequences: Sequences | None = None
 
-    def minibatches(self, size: int, generator: torch.Generator) -> Iterator["Steps"]:
-        """One shuffled pass, in even parts of about `size`. With memory, snippets stay whole."""
+    def minibatches(
+        self, size: int, generator: torch.Generator, ranks: Ranks = ALONE
+    ) -> Iterator["Steps"]:
+        """This rank's share of one shuffled pass, in even parts of about `size`.
+
+        With memory, snippets stay whole.
+        """
         count, device = len(self.action), self.action.device
         parts = max(1, round(count / size))
         if self.sequences is None:
             order = torch.randperm(count, generator=generator).to(device)
-            yield from map(self._rows, order.tensor_split(parts))
+            yield from (self._rows(ranks.share(rows)) for rows in order.tensor_split(parts))
             return
         valid = self.sequences.valid
         row_of_step = valid.flatten().cumsum(0).view_as(valid) - 1
         usable = valid.any(dim=1).nonzero()[:, 0]
         order = usable[torch.randperm(len(usable), generator=generator).to(device)]
-        for chosen in order.tensor_split(min(parts, len(order))):
+        lengths = valid.sum(dim=1)
+        for snippets in order.tensor_split(min(parts, len(order))):
+            chosen = ranks.share(snippets, lengths[snippets])
             own = Sequences(*(column.index_select(0, chosen) for column in self.sequences))
             yield self._rows(row_of_step[chosen][own.valid])._replace(sequences=own)
 

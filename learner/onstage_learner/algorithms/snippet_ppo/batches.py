@@ -28,5 +28,5 @@ def draw_batch(feed: Feed, new: int, batch: int, floor: float, max_age: int) -> 
             parts = [feed.draw(DEATH, deaths, max_age), feed.draw(ALIVE, batch - deaths, max_age)]
             if sum(map(len, parts)) == batch:
                 windows = np.concatenate(parts, dtype=parts[0].dtype)
-                feed.note_lag(windows)
+                feed.note_lag(windows["version"])
                 return windows

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.models.encoders.images import Layout
+from onstage_learner.models.ranks import ALONE, Ranks
 from onstage_protos.data.graph.layers import PolicyBuilder
 
 _PICTURES_REMEMBERED = 500_000
@@ -26,6 +27,7 @@ class Background(nn.Module):
     mean: Tensor
     variance: Tensor
     gain: Tensor
+    ranks: Ranks = ALONE
 
     def __init__(self, image: Layout) -> None:
         super().__init__()
@@ -48,10 +50,11 @@ class Background(nn.Module):
         return builder.op("Mul", builder.op("Sub", x, mean), gain)
 
     def _update(self, x: Tensor) -> None:
-        self.count.clamp_(max=_PICTURES_REMEMBERED).add_(len(x))
-        share, batch_mean = len(x) / self.count, x.mean(dim=0)
+        pictures = round(len(x) / self.ranks.weight)
+        self.count.clamp_(max=_PICTURES_REMEMBERED).add_(pictures)
+        share, batch_mean = pictures / self.count, self.ranks.mean(x.mean(dim=0))
         shift = (batch_mean - self.mean).square()
-        variance = (x - batch_mean).square_().mean(dim=0)
+        variance = self.ranks.mean((x - batch_mean).square_().mean(dim=0))
         self.variance.lerp_(variance + (1 - share) * shift, share)
         self.mean.lerp_(batch_mean, share)
         self.gain.copy_((self.variance + self.variance.mean()).rsqrt().clamp(max=_LARGEST_GAIN))

@@ -7,10 +7,17 @@ from typing import Any
 
 from onstage.api.training import Options
 from onstage.config.resuming import NO_EFFECT_ON_RESULT, file_name
-from onstage.config.sizing import count_actors, count_members, count_threads, is_jax_env
+from onstage.config.sizing import (
+    count_actors,
+    count_members,
+    count_ranks,
+    count_threads,
+    is_jax_env,
+)
 from onstage.config.sources import Config, Tree, by_dotted_key, env_id, given_settings, preset_name
 from onstage_envs.env import ON_JAX
 from onstage_envs.physics.settings import ENVS_FOR_A_GPU
+from onstage_learner.ranks.torchrun import place_under_torchrun
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.processes import available_cores
 
@@ -65,6 +72,8 @@ def refuse_what_is_for_one_run(config: Config, overrides: Tree, options: Options
     reasons = {flag: no_address for key, flag in NOT_WITH_SEEDS.items() if getattr(options, key)}
     if "seed" in (overrides.get("run") or {}):
         reasons["--seed or run.seed"] = "it gives each run its seed"
+    if place_under_torchrun():
+        reasons["torchrun"] = "its ranks train one policy"
     if config.device.named:
         reasons["a device"] = "its stop keys need the terminal. Train one seed at a time"
     elif config.actor.processes == 0:
@@ -90,6 +99,6 @@ def count_side_by_side(config: Config) -> int:
     if config.env.real_time or may_take_the_gpu or is_jax_env(config):
         return 1
     actors = count_actors(config)
-    cores = actors * config.actor.threads + count_threads(config, actors)
+    cores = actors * config.actor.threads + count_ranks(config) * count_threads(config, actors)
     cores += bool(config.run.eval_steps)  # The evaluator's.
     return max(1, available_cores() // (cores * count_members(config)))

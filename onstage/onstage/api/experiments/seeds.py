@@ -71,6 +71,7 @@ def train_seeds(
     jobs: int | None = None,
     run_dir: PathLike | None = None,
     actors: int | None = None,
+    learners: int | None = None,
     steps: int | None = None,
     seconds: float | None = None,
     checkpoint: PathLike | None = None,
@@ -93,16 +94,17 @@ def train_seeds(
         started_at=time.monotonic(),
         run_dir=run_dir,
         checkpoint=checkpoint,
+        from_a_script=True,
         quiet=quiet,
         callbacks=as_list(callbacks),
         track=as_list(track),
         **refused,
     )
     seed = overrides.pop("seed", None)
-    tree = with_flags(read_keywords(overrides), actors, steps, seconds, seed, population)
+    tree = with_flags(read_keywords(overrides), actors, learners, steps, seconds, seed, population)
     tree = with_script_state(what, with_model_named(tree))
     with stop_on_signals(pass_on=True) as stop:
-        folder = launch_seeds(what, tree, options, seeds, jobs, stop, from_a_script=True)
+        folder = launch_seeds(what, tree, options, seeds, jobs, stop)
     return Seeds(folder.path, {seed: _result(folder.run(seed)) for seed in seeds})
 
 
@@ -135,7 +137,6 @@ def launch_seeds(
     seeds: Sequence[int],
     jobs: int | None,
     stop: threading.Event,
-    from_a_script: bool = False,
 ) -> SeedFolder:
     """Trains those of `seeds` that are unfinished, and prints the folder's summary."""
     what, overrides = with_portable_id(what, overrides)
@@ -143,7 +144,7 @@ def launch_seeds(
     seed_plan.refuse_what_is_for_one_run(config, overrides, options)
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
         raise InputError(f"--jobs must be 1 or more, not {jobs!r}")
-    here = from_a_script and _needs_this_process(config, options)
+    here = options.from_a_script and _needs_this_process(config, options)
     if here and jobs not in (None, 1):
         raise InputError(
             f"jobs={jobs} needs a process for each seed, but only this one has the script's {here}"

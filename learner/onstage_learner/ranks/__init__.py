@@ -1,0 +1,1 @@
+"""The processes that train, apart from the one that serves the actors."""

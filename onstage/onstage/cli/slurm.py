@@ -1,0 +1,104 @@
+"""`onstage slurm`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from onstage.cli.arguments import option
+from onstage.cli.running import RunDir
+from onstage_protos.runtime.errors import InputError
+
+app = typer.Typer()
+
+_REFUSED = {
+    "token": "--token: a job's script is no secret. Set ONSTAGE_TOKEN, or let the run make one",
+    "seeds": "--seeds: submit one run for each seed",
+    "population": "--population: each member has actors of its own",
+    "actors": "--actors: each actor job fills its cores. Give --actor-jobs and --actor-cpus",
+}
+
+
+def _count(text: str, least: int) -> Any:
+    return Option(metavar="N", min=least, help=text)
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def slurm(
+    context: typer.Context,
+    words: Annotated[
+        list[str], Argument(metavar="WHAT [...]", help="All that `onstage train` takes.")
+    ],
+    run_dir: RunDir = None,
+    cpus: Annotated[int, _count("Cores for the learner's job.", 1)] = 4,
+    gpus: Annotated[int, _count("GPUs for it. Each gets a rank.", 0)] = 0,
+    actor_jobs: Annotated[int, _count("Jobs of actors. With 0 they share the learner's.", 0)] = 4,
+    actor_cpus: Annotated[int, _count("Cores for each of those.", 1)] = 4,
+    actor_gpus: Annotated[int, _count("GPUs for each of those.", 0)] = 0,
+    sbatch: Annotated[
+        list[str] | None, option("--NAME=VALUE", "An option for all jobs. Give it for each.")
+    ] = None,
+    actor_sbatch: Annotated[
+        list[str] | None, option("--NAME=VALUE", "One for the actors' jobs, which wins over those.")
+    ] = None,
+    only_print: Annotated[
+        bool, Option("--print", help="Print the script, and submit nothing.")
+    ] = False,
+) -> None:
+    """Submit a run to Slurm: a job for the learner, and jobs of actors that find it."""
+    from onstage.api.training import new_run_dir
+    from onstage.launch.slurm import Job, check_actors_job, make_script, submit
+    from onstage_protos.runtime.folders import user_path
+
+    if any("\n" in word for word in (*words, run_dir or "")):
+        raise InputError("a job's script can't take a word that has a line break in it")
+    flags = _read_as_train(context, words, actor_jobs)
+    folder = Path.cwd() / (user_path(run_dir) if run_dir else new_run_dir(flags["what"]))
+    actor_words = _check_settings(flags, folder)
+    if gpus > 1 and flags["learners"] is None:
+        words = [*words, "--learners", str(gpus)]
+    learner = Job(cpus, gpus, sbatch or [])
+    actor = Job(actor_cpus, actor_gpus, [*(sbatch or ()), *(actor_sbatch or ())])
+    script = make_script(words, actor_words, folder, learner, actor, actor_jobs)
+    if only_print:
+        print(script, end="")
+        return
+    if actor_jobs:
+        check_actors_job(actor, actor_jobs)
+    job = submit(script)
+    print(f"Submitted job {job}. `scancel {job}` saves the run, and ends its actors too.")
+    print(f"Run folder: {shlex.quote(str(folder))}")
+
+
+def _read_as_train(context: typer.Context, words: list[str], actor_jobs: int) -> dict[str, Any]:
+    commands: Any = context.find_root().command
+    train = commands.get_command(context, "train")
+    flags: dict[str, Any] = train.make_context("onstage slurm", list(words)).params
+    for name, reason in _REFUSED.items():
+        if flags[name] is not None and (actor_jobs or name != "actors"):
+            raise InputError(f"onstage slurm takes no {reason}")
+    if any("@" in shard for shard in (*(flags["replay"] or ()), *(flags["peer"] or ()))):
+        raise InputError(f"onstage slurm takes no {_REFUSED['token']}")
+    return flags
+
+
+def _check_settings(flags: dict[str, Any], folder: Path) -> list[str]:
+    """Refuses now what the job would, after its wait. Returns the words that actors need."""
+    from onstage.api.env_names import with_portable_id
+    from onstage.api.training import with_flags
+    from onstage.config.resuming import find_start
+    from onstage.config.yaml_text import read_value, read_words
+    from onstage.launch.shards import is_setting
+    from onstage_envs.registry import named_code
+    from onstage_learner.checkpoint.run_folder import RunFolder
+
+    words = [word for word in flags["words"] or () if is_setting(word) or not flags["replay"]]
+    names = ("actors", "learners", "steps", "seconds", "seed", "population")
+    values = [None if flags[name] is None else read_value(flags[name]) for name in names]
+    what, overrides = with_portable_id(flags["what"], with_flags(read_words(words), *values))
+    config = find_start(what, overrides, RunFolder(folder)).config
+    if config.pbt.enabled:
+        raise InputError(f"onstage slurm takes no {_REFUSED['population']}")
+    return [f"env.{key}={code}" for key, code in named_code(config.env.model_dump()).items()]

@@ -1,0 +1,95 @@
+"""Actors fill the machine that they are given, and find the learner by its run folder."""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import free_address, latest, learns_more, record, run, status, succeed
+from onstage.config import sizing
+from onstage.config.batch_sizing import share_envs
+from onstage.config.sources import resolve
+from onstage.config.yaml_text import read_words
+
+WITH_FOUR_CORES = [
+    sys.executable,
+    "-c",
+    "import os; os.sched_getaffinity = lambda _: range(4); import onstage.cli; onstage.cli.main()",
+]
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("Hopper-v5", (63, 2, 1)),
+        ("Hopper-v5 run.learners=4", (60, 2, 1)),
+        ("Hopper-v5 actor.processes=8", (8, 16, 4)),
+        ("Hopper-v5 actor.processes=56 run.learners=4", (56, 2, 2)),
+        ("Hopper-v5 actor.envs=16", (63, 16, 1)),
+        ("halfcheetah", (63, 64, 1)),
+    ],
+)
+def test_actors_envs_and_threads_follow_the_cores(command, expected, monkeypatch):
+    monkeypatch.setattr(sizing, "available_cores", lambda: 64)
+    what, *words = command.split()
+    config = resolve(what, read_words(words))
+    actors = sizing.count_actors(config)
+    envs = share_envs(config, actors).actor.envs
+    assert (actors, envs, sizing.count_threads(config, actors)) == expected
+
+
+def connected(run_dir):
+    return sum(actor["state"] == "connected" for actor in status(run_dir)["actors"])
+
+
+@pytest.mark.long
+def test_actors_fill_their_cores_and_follow_a_run_folder_to_a_new_address(start):
+    Path("run").mkdir()
+    actors = start("actor", "run", program=WITH_FOUR_CORES)
+    actors.says("Waiting for a learner to start")
+    words = ["learner", "Pendulum-v1", "run.steps=null", "--run-dir", "run"]
+    for _ in range(2):
+        address = free_address()
+        learner = start(*words, "--listen", address)
+        learner.says("Add an actor")
+        assert record("run")["actors_join_at"] == address
+        learner.until(lambda: connected("run") == 3)  # One core is left for the learner.
+        learns_more(learner)
+        assert learner.finish(signal.SIGTERM) == 0
+    assert "The learner has moved" in actors.output
+    assert latest("run", "updates")
+    assert actors.finish(signal.SIGTERM) == 0
+
+
+def test_a_slurm_script_keeps_every_word_as_text():
+    odd = "it's $(touch hit) %j"
+    words = ["Pendulum-v1", f"actor.name={odd}", "--steps", 9, "--run-dir", odd, "--gpus", 2]
+    script = succeed("slurm", *words, "--sbatch=--comment=a b", "--print").stdout
+    assert '#SBATCH --comment="a b"\n' in script
+    assert "#SBATCH --gres=gpu:2\n" in script
+
+    # Stand-ins for the programs, which print the words that they are given.
+    shown = 'show() { printf "%s\\n" "$@"; }; scancel() { :; }; env() { show "$@"; bash; }\n'
+    Path("job.sh").write_text(f"{shown}export -f show\n" + script.replace(sys.executable, "show"))
+    said = succeed("job.sh", program=["bash"]).stdout.splitlines()
+    folder = str(Path.cwd() / odd)
+    assert said.count(folder) == 2
+    assert f"--output={folder.replace('%', '%%')}/logs/slurm-actors-%a.log" in said
+    assert {f"actor.name={odd}", "--learners"} <= set(said)
+    assert not Path("hit").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["algo.lr=fast"], "algo.lr"),
+        (["--stepz", "5"], "--stepz"),
+        (["--token", "secret"], "no secret"),
+        (["--seeds", "0-2"], "one run for each seed"),
+        (["--sbatch=--time=1\ntouch hit"], "bad option for sbatch"),
+    ],
+)
+def test_slurm_refuses_bad_words_before_any_job_waits(words, cause):
+    done = run("slurm", "Pendulum-v1", *words, "--print")
+    assert (done.returncode, cause in done.stderr, done.stdout) == (2, True, "")
