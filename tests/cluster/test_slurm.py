@@ -53,8 +53,8 @@ def slurm(monkeypatch):
         holder = stack.enter_context(subprocess.Popen(hold, stdin=-1, stdout=-1))
         holder.stdout.readline()
         enter = ["nsenter", "-t", str(holder.pid), "-n"]
-        wire = f"ip link add a type veth peer name b && ip addr add {ADDRESS}/24 dev a"
-        up = " && ".join(f"ip link set {name} up" for name in ("lo", "a", "b"))
+        wire = f"ip link add one type veth peer name two && ip addr add {ADDRESS}/24 dev one"
+        up = " && ".join(f"ip link set {name} up" for name in ("lo", "one", "two"))
         succeed("sh", "-c", f"{wire} && {up}", program=enter)
 
         host = socket.gethostname().partition(".")[0]
