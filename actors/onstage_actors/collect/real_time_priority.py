@@ -18,7 +18,8 @@ T = TypeVar("T")
 
 log = logging.getLogger("onstage.actor")
 
-_SWITCH_SECONDS = 0.0002
+_SWITCH_SECONDS = 0.00005
+"""A tick gives up the GIL several times, and may wait this long for it each time."""
 
 
 @functools.cache

@@ -15,12 +15,33 @@ UDP = "udp://"
 _RETRY_SECONDS = 0.25
 
 
+class _Arrivals:
+    """Waits for a serial port's bytes, without ever waiting past the time that it is given.
+
+    Linux hands bytes on from a worker of ordinary priority, and `select` on the port itself waits
+    for that worker. On a busy machine that takes milliseconds. An edge-triggered epoll looks at the
+    port only once the worker has run.
+    """
+
+    def __init__(self, port: Any) -> None:
+        self._epoll = select.epoll()
+        self._epoll.register(port, select.EPOLLIN | select.EPOLLET)
+
+    def wait(self, seconds: float) -> bool:
+        select.select([self._epoll], [], [], seconds)  # Epoll's own timeout is in whole ms.
+        return bool(self._epoll.poll(0))
+
+    def close(self) -> None:
+        self._epoll.close()
+
+
 class Line:
     """A connection. `trouble` describes its last failure."""
 
     def __init__(self, port: str, baud: int) -> None:
         self.trouble = ""
         self._port, self._baud, self._retry_at = port, baud, 0.0
+        self._arrivals: _Arrivals | None = None
         self._udp = Address.parse_remote(port.removeprefix(UDP)) if port.startswith(UDP) else None
         try:
             if self._udp:  # Resolved only once, since a lookup can take seconds.
@@ -33,7 +54,9 @@ class Line:
         if not self._udp:
             import serial
 
-            return serial.Serial(self._port, self._baud, timeout=0, exclusive=True)
+            port = serial.Serial(self._port, self._baud, timeout=0, exclusive=True)
+            self._arrivals = _Arrivals(port) if hasattr(select, "epoll") else None
+            return port
         handle = socket.socket(self._peer[0], socket.SOCK_DGRAM)
         handle.setblocking(False)
         handle.connect(self._peer[4])
@@ -53,7 +76,7 @@ class Line:
 
     def receive(self, seconds: float) -> bytes:
         """Waits up to `seconds` for bytes, and returns as soon as there are any."""
-        if not select.select([self._file] if self._file else [], [], [], seconds)[0]:
+        if not self._wait(seconds):
             return b""
         try:
             if not (data := os.read(self._file.fileno(), 1 << 14)) and not self._udp:
@@ -63,6 +86,11 @@ class Line:
             return b""
         return data
 
+    def _wait(self, seconds: float) -> bool:
+        if self._arrivals:
+            return self._arrivals.wait(seconds)
+        return bool(select.select([self._file] if self._file else [], [], [], seconds)[0])
+
     def _fail(self, error: OSError) -> None:
         if not isinstance(error, BlockingIOError):
             self.trouble = f"{self._port}: {_cause(error)}"
@@ -71,6 +99,9 @@ class Line:
 
     def close(self) -> None:
         file, self._file = self._file, None
+        arrivals, self._arrivals = self._arrivals, None
+        if arrivals:
+            arrivals.close()
         if file:
             with contextlib.suppress(OSError):
                 file.close()
