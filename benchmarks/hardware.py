@@ -103,7 +103,7 @@ def deadlines(args: argparse.Namespace) -> None:
                 time.sleep(5)
                 floor = empty_loop(hz, args.seconds)
             row = read_curve(Path(run_dir, "metrics.jsonl"))[-1]
-        ticks, busy = row["real_time/ticks"], row["learner_seconds/update"] / args.seconds
+        ticks, busy = row["real_time/ticks"], row["learner_seconds/update"] / row["time"]
         cells = f"{row['real_time/late_ticks'] / ticks:.3%}", f"{floor:.3%}"
         jitter = 1000 * row["devices/jitter_p99"]
         print(f"| {hz} | {ticks:,} | {' | '.join(cells)} | {jitter:.2f} | {busy:.0%} |", flush=True)

@@ -196,7 +196,8 @@ def test_a_killed_seed_loses_no_other_and_ctrl_c_saves_the_rest_for_the_same_com
     assert "seed-1:" in succeed("status", "all/seed-1").stdout
 
     parent = psutil.Process(training.process.pid)
-    min(parent.children(), key=psutil.Process.create_time).kill()
+    seeds = [child for child in parent.children() if child.children()]
+    min(seeds, key=psutil.Process.create_time).kill()
     training.until(lambda: latest("all/seed-2", "updates"))
     family = parent.children(recursive=True)
     assert training.finish(signal.SIGINT) == 1

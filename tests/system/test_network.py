@@ -108,7 +108,7 @@ def test_learning_goes_on_after_the_network_is_cut_for_30_seconds(hosts, start):
     """Two runs share the wire. One has its actor across it, and the other its shard."""
     near, far = hosts
     learner = start("learner", *LEARNER, program=near.onstage)
-    actor = start(*attach_words(learner), program=far.onstage)
+    actor = start(*attach_words(learner), "--processes", 1, program=far.onstage)
     start("replay", "--listen", "0.0.0.0:7700", "--token", "s3cret", program=far.onstage)
     words = ("--replay", f"s3cret@{far.ip}:7700", "--actors", 1, "--run-dir", "sharded")
     sharded = start("train", "cartpole", "--seconds", 600, *words, program=near.onstage)

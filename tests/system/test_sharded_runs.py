@@ -19,7 +19,7 @@ def test_actors_spread_over_shards_and_the_run_outlives_each_kind_of_death(start
     learns_more(training)
     children = psutil.Process(training.process.pid).children()
     actors = [child for child in children if "onstage_actors" in child.cmdline()]
-    assert (len(actors), len(children)) == (2, 3)  # And a Reverb, for devices' snippets.
+    assert (len(actors), len(children)) == (2, 4)  # And the rank, and a Reverb for devices.
 
     def ports_in_use():
         used = [{link.raddr.port for link in a.net_connections() if link.raddr} for a in actors]
