@@ -63,7 +63,7 @@ def update_rate() -> None:
         with cluster() as here:
             run = Run(here, "algo.batch_steps=16384")
             run.add_synthetic_actors("--count", count, "--envs", 1000 // count)
-            spells = [run.spend(updates=6) for _ in range(REPEATS)]
+            spells = [run.spend(updates=12) for _ in range(REPEATS)]
             rate = spread((s["updates"] / s["training"] for s in spells), ".2f")
             serving = spread((s["serving"] / s["time"] for s in spells), ".2f")
             end, megabytes = status(run.web), run.learner.memory_info().rss / 1e6
@@ -95,7 +95,7 @@ def shards() -> None:
 
 
 def restart() -> None:
-    print("| actors | seconds until all have sent again, and it has updated |\n|---|---|")
+    print("| actors | seconds until it has updated | and every actor has sent |\n|---|---|---|")
 
     def has_updated(run: Run) -> bool:
         return bool(status(run.web)["algo"])
@@ -105,7 +105,7 @@ def restart() -> None:
 
     for name in ("4 real", "500 synthetic"):
         with cluster() as here:
-            crowd, seconds = None, []
+            crowd, to_update, to_all = None, [], []
             if name == "4 real":
                 run = Run(here, "run.checkpoint_seconds=2")
                 here.start("actor", run.listen, "--processes", 4)
@@ -115,13 +115,14 @@ def restart() -> None:
             until(lambda here=here: any((here.folder / "run" / "checkpoints").glob("[!.]*")))
             for _ in range(REPEATS):
                 began = run.restart()
+                until(partial(has_updated, run))
+                to_update.append(time.monotonic() - began)
                 if crowd:
                     crowd.stdout.readline()
                 else:
                     until(lambda run=run: stepping(run) == 4)
-                until(partial(has_updated, run))
-                seconds.append(time.monotonic() - began)
-            print(f"| {name} | {spread(seconds, '.1f')} |", flush=True)
+                to_all.append(time.monotonic() - began)
+            print(f"| {name} | {spread(to_update, '.1f')} | {spread(to_all, '.1f')} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import multiprocessing
 import subprocess
 import tempfile
 import time
@@ -11,17 +12,18 @@ import gymnasium
 
 from machine import ONSTAGE, describe, read_curve, spread
 
-STEP_SECONDS = 0.01
+BARE_SECONDS = 4
 
 
 class Slow(gymnasium.Wrapper):
-    """A step takes 10 ms in all. It sleeps, so that 64 actors fit on a small machine."""
+    """A step takes `seconds` in all. It sleeps, so that many actors fit on a small machine."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(gymnasium.make(name))
+    def __init__(self, name: str, seconds: float = 0.01) -> None:
+        super().__init__(gymnasium.make(name, disable_env_checker=True))
+        self.seconds = seconds
 
     def step(self, action):
-        end = time.monotonic() + STEP_SECONDS
+        end = time.monotonic() + self.seconds
         result = super().step(action)
         time.sleep(max(0, end - time.monotonic()))
         return result
@@ -34,6 +36,29 @@ def train(*words: object) -> list[dict]:
         return read_curve(Path(run_dir, "metrics.jsonl"))
 
 
+def bare_rate(name: str) -> float:
+    env, steps = Slow(name), 0
+    env.reset()
+    action = env.action_space.sample()
+    time.sleep(1)  # For the other processes to make their envs.
+    end = time.monotonic() + BARE_SECONDS
+    while time.monotonic() < end:
+        _, _, terminated, truncated, _ = env.step(action)
+        steps += 1
+        if terminated or truncated:
+            env.reset()
+    return steps / BARE_SECONDS
+
+
+def bare_env(args: argparse.Namespace) -> None:
+    """What the machine allows: processes that only step the env, with no policy and no learner."""
+    Slow(args.env)
+    for count in args.actors:
+        with multiprocessing.get_context("fork").Pool(count) as pool:
+            rates = pool.map(bare_rate, [args.env] * count, chunksize=1)
+        print(f"{count} processes: {sum(rates):,.0f} steps/s")
+
+
 def slow_env(args: argparse.Namespace) -> None:
     print(
         "| actors | seed | steps/s trained on | seconds to the score | of them, to start | steps |"
@@ -42,7 +67,7 @@ def slow_env(args: argparse.Namespace) -> None:
     env = [f"{__file__}:Slow", f"env.kwargs.name={args.env}", f"run.stop_at_return={args.score}"]
     for actors in args.actors:
         for seed in args.seeds:
-            rows = train(*env, "--actors", actors, "--seed", seed)
+            rows = train(*env, *args.settings, "--actors", actors, "--seed", seed)
             start = next(row["time"] for row in rows if row["snippets_made"])
             # Rows just after an update. Actors are still joining during the first few.
             news = [
@@ -70,13 +95,16 @@ def ranks(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    slow, several = commands.add_parser("slow-env"), commands.add_parser("ranks")
-    for command, run in ((slow, slow_env), (several, ranks)):
+    slow, bare, several = map(commands.add_parser, ("slow-env", "bare-env", "ranks"))
+    for command, run in ((slow, slow_env), (bare, bare_env), (several, ranks)):
         command.set_defaults(run=run)
+    for command in (slow, several):
         command.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    slow.add_argument("--actors", nargs="+", type=int, default=[1, 8, 64])
-    slow.add_argument("--env", default="Hopper-v5")
-    slow.add_argument("--score", type=float, default=1000)
+    for command in (slow, bare):
+        command.add_argument("--actors", nargs="+", type=int, default=[1, 8, 64])
+        command.add_argument("--env", default="Pendulum-v1")
+    slow.add_argument("settings", nargs="*")
+    slow.add_argument("--score", type=float, default=-200)
     several.add_argument("--learners", nargs="+", type=int, default=[1, 2])
     several.add_argument("--preset", default="halfcheetah")
     several.add_argument("--steps", type=int, default=1_000_000)

@@ -24,10 +24,16 @@ from onstage_learner.run_state import open_run
 from onstage_learner.server.actor_registry import ActorRecord
 from onstage_learner.server.publisher import Publisher
 from onstage_learner.server.server import Server
-from onstage_learner.startup import find_beginning, make_feed, refill_tables
+from onstage_learner.startup import (
+    find_beginning,
+    make_feed,
+    policy_to_begin_with,
+    refill_tables,
+)
 from onstage_learner.training.building import build_trainer, torch_device
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.processes import keep_memory_flat
+from onstage_protos.v1.learner_pb2 import Guidance
 
 log = logging.getLogger("onstage.learner")
 
@@ -238,6 +244,8 @@ class Learner:
 
     def _start_and_train(self) -> None:
         plan, state = self.plan, self.state
+        if saved := policy_to_begin_with(plan, state):
+            self._publisher.publish(saved, Guidance())
         with contextlib.ExitStack() as stack:
             if remote := self._remote:
                 where = remote.set_up() + (f", in {plan.ranks} ranks" if plan.ranks > 1 else "")

@@ -13,10 +13,21 @@ from onstage_learner.server.server import Server
 from onstage_learner.server.service import LearnerService
 from onstage_learner.training.building import Beginning
 from onstage_learner.training.handover import SavedWeights
+from onstage_protos.data.policy import PolicyData
 from onstage_protos.data.snippets import DEMOS, conform, to_columns
 from onstage_protos.runtime.errors import InputError
 
 log = logging.getLogger("onstage.learner")
+
+
+def policy_to_begin_with(plan: Plan, state: RunState) -> PolicyData | None:
+    """The checkpoint's policy, if that is just what the trainer will publish once it is built."""
+    resumed = state.origin.resumed
+    if not resumed or resumed.task != plan.task() or plan.changes:
+        return None
+    if plan.run.lockstep or state.member or plan.is_finished_at(state.progress.env_steps):
+        return None
+    return resumed.policy if plan.algo.acts_with_saved_policy() else None
 
 
 def find_beginning(state: RunState, service: LearnerService) -> Beginning:

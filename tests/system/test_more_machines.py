@@ -11,6 +11,7 @@ from onstage.config import sizing
 from onstage.config.batch_sizing import share_envs
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
+from onstage.launch.local_actors import niceness_of
 
 WITH_FOUR_CORES = [
     sys.executable,
@@ -22,10 +23,10 @@ WITH_FOUR_CORES = [
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        ("Hopper-v5", (63, 2, 1)),
-        ("Hopper-v5 run.learners=4", (60, 2, 1)),
-        ("Hopper-v5 actor.processes=8", (8, 16, 4)),
-        ("Hopper-v5 actor.processes=56 run.learners=4", (56, 2, 2)),
+        ("Hopper-v5", (63, 1, 1)),
+        ("Hopper-v5 run.learners=4", (60, 1, 1)),
+        ("Hopper-v5 actor.processes=8", (8, 8, 4)),
+        ("Hopper-v5 actor.processes=56 run.learners=4", (56, 1, 2)),
         ("Hopper-v5 actor.envs=16", (63, 16, 1)),
         ("halfcheetah", (63, 64, 1)),
     ],
@@ -37,6 +38,11 @@ def test_actors_envs_and_threads_follow_the_cores(command, expected, monkeypatch
     actors = sizing.count_actors(config)
     envs = share_envs(config, actors).actor.envs
     assert (actors, envs, sizing.count_threads(config, actors)) == expected
+
+
+@pytest.mark.parametrize(("actors", "niceness"), [(0, 4), (2, 4), (8, 10), (64, 19)])
+def test_more_actors_than_cores_do_not_crowd_the_learner_out(actors, niceness):
+    assert niceness_of(actors, cores=2) == niceness
 
 
 def connected(run_dir):

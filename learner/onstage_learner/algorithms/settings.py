@@ -123,6 +123,11 @@ class AlgorithmSettings(ModelSettings):
         """Whether updates cost so much more than acting that the learner should have the cores."""
         return False
 
+    def acts_with_saved_policy(self) -> bool:
+        """Whether actors need nothing but the policy that is saved. If so, after a resume they act
+        while torch is still loading."""
+        return False
+
     def takes_a_curriculum(self) -> bool:
         return False
 

@@ -128,7 +128,8 @@ class Intake:
             self._counts = counts
 
     def _keep_settling(self, closed: threading.Event) -> None:
-        while not closed.wait(_SETTLE_SECONDS):
+        # Settling takes time for each actor, and many actors report seldom.
+        while not closed.wait(max(_SETTLE_SECONDS, self._registry.heartbeat_interval() / 4)):
             self.settle_accounts()
 
     def table_sizes(self) -> dict[str, int]:

@@ -5,7 +5,8 @@ import dataclasses
 from onstage.config.sources import Config
 from onstage_envs.adapters.factories import FactorySettings
 
-_ENVS_TO_SHARE = 128
+_ENVS_TO_SHARE = 64
+"""With twice as many, PPO takes half as many steps again to learn Pendulum."""
 
 
 def share_envs(config: Config, actors: int) -> Config:

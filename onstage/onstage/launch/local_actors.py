@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_protos.rpc.addresses import Address
 from onstage_protos.rpc.ports import from_here
 from onstage_protos.rpc.tokens import Token
+from onstage_protos.runtime.processes import available_cores
 from onstage_protos.runtime.signals import FREEZING, handling
 
 if TYPE_CHECKING:
@@ -25,6 +27,13 @@ log = logging.getLogger("onstage")
 
 ACTOR_NICENESS = 4
 """On shared cores the learner has priority, since data that it can't consume only gets stale."""
+_WEIGHT_OF_A_NICE_STEP, _NICEST = 1.25, 19
+
+
+def niceness_of(actors: int, cores: int) -> int:
+    """More actors than cores have, together, the priority of one for each core."""
+    crowding = math.log(max(1, actors / cores), _WEIGHT_OF_A_NICE_STEP)
+    return min(_NICEST, ACTOR_NICENESS + round(crowding))
 
 
 @contextlib.contextmanager
@@ -70,7 +79,7 @@ def _simulators(
             stack.enter_context(running_here(config.env, [seed, 0]))
             actors: Supervisor | ActorThread = ActorThread(address, token, overrides)
         else:
-            niceness = 0 if config.env.real_time else ACTOR_NICENESS
+            niceness = 0 if config.env.real_time else niceness_of(count, available_cores())
             actors = Supervisor(
                 address, token, overrides, weights, count, folder.logs, niceness, seed
             )

@@ -14,6 +14,7 @@ import onstage
 from harness import ROOT, constant_policy, latest, run, succeed
 from onstage_envs.realtime.switches import Switches
 from onstage_envs.realtime.wire.frames import Decoder, Flag, Frame, Kind, is_newer
+from onstage_envs.realtime.wire.line import Line
 from onstage_envs.registry import parse_env
 from onstage_envs.tasks.rig.firmware import Firmware
 from onstage_envs.tasks.rig.plants import Pendulum
@@ -132,6 +133,17 @@ def test_garbage_on_the_line_is_thrown_away_and_nothing_but_garbage_stops_it():
     assert "is stopped: it gave no reading for 1 s (only garbage comes)" in said
     assert 20 <= kinds.count(Kind.COMMAND) <= 20 + 52
     assert kinds[-1] == Kind.STOP
+
+
+def test_a_burst_larger_than_the_ports_buffer_arrives_whole():
+    ours, theirs = os.openpty()
+    line, burst = Line(os.ttyname(theirs), 115200), random.Random(0).randbytes(50_000)
+    threading.Thread(target=os.write, args=(ours, burst), daemon=True).start()
+    received = b""
+    while len(received) < len(burst) and (more := line.receive(5)):
+        received += more
+    line.close()
+    assert received == burst
 
 
 def test_the_doctor_reports_the_round_trip_and_never_turns_the_motors_on(start):

@@ -194,6 +194,9 @@ class PPOSettings(AlgorithmSettings):
             orders.columns.append(state_column(STATE_VECTORS[self.memory] * self.memory_size))
         return orders
 
+    def acts_with_saved_policy(self) -> bool:
+        return True
+
     def takes_a_curriculum(self) -> bool:
         return True
 
