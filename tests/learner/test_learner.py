@@ -136,3 +136,30 @@ def test_an_algorithm_hears_each_report_once_and_selects_the_policy_to_save(monk
     checkpoint = Checkpoints(RunFolder(RUN)).newest()
     first, trained = selector.published
     assert checkpoint.selected_policy.to_bytes() == first.to_bytes() != trained.to_bytes()
+
+
+@pytest.mark.parametrize(("words", "is_early"), [((), True), (("run.lockstep=true",), False)])
+def test_after_a_resume_actors_get_the_saved_policy_before_there_is_a_trainer(
+    words, is_early, monkeypatch
+):
+    words += ("algo.batch_steps=512",)
+    with serving(RUN, *words, learning=True) as learner:
+        actor = HandActor(learner).join()
+        actor.insert(make_snippets(16, version=actor.weights()[0].version))
+        until(lambda: learner.state.has_trained)
+    saved = Checkpoints(RunFolder(RUN)).newest().policy
+
+    building, released = threading.Event(), threading.Event()
+    build = PPOSettings.build
+
+    def build_late(*arguments):
+        building.set()
+        released.wait(60)
+        return build(*arguments)
+
+    monkeypatch.setattr(PPOSettings, "build", build_late)
+    with serving(RUN, *words, learning=True) as learner:
+        building.wait(60)
+        pieces = learner.weights.newer_than(0, timeout=0)
+        released.set()
+    assert [piece.data for piece in pieces] == ([saved.to_bytes()] if is_early else [])
