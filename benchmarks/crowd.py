@@ -28,6 +28,7 @@ class Run:
     def add_synthetic_actors(self, *words: object) -> psutil.Popen:
         """Returns once all have delivered."""
         crowd = self._here.start(self.listen, *words, program=SYNTHETIC, stdout=subprocess.PIPE)
+        crowd.nice(19)  # As `onstage train` would run so many, on the learner's cores.
         crowd.stdout.readline()
         return crowd
 

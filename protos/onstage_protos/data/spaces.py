@@ -94,7 +94,7 @@ class Space(BaseModel):
         whole_range = (self.least, self.greatest) == ((0,), (255,))
         return len(self.shape) == 3 and self.dtype == "uint8" and whole_range
 
-    @property
+    @cached_property
     def is_wide(self) -> bool:
         """Whether it is a Box with numbers that float32 can't hold exactly."""
         return self.kind == "box" and not np.can_cast(self.dtype, np.float32)

@@ -99,8 +99,8 @@ def _schedule(thread: threading.Thread, policy: int, priority: int) -> None:
             os.sched_setscheduler(thread.native_id or 0, policy, os.sched_param(priority))
 
 
-def raise_thread_priority() -> None:
-    """Gives this process's threads real-time priority, and the main thread the highest.
+def raise_thread_priority(main: int = 2) -> None:
+    """Gives this process's threads real-time priority, and the main thread the priority `main`.
 
     Threads and processes that the main or calling thread starts later do not inherit it. Those that
     other threads start do: gRPC starts threads for calls, and at normal priority such a thread
@@ -115,15 +115,15 @@ def raise_thread_priority() -> None:
         policy = os.SCHED_RR
         if is_main or thread is threading.current_thread():
             policy |= os.SCHED_RESET_ON_FORK
-        _schedule(thread, policy, 2 if is_main else 1)
+        _schedule(thread, policy, main if is_main else 1)
 
 
 @contextlib.contextmanager
-def real_time_priority() -> Iterator[bool]:
+def real_time_priority(main: int = 2) -> Iterator[bool]:
     """As `raise_thread_priority`, within the block. Yields whether that was allowed."""
     allowed = False
     with contextlib.suppress(OSError):
-        raise_thread_priority()
+        raise_thread_priority(main)
         allowed = True
     try:
         yield allowed
