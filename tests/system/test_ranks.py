@@ -114,19 +114,30 @@ def test_no_rank_outlives_a_learner_that_is_killed(start):
     assert [rank for rank in alive if rank.status() != psutil.STATUS_ZOMBIE] == []
 
 
-@pytest.mark.long
-def test_torchrun_on_two_nodes_takes_the_steps_that_one_rank_would(start):
+def start_nodes(start, *words_of_each):
     host, port = free_address().split(":")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
     torchrun += [f"--master-addr={host}", f"--master-port={port}"]
-    nodes = [
+    return [
         start(
-            *("train", *lockstep_words("ppo"), "--run-dir", f"node-{node}"),
+            *("train", *words, "--run-dir", f"node-{node}"),
             program=[*torchrun, f"--node-rank={node}", *ONSTAGE[1:]],
             GLOO_SOCKET_IFNAME="lo",
         )
-        for node in (0, 1)
+        for node, words in enumerate(words_of_each)
     ]
+
+
+@pytest.mark.long
+def test_a_node_that_fails_at_its_start_ends_the_run_with_its_error(start):
+    first, _ = start_nodes(start, ["Pendulum-v1", "algo.model=encoders:Small"], ["Pendulum-v1"])
+    assert first.finish() != 0
+    assert "rank 1: the run has algo.model=encoders:Small" in first.output
+
+
+@pytest.mark.long
+def test_torchrun_on_two_nodes_takes_the_steps_that_one_rank_would(start):
+    nodes = start_nodes(start, *[lockstep_words("ppo")] * 2)
     assert [node.finish() for node in nodes] == [0, 0], [node.output for node in nodes]
     assert "in 2 ranks" in nodes[0].output
     assert not Path("node-1").exists()

@@ -9,7 +9,7 @@ from torch import distributed
 from torch.distributed import FileStore, PrefixStore, Store  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
 
-from onstage_learner.models.ranks import Ranks
+from onstage_learner.models.ranks import Ranks, collective
 from onstage_learner.ranks.torchrun import Place
 
 _FOR_EVER = timedelta(days=3650)
@@ -61,6 +61,7 @@ def ranks_on(device: torch.device, place: Place) -> Ranks:
         return Ranks()
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    collective(distributed.barrier)  # It fails if a rank has gone. `new_group` would wait for it.
     group = distributed.new_group(backend="nccl" if device.type == "cuda" else "gloo")
     ranks = Ranks(place.index_in_all, place.count_in_all, group)
     ranks.average(torch.zeros(1, device=device))  # NCCL connects on first use.

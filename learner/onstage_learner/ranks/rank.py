@@ -28,7 +28,7 @@ from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError, OnstageError
 from onstage_protos.runtime.pipes import Pipe
 
-_FINISHED = "finished"
+_FINISHED, _FAILURE = "finished", "failure"
 _POLL_SECONDS = 0.25
 _SECONDS_FOR_THE_FIRST = 2.0
 
@@ -99,6 +99,7 @@ def serve(arguments: dict[str, Any]) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(_ToTheLearner(link))
     logger.propagate = False
+    store = None
     try:
         if place.count_in_all > 1:
             store = meet(place, arguments["meeting_file"])
@@ -115,15 +116,29 @@ def serve(arguments: dict[str, Any]) -> int:
         time.sleep(_SECONDS_FOR_THE_FIRST if place.count_in_all > 1 else 0)
         return 0
     except RankLost:
+        is_first_under_torchrun = not (place.index_in_all or arguments["meeting_file"])
+        if is_first_under_torchrun and (failure := _failure_of_another(store)):
+            return _report(OnstageError(failure), link, place, store)
         time.sleep(0 if arguments["meeting_file"] else _SECONDS_FOR_THE_FIRST)
         return LOST_ANOTHER
     except (Exception, SystemExit) as error:
-        return _report(error, link, place)
+        return _report(error, link, place, store)
 
 
-def _report(error: BaseException, link: Link, place: Place) -> int:
+def _failure_of_another(store: Store | None) -> str:
+    """What a rank has left in the store, since its own output may be on another machine."""
+    with contextlib.suppress(RuntimeError):
+        if store and store.check([_FAILURE]):
+            return store.get(_FAILURE).decode()
+    return ""
+
+
+def _report(error: BaseException, link: Link, place: Place, store: Store | None) -> int:
     text = str(error) if isinstance(error, OnstageError) else traceback.format_exc()
     if place.index_in_all:
+        if store and place.count_here < place.count_in_all:
+            with contextlib.suppress(RuntimeError):
+                store.set(_FAILURE, f"rank {place.index_in_all}: {text.strip()}")
         # If the first rank has the same error, it reports it and this process is ended.
         time.sleep(_SECONDS_FOR_THE_FIRST)
         print(f"error: rank {place.index_in_all}: {text}", file=sys.stderr)
