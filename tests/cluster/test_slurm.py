@@ -123,7 +123,7 @@ def test_a_run_outlasts_preemption_and_its_time_limit_and_leaves_no_job_behind(s
 
 def test_a_run_that_finishes_ends_its_actors_and_a_bad_partition_is_refused_at_once(slurm):
     submit = partial(slurm, *ONSTAGE, "slurm", "CartPole-v1", "--cpus", 2, "--actor-cpus", 1)
-    with pytest.raises(AssertionError, match="does not take the actors' jobs"):
+    with pytest.raises(AssertionError, match="failed for the actors' jobs"):
         submit("--actor-sbatch=--partition=none")
     assert not slurm("squeue", "-h")
 

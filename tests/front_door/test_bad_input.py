@@ -58,7 +58,7 @@ MISTAKES = [
     ("train cartpole --token é", "ASCII"),
     ("train", "WHAT"),
     ("fly", "fly"),
-    ("actor nonsense", "bad address 'nonsense'"),
+    ("actor nonsense", "no run folder nonsense. Give one, or the learner's HOST:PORT"),
     ("actor 127.0.0.1:0", "port 0"),
     ("actor 127.0.0.1:1 algo.lr=1", "'algo.lr' can't be set here"),
     ("actor 127.0.0.1:1 env.bakend=cpu", "Did you mean 'env.backend'"),

@@ -86,6 +86,13 @@ def test_a_slurm_script_keeps_every_word_as_text():
     assert not Path("hit").exists()
 
 
+def test_a_slurm_script_keeps_the_ranks_that_are_given_and_each_jobs_own_options():
+    words = "--gpus", 2, "run.learners=1", "--learner-sbatch=--mem=9G", "--print"
+    script = succeed("slurm", "Pendulum-v1", *words).stdout
+    assert "--learners" not in script
+    assert script.count("--mem=9G") == script.partition("sbatch")[0].count("--mem=9G") == 1
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -94,6 +101,15 @@ def test_a_slurm_script_keeps_every_word_as_text():
         (["--token", "secret"], "no secret"),
         (["--seeds", "0-2"], "one run for each seed"),
         (["--sbatch=--time=1\ntouch hit"], "bad option for sbatch"),
+        (["--sbatch=--time=1 --mem=4G"], "give each option by itself"),
+        (["--learner-sbatch=--array=1-3"], "one task, on one node"),
+        (["algo.model=missing.py:Net"], "there is no file"),
+        (["--run-dir", __file__], "it is a file"),
+        (["--run-dir", "a\\b"], "backslash"),
+        (["--listen", "127.0.0.1:7600"], "can't reach --listen"),
+        (["--actor-jobs", 0, "--actor-gpus", 1], "need --actor-jobs"),
+        (["--actor-jobs", 5000], "at most 1,000 actors"),
+        (["--gpus", 2, "run.learners=4"], "a GPU each"),
     ],
 )
 def test_slurm_refuses_bad_words_before_any_job_waits(words, cause):

@@ -2,14 +2,18 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from onstage.cli.arguments import option
 from onstage.cli.running import RunDir
+from onstage_protos.rpc.addresses import Address
 from onstage_protos.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from onstage.config.sources import Config
 
 app = typer.Typer()
 
@@ -40,8 +44,12 @@ def slurm(
     sbatch: Annotated[
         list[str] | None, option("--NAME=VALUE", "An option for all jobs. Give it for each.")
     ] = None,
+    learner_sbatch: Annotated[
+        list[str] | None,
+        option("--NAME=VALUE", "One for the learner's job, which wins over those."),
+    ] = None,
     actor_sbatch: Annotated[
-        list[str] | None, option("--NAME=VALUE", "One for the actors' jobs, which wins over those.")
+        list[str] | None, option("--NAME=VALUE", "The same for the actors' jobs.")
     ] = None,
     only_print: Annotated[
         bool, Option("--print", help="Print the script, and submit nothing.")
@@ -50,16 +58,23 @@ def slurm(
     """Submit a run to Slurm: a job for the learner, and jobs of actors that find it."""
     from onstage.api.training import new_run_dir
     from onstage.launch.slurm import Job, check_actors_job, make_script, submit
+    from onstage_envs.registry import named_code
     from onstage_protos.runtime.folders import user_path
 
     if any("\n" in word for word in (*words, run_dir or "")):
         raise InputError("a job's script can't take a word that has a line break in it")
+    if not actor_jobs and (actor_gpus or actor_sbatch):
+        raise InputError("--actor-gpus and --actor-sbatch need --actor-jobs of at least 1")
     flags = _read_as_train(context, words, actor_jobs)
     folder = Path.cwd() / (user_path(run_dir) if run_dir else new_run_dir(flags["what"]))
-    actor_words = _check_settings(flags, folder)
-    if gpus > 1 and flags["learners"] is None:
+    config = _check_settings(flags, folder)
+    ranks = config.run.learners
+    if gpus > 1 and ranks is None:
         words = [*words, "--learners", str(gpus)]
-    learner = Job(cpus, gpus, sbatch or [])
+    elif gpus and ranks and ranks > gpus and config.run.device != "cpu":
+        raise InputError(f"{ranks} ranks need a GPU each, and --gpus is {gpus}")
+    actor_words = [f"env.{key}={code}" for key, code in named_code(config.env.model_dump()).items()]
+    learner = Job(cpus, gpus, [*(sbatch or ()), *(learner_sbatch or ())])
     actor = Job(actor_cpus, actor_gpus, [*(sbatch or ()), *(actor_sbatch or ())])
     script = make_script(words, actor_words, folder, learner, actor, actor_jobs)
     if only_print:
@@ -81,19 +96,22 @@ def _read_as_train(context: typer.Context, words: list[str], actor_jobs: int) ->
             raise InputError(f"onstage slurm takes no {reason}")
     if any("@" in shard for shard in (*(flags["replay"] or ()), *(flags["peer"] or ()))):
         raise InputError(f"onstage slurm takes no {_REFUSED['token']}")
+    if actor_jobs and flags["listen"] and Address.parse(flags["listen"]).is_loopback:
+        raise InputError(f"actors on other nodes can't reach --listen {flags['listen']}")
     return flags
 
 
-def _check_settings(flags: dict[str, Any], folder: Path) -> list[str]:
-    """Refuses now what the job would, after its wait. Returns the words that actors need."""
+def _check_settings(flags: dict[str, Any], folder: Path) -> "Config":
+    """Refuses now what the job would, after its wait."""
     from onstage.api.env_names import with_portable_id
     from onstage.api.training import with_flags
     from onstage.config.resuming import find_start
     from onstage.config.yaml_text import read_value, read_words
     from onstage.launch.shards import is_setting
-    from onstage_envs.registry import named_code
     from onstage_learner.checkpoint.run_folder import RunFolder
 
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise InputError(f"can't use {folder} as a run folder: it is a file, or is inside one")
     words = [word for word in flags["words"] or () if is_setting(word) or not flags["replay"]]
     names = ("actors", "learners", "steps", "seconds", "seed", "population")
     values = [None if flags[name] is None else read_value(flags[name]) for name in names]
@@ -101,4 +119,5 @@ def _check_settings(flags: dict[str, Any], folder: Path) -> list[str]:
     config = find_start(what, overrides, RunFolder(folder)).config
     if config.pbt.enabled:
         raise InputError(f"onstage slurm takes no {_REFUSED['population']}")
-    return [f"env.{key}={code}" for key, code in named_code(config.env.model_dump()).items()]
+    config.algo.check_model()
+    return config

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from onstage.config.sources import Tree, sections
@@ -43,15 +44,16 @@ def run_actors(where: str, token: str | None, overrides: Tree) -> None:
     credential = check_token(token)
     find: Callable[[], Destination | None]
     if user_path(where).is_dir():
+        _require_no_part_of_a_run(user_path(where).absolute())
         find = partial(_find_in, RunFolder(user_path(where)), credential)
-    elif "/" in where:
+    elif "/" in where or ":" not in where:
         raise InputError(f"there is no run folder {where}. Give one, or the learner's HOST:PORT")
     else:
         find = partial(Destination, Address.parse_remote(where), credential)
     given = sections(overrides, allowed=("env", "actor"))
-    count = ActorSettings.parse("actor", given.get("actor", {})).processes
-    if count == 0:
+    if isinstance(asked := given.get("actor", {}).get("processes"), int) and asked < 1:
         raise InputError("--processes must be at least 1")
+    count = ActorSettings.parse("actor", given.get("actor", {})).processes
     check_changes(given.get("env", {}))
 
     with console.logging_to_terminal(), stop_on_signals() as stop:
@@ -62,6 +64,11 @@ def run_actors(where: str, token: str | None, overrides: Tree) -> None:
                 _act_until_it_moves(destination, find, given, count, stop)
             else:
                 time.sleep(_LOOK_SECONDS)
+
+
+def _require_no_part_of_a_run(path: Path) -> None:
+    if RunFolder(path.parent).record.exists() and not RunFolder(path).record.exists():
+        raise InputError(f"{path} is inside a run folder. Give {path.parent}")
 
 
 def _find_in(folder: RunFolder, given: Token | None) -> Destination | None:

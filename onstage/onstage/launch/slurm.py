@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from onstage_protos.rpc.channels import MAX_ACTORS
 from onstage_protos.runtime.errors import InputError, OnstageError
 
 _WARNING_SECONDS = 90
 """Slurm may send the signal up to a minute sooner than this before a job's time limit."""
+
+_SHAPE_OPTIONS = ("--array", "--nodes", "--ntasks", "--ntasks-per-node", "--wrap")
 
 _KEEP_RUNNING = """\
 # Near its time limit the job stops cleanly, and goes back in the queue.
@@ -51,6 +54,10 @@ def _directive(option: str) -> str:
             "marks or backslashes in it"
         )
     name, _, value = option.partition("=")
+    if name in _SHAPE_OPTIONS:
+        raise InputError(f"sbatch's {name} can't be given: each job is one task, on one node")
+    if re.search(r"\s--", value):
+        raise InputError(f"bad option for sbatch, {option!r}: give each option by itself")
     return f'{name}="{value}"' if re.search(r"[\s#']", value) else option
 
 
@@ -83,6 +90,12 @@ def make_script(
 
 
 def _submit_actors(name: str, script: str, run_dir: Path, count: int) -> str:
+    if count > MAX_ACTORS:
+        raise InputError(
+            f"--actor-jobs is {count:,}, and a run takes at most {MAX_ACTORS:,} actors"
+        )
+    if "\\" in str(run_dir):
+        raise InputError(f"Slurm can't write its logs in {run_dir}, which has a backslash in it")
     output = str(run_dir / "logs").replace("%", "%%") + "/slurm-actors-%a.log"
     return f"""\
 # The actors find the learner's address and token in the run folder.
@@ -111,5 +124,5 @@ def _sbatch(script: str, what: str, *options: str) -> str:
         raise InputError("there is no sbatch here. Run this on a login node, or give --print")
     done = subprocess.run(["sbatch", *options], input=script, capture_output=True, text=True)
     if done.returncode:
-        raise OnstageError(f"Slurm does not take {what}: {' '.join(done.stderr.split())}")
+        raise OnstageError(f"sbatch has failed for {what}: {' '.join(done.stderr.split())}")
     return done.stdout
