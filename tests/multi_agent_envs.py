@@ -156,3 +156,16 @@ class Tag(pettingzoo.ParallelEnv):
 class OldTag(Tag):
     def reset(self, seed=None):
         return super().reset()[0]
+
+
+class Opposites:
+    """Two agents see the same, and each is paid for naming its own number."""
+
+    observation_space = [spaces.Box(-1, 1, (1,))] * 2
+    action_space = [spaces.Discrete(2)] * 2
+
+    def reset(self):
+        return [[0], [0]]
+
+    def step(self, actions):
+        return [[0], [0]], [float(action == i) for i, action in enumerate(actions)], [True] * 2, {}

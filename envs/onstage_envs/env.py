@@ -224,6 +224,12 @@ class EnvSettings(Settings):
         """A copy for an algorithm or a policy that is for one agent, or for several."""
         return self
 
+    def for_a_match(self) -> Self:
+        """A copy of the settings for evaluation, in which no agent is played by the env itself."""
+        if self.real_time:
+            raise InputError("--against needs two agents, and an env in real time has one")
+        return self
+
     def evaluation(self) -> Evaluation:
         return Evaluation()
 

@@ -222,7 +222,7 @@ def test_a_mask_that_does_not_fit_is_refused(given, cause):
 def test_a_mask_means_nothing_for_a_box_of_actions():
     factory = partial(envs.Fixed, Box(-1, 1, (2,)), [1, 0])
     assert not build(factory).spec.masked
-    with pytest.raises(InputError, match="with discrete actions"):
+    with pytest.raises(InputError, match="for discrete actions"):
         build(factory, action_mask=True)
 
 
@@ -248,16 +248,15 @@ def test_a_dict_mask_that_lacks_a_part_names_it():
         build(lambda: envs.Fixed(SPACES["choices"], {"a": [1, 0, 1]})).reset(0)
 
 
-def test_masks_of_several_agents_are_refused_unless_they_are_turned_off():
+def test_masks_of_several_agents_are_honoured_unless_they_are_turned_off():
     def make():
         env = envs.InObservation()
         env.observation_space = Tuple([env.observation_space] * 2)
         env.action_space = Tuple([env.action_space] * 2)
         return env
 
-    with pytest.raises(InputError, match=r"only for one agent\. With env\.action_mask=false"):
-        build(make)
-    assert len(build(make, action_mask=False).spec.agents) == 2
+    assert build(make).spec.masked
+    assert not build(make, action_mask=False).spec.masked
 
 
 def test_past_actions_leave_the_mask_as_it_is():

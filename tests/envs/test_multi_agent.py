@@ -74,7 +74,6 @@ def test_an_agent_that_comes_back_plays_on_until_the_time_limit(watches):
         ({"id": "multi_agent_envs:OldTag"}, "Gym's old API"),
         ({"id": "multi_agent_envs:mixed"}, "env.mapper can"),
         ({"id": "multi_agent_envs:boundless", "mapper": "bins"}, "needs a range"),
-        ({"id": "mpe2.simple_spread_v3:env"}, "parallel_env"),
         ({"id": "Pendulum-v1", "mapper": "bins"}, "has one"),
         ({"id": "CartPole-v1", "multi_agent": True}, "neither a list of spaces"),
         ({"id": "multi_agent_envs:Lists", "mapper": "multi_agent_envs:nope"}, "neither bins nor"),

@@ -10,12 +10,11 @@ from onstage_envs.adapters.gymnasium_spaces import to_spec
 from onstage_protos.data.snippets import (
     decode,
     encode,
-    policy_id_column,
     snippet_dtype,
     state_column,
     to_columns,
 )
-from onstage_protos.v1.learner_pb2 import Orders
+from onstage_protos.v1.learner_pb2 import ColumnSpec, Orders
 from onstage_replay.archive import Archive
 from onstage_replay.gateway import has_valid_values
 from onstage_replay.store import Store
@@ -28,7 +27,8 @@ SEEN = spaces.Dict(
     ),
 )
 SPEC = to_spec(SEEN, spaces.Discrete(5)).model_copy(update={"masked": True})
-ORDERS = Orders(snippet_length=8, columns=[state_column(6), policy_id_column(8, agents=2)])
+POLICY_ID = ColumnSpec(name="policy_id", dtype="int32", shape=(8, 2))
+ORDERS = Orders(snippet_length=8, columns=[state_column(6), POLICY_ID])
 DTYPE = snippet_dtype(SPEC, ORDERS)
 DECLARED = {
     "obs.policy.picture": ("uint8", (9, 4, 4, 3)),

@@ -88,7 +88,8 @@ class Policy:
         """The deterministic action, or with `rng` a sampled one.
 
         Observations with a leading batch axis give actions with one. A multi-agent policy takes and
-        gives a dict by agent, or a list. A dict may lack the agents that are out.
+        gives a dict by agent, or a list, and so are its masks and its state. A dict may lack the
+        agents that are out, or whose turn it is not.
 
         Args:
             action_mask: which values each element of the action may take, one element after
@@ -105,11 +106,11 @@ class Policy:
     def step(
         self,
         observation: Any,
-        state: Array | None,
+        state: Any,
         rng: np.random.Generator | None = None,
         *,
         action_mask: Any = None,
-    ) -> tuple[Any, Array | None]:
+    ) -> tuple[Any, Any]:
         """As a call, with what the policy remembers. Returns the action and the next state.
 
         Args:
@@ -128,7 +129,7 @@ class Policy:
         if action_mask is not None and not self.masked:
             raise InputError("the policy was trained with no action mask, and takes none")
         if self._agents:
-            return self._for_each_agent(observation, rng), None
+            return self._for_each_agent(observation, state, rng, action_mask)
         try:
             values = [np.asarray(pick(observation, path)) for path in self._paths]
         except (LookupError, TypeError) as error:
@@ -209,16 +210,34 @@ class Policy:
         self._last = limits.nearest(asked, last)
         return self._last.astype(action.dtype).reshape(action.shape)
 
-    def _for_each_agent(self, observations: Any, rng: np.random.Generator | None) -> Any:
+    def _for_each_agent(
+        self, observations: Any, states: Any, rng: np.random.Generator | None, masks: Any
+    ) -> tuple[Any, Any]:
         agents = self._agents
-        if isinstance(observations, dict):
+        if is_by_name := isinstance(observations, dict):
             if not set(map(str, observations)) <= agents.keys():
                 raise InputError(f"the agents {list(observations)} are not among {list(agents)}")
-            return {name: agents[str(name)](own, rng) for name, own in observations.items()}
-        if not isinstance(observations, Sized) or len(observations) != len(agents):
+            policies = {name: agents[str(name)] for name in observations}
+        elif isinstance(observations, Sized) and len(observations) == len(agents):
+            policies = dict(enumerate(agents.values()))
+        else:
             raise InputError(f"the policy takes an observation for each of {list(agents)}")
-        parts: Any = observations
-        return [policy(own, rng) for policy, own in zip(agents.values(), parts, strict=True)]
+        states = _by_agent(states)
+        masks = dict.fromkeys(policies, True) if masks is True else _by_agent(masks)
+        actions = {}
+        for key, policy in policies.items():
+            actions[key], states[key] = policy.step(
+                observations[key], states.get(key), rng, action_mask=masks.get(key)
+            )
+        if not is_by_name:
+            return list(actions.values()), list(states.values()) if self.state_size else None
+        return actions, states if self.state_size else None
+
+
+def _by_agent(values: Any) -> dict[Any, Any]:
+    if values is None:
+        return {}
+    return dict(values) if isinstance(values, dict) else dict(enumerate(values))
 
 
 def _as_rows(given: Any, name: str, count: int, width: int) -> Array:

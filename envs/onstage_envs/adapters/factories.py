@@ -64,7 +64,7 @@ class FactorySettings(HistorySettings):
         None, description="Whether to honour the env's action masks. null: if it has any."
     )
     multi_agent: bool | None = Field(
-        None, description="Whether it has several agents. null: as the algorithm has."
+        None, description="Whether it has several agents. null: with MADDPG, or in PettingZoo."
     )
     ends_when: Literal["any", "all"] = Field(
         "any", description="Of several agents, how many have to be done to end the episode."

@@ -74,7 +74,9 @@ def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None
         )
 
 
-def to_multi_agent_spec(observations: Mapping[str | int, Any], actions: Sequence[Any]) -> EnvSpec:
+def to_multi_agent_spec(
+    observations: Mapping[str | int, Any], actions: Sequence[Any], turns: bool
+) -> EnvSpec:
     """The spec of a multi-agent env. `observations` is keyed by each agent's name or index."""
     parts = tuple(_convert(space, "observation") for space in observations.values())
     named = all(isinstance(key, str) for key in observations)
@@ -82,7 +84,7 @@ def to_multi_agent_spec(observations: Mapping[str | int, Any], actions: Sequence
     if not parts:
         raise InputError("the env has no agents")
     with _as_bad_input():
-        return EnvSpec.of_agents(seen, [_convert(space, "action") for space in actions])
+        return EnvSpec.of_agents(seen, [_convert(space, "action") for space in actions], turns)
 
 
 @contextmanager

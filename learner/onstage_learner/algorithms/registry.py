@@ -17,7 +17,7 @@ class BuiltIn(NamedTuple):
 
 
 ALGORITHMS = {
-    "ppo": BuiltIn(f"{_HERE}.ppo.settings:PPOSettings", f"{_HERE}.ppo.algorithm:PPO"),
+    "ppo": BuiltIn(f"{_HERE}.ppo.settings:PPOSettings", f"{_HERE}.ppo.multi_agent.algorithm:build"),
     "snippet-ppo": BuiltIn(
         f"{_HERE}.snippet_ppo.settings:SnippetPPOSettings",
         f"{_HERE}.snippet_ppo.algorithm:SnippetPPO",

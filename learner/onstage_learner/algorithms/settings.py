@@ -115,6 +115,10 @@ class AlgorithmSettings(ModelSettings):
         """Why the algorithm can't train on such an env, or an empty string."""
         if spec.agents and not self.MULTI_AGENT:
             return f"{self.name} is for one agent, and the env has {len(spec.agents)}"
+        if spec.takes_turns:
+            return f"{self.name} is for agents that act at once, and the env's take turns"
+        if spec.agents and spec.masked and not self.MASKS:
+            return f"{self.name} can't honour the agents' action masks: see env.action_mask"
         if self.MULTI_AGENT and not spec.agents:
             return f"{self.name} is for several agents, and the env has one"
         return ""

@@ -57,7 +57,9 @@ class PolicyCheck:
         # What no weight holds, such as an annealed temperature, may begin to matter at any time.
         if self._updates.bit_count() == 1 or self._updates % _RECHECK_UPDATES == 0:
             policy: Any = self._algorithm.policy
-            if getattr(policy, "encoders", ()):
+            if hasattr(policy, "check_encoders"):
+                policy.check_encoders()
+            elif getattr(policy, "encoders", ()):
                 policy.exporter.check(policy.encoders)
             if self._needed:
                 self._compare_perturbed()

@@ -17,6 +17,7 @@ from onstage.config.named_code import require_named
 from onstage.config.sources import Tree, read_for_acting, sections
 from onstage.config.yaml_text import read_keywords
 from onstage_actors.collect.real_time_priority import keeping_time
+from onstage_actors.evaluation import matches
 from onstage_actors.evaluation.play import play, play_live, summarize
 from onstage_actors.evaluation.video import VideoWriter, check_video_path
 from onstage_actors.policy.onnx_export import to_onnx
@@ -30,6 +31,7 @@ from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.folders import PathLike, require_writable, user_path
 from onstage_protos.runtime.settings import merge
+from onstage_protos.runtime.user_code import find_code, names_code
 
 _MAX_EPISODES = 1_000_000
 
@@ -57,6 +59,7 @@ def evaluate(
     seed: int = 0,
     video: PathLike | None = None,
     picture: PathLike | None = None,
+    against: PathLike | matches.Script | None = None,
     **overrides: Any,
 ) -> dict[str, Any]:
     """Does what `onstage eval --json` does. `overrides` are `env` and `device` settings."""
@@ -68,10 +71,13 @@ def evaluate(
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}")
     if (seeds := SeedFolder(user_path(run_dir))).exists and not (video or picture):
-        return evaluate_each(seeds, partial(evaluate, episodes=episodes, seed=seed, **overrides))
+        options: dict[str, Any] = {"episodes": episodes, "seed": seed, "against": against}
+        return evaluate_each(seeds, partial(evaluate, **options, **overrides))
     given = sections(read_keywords(overrides), allowed=("env", "device"))
     changes = given.get("env", {})
     if device := _device_to_score_on(run_dir, given.get("device", {})):
+        if against is not None:
+            raise InputError("--against needs two agents, and a device is one")
         if video or picture:
             raise InputError("a device can't be filmed. device.driver=null takes the simulator")
         return _evaluate_on(device, run_dir, changes, episodes or Evaluation().episodes)
@@ -80,6 +86,9 @@ def evaluate(
     policy, settings, envs = policy_and_env(run_dir, changes)
     policy = with_stated_limits(policy, limits_among(given.get("device", {})))
     usual = settings.evaluation()
+    if against is not None:
+        rival, usual = _find_rival(against), Evaluation(matches.GAMES)
+        settings = settings.for_a_match()
     episodes, envs = episodes or usual.episodes, usual.envs or envs
     drawn = _picture_path(run_dir, picture, usual.picture, whole=episodes >= usual.episodes)
     film = user_path(video).absolute() if video else None  # The env may go to another folder.
@@ -101,10 +110,25 @@ def evaluate(
         writer = VideoWriter(film, env.steps_per_second) if film else None
         if writer:
             stack.callback(writer.close)
+        if against is not None:
+            played = play(matches.set_against(env, rival, seed), policy, episodes, seed, writer)
+            return summarize(played) | matches.count_outcomes(played)
         played = play(within_limits(env, policy), policy, episodes, seed, writer)
     result = summarize(played) | settings.report([episode.metrics for episode in played], drawn)
     result["picture"] = drawn and str(drawn)
     return {name: value for name, value in result.items() if value is not None}
+
+
+def _find_rival(against: PathLike | matches.Script) -> PolicyData | matches.Script | None:
+    if callable(against):
+        return against
+    if against == "random":
+        return None
+    if user_path(against).exists() or not names_code(str(against)):
+        return read_policy(against)[0]
+    if not callable(script := find_code(str(against))):
+        raise InputError(f"--against is '{against}', and there is no such function")
+    return script
 
 
 def _device_to_score_on(run_dir: PathLike, changes: Tree) -> DeviceSettings | None:

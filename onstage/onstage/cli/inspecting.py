@@ -68,6 +68,9 @@ def evaluate(
     as_json: AsJson = False,
     video: Annotated[str | None, option("FILE", "Film an episode: .mp4, .webm or .gif.")] = None,
     picture: Annotated[str | None, option("FILE", "Where to draw the course's scores.")] = None,
+    against: Annotated[
+        str | None, option("RIVAL", "In a game for two: a run, file.py:function or random.")
+    ] = None,
 ) -> None:
     """Score a trained policy, which acts with no noise."""
     from onstage.config.sources import sections
@@ -76,7 +79,13 @@ def evaluate(
     overrides = sections(read_words(words or ()), allowed=("env", "device"))
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         result = onstage.evaluate(
-            run_dir, episodes=episodes, seed=seed, video=video, picture=picture, **overrides
+            run_dir,
+            episodes=episodes,
+            seed=seed,
+            video=video,
+            picture=picture,
+            against=against,
+            **overrides,
         )
     if as_json:
         print(json.dumps(result))

@@ -1,9 +1,9 @@
 """The policy format. A policy is data, never code: an ONNX graph, its weights, and a description.
 
 The graph's inputs are the parts of the observation and the weights. Its `output` goes to the head.
-A policy with memory also takes `state` and gives `next_state`. With several agents there is one of
-each of those three for each agent: `output.0`, `output.1` and so on. A masked policy also takes
-`action_mask`, and its output for each value that the mask forbids is `FORBIDDEN`.
+A policy with memory also takes `state` and gives `next_state`. A masked policy also takes
+`action_mask`, and its output for each value that the mask forbids is `FORBIDDEN`. With several
+agents there is one of each of those four for each agent: `output.0`, `output.1` and so on.
 """
 
 from dataclasses import dataclass, field, replace
@@ -67,7 +67,7 @@ class PolicyData:
 
     def _graph_of(self, agent: Agent, observation: Space) -> tuple[Graph, Tensors]:
         """The agent's share of the graph and weights, named as if there were no other agents."""
-        renamed = {f"state{agent.suffix}": "state"}
+        renamed = {name + agent.suffix: name for name in ("state", ACTION_MASK)}
         for old, new in zip(agent.parts, parts_of(observation), strict=True):
             renamed |= {old + end: new + end for end in ("", ".mean", ".scale", ".origin")}
         builder, weights = GraphBuilder(), {}
@@ -163,8 +163,9 @@ class PolicyData:
             if self.state_size:
                 state = Port(float32, (None, self.state_size))
                 inputs[f"state{agent.suffix}"] = outputs[f"next_state{agent.suffix}"] = state
-        if self.masked:
-            inputs[ACTION_MASK] = Port(np.dtype(bool), (None, sum(self.action.choices)))
+            if self.masked:
+                values = sum(agent.action.choices)
+                inputs[ACTION_MASK + agent.suffix] = Port(np.dtype(bool), (None, values))
         if list(outputs.items()) != list(self.graph.outputs.items()):
             raise ValueError(f"its graph's outputs do not suit the action space {self.action}")
         for name, shape in make_head(self.head, self.action).weight_shapes.items():

@@ -69,7 +69,8 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
         ("valid", "?", (length,)),
         *_device_columns(length),
         *(level_columns(spec.levels) if spec.levels and assigns_levels else ()),
-        *map(_declared_column, orders.columns),
+        *(_agent_columns(length, len(spec.agents)) if spec.agents and orders.on_policy else ()),
+        *(_declared_column(column, len(spec.agents)) for column in orders.columns),
     ]
     size = sum(np.dtype(kind).itemsize * math.prod(shape) for _, kind, shape in columns)
     if size > MAX_REQUEST_BYTES:
@@ -80,22 +81,27 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
     return np.dtype(columns, align=True)
 
 
-def _declared_column(column: learner_pb2.ColumnSpec) -> tuple[str, str, tuple[int, ...]]:
+def _agent_columns(length: int, agents: int) -> list[tuple[str, str, tuple[int, ...]]]:
+    kinds = {"agent_log_prob": "<f4", "policy_id": "<i4", "return_so_far": "<f4"}
+    return [(name, kind, (length, agents)) for name, kind in kinds.items()]
+
+
+def _declared_column(
+    column: learner_pb2.ColumnSpec, agents: int
+) -> tuple[str, str, tuple[int, ...]]:
     if column.dtype not in _NUMBERS:
         raise MalformedError(f"the column '{column.name:.100}' has no numeric dtype")
-    return column.name, column.dtype, tuple(column.shape)
+    is_for_each_agent = agents and column.name == "state"
+    return (
+        column.name,
+        column.dtype,
+        (agents, *column.shape) if is_for_each_agent else (*column.shape,),
+    )
 
 
-def state_column(size: int, agents: int = 0) -> learner_pb2.ColumnSpec:
+def state_column(size: int) -> learner_pb2.ColumnSpec:
     """For an algorithm's orders: a recurrent policy's state at the snippet's first step."""
-    shape = (agents, size) if agents else (size,)
-    return learner_pb2.ColumnSpec(name="state", dtype="float32", shape=shape)
-
-
-def policy_id_column(length: int, agents: int = 0) -> learner_pb2.ColumnSpec:
-    """For an algorithm's orders: which of its policies acted. Zero is the one being trained."""
-    shape = (length, agents) if agents else (length,)
-    return learner_pb2.ColumnSpec(name="policy_id", dtype="int32", shape=shape)
+    return learner_pb2.ColumnSpec(name="state", dtype="float32", shape=(size,))
 
 
 def to_columns(snippets: Snippets) -> dict[str, Array]:

@@ -183,15 +183,16 @@ def describe_actions(joined: Space, parts: Sequence[Space]) -> str:
     return ", ".join(map(str, parts or [joined]))
 
 
+def as_action(space: Space, elements: Array) -> Array:
+    """[..., elements] cut from a joined action, to the space's [..., *shape] and dtype."""
+    if elements.dtype.kind == "f" and np.dtype(space.dtype).kind != "f":
+        elements = elements.round()
+    return elements.astype(space.dtype).reshape(elements.shape[:-1] + space.shape)[()]
+
+
 def split_actions(parts: Sequence[Space], joined: Array) -> list[Array]:
-    """[..., elements] of a joined action, to each agent's [..., *shape]."""
     pieces = np.split(joined, np.cumsum([part.elements for part in parts])[:-1], axis=-1)
-    return [
-        (piece.round() if np.dtype(part.dtype).kind != "f" else piece)
-        .astype(part.dtype)
-        .reshape(joined.shape[:-1] + part.shape)[()]
-        for part, piece in zip(parts, pieces, strict=True)
-    ]
+    return [as_action(part, piece) for part, piece in zip(parts, pieces, strict=True)]
 
 
 def choice_table(choices: Sequence[int]) -> tuple[Array, Array]:

@@ -77,7 +77,8 @@ class EnvSpec(BaseModel):
     """In a multi-agent env, each one's part of `action`.
 
     `policy` is then a Dict or Tuple with each one's observation, `critic` says which are still
-    playing, and rewards have an agent axis.
+    playing, and rewards have an agent axis. If they take turns, `critic` has a second row, which
+    says whose turn it is.
     """
     masked: bool = False
     """Whether each observation comes with an `action_mask`."""
@@ -91,9 +92,14 @@ class EnvSpec(BaseModel):
         """The observation group that only critics see, or where there is none, the policy's."""
         return "critic" if "critic" in self.observations else "policy"
 
+    @property
+    def takes_turns(self) -> bool:
+        return bool(self.agents) and len(self.observations["critic"].shape) == 2
+
     @classmethod
-    def of_agents(cls, observation: Space, actions: Sequence[Space]) -> Self:
-        groups = {"policy": observation, "critic": Space(kind="binary", shape=(len(actions),))}
+    def of_agents(cls, observation: Space, actions: Sequence[Space], turns: bool = False) -> Self:
+        flags = Space(kind="binary", shape=(2, len(actions)) if turns else (len(actions),))
+        groups = {"policy": observation, "critic": flags}
         return cls(observations=groups, action=join_actions(actions), agents=tuple(actions))
 
     @model_validator(mode="after")
@@ -102,9 +108,10 @@ class EnvSpec(BaseModel):
             raise ValueError(f"it has {len(self.agents)} agents, and the limit is {MAX_AGENTS}")
         if self.agents:
             seen = [self.observations.get(group, self.action) for group in ("policy", "critic")]
-            sizes = {len(self.agents), len(seen[0].parts), seen[1].size}
+            count = len(self.agents)
+            agree = len(seen[0].parts) == count and seen[1].shape in ((count,), (2, count))
             empty = not all(space.size for space in (*self.agents, *seen[0].parts))
-            if len(sizes) > 1 or empty or str(self.action) != str(join_actions(self.agents)):
+            if not agree or empty or str(self.action) != str(join_actions(self.agents)):
                 raise ValueError("each agent needs one observation and one action")
         return self
 

@@ -9,8 +9,10 @@ from gymnasium import spaces
 
 from onstage_envs.adapters.factories import FactorySettings, find_mapper
 from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
-from onstage_envs.adapters.multi_agent.forms import ByAgent, Form
-from onstage_protos.data.spaces import Array, split_actions
+from onstage_envs.adapters.multi_agent.forms import Form
+from onstage_envs.adapters.reading.action_masks import mask_in_info
+from onstage_protos.data.agents import slices_of
+from onstage_protos.data.spaces import Array, as_action
 from onstage_protos.runtime.errors import InputError
 
 
@@ -46,13 +48,17 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
                 for space in outputs:
                     _require_bounded(space)
             outputs = [spaces.Box(-1, 1, (int(np.prod(space.shape or 1)),)) for space in outputs]
-        self.env_spec = to_multi_agent_spec(form.observation_spaces, outputs)
+        takes_turns = form.to_act is not None
+        self.env_spec = to_multi_agent_spec(form.observation_spaces, outputs, takes_turns)
+        actions = self.env_spec.agents
+        places = zip(actions, slices_of(action.elements for action in actions), strict=True)
+        self._action_places = dict(zip(self._names, places, strict=True))
         self.metadata = dict(getattr(form.env, "metadata", None) or {})
         self.render_mode = getattr(form.env, "render_mode", None)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs = self._form.reset(seed)
-        self._playing = np.array([name in obs for name in self._names])
+        self._playing = set(obs)
         # An agent that joins later is masked until then, so any observation from its space will do.
         placeholders = {}
         for name, space in self._form.observation_spaces.items():
@@ -63,40 +69,54 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
         return self._observe(), {}
 
     def step(self, action: Array) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        was_playing = self._playing
-        actions = {}
-        parts = split_actions(self.env_spec.agents, action)
-        for name, part, plays in zip(self._names, parts, was_playing, strict=True):
-            if plays:
-                space = self._form.action_spaces[name]
-                actions[name] = self._mapper(part, space) if self._mapper else part
-        turn = self._form.step(actions)
+        was_playing, to_act = self._playing, self._form.to_act
+        acting = [
+            name
+            for name in self._names
+            if name in was_playing and (to_act is None or name in to_act)
+        ]
+        turn = self._form.step({name: self._action_of(name, action) for name in acting})
 
-        is_out = self._per_agent(turn.terminated, bool)
-        just_out = is_out & was_playing
-        truncated = bool((self._per_agent(turn.truncated, bool) & was_playing).any())
-        has_obs = np.array([name in turn.obs for name in self._names])
-        listed = np.array([name in turn.listed for name in self._names])
+        out = {name for name, flag in turn.terminated.items() if flag}
+        truncated = any(turn.truncated.get(name) for name in was_playing)
         # An agent that is out may come back. A truncated agent stays, so that it is bootstrapped.
-        self._playing = has_obs & ~is_out & (listed | (was_playing & truncated))
+        self._playing = {
+            name
+            for name in turn.obs.keys() - out
+            if name in turn.listed or (truncated and name in was_playing)
+        }
         involved = was_playing | self._playing
-        reward = np.where(involved, self._per_agent(turn.reward, float), 0)
-        for name, is_updated in zip(self._names, involved & has_obs, strict=True):
-            if is_updated:
-                self._obs[name] = turn.obs[name]
+        self._obs |= {name: turn.obs[name] for name in involved & turn.obs.keys()}
+        rewards = [turn.reward.get(name, 0) if name in involved else 0 for name in self._names]
+        reward = np.array([np.asarray(each).item() for each in rewards], float)
 
-        terminated = not self._playing.any() and not truncated
-        if self._settings.ends_when == "any":
-            terminated |= bool(just_out.any())
-        elif self._playing.any():
-            reward -= self._settings.out_penalty * just_out
+        terminated = not (self._playing or truncated)
+        # A turn-based game's own rules say what becomes of a player who is out.
+        if to_act is None and (just_out := out & was_playing):
+            if self._settings.ends_when == "any":
+                terminated = True
+            elif self._playing:
+                reward -= [self._settings.out_penalty * (name in just_out) for name in self._names]
         return self._observe(), reward, terminated, truncated, turn.info
 
-    def _per_agent(self, values: ByAgent, dtype: type) -> Array:
-        return np.array([np.asarray(values.get(name, 0)).item() for name in self._names], dtype)
+    def _action_of(self, name: str | int, joined: Array) -> Any:
+        space, place = self._action_places[name]
+        own = as_action(space, joined[place])
+        return self._mapper(own, self._form.action_spaces[name]) if self._mapper else own
 
     def _observe(self) -> dict[str, Any]:
-        return {"policy": self._obs, "critic": self._playing}
+        flags: list[Any] = [name in self._playing for name in self._names]
+        if (to_act := self._form.to_act) is not None:
+            flags = [flags, [name in to_act for name in self._names]]
+        return {"policy": self._obs, "critic": np.array(flags)}
+
+    def masks_of_agents(self) -> list[Any]:
+        """Each one's latest action mask, from its observation or its info, or else None."""
+        masks = []
+        for name in self._names:
+            mask = mask_in_info(self._obs[name])
+            masks.append(mask_in_info(self._form.infos.get(name)) if mask is None else mask)
+        return masks
 
     def render(self) -> Any:
         return self.inner.render()

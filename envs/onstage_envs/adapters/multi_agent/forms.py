@@ -1,4 +1,4 @@
-"""One interface to the multi-agent APIs: PettingZoo's, and lists with an entry per agent."""
+"""One interface to the multi-agent APIs: PettingZoo's two, and lists with an entry per agent."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -33,11 +33,20 @@ class Turn(NamedTuple):
 
 
 class Form(ABC):
+    """A multi-agent env.
+
+    Attributes:
+        infos: each agent's latest, if the API has one for each.
+        to_act: the agents whose turn it is, or None if all act at once.
+    """
+
     observation_spaces: ByAgent
     action_spaces: ByAgent
+    to_act: Container[str | int] | None = None
 
     def __init__(self, env: Any) -> None:
         self.env = env
+        self.infos: ByAgent = {}
 
     @abstractmethod
     def reset(self, seed: int | None) -> ByAgent: ...
@@ -49,23 +58,21 @@ class Form(ABC):
 
 class PettingZooForm(Form):
     def __init__(self, env: Any) -> None:
-        if hasattr(env, "agent_iter"):
-            raise InputError(
-                "its agents take turns, and only PettingZoo's parallel API is supported. Name the "
-                "module's parallel_env"
-            )
         super().__init__(env)
         self._names = {str(agent): agent for agent in env.possible_agents}
         self.observation_spaces = {k: env.observation_space(a) for k, a in self._names.items()}
         self.action_spaces = {k: env.action_space(a) for k, a in self._names.items()}
 
-    def _by_name(self, values: Mapping[Any, Any]) -> ByAgent:
+    def _by_name(self, values: Any) -> ByAgent:
+        if not isinstance(values, Mapping):
+            return {}
         return {name: values[agent] for name, agent in self._names.items() if agent in values}
 
     def reset(self, seed: int | None) -> ByAgent:
         result = self.env.reset(seed=seed)
         if isinstance(result, Mapping):
             raise InputError(_OLD_PETTINGZOO.format("reset returns only observations"))
+        self.infos = self._by_name(result[1])
         return self._by_name(result[0])
 
     def step(self, actions: ByAgent) -> Turn:
@@ -74,10 +81,54 @@ class PettingZooForm(Form):
         if len(parts) == 3:
             raise InputError(_OLD_PETTINGZOO.format("step returns four values"))
         obs, reward, terminated, truncated = map(self._by_name, parts)
-        infos = self._by_name(infos) if isinstance(infos, Mapping) else {}
-        info: Any = next(iter(infos.values()), {})
+        self.infos = self._by_name(infos)
+        info: Any = next(iter(self.infos.values()), {})
         listed = set(map(str, getattr(self.env, "agents", self._names)))
         return Turn(obs, reward, terminated, truncated, info, listed)
+
+
+class TurnBasedForm(PettingZooForm):
+    """PettingZoo's AEC API. A step is one agent's move. The others keep their last observations."""
+
+    to_act: Container[str | int] = ()
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._obs: ByAgent = {}
+        self._mover = ""
+
+    def reset(self, seed: int | None) -> ByAgent:
+        self.env.reset(seed=seed)
+        self._mover = str(self.env.agent_selection)
+        self._obs, self.to_act = {}, (self._mover,)
+        self._observe(self.env.agents)
+        return self._obs
+
+    def _observe(self, agents: Any) -> None:
+        self._obs |= {str(agent): self.env.observe(agent) for agent in agents}
+        self.infos = self._by_name(self.env.infos)
+
+    def step(self, actions: ByAgent) -> Turn:
+        env = self.env
+        env.step(actions[self._mover])
+        reward, terminated, truncated = map(
+            self._by_name, (env.rewards, env.terminations, env.truncations)
+        )
+        agents = list(env.agents)
+        goes_on = {str(agent): agent for agent in agents if not terminated.get(str(agent))}
+        if any(truncated.values()):  # Each agent's value is then taken from what it sees.
+            self.to_act = goes_on
+        elif goes_on:
+            while (mover := str(env.agent_selection)) not in goes_on:
+                env.step(None)  # This is how an agent that is done leaves.
+            self._mover, self.to_act = mover, (mover,)
+        else:
+            self.to_act = ()
+        self._observe(
+            a for name, a in goes_on.items() if name in self.to_act or name not in self._obs
+        )
+        info: Any = next(iter(self.infos.values()), {})
+        return Turn(self._obs, reward, terminated, truncated, info, goes_on)
 
 
 class ListForm(Form):
@@ -164,7 +215,7 @@ def find_form(env: Any, multi_agent: bool | None) -> Form | None:
     False holds only for what can be one agent's env, so that the error for another names the cause.
     """
     if hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)):
-        return PettingZooForm(env)
+        return TurnBasedForm(env) if hasattr(env, "agent_iter") else PettingZooForm(env)
     observation_space = getattr(env, "observation_space", None)
     action_space = getattr(env, "action_space", None)
     agents = _count_agents(action_space)

@@ -24,6 +24,7 @@ class MaskSource(Enum):
     READER = auto()
     OBSERVATION = auto()
     INFO = auto()
+    AGENTS = auto()
 
 
 def mask_size(settings: FactorySettings, spec: EnvSpec) -> int:
@@ -63,19 +64,22 @@ class ActionMasks:
     ) -> None:
         self._id, self._action, self._find_reader = settings.id, spec.action, find_reader
         self._path = mask_path(observation_space)
-        self._is_for_agents = bool(spec.agents)
-        if settings.action_mask and (spec.agents or not spec.action.choices):
-            raise InputError("env.action_mask is for one agent with discrete actions")
+        self._agents = spec.agents
+        if settings.action_mask and not spec.action.choices:
+            raise InputError("env.action_mask is for discrete actions")
         self.source: MaskSource | None = None
         self.is_wary = self._has_come = self._is_settled = False
         if not spec.action.choices or settings.action_mask is False:
             return
         if spec.agents:
-            self.is_wary = self._is_settled = True
-            if any(name.endswith(f".{ACTION_MASK}") for name in spec.parts("policy")):
-                self.refuse_unforeseen()
-            return
-        if reader := find_reader(ACTION_MASKS):
+            self._is_settled = True
+            is_seen = any(name.endswith(f".{ACTION_MASK}") for name in spec.parts("policy"))
+            is_likely = spec.takes_turns and strings() & set(MASK_NAMES)
+            self.is_wary = not (is_seen or is_likely or settings.action_mask)
+            if self.is_wary:
+                return
+            self.source = MaskSource.AGENTS
+        elif reader := find_reader(ACTION_MASKS):
             self.source, self.reader = MaskSource.READER, reader
         elif self._path:
             self.source = MaskSource.OBSERVATION
@@ -105,18 +109,23 @@ class ActionMasks:
     def _place(self) -> str:
         if self.source is MaskSource.READER:
             return self.reader.origin
+        if self.source is MaskSource.AGENTS:
+            return "its agents' observations or infos"
         return "info" if self.source is MaskSource.INFO else f"the observation's '{ACTION_MASK}'"
 
     def in_observation(self, obs: Any) -> Any:
         return pick(obs, self._path)
 
     def receive(self, index: int, mask: Any) -> None:
-        """None allows every action."""
+        """None allows every action. With several agents it takes a list, with one for each."""
         if mask is None:
             self._received[index] = 1
             return
         try:
-            (values,) = flat_mask(self._action, mask)
+            if self._agents:
+                values = np.concatenate([*map(flat_mask, self._agents, mask)], axis=1)[0]
+            else:
+                (values,) = flat_mask(self._action, mask)
         except KeyError as error:
             raise self._misfit(f"no key {error}") from None
         except (ValueError, TypeError, LookupError):
@@ -150,11 +159,6 @@ class ActionMasks:
         )
 
     def refuse_unforeseen(self, place: str = "info") -> None:
-        if self._is_for_agents:
-            raise InputError(
-                f"the agents of '{self._id}' have action masks, which are honoured only for one "
-                "agent. With env.action_mask=false they may take any action"
-            )
         raise InputError(
             f"the env '{self._id}' gives an action mask in {place}, which could not be told from "
             "its code before the run began. Give env.action_mask=true to honour it, or "

@@ -125,13 +125,15 @@ class GymnasiumBatch(Env):
         space, size = getattr(env, "observation_space", None), mask_size(self._settings, self.spec)
         if size and not shows_mask(space, size) and not find_reader(layers_of(env), ACTION_MASKS):
             self._envs = [uncover_mask(each, size) for each in self._envs]
+        inner = getattr(env.unwrapped, "inner", None) if self.spec.agents else None
+        layers = [getattr(inner, "unwrapped", inner)] if self.spec.agents else layers_of(env)
         self._masks = ActionMasks(
             self._settings,
             self.spec,
             space,
             self.count,
             find_reader=lambda name: find_reader(layers_of(env), name),
-            strings=lambda: strings_in_code(factory, layers_of(env)),
+            strings=lambda: strings_in_code(factory, layers),
         )
         self.spec = self.spec.model_copy(update={"masked": self._masks.source is not None})
 
@@ -266,7 +268,9 @@ class GymnasiumBatch(Env):
         if isinstance(reward, int | float | np.number):
             return float(reward)
         if reward is None or math.prod(np.shape(reward)) != 1:
-            advice = ". For several agents, give algo.name=maddpg" if np.ndim(reward) == 1 else ""
+            advice = (
+                ". For several agents, give env.multi_agent=true" if np.ndim(reward) == 1 else ""
+            )
             raise InputError(
                 f"the env '{self._settings.id}' gave {reward!r:.100} as one reward{advice}"
             )
@@ -300,6 +304,8 @@ class GymnasiumBatch(Env):
             raise InputError(f"the env '{self._settings.id}' gave {error}") from None
 
     def _read_mask(self, index: int, obs: Any, info: Any, is_last: bool) -> Any:
+        if self._masks.source is MaskSource.AGENTS:
+            return self._envs[index].get_wrapper_attr("masks_of_agents")()
         if self._masks.source is MaskSource.INFO:
             return mask_in_info(info)
         if self._masks.source is MaskSource.OBSERVATION:

@@ -26,6 +26,9 @@ class PongSettings(EnvSettings):
         opponents = self.opponents or "opponents" not in given
         return self.model_copy(update={"opponents": opponents, "drill": None})
 
+    def for_a_match(self) -> Self:
+        return self.model_copy(update={"opponents": False})
+
     def evaluation(self) -> Evaluation:
         return Evaluation(episodes=1000, envs=1000)
 

@@ -12,6 +12,7 @@ A policy with memory starts each snippet from the state that its actor had there
 rest with its present weights. The importance weights cover what that changes.
 """
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,11 @@ def adapted_lr_factor(factor: float, kl: float, desired_kl: float) -> float:
     return min(max(factor, _LR_FACTORS[0]), _LR_FACTORS[1])
 
 
+def sample_batch(feed: Feed, settings: PPOSettings) -> Snippets:
+    count = feed.batch_size(settings.snippets_per_update(), settings.max_lag)
+    return feed.sample(QUEUE, count, settings.max_lag, settings.real_share)
+
+
 class PPO(Algorithm):
     policy: PolicyNetwork
 
@@ -101,12 +107,17 @@ class PPO(Algorithm):
         return s.teacher_weight * max(1 - learned_from / s.script_steps, 0) ** 2
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        s, policy = self.settings, self.policy
-        self.gamma, self.teacher_weight = s.gamma_at(env_steps), self._teacher_weight(env_steps)
-        count = feed.batch_size(s.snippets_per_update(), s.max_lag)
-        snippets = feed.sample(QUEUE, count, s.max_lag, s.real_share)
+        snippets = sample_batch(feed, self.settings)
+        self.gamma = self.settings.gamma_at(env_steps)
         if feed.curriculum:
             snippets = feed.curriculum.sift(snippets, self.advantages)
+        return self.learn_from(snippets, env_steps, feed.attend)
+
+    def learn_from(
+        self, snippets: Snippets, env_steps: int, attend: Callable[[], None]
+    ) -> dict[str, float]:
+        s, policy = self.settings, self.policy
+        self.gamma, self.teacher_weight = s.gamma_at(env_steps), self._teacher_weight(env_steps)
         if snippets["valid"].sum() < 2:
             return {}
 
@@ -119,7 +130,7 @@ class PPO(Algorithm):
         learn = partial(self._learn, start_head, kl_weight, lr)
         for _ in range(s.epochs):
             for steps in all_steps.minibatches(s.minibatch_steps, self.generator, self.ranks):
-                feed.attend()
+                attend()
                 now = self._graphs.run(learn, steps, kind=learn)
         policy.head.constrain()
         metrics |= self.ranks.mean_metrics(self.minibatch_metrics(steps, now), self.device)

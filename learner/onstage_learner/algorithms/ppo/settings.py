@@ -129,6 +129,25 @@ class PPOSettings(AlgorithmSettings):
     script_steps: NonNegativeInt = Field(
         300_000, description="The same for a script that the env offers to a new policy."
     )
+    share_policy: bool | None = Field(
+        None,
+        description="One policy for agents with the same spaces. null: if their names differ only "
+        "in a number.",
+    )
+    central_critic: bool = Field(
+        False, description="Each agent's critic sees every agent's observation (MAPPO)."
+    )
+    self_play: bool | None = Field(
+        None,
+        description="Play past policies too. null: in a zero-sum game for two who take turns.",
+    )
+    pool_size: int = Field(16, ge=1, le=1000, description="Past policies that self-play keeps.")
+    pool_steps: PositiveInt = Field(
+        50_000, description="Env steps between two policies that join that pool."
+    )
+    pool_share: float = Field(
+        0.3, gt=0, le=1, description="Share of self-play's games that are against the pool."
+    )
 
     @field_validator("teacher")
     @classmethod
@@ -193,6 +212,21 @@ class PPOSettings(AlgorithmSettings):
         if self.memory != "none":
             orders.columns.append(state_column(STATE_VECTORS[self.memory] * self.memory_size))
         return orders
+
+    def misfit(self, spec: EnvSpec) -> str:
+        if self.self_play and len(spec.agents) != 2:
+            return f"algo.self_play needs two agents, and the env has {len(spec.agents) or 1}"
+        if spec.agents and self.teacher:
+            return f"algo.teacher is for one agent, and the env has {len(spec.agents)}"
+        if spec.agents and self.central_critic and has_image(spec.observations["policy"]):
+            return "algo.central_critic can't take images"
+        return ""
+
+    def architecture(self) -> dict[str, object]:
+        of_agents = self.model_dump(
+            include={"share_policy", "central_critic"}, exclude_defaults=True
+        )
+        return super().architecture() | of_agents
 
     def acts_with_saved_policy(self) -> bool:
         return True

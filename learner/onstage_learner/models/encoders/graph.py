@@ -167,8 +167,8 @@ def same_function(one: PolicyData, other: PolicyData) -> bool:
         else:
             pieces.append(some_values(part, normal, random))
     obs = unflatten(parts, np.concatenate(pieces, axis=1))
-    obs[ACTION_MASK] = np.ones((16, sum(one.action.choices)), bool)
     for agent in one.each_agent():
+        obs[ACTION_MASK + agent.suffix] = np.ones((16, sum(agent.action.choices)), bool)
         obs[f"state{agent.suffix}"] = random.uniform(-1, 1, (16, one.state_size))
     ours, theirs = (Session(policy.graph).run(one.weights, obs) for policy in (one, other))
     return all(_agree(a, b, TOLERANCE["cpu"]) for a, b in zip(ours, theirs, strict=True))

@@ -13,6 +13,8 @@ const CURVES = {
   "figures/difficulty_mean": "Difficulty",
   "curriculum/difficulty": "Difficulty of levels",
   "curriculum/score_mean": "Score of levels",
+  "algo/rating": "Rating",
+  "algo/pool_score": "Score against past policies",
   steps_per_second: "Steps/s",
   policy_lag: "Policy lag",
   "algo/policy_loss": "Policy loss",

@@ -1,0 +1,1 @@
+"""PPO for several agents, and self-play."""
