@@ -1,81 +1,75 @@
-"""A population of four on Hopper, beside the same four with no selection, and beside one run.
+"""A population of four from a learning rate 100 times too small, beside two controls.
 
-They take turns within each seed, so a machine whose speed drifts is fair to all.
+They are the same members with no selection, and one run with tuned settings and as many steps as
+the population's best member. They take turns within each seed, in case the machine's speed drifts.
 """
 
 import argparse
+import json
 import subprocess
 import tempfile
-import time
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
 
 import onstage
-from machine import ONSTAGE, describe, megabytes, read_curve, spread
+from machine import ONSTAGE, describe, read_curve, spread
+from onstage_learner.population.entries import best_entry
 
-STARTS = {"bad": 1e-5, "good": 1e-3}
-"""Learning rates."""
-SETTINGS = "batch_steps=4096 epochs=8 gamma=0.995 entropy_weight=0.005 initial_std=null"
-"""Stated here, so that the figures do not move with the preset."""
-ARMS = {
-    "population": ["--population", "4"],
-    "single": [],
-    "unselected": ["--population", "4", "pbt.threshold_abs=1e30"],
-}
+TUNED = {"Hopper-v5": "hopper", "HalfCheetah-v5": "halfcheetah", "LunarLander-v3": "LunarLander-v3"}
+"""LunarLander has no preset, so it has the defaults."""
+ARMS = ("population", "unselected", "tuned")
 
 
-class Result(NamedTuple):
-    score: float
-    steps: int
-    first_update: float
-    megabytes: float
-    pause_ms: float
+def train(env: str, arm: str, seed: int, args: argparse.Namespace) -> tuple[float, int]:
+    """The evaluated return, and the env steps of all members."""
+    run_dir = args.keep / f"{env}-{arm}-{seed}"
+    if not (result := run_dir / "score.json").exists():
+        if arm == "tuned":
+            _, best = best_entry(args.keep / f"{env}-population-{seed}")
+            words = [TUNED[env], "--steps", best.steps]
+        else:
+            words = [env, "algo.lr=1e-5", "--population", 4, "--seconds", args.seconds]
+            words += [*args.settings, "run.steps=null", f"pbt.select={arm == 'population'}"]
+        command = [*ONSTAGE, "train", *map(str, words), "--seed", str(seed), "--run-dir", run_dir]
+        subprocess.run(command, stderr=subprocess.DEVNULL, check=True)
+        result.write_text(json.dumps(onstage.evaluate(run_dir, episodes=32, seed=1)["return_mean"]))
+    row = json.loads(result.read_text()), read_curve(run_dir / "metrics.jsonl")[-1]["env_steps"]
+    print(run_dir.name, row, flush=True)
+    return row
 
 
-def train(start: str, arm: str, seed: int, seconds: float, run_dir: Path) -> Result:
-    words, began = [f"algo.{w}" for w in f"lr={STARTS[start]} {SETTINGS}".split()], time.time()
-    flags = ["--seconds", str(seconds), "--seed", str(seed), "--run-dir", run_dir]
-    command = [*ONSTAGE, "train", "hopper", *words, *ARMS[arm], *flags]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        time.sleep(seconds / 2)
-        memory = megabytes(process.pid)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    curve = read_curve(run_dir / "metrics.jsonl")
-    ends = [read_curve(path)[-1] for path in run_dir.rglob("metrics.jsonl")]
-    return Result(
-        onstage.evaluate(run_dir, episodes=32)["return_mean"],
-        curve[-1]["env_steps"],
-        next(row["unix_time"] for row in curve if row["updates"]) - began,
-        memory,
-        1000 * max(row.get("pbt/pause_seconds", 0) for row in ends),
-    )
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    quarter = scores.shape[-1] // 4
+    return np.sort(scores)[..., quarter : scores.shape[-1] - quarter].mean(axis=-1)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", nargs="+", choices=STARTS, default=list(STARTS))
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--seconds", type=float, default=240)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--keep", type=Path, help="a folder to leave the runs in")
-    args = parser.parse_args()
-    results: dict[tuple[str, str], list[Result]] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for start, seed, arm in product(args.starts, args.seeds, args.arms):
-            run_dir = Path(args.keep or scratch, f"{start}-{arm}-{seed}")
-            result = train(start, arm, seed, args.seconds, run_dir)
-            results.setdefault((start, arm), []).append(result)
-            print(run_dir.name, result, flush=True)
-    print(f"\n{args.seconds:g} s each on {describe()}, seeds {args.seeds}:\n")
-    print("| start | | returns | env steps | seconds to an update | MB | longest pause, ms |")
-    print("|---|---|---|---|---|---|---|")
-    for (start, arm), rows in results.items():
-        scores, *others, pauses = zip(*rows, strict=True)
-        cells = ["; ".join(f"{score:,.0f}" for score in scores), *map(spread, others)]
-        print(f"| {start} | {arm} | {' | '.join(cells)} | {max(pauses):.0f} |")
+def with_interval(scores: list[float]) -> str:
+    """The interquartile mean, and its 95% bootstrap interval."""
+    resampled = np.random.default_rng(0).choice(scores, (10_000, len(scores)))
+    low, high = np.percentile(interquartile_mean(resampled), [2.5, 97.5])
+    return f"{interquartile_mean(np.array(scores)):,.0f} ({low:,.0f} to {high:,.0f})"
+
+
+def main(args: argparse.Namespace) -> None:
+    results: dict[tuple[str, str], list[tuple[float, int]]] = {}
+    for seed, env, arm in product(args.seeds, args.envs, args.arms):
+        results.setdefault((env, arm), []).append(train(env, arm, seed, args))
+    print(f"\n{args.seconds:g} s each on {describe()}, seeds {list(args.seeds)}:\n")
+    print("| env | | return | env steps |\n|---|---|---|---|")
+    for (env, arm), rows in results.items():
+        scores, steps = zip(*rows, strict=True)
+        print(f"| {env} | {arm} | {with_interval(list(scores))} | {spread(steps)} |")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help="for the populations")
+    parser.add_argument("--envs", nargs="+", choices=TUNED, default=list(TUNED))
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    parser.add_argument("--seconds", type=float, default=180)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(8))
+    with tempfile.TemporaryDirectory() as scratch:
+        parser.add_argument("--keep", type=Path, default=scratch, help="for the runs, to resume")
+        main(parser.parse_args())

@@ -17,11 +17,13 @@ from onstage.api.mutations import make_hyperparameters
 from onstage.config.sizing import count_actors
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
+from onstage.launch.retirement import members_to_keep
 from onstage_actors.client.membership import assemble
 from onstage_envs.registry import parse_env
 from onstage_learner.algorithms import ALGORITHMS
 from onstage_learner.checkpoint.checkpoints import Checkpoint
-from onstage_learner.population.entries import Entries, Record, best_entry
+from onstage_learner.population.entries import Entries, Record, best_entry, parse_log
+from onstage_learner.population.intervals import Intervals
 from onstage_learner.population.selection import (
     choose_leaders,
     first_lr,
@@ -67,6 +69,30 @@ def test_the_margin_grows_with_the_spread():
     assert [choose_leaders(0, scores, std, 0) for std in (1.2, 1.3)] == [[1], None]
 
 
+@pytest.mark.parametrize(("own", "copies"), [(70, 1), (80, 0)])
+def test_a_member_is_replaced_only_if_it_trails_by_a_quarter_of_the_gain(own, copies):
+    with member("pbt.num_policies=2", "pbt.interval_steps=512") as bench:
+        bench.rival(1, score=0)
+        bench.score(0)
+        bench.until(lambda: own_scores(bench))
+        rival = Entries(Path("shared"), 1)
+        record = parse_log(rival.read_log())[0].model_copy(update={"steps": 1024, "score": 100})
+        rival.publish(record, rival.read_entry(0))
+        bench.score(own)
+        bench.until(lambda: bench.learner.state.progress.env_steps > 1400)
+        assert bench.learner.status()["pbt"]["copies"] == copies
+
+
+def test_with_no_list_a_very_bad_learning_rate_is_often_mended_at_once():
+    def rates(*words):
+        with member("algo.lr=1e-7", "pbt.mutation_rate=0.6", *words) as bench:
+            own = bench.learner.state.member
+            return np.array([own._mutate(own.values)["algo.lr"] for _ in range(300)])
+
+    assert np.mean(rates() > 1e-4) == pytest.approx(0.4, abs=0.08)
+    assert rates("pbt.mutation.algo.lr=mutate_float").max() < 1e-7
+
+
 def test_mutations_stay_within_their_factors_and_go_both_ways():
     dice = Random(0)
     floats = np.array([mutate_float(3, (1.5, 2), dice) for _ in range(200)]) / 3
@@ -82,10 +108,48 @@ def test_only_listed_settings_change_and_they_stay_valid_and_whole():
     listed = {"a": double, "b": double, "d": lambda *_: NAN}
 
     def after(rate):
-        return mutate(values, listed, rate, (1, 1), lambda tried: tried["a"] <= 1, Random(0))
+        return mutate(
+            values, listed, rate, (1, 1), lambda tried: tried["a"] <= 1, Random(0), values
+        )
 
     assert after(1) == {"a": pytest.approx(0.95625), "b": 6, "c": 1, "d": 1}
     assert after(0) == values
+
+
+def test_a_change_mostly_leads_away_from_the_member_that_did_worse():
+    def share_raised(worse):
+        dice, listed = Random(0), {"a": mutate_float}
+        new = [
+            mutate({"a": 1.0}, listed, 1, (1.5, 2), bool, dice, {"a": worse}) for _ in range(999)
+        ]
+        return np.mean([values["a"] > 1 for values in new])
+
+    assert [*map(share_raised, (0.1, 1, 9))] == pytest.approx([7 / 8, 1 / 2, 1 / 8], abs=0.04)
+
+
+def test_default_intervals_double_as_the_run_goes_on():
+    starts = sorted({Intervals(10, grows=True).start_of(steps) for steps in range(700)})
+    assert starts == [*range(0, 160, 10), *range(160, 320, 20), *range(320, 640, 40), 640]
+    assert Intervals(10, grows=False).start_of(699) == 690
+
+
+@pytest.mark.parametrize(
+    ("words", "cores", "kept"),
+    [
+        ("", 2, [8, 4, 2, 1]),
+        ("", 8, [8, 4, 4, 4]),
+        ("", 64, [8] * 4),
+        ("pbt.select=false", 2, [8] * 4),
+        ("pbt.retire=false", 2, [8] * 4),
+        ("run.seconds=null", 2, [8] * 4),
+    ],
+)
+def test_half_the_members_retire_at_each_half_of_the_time_left(words, cores, kept):
+    config = resolve(
+        "hopper", read_words(["pbt.num_policies=8", "run.seconds=100", *words.split()])
+    )
+    plan = dataclasses.replace(make_plan(), pbt=config.pbt, run=config.run)
+    assert [members_to_keep(plan, seconds, cores) for seconds in (49, 51, 76, 99)] == kept
 
 
 def test_learning_rates_start_evenly_spaced():
@@ -234,9 +298,12 @@ class Bench:
         own = self.learner.saver.checkpoint()
         state = {name: x + shift * (x.dtype.kind == "f") for name, x in own.state.items()}
         theirs = dataclasses.replace(own, state=state, member={"settings": {"algo.lr": 0.5}})
-        entries, record = Entries(Path("shared"), index), self.learner.state.member._record(0, own)
+        entries, record = (
+            Entries(Path("shared"), index),
+            self.learner.state.member._record(0, own, score),
+        )
         entries.path.mkdir(parents=True)
-        entries.publish(record.model_copy(update={"score": score, **changes}), theirs.to_bytes())
+        entries.publish(record.model_copy(update=changes), theirs.to_bytes())
         return entries, theirs
 
 
@@ -248,6 +315,8 @@ def member(*words, algo=("algo.batch_steps=64", "algo.minibatch_steps=64")):
         "directory=shared",
         "interval_steps=128",
         "mutation_rate=0",
+        "min_episodes=1",
+        "grace_intervals=1",
     )
     words = "algo.hidden=[4]", *algo, *(f"pbt.{word}" for word in pbt), *words
     config = resolve("Pendulum-v1", read_words(["algo.snippet_length=32", *words]))
@@ -294,6 +363,30 @@ def test_the_first_to_an_interval_trains_on_until_the_others_have_published_thei
         bench.rival(2, score=100, steps=1024)
         until(own._job.done)
         assert own._job.result().record.leader == 2
+
+
+def own_scores(bench):
+    return [record.score for record in parse_log(bench.learner.state.member.entries.read_log())]
+
+
+def test_a_score_has_enough_episodes_and_otherwise_only_those_of_its_interval():
+    with member("pbt.num_policies=1", "pbt.min_episodes=2") as bench:
+        for number, returns in enumerate([[1], [3], [10, 20, 30], [40]]):
+            for value in returns:
+                bench.score(value)
+            bench.until(lambda n=number: len(own_scores(bench)) > n)
+        assert own_scores(bench)[:4] == [None, 2, 20, 35]
+
+
+@pytest.mark.parametrize(
+    ("words", "changes"), [(["pbt.select=false"], {}), ([], {"retired": True})]
+)
+def test_nothing_is_copied_with_no_selection_or_from_a_member_that_has_retired(words, changes):
+    with member("pbt.num_policies=2", *words) as bench:
+        bench.rival(1, score=100, **changes)
+        bench.score(1)
+        bench.until(lambda: len(own_scores(bench)) > 3)
+        assert bench.learner.status()["pbt"]["changes"] == 0
 
 
 def test_a_swap_empties_an_off_policy_members_replay():
@@ -365,10 +458,10 @@ def test_a_device_that_joins_after_a_leader_is_chosen_is_not_swapped_either():
 
 
 def test_a_setting_of_zero_is_left_out_of_the_default_list():
-    configs = [resolve(what, {"pbt": {"enabled": True}}) for what in ("Pendulum-v1", "hopper")]
+    configs = [resolve(what, {"pbt": {"enabled": True}}) for what in ("Pendulum-v1", "halfcheetah")]
     listed = [make_hyperparameters(config).mutations for config in configs]
     assert configs[0].algo.gamma == 0.99 and "algo.gamma" in listed[0]
-    assert ["algo.entropy_weight" in each for each in listed] == [False, True]
+    assert ["algo.entropy_weight" in each for each in listed] == [True, False]
 
 
 def test_beside_a_device_that_only_the_first_member_has_each_has_a_simulator():

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -49,6 +50,23 @@ def test_one_command_runs_resumes_scores_and_exports_a_population(start):
     succeed("train", *words, "--steps", max(before) + 1000)
     assert all(latest(f"run/members/{i}", "env_steps") > max(before) for i in (0, 1))
     assert latest("run/members/0", "algo/lr") > 1e-4
+
+
+@pytest.mark.long
+def test_members_are_compared_by_their_evaluations_and_the_one_that_lags_retires():
+    words = *AIM, "algo.lr=1e-4", "pbt.lr_spread=50", "run.eval_steps=2048", "--seconds", 24
+    two_cores = (
+        "import os; os.sched_getaffinity = lambda _: {0, 1}; import onstage.cli as c; c.main()"
+    )
+    program = [sys.executable, "-c", two_cores]
+    succeed("train", *words, "--population", 2, "--run-dir", "run", program=program)
+    logs = [parse_log(Entries(Path("run"), index).read_log()) for index in (0, 1)]
+    assert sorted(log[-1].retired for log in logs) == [False, True]
+    assert swaps("run", 0)[0].leader == 1
+    for index, log in enumerate(logs):
+        rows = map(json.loads, Path(f"run/members/{index}/metrics.jsonl").read_text().splitlines())
+        evaluated = {row.get("eval/return_mean") for row in rows}
+        assert {record.score for record in log[:-1] if record.is_entry} <= evaluated - {None}
 
 
 def test_a_member_that_fails_leaves_the_others_to_finish(monkeypatch):
@@ -129,7 +147,7 @@ def test_a_setting_that_lives_in_actors_takes_effect_and_the_objective_is_found_
         ("pbt.mutation.algo.lrr=mutate_float", "'algo.lrr'"),
         ("pbt.mutation.algo.batch_steps=mutate_float", "can't change"),
         ("pbt.mutation.algo.lr=math:sqrt", "'math:sqrt' must take"),
-        ("pbt.mutation.algo.entropy_weight=mutate_float", "is 0"),
+        ("algo.entropy_weight=0 pbt.mutation.algo.entropy_weight=mutate_float", "is 0"),
         ("run.lockstep=true", "run.lockstep"),
         ("pbt.objective=episode.pay pbt.interval_steps=512", "episode.Episode_Reward/pay"),
     ],

@@ -45,7 +45,7 @@ class AlgorithmSettings(ModelSettings):
     MUTABLE: ClassVar[tuple[str, ...]] = ("lr", "lr_decay_steps")
     """What a population may change: numbers that no table, order or weight's shape depends on."""
     MUTATION: ClassVar[dict[str, str]] = {"lr": "mutate_float"}
-    PBT_INTERVAL: ClassVar[int] = 100_000
+    PBT_INTERVAL: ClassVar[int] = 25_000
     OBJECTIVE: ClassVar[str] = "episode_return"
     """MUTATION, PBT_INTERVAL and OBJECTIVE are the defaults for the `pbt` section."""
 

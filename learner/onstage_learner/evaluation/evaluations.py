@@ -201,6 +201,8 @@ class Evaluations:
         checkpoint = _with_scores(candidate.checkpoint, scores)
         is_best = self._keep_if_best(checkpoint)
         self._record(checkpoint, candidate.time, began)
+        if self._state.member:
+            self._state.member.note_evaluation(checkpoint)
         self._log_result("Evaluated at", checkpoint, ", the best so far" if is_best else "")
         self._state.send(
             EvaluationEvent,

@@ -56,7 +56,7 @@ class EpisodeStatistics:
         self._addresses: set[str] = set()
         self._oldest_version = 0
         self._objective_seen = False
-        self._unscored = 0
+        self._scored = self._unscored = 0
         self._deaths = [0] * 100
         self._episodes = self._diverged = 0
         self._is_closed = False
@@ -102,11 +102,18 @@ class EpisodeStatistics:
             self._objective_seen = True
         else:
             self._unscored += 1
+            return
+        self._scored += 1
 
     def score(self) -> float | None:
         """The mean objective of recent episodes."""
         with self._lock:
             return fmean(self._scores) if self._scores else None
+
+    def scores(self) -> tuple[list[float], int]:
+        """The objective of each recent episode, and how many have had one in all."""
+        with self._lock:
+            return list(self._scores), self._scored
 
     def unresolved(self) -> set[str] | None:
         """If no episode so far has had the objective, the dotted names that episodes did have."""

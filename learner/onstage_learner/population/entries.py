@@ -35,6 +35,8 @@ class Record(BaseModel):
     """A fingerprint of the network's architecture and spaces."""
     reached: float | None = None
     """The return with which the entry reached `run.stop_at_return`. It outranks any `score`."""
+    retired: bool = False
+    """Whether the member has stopped, to leave its cores to better ones."""
     changed: dict[str, tuple[int | float, int | float]] | None = None
     leader: NonNegativeInt | None = None
     leader_steps: NonNegativeInt | None = None

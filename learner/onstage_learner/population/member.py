@@ -7,7 +7,7 @@ import logging
 import math
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from pathlib import Path
 from random import Random
@@ -19,7 +19,9 @@ from onstage_learner.plan import Plan
 from onstage_learner.population import selection
 from onstage_learner.population.entries import Entries, Record
 from onstage_learner.population.hyperparameters import Values, with_values
+from onstage_learner.population.intervals import Intervals
 from onstage_learner.population.neighbours import Neighbours
+from onstage_learner.population.scoring import Scoring
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import UNREADABLE, InputError
@@ -34,6 +36,8 @@ _LATE_INTERVALS = 3
 _HEAD_START = 0.25
 """The share of an interval for which a member trains on, until the others have got as far."""
 _POLL_SECONDS = 0.2
+_CHANCE_OF_DEFAULT_LR = 0.67
+"""Times `pbt.mutation_rate`. From a very bad learning rate, small changes would take long."""
 
 
 class Swap(NamedTuple):
@@ -64,7 +68,8 @@ class Member:
         self.index = plan.pbt.policy_idx
         self._pbt = plan.pbt
         self._hyperparameters = plan.hyperparameters
-        self._interval = plan.pbt.interval_steps or plan.algo.PBT_INTERVAL
+        self._intervals = Intervals.of(plan)
+        self._scoring = Scoring(plan, registry.episodes)
         self._objective = plan.orders.objective
         self._registry = registry
         self._random = Random(f"{plan.run.seed} {steps}")
@@ -77,7 +82,8 @@ class Member:
         self._changes = saved.get("changes", 0)
         self._grace = saved.get("grace", 0)
         """Comparisons still to skip after a swap."""
-        self._intervals_published = steps // self._interval
+        self._published_at = self._intervals.start_of(steps)
+        self.is_retired = False
         self.longest_pause = 0.0
         self._job: Future[Swap | None] | None = None
         self._overdue = threading.Event()
@@ -126,7 +132,7 @@ class Member:
     def metrics(self) -> dict[str, float | None]:
         return {
             "policy_idx": self.index,
-            "score": self._registry.episodes.score(),
+            "score": self._scoring.now(),
             "copies": self._copies,
             "changes": self._changes,
             "pause_seconds": self.longest_pause,
@@ -140,23 +146,36 @@ class Member:
         """
         if self._job:
             return self._collect_swap(self._job, steps)
-        if steps // self._interval > self._intervals_published:
+        if self._scoring.by_evaluation:
+            own = self._scoring.evaluated
+            if own and self._begins_interval(own.progress.env_steps):
+                self._start_comparison(own, own.evaluation["return_mean"], steps)
+        elif self._begins_interval(steps):
             self._require_objective()
-            self._intervals_published = steps // self._interval
-            self._start_comparison(checkpoint())
+            self._start_comparison(checkpoint(), self._scoring.of_interval(), steps)
         return None
 
-    def _start_comparison(self, own: Checkpoint) -> None:
+    def note_evaluation(self, evaluated: Checkpoint) -> None:
+        """Any thread may call it."""
+        if evaluated.member.get("changes") == self._changes:
+            self._scoring.evaluated = evaluated
+
+    def _begins_interval(self, steps: int) -> bool:
+        return self._intervals.start_of(steps) > self._published_at
+
+    def _start_comparison(self, own: Checkpoint, score: float | None, now: int) -> None:
+        self._decide_by = now + _HEAD_START * self._intervals.length_at(now)
         # Steps are rounded down, or another member's entry would often count as ahead.
-        record = self._record(self._intervals_published * self._interval, own)
-        compare = self._grace == 0
+        self._published_at = self._intervals.start_of(own.progress.env_steps)
+        record = self._record(self._published_at, own, score)
+        compare = self._pbt.select and self._grace == 0
         self._grace = max(0, self._grace - 1)
         self._job = Future()
         self._overdue.clear()
         _start_thread(self._publish_and_compare, self._job, record, own, compare)
 
     def _collect_swap(self, job: Future[Swap | None], steps: int) -> Swap | None:
-        if steps >= (self._intervals_published + _HEAD_START) * self._interval:
+        if steps >= self._decide_by:
             self._overdue.set()
         if not job.done():
             return None
@@ -171,6 +190,7 @@ class Member:
         self.values = dict(swap.values)
         self._grace = self._pbt.grace_intervals
         self._changes += 1
+        self._scoring.evaluated = None
         if swap.leader:
             self._copies += 1
         parts = [f"copied member {swap.record.leader}" if swap.leader else "kept its weights"]
@@ -184,8 +204,12 @@ class Member:
         self._overdue.set()
         if self._job:
             wait([self._job], _PARTING_SECONDS / 2)
-        record = self._record(checkpoint.progress.env_steps, checkpoint)
-        record = record.model_copy(update={"reached": reached})
+        if self._scoring.by_evaluation:
+            score = self._scoring.now()
+        else:  # If it has changed, it has an earlier entry with a score that can be trusted.
+            score = self._scoring.of_interval(least=None if self._changes else 1)
+        record = self._record(checkpoint.progress.env_steps, checkpoint, score)
+        record = record.model_copy(update={"reached": reached, "retired": self.is_retired})
         data = checkpoint.to_bytes()
         writer = _start_thread(self._try_writing, self.entries.publish, record, data)
         writer.join(_PARTING_SECONDS + len(data) / _SLOW_BYTES_A_SECOND)
@@ -199,12 +223,10 @@ class Member:
                 f"{', '.join(['episode_return', *sorted(known)]):.2000}"
             )
 
-    def _record(self, steps: int, own: Checkpoint) -> Record:
+    def _record(self, steps: int, own: Checkpoint, score: float | None) -> Record:
         description = f"{sorted(own.architecture.items())}{own.spec}"
         shape = f"{zlib.crc32(description.encode()):08x}"
-        return Record(
-            steps=steps, settings=self.values, score=self._registry.episodes.score(), shape=shape
-        )
+        return Record(steps=steps, settings=self.values, score=score, shape=shape)
 
     def _try_writing(self, write: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -237,8 +259,7 @@ class Member:
 
     def _is_ahead_of_others(self, own: Record) -> bool:
         """If so it waits, or it might copy a poor member just before a good one publishes."""
-        others = self.neighbours.logs.keys() - {self.index}
-        newest = [self.neighbours.entry(index, math.inf) for index in others]
+        newest = [self.neighbours.entry(index, math.inf) for index in self.neighbours.others()]
         return any(entry is None or entry.steps < own.steps for entry in newest)
 
     def _prune(self, latest: int) -> None:
@@ -250,7 +271,7 @@ class Member:
         scored = [record.steps for record in logs[self.index] if record.is_scored]
         keep = [latest, *published[-_KEPT:], *scored[-1:]]
         for records in filter(None, logs.values()):
-            next_comparison = records[-1].steps + self._interval
+            next_comparison = records[-1].steps + self._intervals.length_at(records[-1].steps)
             if entry := self.neighbours.entry(self.index, next_comparison):
                 keep.append(entry.steps)
         self.entries.prune(keep)
@@ -258,9 +279,10 @@ class Member:
     def _rivals(self, own: Record) -> dict[int, Record]:
         """Each other member's newest scored entry at no more steps than `own`."""
         rivals = {}
-        for index in self.neighbours.logs.keys() - {self.index}:
+        late = _LATE_INTERVALS * self._intervals.length_at(own.steps)
+        for index in self.neighbours.others():
             newest = self.neighbours.entry(index, math.inf)
-            if own.steps - (newest.steps if newest else 0) > _LATE_INTERVALS * self._interval:
+            if own.steps - (newest.steps if newest else 0) > late:
                 seen = f"nothing since {newest.steps:,} steps" if newest else "nothing"
                 # A slow start must not use up the warning for a later freeze.
                 self._warn(index, "late" if newest else "absent", f"has published {seen}")
@@ -279,7 +301,11 @@ class Member:
             scores = {i: rival.score for i, rival in rivals.items() if rival.score is not None}
             scores[self.index] = record.score
             leaders = selection.choose_leaders(
-                self.index, scores, self._pbt.threshold_std, self._pbt.threshold_abs
+                self.index,
+                scores,
+                self._pbt.threshold_std,
+                self._pbt.threshold_abs,
+                least_lag=self._pbt.threshold_gain * self._gain(scores.values()),
             )
             if leaders is None:
                 return None
@@ -289,6 +315,16 @@ class Member:
             # If the leader can't be fetched, the comparison is made again without it.
             if leader := self._fetch(index, rivals.pop(index), own):
                 return self._copy(record.steps, index, leader)
+
+    def _gain(self, scores: Iterable[float]) -> float:
+        """How far the best score has risen since this member's first.
+
+        Selecting on differences that are small beside it would lower the learning rate until
+        nothing is learned, since a policy that changes less has fewer bad spells.
+        """
+        earlier = [record.score for record in self.neighbours.logs[self.index] if record.is_scored]
+        finite = [*filter(math.isfinite, scores)]
+        return max(finite) - (earlier[0] or 0.0) if earlier and finite else 0.0
 
     def _mutate_own(self, steps: int) -> Swap | None:
         values = self._mutate(self.values)
@@ -309,6 +345,9 @@ class Member:
         return Swap(values, leader, record)
 
     def _mutate(self, values: Values) -> dict[str, float]:
+        chance = _CHANCE_OF_DEFAULT_LR * self._pbt.mutation_rate
+        if self._pbt.mutation is None and self._random.random() < chance:
+            values = {**values, "algo.lr": type(self.algo).model_fields["lr"].default}
         return selection.mutate(
             values,
             self._hyperparameters.mutations,
@@ -316,6 +355,7 @@ class Member:
             self._pbt.change_range,
             self._hyperparameters.valid,
             self._random,
+            away_from=self.values,
         )
 
     def _changes_to(self, values: Values) -> dict[str, tuple[float, float]]:

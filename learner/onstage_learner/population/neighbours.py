@@ -73,6 +73,11 @@ class Neighbours:
                     log.warning("Going on without the member at %s: %s", peer.address, cause)
             self._closed.wait(_POLL_SECONDS)
 
+    def others(self) -> list[int]:
+        """The other members, less those that have retired."""
+        retired = {index for index, records in self.logs.items() if records and records[-1].retired}
+        return sorted(self.logs.keys() - retired - {self._own})
+
     def entry(self, index: int, at_most: float) -> Record | None:
         """Member `index`'s newest entry with no more than `at_most` steps."""
         entries = (record for record in reversed(self.logs[index]) if record.is_entry)

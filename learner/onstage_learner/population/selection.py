@@ -10,14 +10,22 @@ Mutation = Callable[[float, tuple[float, float], Random], float]
 
 _DISCOUNT_RANGE = (1.1, 1.2)
 _HALVINGS = 20
+_DRAWS = 3
 
 
 def choose_leaders(
-    own: int, scores: Mapping[int, float], threshold_std: float, threshold_abs: float
+    own: int,
+    scores: Mapping[int, float],
+    threshold_std: float,
+    threshold_abs: float,
+    least_lag: float = 0.0,
 ) -> list[int] | None:
     """The members that `own` may copy, which may be none. Returns None unless it underperforms.
 
     A score that is not finite is left out of the mean, and ranks below every finite score.
+
+    Args:
+        least_lag: by how much it must also be behind the best.
     """
     finite = {member: score for member, score in scores.items() if math.isfinite(score)}
     if not finite:
@@ -27,7 +35,8 @@ def choose_leaders(
     leaders = sorted(member for member, score in finite.items() if score > mean + margin)
     if own not in finite:
         return leaders or sorted(finite)
-    return leaders if finite[own] < mean - margin else None
+    lags = finite[own] < mean - margin and finite[own] <= max(finite.values()) - least_lag
+    return leaders if lags else None
 
 
 def mutate_float(value: float, change_range: tuple[float, float], random: Random) -> float:
@@ -47,14 +56,22 @@ def mutate(
     change_range: tuple[float, float],
     valid: Callable[[Mapping[str, float]], bool],
     random: Random,
+    away_from: Mapping[str, float],
 ) -> dict[str, float]:
-    """Integers stay integers. An invalid value is moved halfway back until it is `valid`."""
+    """Integers stay integers. An invalid value is moved halfway back until it is `valid`.
+
+    Args:
+        away_from: the values of a member that did worse. A change towards one is drawn again.
+    """
     values = dict(values)
     for key, mutation in mutations.items():
         if random.random() >= rate:
             continue
         old = values[key]
-        new = float(mutation(old, change_range, random))
+        for _ in range(_DRAWS):
+            new = float(mutation(old, change_range, random))
+            if (new - old) * (away_from[key] - old) <= 0:
+                break
         if not math.isfinite(new):
             continue
         for _ in range(_HALVINGS):

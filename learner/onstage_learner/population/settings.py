@@ -35,9 +35,14 @@ class PbtSettings(Settings):
     directory: str | None = Field(
         None, description="The folder that members share. null: the run folder."
     )
+    select: bool = Field(True, description="false leaves the members alone, as a control.")
+    retire: bool = Field(
+        True, description="Members that lag stop early, if they share cores under run.seconds."
+    )
+    min_episodes: int = Field(10, ge=1, le=100, description="The fewest that make a score.")
     interval_steps: PositiveInt | None = Field(
         None,
-        description="Its env steps between comparisons. null: 100,000, or 20,000 off-policy.",
+        description="Its env steps between comparisons. null: about 25,000 at first, then more.",
     )
     objective: str | None = Field(
         None,
@@ -49,18 +54,21 @@ class PbtSettings(Settings):
         0.1, description="Leaders and underperformers are this many deviations from the mean,"
     )
     threshold_abs: NonNegativeFloat = Field(0.05, description="or this far, if that is more.")
+    threshold_gain: NonNegativeFloat = Field(
+        0.25, description="An underperformer also trails the best by this share of the gain so far."
+    )
     mutation: dict[str, str | None] | None = Field(
         None,
         description="mutate_float or mutate_discount, by setting. null: the algorithm's.",
     )
-    mutation_rate: Share = Field(0.25, description="The chance that each of those changes.")
+    mutation_rate: Share = Field(0.6, description="The chance that each of those changes.")
     change_range: tuple[float, float] = Field(
-        (1.1, 2.0), description="Of the factor by which mutate_float multiplies or divides."
+        (1.2, 3.0), description="Of the factor by which mutate_float multiplies or divides."
     )
     lr_spread: float = Field(
         10.0, ge=1, le=1e6, description="Members start from algo.lr / this up to algo.lr x this."
     )
-    grace_intervals: NonNegativeInt = Field(1, description="Comparisons sat out after a change.")
+    grace_intervals: NonNegativeInt = Field(0, description="Comparisons sat out after a change.")
 
     @field_validator("mutation", mode="before")
     @classmethod

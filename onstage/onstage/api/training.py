@@ -325,7 +325,8 @@ def _run(
         status = partial(population.overall_status, learners) if whole else learners[0].status
         with console.showing_progress(status, limits, options.quiet):
             if whole:
-                evaluation = population.run_all(learners, jobs, folder, stop)
+                shares_cores = bool(actors) and not (with_device or plan.listen)
+                evaluation = population.run_all(learners, jobs, folder, stop, shares_cores)
             else:
                 jobs[0].run()
                 evaluation = status()["eval"]

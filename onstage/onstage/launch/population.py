@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from onstage.launch.retirement import retire_laggards
 from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.checkpoint.run_folder import RunFolder
 from onstage_learner.learner import Learner
@@ -141,11 +142,15 @@ def run_all(
     jobs: Sequence[Job],
     folder: RunFolder,
     stop: threading.Event,
+    shares_cores: bool,
 ) -> dict[str, float]:
     """Runs each learner on a thread. A failure stops the others only if it is due to bad input.
 
     All of them end once one has reached `run.stop_at_return`. Returns the evaluation of the policy
     that is the population's result, if it has one.
+
+    Args:
+        shares_cores: whether all the actors are simulators on this machine.
     """
     first, starts = learners[0], folder.read_record()["starts"]
     folder.write_record(listen=str(first.address), metrics=str(first.web_address))
@@ -158,6 +163,8 @@ def run_all(
                 if time.monotonic() >= report_at:
                     report_at = time.monotonic() + 1
                     metrics.write(overall_status(learners))
+                    if shares_cores:
+                        retire_laggards([learners[index] for index in running])
                 time.sleep(0.1)
                 if any(learner.goal.is_reached for learner in learners):
                     for learner in learners:

@@ -41,7 +41,7 @@ class PPOSettings(AlgorithmSettings):
         *("drift_penalty", "momentum", "epochs", "minibatch_steps"),
     )
     MUTATION: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("lr", "clip", "entropy_weight"), "mutate_float"),
+        **dict.fromkeys(("lr", "entropy_weight"), "mutate_float"),
         **dict.fromkeys(("gamma", "gae_lambda"), "mutate_discount"),
     }
 
@@ -194,7 +194,7 @@ class PPOSettings(AlgorithmSettings):
         return 0.03 / max(3, action.elements) if action.kind == "box" else 0.0
 
     def for_population(self) -> Self:
-        numbers = {"gamma": self.gamma_at(0), "entropy_weight": 0.0}
+        numbers = {"gamma": self.gamma_at(0), "entropy_weight": 0.005}
         left_open = {key: number for key, number in numbers.items() if getattr(self, key) == "auto"}
         return self.model_copy(update=left_open)
 
