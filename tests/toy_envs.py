@@ -213,7 +213,7 @@ class Levelled(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        return self.obs, self.obs[0], self.steps == 5, False, {}
+        return self.obs, self.obs[0], self.steps == 5, False, {"is_success": self.obs[0] < 0.5}
 
 
 class Wage(gymnasium.Env):

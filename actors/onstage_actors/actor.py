@@ -12,7 +12,9 @@ from onstage_actors.client.connection import Connection, Dismissed
 from onstage_actors.client.membership import Membership
 from onstage_actors.collect.env_cache import EnvCache
 from onstage_actors.collect.episodes import EpisodeTally
-from onstage_actors.collect.level_assignments import LevelAssignments
+from onstage_actors.collect.levels.by_episode import LevelsByEpisode
+from onstage_actors.collect.levels.requests import LevelRequests
+from onstage_actors.collect.levels.together import LevelAssignments
 from onstage_actors.collect.pacing import make_pacing
 from onstage_actors.collect.real_time import RealTimeCollector
 from onstage_actors.collect.real_time_priority import keeping_time
@@ -39,6 +41,11 @@ _STEADY_ROLLOUTS = 50
 _STEADY_SECONDS = 10.0
 _SNIPPETS_TO_STAGGER = 4
 """A shorter episode has no phases that a batch would miss."""
+_EPISODES_ARE_CUT = Notice(
+    logging.WARNING,
+    "Most episodes are cut off by a change of levels, so their ends are never learned, and the "
+    "returns shown are those of the short ones. Raise curriculum.visit_steps.",
+)
 
 
 def _require_usable(env: Env | Devices, orders: Orders, settings: ActorSettings) -> None:
@@ -76,10 +83,23 @@ def _notice_of_masks(env: Env | Devices) -> Notice | None:
     )
 
 
+def _take_up_levels(context: Context) -> LevelsByEpisode | LevelAssignments | None:
+    env, orders = context.env, context.orders
+    if not (isinstance(env, Env) and env.spec.levels and orders.HasField("visits")):
+        return None
+    requests = LevelRequests(env.spec.levels, context.member.get_levels)
+    levels = LevelsByEpisode(requests, env.count)
+    if orders.visits.are_scored or orders.visits.steps or not env.follow_levels(levels.next_level):
+        return LevelAssignments(env, orders, context.seed, requests)
+    context.watchdog.rest()
+    levels.refill()
+    context.collector.reset(context.seed)
+    return levels
+
+
 def _stagger(env: Env | Devices, orders: Orders) -> bool:
     """Staggers the envs if the algorithm sees only the latest snippets. Returns whether it did."""
-    plays_freely = not (orders.HasField("visits") or orders.variable_snippet_count)
-    if not (isinstance(env, Env) and orders.on_policy and plays_freely):
+    if not (isinstance(env, Env) and orders.on_policy) or orders.variable_snippet_count:
         return False
     if (env.episode_length or 0) <= _SNIPPETS_TO_STAGGER * orders.snippet_length:
         return False
@@ -172,11 +192,10 @@ class Actor:
         setup = find_extension(orders)(context)
         if hasattr(collector, "snippet_dtype") and not orders.algorithm.name:
             collector.snippet_dtype = snippet_dtype(env.spec, orders)
-        levels = None
-        if isinstance(env, Env) and orders.HasField("visits"):
-            levels = LevelAssignments(env, orders, context.seed, member.get_levels)
+        levels = _take_up_levels(context)
+        is_staggered = not isinstance(levels, LevelAssignments) and _stagger(env, orders)
         # In lockstep a batch is one whole rollout of each actor, waiting envs included.
-        skips_waiting = _stagger(env, orders) and not orders.snippets_per_version
+        skips_waiting = is_staggered and not orders.snippets_per_version
         tally = EpisodeTally(env.count)
         length = RolloutLength(orders.snippet_length)
         watched_copies = None
@@ -193,9 +212,13 @@ class Actor:
                 # The policy is now another member's, so the env must forget the old scores.
                 watched_copies = guidance.copies
                 member.addresses = env.watch(orders.objective)
-            if levels and levels.over:
+            if levels:
                 member.clock.switch("levels")
                 self._watchdog.rest()
+            if isinstance(levels, LevelsByEpisode):
+                levels.refill()
+            elif levels and levels.over:
+                self._tell(_EPISODES_ARE_CUT if levels.cuts_most_episodes else None)
                 levels.begin(collector)
                 tally = EpisodeTally(env.count)
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from onstage_envs.env import Env, EnvSettings, Step
-from onstage_protos.data.levels import Levels
+from onstage_protos.data.levels import Levels, Visit
 from onstage_protos.data.observations import Observations, Parts, flat_dtype, flatten
 from onstage_protos.data.spaces import ActionMap, Array, Space
 from onstage_protos.data.specs import EnvSpec
@@ -85,6 +85,9 @@ class _WithHistory(Env):
 
     def set_levels(self, levels: Levels) -> None:
         self._env.set_levels(levels)
+
+    def follow_levels(self, next_level: Callable[[int], Visit]) -> bool:
+        return self._env.follow_levels(next_level)
 
     def watch(self, address: str) -> set[str]:
         return self._env.watch(address)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, PositiveInt
 
 from onstage_envs.realtime.contract import Devices, Reading
-from onstage_protos.data.levels import Levels
+from onstage_protos.data.levels import Levels, Visit
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.specs import EnvSpec
@@ -21,6 +21,7 @@ ON_JAX = ("mjx", "warp")
 # Keys of `Step.metrics`.
 TASK_RETURN = "task_return"
 GOES_ON = "goes_on"
+VISIT = "visit"
 
 
 class Step(NamedTuple):
@@ -44,11 +45,12 @@ class Step(NamedTuple):
     metrics: dict[str, Array]
     """The task's own metrics, such as `success`, read at the end of an episode. NaN means none.
 
-    Four keys have a special meaning:
+    Five keys have a special meaning:
         progress: from 0 to 1, and read at every step.
         practice: the episode was only part of a full one. It is trained on, but not scored.
         task_return: scored in place of the sum of the rewards, if a wrapper has scaled them.
         goes_on: the episode ends only for learning, as when an Atari game loses a life.
+        visit: after `follow_levels`, the number of the episode's `Visit`.
     """
 
 
@@ -116,6 +118,13 @@ class Env(ABC):
     def set_levels(self, levels: Levels) -> None:
         """From the next reset on, env i plays level i modulo the number of levels."""
         raise NotImplementedError
+
+    def follow_levels(self, next_level: Callable[[int], Visit]) -> bool:
+        """From now on, env i begins each episode on `next_level(i)`.
+
+        Returns False, and does nothing, if the envs can only change their levels all together.
+        """
+        return False
 
     def watch(self, address: str) -> set[str]:
         """Adds to `Step.metrics` the value at a dotted address in the env's `info`.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onstage_learner.curriculum.curriculum import Curriculum
+from onstage_learner.feed import LevelScorer
 from onstage_learner.monitoring.wait_log import WaitLog
 from onstage_learner.server.actor_registry import ActorRegistry
 from onstage_learner.server.batch_size import least_batch
@@ -57,7 +57,7 @@ class ReplayFeed:
         attend: Callable[[], None],
         version: Callable[[], int],
         registry: ActorRegistry,
-        curriculum: Curriculum | None = None,
+        curriculum: LevelScorer | None = None,
         has_selected_policy: Callable[[], bool] = lambda: False,
     ) -> None:
         self.has_selected_policy = has_selected_policy

@@ -8,7 +8,7 @@ from typing import Any
 from onstage_learner.checkpoint.checkpoints import Checkpoints, Progress
 from onstage_learner.checkpoint.origin import find_origin
 from onstage_learner.checkpoint.run_folder import RunFolder
-from onstage_learner.curriculum.curriculum import Curriculum
+from onstage_learner.curriculum.registry import make_curriculum
 from onstage_learner.monitoring.events import Event, Listener
 from onstage_learner.plan import Plan
 from onstage_learner.population.member import Member
@@ -66,7 +66,9 @@ class RunState:
         self.selector = plan.algo.policy_selector()
         self.selector.reset(self.origin.selected_policy)
         seed = [plan.run.seed, self.start, 1]
-        self.curriculum = Curriculum(plan.curriculum, seed, resumed.levels if resumed else None)
+        self.curriculum = make_curriculum(
+            plan.curriculum, seed, resumed.levels if resumed else None
+        )
         self.member: Member | None = None
         self.evaluation: dict[str, float | None] = {}
 

@@ -61,11 +61,13 @@ class RunSettings(Settings):
 
 
 class CurriculumSettings(Settings):
-    name: Literal["none", "accel", "uniform", "easy"] = Field(
-        "none", description="Who chooses an env's levels: none (the env), accel, uniform or easy."
+    name: Literal["none", "learnability", "accel", "uniform", "easy"] = Field(
+        "none",
+        description="Who chooses levels: none (the env), learnability, accel, uniform or easy.",
     )
+    uniform: Share = Field(0.5, description="The share of learnability's levels that are uniform.")
     visit_steps: PositiveInt | None = Field(
-        None, le=1_000_000, description="Steps on a level. null: the time limit, or an episode."
+        None, le=1_000_000, description="Steps on a level. null: an episode, or the time limit."
     )
     easy: Share = Field(0.3, description="Scales easy levels: 0 is the easiest, and 1 uniform.")
     capacity: PositiveInt = Field(4000, le=100_000, description="Levels that accel keeps.")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from onstage_learner.checkpoint.checkpoints import usable_tables
 from onstage_learner.checkpoint.origin import Origin
+from onstage_learner.curriculum.accel import Accel
 from onstage_learner.plan import Plan
 from onstage_learner.replay_feed import ReplayFeed
 from onstage_learner.run_state import RunState
@@ -72,7 +73,7 @@ def make_feed(
         attend,
         lambda: state.weights.version,
         state.registry,
-        state.curriculum if plan.orders.HasField("visits") else None,
+        state.curriculum if isinstance(state.curriculum, Accel) else None,
         lambda: state.selector.selected is not None,
     )
     feed.largest_batch = service.memory.largest_batch(service.spec, feed.dtype.itemsize)

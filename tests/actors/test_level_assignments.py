@@ -6,7 +6,9 @@ import pytest
 from harness import constant_policy
 from onstage_actors.adders.adder import RolloutAdder
 from onstage_actors.collect.episodes import Episode, EpisodeTally
-from onstage_actors.collect.level_assignments import LevelAssignments
+from onstage_actors.collect.levels.by_episode import LevelsByEpisode
+from onstage_actors.collect.levels.requests import LevelRequests
+from onstage_actors.collect.levels.together import LevelAssignments
 from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.process.watchdog import Watchdog
 from onstage_envs.adapters.gymnasium_spaces import to_level_space
@@ -17,18 +19,24 @@ from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from onstage_protos.v1.learner_pb2 import Guidance, Level, Orders
 
-ORDERS = Orders(snippet_length=8, visits={"steps": 20})
+ORDERS = Orders(snippet_length=8, visits={"steps": 20, "are_scored": True})
+
+
+def assignments(env, orders, numbers):
+    requests = LevelRequests(env.spec.levels, lambda *_: [Level(numbers=numbers)])
+    return LevelAssignments(env, orders, 0, requests)
 
 
 def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_is_scored():
     env, numbers = parse_env({"id": "toy_envs:Levelled"}).build(3), itertools.count(1)
 
-    def ask(count):
+    def ask(count, outcomes):
         return [
             Level(visit=n, numbers=[n / 8], seed=7 * n) for n in itertools.islice(numbers, count)
         ]
 
-    levels, collector = LevelAssignments(env, ORDERS, 0, ask), NumpyCollector(env, Watchdog(None))
+    levels = LevelAssignments(env, ORDERS, 0, LevelRequests(env.spec.levels, ask))
+    collector = NumpyCollector(env, Watchdog(None))
     published = Published(1, constant_policy(env.spec, [0, 0]), Guidance())
     adder, made, returns = RolloutAdder(env.spec, ORDERS), [], []
     for _ in range(6):
@@ -52,7 +60,7 @@ def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_is_
 def test_with_no_time_limit_a_level_assignment_waits_for_its_episodes(ends_at, steps):
     env = parse_env({"id": "toy_envs:Levelled"}).build(1)
     orders = Orders(snippet_length=100, visits={})
-    levels = LevelAssignments(env, orders, 0, lambda _: [Level(numbers=[0.5])])
+    levels = assignments(env, orders, [0.5])
     levels.begin(NumpyCollector(env, Watchdog(None)))
     insert, taken = TableInsert("queue", np.zeros(1, snippet_dtype(env.spec, orders))), 0
     while not levels.over:
@@ -61,11 +69,70 @@ def test_with_no_time_limit_a_level_assignment_waits_for_its_episodes(ends_at, s
     assert taken == steps
 
 
+@pytest.mark.parametrize("ends", [True, False])
+def test_assignments_that_cut_most_episodes_off_are_noticed(ends):
+    env = parse_env({"id": "toy_envs:Levelled"}).build(1)
+    levels = assignments(env, Orders(snippet_length=4, visits={"steps": 4}), [0.5])
+    for _ in range(16):
+        levels.begin(NumpyCollector(env, Watchdog(None)))
+        levels.mark([], [Episode(0, 1.0, 4, False, {})] * ends, 4)
+    assert levels.cuts_most_episodes != ends
+
+
+def play_by_episode(env, draw, rollouts, length):
+    """Returns the numbers that were handed out, the outcomes that came back, and the episodes."""
+    given, outcomes, episodes = [], [], []
+
+    def ask(count, told):
+        outcomes.extend(told)
+        first = len(given)
+        given.extend(tuple(np.float32(draw(first + i)).tolist()) for i in range(count))
+        return [Level(visit=n, numbers=given[n], seed=n) for n in range(first, len(given))]
+
+    levels = LevelsByEpisode(LevelRequests(env.spec.levels, ask), env.count)
+    assert env.follow_levels(levels.next_level)
+    collector, tally = NumpyCollector(env, Watchdog(None)), EpisodeTally(env.count)
+    published = Published(1, constant_policy(env.spec, [9, -9]), Guidance())
+    levels.refill()
+    collector.reset(0)
+    for _ in range(rollouts):
+        levels.refill()
+        rollout = collector.collect(lambda: published, length, Stopwatch(ACTOR_PHASES))
+        episodes += levels.mark([], tally.add(rollout.steps, rollout.envs), length)
+    levels.refill()
+    return given, outcomes, episodes
+
+
+@pytest.mark.parametrize("length", [2, 11, 40])
+def test_each_episode_has_a_level_of_its_own_and_its_outcome_goes_back_with_that(length):
+    env = parse_env({"id": "toy_envs:Levelled"}).build(3)
+    _, outcomes, episodes = play_by_episode(env, lambda n: [n * 0.618 % 1], 400 // length, length)
+    assert len(outcomes) > 190
+    for outcome, episode in zip(outcomes, episodes, strict=False):
+        assert episode.episode_return == pytest.approx(5 * outcome.numbers[0])
+        assert outcome.success == (outcome.numbers[0] < 0.5)
+        assert "visit" not in episode.metrics
+    later = [episode.episode_return for episode in episodes[-120:]]
+    assert len(set(later)) == len(later)
+
+
+def test_practice_in_the_game_keeps_its_level_and_gives_no_outcome():
+    env = parse_env({"id": "dash", "rewind_share": 0.5}).build(4)
+    size = len(space().names)
+    given, outcomes, episodes = play_by_episode(env, lambda n: [n / 1000] * size, 20, 64)
+    played = [tuple(outcome.numbers) for outcome in outcomes]
+    assert set(played) <= set(given)
+    assert len(played) == len(set(played)) > 20
+    assert all(0 < outcome.success < 0.5 for outcome in outcomes)  # It is their progress.
+    per_env = np.bincount([episode.env for episode in episodes])
+    assert per_env[:2].sum() < per_env[2:].sum()
+
+
 @pytest.mark.parametrize("numbers", [[np.nan], [1.5], [0.5, 0.5], []])
 def test_a_bad_level_from_the_learner_is_not_played(numbers):
     env = parse_env({"id": "toy_envs:Levelled"}).build(1)
     with pytest.raises(InputError, match="can't be played"):
-        LevelAssignments(env, ORDERS, 0, lambda _: [Level(numbers=numbers)]).begin(None)
+        assignments(env, ORDERS, numbers).begin(None)
 
 
 @pytest.mark.parametrize("given", [{}, {"wind": 2}, {"wind": np.nan}, {3: 0}])

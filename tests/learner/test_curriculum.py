@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from harness import SPEC, HandActor, make_plan, refusal, serving
-from onstage_learner.curriculum.curriculum import Curriculum
-from onstage_learner.curriculum.level_buffer import Level, LevelBuffer
+from onstage_learner.curriculum.curriculum import Level
+from onstage_learner.curriculum.level_buffer import LevelBuffer
+from onstage_learner.curriculum.registry import make_curriculum
 from onstage_learner.settings import CurriculumSettings
 from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.levels import LevelSpace
@@ -15,11 +16,13 @@ from onstage_protos.v1 import learner_pb2
 
 SPACE = LevelSpace(names=("a", "b", "c", "d"), easiest=(0, 1, 0.5, None))
 WITH_LEVELS = SPEC.model_copy(update={"levels": SPACE})
-DTYPE = snippet_dtype(WITH_LEVELS, learner_pb2.Orders(snippet_length=32, visits={}))
+DTYPE = snippet_dtype(
+    WITH_LEVELS, learner_pb2.Orders(snippet_length=32, visits={"are_scored": True})
+)
 
 
 def curriculum(saved=None, **settings):
-    return Curriculum(CurriculumSettings(**{"name": "accel", **settings}), [0], saved)
+    return make_curriculum(CurriculumSettings(**{"name": "accel", **settings}), [0], saved)
 
 
 def snippets_on(levels, advantage=0.0, actor=1, first=0, last=True):
@@ -94,14 +97,17 @@ def test_four_draws_in_five_replay_a_level_and_each_has_a_child_with_two_numbers
     assert {len(ask) for ask in asks} == {count}
     assert len({level.visit for level in old + given}) == len(old) + len(given)
     replays = [level for level in given if level.replayed]
-    children = [level for level in given if level.seed in parents and not level.replayed]
-    assert len(replays) / (len(given) - len(children)) == pytest.approx(0.8, abs=0.04)
-    assert len(replays) - len(children) in (0, 1)
+    others = [level for level in given if not level.replayed]
+    assert parents.keys().isdisjoint(level.seed for level in others)
     assert all((level.numbers == parents[level.seed]).all() for level in replays)
-    for child in children:
-        moved, numbers = np.abs(child.numbers - parents[child.seed]), np.array(child.numbers)
-        assert np.count_nonzero(moved) == 2
-        assert (np.isclose(moved, 0.1) | (moved == 0) | (numbers % 1 == 0)).all()
+    children, replayed = 0, np.array([level.numbers for level in replays])
+    for level in others:
+        moves, numbers = np.abs(level.numbers - replayed), np.array(level.numbers)
+        for moved in moves[np.count_nonzero(moves, axis=1) == 2][:1]:
+            assert (np.isclose(moved, 0.1) | (moved == 0) | (numbers % 1 == 0)).all()
+            children += 1
+    assert len(replays) / (len(given) - children) == pytest.approx(0.8, abs=0.04)
+    assert len(replays) - children in (0, 1)
 
 
 def test_replays_go_by_rank_and_by_staleness():
@@ -133,7 +139,6 @@ def test_new_levels_are_uniform_or_scaled_towards_the_easiest(name, scale):
         ({}, False, False),
         ({}, True, True),
         ({"train_on": "all"}, False, True),
-        ({"name": "easy"}, False, True),
     ],
 )
 def test_only_replayed_levels_train_unless_told_otherwise(settings, replayed, trains):
@@ -155,7 +160,7 @@ def test_only_replayed_levels_train_unless_told_otherwise(settings, replayed, tr
     before = trainer.state
     assert trainer.update(Feed(), 0)
     assert any((before[name] != value).any() for name, value in trainer.state.items()) == trains
-    assert len(scores(Feed.curriculum)) == (0 if "name" in settings else 4)
+    assert len(scores(Feed.curriculum)) == 4
 
 
 def test_after_a_restart_it_has_the_same_levels_and_a_new_score_replaces_an_old():
@@ -174,23 +179,72 @@ def test_actors_with_no_levels_or_other_ones_and_snippets_with_bad_levels_are_re
         other = SPEC.model_copy(update={"levels": LevelSpace(names=("wind",), easiest=(0,))})
         assert "are {'wind': 0.0}, and the run's are {'a'" in refusal(lambda: actor.join(other))
 
-        def ask(count):
-            request = learner_pb2.LevelsRequest(ticket=actor.ticket, count=count)
+        def ask(count, **more):
+            request = learner_pb2.LevelsRequest(ticket=actor.ticket, count=count, **more)
             return actor.learner.GetLevels(request).levels
 
         assert {refusal(lambda n=n: ask(n))[:16] for n in (0, 4097)} == {"INVALID_ARGUMENT"}
+        assert "has 4 numbers, not 1" in refusal(lambda: ask(1, outcomes=[{"numbers": [0]}]))
         batch = snippets_on(ask(4))
         batch["level"][:3, 0] = np.nan, 1.5, -0.1
         actor.insert(batch)
         assert learner.intake.gateway.fresh == 1
 
 
-@pytest.mark.parametrize(("ended", "warnings"), [(True, 0), (False, 1)])
-def test_assignments_that_cut_episodes_off_are_warned_of_once(ended, warnings, caplog):
+def test_accel_trains_on_under_four_steps_in_nine():
     teacher = curriculum()
     for _ in range(3):
-        snippets = snippets_on(teacher.hand_out(SPACE, 10))
-        snippets["truncated"][:, -1] = ended
-        hear(teacher, snippets)
-    assert caplog.text.count("curriculum.visit_steps") == warnings
+        hear(teacher, snippets_on(teacher.hand_out(SPACE, 10)))
     assert 0.1 < teacher.summary(SPACE)["curriculum"]["trained_share"] < 4 / 9
+
+
+def play(teacher, succeeds, rounds=20):
+    """Returns the numbers of the last round's levels."""
+    for _ in range(rounds):
+        numbers = np.array([level.numbers for level in teacher.hand_out(SPACE, 200)])
+        teacher.hear([learner_pb2.Outcome(numbers=row, success=succeeds(row)) for row in numbers])
+    return numbers
+
+
+@pytest.mark.parametrize("skill", [0.03, 0.4, 0.93])
+def test_learnability_finds_the_edge_of_what_the_policy_can_do(skill):
+    def succeeds(numbers):
+        return bool(numbers[0] + 1 - numbers[1] < 2 * skill)
+
+    teacher = curriculum(name="learnability", uniform=0)
+    assert 0.3 < np.mean([*map(succeeds, play(teacher, succeeds))]) < 0.75
+    on_uniform = np.mean([*map(succeeds, play(curriculum(name="uniform"), succeeds, 1))])
+    predicted = teacher.summary(SPACE)["curriculum"]["uniform_success"]
+    assert predicted == pytest.approx(on_uniform, abs=0.1)
+
+
+def test_learnability_follows_a_policy_that_improves_and_keeps_a_share_uniform():
+    teacher = curriculum(name="learnability", uniform=0.5)
+    early = play(teacher, lambda numbers: bool(numbers[0] < 0.05))
+    late = play(teacher, lambda numbers: bool(numbers[0] < 0.9), rounds=8)
+    assert np.mean(early[:, 0] > 0.5) == pytest.approx(0.25, abs=0.08)
+    assert np.mean(late[:, 0] < 0.5) == pytest.approx(0.25, abs=0.08)
+
+
+def test_learnability_resumes_with_what_it_knew_and_ignores_what_accel_kept():
+    teacher = curriculum(name="learnability")
+    play(teacher, lambda numbers: bool(numbers[0] < 0.05))
+    passed_on = curriculum(teacher.state(), name="uniform").state()
+    again = curriculum(passed_on, name="learnability", uniform=0)
+    assert np.median([level.numbers[0] for level in again.hand_out(SPACE, 200)]) < 0.15
+    assert curriculum(teacher.state()).state() is None
+    assert curriculum(filled()[0].state(), name="learnability").state() is None
+
+
+@pytest.mark.parametrize(("success", "warnings"), [(True, 0), (False, 1)])
+def test_an_env_that_never_reports_a_success_is_warned_of_once(success, warnings, caplog):
+    play(curriculum(name="learnability"), lambda numbers: success)
+    assert caplog.text.count("is_success") == warnings
+
+
+@pytest.mark.parametrize(("power", "difficulty"), [(1, 1 / 2), (3, 1 / 4), (0.25, 4 / 5)])
+def test_a_tilt_makes_levels_easier_or_harder_and_leaves_other_numbers_uniform(power, difficulty):
+    numbers, _ = SPACE.draw_tilted(np.random.default_rng(0), np.full(4000, power))
+    assert SPACE.difficulty(numbers).mean() == pytest.approx(difficulty, abs=0.01)
+    assert numbers[:, 2:].mean(axis=0) == pytest.approx(0.5, abs=0.02)
+    assert ((numbers >= 0) & (numbers <= 1)).all()

@@ -1,6 +1,7 @@
 """Levels and terrain from the command line, with real processes."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def test_the_level_buffer_survives_a_kill_and_a_spell_with_no_curriculum(start):
     training.finish(signal.SIGKILL)
     saved = read_checkpoint(Path("run"))
     best = saved.levels[saved.levels["score"].argmax()]
-    assert len(saved.levels) > len(set(saved.levels["seed"])) > 16
+    assert len(saved.levels) > 16
 
     more = ("--steps", saved.progress.env_steps + 1, "--actors", 1, "--run-dir", "run")
     succeed("train", HURDLES, "curriculum.name=none", *more)
@@ -33,6 +34,23 @@ def test_the_level_buffer_survives_a_kill_and_a_spell_with_no_curriculum(start):
     now = status("run")
     assert now["curriculum"]["levels"] == len(saved.levels)
     assert [now["top_levels"][0][key] for key in ("score", "seed")] == [best["score"], best["seed"]]
+
+
+def test_learnability_hears_how_episodes_went_and_saves_that():
+    succeed("train", HURDLES, "curriculum.name=learnability", "--steps", 6000, "--run-dir", "run")
+    outcomes = read_checkpoint(Path("run")).levels
+    assert len(np.unique(outcomes["numbers"], axis=0)) > 500
+    assert latest("run", "curriculum/uniform_success") < 0.2
+    assert "visit" not in Path("run", "metrics.jsonl").read_text()
+
+
+def test_a_stored_run_goes_on_from_its_outcomes():
+    shutil.copytree(ROOT / "tests" / "samples" / "levels-2", "run")
+    before = read_checkpoint(Path("run")).levels
+    succeed("train", "toy_envs:Levelled", "--steps", 2100, "--run-dir", "run")
+    after = read_checkpoint(Path("run")).levels
+    assert before[-1] in after
+    assert (after["success"] == (after["numbers"][:, 0] < 0.5)).all()
 
 
 @pytest.mark.long

@@ -125,8 +125,10 @@ class Membership:
             lambda: self._latest is not None and self._latest.version > newer_than
         )
 
-    def get_levels(self, count: int) -> Sequence[learner_pb2.Level]:
-        request = learner_pb2.LevelsRequest(ticket=self.ticket, count=count)
+    def get_levels(
+        self, count: int, outcomes: Sequence[learner_pb2.Outcome]
+    ) -> Sequence[learner_pb2.Level]:
+        request = learner_pb2.LevelsRequest(ticket=self.ticket, count=count, outcomes=outcomes)
         return self._connection.call(self._connection.learner.GetLevels, request).levels
 
     def report_episodes(self, episodes: list[Episode]) -> None:

@@ -62,7 +62,7 @@ class Checkpoint:
     tables: dict[str, Snippets] = field(default_factory=dict)
     """What the ranked tables hold."""
     levels: Array | None = None
-    """The curriculum's buffer."""
+    """What the curriculum keeps."""
     member: dict[str, Any] = field(default_factory=dict)
     """In a population: the member's current hyperparameters, under `settings`, and its counts."""
     task_state: dict[str, Any] = field(default_factory=dict)

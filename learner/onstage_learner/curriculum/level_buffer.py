@@ -1,17 +1,11 @@
 """The best levels so far, and which to replay (Prioritized Level Replay: Jiang et al., 2021)."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from onstage_learner.curriculum.curriculum import Level
 from onstage_protos.data.spaces import Array
-
-
-class Level(NamedTuple):
-    numbers: tuple[float, ...]
-    """Each is a float32, so that a level that has been to an actor and back is still equal."""
-    seed: int
 
 
 @dataclass

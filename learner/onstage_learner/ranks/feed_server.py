@@ -33,12 +33,8 @@ class FeedServer:
 
     def describe(self) -> dict[str, Any]:
         """What a `RemoteFeed` is made from."""
-        curriculum = self._feed.curriculum
-        return {
-            "no_snippets": self._feed.no_snippets(),
-            "has_curriculum": curriculum is not None,
-            "scores_levels": curriculum is not None and curriculum.scores_levels,
-        }
+        has_curriculum = self._feed.curriculum is not None
+        return {"no_snippets": self._feed.no_snippets(), "has_curriculum": has_curriculum}
 
     def answer(self, call: str, arguments: list[Any], ranks: RankProcesses) -> None:
         if call == "sample":

@@ -14,13 +14,10 @@ from onstage_replay.tables import Drawn
 class RemoteFeed:
     """A `Feed`, and its own curriculum."""
 
-    def __init__(
-        self, link: Link, no_snippets: Snippets, has_curriculum: bool, scores_levels: bool
-    ) -> None:
+    def __init__(self, link: Link, no_snippets: Snippets, has_curriculum: bool) -> None:
         self.dtype = no_snippets.dtype
         self.curriculum = self if has_curriculum else None
         self._link = link
-        self._scores_levels = scores_levels
 
     def _call(self, *call: Any) -> Any:
         self._link.send(*call)
@@ -37,7 +34,7 @@ class RemoteFeed:
         return self._call("sample", table, count, max_lag, real_share)
 
     def sift(self, snippets: Snippets, advantages: Callable[[Snippets], Array]) -> Snippets:
-        kept = self._call("sift", advantages(snippets) if self._scores_levels else None)
+        kept = self._call("sift", advantages(snippets))
         return snippets if kept is None else kept
 
     def await_new(self, count: int) -> None:

@@ -216,6 +216,14 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, "this run has no curriculum")
         if not 1 <= request.count <= MAX_LEVELS:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"ask for 1 to {MAX_LEVELS} levels")
+        try:
+            for outcome in request.outcomes[-MAX_LEVELS:]:
+                self.spec.levels.check(list(outcome.numbers))
+                if not 0 <= outcome.success <= 1:
+                    raise InputError(f"a success must be from 0 to 1, not {outcome.success}")
+        except InputError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        self._curriculum.hear(request.outcomes[-MAX_LEVELS:])
         return learner_pb2.LevelsReply(
             levels=self._curriculum.hand_out(self.spec.levels, request.count)
         )

@@ -114,6 +114,7 @@ def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
     if config.curriculum.name != "none":
         _check_curriculum(config)
         orders.visits.steps = config.curriculum.visit_steps or 0
+        orders.visits.are_scored = config.curriculum.name == "accel"
     if config.pbt.enabled:
         objective = config.pbt.objective or config.algo.OBJECTIVE
         orders.objective = "" if objective == "episode_return" else objective

@@ -15,10 +15,23 @@ SEEDS = 1 << 31
 """Which even the oldest seeding code takes."""
 
 
+class Visit(NamedTuple):
+    """A level, as it is given to one env."""
+
+    number: int
+    numbers: tuple[float, ...]
+    seed: int
+
+
 class Levels(NamedTuple):
     numbers: Array
     """[levels, numbers], in float32."""
     seeds: Array
+
+    def of_env(self, env: int) -> Visit:
+        """Envs share the levels, if there are fewer of those."""
+        index = env % len(self.seeds)
+        return Visit(index, tuple(self.numbers[index].tolist()), int(self.seeds[index]))
 
 
 class LevelSpace(BaseModel):
@@ -61,6 +74,18 @@ class LevelSpace(BaseModel):
         numbers, easiest = draws[:, 1:], np.array(self.easiest, float)
         numbers = np.where(np.isnan(easiest), numbers, easiest + scale * (numbers - easiest))
         return Levels(numbers.astype(np.float32), (draws[:, 0] * SEEDS).astype(np.uint32))
+
+    def draw_tilted(self, random: np.random.Generator, powers: Array) -> Levels:
+        """A level for each power, to which its numbers' distances from the easiest are raised.
+
+        So a power of 1 gives a uniform level, a higher one an easier, and a lower one a harder.
+        """
+        numbers, seeds = self.draw(random, len(powers))
+        easiest = np.array(self.easiest, float)
+        room = np.where(numbers < easiest, -easiest, 1 - easiest)
+        shares = (numbers - easiest) / np.where(room, room, 1)
+        tilted = easiest + room * shares ** powers[:, None]
+        return Levels(np.where(np.isnan(easiest), numbers, tilted).astype(np.float32), seeds)
 
     def difficulty(self, numbers: Array) -> Array:
         """[..., numbers] to [...]: from 0 for the easiest level, to 1 for the furthest from it."""

@@ -54,7 +54,7 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
     """The columns of the snippets that `orders` call for."""
     length = orders.snippet_length
     action = "<i4" if spec.action.kind in ("discrete", "binary") else "<f4"
-    assigns_levels = orders.HasField("visits")
+    names_levels = orders.visits.are_scored
     parts = spec.parts().items()
     columns: list[tuple[str, str, tuple[int, ...]]] = [
         ("actor", "<u8", ()),
@@ -68,7 +68,7 @@ def snippet_dtype(spec: EnvSpec, orders: learner_pb2.Orders) -> np.dtype[Any]:
         ("truncated", "?", (length,)),
         ("valid", "?", (length,)),
         *_device_columns(length),
-        *(level_columns(spec.levels) if spec.levels and assigns_levels else ()),
+        *(level_columns(spec.levels) if spec.levels and names_levels else ()),
         *(_agent_columns(length, len(spec.agents)) if spec.agents and orders.on_policy else ()),
         *(_declared_column(column, len(spec.agents)) for column in orders.columns),
     ]

@@ -71,18 +71,30 @@ class AlgorithmOrders(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Visits(_message.Message):
-    __slots__ = ("steps",)
+    __slots__ = ("steps", "are_scored")
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    ARE_SCORED_FIELD_NUMBER: _ClassVar[int]
     steps: int
-    def __init__(self, steps: _Optional[int] = ...) -> None: ...
+    are_scored: bool
+    def __init__(self, steps: _Optional[int] = ..., are_scored: _Optional[bool] = ...) -> None: ...
 
 class LevelsRequest(_message.Message):
-    __slots__ = ("ticket", "count")
+    __slots__ = ("ticket", "count", "outcomes")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     count: int
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+    outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., count: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("numbers", "success")
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    numbers: _containers.RepeatedScalarFieldContainer[float]
+    success: float
+    def __init__(self, numbers: _Optional[_Iterable[float]] = ..., success: _Optional[float] = ...) -> None: ...
 
 class LevelsReply(_message.Message):
     __slots__ = ("levels",)

@@ -44,8 +44,8 @@ from onstage_envs.adapters.single.time_limits import OwnLimitCheck
 from onstage_envs.adapters.single.wrapper_chain import AnyEnv, layers_of
 from onstage_envs.adapters.suites.repairs import frames_per_second, own_time_limit
 from onstage_envs.adapters.surroundings import Surroundings
-from onstage_envs.env import GOES_ON, TASK_RETURN, Env, Step
-from onstage_protos.data.levels import Levels
+from onstage_envs.env import GOES_ON, TASK_RETURN, VISIT, Env, Step
+from onstage_protos.data.levels import Levels, Visit
 from onstage_protos.data.nested_actions import to_nested
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
@@ -87,7 +87,8 @@ class GymnasiumBatch(Env):
             raise
 
         self._buffers = ObservationBuffers(self.spec, self._grouped, count)
-        self._reset_kwargs: list[dict[str, Any]] = [{}] * count
+        self._next_level: Callable[[int], Visit] | None = None
+        self._visits = np.full(count, np.nan)
         self._success = SuccessReader()
         self._reset_early: dict[int, tuple[Any, Any]] = {}
         self._obs: Observations = {}
@@ -150,14 +151,11 @@ class GymnasiumBatch(Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
     def set_levels(self, levels: Levels) -> None:
-        assert self.spec.levels is not None
-        names = self.spec.levels.names
-        level_of_env = np.arange(self.count) % len(levels.seeds)
-        all_numbers, seeds = (part[level_of_env].tolist() for part in levels)
-        self._reset_kwargs = [
-            {"options": {"level": dict(zip(names, numbers, strict=True)), "level_seed": seed}}
-            for numbers, seed in zip(all_numbers, seeds, strict=True)
-        ]
+        self.follow_levels(levels.of_env)
+
+    def follow_levels(self, next_level: Callable[[int], Visit]) -> bool:
+        self._next_level = next_level
+        return True
 
     def reset(self, seed: int) -> Observations:
         self._around.generators.seed(seed)
@@ -192,9 +190,12 @@ class GymnasiumBatch(Env):
             refuse_old_api_error(self._settings.id, error)
             raise
 
-    def _reset(self, index: int, **seed: Any) -> tuple[Any, Any]:
-        result = self._envs[index].reset(**seed, **self._reset_kwargs[index])
-        return reset_result(self._settings.id, result)
+    def _reset(self, index: int, **kwargs: Any) -> tuple[Any, Any]:
+        if self._next_level and self.spec.levels:
+            self._visits[index], numbers, seed = self._next_level(index)
+            level = dict(zip(self.spec.levels.names, numbers, strict=True))
+            kwargs["options"] = {"level": level, "level_seed": seed}
+        return reset_result(self._settings.id, self._envs[index].reset(**kwargs))
 
     def step(self, action: Array) -> Step:
         agents = len(self.spec.agents)
@@ -202,6 +203,8 @@ class GymnasiumBatch(Env):
         terminated, truncated = np.zeros((2, self.count), bool)
         names = ("success", "progress", TASK_RETURN, GOES_ON)
         metrics = dict(zip(names, np.full((len(names), self.count), np.nan), strict=True))
+        if self._next_level:
+            metrics[VISIT] = self._visits.copy()
         actions = action.tolist() if action.ndim == 1 and action.dtype.kind != "f" else action
         playing: Iterable[tuple[int, bool]] = enumerate(self._ended.tolist())
         valid, waits = ~self._ended, self._waits

@@ -2,10 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from onstage_envs.env import Env, Step
+from onstage_envs.env import VISIT, Env, Step
 from onstage_envs.tasks.dash.game.conditions import Conditions
 from onstage_envs.tasks.dash.game.objects import SPEEDS, TICKS_PER_SECOND
 from onstage_envs.tasks.dash.game.state import OBJECT
@@ -17,7 +18,7 @@ from onstage_envs.tasks.dash.search.practice import Practice
 from onstage_envs.tasks.dash.search.pruning import prune
 from onstage_envs.tasks.dash.search.solver import Teacher
 from onstage_envs.tasks.dash.settings import DashSettings
-from onstage_protos.data.levels import Levels
+from onstage_protos.data.levels import Levels, Visit
 from onstage_protos.data.observations import Observations
 from onstage_protos.data.spaces import Array
 
@@ -41,7 +42,8 @@ class DashBatch(Env):
         self._view = settings.view()
         self._fixed = settings.fixed_level()
         self.repeatable = self._fixed is not None and settings.conditions() == Conditions()
-        self._has_curriculum = False
+        self._next_level: Callable[[int], Visit] | None = None
+        self._visits = np.zeros(count)
         self._teacher = Teacher(settings.action_repeat)
         self._starts = np.zeros(count, GAME)
         self._games = np.zeros(count, GAME)
@@ -59,13 +61,12 @@ class DashBatch(Env):
         self._pressed = np.zeros((count, self.episode_length), bool)
 
     def set_levels(self, levels: Levels) -> None:
-        made = [
-            _generate(tuple(numbers.tolist()), int(seed), rules=self._settings.rules)
-            for numbers, seed in zip(*levels, strict=True)
-        ]
-        self._has_curriculum = True
-        for i in range(self.count):
-            self._load(i, made[i % len(made)])
+        self.follow_levels(levels.of_env)
+
+    def follow_levels(self, next_level: Callable[[int], Visit]) -> bool:
+        """An env that practises stays on a level for as many attempts as with no curriculum."""
+        self._next_level = next_level
+        return True
 
     def reset(self, seed: int) -> Observations:
         self._random = np.random.default_rng(seed)
@@ -110,6 +111,8 @@ class DashBatch(Env):
         metrics = {"success": players["done"].astype(float), "progress": progress}
         if self._settings.rewind_share:
             metrics["practice"] = self._is_practice.copy()
+        if self._next_level:
+            metrics[VISIT] = self._visits.copy()
         diverged = np.zeros(self.count, bool)
         return Step({"policy": obs}, reward, terminated, truncated, valid, diverged, metrics)
 
@@ -123,12 +126,9 @@ class DashBatch(Env):
         if player["done"]:
             self._practice.stop_exploring()
         self._attempts_left[i] -= 1
-        keeps_level = (
-            self._fixed or self._has_curriculum or (player["dead"] and self._attempts_left[i] > 0)
-        )
+        keeps_level = self._fixed or (player["dead"] and self._attempts_left[i] > 0)
         if not keeps_level:
-            self._load(i, settings.generated(next(self._level_numbers[i])))
-            self._attempts_left[i] = 1 if settings.held_out else _ATTEMPTS_PER_LEVEL
+            self._change_level(i)
         lead = self._practice.restart(i, pressed, died=bool(keeps_level and player["dead"]))
         self._is_practice[i] = lead is not None
         if lead:
@@ -141,6 +141,17 @@ class DashBatch(Env):
             self._set_conditions(i, Conditions.for_training(self._random))
         elif not (lead and self._is_exact[i]):
             self._set_conditions(i, settings.conditions())
+
+    def _change_level(self, i: int) -> None:
+        settings = self._settings
+        if self._next_level:
+            self._visits[i], numbers, seed = self._next_level(i)
+            self._load(i, _generate(numbers, seed, rules=settings.rules))
+            may_retry = i < self._practice.envs
+        else:
+            self._load(i, settings.generated(next(self._level_numbers[i])))
+            may_retry = not settings.held_out
+        self._attempts_left[i] = _ATTEMPTS_PER_LEVEL if may_retry else 1
 
     def _set_conditions(self, i: int, conditions: Conditions) -> None:
         game = self._games[i]

@@ -16,12 +16,13 @@ class Arena:
 
     Args:
         reach: from a tile's centre to the next patch, or to the edge. It is flat past the patch.
+        relief: multiplies every level's heights.
 
     Attributes:
         centres: [tiles, 2], in m.
     """
 
-    def __init__(self, tiles: int, reach: float, size: float) -> None:
+    def __init__(self, tiles: int, reach: float, size: float, relief: float = 1.0) -> None:
         columns = math.ceil(math.sqrt(tiles))
         margin = math.ceil(reach / CELL)
         self._nodes = margin + (margin + levels.NODES // 2) * np.stack(
@@ -29,7 +30,8 @@ class Arena:
         )
         shape = self._nodes.max(axis=0) + margin + 1
         field = np.full(shape, LEVEL, np.float32)
-        self.ground = Ground(field, field, np.zeros((0, 6)), CELL * size, levels.SPAN * size)
+        span = levels.SPAN * size * relief
+        self.ground = Ground(field, field, np.zeros((0, 6)), CELL * size, span)
         self.centres = (self._nodes - (shape - 1) / 2)[:, ::-1] * CELL * size
 
     def write(self, new: Levels) -> None:

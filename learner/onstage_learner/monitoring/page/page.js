@@ -12,6 +12,7 @@ const CURVES = {
   "figures/progress_mean": "Progress",
   "figures/difficulty_mean": "Difficulty",
   "curriculum/difficulty": "Difficulty of levels",
+  "curriculum/uniform_success": "Predicted success on uniform levels",
   "curriculum/score_mean": "Score of levels",
   "algo/rating": "Rating",
   "algo/pool_score": "Score against past policies",

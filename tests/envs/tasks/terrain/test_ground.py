@@ -55,6 +55,15 @@ def arena_of(new, size=1.0):
     return arena
 
 
+def test_relief_multiplies_every_height():
+    new, points = levels.SPACE.draw(np.random.default_rng(0), 1), scattered(np.zeros(2), 2)
+    usual, steep = arena_of(new), Arena(1, 4.0, 1.0, relief=2)
+    steep.write(new)
+    heights = by_ray(compiled(usual.ground), points)
+    assert np.ptp(heights) > 0.05
+    assert by_ray(compiled(steep.ground), points) == pytest.approx(2 * heights, abs=1e-4)
+
+
 def level(**changes):
     return np.array(list((FLAT | changes).values()))
 

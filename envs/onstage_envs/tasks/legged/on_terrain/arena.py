@@ -66,7 +66,9 @@ class OnArena(OnTerrain):
         super().__init__(settings)
         _check_reach(settings, self.robot)
         self.level_slots = min(count, MAX_TILES)
-        self._arena = Arena(self.level_slots, settings.reach, self.robot.scales.length)
+        self._arena = Arena(
+            self.level_slots, settings.reach, self.robot.scales.length, settings.relief
+        )
         self.stand_on(self._arena.ground, self._arena.centres)
         self._given: Levels | None = None
 

@@ -123,6 +123,7 @@ class ArenaSettings(TerrainSettings):
         (), description="With no curriculum: 8 numbers, for every tile. Empty draws them."
     )
     level_scale: Share = Field(1.0, description="Of those that it draws: 0 is flat, 1 uniform.")
+    relief: float = Field(1.0, gt=0, le=4, description="Multiplies the heights of every level.")
 
     @field_validator("level")
     @classmethod
@@ -136,7 +137,7 @@ class ArenaSettings(TerrainSettings):
         return levels.SPACE.draw(np.random.default_rng([seed, SEEDS]), count, self.level_scale)
 
     def ground(self, length: float, tiles: int = 1, seed: int = 0) -> Ground:
-        arena = Arena(tiles, self.reach, length)
+        arena = Arena(tiles, self.reach, length, self.relief)
         arena.write(self.own_levels(seed, tiles))
         return arena.ground
 

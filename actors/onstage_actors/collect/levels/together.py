@@ -1,38 +1,35 @@
-"""Plays the levels that the learner hands out. All envs change together, between snippets."""
-
-from collections.abc import Callable, Sequence
+"""Changes the levels of all envs together, between snippets, so that a snippet has one level."""
 
 import numpy as np
 
 from onstage_actors.collect.episodes import Episode
+from onstage_actors.collect.levels.requests import LevelRequests
 from onstage_actors.collect.rollout import Collector
-from onstage_envs.env import Env
-from onstage_protos.data.levels import MAX_LEVELS, Levels
+from onstage_envs.env import VISIT, Env
+from onstage_protos.data.levels import Levels
 from onstage_protos.data.snippets import TableInsert
-from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1 import learner_pb2
 
 # With no time limit, an assignment lasts until every env has ended an episode, within these bounds.
 _MIN_STEPS_WITH_NO_LIMIT = 1000
 _MAX_STEPS_WITH_NO_LIMIT = 10_000
+_ASSIGNMENTS_TO_JUDGE_CUTS = 16
 
 
 class LevelAssignments:
     """An episode that is under way when the levels change is not reported, but its steps are sent.
 
-    Args:
-        get_levels: asks the learner for that many levels.
+    Attributes:
+        cuts_most_episodes: whether most assignments so far have ended before their first episode.
     """
 
     def __init__(
-        self,
-        env: Env,
-        orders: learner_pb2.Orders,
-        seed: int,
-        get_levels: Callable[[int], Sequence[learner_pb2.Level]],
+        self, env: Env, orders: learner_pb2.Orders, seed: int, requests: LevelRequests
     ) -> None:
-        self._env = env
-        self._get_levels = get_levels
+        self.cuts_most_episodes = False
+        self._env, self._requests = env, requests
+        self._marks_snippets = orders.visits.are_scored
+        self._assignments_ended = self._episodes_ended = 0
         self._step_limit = orders.visits.steps or env.episode_length
         self._random = np.random.default_rng([seed, 3])
         self._begun = False
@@ -52,13 +49,9 @@ class LevelAssignments:
 
     def begin(self, collector: Collector) -> None:
         """Gets new levels from the learner, and resets every env onto one of them."""
-        env, space = self._env, self._env.spec.levels
-        assert space is not None
-        given = self._get_levels(min(env.level_slots, MAX_LEVELS))
-        try:
-            numbers = np.array([space.check(level.numbers) for level in given], np.float32)
-        except InputError as error:
-            raise InputError(f"the learner sent a level that can't be played: {error}") from None
+        env = self._env
+        given = self._requests.ask(env.level_slots)
+        numbers = np.array([level.numbers for level in given], np.float32)
         seeds = np.array([level.seed for level in given], np.uint32)
         env.set_levels(Levels(numbers, seeds))
         collector.reset(int(self._random.integers(1 << 62)))
@@ -74,7 +67,7 @@ class LevelAssignments:
     def mark(
         self, inserts: list[TableInsert], episodes: list[Episode], steps: int
     ) -> list[Episode]:
-        """Writes the levels into the snippets of a rollout of `steps`. Returns episodes to report.
+        """Takes note of a rollout of `steps`, and marks its snippets. Returns episodes to report.
 
         Only each env's first episode on a level is reported. A later one ends in time only if it
         is short, which would bias the statistics.
@@ -82,13 +75,24 @@ class LevelAssignments:
         self._steps += steps
         firsts = {}
         for episode in reversed(episodes):
+            episode.metrics.pop(VISIT, None)
             if episode.env not in self._scored_envs:
                 firsts[episode.env] = episode
         self._scored_envs |= firsts.keys()
-        (insert,) = inserts
-        inserts[0] = insert = insert._replace(
-            snippets=np.require(insert.snippets, requirements="W")
-        )
-        for name, column in {**self._columns, "ends_visit": self.over}.items():
-            insert.snippets[name] = column
+        for env, episode in firsts.items():
+            self._requests.note(self._columns["level"][env].tolist(), episode)
+        if self.over:
+            self._count_cuts()
+        if self._marks_snippets:
+            (insert,) = inserts
+            snippets = np.require(insert.snippets, requirements="W")
+            for name, column in {**self._columns, "ends_visit": self.over}.items():
+                snippets[name] = column
+            inserts[0] = insert._replace(snippets=snippets)
         return list(firsts.values())
+
+    def _count_cuts(self) -> None:
+        self._assignments_ended += self._env.count
+        self._episodes_ended += len(self._scored_envs)
+        if self._assignments_ended >= _ASSIGNMENTS_TO_JUDGE_CUTS:
+            self.cuts_most_episodes = self._assignments_ended > 2 * self._episodes_ended

@@ -1,0 +1,1 @@
+"""Playing the levels that a curriculum hands out."""
