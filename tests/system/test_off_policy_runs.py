@@ -62,7 +62,7 @@ def test_pong_is_scored_against_scripts_and_filmed_and_one_agent_runs_alone():
         ("CartPole-v1", "sac", "needs a Box of actions"),
         pytest.param("Pendulum-v1", "dqn", "needs one Discrete action", marks=pytest.mark.long),
         ("Pendulum-v1", "maddpg", "is for several agents"),
-        ("pong-duel", "ppo", "Use algo.name=maddpg"),
+        ("pong-duel", "pqn", "Use algo.name=ppo or maddpg"),
     ],
 )
 def test_an_env_that_does_not_suit_is_refused_with_the_reason(what, name, reason):

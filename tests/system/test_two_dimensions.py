@@ -38,4 +38,4 @@ def test_it_learns_with_no_flag(kind):
 def test_an_env_that_pays_each_agent_names_the_algorithm_for_it():
     result = run("train", "grid_envs:Mirror", "env.kwargs.pays_rows=true", "--steps", 1000)
     assert result.returncode == 2
-    assert "For several agents, give algo.name=maddpg" in result.stderr
+    assert "For several agents, give env.multi_agent=true" in result.stderr

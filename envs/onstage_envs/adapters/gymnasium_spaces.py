@@ -75,7 +75,7 @@ def to_spec(observation_space: Any, action_space: Any, levels: LevelSpace | None
 
 
 def to_multi_agent_spec(
-    observations: Mapping[str | int, Any], actions: Sequence[Any], turns: bool
+    observations: Mapping[str | int, Any], actions: Sequence[Any], turns: bool = False
 ) -> EnvSpec:
     """The spec of a multi-agent env. `observations` is keyed by each agent's name or index."""
     parts = tuple(_convert(space, "observation") for space in observations.values())
