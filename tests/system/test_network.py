@@ -97,7 +97,7 @@ def test_a_token_of_ones_own_serves_local_and_other_actors_and_is_never_shown(ho
 def test_learning_goes_on_over_100_ms_of_delay_and_2_percent_of_loss(start):
     with two_hosts(delay=0.1, loss=0.02) as (near, far):
         learner = start("learner", *LEARNER, program=near.onstage)
-        start(*attach_words(learner), program=far.onstage)
+        start(*attach_words(learner), "--processes", 1, program=far.onstage)
         learns_more(learner)
         assert latest("run", "dropped_snippets/malformed") == 0
         assert learner.output.count("joined with") == 1
