@@ -144,7 +144,8 @@ def test_one_variable_picks_a_preset_and_another_lets_a_machine_in(compose, star
     compose("up", "-d", *SERVICES, ONSTAGE_HOST=host, **chosen)
     assert compose.learns_more(actors=1)["run"] == "dash"
     token = compose("exec", "-T", "learner", "cat", "/secrets/token")
-    start("actor", f"{host}:{compose.ports['ONSTAGE_PORT']}", ONSTAGE_TOKEN=token)
+    address = f"{host}:{compose.ports['ONSTAGE_PORT']}"
+    start("actor", address, "--processes", 1, ONSTAGE_TOKEN=token)
     compose.learns_more(actors=2)
     compose("stop", "actor")
     compose.learns_more(actors=1)
