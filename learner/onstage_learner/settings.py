@@ -65,7 +65,7 @@ class CurriculumSettings(Settings):
         "none",
         description="Who chooses levels: none (the env), learnability, accel, uniform or easy.",
     )
-    uniform: Share = Field(0.5, description="The share of learnability's levels that are uniform.")
+    uniform: Share = Field(0.1, description="The share of learnability's levels that are uniform.")
     visit_steps: PositiveInt | None = Field(
         None, le=1_000_000, description="Steps on a level. null: an episode, or the time limit."
     )

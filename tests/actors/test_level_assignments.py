@@ -69,6 +69,14 @@ def test_with_no_time_limit_a_level_assignment_waits_for_its_episodes(ends_at, s
     assert taken == steps
 
 
+def test_episodes_that_end_early_wait_for_the_rest_so_that_no_figure_is_of_those_alone():
+    env = parse_env({"id": "toy_envs:Levelled"}).build(3)
+    levels = assignments(env, Orders(snippet_length=4, visits={"steps": 40}), [0.5])
+    levels.begin(NumpyCollector(env, Watchdog(None)))
+    reported = [levels.mark([], [Episode(i, 1.0, 4, False, {})], 4) for i in (2, 2, 0, 1, 1)]
+    assert [[episode.env for episode in each] for each in reported] == [[], [], [], [0, 1, 2], []]
+
+
 @pytest.mark.parametrize("ends", [True, False])
 def test_assignments_that_cut_most_episodes_off_are_noticed(ends):
     env = parse_env({"id": "toy_envs:Levelled"}).build(1)

@@ -50,7 +50,7 @@ class Learnability(Curriculum):
             if self._may_warn and len(new) >= _OUTCOMES_KEPT:
                 self._may_warn = False
                 log.warning(
-                    "No episode has succeeded so far, so the curriculum can't tell levels apart. "
+                    "No episode has succeeded so far, so the curriculum keeps to easy levels. "
                     'It reads info["is_success"] at the end of an episode.'
                 )
 
@@ -60,8 +60,8 @@ class Learnability(Curriculum):
         draws = self._random.random(max(_LEAST_CANDIDATES, _CANDIDATES_PER_LEVEL * wanted))
         candidates = space.draw_tilted(self._random, _HARDEST * (_EASIEST / _HARDEST) ** draws)
         chances = self._chances(space, candidates.numbers)
-        weights = chances * (1 - chances) + 1e-9
-        picks = self._random.choice(len(weights), wanted, replace=False, p=weights / weights.sum())
+        # The best few, and not a draw in proportion, which is hardly different from any draw.
+        picks = np.argsort(-chances * (1 - chances), kind="stable")[:wanted]
         return as_choices(uniform) + as_choices(Levels(*(part[picks] for part in candidates)))
 
     def _chances(self, space: LevelSpace, numbers: Array) -> Array:

@@ -35,6 +35,7 @@ class LevelAssignments:
         self._begun = False
         self._steps = 0
         self._scored_envs: set[int] = set()
+        self._unreported: dict[int, Episode] = {}
 
     @property
     def over(self) -> bool:
@@ -70,17 +71,15 @@ class LevelAssignments:
         """Takes note of a rollout of `steps`, and marks its snippets. Returns episodes to report.
 
         Only each env's first episode on a level is reported. A later one ends in time only if it
-        is short, which would bias the statistics.
+        is short, which would bias the statistics. So would the order in which the first ones end,
+        so they are reported together.
         """
         self._steps += steps
-        firsts = {}
-        for episode in reversed(episodes):
+        for episode in episodes:
             episode.metrics.pop(VISIT, None)
             if episode.env not in self._scored_envs:
-                firsts[episode.env] = episode
-        self._scored_envs |= firsts.keys()
-        for env, episode in firsts.items():
-            self._requests.note(self._columns["level"][env].tolist(), episode)
+                self._scored_envs.add(episode.env)
+                self._unreported[episode.env] = episode
         if self.over:
             self._count_cuts()
         if self._marks_snippets:
@@ -89,7 +88,13 @@ class LevelAssignments:
             for name, column in {**self._columns, "ends_visit": self.over}.items():
                 snippets[name] = column
             inserts[0] = insert._replace(snippets=snippets)
-        return list(firsts.values())
+        return self._report() if self.over or len(self._scored_envs) == self._env.count else []
+
+    def _report(self) -> list[Episode]:
+        episodes = [self._unreported.pop(env) for env in sorted(self._unreported)]
+        for episode in episodes:
+            self._requests.note(self._columns["level"][episode.env].tolist(), episode)
+        return episodes
 
     def _count_cuts(self) -> None:
         self._assignments_ended += self._env.count

@@ -1,4 +1,4 @@
-# The runner on generated levels that a curriculum chooses, with plain PPO.
+# The runner on generated levels that ACCEL evolves, with plain PPO.
 env:
   id: dash
   rewind_share: 0.75

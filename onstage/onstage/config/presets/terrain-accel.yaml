@@ -1,4 +1,4 @@
-# A legged robot learns on levels that a curriculum evolves. Start it from a joystick run.
+# A legged robot learns on levels that ACCEL evolves. Start it from a joystick run.
 env:
   id: arena
   bundles: terrain
