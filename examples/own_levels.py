@@ -1,6 +1,6 @@
 """An env that offers levels, so that a curriculum can choose them.
 
-onstage train examples/own_levels.py:Hurdles curriculum.name=accel --seconds 20
+onstage train examples/own_levels.py:Hurdles curriculum.name=learnability --seconds 20
 """
 
 import gymnasium
@@ -34,5 +34,5 @@ class Hurdles(gymnasium.Env):
 
 if __name__ == "__main__":
     onstage.register_env("hurdles", Hurdles)
-    run = onstage.train("hurdles", steps=100_000, curriculum={"name": "accel", "visit_steps": 64})
+    run = onstage.train("hurdles", steps=100_000, curriculum={"name": "learnability"})
     print(f"Finished {onstage.evaluate(run, episodes=100)['success_rate']:.0%} of races.")
