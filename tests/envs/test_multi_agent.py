@@ -37,7 +37,7 @@ def fail_the_first_agent(form, **settings):
 
 @pytest.mark.parametrize("form", ["Lists", "Zoo"])
 def test_one_agent_that_is_done_ends_it_for_all_or_pays_once_and_sits_out(form):
-    first, second = fail_the_first_agent(form)
+    first, second = fail_the_first_agent(form, **({"ends_when": "any"} if form == "Zoo" else {}))
     assert (first.reward.tolist(), first.terminated[0], second.valid[0]) == (
         [[0, 0.5]],
         True,
@@ -49,10 +49,15 @@ def test_one_agent_that_is_done_ends_it_for_all_or_pays_once_and_sits_out(form):
     assert not (first.terminated[0] or second.terminated[0])
 
 
+def test_an_evaluation_has_no_penalty_for_going_out_unless_it_is_given():
+    settings = parse_env({"id": "multi_agent_envs:Tag", "ends_when": "all"})
+    assert settings.for_evaluation().out_penalty == 0
+    assert settings.for_evaluation(["out_penalty"]).out_penalty == 1
+
+
 @pytest.mark.parametrize("watches", [False, True])
 def test_an_agent_that_comes_back_plays_on_until_the_time_limit(watches):
-    settings = {"kwargs": {"watches": watches}, "ends_when": "all", "out_penalty": 0}
-    env = parse_env({"id": "multi_agent_envs:Tag"} | settings).build(1)
+    env = parse_env({"id": "multi_agent_envs:Tag", "kwargs": {"watches": watches}}).build(1)
     env.reset(0)
     steps = [env.step(np.ones((1, 2), int)) for _ in range(6)]
     assert [step.reward[0, 1] for step in steps] == [1, 1, 0, 0, 1, 1]

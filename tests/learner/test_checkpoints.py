@@ -109,6 +109,8 @@ def test_once_there_is_an_evaluation_only_a_higher_one_makes_the_best(trainer, f
     kept = keeps(1), keeps(2, return_mean=5), keeps(3), keeps(4, return_mean=4)
     assert kept == (True, True, False, False)
     assert keeps(5, return_mean=6)
+    assert not keeps(5, return_mean=6)
+    assert keeps(5, return_mean=6, win_rate=1)  # Of equal matches, the newest.
     assert best_after(folder, checkpoint_of(trainer, 6, score=600.0)) == 6  # With none any more.
 
 

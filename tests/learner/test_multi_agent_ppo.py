@@ -182,8 +182,23 @@ def test_a_match_swaps_sides_and_counts_the_outcomes(nim):
     assert outcomes(best_take)["win_rate"] == pytest.approx(0.5, abs=0.07)
     assert outcomes(loop.policy())["loss_rate"] == pytest.approx(0.5, abs=0.07)
     assert outcomes(None)["win_rate"] > 0.8
-    with pytest.raises(InputError, match="the script gave 3, which is no allowed action"):
-        outcomes(greedy_take)
+
+
+@pytest.mark.parametrize(("script", "move"), [(greedy_take, "3"), (lambda *_: 1.5, r"1\.5")])
+def test_a_scripts_move_that_is_not_allowed_is_refused(script, move):
+    match = set_against(resolve(NIM, {}).env.build(16), script, 0)
+    match.reset(0)
+    with pytest.raises(InputError, match=f"the script gave {move}, which is no allowed action"):
+        for _ in range(12):
+            match.step(np.ones((16, 2), int))
+
+
+@pytest.mark.parametrize("mask", [np.array([1, 0, 0]), [[1, 0, 0]] * 2, {"other": [1, 0, 0]}])
+def test_a_mask_that_does_not_go_by_agent_is_refused(nim, mask):
+    policy = Policy(nim[0].policy())
+    assert policy({"player_0": 7}, action_mask={"player_0": [1, 0, 0]}) == {"player_0": 1}
+    with pytest.raises(InputError, match="must be a dict by agent"):
+        policy({"player_0": 7}, action_mask=mask)
 
 
 def test_the_harder_opponent_is_played_more_and_the_easiest_makes_room():

@@ -54,6 +54,17 @@ def test_a_stored_game_plays_as_it_did_and_resumes_with_its_pool():
 
 
 @pytest.mark.long
+def test_a_zero_sum_game_is_evaluated_against_random_moves_and_a_population_needs_that():
+    words = "train", "turn_based_envs:Nim", "--population", 2, "--run-dir", "run"
+    refused = run(*words, "--steps", 8000, "pbt.interval_steps=4000")
+    assert (refused.returncode, "Give run.eval_steps" in refused.stderr) == (2, True)
+    succeed(*words, "--steps", 20_000, "run.eval_steps=4000", "run.eval_episodes=200")
+    match = onstage.evaluate("run", against="random", episodes=1000)
+    assert latest("run", "eval/win_rate") == pytest.approx(match["win_rate"], abs=0.12)
+    assert match["win_rate"] > 0.65
+
+
+@pytest.mark.long
 def test_two_ranks_train_agents_that_differ():
     succeed("train", "multi_agent_envs:Zoo", "--learners", 2, "--steps", 40000, "--run-dir", "run")
     assert onstage.evaluate("run")["return_mean"] > 7
@@ -63,6 +74,7 @@ def test_two_ranks_train_agents_that_differ():
     ("words", "reason"),
     [
         ([TIC_TAC_TOE, "algo.name=maddpg"], "take turns. Use algo.name=ppo"),
+        ([TIC_TAC_TOE, "curriculum.name=uniform"], "a curriculum is for one agent"),
         (["CartPole-v1", "algo.self_play=true"], "needs two agents, and the env has 1"),
     ],
 )

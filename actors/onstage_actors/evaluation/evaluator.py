@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from onstage_actors.evaluation.matches import count_outcomes, set_against
 from onstage_actors.evaluation.play import play, summarize
 from onstage_actors.process.watchdog import Watchdog
 from onstage_actors.settings import ActorSettings
@@ -16,6 +17,7 @@ from onstage_protos.runtime.errors import OnstageError
 
 _SEED = 0
 """That of `onstage eval`. Every policy meets the same starts, so that scores can be compared."""
+_NO_RETURN = 1e-6
 
 
 class EvaluationPlan(NamedTuple):
@@ -50,6 +52,8 @@ class Evaluator:
     ) -> dict[str, float]:
         """The finite numbers among what `onstage eval --json` prints.
 
+        The return of a zero-sum game is always 0, so there they are those of `--against random`.
+
         Args:
             attend: called before each step. It may raise, to give up.
         """
@@ -65,9 +69,15 @@ class Evaluator:
             self._watchdog.allow_compiling()
         else:
             self._watchdog.feed()
-        played = play(within_limits(env, policy), policy, self._episodes, _SEED, on_step=on_step)
-        self._watchdog.rest()
+        limited = within_limits(env, policy)
+        played = play(limited, policy, self._episodes, _SEED, on_step=on_step)
         result = summarize(played) | self._settings.report([each.metrics for each in played], None)
+        if len(env.spec.agents) == 2 and abs(result["return_mean"]) < _NO_RETURN:
+            match = set_against(limited, None, _SEED)
+            games = play(match, policy, self._episodes, _SEED, on_step=on_step)
+            if match.is_zero_sum:
+                result = summarize(games) | count_outcomes(games)
+        self._watchdog.rest()
         if not math.isfinite(result["return_mean"]):
             raise OnstageError(f"its mean return is {result['return_mean']}")
         return {

@@ -45,7 +45,10 @@ class RandomRival:
 
 class PolicyRival:
     def __init__(self, spec: EnvSpec, policy: PolicyData) -> None:
-        require_fit(policy, spec)
+        try:
+            require_fit(policy, spec)
+        except InputError as error:
+            raise InputError(f"the rival of --against does not fit: {error}") from None
         self._network, self._weights = Network(policy), policy.weights
         self._state: State = None
 
@@ -76,7 +79,7 @@ class ScriptRival:
         fits = values.size == space.elements and values.dtype.kind in "biuf"
         if fits and space.choices:
             chosen = ActionMap(space).inverse(values)
-            fits = ((chosen >= 0) & (chosen < space.choices)).all()
+            fits = ((values % 1 == 0) & (chosen >= 0) & (chosen < space.choices)).all()
             if fits and mask is not None:
                 fits = mask[np.cumsum([0, *space.choices[:-1]]) + chosen].all()
         if not fits:
@@ -94,6 +97,9 @@ class Match(Env):
 
     Args:
         opening: makes each side's first move, so that two deterministic policies play many games.
+
+    Attributes:
+        is_zero_sum: whether the two returns have cancelled in every game so far.
     """
 
     def __init__(self, env: Env, rival: Rival, opening: Rival | None = None) -> None:
@@ -105,7 +111,7 @@ class Match(Env):
         self._own_side = np.arange(self.count) % 2
         self._fresh, self._ended = np.ones(self.count, bool), np.zeros(self.count, bool)
         self._has_moved = np.zeros((self.count, 2), bool)
-        self._lead = np.zeros(self.count)
+        self._returns, self.is_zero_sum = np.zeros((self.count, 2)), True
         self._obs = self._env.reset(seed)
         return self._obs
 
@@ -124,9 +130,11 @@ class Match(Env):
         self._obs, self._fresh = step.obs, ~step.valid
         ended = self._ended = step.terminated | step.truncated
         reward = step.reward[games, own]
-        self._lead += reward - step.reward[games, 1 - own]
-        score = (np.sign(self._lead) + 1) / 2
-        self._lead[ended] = 0
+        self._returns += step.reward
+        ours, theirs = self._returns[games, own], self._returns[games, 1 - own]
+        score = (np.sign(ours - theirs) + 1) / 2
+        self.is_zero_sum &= bool(np.isclose(ours, -theirs, rtol=1e-3)[ended].all())
+        self._returns[ended] = 0
         self._has_moved = (self._has_moved | acting) & ~ended[:, None]
         self._own_side = own ^ ended
         return step._replace(reward=reward, metrics=step.metrics | {"score": score})

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -222,8 +222,11 @@ class Policy:
             policies = dict(enumerate(agents.values()))
         else:
             raise InputError(f"the policy takes an observation for each of {list(agents)}")
-        states = _by_agent(states)
-        masks = dict.fromkeys(policies, True) if masks is True else _by_agent(masks)
+        states = _by_agent(states, "state", is_by_name, list(agents))
+        if masks is True:
+            masks = dict.fromkeys(policies, True)
+        else:
+            masks = _by_agent(masks, "action_mask", is_by_name, list(agents))
         actions = {}
         for key, policy in policies.items():
             actions[key], states[key] = policy.step(
@@ -234,10 +237,17 @@ class Policy:
         return actions, states if self.state_size else None
 
 
-def _by_agent(values: Any) -> dict[Any, Any]:
+def _by_agent(values: Any, what: str, is_by_name: bool, agents: list[str]) -> dict[Any, Any]:
+    """Refuses any other form, in which a mask would be lost without a word."""
     if values is None:
         return {}
-    return dict(values) if isinstance(values, dict) else dict(enumerate(values))
+    if is_by_name and isinstance(values, dict) and set(map(str, values)) <= set(agents):
+        return dict(values)
+    is_a_list = isinstance(values, Sequence | np.ndarray) and len(values) == len(agents)
+    if is_a_list and not is_by_name:
+        return dict(enumerate(values))
+    form = f"a dict by agent, of {agents}" if is_by_name else f"a list of {len(agents)}, by agent"
+    raise InputError(f"{what} must be {form}, as the observations are")
 
 
 def _as_rows(given: Any, name: str, count: int, width: int) -> Array:

@@ -66,8 +66,10 @@ class FactorySettings(HistorySettings):
     multi_agent: bool | None = Field(
         None, description="Whether it has several agents. null: with MADDPG, or in PettingZoo."
     )
-    ends_when: Literal["any", "all"] = Field(
-        "any", description="Of several agents, how many have to be done to end the episode."
+    ends_when: Literal["auto", "any", "all"] = Field(
+        "auto",
+        description="Of several agents, how many have to be done to end the episode. auto: as a "
+        "PettingZoo env says, or else any.",
     )
     out_penalty: NonNegativeFloat = Field(
         1.0, description="With ends_when=all: the cost of being done while others play on."
@@ -87,14 +89,22 @@ class FactorySettings(HistorySettings):
     def _holds_from_any_folder(cls, given: str | None) -> str | None:
         return from_any_folder(given)
 
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """What a task's fingerprint leaves out. Stored fingerprints depend on this staying so."""
+        return super().defaults() | {"ends_when": "any"}
+
     @property
     def insists_on_length(self) -> bool:
         """Whether to refuse an `episode_length` that exceeds a limit in the env's own code."""
         return self._insists_on_length
 
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
-        """A stored run is evaluated as it was trained, even if the env's own limit was shorter."""
-        settings = self.model_copy()
+        """A stored run is evaluated as it was trained, even if the env's own limit was shorter.
+
+        The returns are the env's own, with no `out_penalty`.
+        """
+        settings = self.model_copy(update={} if "out_penalty" in given else {"out_penalty": 0.0})
         settings._insists_on_length = "episode_length" in given
         return settings
 

@@ -16,6 +16,7 @@ from onstage_learner.algorithms.registry import ALGORITHMS
 from onstage_learner.models.settings import ModelSettings
 from onstage_protos.data.snippets import REAL
 from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.settings import elsewhere
 from onstage_protos.runtime.user_code import from_any_folder
 from onstage_protos.v1 import learner_pb2
@@ -133,6 +134,10 @@ class AlgorithmSettings(ModelSettings):
         return False
 
     def takes_a_curriculum(self) -> bool:
+        return False
+
+    def has_zero_return(self, state: Tensors) -> bool:
+        """Whether the algorithm's `state` shows a zero-sum game, whose return says nothing."""
         return False
 
     def needs_teacher(self) -> bool:

@@ -172,12 +172,12 @@ class Checkpoint:
 
     def require_architecture(self, wanted: dict[str, Any], source: Path) -> None:
         for key in wanted | self.architecture:
-            saved, value = self.architecture.get(key, "auto"), wanted.get(key, "auto")
-            if saved != value:
-                raise InputError(
-                    f"{source} was trained with algo.{key}={saved}, and can't go on with "
-                    f"algo.{key}={value}"
+            if self.architecture.get(key) != wanted.get(key):
+                saved, value = (
+                    f"algo.{key}={each[key]}" if key in each else f"the default algo.{key}"
+                    for each in (self.architecture, wanted)
                 )
+                raise InputError(f"{source} was trained with {saved}, and can't go on with {value}")
 
 
 def _describe(dtype: np.dtype[Any]) -> list[Any]:
@@ -201,19 +201,25 @@ class _Rating(NamedTuple):
     is_evaluated: bool
     score: float | None
     eval_episodes: float | None
+    wins_ties: bool
+    """A policy goes on getting better at a game after it always beats random moves."""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, by_evaluation: bool) -> Self:
         is_evaluated = by_evaluation and bool(checkpoint.evaluation)
         score = checkpoint.score(is_evaluated)
         episodes = checkpoint.evaluation.get("episodes") if is_evaluated else None
-        return cls(checkpoint.task, checkpoint.progress.updates, is_evaluated, score, episodes)
+        is_a_match = is_evaluated and "win_rate" in checkpoint.evaluation
+        updates = checkpoint.progress.updates
+        return cls(checkpoint.task, updates, is_evaluated, score, episodes, is_a_match)
 
     def beats(self, older: Self) -> bool:
         if self.is_evaluated != older.is_evaluated:
             return self.is_evaluated
         if older.score is None or self.eval_episodes != older.eval_episodes:
             return True
+        if self.score == older.score:
+            return self.wins_ties
         return self.score is not None and self.score > older.score
 
 

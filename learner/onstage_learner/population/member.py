@@ -151,8 +151,8 @@ class Member:
             if own and self._begins_interval(own.progress.env_steps):
                 self._start_comparison(own, own.evaluation["return_mean"], steps)
         elif self._begins_interval(steps):
-            self._require_objective()
-            self._start_comparison(checkpoint(), self._scoring.of_interval(), steps)
+            self._require_objective(own := checkpoint())
+            self._start_comparison(own, self._scoring.of_interval(), steps)
         return None
 
     def note_evaluation(self, evaluated: Checkpoint) -> None:
@@ -216,7 +216,12 @@ class Member:
         if writer.is_alive():
             log.warning("Member %d leaves no last entry: %s hangs.", self.index, self.entries.path)
 
-    def _require_objective(self) -> None:
+    def _require_objective(self, own: Checkpoint) -> None:
+        if not self._objective and self.algo.has_zero_return(own.state):
+            raise InputError(
+                "the game is zero-sum, so every member's return is 0. Give run.eval_steps=25_000 "
+                "run.eval_episodes=200, to score them against random moves"
+            )
         if (known := self._registry.episodes.unresolved()) is not None:
             raise InputError(
                 f"pbt.objective is '{self._objective}', which no episode has had. There are: "

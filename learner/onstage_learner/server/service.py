@@ -159,6 +159,8 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 self._blame_changes(f"robot's {key}")
                 return f"its robot's {key} is {theirs!r:.500}, and the run's is {value!r:.500}"
         if self._plan.orders.HasField("visits"):
+            if spec.agents:
+                return f"a curriculum is for one agent, and its env has {len(spec.agents)}"
             if spec.levels is None:
                 return (
                     "its env offers no levels, as a dict `level_space`, which curriculum.name needs"

@@ -124,6 +124,8 @@ def _find_rival(against: PathLike | matches.Script) -> PolicyData | matches.Scri
         return against
     if against == "random":
         return None
+    if str(against).endswith(".py"):
+        raise InputError(f"--against needs the script's function too, as in {against}:move")
     if user_path(against).exists() or not names_code(str(against)):
         return read_policy(against)[0]
     if not callable(script := find_code(str(against))):

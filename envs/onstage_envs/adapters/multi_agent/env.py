@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from onstage_envs.adapters.factories import FactorySettings, find_mapper
 from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
-from onstage_envs.adapters.multi_agent.forms import Form
+from onstage_envs.adapters.multi_agent.forms import Form, ListForm
 from onstage_envs.adapters.reading.action_masks import mask_in_info
 from onstage_protos.data.agents import slices_of
 from onstage_protos.data.spaces import Array, as_action
@@ -40,6 +40,9 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
     def __init__(self, form: Form, settings: FactorySettings) -> None:
         self._form, self._settings = form, settings
         self.inner, self._names = form.env, list(form.action_spaces)
+        self._ends_when = settings.ends_when
+        if self._ends_when == "auto" and isinstance(form, ListForm):
+            self._ends_when = "any"  # Such an env has no way to say who plays on.
         self._mapper: Callable[[Array, Any], Any] | None = None
         outputs = list(form.action_spaces.values())
         if settings.mapper:
@@ -93,9 +96,9 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
         terminated = not (self._playing or truncated)
         # A turn-based game's own rules say what becomes of a player who is out.
         if to_act is None and (just_out := out & was_playing):
-            if self._settings.ends_when == "any":
+            if self._ends_when == "any":
                 terminated = True
-            elif self._playing:
+            elif self._ends_when == "all" and self._playing:
                 reward -= [self._settings.out_penalty * (name in just_out) for name in self._names]
         return self._observe(), reward, terminated, truncated, turn.info
 

@@ -21,6 +21,7 @@ from onstage_learner.server.batch_size import least_batch
 from onstage_protos.data.snippets import REAL, state_column
 from onstage_protos.data.spaces import Space
 from onstage_protos.data.specs import EnvSpec
+from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.folders import user_path
 from onstage_protos.runtime.settings import elsewhere
 from onstage_protos.v1 import learner_pb2
@@ -233,6 +234,9 @@ class PPOSettings(AlgorithmSettings):
 
     def takes_a_curriculum(self) -> bool:
         return True
+
+    def has_zero_return(self, state: Tensors) -> bool:
+        return bool(state.get("pool.has_winners") and state["pool.is_zero_sum"])
 
     def snippets_per_update(self) -> int:
         return self.batch_steps // self.snippet_length
