@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 from machine import ONSTAGE, describe, read_curve, spread
 from onstage.api.results import policy_and_env
@@ -52,6 +53,12 @@ def train_and_score(options: argparse.Namespace, name: str, seed: int) -> list[f
     return row
 
 
+def with_interval(gains: np.ndarray) -> str:
+    """The mean over the seeds, in points, and its 95% interval by Student's t."""
+    low, high = stats.ttest_1samp(100 * gains, 0).confidence_interval()
+    return f"{100 * gains.mean():+.1f} ({low:+.1f} to {high:+.1f})"
+
+
 def main(options: argparse.Namespace) -> None:
     rows = {
         (name, seed): train_and_score(options, name, seed)
@@ -64,6 +71,11 @@ def main(options: argparse.Namespace) -> None:
         columns = zip(*(rows[name, seed] for seed in options.seeds), strict=True)
         cells = (spread(column, ".1%" if i > 1 else ",.0f") for i, column in enumerate(columns))
         print(f"| `{name}` | {' | '.join(cells)} |")
+        if name != "uniform" and "uniform" in options.names:
+            gains = np.array(
+                [np.subtract(rows[name, s], rows["uniform", s]) for s in options.seeds]
+            )
+            print(f"| its gain | | | {' | '.join(map(with_interval, gains.T[2:]))} |")
 
 
 if __name__ == "__main__":

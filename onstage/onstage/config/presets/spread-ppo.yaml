@@ -2,10 +2,19 @@
 env:
   id: mpe2.simple_spread_v3:parallel_env
   kwargs: {continuous_actions: true}
+actor:
+  envs: 32
 algo:
   hidden: [128, 128]
-  gamma: 0.9
-  gae_lambda: 0.8
+  lr: 2e-3
+  momentum: 0.9
+  batch_steps: 16384  # Each agent's reward is mostly the others' doing, so gradients are noisy.
+  minibatch_steps: 1024
+  epochs: 6
+  gamma: 0.85
+  gae_lambda: 0.6
+  entropy_weight: 0.01
+  drift_penalty: 0
 run:
   steps: null
   seconds: 600
