@@ -1,7 +1,6 @@
 """A rank's link to the learner's process. The first rank passes all that it hears to the others."""
 
 import contextlib
-import queue
 import threading
 from typing import Any
 
@@ -52,18 +51,23 @@ class FirstLink(Link):
         super().__init__()
         self.finished = False
         self._calls, self._has_others = calls, has_others
-        self._batches: queue.SimpleQueue[tuple[int, Frame] | None] = queue.SimpleQueue()
+        self._batches: dict[int, Frame] = {}
+        self._arrived = threading.Condition()
         threading.Thread(target=self._receive_ahead, args=(ahead,), daemon=True).start()
 
     def _receive_ahead(self, ahead: Pipe) -> None:
         with contextlib.suppress(PipeClosed):
             while (number := ahead.receive()) is not None:
-                with contextlib.suppress(queue.Empty):
-                    self._batches.get_nowait()  # It was not wanted.
-                self._batches.put((number, ahead.receive_frame(self._allocate)))
+                frame = ahead.receive_frame(self._allocate)
+                with self._arrived:
+                    # The one before may have been promised, and not yet taken. No older one can be.
+                    self._batches.pop(number - 2, None)
+                    self._batches[number] = frame
+                    self._arrived.notify()
             self.finished = True
-        self.over.set()
-        self._batches.put(None)
+        with self._arrived:
+            self.over.set()
+            self._arrived.notify()
 
     def _allocate(self, size: int) -> Frame:
         return self.allocate(size)
@@ -88,7 +92,8 @@ class FirstLink(Link):
         return message
 
     def _batch_numbered(self, wanted: int) -> Frame:
-        while batch := self._batches.get():
-            if batch[0] == wanted:
-                return batch[1]
-        raise RunOver
+        with self._arrived:
+            self._arrived.wait_for(lambda: wanted in self._batches or self.over.is_set())
+            if wanted not in self._batches:
+                raise RunOver
+            return self._batches.pop(wanted)
