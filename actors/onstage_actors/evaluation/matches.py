@@ -9,7 +9,7 @@ from onstage_actors.collect.episodes import Episode
 from onstage_actors.evaluation.play import require_fit
 from onstage_actors.policy.inference import Network, State, forget
 from onstage_envs.env import Env, Step
-from onstage_protos.data.agents import playing_and_acting, slices_of
+from onstage_protos.data.agents import are_zero_sum, playing_and_acting, slices_of
 from onstage_protos.data.heads import FORBIDDEN, make_head
 from onstage_protos.data.observations import Observations, nest
 from onstage_protos.data.policy import PolicyData
@@ -133,7 +133,7 @@ class Match(Env):
         self._returns += step.reward
         ours, theirs = self._returns[games, own], self._returns[games, 1 - own]
         score = (np.sign(ours - theirs) + 1) / 2
-        self.is_zero_sum &= bool(np.isclose(ours, -theirs, rtol=1e-3)[ended].all())
+        self.is_zero_sum &= are_zero_sum(np.column_stack([ours, theirs])[ended])
         self._returns[ended] = 0
         self._has_moved = (self._has_moved | acting) & ~ended[:, None]
         self._own_side = own ^ ended

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from onstage_protos.data import tensor_file
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.tensor_file import Tensors
@@ -20,6 +22,11 @@ def playing_and_acting(flags: Array, takes_turns: bool) -> tuple[Array, Array]:
     """From the observation `critic`, two [..., agents] arrays. An agent that acts is playing."""
     flags = flags != 0
     return (flags[..., 0, :], flags[..., 1, :]) if takes_turns else (flags, flags)
+
+
+def are_zero_sum(returns: Array) -> bool:
+    """Whether the two sides' returns, [games, 2], cancel in every game."""
+    return bool(np.isclose(returns[:, 0], -returns[:, 1], rtol=1e-3).all())
 
 
 class Opponent(NamedTuple):

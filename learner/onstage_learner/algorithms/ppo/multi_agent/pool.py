@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from onstage_learner.algorithms.ppo.settings import PPOSettings
-from onstage_protos.data.agents import Opponent
+from onstage_protos.data.agents import Opponent, are_zero_sum
 from onstage_protos.data.snippets import Snippets
 from onstage_protos.data.spaces import Array
 from onstage_protos.data.tensor_file import Tensors
@@ -79,7 +79,7 @@ class Pool(nn.Module):
         ended = snippets["terminated"] | (snippets["truncated"] & ~_precedes_padding(snippets))
         returns, policies = snippets["return_so_far"][ended], snippets["policy_id"][ended]
         self.has_winners |= bool(returns.any())
-        self.is_zero_sum &= bool(np.isclose(returns[:, 0], -returns[:, 1], rtol=1e-3).all())
+        self.is_zero_sum &= are_zero_sum(returns)
         lead = np.where(policies == 0, returns, -returns).sum(axis=1)
         outcomes, opponents = (np.sign(lead) + 1) / 2, policies.max(axis=1)
         for place, number in enumerate(self.numbers.tolist()):
