@@ -36,7 +36,10 @@ def find_beginning(state: RunState, service: LearnerService) -> Beginning:
     assert service.spec is not None
     saved = state.origin.weights
     weights = SavedWeights(saved.spec, saved.state, saved.policy) if saved else None
-    algo = state.member.algo if state.member else None
+    algo = None
+    if state.member:
+        state.member.begin(service.spec)
+        algo = state.member.algo
     return Beginning(service.spec, state.start, weights, algo, state.origin.task_state)
 
 

@@ -83,14 +83,36 @@ def test_a_member_is_replaced_only_if_it_trails_by_a_quarter_of_the_gain(own, co
         assert bench.learner.status()["pbt"]["copies"] == copies
 
 
-def test_with_no_list_a_very_bad_learning_rate_is_often_mended_at_once():
-    def rates(*words):
-        with member("algo.lr=1e-7", "pbt.mutation_rate=0.6", *words) as bench:
+@pytest.mark.parametrize(
+    ("key", "bad", "least"),
+    [("algo.lr", 1e-7, 1e-4), ("algo.gamma", 0.5, 0.97), ("algo.gae_lambda", 0.1, 0.8)],
+)
+def test_with_no_list_a_very_bad_setting_is_often_mended_at_once(key, bad, least):
+    def share_mended(*words):
+        with member(f"{key}={bad}", "pbt.mutation_rate=0.6", *words) as bench:
             own = bench.learner.state.member
-            return np.array([own._mutate(own.values)["algo.lr"] for _ in range(300)])
+            return np.mean([own._mutate(own.values)[key] > least for _ in range(300)])
 
-    assert np.mean(rates() > 1e-4) == pytest.approx(0.4, abs=0.08)
-    assert rates("pbt.mutation.algo.lr=mutate_float").max() < 1e-7
+    assert share_mended() == pytest.approx(0.4, abs=0.08)
+    assert share_mended("pbt.mutation.algo.entropy_weight=mutate_float") == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "rival_score", "copies"),
+    [([], 1.01, 1), ([], 0.99, 0), (["pbt.mutation.algo.lr=mutate_float"], 1.01, 0)],
+)
+def test_on_a_plateau_the_last_member_tries_usual_values_after_four_intervals(
+    words, rival_score, copies
+):
+    words = "pbt.num_policies=2", "pbt.mutation_rate=0.6", "pbt.lr_spread=1", *words
+    with member("algo.lr=1e-7", *words) as bench:
+        bench.rival(1, rival_score)
+        bench.score(1)
+        own = bench.learner.state.member
+        bench.until(lambda: own.state()["copies"] or len(own_scores(bench)) > 6)
+        assert own.state()["copies"] == copies
+        assert len(own_scores(bench)) >= 4
+        assert (5e-4 <= own.values["algo.lr"] <= 3e-3) == bool(copies)
 
 
 def test_mutations_stay_within_their_factors_and_go_both_ways():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,6 +11,7 @@ import torch
 
 import onstage
 from harness import ROOT, latest, run, succeed
+from onstage_learner.population.entries import Entries
 
 TIC_TAC_TOE = "pettingzoo.classic.tictactoe_v3:env"
 
@@ -62,6 +64,7 @@ def test_a_zero_sum_game_is_evaluated_against_random_moves_and_a_population_need
     match = onstage.evaluate("run", against="random", episodes=1000)
     assert latest("run", "eval/win_rate") == pytest.approx(match["win_rate"], abs=0.12)
     assert match["win_rate"] > 0.65
+    assert Entries(Path("run"), 0).read_log().count(b'"algo.entropy_weight": 0.25,')
 
 
 @pytest.mark.long

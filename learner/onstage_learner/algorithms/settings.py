@@ -7,6 +7,7 @@ and the actors start while torch loads.
 import pkgutil
 from abc import abstractmethod
 from collections.abc import Container
+from random import Random
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -49,6 +50,8 @@ class AlgorithmSettings(ModelSettings):
     PBT_INTERVAL: ClassVar[int] = 25_000
     OBJECTIVE: ClassVar[str] = "episode_return"
     """MUTATION, PBT_INTERVAL and OBJECTIVE are the defaults for the `pbt` section."""
+    PBT_PATIENCE: ClassVar[int | None] = None
+    """Intervals after which the last of a close population tries usual values. None: never."""
 
     name: str = Field(description="The algorithm.")
     lr: PositiveFloat = Field(
@@ -104,9 +107,17 @@ class AlgorithmSettings(ModelSettings):
         """Builds the object that reads actors' reports and chooses the policy to save."""
         return PolicySelector()
 
-    def for_population(self) -> Self:
-        """With a number for each setting that is left to the algorithm, for mutations to change."""
+    def for_population(self, spec: EnvSpec | None) -> Self:
+        """With a number for each setting that is left to the algorithm, for mutations to change.
+
+        Args:
+            spec: None until an actor has reported it.
+        """
         return self
+
+    def draw_usual_values(self, spec: EnvSpec | None, random: Random) -> dict[str, float]:
+        """Settings that suit many tasks, for a population's member to try in place of its own."""
+        return {"lr": type(self).model_fields["lr"].default}
 
     def sized_for(self, envs: int, fixed: Container[str]) -> dict[str, int]:
         """New values for settings not in `fixed`, so that no data of `envs` envs is wasted."""

@@ -8,6 +8,7 @@ from typing import Any
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.population.selection import Mutation
 from onstage_protos.data.spaces import pick
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.errors import InputError
 
 Values = Mapping[str, float]
@@ -26,12 +27,22 @@ def with_values(section: str, tree: Mapping[str, Any], values: Values) -> dict[s
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """`check_env` raises InputError for a bad `env` section, which a learner can't judge."""
+    """The run's own settings, and how a member's may differ from them.
 
-    algo: AlgorithmSettings
+    Attributes:
+        check_env: raises InputError for a bad `env` section, which a learner can't judge.
+        spec: the env's, once an actor has reported it.
+    """
+
+    run_algo: AlgorithmSettings
     env: Mapping[str, Any]
     mutations: Mapping[str, Mutation]
     check_env: Callable[[Mapping[str, Any]], object]
+    spec: EnvSpec | None = None
+
+    @property
+    def algo(self) -> AlgorithmSettings:
+        return self.run_algo.for_population(self.spec)
 
     def given(self) -> dict[str, float]:
         """Their values in the run's settings. `algo.lr` always counts: members start apart."""

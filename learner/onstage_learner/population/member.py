@@ -23,6 +23,7 @@ from onstage_learner.population.intervals import Intervals
 from onstage_learner.population.neighbours import Neighbours
 from onstage_learner.population.scoring import Scoring
 from onstage_learner.server.actor_registry import ActorRegistry
+from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import UNREADABLE, InputError
 from onstage_protos.v1.learner_pb2 import Guidance
@@ -36,8 +37,8 @@ _LATE_INTERVALS = 3
 _HEAD_START = 0.25
 """The share of an interval for which a member trains on, until the others have got as far."""
 _POLL_SECONDS = 0.2
-_CHANCE_OF_DEFAULT_LR = 0.67
-"""Times `pbt.mutation_rate`. From a very bad learning rate, small changes would take long."""
+_CHANCE_OF_USUAL_VALUES = 0.67
+"""Times `pbt.mutation_rate`. From very bad settings, small changes would take long."""
 
 
 class Swap(NamedTuple):
@@ -73,11 +74,8 @@ class Member:
         self._objective = plan.orders.objective
         self._registry = registry
         self._random = Random(f"{plan.run.seed} {steps}")
-        self.values = self._hyperparameters.given()
-        self.values["algo.lr"] = selection.first_lr(
-            plan.algo.lr, self._pbt.lr_spread, self.index, self._pbt.num_policies
-        )
-        self.values = self._inherit(saved.get("settings", {}))
+        self._saved_values = saved.get("settings", {})
+        self._set_first_values()
         self._copies = saved.get("copies", 0)
         self._changes = saved.get("changes", 0)
         self._grace = saved.get("grace", 0)
@@ -108,6 +106,18 @@ class Member:
         except OSError as error:
             raise InputError(f"can't use {shared} as pbt.directory: {error.strerror}") from None
         self.neighbours = Neighbours(self.index, self._pbt.num_policies, shared, plan.peers)
+
+    def _set_first_values(self) -> None:
+        self.values = self._hyperparameters.given()
+        self.values["algo.lr"] = selection.first_lr(
+            self.values["algo.lr"], self._pbt.lr_spread, self.index, self._pbt.num_policies
+        )
+        self.values = self._inherit(self._saved_values)
+
+    def begin(self, spec: EnvSpec) -> None:
+        """Call it before training, since a setting that is `auto` may depend on the env."""
+        self._hyperparameters = dataclasses.replace(self._hyperparameters, spec=spec)
+        self._set_first_values()
 
     def _inherit(self, theirs: Values) -> dict[str, float]:
         """Its own values with `theirs` laid over them, unless that would be invalid."""
@@ -312,14 +322,31 @@ class Member:
                 self._pbt.threshold_abs,
                 least_lag=self._pbt.threshold_gain * self._gain(scores.values()),
             )
+            starts_again = leaders is None
             if leaders is None:
-                return None
+                if not self._has_had_its_chance(scores):
+                    return None
+                leaders = [max(scores, key=scores.__getitem__)]
             if not leaders or self._registry.has_pinned_device():
                 return self._mutate_own(record.steps)
             index = self._random.choice(leaders)
             # If the leader can't be fetched, the comparison is made again without it.
             if leader := self._fetch(index, rivals.pop(index), own):
-                return self._copy(record.steps, index, leader)
+                return self._copy(record.steps, index, leader, starts_again)
+
+    def _has_had_its_chance(self, scores: dict[int, float]) -> bool:
+        """Whether it is last, and has long had its settings.
+
+        Members that are stuck on the same plateau would otherwise never try any others.
+        """
+        patience = self.algo.PBT_PATIENCE
+        tunes_freely = self._pbt.mutation is None and self._pbt.mutation_rate > 0
+        if not (patience and tunes_freely) or self._registry.has_pinned_device():
+            return False
+        recent = self.neighbours.logs[self.index][-patience:]
+        others = [score for index, score in scores.items() if index != self.index]
+        is_last = bool(others) and all(scores[self.index] < score < math.inf for score in others)
+        return is_last and sum(record.is_entry for record in recent) == patience
 
     def _gain(self, scores: Iterable[float]) -> float:
         """How far the best score has risen since this member's first.
@@ -338,8 +365,9 @@ class Member:
             return None
         return Swap(values, None, Record(steps=steps, settings=values, changed=changed))
 
-    def _copy(self, steps: int, index: int, leader: Checkpoint) -> Swap:
-        values = self._mutate(self._inherit(leader.member.get("settings", {})))
+    def _copy(self, steps: int, index: int, leader: Checkpoint, starts_again: bool) -> Swap:
+        values = self._inherit(leader.member.get("settings", {}))
+        values = self._with_usual(values) if starts_again else self._mutate(values)
         record = Record(
             steps=steps,
             settings=values,
@@ -349,10 +377,14 @@ class Member:
         )
         return Swap(values, leader, record)
 
+    def _with_usual(self, values: Values) -> dict[str, float]:
+        usual = self.algo.draw_usual_values(self._hyperparameters.spec, self._random)
+        return {key: usual.get(key.removeprefix("algo."), own) for key, own in values.items()}
+
     def _mutate(self, values: Values) -> dict[str, float]:
-        chance = _CHANCE_OF_DEFAULT_LR * self._pbt.mutation_rate
+        chance = _CHANCE_OF_USUAL_VALUES * self._pbt.mutation_rate
         if self._pbt.mutation is None and self._random.random() < chance:
-            values = {**values, "algo.lr": type(self.algo).model_fields["lr"].default}
+            values = self._with_usual(values)
         return selection.mutate(
             values,
             self._hyperparameters.mutations,

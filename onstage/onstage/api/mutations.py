@@ -44,7 +44,7 @@ def _numeric_keys(tree: Any, key: str) -> Iterator[str]:
 
 
 def make_hyperparameters(config: Config) -> Hyperparameters:
-    algo, env = config.algo, config.env.model_dump(mode="json")
+    algo, env = config.algo.for_population(None), config.env.model_dump(mode="json")
     mutable = [
         key for name in algo.MUTABLE for key in _numeric_keys(getattr(algo, name), f"algo.{name}")
     ]
@@ -71,7 +71,7 @@ def make_hyperparameters(config: Config) -> Hyperparameters:
         if key.startswith("env.") and config.env.real_time:
             raise InputError(f"pbt.mutation lists '{key}', but a live env can't be rebuilt")
         mutations[key] = mutation
-    hyperparameters = Hyperparameters(algo, env, mutations, parse_env)
+    hyperparameters = Hyperparameters(config.algo, env, mutations, parse_env)
     for key, mutation in mutations.items():
         if mutation is selection.mutate_float and not hyperparameters.given()[key]:
             raise InputError(f"pbt.mutation lists '{key}', which is 0, and so would never change")

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -51,7 +51,7 @@ class Config:
         hints.refuse_others_algorithm(algo.get("name"))
         hints.refuse_schedules(algo)
         try:
-            config = cls(
+            return cls(
                 registry.parse_env(env),
                 ActorSettings.parse("actor", actor),
                 DeviceSettings.parse("device", device),
@@ -62,7 +62,6 @@ class Config:
             )
         except UnknownSettingError as error:
             raise hints.about_key(error, given, hints.algorithm_in(given)) from None
-        return replace(config, algo=config.algo.for_population()) if config.pbt.enabled else config
 
     def to_tree(self) -> Tree:
         return {section: getattr(self, section).model_dump(mode="json") for section in SECTIONS}
@@ -121,7 +120,8 @@ def read_preset(name: Any) -> Tree:
 
 @functools.cache
 def _parse_preset(path: Path) -> Tree:
-    return yaml_text.read_text(path.read_text("utf-8"), path)[0]
+    tree, _ = yaml_text.read_text(path.read_text("utf-8"), path)
+    return merge(read_preset(tree.pop("preset")), tree) if "preset" in tree else tree
 
 
 def _for_algorithm(preset: Tree, changes: Tree) -> Tree:

@@ -1,6 +1,7 @@
 """PPO's settings and table."""
 
 from collections.abc import Container
+from random import Random
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -32,6 +33,9 @@ _SHORTEST_SNIPPET = 16
 """`sized_for` shortens snippets to no less, or advantages would rest almost all on the critic."""
 _MAX_BATCH_STEPS = 1 << 24
 _AUTO_STEPS, _AUTO_HORIZONS = (300_000, 1_200_000), (100, 400)
+_ENTROPY_TO_MUTATE = 0.005
+_ENTROPY_IN_GAMES = 0.25
+"""With none, two players settle on a few games, and never learn to answer any other move."""
 
 
 class PPOSettings(AlgorithmSettings):
@@ -45,6 +49,7 @@ class PPOSettings(AlgorithmSettings):
         **dict.fromkeys(("lr", "entropy_weight"), "mutate_float"),
         **dict.fromkeys(("gamma", "gae_lambda"), "mutate_discount"),
     }
+    PBT_PATIENCE = 4
 
     name: str = Field("ppo", description="The algorithm.")
     share_encoder: bool | None = Field(
@@ -194,10 +199,41 @@ class PPOSettings(AlgorithmSettings):
             return self.entropy_weight
         return 0.03 / max(3, action.elements) if action.kind == "box" else 0.0
 
-    def for_population(self) -> Self:
-        numbers = {"gamma": self.gamma_at(0), "entropy_weight": 0.005}
+    def may_self_play(self, spec: EnvSpec) -> bool:
+        if self.self_play is None:
+            return spec.takes_turns and len(spec.agents) == 2
+        return self.self_play
+
+    def for_game(self, spec: EnvSpec) -> Self:
+        """With the entropy that self-play needs, if that setting is `auto`."""
+        if self.may_self_play(spec) and spec.action.choices and self.entropy_weight == "auto":
+            return self.model_copy(update={"entropy_weight": _ENTROPY_IN_GAMES})
+        return self
+
+    def for_population(self, spec: EnvSpec | None) -> Self:
+        numbers = {"gamma": self.gamma_at(0), "entropy_weight": self._usual_entropy(spec)}
         left_open = {key: number for key, number in numbers.items() if getattr(self, key) == "auto"}
         return self.model_copy(update=left_open)
+
+    def draw_usual_values(self, spec: EnvSpec | None, random: Random) -> dict[str, float]:
+        """The entropy is among them because less of it pays at once, so selection wears it down."""
+
+        def draw(low: float, high: float) -> float:
+            return low * (high / low) ** random.random()
+
+        return {
+            "lr": draw(5e-4, 3e-3),
+            "gamma": 1 - draw(0.003, 0.015),
+            "gae_lambda": 1 - draw(0.03, 0.15),
+            "entropy_weight": self._usual_entropy(spec),
+        }
+
+    def _usual_entropy(self, spec: EnvSpec | None) -> float:
+        """What `auto` gives, but never 0, which no mutation could change."""
+        if spec is None:
+            return _ENTROPY_TO_MUTATE
+        auto = self.model_copy(update={"entropy_weight": "auto"}).for_game(spec)
+        return auto.entropy_weight_for((spec.agents or [spec.action])[0]) or _ENTROPY_TO_MUTATE
 
     def shares_features(self, spec: EnvSpec) -> bool:
         """Whether the critic takes the output of the policy's encoder and memory."""

@@ -1,24 +1,5 @@
 # The runner on generated levels that ACCEL evolves, with plain PPO.
-env:
-  id: dash
-  rewind_share: 0.75
-actor:
-  processes: 1
-  envs: 64
-algo:
-  hidden: [128, 128]
-  activation: relu
-  momentum: 0.9
-  snippet_length: 64
-  batch_steps: 8192
-  minibatch_steps: 512
-  epochs: 2
-  gamma: 0.98
-  gae_lambda: 0.9
-  entropy_weight: 0.02
-  lr_decay_steps: 2_000_000
+preset: dash-curriculum
 curriculum:
   name: accel
   visit_steps: 2048  # Each new level is proved passable, which is slow.
-run:
-  steps: 4_000_000

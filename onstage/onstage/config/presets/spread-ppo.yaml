@@ -5,15 +5,16 @@ env:
 actor:
   envs: 32
 algo:
-  hidden: [128, 128]
-  lr: 2e-3
+  hidden: [128, 128, 128]
+  activation: relu
+  lr: 1.5e-3
   momentum: 0.9
   batch_steps: 16384  # Each agent's reward is mostly the others' doing, so gradients are noisy.
   minibatch_steps: 1024
-  epochs: 6
+  epochs: 4
   gamma: 0.85
   gae_lambda: 0.6
-  entropy_weight: 0.01
+  entropy_weight: 0.03  # The noise stays wide, so agents learn to push with full force.
   drift_penalty: 0
 run:
   steps: null

@@ -23,25 +23,18 @@ from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Guidance
 
-_ENTROPY_IN_GAMES = 0.25
-"""With none, two players settle on a few games, and never learn to answer any other move."""
-
 
 class MultiAgentPPO(Algorithm):
     def __init__(
         self, settings: PPOSettings, spec: EnvSpec, generator: torch.Generator, device: torch.device
     ) -> None:
         super().__init__(generator, device)
-        may_self_play = settings.self_play
-        if may_self_play is None:
-            may_self_play = spec.takes_turns and len(spec.agents) == 2
-        if may_self_play and spec.action.choices and settings.entropy_weight == "auto":
-            settings = settings.model_copy(update={"entropy_weight": _ENTROPY_IN_GAMES})
+        settings = settings.for_game(spec)
         self.settings, self._spec = settings, spec
         self._groups = find_groups(spec, settings)
         self._ppos = [PPO(settings, group.spec, generator, device) for group in self._groups]
         self.groups = nn.ModuleList(self._ppos)
-        self.pool = self._make_pool() if may_self_play else None
+        self.pool = self._make_pool() if settings.may_self_play(spec) else None
 
     @cached_property
     def policy(self) -> AgentPolicies:  # type: ignore[override]
