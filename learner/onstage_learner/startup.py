@@ -38,8 +38,8 @@ def find_beginning(state: RunState, service: LearnerService) -> Beginning:
     weights = SavedWeights(saved.spec, saved.state, saved.policy) if saved else None
     algo = None
     if state.member:
-        state.member.begin(service.spec)
-        algo = state.member.algo
+        state.member.tuning.begin(service.spec)
+        algo = state.member.tuning.algo
     return Beginning(service.spec, state.start, weights, algo, state.origin.task_state)
 
 

@@ -90,11 +90,11 @@ def test_a_member_is_replaced_only_if_it_trails_by_a_quarter_of_the_gain(own, co
 def test_with_no_list_a_very_bad_setting_is_often_mended_at_once(key, bad, least):
     def share_mended(*words):
         with member(f"{key}={bad}", "pbt.mutation_rate=0.6", *words) as bench:
-            own = bench.learner.state.member
-            return np.mean([own._mutate(own.values)[key] > least for _ in range(300)])
+            own = bench.learner.state.member.tuning
+            return np.mean([own.mutate(own.values)[key] > least for _ in range(300)])
 
     assert share_mended() == pytest.approx(0.4, abs=0.08)
-    assert share_mended("pbt.mutation.algo.entropy_weight=mutate_float") == 0
+    assert share_mended(f"pbt.mutation.{key}=mutate_float", "pbt.change_range=[1.2, 1.5]") == 0
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_on_a_plateau_the_last_member_tries_usual_values_after_four_intervals(
         bench.until(lambda: own.state()["copies"] or len(own_scores(bench)) > 6)
         assert own.state()["copies"] == copies
         assert len(own_scores(bench)) >= 4
-        assert (5e-4 <= own.values["algo.lr"] <= 3e-3) == bool(copies)
+        assert (5e-4 <= own.tuning.values["algo.lr"] <= 3e-3) == bool(copies)
 
 
 def test_mutations_stay_within_their_factors_and_go_both_ways():
@@ -479,10 +479,19 @@ def test_a_device_that_joins_after_a_leader_is_chosen_is_not_swapped_either():
         assert (own.poll(1024, None), own._job) == (None, None)
 
 
+def test_a_setting_that_is_auto_starts_from_the_envs_number_unless_it_does_not_mutate():
+    def first(*words):
+        with member(*words) as bench:
+            algo = bench.learner.state.member.tuning.algo
+            return algo.gamma, algo.entropy_weight
+
+    assert first() == pytest.approx((0.99, 0.01))
+    assert first("pbt.mutation.algo.gamma=mutate_discount") == (pytest.approx(0.99), "auto")
+
+
 def test_a_setting_of_zero_is_left_out_of_the_default_list():
     configs = [resolve(what, {"pbt": {"enabled": True}}) for what in ("Pendulum-v1", "halfcheetah")]
     listed = [make_hyperparameters(config).mutations for config in configs]
-    assert configs[0].algo.gamma == 0.99 and "algo.gamma" in listed[0]
     assert ["algo.entropy_weight" in each for each in listed] == [True, False]
 
 

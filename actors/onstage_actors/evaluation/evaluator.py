@@ -38,6 +38,7 @@ class Evaluator:
         self._watchdog = watchdog
         self._watchdog.timeout = actor.step_timeout
         self._env: Env | None = None
+        self._is_zero_sum = False
 
     def build(self) -> Env:
         if self._env is None:
@@ -70,13 +71,13 @@ class Evaluator:
         else:
             self._watchdog.feed()
         limited = within_limits(env, policy)
-        played = play(limited, policy, self._episodes, _SEED, on_step=on_step)
-        result = summarize(played) | self._settings.report([each.metrics for each in played], None)
-        if len(env.spec.agents) == 2 and abs(result["return_mean"]) < _NO_RETURN:
-            match = set_against(limited, None, _SEED)
-            games = play(match, policy, self._episodes, _SEED, on_step=on_step)
-            if match.is_zero_sum:
-                result = summarize(games) | count_outcomes(games)
+        result = self._score_match(limited, policy, on_step) if self._is_zero_sum else None
+        if result is None:
+            played = play(limited, policy, self._episodes, _SEED, on_step=on_step)
+            metrics = [episode.metrics for episode in played]
+            result = summarize(played) | self._settings.report(metrics, None)
+            if len(env.spec.agents) == 2 and abs(result["return_mean"]) < _NO_RETURN:
+                result = self._score_match(limited, policy, on_step) or result
         self._watchdog.rest()
         if not math.isfinite(result["return_mean"]):
             raise OnstageError(f"its mean return is {result['return_mean']}")
@@ -85,6 +86,15 @@ class Evaluator:
             for name, value in result.items()
             if isinstance(value, int | float) and math.isfinite(value)
         }
+
+    def _score_match(
+        self, env: Env, policy: PolicyData, on_step: Callable[[], None]
+    ) -> dict[str, Any] | None:
+        """Against random moves. None if the game turns out not to be zero-sum."""
+        match = set_against(env, None, _SEED)
+        games = play(match, policy, self._episodes, _SEED, on_step=on_step)
+        self._is_zero_sum = match.is_zero_sum
+        return summarize(games) | count_outcomes(games) if match.is_zero_sum else None
 
     def close(self) -> None:
         env, self._env = self._env, None

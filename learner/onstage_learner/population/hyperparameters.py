@@ -34,19 +34,15 @@ class Hyperparameters:
         spec: the env's, once an actor has reported it.
     """
 
-    run_algo: AlgorithmSettings
+    algo: AlgorithmSettings
     env: Mapping[str, Any]
     mutations: Mapping[str, Mutation]
     check_env: Callable[[Mapping[str, Any]], object]
     spec: EnvSpec | None = None
 
-    @property
-    def algo(self) -> AlgorithmSettings:
-        return self.run_algo.for_population(self.spec)
-
     def given(self) -> dict[str, float]:
         """Their values in the run's settings. `algo.lr` always counts: members start apart."""
-        tree = {"algo": self.algo.model_dump(), "env": self.env}
+        tree = {"algo": self.algo.for_population(self.spec).model_dump(), "env": self.env}
         return {key: pick(tree, tuple(key.split("."))) for key in ("algo.lr", *self.mutations)}
 
     def algo_with(self, values: Values) -> AlgorithmSettings:

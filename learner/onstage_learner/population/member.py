@@ -13,17 +13,16 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.checkpoint.checkpoints import Checkpoint
 from onstage_learner.plan import Plan
 from onstage_learner.population import selection
 from onstage_learner.population.entries import Entries, Record
-from onstage_learner.population.hyperparameters import Values, with_values
+from onstage_learner.population.hyperparameters import Values
 from onstage_learner.population.intervals import Intervals
 from onstage_learner.population.neighbours import Neighbours
 from onstage_learner.population.scoring import Scoring
+from onstage_learner.population.tuning import Tuning
 from onstage_learner.server.actor_registry import ActorRegistry
-from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.atomic import write_atomically
 from onstage_protos.runtime.errors import UNREADABLE, InputError
 from onstage_protos.v1.learner_pb2 import Guidance
@@ -37,8 +36,6 @@ _LATE_INTERVALS = 3
 _HEAD_START = 0.25
 """The share of an interval for which a member trains on, until the others have got as far."""
 _POLL_SECONDS = 0.2
-_CHANCE_OF_USUAL_VALUES = 0.67
-"""Times `pbt.mutation_rate`. From very bad settings, small changes would take long."""
 
 
 class Swap(NamedTuple):
@@ -68,14 +65,14 @@ class Member:
         assert plan.hyperparameters and plan.pbt.policy_idx is not None
         self.index = plan.pbt.policy_idx
         self._pbt = plan.pbt
-        self._hyperparameters = plan.hyperparameters
         self._intervals = Intervals.of(plan)
         self._scoring = Scoring(plan, registry.episodes)
         self._objective = plan.orders.objective
         self._registry = registry
         self._random = Random(f"{plan.run.seed} {steps}")
-        self._saved_values = saved.get("settings", {})
-        self._set_first_values()
+        self.tuning = Tuning(
+            plan.hyperparameters, plan.pbt, saved.get("settings", {}), self._random
+        )
         self._copies = saved.get("copies", 0)
         self._changes = saved.get("changes", 0)
         self._grace = saved.get("grace", 0)
@@ -107,35 +104,13 @@ class Member:
             raise InputError(f"can't use {shared} as pbt.directory: {error.strerror}") from None
         self.neighbours = Neighbours(self.index, self._pbt.num_policies, shared, plan.peers)
 
-    def _set_first_values(self) -> None:
-        self.values = self._hyperparameters.given()
-        self.values["algo.lr"] = selection.first_lr(
-            self.values["algo.lr"], self._pbt.lr_spread, self.index, self._pbt.num_policies
-        )
-        self.values = self._inherit(self._saved_values)
-
-    def begin(self, spec: EnvSpec) -> None:
-        """Call it before training, since a setting that is `auto` may depend on the env."""
-        self._hyperparameters = dataclasses.replace(self._hyperparameters, spec=spec)
-        self._set_first_values()
-
-    def _inherit(self, theirs: Values) -> dict[str, float]:
-        """Its own values with `theirs` laid over them, unless that would be invalid."""
-        values = {key: theirs.get(key, own) for key, own in self.values.items()}
-        return values if self._hyperparameters.valid(values) else self.values
-
-    @property
-    def algo(self) -> AlgorithmSettings:
-        return self._hyperparameters.algo_with(self.values)
-
     def state(self) -> dict[str, Any]:
         counts = {"copies": self._copies, "changes": self._changes, "grace": self._grace}
-        return {"settings": self.values, **counts}
+        return {"settings": self.tuning.values, **counts}
 
     def guidance(self) -> Guidance:
         guidance = Guidance(copies=self._copies)
-        env = with_values("env", self._hyperparameters.env, self.values)
-        if env != self._hyperparameters.env:
+        if env := self.tuning.changed_env:
             guidance.env_json = json.dumps(env)
         return guidance
 
@@ -197,7 +172,7 @@ class Member:
 
     def accept(self, swap: Swap) -> None:
         """Takes the swap's hyperparameters, and logs it."""
-        self.values = dict(swap.values)
+        self.tuning.values = dict(swap.values)
         self._grace = self._pbt.grace_intervals
         self._changes += 1
         self._scoring.evaluated = None
@@ -227,7 +202,7 @@ class Member:
             log.warning("Member %d leaves no last entry: %s hangs.", self.index, self.entries.path)
 
     def _require_objective(self, own: Checkpoint) -> None:
-        if not self._objective and self.algo.has_zero_return(own.state):
+        if not self._objective and self.tuning.algo.has_zero_return(own.state):
             raise InputError(
                 "the game is zero-sum, so every member's return is 0. Give run.eval_steps=25_000 "
                 "run.eval_episodes=200, to score them against random moves"
@@ -241,7 +216,7 @@ class Member:
     def _record(self, steps: int, own: Checkpoint, score: float | None) -> Record:
         description = f"{sorted(own.architecture.items())}{own.spec}"
         shape = f"{zlib.crc32(description.encode()):08x}"
-        return Record(steps=steps, settings=self.values, score=score, shape=shape)
+        return Record(steps=steps, settings=self.tuning.values, score=score, shape=shape)
 
     def _try_writing(self, write: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -324,7 +299,7 @@ class Member:
             )
             starts_again = leaders is None
             if leaders is None:
-                if not self._has_had_its_chance(scores):
+                if self._registry.has_pinned_device() or not self._has_had_its_chance(scores):
                     return None
                 leaders = [max(scores, key=scores.__getitem__)]
             if not leaders or self._registry.has_pinned_device():
@@ -339,9 +314,8 @@ class Member:
 
         Members that are stuck on the same plateau would otherwise never try any others.
         """
-        patience = self.algo.PBT_PATIENCE
-        tunes_freely = self._pbt.mutation is None and self._pbt.mutation_rate > 0
-        if not (patience and tunes_freely) or self._registry.has_pinned_device():
+        patience = self.tuning.algo.PBT_PATIENCE
+        if not patience or not self.tuning.may_try_usual_values:
             return False
         recent = self.neighbours.logs[self.index][-patience:]
         others = [score for index, score in scores.items() if index != self.index]
@@ -359,46 +333,23 @@ class Member:
         return max(finite) - (earlier[0] or 0.0) if earlier and finite else 0.0
 
     def _mutate_own(self, steps: int) -> Swap | None:
-        values = self._mutate(self.values)
-        changed = self._changes_to(values)
+        values = self.tuning.mutate(self.tuning.values)
+        changed = self.tuning.changes_to(values)
         if not changed:
             return None
         return Swap(values, None, Record(steps=steps, settings=values, changed=changed))
 
     def _copy(self, steps: int, index: int, leader: Checkpoint, starts_again: bool) -> Swap:
-        values = self._inherit(leader.member.get("settings", {}))
-        values = self._with_usual(values) if starts_again else self._mutate(values)
+        values = self.tuning.inherit(leader.member.get("settings", {}))
+        values = self.tuning.with_usual(values) if starts_again else self.tuning.mutate(values)
         record = Record(
             steps=steps,
             settings=values,
-            changed=self._changes_to(values),
+            changed=self.tuning.changes_to(values),
             leader=index,
             leader_steps=leader.progress.env_steps,
         )
         return Swap(values, leader, record)
-
-    def _with_usual(self, values: Values) -> dict[str, float]:
-        usual = self.algo.draw_usual_values(self._hyperparameters.spec, self._random)
-        return {key: usual.get(key.removeprefix("algo."), own) for key, own in values.items()}
-
-    def _mutate(self, values: Values) -> dict[str, float]:
-        chance = _CHANCE_OF_USUAL_VALUES * self._pbt.mutation_rate
-        if self._pbt.mutation is None and self._random.random() < chance:
-            values = self._with_usual(values)
-        return selection.mutate(
-            values,
-            self._hyperparameters.mutations,
-            self._pbt.mutation_rate,
-            self._pbt.change_range,
-            self._hyperparameters.valid,
-            self._random,
-            away_from=self.values,
-        )
-
-    def _changes_to(self, values: Values) -> dict[str, tuple[float, float]]:
-        """The old and the new value of each hyperparameter that differs."""
-        old = self.values
-        return {key: (old[key], new) for key, new in values.items() if new != old[key]}
 
     def _fetch(self, index: int, entry: Record, own: Checkpoint) -> Checkpoint | None:
         try:

@@ -25,7 +25,7 @@ def apply_swap(
         member.accept(swap)
         if leader:
             state.device_limits.inherit(DeviceLimits.of_controller(leader.policy.controller))
-        trainer.rebuild(member.algo, leader.state if leader else None)
+        trainer.rebuild(member.tuning.algo, leader.state if leader else None)
         state.registry.episodes.start_afresh(next_version)
 
         env_changed = member.guidance().env_json != env_before
