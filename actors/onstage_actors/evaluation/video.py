@@ -10,14 +10,25 @@ from onstage_protos.data.spaces import Array
 from onstage_protos.runtime.errors import require_extra
 from onstage_protos.runtime.folders import require_writable
 
-_CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
+_OWN_PALETTES = "split[a][b];[a]palettegen=stats_mode=single[palette];[b][palette]paletteuse=new=1"
+"""A fixed palette leaves coloured fringes. One for the whole video would hold it all in memory."""
+_FORMATS: dict[str, dict[str, Any]] = {
+    ".mp4": {"codec": "libx264", "macro_block_size": 2},
+    ".webm": {"codec": "libvpx-vp9", "macro_block_size": 2},
+    ".gif": {
+        "codec": "gif",
+        "macro_block_size": 1,
+        "pix_fmt_out": "pal8",
+        "output_params": ["-vf", _OWN_PALETTES],
+    },
+}
 _MAX_FPS = 30
 _MAX_SECONDS = 120
 
 
 def check_video_path(path: Path) -> None:
     require_extra("video", "--video", "imageio_ffmpeg")
-    require_writable(path, "a video", list(_CODECS))
+    require_writable(path, "a video", list(_FORMATS))
 
 
 class VideoWriter:
@@ -41,15 +52,12 @@ class VideoWriter:
         if self._frames is None:
             import imageio_ffmpeg
 
-            suffix = self._path.suffix.lower()
             self._frames = imageio_ffmpeg.write_frames(
                 str(self._path.absolute()),
                 picture.shape[1::-1],
                 fps=self._fps,
-                codec=_CODECS[suffix],
-                pix_fmt_out="rgb8" if suffix == ".gif" else "yuv420p",
-                macro_block_size=2,
                 ffmpeg_log_level="error",
+                **_FORMATS[self._path.suffix.lower()],
             )
             self._frames.send(None)
         self._frames.send(np.ascontiguousarray(picture[..., :3], np.uint8))
