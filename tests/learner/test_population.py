@@ -391,6 +391,16 @@ def own_scores(bench):
     return [record.score for record in parse_log(bench.learner.state.member.entries.read_log())]
 
 
+def test_the_last_score_takes_in_the_interval_before_the_unfinished_one():
+    with member("pbt.interval_steps=512", "pbt.select=false") as bench:
+        for interval, returns in enumerate([[100], [4, 4, 4]], 1):
+            for episode_return in returns:
+                bench.score(episode_return)
+            bench.until(lambda scored=interval: len(own_scores(bench)) == scored)
+        bench.score(0)
+    assert best_entry(Path("shared"))[1].score == 3
+
+
 def test_a_score_has_enough_episodes_and_otherwise_only_those_of_its_interval():
     with member("pbt.num_policies=1", "pbt.min_episodes=2") as bench:
         for number, returns in enumerate([[1], [3], [10, 20, 30], [40]]):

@@ -191,8 +191,8 @@ class Member:
             wait([self._job], _PARTING_SECONDS / 2)
         if self._scoring.by_evaluation:
             score = self._scoring.now()
-        else:  # If it has changed, it has an earlier entry with a score that can be trusted.
-            score = self._scoring.of_interval(least=None if self._changes else 1)
+        else:
+            score = self._scoring.at_end(has_changed=bool(self._changes))
         record = self._record(checkpoint.progress.env_steps, checkpoint, score)
         record = record.model_copy(update={"reached": reached, "retired": self.is_retired})
         data = checkpoint.to_bytes()

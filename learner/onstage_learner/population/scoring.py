@@ -1,5 +1,6 @@
 """A member's score: from its evaluations if the run has them, and otherwise from training."""
 
+from collections.abc import Sequence
 from statistics import fmean
 
 from onstage_learner.checkpoint.checkpoints import Checkpoint
@@ -19,7 +20,7 @@ class Scoring:
         self.by_evaluation = bool(plan.run.eval_steps) and not plan.orders.objective
         self.evaluated: Checkpoint | None = None
         self._episodes, self._least = episodes, plan.pbt.min_episodes
-        self._counted = 0
+        self._counted = self._counted_before = 0
 
     def now(self) -> float | None:
         """For people to see."""
@@ -27,12 +28,26 @@ class Scoring:
             return evaluated.evaluation["return_mean"]
         return self._episodes.score()
 
-    def of_interval(self, least: int | None = None) -> float | None:
-        """The mean of the episodes since the last call, or of the last `least` if that is more.
+    def of_interval(self) -> float | None:
+        """The mean of the episodes since the last call, or of `pbt.min_episodes` if that is more.
 
         So a member that has just changed, and has only new episodes, is not favoured.
         """
-        least = least or self._least
         scores, count = self._episodes.scores()
-        new, self._counted = count - self._counted, count
-        return fmean(scores[-max(new, least) :]) if len(scores) >= least else None
+        new = count - self._counted
+        self._counted_before, self._counted = self._counted, count
+        return _mean_of_last(scores, new, self._least)
+
+    def at_end(self, has_changed: bool) -> float | None:
+        """The last interval may have only just begun, so the one before it counts too.
+
+        Args:
+            has_changed: if so, the member has an earlier entry with a score that can be trusted.
+        """
+        scores, count = self._episodes.scores()
+        least = self._least if has_changed else 1
+        return _mean_of_last(scores, max(count - self._counted_before, self._least), least)
+
+
+def _mean_of_last(scores: Sequence[float], count: int, least: int) -> float | None:
+    return fmean(scores[-max(count, least) :]) if len(scores) >= least else None
