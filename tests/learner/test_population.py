@@ -84,17 +84,21 @@ def test_a_member_is_replaced_only_if_it_trails_by_a_quarter_of_the_gain(own, co
 
 
 @pytest.mark.parametrize(
-    ("key", "bad", "least"),
-    [("algo.lr", 1e-7, 1e-4), ("algo.gamma", 0.5, 0.97), ("algo.gae_lambda", 0.1, 0.8)],
+    ("key", "bad", "mended", "most_if_listed"),
+    [
+        ("algo.lr", 1e-7, 1e-4, 1e-7),
+        ("algo.gamma", 0.3, 0.97, 0.9),
+        ("algo.gae_lambda", 0.1, 0.8, 0.3),
+    ],
 )
-def test_with_no_list_a_very_bad_setting_is_often_mended_at_once(key, bad, least):
-    def share_mended(*words):
+def test_with_no_list_a_very_bad_setting_is_often_mended_at_once(key, bad, mended, most_if_listed):
+    def mutated(*words):
         with member(f"{key}={bad}", "pbt.mutation_rate=0.6", *words) as bench:
             own = bench.learner.state.member.tuning
-            return np.mean([own.mutate(own.values)[key] > least for _ in range(300)])
+            return np.array([own.mutate(own.values)[key] for _ in range(300)])
 
-    assert share_mended() == pytest.approx(0.4, abs=0.08)
-    assert share_mended(f"pbt.mutation.{key}=mutate_float", "pbt.change_range=[1.2, 1.5]") == 0
+    assert np.mean(mutated() > mended) == pytest.approx(0.4, abs=0.08)
+    assert mutated(f"pbt.mutation.{key}=mutate_float").max() < most_if_listed
 
 
 @pytest.mark.parametrize(
@@ -502,6 +506,8 @@ def test_a_setting_that_is_auto_starts_from_the_envs_number_unless_it_does_not_m
 def test_a_setting_of_zero_is_left_out_of_the_default_list():
     configs = [resolve(what, {"pbt": {"enabled": True}}) for what in ("Pendulum-v1", "halfcheetah")]
     listed = [make_hyperparameters(config).mutations for config in configs]
+    assert make_hyperparameters(configs[0]).given()["algo.gamma"] == 0.99
+    assert "algo.gamma" in listed[0]
     assert ["algo.entropy_weight" in each for each in listed] == [True, False]
 
 

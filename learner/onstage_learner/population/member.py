@@ -64,7 +64,7 @@ class Member:
     ) -> None:
         assert plan.hyperparameters and plan.pbt.policy_idx is not None
         self.index = plan.pbt.policy_idx
-        self._pbt = plan.pbt
+        self._pbt, self._run_algo = plan.pbt, plan.algo
         self._intervals = Intervals.of(plan)
         self._scoring = Scoring(plan, registry.episodes)
         self._objective = plan.orders.objective
@@ -202,7 +202,7 @@ class Member:
             log.warning("Member %d leaves no last entry: %s hangs.", self.index, self.entries.path)
 
     def _require_objective(self, own: Checkpoint) -> None:
-        if not self._objective and self.tuning.algo.has_zero_return(own.state):
+        if not self._objective and self._run_algo.has_zero_return(own.state):
             raise InputError(
                 "the game is zero-sum, so every member's return is 0. Give run.eval_steps=25_000 "
                 "run.eval_episodes=200, to score them against random moves"
@@ -314,7 +314,7 @@ class Member:
 
         Members that are stuck on the same plateau would otherwise never try any others.
         """
-        patience = self.tuning.algo.PBT_PATIENCE
+        patience = self._run_algo.PBT_PATIENCE
         if not patience or not self.tuning.may_try_usual_values:
             return False
         recent = self.neighbours.logs[self.index][-patience:]

@@ -16,7 +16,7 @@ _CHANCE_OF_USUAL_VALUES = 0.67
 
 
 class Tuning:
-    """Only `begin` changes `values`. The other methods propose new ones, for a swap.
+    """It proposes new values for a swap. The member sets `values` once it accepts the swap.
 
     Args:
         saved: its `values`, from the checkpoint that the run resumes.
