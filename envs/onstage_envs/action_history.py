@@ -15,7 +15,12 @@ from onstage_protos.runtime.errors import InputError
 
 class HistorySettings(EnvSettings):
     action_history: int = Field(
-        0, ge=0, le=100, description="Past actions that join the observation, to allow for delay."
+        0,
+        ge=0,
+        le=100,
+        description="Number of past actions to append to the observation, newest first, so that "
+        "the policy can allow for delay. Above 0, the policy's observation becomes "
+        "one flat Box.",
     )
 
     def with_history(self, env: Env) -> Env:
@@ -30,7 +35,9 @@ def with_history(spec: EnvSpec, count: int) -> EnvSpec:
     if not count:
         return spec
     if spec.agents:
-        raise InputError("env.action_history is for one agent")
+        raise InputError(
+            "env.action_history is for one agent, and the env has several. Set it to 0"
+        )
     size = spec.observations["policy"].size + count * spec.action.elements
     flat = Space(kind="box", shape=(size,), dtype=flat_dtype(spec.parts("policy")))
     observations = spec.observations | {"policy": flat}

@@ -146,7 +146,7 @@ class Env(ABC):
 
     def teach(self) -> Array:
         """The expert's next actions, as [count, elements], with -1 where it has no advice."""
-        raise InputError("algo.dagger needs an env with a teacher, and this has none")
+        raise InputError("algo.dagger needs an env with a teacher, and this env has none")
 
     @abstractmethod
     def render(self) -> Array:
@@ -187,13 +187,20 @@ class EnvSettings(Settings):
     FAMILY: ClassVar[str] = ""
     """When `env.id` changes to another env of the same family, the other settings are kept."""
 
-    id: str = Field(description="A built-in task, a Gymnasium id, or module:factory.")
+    id: str = Field(
+        description="The env to train on: a built-in task, a Gymnasium id, a JAX suite's id, "
+        "`module:factory` or `file.py:factory`."
+    )
     backend: Literal["auto", "cpu", "mjx", "warp"] = Field(
-        "auto", description="Physics for MuJoCo tasks. auto: a GPU's, if any, for 1,024+ envs."
+        "auto",
+        description="Physics engine of a MuJoCo task: `cpu`, `mjx` or `warp`. `auto` uses `warp` "
+        "(or `mjx` if Warp is not installed) when there is a GPU and an actor has at "
+        "least 1,024 envs, and otherwise `cpu`.",
     )
     episode_length: PositiveInt | None = Field(
         None,
-        description="Time limit in steps. null keeps the env's own.",
+        description="Time limit of an episode, in steps. It replaces the env's own limit, whether "
+        "shorter or longer. `null` keeps the env's own limit.",
         json_schema_extra=elsewhere("max_episode_steps", "time_limit"),
     )
 
@@ -236,7 +243,7 @@ class EnvSettings(Settings):
     def for_a_match(self) -> Self:
         """A copy of the settings for evaluation, in which no agent is played by the env itself."""
         if self.real_time:
-            raise InputError("--against needs two agents, and an env in real time has one")
+            raise InputError("--against needs two agents, and a real-time env has only one")
         return self
 
     def evaluation(self) -> Evaluation:

@@ -52,35 +52,57 @@ class FactorySettings(HistorySettings):
     MUTABLE = ("kwargs",)
 
     kwargs: dict[str, JsonValue] = Field(
-        {}, description="Passed to gymnasium.make, or to the factory."
+        {},
+        description="Keyword arguments for `gymnasium.make`, or for your class or factory. A "
+        "resume or `onstage eval` keeps the run's arguments, and an empty mapping "
+        "clears them.",
     )
     action_repeat: int = Field(
-        1, ge=1, le=1000, description="The env's own steps in each of Onstage's, with one action."
+        1,
+        ge=1,
+        le=1000,
+        description="Number of env steps for which each action is repeated. Their rewards are "
+        "summed, and they count as one step of the run.",
     )
     leave_out: tuple[str, ...] = Field(
-        (), description="Parts of a Dict observation that no network gets, such as [mission]."
+        (),
+        description="Keys of a Dict observation to hide from the networks, such as `[mission]`. "
+        "Join nested keys with dots.",
     )
     action_mask: bool | None = Field(
-        None, description="Whether to honour the env's action masks. null: if it has any."
+        None,
+        description="Whether to use the env's action masks. `null` uses them if Onstage finds "
+        "any. Set `true` if Onstage misses your env's masks, or `false` to ignore "
+        "them.",
     )
     multi_agent: bool | None = Field(
-        None, description="Whether it has several agents. null: with MADDPG, or in PettingZoo."
+        None,
+        description="Whether the env has several agents. `null` means yes for a PettingZoo env. "
+        "With MADDPG, it also means yes if the observation and action spaces have an "
+        "entry for each agent.",
     )
     ends_when: Literal["auto", "any", "all"] = Field(
         "auto",
-        description="Of several agents, how many have to be done to end the episode. auto: as a "
-        "PettingZoo env says, or else any.",
+        description="Whether a multi-agent episode ends when `any` agent is done, or when `all` "
+        "are. `auto` lets a PettingZoo env decide, and means `any` for other envs. "
+        "Turn-based envs ignore this setting.",
     )
     out_penalty: NonNegativeFloat = Field(
-        1.0, description="With ends_when=all: the cost of being done while others play on."
+        1.0,
+        description="Penalty subtracted from an agent's reward when it is done while other agents "
+        "play on. It applies with `env.ends_when=all`, and only in training.",
     )
     mapper: str | None = Field(
         None,
-        description="From an agent's output in [-1, 1] to its action: bins, or module:function.",
+        description="In a multi-agent env, converts each policy's output in [-1, 1] to an action: "
+        "`bins` for equal bins, or your own `module:function`. With `null`, policies "
+        "use the env's action spaces.",
     )
     script_state: tuple[str, ...] = Field(
         (),
-        description="Set by onstage.train: checksums of what its script changed for the env.",
+        description="Checksums of the values that your training script changed and the env reads. "
+        "`onstage.train` sets them, and later commands stop if the values differ. "
+        "`[]` skips the check.",
     )
     _insists_on_length: bool = PrivateAttr(True)
 
@@ -117,7 +139,10 @@ class FactorySettings(HistorySettings):
     def check(self) -> None:
         self._require_script_state()
         if self._names_subclass_of(Driver):
-            raise InputError(f"that is a driver. Use: onstage train device device.driver={self.id}")
+            raise InputError(
+                "that class is a driver for a device, not an env. Use: onstage train device "
+                f"device.driver={self.id}"
+            )
         if self._names_subclass_of(Task):
             self._as_task().check()
         elif self.backend in ON_JAX and not self.runs_in_jax():
@@ -161,7 +186,7 @@ class FactorySettings(HistorySettings):
             raise InputError(
                 f"'{self.id}' is another env here than in training, where a script had changed "
                 f"{name_differences(changed, here)}. Call Onstage from a script that makes the "
-                "same changes, or give 'env.script_state=[]' to take the env as it is here"
+                "same changes, or set 'env.script_state=[]' to use the env without them"
             )
         AGREED_STATES.add((self.id, *self.script_state))
 
@@ -176,7 +201,8 @@ class FactorySettings(HistorySettings):
             )
         if self.action_repeat != 1 or self.multi_agent or self.mapper:
             raise InputError(
-                "an onstage.Task has one agent, and its `substeps` do for env.action_repeat"
+                "an onstage.Task does not support env.action_repeat, env.multi_agent or "
+                "env.mapper. To repeat actions, set the task's `substeps`"
             )
         return _OwnTaskSettings(**self.model_dump(include={*EnvSettings.model_fields, "kwargs"}))
 

@@ -55,8 +55,9 @@ def to_level_space(easiest: dict[Any, Any]) -> LevelSpace:
         return LevelSpace(names=tuple(easiest), easiest=tuple(easiest.values()))
     except ValidationError:
         raise InputError(
-            f"the env's level_space is {easiest!r:.200}. It must be a dict from 1 to {MAX_NUMBERS} "
-            "short names to each one's value in the easiest level: from 0 to 1, or None"
+            f"the env's level_space is {easiest!r:.200}. It must be a dict with 1 to {MAX_NUMBERS} "
+            "entries. Each maps a short name to its value in the easiest level: a number from 0 "
+            "to 1, or None"
         ) from None
 
 

@@ -34,8 +34,8 @@ class Camera:
             self._renderer = mujoco.Renderer(model, height=368, width=640)
         except Exception as error:  # Each OpenGL back end fails in its own way.
             raise OnstageError(
-                f"MuJoCo can't draw here ({error}). On Debian or Ubuntu, "
-                "`apt install libegl1 libgl1-mesa-dri` lets it draw with no display"
+                f"MuJoCo can't draw here ({error}). On Debian or Ubuntu, run `apt install libegl1 "
+                "libgl1-mesa-dri` to render without a display"
             ) from None
 
     def picture(self, qpos: Array, **fields: Array) -> Array:

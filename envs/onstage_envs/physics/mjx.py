@@ -87,7 +87,8 @@ class MjxEnv(TaskEnv, JittedEnv):
         if not state.overflowed:
             return False
         log.info(
-            "The %s back end ran out of room. It repeats those steps with %s for each env.",
+            "The %s back end ran out of room for contacts or constraints. It repeats the affected "
+            "steps with %s for each env.",
             self.backend,
             self._double_capacity(),
         )

@@ -170,7 +170,9 @@ class Humanoid(Locomotion):
 class LocomotionSettings(TaskSettings):
     first_episode: PositiveInt | None = Field(
         None,
-        description="Time limit of the first training episode. Each later one is 10% longer.",
+        description="Time limit of the first training episode, in steps. Each later one is 10% "
+        "longer, up to the full limit. Short episodes are not scored. `null` starts "
+        "at the full limit.",
     )
 
     def first_limit(self) -> int | None:

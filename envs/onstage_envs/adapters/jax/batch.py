@@ -53,8 +53,8 @@ def build_batch(settings: FactorySettings, given: Any, count: int) -> Env:
     try:
         if settings.backend == "cpu":
             raise InputError(
-                "it runs in JAX, and env.backend=cpu does not. JAX_PLATFORMS=cpu in the "
-                "environment keeps JAX off a GPU"
+                "it runs in JAX, so env.backend=cpu does not apply. To keep JAX off the GPU, set "
+                "the environment variable JAX_PLATFORMS=cpu"
             )
         if settings.multi_agent or settings.mapper:
             raise InputError("a JAX env must have one agent")

@@ -89,8 +89,8 @@ class BraxEnv(SingleEnv):
             if isinstance(inner, self.WRAPPERS):
                 raise InputError(
                     f"{type(self._env).__name__} extends or is outside one of the suite's training "
-                    "wrappers, whose work Onstage does itself. Put your own wrappers inside those, "
-                    "or leave those off"
+                    "wrappers, which Onstage replaces with its own code. Put your wrappers inside "
+                    "the training wrappers, or remove the training wrappers"
                 )
             inner = vars(inner).get("env")
 
@@ -175,7 +175,9 @@ class BraxEnv(SingleEnv):
 
 def adapt(given: Any, settings: FactorySettings) -> SingleEnv:
     if settings.backend != "auto":
-        raise InputError("env.kwargs.backend chooses a Brax env's physics, and not env.backend")
+        raise InputError(
+            "env.backend does not apply to a Brax env. Choose its physics with env.kwargs.backend"
+        )
     if isinstance(given, NamedEnv):
         require_known(given, envs._envs)
         silence_mujoco()

@@ -45,7 +45,8 @@ class GymnaxEnv(SingleEnv):
         obs, state, reward, done, info = self._env.step(key, state, action, self._params)
         if _TRUNCATED not in info:
             raise InputError(
-                "a wrapper drops the env's `info`, which tells a time limit from an end"
+                "a wrapper drops the env's `info`, which Onstage needs to tell truncation from "
+                "termination. Make the wrapper return the `info` that it receives"
             )
         in_obs = isinstance(obs, dict) and ACTION_MASK in obs
         if ACTION_MASK in info and not (in_obs or self._ignores_masks):
@@ -90,8 +91,8 @@ def _without_autoreset(env: Any) -> tuple[Any, Any]:
         return wrapper, bare
     if type(env).step is not Environment.step:
         raise InputError(
-            f"{type(env).__name__} replaces Gymnax's `step`, so an episode's last observation "
-            "can't be had. Have it define `step_env`"
+            f"{type(env).__name__} replaces Gymnax's `step`, which hides the last observation of "
+            "each episode. Define `step_env` instead"
         )
     bare = copy.copy(env)
     bare.step = partial(_step_without_reset, bare)
@@ -149,5 +150,7 @@ def _load(named: NamedEnv) -> tuple[Any, Any]:
         env, params = gymnax.make(named.name, **for_class)
     except TypeError as error:
         advice = "".join(suggestion(key, fields) for key in for_class)
-        raise InputError(f"env.kwargs does not suit it: {error}.{advice}") from None
+        raise InputError(
+            f"env.kwargs does not match the env's arguments: {error}.{advice}"
+        ) from None
     return env, dataclasses.replace(params, **for_params)

@@ -57,7 +57,7 @@ def _draw_with_matplotlib(env: Any, state: Any, params: Any) -> Array:
             visualizer = Visualizer(env, params, [state])
             visualizer.init()
             if not hasattr(visualizer, "im"):
-                raise InputError(f"--video can't be made: Gymnax can't draw {env.name}")
+                raise InputError(f"--video is not available, because Gymnax can't draw {env.name}")
         canvas = FigureCanvasAgg(pyplot.gcf())
         canvas.draw()
         return np.array(canvas.buffer_rgba())[..., :3]

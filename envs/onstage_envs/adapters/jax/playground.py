@@ -66,7 +66,10 @@ class PlaygroundEnv(BraxEnv):
 def adapt(given: Any, settings: FactorySettings) -> SingleEnv:
     env = _load(given, settings) if isinstance(given, NamedEnv) else PlaygroundEnv(given)
     if settings.backend not in ("auto", env.backend):
-        raise InputError(f"env.backend is {settings.backend}, but its `impl` is for {env.backend}")
+        raise InputError(
+            f"env.backend is {settings.backend}, but the `impl` in the env's config selects "
+            f"{env.backend}. Change one of them, or set env.backend=auto"
+        )
     return env
 
 

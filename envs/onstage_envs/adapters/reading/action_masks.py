@@ -153,15 +153,16 @@ class ActionMasks:
 
     def _misfit(self, given: str) -> InputError:
         return InputError(
-            f"the env '{self._id}' gave {given} in {self._place()}. A mask for {self._action} "
-            f"has {self._received.shape[1]}: for each discrete element of the action in turn, "
-            "whether each of its values is allowed. env.action_mask=false ignores masks"
+            f"the env '{self._id}' gave {given} in {self._place()}. A mask for {self._action} has "
+            f"{self._received.shape[1]} entries: one for each value of each discrete element of "
+            "the action, in order. An entry is 1 if the value is allowed, and 0 if not. Set "
+            "env.action_mask=false to ignore masks"
         )
 
     def refuse_unforeseen(self, place: str = "info") -> None:
         raise InputError(
-            f"the env '{self._id}' gives an action mask in {place}, which could not be told from "
-            "its code before the run began. Give env.action_mask=true to honour it, or "
+            f"the env '{self._id}' gives an action mask in {place}, but Onstage did not detect "
+            "masks before the run began. Give env.action_mask=true to use the mask, or "
             "env.action_mask=false to ignore it"
         )
 

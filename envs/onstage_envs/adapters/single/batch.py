@@ -275,7 +275,8 @@ class GymnasiumBatch(Env):
                 ". For several agents, give env.multi_agent=true" if np.ndim(reward) == 1 else ""
             )
             raise InputError(
-                f"the env '{self._settings.id}' gave {reward!r:.100} as one reward{advice}"
+                f"the env '{self._settings.id}' gave {reward!r:.100} as one reward, which must be "
+                f"a single number{advice}"
             )
         return to_number(reward) if hasattr(reward, "shape") or np.ndim(reward) else float(reward)
 

@@ -52,8 +52,8 @@ def refuse_vector_env(env_id: str, env: Any) -> None:
             )
     if is_vector:
         raise InputError(
-            f"'{env_id}' made a vector env ({type(env).__name__}) of an unknown kind. Have it "
-            "make one env, a Gymnasium VectorEnv, a Stable-Baselines3 VecEnv, or an EnvPool from "
+            f"'{env_id}' made a vector env ({type(env).__name__}) of an unknown kind. Return a "
+            "single env, a Gymnasium VectorEnv, a Stable-Baselines3 VecEnv, or an EnvPool from "
             "make_gymnasium"
         )
 

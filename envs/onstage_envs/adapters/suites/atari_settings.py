@@ -15,43 +15,53 @@ _NOT_WITH_PREPROCESSING = ("frameskip", "obs_type", "continuous", "sound_obs")
 
 class AtariSettings(FactorySettings):
     preprocess: bool = Field(
-        True, description="Atari's standard preprocessing. false, or obs_type=ram, is the raw env."
+        True,
+        description="Whether to apply the standard Atari preprocessing. `false` gives the env as "
+        "Gymnasium makes it, and so does `env.kwargs.obs_type=ram`.",
     )
     frame_size: int = Field(
         84,
         ge=8,
         le=160,
-        description="Height and width of the grayscale frames.",
+        description="Height and width of the grayscale frames, in pixels, from 8 to 160.",
         json_schema_extra=elsewhere("screen_size", "img_height", "img_width"),
     )
     frame_stack: int = Field(
         4,
         ge=1,
         le=32,
-        description="Frames in an observation, oldest first.",
+        description="Number of frames stacked in an observation, oldest first.",
         json_schema_extra=elsewhere("n_stack", "stack_num", "stack_size"),
     )
     frame_skip: int = Field(
         4,
         ge=1,
         le=60,
-        description="Frames for which an action is held. The last two are max-pooled.",
+        description="Number of emulator frames for which each action is held. The last two frames "
+        "are max-pooled.",
         json_schema_extra=elsewhere("frameskip"),
     )
     noop_max: NonNegativeInt | None = Field(
         None,
         le=1000,
-        description="Most idle frames as a game starts. null: 30, or 0 with sticky actions.",
+        description="Maximum number of no-op frames at the start of a game. The number is random "
+        "for each game. `null` means 30, or 0 if the env has sticky actions.",
     )
-    fire_reset: bool = Field(True, description="Press FIRE as each game and each life starts.")
+    fire_reset: bool = Field(
+        True,
+        description="Whether to press FIRE at the start of each game and each life, in games that "
+        "have that action. The policy then can't stall by never serving.",
+    )
     episodic_life: bool = Field(
         True,
-        description="In training, a lost life ends the episode. Whole games are scored.",
+        description="Whether losing a life ends the episode in training. Reported returns still "
+        "cover whole games. It is always off in evaluation.",
         json_schema_extra=elsewhere("terminal_on_life_loss"),
     )
     clip_rewards: bool = Field(
         True,
-        description="In training, rewards are their signs. Raw points are scored.",
+        description="Whether to clip rewards to -1, 0 or 1 in training. Reported returns are "
+        "still raw scores. It is always off in evaluation.",
         json_schema_extra=elsewhere("clip_reward", "reward_clipping"),
     )
 
@@ -61,8 +71,8 @@ class AtariSettings(FactorySettings):
             if self.is_preprocessed and self.kwargs.get(key):
                 instead = "env.frame_skip, or " if key == "frameskip" else ""
                 raise ValueError(
-                    f"env.kwargs.{key} can't go with Atari's preprocessing. Give {instead}"
-                    "env.preprocess=false for the raw env"
+                    f"env.kwargs.{key} can't be used with Atari's preprocessing. Set "
+                    f"{instead}env.preprocess=false for the raw env"
                 )
         return self
 

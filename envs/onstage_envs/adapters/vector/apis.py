@@ -307,7 +307,10 @@ def _masks_in(infos: list[Any]) -> list[Any] | None:
 
 def _final(info: Mapping[str, Any], key: str) -> Any:
     if info.get(key) is None:
-        raise InputError(f"a vector env was reset with no info['{key}'] to bootstrap from")
+        raise InputError(
+            f"the vector env reset a copy without giving its last observation in info['{key}'], "
+            "which Onstage needs to bootstrap the value"
+        )
     return info[key]
 
 

@@ -94,9 +94,8 @@ class VectorBatch(Env):
     def _refuse_hidden_masks(self) -> None:
         raise InputError(
             f"the vector env '{self._id}' seems to have an action mask in an observation that a "
-            "wrapper hides, where Onstage can't reach it. Leave that wrapper out, since Onstage "
-            "takes a Dict as it is, or give the env action_masks(). env.action_mask=false ignores "
-            "masks"
+            "wrapper hides. Remove the wrapper, since Onstage supports Dict observations, or add "
+            "an action_masks() method to the env. Set env.action_mask=false to ignore masks"
         )
 
     @property
@@ -284,6 +283,6 @@ def _refuse_unusable(settings: FactorySettings) -> None:
     ):
         if is_set:
             raise InputError(
-                f"env.{key} can't be applied to the vector env '{settings.id}'. Wrap its copies as "
-                "you make them, or have it make one env"
+                f"env.{key} can't be applied to the vector env '{settings.id}'. Wrap each copy in "
+                "your factory instead, or make the factory return a single env"
             )

@@ -153,9 +153,9 @@ class _InWorkers(Copies):
 
     def _unscaled_return_is_unknown(self) -> InputError:
         return InputError(
-            "the copies in its worker processes have NormalizeReward, which hides the task's own "
-            "returns. Remove it, since Onstage scales returns itself, or put "
-            "RecordEpisodeStatistics inside it and around any time limit"
+            "the copies in its worker processes have NormalizeReward, which hides the unscaled "
+            "returns. Remove NormalizeReward, since Onstage scales returns itself. Or put "
+            "RecordEpisodeStatistics inside NormalizeReward and outside any time limit"
         )
 
     def score(self, info: Mapping[str, Any], died: bool) -> tuple[float, bool]:
