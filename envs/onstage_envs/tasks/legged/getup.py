@@ -63,7 +63,7 @@ class Getup(LeggedTask):
         if not self.model.geom_conaffinity[self.model.geom_bodyid == 1].any():
             raise InputError(
                 f"the base of {settings.robot} has no geom that collides, so it can't lie on the "
-                "floor. Give env.robot a model with its whole body's collisions"
+                "floor. Set env.robot to a model that has collision geoms for the whole body"
             )
 
     def prepare(self, seed: int, count: int) -> Scene:

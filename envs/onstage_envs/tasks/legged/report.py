@@ -62,9 +62,12 @@ def as_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield from _table(list(_task_rows(facts)), numbers=False)
     if facts["assumed"]:
         settings = ", ".join(f"env.{key}" for key in facts["assumed"])
-        yield f"\nNot in the file, and so guessed: {settings}. Give your robot's own."
+        yield (
+            f"\nThese values are not in the file, so Onstage guessed: {settings}. "
+            "Set them to your robot's real values."
+        )
     if missing := facts["missing_meshes"]:
-        yield f"\nMissing, and so left out of collisions: {', '.join(missing):.300}"
+        yield f"\nThese meshes are missing, so they do not collide: {', '.join(missing):.300}"
 
 
 def _pose_source(source: str, keyframe: str | None) -> str:
@@ -93,7 +96,7 @@ def _task_rows(facts: dict[str, Any]) -> Iterator[list[str]]:
     heights, trained = controller["stance_heights"], controller[TRAINED_WITH]
     yield [
         "heights",
-        f"{heights[0]:.3f} to {heights[-1]:.3f} m; a fall under {facts['fall_height']}",
+        f"{heights[0]:.3f} to {heights[-1]:.3f} m; below {facts['fall_height']} m is a fall",
     ]
     if "gait_clock" in controller:
         for key, unit in (("vx", "m/s"), ("vy", "m/s"), ("yaw", "rad/s")):

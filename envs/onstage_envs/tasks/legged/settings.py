@@ -39,7 +39,7 @@ ROBOTS = {path.stem: path for path in sorted(Path(__file__).with_name("robots").
 
 def _low_to_high(span: tuple[float, float]) -> tuple[float, float]:
     if span[0] > span[1]:
-        raise ValueError("a range goes from low to high")
+        raise ValueError("a range must go from low to high")
     return span
 
 
@@ -68,13 +68,26 @@ def _as_pair(given: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 Span = Annotated[tuple[float, float], BeforeValidator(_as_pair), AfterValidator(_low_to_high)]
 PerJoint = float | tuple[float, ...] | dict[str, float] | None
-"""For all joints, for a leg's, for each, or by name. A name may have wildcards, as in `*_knee`."""
+"""One number, a list for one leg, a list for all joints, or numbers by name (such as `*_knee`)."""
 
-_REWARDS = "The scale of each term. The reward is their sum, times the control step."
-_POLICY = "The policy's observation, in order."
-_CRITIC = "What the critic sees besides, with no noise."
-_DELAY = "Targets reach the servos one step late, unless latency is set."
-_HEIGHT = "How high it should stand, in m, for a robot of size 1. null: {:g}, if it can."
+_REWARDS = (
+    "Scale of each reward term, by name. The reward is the sum of the scaled terms, times the "
+    "0.02 s control step. Terms that you leave out keep their scales."
+)
+_POLICY = (
+    "Names of the observations that the policy gets, in order. Observations that only a simulator "
+    "knows belong in `critic_sees`."
+)
+_CRITIC = (
+    "Names of extra observations that the critic gets, on top of `policy_sees`. They have no noise."
+)
+_DELAY = (
+    "Delays the servos' targets by one control step (20 ms). It is ignored if `latency` is set."
+)
+_HEIGHT = (
+    "Height at which the base should stand, in m, which is multiplied by `size`. `null` means "
+    "{:g}, or as near to that as the robot can manage."
+)
 
 
 class LeggedSettings(TaskSettings):
@@ -86,106 +99,217 @@ class LeggedSettings(TaskSettings):
     """The default `action_scale` of the joints that swing a leg, for a servo of usual stiffness."""
 
     robot: str = Field(
-        "fourbar", description="An MJCF or URDF file, a name such as go2, fourbar or serial."
+        "fourbar",
+        description="The robot to train: the path of an MJCF or URDF file, the name of a MuJoCo "
+        "Menagerie robot such as `go2`, or the built-in `fourbar` or `serial`.",
     )
-    base: str | None = Field(None, description="Its base's body. null: the root of its joints.")
-    feet: Names = Field((), description="Its feet's geoms. Empty: those at the ends of its legs.")
+    base: str | None = Field(
+        None,
+        description="Name of the robot's base body (its trunk). `null` picks the top-level body "
+        "with the most hinge joints. If that body has no mass, the heaviest body "
+        "fixed to it is the base.",
+    )
+    feet: Names = Field(
+        (),
+        description="Names of the geoms that are the robot's feet. If empty, the legs are the "
+        "limbs that reach lowest, and the feet are the colliding geoms at their "
+        "tips.",
+    )
     home: Annotated[str | PerJoint, _per_joint(-math.inf, or_a_name=True)] = Field(
         None,
-        description="A keyframe, angles, or search. null: its own keyframe, or else a search.",
+        description="The standing pose: a keyframe's name, joint angles in radians, or "
+        "`search`. `null` uses the file's keyframe, or searches for a pose if the "
+        "robot can't walk in that keyframe or has none.",
     )
     upper_body: Literal["held", "driven"] = Field(
-        "held", description="Whether joints outside the legs stay at home, or take actions too."
+        "held",
+        description="What to do with joints outside the legs. `held` welds them at their home "
+        "angles, which is faster to simulate and to learn. `driven` adds them to "
+        "the action, after the legs.",
     )
     kp: Annotated[PerJoint, _per_joint(0)] = Field(
-        None, description="Servo stiffness. null: the model's, or for torque motors 3 x its mass."
+        None,
+        description="Servo stiffness in Nm/rad, for all joints or per joint. `null` uses the "
+        "file's position servos. Other joints get 3 x the robot's mass in kg, up to "
+        "4 x their torque limit.",
     )
     kd: Annotated[PerJoint, _per_joint(0, may_equal=True)] = Field(
-        None, description="Servo damping. null: the model's, in its servos or joints, or kp / 40."
+        None,
+        description="Servo damping in Nm s/rad, for all joints or per joint. `null` uses the "
+        "file's servo damping, or `kp` / 40 without a servo. It adds the joint's "
+        "own damping if that is the larger one.",
     )
     max_torque: Annotated[PerJoint, _per_joint(0)] = Field(
-        None, description="In Nm. null: the model's, or 3 x its mass."
+        None,
+        description="Torque limit in Nm, for all joints or per joint. `null` uses the file's "
+        "limit. A limit that is missing, or is 9 Nm or more per kg of robot mass, "
+        "becomes 3 Nm per kg.",
     )
     armature: Annotated[PerJoint, _per_joint(0, may_equal=True)] = Field(
-        None, description="A rotor's inertia at its joint. null: the model's, or from its torque."
+        None,
+        description="Rotor inertia at the joint in kg m^2, for all joints or per joint. `null` "
+        "uses the file's value. If the file has neither that nor actuators, it is "
+        "0.00025 x the torque limit.",
     )
     joint_limits: dict[str, Span] | None = Field(
-        None, description="Ranges in radians, by the joints' names, in place of the model's."
+        None,
+        description="Joint ranges as `[low, high]` in radians, by joint name. Other joints keep "
+        "the file's range, or their servo's `ctrlrange` if they have no range.",
     )
     size: PositiveFloat | None = Field(
-        None, description="Scales the base's heights. null: its height in that pose, over 0.13 m."
+        None,
+        description="Scale factor for `height`, `fall_height` and `swing_height`. `null` uses "
+        "the robot's standing height divided by 0.13 m.",
     )
     gait_scale: PositiveFloat | None = Field(
-        None, description="Steps are timed for legs this many times 0.335 m. null: by its own."
+        None,
+        description="Leg length for which the gait clock is timed, as a multiple of 0.335 m. "
+        "The gait's period grows with its square root. `null` uses the robot's own "
+        "leg length (see `quick_if_tall`).",
     )
     quick_if_tall: bool = Field(
-        True, description="Halves that default if it is tall, on 4 legs. High steps need longer."
+        True,
+        description="Halves the default `gait_scale` of a robot that has four or more legs and "
+        "stands higher than half its leg length. Faster steps resist pushes better. "
+        "Turn it off for high steps.",
     )
     slow_walk: bool | None = Field(
-        None, description="Slow gaits are a walk, not a trot. null: unless it is tall or a biped."
+        None,
+        description="Whether the gait clock uses a slow walk at low speeds. If false, it trots "
+        "at any speed, at no less than 0.73 of its top rate. `null` means true, "
+        "except for bipeds and tall robots (see `quick_if_tall`).",
     )
     mark_time: bool | None = Field(
-        None, description="A command of zero means stepping on the spot. null: if it is a biped."
+        None,
+        description="Whether the robot steps on the spot when the command is zero. This helps a "
+        "biped learn to recover from pushes. `null` means true for bipeds only.",
     )
     sag_offset: bool = Field(
-        True, description="The stance's targets make up for how far servos give under its weight."
+        True,
+        description="Offsets the servos' targets to cancel their sag under the robot's weight, "
+        "so that an action of zero stands at the commanded height.",
     )
     self_collision: bool = Field(
-        True, description="Its legs collide with each other and its trunk."
+        True,
+        description="Whether the robot's limbs collide with each other and with its trunk. Each "
+        "link is approximated by a capsule. Evaluation turns it on.",
     )
     substeps: int | None = Field(
-        None, ge=1, le=100, description="Physics steps in 20 ms. null: as few as its servos allow."
+        None,
+        ge=1,
+        le=100,
+        description="Number of physics steps in each 20 ms control step. `null` picks 2 to 5 "
+        "from the servos' gains, and 5 for linkages. Very light or heavily damped "
+        "robots get 10 or 20. Evaluation uses at least 5.",
     )
     cone: Literal["pyramidal", "elliptic"] | None = Field(
-        None, description="MuJoCo's friction cone. null: the model's."
+        None,
+        description="MuJoCo's friction cone, `pyramidal` or `elliptic`. `null` uses the file's "
+        "cone. An elliptic cone keeps the file's `impratio`, up to 10.",
     )
-    solver_iterations: int = Field(10, ge=2, le=100, description="Newton's, at most, in each step.")
+    solver_iterations: int = Field(
+        10,
+        ge=2,
+        le=100,
+        description="Maximum number of iterations of MuJoCo's Newton solver in each physics step.",
+    )
 
     stagger: bool = Field(
-        False, description="Cut first episodes short, so that a batch has all stages of one."
+        False,
+        description="Cuts each env's first episode short by a different amount, so that every "
+        "batch covers all stages of an episode. The shortened episodes are not "
+        "scored.",
     )
     policy_sees: Names = Field(description=_POLICY, min_length=1)
     critic_sees: Names = Field(description=_CRITIC)
     privileged: bool = Field(
-        False, description="The policy sees critic_sees too. It is for a teacher, in simulation."
+        False,
+        description="Gives the policy the observations in `critic_sees` too. Use it to train a "
+        "teacher. Such a policy can't run on a real robot.",
     )
-    noise: NonNegativeFloat = Field(1.0, description="Scales the noise on the policy's senses.")
+    noise: NonNegativeFloat = Field(
+        1.0,
+        description="Multiplier of the noise on the policy's observations. 0 turns the noise "
+        "off. Evaluation uses at least 1.",
+    )
     action_scale: Annotated[PerJoint, _per_joint(0)] = Field(
-        None, description="Radians for an action of 1. null: by each joint's role and stiffness."
+        None,
+        description="Radians by which an action of 1 moves a servo's target, for all joints or "
+        "per joint. `null` uses 0.5 (leg-swinging joints: 0.8 to walk, 1.2 to "
+        "jump), times 0.6 for stiff to 1.2 for soft servos.",
     )
     action_delay: bool = Field(False, description=_DELAY)
     rewards: dict[str, float] = Field(description=_REWARDS, json_schema_extra=elsewhere("scales"))
     fall_height: NonNegativeFloat = Field(
-        0.06, description="A base under this has fallen. It is lowered for a robot that sags."
+        0.06,
+        description="The robot has fallen when its base is below this height, in m. It is "
+        "multiplied by `size`, and lowered by up to half if the weakest randomized "
+        "robot sags deeply.",
     )
-    fall_tilt_deg: float = Field(66.0, gt=0, le=180, description="So has one tilted past this.")
+    fall_tilt_deg: float = Field(
+        66.0,
+        gt=0,
+        le=180,
+        description="The robot has fallen when its base tilts more than this many degrees.",
+    )
     randomize: dict[str, bool] = Field(
-        defaults.RANDOMIZE, description="What differs between envs. false turns all of it off."
+        defaults.RANDOMIZE,
+        description="Which physical parameters differ between envs, as `true` or `false` by "
+        "name, such as `env.randomize.motor_strength=true`. A plain `false` turns "
+        "all of them off.",
     )
 
     bundles: Annotated[tuple[Literal["movement", "terrain"], ...], BeforeValidator(as_list)] = (
-        Field((), description="Named sets of options, under any that are given: movement, terrain.")
+        Field(
+            (),
+            description="Named sets of options to turn on: `movement`, `terrain` or both. A "
+            "setting that you give overrides the bundle's value.",
+        )
     )
     latency: int = Field(
         0,
         ge=0,
         le=FINE_SUBSTEPS,
-        description="Each episode delays targets by up to this many 4 ms.",
+        description="Maximum random delay of the servos' targets, in units of 4 ms. Each "
+        "episode draws its own delay, which replaces `action_delay`. 0 turns it "
+        "off.",
     )
     encoder: NonNegativeFloat = Field(
-        0.0, le=0.5, description="Each episode puts each encoder off by up to this many radians."
+        0.0,
+        le=0.5,
+        description="Maximum encoder offset, in radians. Each episode draws an offset for each "
+        "joint, which is added to the observed angle and subtracted from the "
+        "target.",
     )
-    symmetry: bool = Field(False, description="Half the envs show the policy a mirrored world.")
+    symmetry: bool = Field(
+        False,
+        description="Mirrors the observations and actions of every second env, left to right. "
+        "Use it for networks that `algo.symmetry` does not support.",
+    )
     real_pose_ref: bool = Field(
-        False, description="Judge pose and height by how it really stands, so that sag is free."
+        False,
+        description="Measures the pose and height rewards against the pose in which the robot "
+        "really settles, so that servo sag is not penalized.",
     )
     action_filter: float = Field(
-        0.0, ge=0, lt=1, description="The share of the last filtered action that is kept."
+        0.0,
+        ge=0,
+        lt=1,
+        description="Low-pass filter on actions. The servos get this fraction of the previous "
+        "filtered action, and the rest from the new action. 0 turns it off.",
     )
     max_toggle_deg: PositiveFloat | None = Field(
-        None, description="End the episode when a linkage opens past this."
+        None,
+        description="Ends the episode when a linkage's toggle angle (a joint whose name ends in "
+        "`_toggle`) exceeds this many degrees. It slows early learning. `null` "
+        "means no limit.",
     )
-    orientation_tol_deg: float = Field(0.0, ge=0, le=90, description="Tilt up to this is free.")
+    orientation_tol_deg: float = Field(
+        0.0,
+        ge=0,
+        le=90,
+        description="Tilt of the base, in degrees, that the `tilt` reward term does not penalize.",
+    )
 
     @classmethod
     def unbundle(cls, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -207,8 +331,8 @@ class LeggedSettings(TaskSettings):
     def _merge_with_defaults(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         known = cls.model_fields[info.field_name or ""].default
         for name in given.keys() - known.keys():
-            hint = suggestion(name, known) or f" It has {', '.join(known)}."
-            raise ValueError(f"it has no '{name}'.{hint}")
+            hint = suggestion(name, known) or f" The keys are {', '.join(known)}."
+            raise ValueError(f"there is no '{name}' among its keys.{hint}")
         return known | given
 
     @field_validator("joint_limits")
@@ -218,7 +342,7 @@ class LeggedSettings(TaskSettings):
             max(map(abs, span)) > 4 * math.pi or span[0] == span[1]
             for span in (ranges or {}).values()
         ):
-            raise ValueError("each range is a low and a higher angle, in radians")
+            raise ValueError("each range must be [low, high] in radians, with low less than high")
         return ranges
 
     @field_validator("robot")
@@ -231,7 +355,7 @@ class LeggedSettings(TaskSettings):
         if name := menagerie.full_name(robot):
             return name
         known = [*ROBOTS, *menagerie.names()]
-        hint = suggestion(robot, known) or f" There are {', '.join(known)}."
+        hint = suggestion(robot, known) or f" The known robots are {', '.join(known)}."
         raise ValueError(f"it is neither a robot's name nor an .xml or .urdf file.{hint}")
 
     @model_validator(mode="after")
@@ -239,19 +363,22 @@ class LeggedSettings(TaskSettings):
         for key in ("policy_sees", "critic_sees"):
             for name in getattr(self, key):
                 if not (entry := CATALOGUE.get(name)):
-                    hint = suggestion(name, CATALOGUE) or f" There are {', '.join(CATALOGUE)}."
-                    raise ValueError(f"env.{key} names '{name}', which can't be observed.{hint}")
+                    hint = suggestion(name, CATALOGUE) or f" Choose from {', '.join(CATALOGUE)}."
+                    raise ValueError(f"env.{key} names '{name}', which is unknown.{hint}")
                 if key == "policy_sees" and not entry.on_hardware:
                     raise ValueError(
-                        f"env.policy_sees names '{name}', which only a simulator knows. It can go "
-                        "in env.critic_sees"
+                        f"env.policy_sees names '{name}', which only a simulator knows. Move it "
+                        "to env.critic_sees"
                     )
                 if entry.task not in (None, self.FAMILY):
                     raise ValueError(f"env.{key} names '{name}', which only {entry.task} has")
                 if name in NEEDS and not getattr(self, NEEDS[name]):
-                    raise ValueError(f"env.{key} names '{name}', and env.{NEEDS[name]} is off")
+                    raise ValueError(
+                        f"env.{key} names '{name}', but env.{NEEDS[name]} is off. Set that "
+                        "option, or remove the observation"
+                    )
         if not any(self.rewards.values()):
-            raise ValueError("env.rewards are all zero")
+            raise ValueError("env.rewards are all zero. Give at least one term a scale")
         return self
 
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
@@ -291,7 +418,7 @@ class LeggedSettings(TaskSettings):
             return ROBOTS[self.robot]
         path = Path(self.robot) if Path(self.robot).suffix else menagerie.scene_of(self.robot)
         if not path.is_file():
-            raise InputError("there is no such file here. env.robot gives its path on this machine")
+            raise InputError("there is no such file. Set env.robot to its path on this machine")
         return path
 
     def check(self) -> None:
@@ -315,45 +442,107 @@ class JoystickSettings(LeggedSettings):
     rewards: dict[str, float] = Field(defaults.JOYSTICK, description=_REWARDS)
 
     vx: Span | None = Field(
-        None, description="The range of forward commands, in m/s. null: 0.6, or more for long legs."
+        None,
+        description="Range of forward speed commands, in m/s. `null` means -0.6 to 0.6, scaled "
+        "up for a robot with long legs.",
     )
-    vy: Span | None = Field(None, description="Of sideways ones. null: 0.4, or more alike.")
-    yaw: Span = Field((-0.7, 0.7), description="Of turning ones, in rad/s.")
+    vy: Span | None = Field(
+        None,
+        description="Range of sideways speed commands, in m/s. `null` means -0.4 to 0.4, scaled "
+        "up for a robot with long legs.",
+    )
+    yaw: Span = Field((-0.7, 0.7), description="Range of turning commands, in rad/s.")
     height: Span | None = Field(
-        None, description="Of heights, in m, for a robot of size 1. null: those it can walk at."
+        None,
+        description="Range of base height commands, in m, which is multiplied by `size`. `null` "
+        "means 0.09 to 0.17 (0.13 to 0.17 on terrain), narrowed until the robot can walk at "
+        "both ends.",
     )
     height_seconds: NonNegativeFloat = Field(
-        1.0, description="The stance takes this long from the lowest height to the highest."
+        1.0,
+        description="Seconds that the commanded height needs to move across its whole range. A "
+        "sudden change would make stiff servos throw the robot.",
     )
-    command_every: PositiveInt = Field(250, description="Steps between commands.")
-    stand_share: Share = Field(0.15, description="Of commands, which ask it to stand.")
+    command_every: PositiveInt = Field(250, description="Number of env steps between new commands.")
+    stand_share: Share = Field(
+        0.15, description="Fraction of commands that ask the robot to stand still."
+    )
     push: NonNegativeFloat | None = Field(
-        None, description="The speed that a push adds, in m/s. null: 0.4, or more for long legs."
+        None,
+        description="Speed that each random push adds to the base, in m/s. `null` means 0.4, "
+        "scaled up for a robot with long legs.",
     )
-    push_every: PositiveInt = Field(200, description="Steps between pushes.")
-    swing_height: PositiveFloat = Field(0.03, description="How high feet should lift.")
+    push_every: PositiveInt = Field(200, description="Number of env steps between pushes.")
+    swing_height: PositiveFloat = Field(
+        0.03,
+        description="Height to which the feet should lift in each step, in m. It is scaled to "
+        "the robot's size.",
+    )
     tracking_width: Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(_as_pair)] = (
         Field(
             (0.25, 0.25),
-            description="Tracking pays exp(-error^2 / this), for velocity and for yaw.",
+            description="Widths of the tracking rewards, for velocity and for yaw rate. Each "
+            "reward is exp(-error^2 / width), so a smaller width demands closer tracking.",
         )
     )
 
     pure_commands: dict[str, Share] = Field(
         defaults.PURE_COMMANDS,
-        description="The chance of each kind of command with one thing in it.",
+        description="Probability of each special kind of command: `straight`, `turn`, `strafe`, "
+        "`arc` (at 0.3 to 0.8 m/s), `slow` (0.1 to 0.35), `fast` (0.8 to 1.2) and "
+        "`backward` (-0.8 to -0.2).",
     )
-    no_progress: bool = Field(False, description="Sooner or later, end episodes that get nowhere.")
-    air_time_cap: PositiveFloat | None = Field(None, description="The longest swing that is paid.")
-    tracking_relative: bool = Field(False, description="Take errors as shares of the command.")
-    tracking_product: bool = Field(False, description="Pay only for velocity and yaw together.")
-    tracking_far_weight: Share = Field(0.0, description="Of a kernel that is ten times as wide.")
-    shaping_tracking_gate: bool = Field(False, description="Pay for the gait as far as it tracks.")
+    no_progress: bool = Field(
+        False,
+        description="Randomly ends training episodes in which the robot moves at under half the "
+        "commanded speed. The chance is up to 2% per step, starting 2 s after each "
+        "command.",
+    )
+    air_time_cap: PositiveFloat | None = Field(
+        None,
+        description="Longest swing of a foot, in seconds, that the `air_time` term rewards. "
+        "`null` means no limit.",
+    )
+    tracking_relative: bool = Field(
+        False,
+        description="Divides tracking errors by the size of the command, or by 0.3 m/s and 0.4 "
+        "rad/s for smaller commands. It needs a larger `tracking_width`.",
+    )
+    tracking_product: bool = Field(
+        False,
+        description="Multiplies the velocity and yaw tracking rewards together, so that the "
+        "robot must track both to earn either.",
+    )
+    tracking_far_weight: Share = Field(
+        0.0,
+        description="Weight of a second tracking reward with ten times the `tracking_width`, "
+        "which guides a policy that is still far from the command.",
+    )
+    shaping_tracking_gate: bool = Field(
+        False,
+        description="Multiplies the gait rewards by the lower of the velocity and yaw tracking "
+        "scores, so that stepping without following the command earns little.",
+    )
 
-    height_scan: bool = Field(False, description="Show the critic the ground ahead.")
-    terrain_gate: bool = Field(False, description="Pay for the gait in full only on rough ground.")
-    terrain_bias: Share = Field(0.0, description="Of commands, which become a steady walk ahead.")
-    on_base_contact: bool = Field(False, description="A base that touches the ground has fallen.")
+    height_scan: bool = Field(
+        False,
+        description="Gives the critic the `height_scan` observation: a 5 x 5 grid of ground "
+        "heights, 0.65 to 1.45 m ahead of the robot.",
+    )
+    terrain_gate: bool = Field(
+        False,
+        description="Scales the gait rewards by the ground's roughness, from 15% on smooth "
+        "ground to 100% where nearby heights differ by 5 cm.",
+    )
+    terrain_bias: Share = Field(
+        0.0,
+        description="Fraction of commands that are replaced by a walk straight ahead at 0.3 to "
+        "0.7 m/s. On terrain, a robot that stands or turns never leaves its flat "
+        "starting pad.",
+    )
+    on_base_contact: bool = Field(
+        False, description="Counts it as a fall when the robot's base touches the ground."
+    )
 
     def _test_conditions(self) -> dict[str, Any]:
         usual = type(self).defaults()
@@ -379,9 +568,15 @@ class JoystickSettings(LeggedSettings):
     @model_validator(mode="after")
     def _check_commands(self) -> Self:
         if (total := self.stand_share + sum(self.pure_commands.values())) > 1 + 1e-9:
-            raise ValueError(f"env.stand_share and env.pure_commands come to {total:g}, over 1")
+            raise ValueError(
+                f"the probabilities in env.stand_share and env.pure_commands come to {total:g}. "
+                "Lower them so that their sum is at most 1"
+            )
         if self.no_progress and self.command_every * CONTROL_STEP <= GRACE_SECONDS:
-            raise ValueError(f"env.no_progress needs commands that last over {GRACE_SECONDS:g} s")
+            raise ValueError(
+                f"env.no_progress needs commands that last over {GRACE_SECONDS:g} s. Raise "
+                "env.command_every"
+            )
         return self
 
 
@@ -393,7 +588,11 @@ class GetupSettings(LeggedSettings):
     rewards: dict[str, float] = Field(defaults.GETUP, description=_REWARDS)
 
     height: PositiveFloat | None = Field(None, description=_HEIGHT.format(USUAL_HEIGHT))
-    drop_share: Share = Field(0.8, description="Of episodes, which begin with a drop.")
+    drop_share: Share = Field(
+        0.8,
+        description="Fraction of episodes that start with the robot lying where a random drop "
+        "left it. The other episodes start standing.",
+    )
 
 
 class JumpSettings(LeggedSettings):

@@ -13,13 +13,19 @@ app = typer.Typer()
 @app.command()
 def robot(
     what: Annotated[
-        str, Argument(metavar="ROBOT", help="An MJCF or URDF file, a name, or a YAML of settings.")
+        str,
+        Argument(
+            metavar="ROBOT",
+            help="An MJCF or URDF file, a robot's name such as go2, or a YAML file of settings.",
+        ),
     ],
     words: Words = None,
-    picture: Annotated[str | None, option("FILE", "Draw it standing, in a .png or .jpg.")] = None,
+    picture: Annotated[
+        str | None, option("FILE", "Save a picture of the standing robot, as .png or .jpg.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what Onstage makes of a legged robot: its parts, pose, gains and ranges."""
+    """Show how Onstage reads a legged robot: its legs, pose, gains and command ranges."""
     from onstage.cli.robot.commands import show_robot
 
     show_robot(what, words or [], picture, as_json)

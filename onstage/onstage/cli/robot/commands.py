@@ -1,4 +1,4 @@
-"""`onstage robot`: what a legged robot's file comes to."""
+"""`onstage robot`: shows how Onstage reads a legged robot's file."""
 
 import json
 from typing import Any
@@ -20,7 +20,9 @@ def show_robot(what: str, words: list[str], picture: str | None, as_json: bool) 
     else:
         settings = overlay_env(resolve("joystick", {}).env.model_dump(), changes | {"robot": what})
     if not isinstance(settings, LeggedSettings):
-        raise InputError(f"env.id must be a legged robot's task here, not '{settings.id}'")
+        raise InputError(
+            f"`onstage robot` needs a legged task such as joystick, but env.id is '{settings.id}'"
+        )
     if path:
         choose_opengl()  # Before MuJoCo is imported.
     from onstage_envs.tasks.legged import report

@@ -7,17 +7,27 @@ from typer import Argument, Option
 
 from onstage.cli.arguments import Words
 
-app = typer.Typer(help="The legged robots' course, or with env.id=arena its levels.")
+app = typer.Typer(
+    help="Check or export the legged robots' terrain: the course, or with env.id=arena the arena."
+)
 
 
 @app.command()
 def write(
     file: Annotated[str, Argument(metavar="FILE", help="The .xml file to write.")],
     words: Words = None,
-    tiles: Annotated[int | None, Option(metavar="N", min=1, max=256, help="An arena's: 4.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", min=0, help="Draws its levels.")] = None,
+    tiles: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=256, help="Number of tiles, with env.id=arena. Default: 4."),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=0, help="Seed of the random levels, with env.id=arena. Default: 0."
+        ),
+    ] = None,
 ) -> None:
-    """Write the ground as MJCF, for other tools, with its heights in a file beside it."""
+    """Export the terrain as an MJCF file and a .hfield file of heights. Overwrites nothing."""
     from onstage.cli.terrain.commands import write_ground
 
     write_ground(file, words or [], tiles, seed)
@@ -25,7 +35,7 @@ def write(
 
 @app.command()
 def check(words: Words = None) -> None:
-    """Drop a robot on the ground, on each back end. Exits 1 unless it rests at its height."""
+    """Check that a robot stands on the terrain on each back end. Exits with 1 if it does not."""
     from onstage.cli.terrain.commands import check_ground
 
     check_ground(words or [])

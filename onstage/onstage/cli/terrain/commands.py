@@ -16,7 +16,7 @@ def _settings(words: list[str]) -> TerrainSettings:
     changes = sections(read_words(words), allowed=("env",)).get("env", {})
     settings = overlay_env(resolve("terrain", {}).env.model_dump(), changes)
     if not isinstance(settings, TerrainSettings):
-        raise InputError(f"env.id must be terrain or arena here, not '{settings.id}'")
+        raise InputError(f"env.id must be terrain or arena for this command, not '{settings.id}'")
     return settings
 
 
@@ -26,10 +26,12 @@ def write_ground(file: str, words: list[str], tiles: int | None, seed: int | Non
     path = require_writable(user_path(file), "an MJCF file", [".xml"])
     for file_path in (path, path.with_suffix(".hfield")):
         if file_path.exists():
-            raise InputError(f"{file_path} exists, and is left as it is")
+            raise InputError(f"{file_path} exists, and is left as it is. Choose another name")
     settings = _settings(words)
     if settings.id == "terrain" and (tiles, seed) != (None, None):
-        raise InputError("--tiles and --seed are for env.id=arena. The course has env.terrain_seed")
+        raise InputError(
+            "--tiles and --seed need env.id=arena. To vary the course, set env.terrain_seed"
+        )
     heights = write_mjcf(
         settings.ground(Robot(settings).scales.length, tiles or 4, seed or 0), path
     )
@@ -56,4 +58,6 @@ def check_ground(words: list[str]) -> None:
             if not passed:
                 failed.append(f"{tile} on {backend}")
     if failed:
-        raise OnstageError(f"the robot does not stand at the lookup's height: {', '.join(failed)}")
+        raise OnstageError(
+            f"the robot fell, or its feet do not rest at the ground's height: {', '.join(failed)}"
+        )

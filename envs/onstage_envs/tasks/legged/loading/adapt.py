@@ -59,7 +59,10 @@ def adapt(
     try:
         model = spec.compile()
     except ValueError as error:
-        raise InputError(f"it can't do without the rest of its scene: {error}") from None
+        raise InputError(
+            "its model does not compile once Onstage has replaced the scene around it. Remove what "
+            f"refers to that scene from the file. MuJoCo says: {error}"
+        ) from None
     if (model.jnt_type[1:] == anatomy.BALL).any():
         raise InputError("it has a ball joint in a leg, and only hinges and slides are supported")
     if ground:

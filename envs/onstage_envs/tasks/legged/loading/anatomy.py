@@ -45,7 +45,10 @@ def find_root(model: Any, base_name: str | None) -> int:
         base = named(model, "body", model.nbody, base_name, "env.base")
         root = int(model.body_rootid[base])
         if base == 0 or base not in fixed_to(model, root):
-            raise InputError(f"env.base must name the root of its joints, and '{base_name}' is not")
+            raise InputError(
+                "env.base must name the robot's top-level body, or a body that is fixed to it. "
+                f"'{base_name}' is neither"
+            )
         return root
     hinges = np.bincount(model.body_rootid[model.jnt_bodyid[model.jnt_type == HINGE]], minlength=1)
     if not hinges.any():
@@ -153,9 +156,10 @@ def find_legs(model: Any, data: Any, base: int, feet: Sequence[int]) -> list[Leg
     right = [root for root in front_first if places[root][1] <= 0]
     if len(left) != len(right) or len({len(joints) for joints in driven.values()}) > 1:
         raise InputError(
-            "it needs pairs of legs, left and right, with as many motors each, and its base's x "
-            f"forward and z up. Its legs have {_motor_counts(model, driven)}. If a tail or an "
-            "arm is among those, name the feet in env.feet"
+            "it needs pairs of legs, left and right, with the same number of motors in each leg. "
+            "Its base must have x forward and z up. The motor counts of the legs found are "
+            f"{_motor_counts(model, driven)}. If a tail or an arm was mistaken for a leg, name "
+            "the feet in env.feet"
         )
     roots = [root for pair in zip(left, right, strict=True) for root in pair]
     names = [f"{row}{side}" for row in _row_names(len(left)) for side in ("left", "right")]
@@ -178,7 +182,9 @@ def _require_legs(model: Any, driven: dict[int, list[int]], named_feet: bool) ->
         )
     if min(map(len, driven.values())) < 2:
         counts = _motor_counts(model, driven)
-        raise InputError(f"each leg needs two or more motors on hinges. Its legs have {counts}")
+        raise InputError(
+            f"each leg needs two or more motors on hinge joints. The motor counts are {counts}"
+        )
 
 
 def _motor_counts(model: Any, driven: dict[int, list[int]]) -> str:

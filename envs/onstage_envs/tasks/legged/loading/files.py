@@ -35,7 +35,9 @@ def read_robot(path: Path, visuals: bool, keep: tuple[str, ...] = ()) -> RobotFi
 def _parse(path: Path) -> Any:
     """MuJoCo picks its parser by the file's suffix, and knows only those in lower case."""
     if path.suffix.lower() == ".xacro":
-        raise ValueError("it is a template. Run `xacro` on it, and give the URDF that it prints")
+        raise ValueError(
+            "it is a xacro template. Run `xacro` on it, and use the URDF that it prints"
+        )
     if path.suffix.islower():
         return mujoco.MjSpec.from_file(str(path))
     alias = str(path.with_name(path.name + path.suffix.lower()))
@@ -88,7 +90,7 @@ def _settle_meshes(spec: Any, folder: Path, visuals: bool, keep: tuple[str, ...]
         if weighs:
             raise ValueError(
                 f"the mesh {mesh.file} is missing, or is not STL or OBJ, and its body has no "
-                "<inertial> to give its mass"
+                "<inertial> to give its mass. Supply the mesh as STL or OBJ, or add an <inertial>"
             )
         if is_solid:
             missing.append(mesh.file)

@@ -25,6 +25,6 @@ def scene_of(name: str) -> Path:
         return mujoco_menagerie.get(name).xml()
     except mujoco_menagerie.MenagerieError as error:
         raise InputError(
-            f"MuJoCo Menagerie's copy can't be had: {error}. With no network, set MENAGERIE_ROOT "
-            "to a checkout of it, or give env.robot a file"
+            f"fetching it from MuJoCo Menagerie failed: {error}. Without a network, set "
+            "MENAGERIE_ROOT to a checkout of Menagerie, or set env.robot to a file"
         ) from None

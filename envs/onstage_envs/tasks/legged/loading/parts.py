@@ -112,7 +112,10 @@ class Parts:
                 errors.append(error)
                 continue
             if len({len(foot.centres) for foot in self.feet}) > 1:
-                raise InputError("some of its feet are flat and some not. Name them in env.feet")
+                raise InputError(
+                    "it has both flat feet and point feet, but all must be alike. Name the feet "
+                    "in env.feet"
+                )
             return poses[0]
         raise InputError(f"{errors[0]}{self._mention_meshes()}")
 

@@ -38,7 +38,8 @@ class JointNames(NamedTuple):
             return dict(zip(self.driven, given, strict=False))
         raise InputError(
             f"{setting} has {len(given)} numbers. Give one, one for each of a leg's "
-            f"{len(self.legs[0])} joints, one for each of the {len(self.driven)}, or each by name"
+            f"{len(self.legs[0])} joints, one for each of the {len(self.driven)} driven joints, or "
+            "numbers by joint name"
         )
 
 
@@ -49,7 +50,7 @@ def by_pattern(given: Mapping[str, Any], names: list[str], setting: str) -> dict
         exact = [pattern] if pattern in names else []
         matches[pattern] = exact or [name for name in names if fnmatchcase(name, pattern)]
         if not matches[pattern]:
-            hint = suggestion(pattern, names) or f" It has {', '.join(names)}."
+            hint = suggestion(pattern, names) or f" The joints are {', '.join(names)}."
             raise InputError(f"no joint with a motor matches '{pattern}', in {setting}.{hint}")
     broadest_first = sorted(given, key=lambda pattern: (-len(matches[pattern]), pattern))
     return {name: given[pattern] for pattern in broadest_first for name in matches[pattern]}

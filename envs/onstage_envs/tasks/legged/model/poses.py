@@ -59,7 +59,7 @@ class Poser:
         if qpos is None:
             raise InputError(
                 f"it can't stand {height:.3f} m high. Its standing pose is {self.home_height:.3f} "
-                "m high: give one with bent legs as env.home, or change env.size or env.height"
+                "m high. Set env.home to a pose with bent legs, or change env.size or env.height"
             )
         return qpos
 

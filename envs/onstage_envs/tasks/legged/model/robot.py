@@ -81,9 +81,11 @@ class Robot:
         self.belly = _belly(model, usual)
         self.mirror = find_mirror(model, usual, self.leg_length)
         if not self.mirror and find_mirror(model, usual, self.leg_length, across=0):
-            raise InputError("it faces along its base's y axis, and has to face along x")
+            raise InputError(
+                "it faces along its base's y axis. Rotate the base's frame so that x points forward"
+            )
         if settings.symmetry and not self.mirror:
-            raise InputError("its left side does not mirror its right, as env.symmetry needs")
+            raise InputError("its left side does not mirror its right. Set env.symmetry=false")
         self.action_scale = action_scale(model, usual, self.parts.names, self.scales, settings)
         self.is_symmetric = self.mirror is not None and sides_act_alike(
             model, usual, self.leg_length, self.mirror, self.action_scale
@@ -110,8 +112,12 @@ class Robot:
         if poser.home_height > LEAST_HEIGHT * self.leg_length:
             return poser
         if parts.given:
-            raise InputError("its feet are not below it in the pose of env.home")
-        raise InputError("its base's origin is down at its feet. Name its trunk with env.base")
+            raise InputError(
+                "its feet are not below it in the pose of env.home. Give a standing pose"
+            )
+        raise InputError(
+            "the origin of its base is level with its feet. Set env.base to its trunk body"
+        )
 
     def _keeps_keyframe(self, adapted: Adapted) -> bool:
         """A keyframe with straight knees, or one that lies down, counts as none."""
@@ -147,7 +153,7 @@ class Robot:
         except InputError as error:
             low, high = self._default_heights(poser)
             raise InputError(
-                f"{error}. env.height is multiplied by its size, which is {size:g}. The default is "
+                f"{error}. env.height is multiplied by env.size, which is {size:g}. The default is "
                 f"env.height=[{low:g},{high:g}]"
             ) from None
 

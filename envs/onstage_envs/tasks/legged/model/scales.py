@@ -85,7 +85,7 @@ def action_scale(
     usual = np.where(strides, settings.STRIDE_SCALE, 0.5) * np.clip(softness, *_STIFFNESS_FACTORS)
     given = names.values(settings.action_scale, "env.action_scale")
     if max(given.values(), default=0) > 2 * math.pi:
-        raise InputError("env.action_scale is in radians, and more than a whole turn")
+        raise InputError("env.action_scale is over a whole turn. Give it in radians, not degrees")
     return np.array(
         [given.get(name, x) for name, x in zip(names.driven, usual.round(2), strict=True)]
     )

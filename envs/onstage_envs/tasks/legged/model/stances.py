@@ -74,8 +74,8 @@ class Stances:
             mujoco.mj_step(model, data, round(_SETTLE_SECONDS / model.opt.timestep))
             if not _holds(model, pose, data):
                 raise InputError(
-                    f"its servos do not hold it still at {pose[2]:.3f} m. Change env.kp, env.kd, "
-                    "env.max_torque, env.armature or env.height"
+                    f"its servos do not hold it still at a height of {pose[2]:.3f} m. Change "
+                    "env.kp, env.kd, env.max_torque, env.armature or env.height"
                 )
             self.settled[row] = [0, 0, data.qpos[2], 1, 0, 0, 0, *data.qpos[7:]]
         columns = poses[:, driven], self.targets, self.settled[:, driven], self.settled[:, 2]

@@ -56,7 +56,8 @@ def _check_reach(settings: ArenaSettings, robot: Robot) -> None:
 
 
 class OnArena(OnTerrain):
-    # Sensing and physics share one array, so they can't disagree about the ground.
+    # Sensing and physics share one array, so they can't disagree about the ground. It is never
+    # batched by env, because Warp would make all envs collide with the first env's heightfield.
     LOOKUP = "hfield_data"
     TILE_RADIUS = levels.PATCH_RADIUS + 1
     episode_length = ARENA_STEPS

@@ -33,9 +33,18 @@ _RESET_FOR_TEST = ("types", "difficulty", "level", "level_scale", "reach")
 class TerrainSettings(JoystickSettings):
     HEIGHTS = (0.13, 0.17)
 
-    measure: bool = Field(False, description="Be scored: walk straight on. `onstage eval` sets it.")
+    measure: bool = Field(
+        False,
+        description="Runs the fixed test instead of training episodes: every command is to walk "
+        "straight ahead, and the course is a held-out one. `onstage eval` turns it "
+        "on.",
+    )
     terrain_seed: int = Field(
-        0, ge=0, lt=SEEDS, description="Of the course that is trained on, or of env.level."
+        0,
+        ge=0,
+        lt=SEEDS,
+        description="Random seed of the training course. In the arena, it is the seed of the "
+        "level that `level` describes.",
     )
 
     @abstractmethod
@@ -61,22 +70,30 @@ class TerrainSettings(JoystickSettings):
 
 
 class CourseSettings(TerrainSettings):
-    types: Names = Field(tuple(course.TYPES), min_length=1, description="The tiles to play.")
-    difficulty: Span = Field((0.0, 1.0), description="The rows to play, to the nearest.")
+    types: Names = Field(
+        tuple(course.TYPES),
+        min_length=1,
+        description="The course's tile types to play, such as `stairs_up` or `rubble`.",
+    )
+    difficulty: Span = Field(
+        (0.0, 1.0),
+        description="Difficulty of the course's tiles to play, from 0 to 1, as one number or a "
+        "range. It is rounded to the nearest of the 10 rows.",
+    )
 
     @field_validator("types")
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in set(names) - course.TYPES.keys():
-            hint = suggestion(name, course.TYPES) or f" There are {', '.join(course.TYPES)}."
-            raise ValueError(f"there is no type '{name}'.{hint}")
+            hint = suggestion(name, course.TYPES) or f" Choose from {', '.join(course.TYPES)}."
+            raise ValueError(f"there is no tile type '{name}'.{hint}")
         return tuple(dict.fromkeys(names))
 
     @field_validator("difficulty")
     @classmethod
     def _in_range(cls, span: tuple[float, float]) -> tuple[float, float]:
         if span[0] < 0 or span[1] > 1:
-            raise ValueError("it goes from 0 to 1")
+            raise ValueError("the difficulty must be from 0 to 1")
         return span
 
     def rows(self) -> Array:
@@ -117,13 +134,26 @@ class ArenaSettings(TerrainSettings):
         10.0,
         ge=levels.PATCH_RADIUS + 0.5,
         le=MAX_REACH,
-        description="From a tile's centre to the next level, in m, for legs of 0.335 m.",
+        description="Distance from a tile's centre to the next level, in m, for legs of 0.335 "
+        "m. It must exceed how far the robot can walk and sense in one episode.",
     )
     level: Annotated[tuple[float, ...], BeforeValidator(as_list)] = Field(
-        (), description="With no curriculum: 8 numbers, for every tile. Empty draws them."
+        (),
+        description="One level to play on every tile, as 8 numbers from 0 to 1. If empty, "
+        "levels are drawn at random. A curriculum overrides it.",
     )
-    level_scale: Share = Field(1.0, description="Of those that it draws: 0 is flat, 1 uniform.")
-    relief: float = Field(1.0, gt=0, le=4, description="Multiplies the heights of every level.")
+    level_scale: Share = Field(
+        1.0,
+        description="Difficulty of the random levels that are played without a curriculum. 0 "
+        "makes them flat, and 1 draws them uniformly from the whole range.",
+    )
+    relief: float = Field(
+        1.0,
+        gt=0,
+        le=4,
+        description="Multiplier of all ground heights in every level, in both training and "
+        "evaluation.",
+    )
 
     @field_validator("level")
     @classmethod
