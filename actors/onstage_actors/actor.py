@@ -43,8 +43,8 @@ _SNIPPETS_TO_STAGGER = 4
 """A shorter episode has no phases that a batch would miss."""
 _EPISODES_ARE_CUT = Notice(
     logging.WARNING,
-    "Most episodes are cut off by a change of levels, so their ends are never learned, and the "
-    "returns shown are those of the short ones. Raise curriculum.visit_steps.",
+    "Most episodes are cut off by a change of levels. The policy never trains on their endings, "
+    "and the reported returns cover only the short episodes. Raise curriculum.visit_steps.",
 )
 
 
@@ -52,11 +52,14 @@ def _require_usable(env: Env | Devices, orders: Orders, settings: ActorSettings)
     if not (isinstance(env, Env) and env.is_vector):
         return
     if orders.snippets_per_version and env.count != settings.envs:
-        raise InputError(f"in lockstep, give actor.envs={env.count}, which the vector env has")
+        raise InputError(
+            f"run.lockstep needs actor.envs to match the size of the vector env, so give "
+            f"actor.envs={env.count}"
+        )
     if orders.variable_snippet_count:
         raise InputError(
-            "this algorithm plays single episodes of its own, so it can't take a vector env. Name "
-            "a factory that makes one env"
+            "this algorithm runs single episodes of its own, so it can't use a vector env. Set "
+            "env.id to a function that makes one env"
         )
 
 
@@ -67,7 +70,7 @@ def _notice_of_count(env: Env | Devices, settings: ActorSettings) -> Notice | No
     return Notice(
         logging.WARNING,
         f"actor.envs={settings.envs} has no effect, since the vector env has {env.count} copies. "
-        "A factory is given actor.envs if it has a num_envs parameter with no default.",
+        "To use it, give the function that makes the env a num_envs parameter with no default.",
     )
 
 
@@ -78,8 +81,9 @@ def _notice_of_masks(env: Env | Devices) -> Notice | None:
         return Notice(logging.INFO, f"The env has action masks, in {env.mask_origin}.")
     return Notice(
         logging.WARNING,
-        "The env was expected to give action masks, and none has come so far, so every action is "
-        "allowed. If it has none, give env.action_mask=false, or the policy will ask for a mask.",
+        "The env was expected to give action masks, but none has come so far, so every action is "
+        "allowed. If the env has no masks, give env.action_mask=false. Otherwise the trained "
+        "policy will require a mask.",
     )
 
 

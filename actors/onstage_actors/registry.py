@@ -30,6 +30,6 @@ def find_extension(orders: Orders) -> Extension:
     if name not in EXTENSIONS:
         raise InputError(
             f"the run's algorithm needs the extension {name!r:.100}, which this actor does not "
-            "have. Install the learner's version of Onstage here"
+            "have. Install the learner's version of Onstage on this machine"
         )
     return EXTENSIONS[name]

@@ -21,26 +21,35 @@ class ActorSettings(Settings):
     processes: NonNegativeInt | None = Field(
         None,
         le=MAX_PROCESSES,
-        description="Actors that `train` starts (--actors). null sizes it to the cores or GPUs.",
+        description="Number of actor processes that `onstage train` starts. `--actors` also sets "
+        "it. `null` chooses a number that suits the machine's cores or GPUs.",
         json_schema_extra=elsewhere("actors", "num_workers", "workers"),
     )
     envs: PositiveInt = Field(
         16,
         le=65536,
-        description="Envs that each actor steps together.",
+        description="Number of envs that each actor steps as one batch. A new PPO run whose envs "
+        "step on a GPU raises it to fill the GPU, unless you set it.",
         json_schema_extra=elsewhere("num_envs", "n_envs"),
     )
-    threads: PositiveInt = Field(1, le=256, description="Threads per actor, for built-in physics.")
+    threads: PositiveInt = Field(
+        1,
+        le=256,
+        description="Number of CPU threads for each actor. Built-in MuJoCo tasks "
+        "use them to step their envs in parallel.",
+    )
     step_timeout: PositiveFloat = Field(
         60.0,
         le=1e6,
-        description="Seconds after which an env that has not returned from a step counts as hung.",
+        description="Seconds that an env step may take before the env counts as hung and its "
+        "actor is stopped. Raise it for very slow envs. Time spent compiling does not count.",
     )
     name: str | None = Field(
         None,
         max_length=80,
         coerce_numbers_to_str=True,
-        description="Shown in logs and the status. null is the host's name.",
+        description="Name of the actor in logs and in the run's status. `null` uses the "
+        "machine's host name.",
     )
 
 
@@ -58,6 +67,6 @@ def env_settings_from(env_json: str, overrides: Overrides) -> EnvSettings:
         if key not in own:
             raise InputError(
                 f"the run's env.{key} is '{code}', and an actor imports only code that its own "
-                f"command names. Add env.{key}={code}"
+                f"command names. Add env.{key}={code} to the actor's command"
             )
     return overlay_env(ordered, own)

@@ -87,7 +87,7 @@ class Archive:
             try:
                 task, columns = _read(path, self._spec)
             except tensor_file.DamagedError as error:
-                log.warning("%s. Replay goes on without its steps.", error)
+                log.warning("%s. The steps in that file are left out of replay.", error)
                 path.replace(path.with_suffix(".damaged"))
                 self._files.pop(path, None)
                 continue
@@ -103,8 +103,9 @@ class Archive:
                 yield snippets
             elif task == self._task and np.any(columns.get("spool", 0)):
                 raise InputError(
-                    f"the devices' steps in {self._folder} are in snippets of {length} steps, or "
-                    "of other spaces. Go back to that algo.snippet_length, or move them away"
+                    f"the devices' steps in {self._folder} don't fit this run. They were saved in "
+                    f"snippets of {length} steps, and either algo.snippet_length or the env's "
+                    "spaces have changed. Undo the change, or move the files away"
                 )
             else:
                 aside = self._aside(task, length)

@@ -17,42 +17,64 @@ Selector = Literal["fifo", "uniform", "prioritized", "min_heap"]
 
 @dataclass(frozen=True)
 class Table:
-    """One Reverb table. All sizes count snippets.
+    """A store of snippets in replay, as an algorithm declares it.
 
-    `min_size_to_sample`, `samples_per_insert`, `min_surplus` and `max_surplus` set Reverb's rate
-    limiter. The surplus is inserts x `samples_per_insert` - samples.
+    An algorithm of your own returns its tables from `AlgorithmSettings.tables()`. Actors write to
+    the first table. All sizes count snippets. Two kinds of table are supported for your own use:
+
+    - `Table.queue(name, size)` gives out each snippet once. Actors wait while the queue is full.
+    - `Table(name, max_size, backlog=N)` is a replay buffer, which keeps the newest snippets for
+      random sampling. Actors wait while the learner is `N` snippets behind.
+
+    The other attributes serve the built-in algorithms. `min_size_to_sample`, `samples_per_insert`,
+    `min_surplus` and `max_surplus` set Reverb's rate limiter. Its surplus is
+    `inserts * samples_per_insert - samples`.
+
+    Raises:
+        ValueError: If the table could never hold `min_size_to_sample` snippets.
     """
 
     name: str
+    """The name by which the algorithm samples from the table."""
     max_size: int
+    """The largest number of snippets that the table holds."""
     sampler: Selector = "uniform"
+    """How a sample is chosen: `"fifo"`, `"uniform"`, `"prioritized"` or `"min_heap"`."""
     remover: Selector = "fifo"
+    """How a full table chooses the snippet to remove. The choices are those of `sampler`."""
     max_times_sampled: int = 0
-    """An item is removed after this many samples: 1 makes a queue, and 0 is no limit."""
+    """A snippet is removed after this many samples. 1 makes a queue, and 0 means no limit."""
     min_size_to_sample: int = 1
+    """Sampling waits until the table holds this many snippets."""
     samples_per_insert: float = 1.0
+    """How much each insert adds to the rate limiter's surplus."""
     min_surplus: float = -sys.float_info.max
-    """A sample waits if it would take the surplus below this."""
+    """A sample waits if it would take the surplus below this value."""
     max_surplus: float = sys.float_info.max
-    """An insert waits if it would take the surplus above this."""
+    """An insert waits if it would take the surplus above this value."""
     fresh: bool = True
-    """Whether its snippets are new env steps, as opposed to copies or demonstrations."""
+    """Whether the snippets are new env steps, as opposed to copies or demonstrations."""
     local: bool = False
-    """Whether it stays with the learner when there are shards. Tables that aren't `fresh` do."""
-    saved: bool = False
-    """Whether its snippets are saved in the run folder, and loaded when the run resumes."""
-    takeovers_to: str = ""
-    """A table that gets a copy of the steps in which a person overrode the policy."""
-    backlog: int = 0
-    """If set, actors wait while the learner is this many snippets behind, over all such tables.
+    """Whether the table stays with the learner when the run has shards.
 
-    Real-time actors are exempt, which Reverb's own rate limiter could not allow."""
+    A table that is not `fresh` always stays with the learner.
+    """
+    saved: bool = False
+    """Whether the snippets are saved in the run folder, and loaded when the run resumes."""
+    takeovers_to: str = ""
+    """The name of a table that gets a copy of the steps in which a person overrode the policy."""
+    backlog: int = 0
+    """Actors wait while the learner is this many snippets behind. 0 means no limit.
+
+    The count covers all tables that have a backlog. Real-time actors never wait, which Reverb's own
+    rate limiter could not allow.
+    """
     expires: bool = False
-    """Whether the learner deletes its items by age. Such tables share one `max_size`."""
+    """Whether the learner deletes old snippets by age. All such tables share one `max_size`."""
     strata: int = 0
-    """If set, the table keeps the top items by `rank`, in this many stretches of the level."""
+    """If above 0, the table keeps the best-ranked snippets in this many parts of the level."""
     one_attempt: bool = False
-    """Whether a ranked table keeps nothing but the one attempt of the top rank."""
+    """Whether a ranked table keeps only the snippets of its best-ranked episode."""
 
     def __post_init__(self) -> None:
         first_sample_needs = self.min_size_to_sample * self.samples_per_insert
@@ -64,10 +86,20 @@ class Table:
 
     @property
     def can_be_sharded(self) -> bool:
+        """Whether the table is split among the shards, in a run that has shards."""
         return self.fresh and not self.local
 
     def one_of(self, shards: int) -> Self:
-        """This table as one of `shards` shards holds it. Together they pace actors as it would."""
+        """Returns the part of this table that one shard holds.
+
+        Together, the parts limit the actors' rate as the whole table would.
+
+        Args:
+            shards: The number of shards in the run.
+
+        Returns:
+            The table for each shard.
+        """
         if self.max_times_sampled:
             return self.queue(self.name, max(1, self.max_size // shards))
         # The learner trims a table that expires, so any one shard may hold all of it.
@@ -77,13 +109,35 @@ class Table:
 
     @classmethod
     def ranked(cls, name: str, size: int, strata: int = 1, one_attempt: bool = False) -> Self:
+        """Makes a table that keeps the best-ranked snippets, for self-imitation.
+
+        Args:
+            name: The table's name.
+            size: The largest number of snippets that the table holds.
+            strata: The number of parts of the level. Each gets an equal share of `size`.
+            one_attempt: Whether to keep only the snippets of the best-ranked episode.
+
+        Returns:
+            The table.
+        """
         return cls(
             name, size, remover="min_heap", fresh=False, strata=strata, one_attempt=one_attempt
         )
 
     @classmethod
     def queue(cls, name: str, size: int, local: bool = False) -> Self:
-        """First in, first out, each item once. Inserts wait while it is full."""
+        """Makes a first-in, first-out queue, which gives out each snippet once.
+
+        Actors wait while the queue is full.
+
+        Args:
+            name: The table's name.
+            size: The largest number of snippets that the queue holds.
+            local: Whether the queue stays with the learner when the run has shards.
+
+        Returns:
+            The table.
+        """
         return cls(
             name, size, "fifo", max_times_sampled=1, min_surplus=0, max_surplus=size, local=local
         )

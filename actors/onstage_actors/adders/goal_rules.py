@@ -41,7 +41,7 @@ class GoalRules:
         return self._call("compute_terminated", achieved, desired).astype(bool)
 
     def check(self, achieved: Array, desired: Array, paid: Array) -> None:
-        """Raises InputError if the env pays other rewards than it computes for its own goals.
+        """Raises InputError if the env's step rewards differ from those of its `compute_reward`.
 
         Real and relabelled steps would then teach two different tasks.
         """
@@ -68,6 +68,6 @@ class GoalRules:
             return np.reshape([method(*pair, {}) for pair in pairs], len(achieved))
         except Exception as error:  # It is the user's code, which may raise anything.
             raise InputError(
-                f"algo.hindsight needs one number from {name}(achieved_goal, desired_goal, info), "
-                f"with an empty info: {in_one_line(error):.1000}"
+                f"algo.hindsight needs {name}(achieved_goal, desired_goal, info) to return one "
+                f"number. The call failed with an empty info: {in_one_line(error):.1000}"
             ) from error

@@ -43,7 +43,7 @@ def assemble(
         guidance.MergeFrom(piece.guidance)
         version, content = piece.version, piece.data
         if len(data) + len(content) > min(piece.total_bytes, MAX_POLICY_BYTES):
-            raise DamagedError(f"policy version {version} is larger than it may be")
+            raise DamagedError(f"policy version {version} is larger than the size limit")
         if zlib.crc32(content) != piece.crc32:
             raise DamagedError(f"a piece of policy version {version} failed its checksum")
         data += content

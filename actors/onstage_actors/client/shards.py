@@ -75,12 +75,12 @@ class Shards:
                 if self._over.is_set():
                     raise Dismissed
                 if str(shard.address) not in [access.address for access in self._up]:
-                    raise ConnectionError("the learner has lost it")
+                    raise ConnectionError("the learner has lost contact with it")
             return True
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 raise InputError(
-                    f"the shard at {shard.address} refused: {error.details()}"
+                    f"the shard at {shard.address} refused this actor's data: {error.details()}"
                 ) from None
             may_have_arrived |= error.code() != grpc.StatusCode.NOT_FOUND
             cause = error.details()

@@ -24,7 +24,10 @@ _SWITCH_SECONDS = 0.00005
 
 @functools.cache
 def _advise_once() -> None:
-    log.info("Without real-time priority (`ulimit -r`), a busy machine means late ticks.")
+    log.info(
+        "This process can't get real-time priority, so ticks may be late when the machine is busy. "
+        "To allow it, raise `ulimit -r`."
+    )
 
 
 @contextlib.contextmanager

@@ -22,6 +22,6 @@ def await_closing(closed: Callable[[], bool], patience: float, hurry: Callable[[
         if hurry():
             deadline = min(deadline, now + _HURRIED_SECONDS)
         elif not logged and now - started > _SILENT_SECONDS:
-            log.info("Waiting for the envs to close. Ctrl-C cuts that short.")
+            log.info("Waiting for the envs to close. Press Ctrl-C to stop waiting.")
             logged = True
         time.sleep(0.01)

@@ -168,5 +168,8 @@ def _use_only_named_code(algo: Message, named: str | None) -> None:
         raise InputError("several ranks can train only the built-in algorithms")
     if algo["model"] not in BUILT_IN_MODELS:
         if not named or named.rpartition(":")[2] != algo["model"].rpartition(":")[2]:
-            raise InputError(f"the run has algo.model={algo['model']}. Give that on every machine")
+            raise InputError(
+                f"the run has algo.model={algo['model']}. Add that setting to the command on every "
+                "machine"
+            )
         algo["model"] = named

@@ -173,7 +173,7 @@ class RemoteTrainer:
         full = len(self._deaths) == _RESTARTS
         if place_under_torchrun() or (full and self._updates - self._deaths[0] < _WITHIN_UPDATES):
             self._has_failed = True
-            raise OnstageError(f"{death}. The last update is kept, and the same command resumes")
+            raise OnstageError(f"{death}. The last update is kept. Run the same command to resume")
         self._deaths.append(self._updates)
         log.warning("%s. Training goes on from the last update.", str(death).capitalize())
         self._start()

@@ -177,8 +177,9 @@ class ActorRegistry:
         if settled and much and not record.warned_of_unused:
             record.warned_of_unused = True
             log.warning(
-                "%s steps of actor %r were too old to use, and don't count as env steps. It is far "
-                "slower than the others, or has too many envs for the learner's batches.",
+                "%s steps of actor %r were too old to use, and don't count as env steps. The actor "
+                "is far slower than the others, or has too many envs for the learner's batches. "
+                "Try a lower actor.envs for it.",
                 f"{record.unused_steps:,}",
                 record.name,
             )
@@ -233,7 +234,9 @@ class ActorRegistry:
         for fault in risen & set(DEVICE_FAULTS):
             if record.real_time[fault].bit_count() == 1:  # The 1st, 2nd, 4th, 8th time and so on.
                 log.warning(
-                    "A device of actor %r %s. Its log names it.", record.name, DEVICE_FAULTS[fault]
+                    "A device of actor %r %s. The actor's log names the device.",
+                    record.name,
+                    DEVICE_FAULTS[fault],
                 )
         return reports
 

@@ -149,7 +149,7 @@ class MemoryBudget:
         parts = ", ".join(f"{_gib(needs[name])} for {name}" for name in large)
         return (
             f"the run needs about {_gib(total)} of memory, and {_gib(self._available)} is free: "
-            f"{parts}. Make those smaller, or the observations"
+            f"{parts}. Reduce those sizes, or use smaller observations"
         )
 
     def check_replay(self, spec: EnvSpec, footprints: Mapping[str, Held], unsaved: int) -> None:

@@ -47,7 +47,7 @@ class RunLimits:
             raise InputError(f"can't read {path}: {error.strerror}") from None
         except ValidationError:
             raise InputError(
-                f"{path} is damaged. Delete it, and state the limits of the run's devices again"
+                f"{path} is damaged. Delete it, and set the limits of the run's devices again"
             ) from None
 
     @property

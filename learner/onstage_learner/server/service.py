@@ -128,7 +128,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
 
     def _why_no_devices(self) -> str:
         if self._plan.run.lockstep:
-            return "run.lockstep can't be kept with a device"
+            return "run.lockstep can't be used with a device, which does not wait for updates"
         if not self._plan.orders.device_table:
             others = advice(lambda algo: algo.orders().device_table and not algo.MULTI_AGENT)
             return f"{self._plan.algo.name} takes no devices.{others}"
@@ -141,7 +141,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             if key not in self._plan.local_env_keys and essence(theirs) != essence(ours):
                 theirs, ours = (without_secrets({key: value})[key] for value in (theirs, ours))
                 if theirs == ours:
-                    return f"its env.{key:.100} differs from the run's, in a secret or a file"
+                    return f"its env.{key:.100} differs from the run's in a secret value or a file"
                 return f"its env.{key:.100} is {theirs!r:.500}, and the run's is {ours!r:.500}"
         if unsuited := self._plan.algo.misfit(spec):
             return f"{unsuited}.{advice(lambda algo: not algo.misfit(spec), self._plan.algo.name)}"
@@ -163,7 +163,8 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 return f"a curriculum is for one agent, and its env has {len(spec.agents)}"
             if spec.levels is None:
                 return (
-                    "its env offers no levels, as a dict `level_space`, which curriculum.name needs"
+                    "its env offers no levels, and curriculum.name needs them. Give the env a "
+                    "`level_space` dict, or set curriculum.name=none"
                 )
             if self.spec and spec.levels != self.spec.levels:
                 self._blame_changes("levels")
@@ -171,14 +172,17 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
                 return f"its levels are {theirs!s:.1000}, and the run's are {ours!s:.1000}"
         quota = self._plan.orders.snippets_per_version
         if envs == 0 or (quota % envs and not self._plan.orders.variable_snippet_count):
-            return f"it has {envs} envs, and in lockstep they must divide the run's {quota}"
+            return (
+                f"it has {envs} envs, and in lockstep that number must divide the {quota} "
+                "snippets of each policy version. Change actor.envs"
+            )
         return self.memory.shortfall(spec, snippet_bytes)
 
     def _blame_changes(self, what_differs: str) -> None:
         if (changes := self._plan.env_changes()) and not self._registry.rows():
             self.why_it_cannot_resume = (
                 f"the run can't go on with {' '.join(changes)}, which changes the {what_differs} "
-                "that it was trained with. Leave that out, or choose another --run-dir"
+                "that it was trained with. Undo the change, or choose another --run-dir"
             )
 
     def GetWeights(

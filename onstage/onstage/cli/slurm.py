@@ -20,8 +20,8 @@ app = typer.Typer()
 _REFUSED = {
     "token": "--token: a job's script is no secret. Set ONSTAGE_TOKEN, or let the run make one",
     "seeds": "--seeds: submit one run for each seed",
-    "population": "--population: each member has actors of its own",
-    "actors": "--actors: each actor job fills its cores. Give --actor-jobs and --actor-cpus",
+    "population": "--population: each member would need its own actor jobs",
+    "actors": "--actors: each actor job runs one actor per core. Use --actor-jobs and --actor-cpus",
 }
 
 
@@ -33,36 +33,45 @@ def _count(text: str, least: int) -> Any:
 def slurm(
     context: typer.Context,
     words: Annotated[
-        list[str], Argument(metavar="WHAT [...]", help="All that `onstage train` takes.")
+        list[str],
+        Argument(
+            metavar="WHAT [...]",
+            help="What to train, with any settings and options of `onstage train`.",
+        ),
     ],
     run_dir: RunDir = None,
-    cpus: Annotated[int, _count("Cores for the learner's job.", 1)] = 4,
-    gpus: Annotated[int, _count("GPUs for it. Each gets a rank.", 0)] = 0,
-    actor_jobs: Annotated[int, _count("Jobs of actors. With 0 they share the learner's.", 0)] = 4,
-    actor_cpus: Annotated[int, _count("Cores for each of those.", 1)] = 4,
-    actor_gpus: Annotated[int, _count("GPUs for each of those.", 0)] = 0,
+    cpus: Annotated[int, _count("CPU cores for the learner's job.", 1)] = 4,
+    gpus: Annotated[
+        int, _count("GPUs for the learner's job. Each GPU gets a training process.", 0)
+    ] = 0,
+    actor_jobs: Annotated[
+        int, _count("Number of actor jobs. With 0, the actors run in the learner's job.", 0)
+    ] = 4,
+    actor_cpus: Annotated[int, _count("CPU cores for each actor job.", 1)] = 4,
+    actor_gpus: Annotated[int, _count("GPUs for each actor job.", 0)] = 0,
     sbatch: Annotated[
-        list[str] | None, option("--NAME=VALUE", "An option for all jobs. Give it for each.")
+        list[str] | None, option("--NAME=VALUE", "An sbatch option for all jobs. Can be repeated.")
     ] = None,
     learner_sbatch: Annotated[
         list[str] | None,
-        option("--NAME=VALUE", "One for the learner's job, which wins over those."),
+        option("--NAME=VALUE", "An sbatch option for the learner's job. Overrides --sbatch."),
     ] = None,
     actor_sbatch: Annotated[
-        list[str] | None, option("--NAME=VALUE", "The same for the actors' jobs.")
+        list[str] | None,
+        option("--NAME=VALUE", "An sbatch option for the actor jobs. Overrides --sbatch."),
     ] = None,
     only_print: Annotated[
-        bool, Option("--print", help="Print the script, and submit nothing.")
+        bool, Option("--print", help="Print the batch script instead of submitting it.")
     ] = False,
 ) -> None:
-    """Submit a run to Slurm: a job for the learner, and jobs of actors that find it."""
+    """Submit a run to Slurm, as one learner job and an array of actor jobs."""
     from onstage.api.training import new_run_dir
     from onstage.launch.slurm import Job, check_actors_job, make_script, submit
     from onstage_envs.registry import named_code
     from onstage_protos.runtime.folders import user_path
 
     if any("\n" in word for word in (*words, run_dir or "")):
-        raise InputError("a job's script can't take a word that has a line break in it")
+        raise InputError("an argument has a line break in it, which a Slurm script can't hold")
     if not actor_jobs and (actor_gpus or actor_sbatch):
         raise InputError("--actor-gpus and --actor-sbatch need --actor-jobs of at least 1")
     flags = _read_as_train(context, words, actor_jobs)
@@ -102,7 +111,7 @@ def _read_as_train(context: typer.Context, words: list[str], actor_jobs: int) ->
 
 
 def _check_settings(flags: dict[str, Any], folder: Path) -> "Config":
-    """Refuses now what the job would, after its wait."""
+    """Checks the settings now, so that a mistake is not found only after the wait in the queue."""
     from onstage.api.env_names import with_portable_id
     from onstage.api.training import with_flags
     from onstage.config.resuming import find_start

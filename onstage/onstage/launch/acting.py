@@ -68,7 +68,7 @@ def run_actors(where: str, token: str | None, overrides: Tree) -> None:
 
 def _require_no_part_of_a_run(path: Path) -> None:
     if RunFolder(path.parent).record.exists() and not RunFolder(path).record.exists():
-        raise InputError(f"{path} is inside a run folder. Give {path.parent}")
+        raise InputError(f"{path} is inside a run folder. Give {path.parent} instead")
 
 
 def _find_in(folder: RunFolder, given: Token | None) -> Destination | None:

@@ -102,7 +102,9 @@ def _say_why_on_a_thread(name: str) -> None:
         cause = f"can't import '{name}'"
         remedy = "name it as module:Id-v0 or module:factory, or train under a __main__ guard"
     log.info(
-        "Other processes %s, so its actor runs in this one. For more speed, %s.", cause, remedy
+        "Other processes %s, so the env's actor runs in this process. For more speed, %s.",
+        cause,
+        remedy,
     )
 
 

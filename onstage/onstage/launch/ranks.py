@@ -51,7 +51,10 @@ def _require_shareable(config: Config, ranks: int) -> None:
     if names_code(algo.name):
         raise InputError(f"{ranks} ranks can train only the built-in algorithms, not {algo.name}")
     if config.pbt.enabled:
-        raise InputError(f"a population can't go with {ranks} ranks: each member has one")
+        raise InputError(
+            f"a population can't use {ranks} ranks: each member has one rank. Train without "
+            "--learners or torchrun"
+        )
     if _only_here(algo.model):
         raise InputError(
             f"{ranks} ranks must each import algo.model, and only this process has {algo.model}. "

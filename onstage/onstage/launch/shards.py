@@ -31,7 +31,7 @@ def read_shards(
     for text in named:
         own, _, where = text.rpartition("@")
         if "@" in own:
-            raise InputError(f"{flag} takes its addresses with spaces between them")
+            raise InputError(f"{flag} needs spaces between its addresses")
         address = Address.parse_remote(where)
         if address in shards:
             raise InputError(f"{flag} names {address} twice")

@@ -92,7 +92,7 @@ def make_script(
 def _submit_actors(name: str, script: str, run_dir: Path, count: int) -> str:
     if count > MAX_ACTORS:
         raise InputError(
-            f"--actor-jobs is {count:,}, and a run takes at most {MAX_ACTORS:,} actors"
+            f"--actor-jobs is {count:,}, and a run supports at most {MAX_ACTORS:,} actors"
         )
     if "\\" in str(run_dir):
         raise InputError(f"Slurm can't write its logs in {run_dir}, which has a backslash in it")
@@ -121,8 +121,11 @@ def check_actors_job(job: Job, count: int) -> None:
 
 def _sbatch(script: str, what: str, *options: str) -> str:
     if not shutil.which("sbatch"):
-        raise InputError("there is no sbatch here. Run this on a login node, or give --print")
+        raise InputError(
+            "sbatch was not found. Run this command on a Slurm login node, or use --print to see "
+            "the script"
+        )
     done = subprocess.run(["sbatch", *options], input=script, capture_output=True, text=True)
     if done.returncode:
-        raise OnstageError(f"sbatch has failed for {what}: {' '.join(done.stderr.split())}")
+        raise OnstageError(f"sbatch failed for {what}: {' '.join(done.stderr.split())}")
     return done.stdout

@@ -49,7 +49,7 @@ class Certificate:
             key = forms.load_pem_private_key(_read(key_file), password=None)
         except (ValueError, TypeError, exceptions.UnsupportedAlgorithm):
             raise InputError(
-                f"{key_file} holds no private key in PEM form, with no password"
+                f"{key_file} holds no private key in PEM form, or the key has a password"
             ) from None
         if key.public_key() != chain[0].public_key():
             raise InputError(f"{key_file} is not the key of the first certificate in {chain_file}")

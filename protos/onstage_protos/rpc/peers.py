@@ -38,7 +38,8 @@ def identify(address: Address, token: Token | None) -> Peer:
             if error.reason not in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 raise
             raise InputError(
-                f"{address} answers without TLS, so it is no learner's or shard's --listen address"
+                f"{address} answers without TLS, so it is not a learner or a shard. Use the "
+                "server's --listen address"
             ) from None
     found = Address(ip, address.port)
     if found.is_loopback and (own := user_token()) and own.pin == pin_of(certificate):
@@ -48,8 +49,8 @@ def identify(address: Address, token: Token | None) -> Peer:
         raise InputError(f"{address} can't be used: {NO_TOKEN}{whose}")
     if token.pin not in (None, pin_of(certificate)):
         raise InputError(
-            f"{address} shows another certificate than the one that the token pins, so nothing was "
-            "sent to it. Is the token another run's?"
+            f"{address} has another certificate than the one that the token was made for, so "
+            "nothing was sent to it. Check that the token belongs to this run"
         )
     peer = Peer(ip, certificate, _host_name_in(certificate, found))
     if token.pin is None and not _proves_itself(address, peer, token):
@@ -88,7 +89,7 @@ def _host_name_in(certificate: bytes, address: Address) -> str:
             fields: Any = secured.getpeercert() or {}
     except ssl.SSLCertVerificationError as error:
         raise InputError(
-            f"the certificate of {address} is no good: {error.verify_message}"
+            f"the certificate of {address} is not valid: {error.verify_message}"
         ) from None
     for kind, name in fields.get("subjectAltName", ()):
         if kind == "DNS":

@@ -43,7 +43,9 @@ def reverb_runs_here() -> bool:
 def uses_embedded_tables(replay: str = "auto") -> bool:
     """What the setting `run.replay` comes to on this machine."""
     if replay == "reverb" and not reverb_runs_here():
-        raise InputError("Reverb runs only on x86-64 Linux. Give run.replay=auto")
+        raise InputError(
+            "Reverb runs only on x86-64 Linux. Set run.replay=auto to train without it"
+        )
     return replay == "embedded" or not reverb_runs_here()
 
 
@@ -59,7 +61,7 @@ def ensure_python() -> Path:
     except OSError as error:
         raise OnstageError(
             f"can't set Reverb up in {cache_folder()}: {error.strerror}. "
-            "XDG_CACHE_HOME chooses another place"
+            "Set XDG_CACHE_HOME to use another folder"
         ) from None
 
 

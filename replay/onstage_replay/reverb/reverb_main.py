@@ -67,13 +67,13 @@ def listen_on_unix_sockets() -> None:
             found = re.finditer(re.escape(old), ctypes.string_at(start, end - start))
             places += [start + match.start() for match in found]
     if len(places) != 1:
-        sys.exit(f"{sys.executable} has a build of Reverb that can't be kept from other users")
+        sys.exit(f"{sys.executable} has a build of Reverb that can't be closed to other users")
     (place,) = places
     within_page = place % mmap.PAGESIZE
     pages = ctypes.c_void_p(place - within_page), ctypes.c_size_t(within_page + len(new))
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.mprotect(*pages, mmap.PROT_READ | mmap.PROT_WRITE):
-        sys.exit(f"can't keep Reverb from other users: {os.strerror(ctypes.get_errno())}")
+        sys.exit(f"can't close Reverb to other users: {os.strerror(ctypes.get_errno())}")
     ctypes.memmove(place, new, len(new))
     libc.mprotect(*pages, mmap.PROT_READ | mmap.PROT_EXEC)
 

@@ -62,7 +62,7 @@ class ReverbServer:
         if not descriptors:
             processes.reap(self.process, grace=2)
             said = self._log_file.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise OnstageError(f"Reverb did not start: {said or 'it said nothing'}")
+            raise OnstageError(f"Reverb did not start: {said or 'it printed no error'}")
         (socket_file,) = descriptors
         os.set_inheritable(socket_file, False)
         # Not closed in `stop`: a reused descriptor could lead a late client to another server.
@@ -116,7 +116,9 @@ class KeptServer:
             if len(self._restarts) >= _MAX_RESTARTS_PER_MINUTE:
                 raise OnstageError(f"Reverb keeps dying; see {self._log_file}")
             self._restarts.append(now)
-            log.warning("Reverb died. Starting it again, with the snippets that have a copy.")
+            log.warning(
+                "Reverb died. Starting it again, and restoring the snippets that have a backup."
+            )
             failed.stop()
             self._start()
 

@@ -62,7 +62,8 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         if request.protocol_version != PROTOCOL_VERSION:
             context.abort(
                 grpc.StatusCode.FAILED_PRECONDITION,
-                f"it speaks protocol {PROTOCOL_VERSION}, and not {request.protocol_version}",
+                f"it speaks protocol {PROTOCOL_VERSION}, and not {request.protocol_version}. "
+                "Install the same version of Onstage on both machines",
             )
         with self._lock:
             if self._lease and self._lease.learner != request.learner:
@@ -143,7 +144,7 @@ class Shard(replay_pb2_grpc.ShardServicer, replay_pb2_grpc.ReplayServicer):
         store = self._leased_to(request.learner, context).store
         if request.table not in store.tables or len(request.keys) != len(request.priorities):
             context.abort(
-                grpc.StatusCode.INVALID_ARGUMENT, "it needs a table, and a priority a key"
+                grpc.StatusCode.INVALID_ARGUMENT, "it needs a table, and one priority for each key"
             )
         keys, priorities = np.array(request.keys, np.uint64), np.array(request.priorities)
         store.prioritize(request.table, keys, priorities)
