@@ -1,4 +1,4 @@
-"""Sets a policy against a rival, in a game for two."""
+"""Plays a policy against an opponent, in a two-player game."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -18,7 +18,7 @@ from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import InputError
 
 GAMES = 100
-"""That a match has by default."""
+"""The default number of games in a match."""
 
 Script = Callable[[Any, Any], Any]
 """From an agent's observation and its action mask, or None, to its action."""
@@ -48,7 +48,9 @@ class PolicyRival:
         try:
             require_fit(policy, spec)
         except InputError as error:
-            raise InputError(f"the rival of --against does not fit: {error}") from None
+            raise InputError(
+                f"the policy given to --against does not fit this env: {error}"
+            ) from None
         self._network, self._weights = Network(policy), policy.weights
         self._state: State = None
 

@@ -79,7 +79,8 @@ class _SamplingOnlyWarning(PeriodicTask):
         if (guidance.frontier or guidance.teach or latest.guidance.sticky) and not self._warned:
             self._warned = True
             log.warning(
-                "On %s an actor only samples from the policy: it has no frontier, sticky actions "
-                "or teacher. env.backend=cpu has them.",
+                "The back end %s does not support snippet-PPO's frontier, sticky actions or "
+                "DAgger, so this actor only samples from the policy. Set env.backend=cpu to use "
+                "them.",
                 self._backend,
             )

@@ -36,7 +36,7 @@ def _progress_of(steps: Step) -> Array:
     if wrong.any():
         found = progress[wrong][0]
         raise InputError(
-            "the algorithm needs an env that reports progress from 0 to 1 on every step, as "
+            "snippet-PPO needs an env that reports progress from 0 to 1 on every step, as "
             f"info['progress'], and this one gave {'none' if np.isnan(found) else found}"
         )
     return np.nan_to_num(progress)

@@ -31,7 +31,10 @@ def bins(output: Array, space: Any) -> Any:
 
 def _require_bounded(space: Any) -> None:
     if space.shape is None or (isinstance(space, spaces.Box) and not space.is_bounded()):
-        raise InputError(f"env.mapper=bins needs a range, and {space!r:.200} has none")
+        raise InputError(
+            f"env.mapper=bins needs a range for each action, and {space!r:.200} has none. Give "
+            "the space finite bounds, or set env.mapper to your own module:function"
+        )
 
 
 class MultiAgentEnv(gymnasium.Env[Any, Any]):

@@ -140,8 +140,8 @@ class ListForm(Form):
         self.action_spaces = _split_by_agent(env.action_space)
         if len(self.observation_spaces) != len(self.action_spaces):
             raise InputError(
-                f"it has observations for {len(self.observation_spaces)} agents, and actions for "
-                f"{len(self.action_spaces)}"
+                f"the env has observation spaces for {len(self.observation_spaces)} agents, but "
+                f"action spaces for {len(self.action_spaces)}. Each agent needs one of each"
             )
         parameters = inspect.signature(env.reset).parameters.values()
         self._takes_a_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
@@ -177,7 +177,7 @@ class ListForm(Form):
     def _by_index(self, values: Any, what: str) -> ByAgent:
         if len(values) != len(self.action_spaces):
             raise InputError(
-                f"the env has {len(self.action_spaces)} agents, and gave {len(values)} {what}"
+                f"the env has {len(self.action_spaces)} agents, but returned {len(values)} {what}"
             )
         return dict(enumerate(values))
 
@@ -196,7 +196,10 @@ def _split_by_agent(space: Any) -> ByAgent:
     if _is_list_of_spaces(space):
         return dict(enumerate(space))
     if not isinstance(space, spaces.Box) or not space.shape:
-        raise InputError(f"{space!r:.200} is neither a list of spaces nor a Box with an agent axis")
+        raise InputError(
+            f"{space!r:.200} is neither a list of spaces nor a Box with an agent axis, so it "
+            "does not describe several agents"
+        )
     dtype: Any = space.dtype
     bounds = enumerate(zip(space.low, space.high, strict=True))
     return {i: spaces.Box(np.array(low), np.array(high), dtype=dtype) for i, (low, high) in bounds}

@@ -50,7 +50,9 @@ def segment_name(name: str) -> str:
     """Adds the slash that a POSIX shared memory name begins with."""
     bare = name.removeprefix("/dev/shm").removeprefix("/")
     if not re.fullmatch(r"\w[\w.-]{0,199}", bare):
-        raise InputError(f"{name!r:.80} can't name shared memory: use letters, digits, _ . and -")
+        raise InputError(
+            f"{name!r:.80} is not a valid shared memory name. Use letters, digits, _ . and -"
+        )
     return f"/{bare}"
 
 
@@ -75,76 +77,100 @@ class DashSettings(EnvSettings):
 
     backend: Literal["auto", "cpu", "live"] = Field(  # type: ignore[assignment]
         "auto",
-        description="cpu: the simulator. live: a game process for each env. auto: cpu, or attach.",
+        description="`cpu` is the batched simulator. `live` runs a real-time game process for "
+        "each env. `auto` is `live` if `attach` is set, and otherwise `cpu`.",
     )
     rules: int = Field(
         RULES,
         ge=1,
         le=RULES,
-        description="The game's physics and observation. 1 is release 0.1.0's.",
+        description="Version of the game's physics and observation. 1 is the simpler game of "
+        "release 0.1.0, with only the cube and the ship. Runs from that release use it.",
     )
     level: str = Field(
         GENERATED,
         coerce_numbers_to_str=True,
-        description="A file (kept here as NAME#COPY), a built-in level, generated:N or generated.",
+        description="The level to play: a file, a built-in level's name, `generated` for ever new "
+        "levels, or `generated:N` for one of them. A run stores a file's contents here, as "
+        "`NAME#COPY`.",
     )
     traits: (
         Annotated[tuple[Share, ...], Field(min_length=len(FIRST_TRAITS), max_length=len(TRAITS))]
         | None
     ) = Field(
         None,
-        description=f"For generated levels, from 0 to 1: {', '.join(TRAITS)}. Those after the "
-        "eighth may be left out, and are then 0. null draws them for each level.",
+        description=f"Shapes generated levels, with a number from 0 to 1 for: {', '.join(TRAITS)}. "
+        "Numbers after the eighth default to 0. With `null`, each level draws its own.",
     )
     action_repeat: int = Field(
         3,
         ge=1,
         le=60,
-        description="Ticks in a step. The game has 120 a second.",
+        description="Number of ticks in an env step, for which the action is held. The game has "
+        "120 ticks a second.",
         json_schema_extra=elsewhere("frame_skip", "repeat"),
     )
-    frame_stack: int = Field(1, ge=1, le=16, description="Steps that the policy sees at once.")
+    frame_stack: int = Field(
+        1, ge=1, le=16, description="Number of recent steps that are stacked in an observation."
+    )
     sees_position: bool = Field(
-        False, description="Show the policy where in the level it is, to learn it by heart."
+        False,
+        description="Add the player's position in the level to the observation. The policy then "
+        "memorizes its level, and plays others badly. `null` is true for one level, and false for "
+        "generated levels.",
     )
     frame_rate: float = Field(
-        TICKS_PER_SECOND, ge=30, le=240, description="Frames a second, of the games that it runs."
+        TICKS_PER_SECOND,
+        ge=30,
+        le=240,
+        description="Frames a second in the simulator, and in the live games that Onstage starts.",
     )
     jitter: float = Field(
         0.0,
         ge=0,
         le=0.5,
-        description="Each frame is early or late by up to this share of a frame, and some repeat.",
+        description="Each frame is early or late by up to this share of a frame. Some frames also "
+        "repeat the frame before: 1 in 50 at a jitter of 0.25.",
     )
     physics_error: float = Field(
         0.0,
         ge=0,
         le=0.02,
-        description="In each attempt, gravity, jumps and speed are each off by up to this share.",
+        description="In each attempt, gravity, jump strength and speed are each off by a random "
+        "share up to this value.",
     )
     randomize: Share = Field(
         0.0,
-        description="Share of simulated training attempts that draw their own frame rate, jitter "
-        "and physics. On one level with practice, they begin once a way through it is found.",
+        description="Share of simulated training attempts with a random frame rate, jitter and "
+        "physics error. On one level with `rewind_share` above 0, they begin once a way through "
+        "is found.",
     )
     rewind_share: Share = Field(
         0.0,
-        description="Share of simulated envs that practise: after a death they go back a little.",
+        description="Share of simulated envs that practise: after a death, they restart shortly "
+        "before it. Practice attempts are trained on, but are left out of the episode metrics.",
     )
-    rewind_seconds: PositiveFloat = Field(3.0, le=600, description="How far back, at most.")
+    rewind_seconds: PositiveFloat = Field(
+        3.0,
+        le=600,
+        description="Longest time, in game seconds, that a practising env goes back after a death.",
+    )
     attach: tuple[str, ...] = Field(
         (),
         max_length=MAX_INSTANCES,
-        description="Shared memory of running games, such as /gdrl_ipc_v3, to play in place of "
-        "starting any.",
+        description="Shared memory names of games that are already running, such as "
+        "`/gdrl_ipc_v3`. The actor plays these games, and starts none of its own.",
     )
     attached_length: PositiveFloat = Field(
         30_000.0,
         le=MAX_COORDINATE,
-        description="The x that counts as full progress in an attached game, with no env.level.",
+        description="Length of an attached game's level, in game units, from which `progress` is "
+        "computed. It is used only if `level` names no level.",
     )
     game_speed: PositiveFloat = Field(
-        1.0, le=MAX_GAME_SPEED, description="Of the games that it starts. 1 is real time."
+        1.0,
+        le=MAX_GAME_SPEED,
+        description="Speed of the live games that Onstage starts, as a multiple of real time.",
     )
 
     _held_out: bool = PrivateAttr(False)
@@ -188,15 +214,18 @@ class DashSettings(EnvSettings):
         packed = pack(level)
         if len(packed) > _MAX_COPY_BYTES:
             raise InputError(
-                f"its objects in play pack to {len(packed):,} bytes, and the limit is "
-                f"{_MAX_COPY_BYTES:,}"
+                f"the level is too large to store in the run's config.yaml: it compresses to "
+                f"{len(packed):,} bytes, and the limit is {_MAX_COPY_BYTES:,}"
             )
         return name_copy(path.name, packed)
 
     @model_validator(mode="after")
     def _traits_fit_the_rules(self) -> Self:
         if self.rules == 1 and any((self.traits or ())[len(FIRST_TRAITS) :]):
-            raise ValueError(f"env.rules=1 has only the first {len(FIRST_TRAITS)} of env.traits")
+            raise ValueError(
+                f"env.rules=1 supports only the first {len(FIRST_TRAITS)} numbers of env.traits. "
+                f"Leave the others out, or use env.rules={RULES}"
+            )
         return self
 
     def fixed_level(self) -> Level | None:

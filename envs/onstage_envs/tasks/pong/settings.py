@@ -11,12 +11,18 @@ from onstage_envs.tasks.pong.game import OPPONENTS, PongBatch
 
 
 class PongSettings(EnvSettings):
-    backend: Literal["auto", "cpu"] = Field("auto", description="It runs on cpu.")
+    backend: Literal["auto", "cpu"] = Field(
+        "auto", description="Pong-Duel runs only on the CPU, so `auto` means `cpu`."
+    )
     opponents: bool = Field(
-        False, description="Scripts play a side in 4 games of 5. `onstage eval` sets it."
+        False,
+        description="A scripted opponent plays one side in 4 games out of 5. `onstage eval` turns "
+        "this setting on by default.",
     )
     drill: PositiveInt | None = Field(
-        None, description="In training, 7 games of 8 end after this many steps, for more serves."
+        None,
+        description="In training, 7 games out of 8 end unscored after this many steps. Good "
+        "players rally for ever, and would otherwise see few serves. `null` plays every game out.",
     )
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:

@@ -38,7 +38,7 @@ Windows = Annotated[int, Field(gt=0, le=1_000_000)]
 
 
 class SnippetPPOSettings(AlgorithmSettings):
-    """Lengths and the discount count steps, each of which is `env.action_repeat` ticks."""
+    """Lengths and the discount are in env steps. A game step is `env.action_repeat` ticks."""
 
     MASKS = True
     MUTABLE = (
@@ -51,164 +51,281 @@ class SnippetPPOSettings(AlgorithmSettings):
     }
     OBJECTIVE = "progress"
 
-    name: str = Field("snippet-ppo", description="The algorithm.")
-    activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
-    snippet_length: int = Field(32, ge=2, le=10_000, description="Steps in a window.")
+    name: str = Field("snippet-ppo", description="The name of the algorithm.")
+    activation: Literal["tanh", "relu", "elu"] = Field(
+        "relu", description="Activation function between the networks' layers."
+    )
+    snippet_length: int = Field(
+        32,
+        ge=2,
+        le=10_000,
+        description="Env steps in a window. An attempt's last window is padded. A window that a "
+        "time limit cuts short is dropped.",
+    )
 
     look_ahead: int = Field(
         36,
         ge=0,
         le=10_000,
-        description="How far ahead each step is graded. 0 grades it on its window's outcome.",
+        description="Number of future steps that decide a step's return. 0 uses the outcome of "
+        "the step's window. This many steps before the route's death are also not imitated.",
     )
-    gamma: Share = Field(0.965, description="Discount.", json_schema_extra=elsewhere("discount"))
-    survival_reward: NonNegativeFloat = Field(1.0, description="The grade for surviving.")
-    death_penalty: NonNegativeFloat = Field(1.0, description="The penalty for a death, discounted.")
-    finish_bonus: NonNegativeFloat = Field(0.0, description="Added, discounted, for a finish.")
+    gamma: Share = Field(
+        0.965,
+        description="Discount factor for each env step.",
+        json_schema_extra=elsewhere("discount"),
+    )
+    survival_reward: NonNegativeFloat = Field(
+        1.0,
+        description="Reward for surviving the next `look_ahead` steps, or the window if "
+        "`look_ahead` is 0. Changing it needs `td_lambda=null`.",
+    )
+    death_penalty: NonNegativeFloat = Field(
+        1.0, description="Penalty for a death. It is discounted back to the steps before the death."
+    )
+    finish_bonus: NonNegativeFloat = Field(
+        0.0,
+        description="Extra reward for finishing the level, discounted back to earlier steps. It "
+        "needs `td_lambda=null`.",
+    )
     progress_reward: NonNegativeFloat = Field(
-        0.0, description="Added for progress within the window, at this much for a whole level."
+        0.0,
+        description="Extra reward for progress within a window. Crossing a whole level earns this "
+        "value in total.",
     )
     bootstrap: bool = Field(
-        False, description="Add the value at a survived window's end. Needs look_ahead 0."
+        False,
+        description="Add the critic's value at the end of a survived window to the window's "
+        "returns. It needs `look_ahead=0` and `td_lambda=null`.",
     )
 
     td_lambda: Share | None = Field(
         None,
-        description="Grade each step with a TD(lambda) return, which bootstraps from the critic. "
-        "null: the grades above.",
+        description="Lambda of TD(lambda) returns, which bootstrap from the critic and have no "
+        "reward for survival. `null` computes returns from survival and death, as `look_ahead` "
+        "describes.",
     )
 
-    buffer_windows: Windows = Field(256, description="What `alive` and `death` hold together.")
-    max_age: NonNegativeInt = Field(
-        256, description="Windows begun more than this many updates ago are dropped."
+    buffer_windows: Windows = Field(
+        256,
+        description="Number of windows that the tables `alive` and `death` hold together. The "
+        "oldest window is dropped first.",
     )
-    new_windows: Windows = Field(128, description="Windows that must arrive for each update.")
+    max_age: NonNegativeInt = Field(
+        256, description="Windows that began more than this many updates ago are dropped."
+    )
+    new_windows: Windows = Field(
+        128,
+        description="Number of new windows that must arrive before each update. Actors wait while "
+        "this many are still unused.",
+    )
     batch_windows: Windows = Field(
-        128, description="Windows drawn for each update.", json_schema_extra=elsewhere("batch_size")
+        128,
+        description="Number of windows in each update's batch.",
+        json_schema_extra=elsewhere("batch_size"),
     )
     death_floor: Share = Field(
-        0.3, description="The least share of deaths in a batch, where there are that many."
+        0.3,
+        description="Minimum share of a batch that is drawn from the table `death`, if the table "
+        "has enough windows. 0 keeps the share that deaths have in replay.",
     )
 
-    minibatch_steps: PositiveInt = Field(512, description="Steps in each gradient step.")
-    epochs: PositiveInt = Field(2, description="Passes over each batch.")
-    value_epochs: NonNegativeInt = Field(0, description="Further passes, for the value alone.")
-    warm_up_updates: NonNegativeInt = Field(3, description="The first updates fit only the value.")
+    minibatch_steps: PositiveInt = Field(512, description="Env steps in each gradient step.")
+    epochs: PositiveInt = Field(2, description="Number of passes over each batch.")
+    value_epochs: NonNegativeInt = Field(
+        0, description="Number of extra passes over each batch that train only the critic."
+    )
+    warm_up_updates: NonNegativeInt = Field(
+        3,
+        description="Number of updates that train only the critic, at the start of a run or after "
+        "behaviour cloning.",
+    )
     clip: PositiveFloat = Field(
-        0.2, description="How far an update may move an action's probability, as a ratio less one."
+        0.2,
+        description="PPO's clip range. An action's probability ratio is clipped to 1 plus or "
+        "minus this value.",
     )
     clip_around: Literal["start", "actor"] = Field(
-        "start", description="The policy at the update's start, or the one that acted."
+        "start",
+        description="The policy that PPO's ratio compares with. `start` is the policy at the "
+        "start of the update, and `actor` is the policy that collected the data.",
     )
-    entropy_weight: NonNegativeFloat = Field(0.02, description="Bonus for the policy's entropy.")
+    entropy_weight: NonNegativeFloat = Field(0.02, description="Weight of the entropy bonus.")
     logit_decay: NonNegativeFloat = Field(
-        0.0, description="Penalty on the squared outputs, so that no choice ever becomes certain."
+        0.0,
+        description="Weight of a penalty on the policy's squared logits. Imitation can make "
+        "logits so large that the entropy bonus has no gradient, and the penalty shrinks them.",
     )
     idle_weight: NonNegativeFloat = Field(
-        0.0, description="Bonus for the chance of action 0, so that it acts only for a reason."
+        0.0,
+        description="Weight of a bonus for the probability of action 0, such as not pressing. "
+        "Without the bonus, entropy makes the policy jump wherever jumping is safe.",
     )
     idle_logit: float = Field(
-        0.0, ge=0, le=20, description="How much a new policy favours action 0, among choices."
+        0.0,
+        ge=0,
+        le=20,
+        description="Initial logit of action 0, for discrete actions. A higher value makes a new "
+        "policy choose action 0 more often.",
     )
     value_weight: PositiveFloat = Field(
-        0.5, description="Weight of the critic's loss, before clipping."
+        0.5,
+        description="Weight of the critic's loss, before gradient clipping. It has little effect, "
+        "because the critic has its own Adam optimizer.",
     )
     normalize_advantages: bool = Field(
-        True, description="Divide advantages by their recent spread."
+        True, description="Divide advantages by a running estimate of their spread."
     )
     momentum: float = Field(0.8, ge=0, lt=1, description="Adam's beta1.")
-    max_grad_norm: PositiveFloat = Field(0.5, description="Longer gradients are scaled to this.")
+    max_grad_norm: PositiveFloat = Field(
+        0.5, description="A gradient with a larger norm is scaled down to this norm."
+    )
 
     frontier_share: float = Field(
         0.8,
         ge=0,
         lt=1,
-        description="Actors are greedy up to this share of the furthest progress. 0: never.",
+        description="Position of the frontier, as a share of the furthest recent progress. Actors "
+        "take deterministic actions before the frontier, and sample beyond it. 0 turns it off.",
     )
-    frontier_after: NonNegativeInt = Field(5, description="Updates before there is a frontier.")
-    frontier_memory: Windows = Field(20, description="Updates over which the furthest is taken.")
+    frontier_after: NonNegativeInt = Field(
+        5, description="Number of updates before the frontier is first used."
+    )
+    frontier_memory: Windows = Field(
+        20,
+        description="Number of recent updates whose furthest progress sets the frontier. A "
+        "resumed run keeps its frontier, unless the env has changed.",
+    )
     adaptive_frontier: bool = Field(
-        True, description="Draw the frontier back when the median attempt falls short of it."
+        True,
+        description="When the median attempt dies before the frontier, set the frontier from the "
+        "median progress. Otherwise one lucky attempt can stop all exploration.",
     )
     frontier_setback: Share = Field(
-        0.0, description="Each attempt's own frontier lies further back, by this much on average."
+        0.0,
+        description="Each attempt moves its own frontier back by a random distance with this "
+        "mean, as a share of the level. A fatal mistake may lie seconds before the death.",
     )
     setback_steps: NonNegativeFloat = Field(
         0.0,
-        description="If above 0, each attempt's frontier lies this many steps behind the route's "
-        "end on average, whatever the level's length. With a route, it replaces the five above.",
+        description="Mean distance, in steps, of each attempt's frontier behind the route's end. "
+        "Once there is a route, it replaces the other frontier settings. 0 turns it off.",
     )
     sticky_actions: float = Field(
-        0.0, ge=0, lt=1, description="The chance of keeping the last action in place of a sample."
+        0.0,
+        ge=0,
+        lt=1,
+        description="Probability that an actor repeats its last action instead of sampling. PPO's "
+        "policy loss leaves such steps out.",
     )
     random_actions: float = Field(
         0.0,
         ge=0,
         le=1,
-        description="The chance of a random action, while there is a route that does not clear. "
-        "Each attempt draws its own, down to a fiftieth of this.",
+        description="Highest probability of a random action, while the route does not yet clear "
+        "the level. Each attempt draws its own rate, down to 1/50 of this value. PPO's policy "
+        "loss leaves such steps out.",
     )
     random_hold: int = Field(
-        1, ge=1, le=10_000, description="The most steps that a random action is kept for."
+        1,
+        ge=1,
+        le=10_000,
+        description="Maximum number of steps for which a random action is repeated, as in Dabney "
+        "et al. (2021).",
     )
 
     imitation_weight: NonNegativeFloat = Field(
-        0.1, description="Weight of self-imitation. 0: none."
+        0.1,
+        description="Weight of the self-imitation loss, which imitates steps whose return beats "
+        "the critic's value. 0 turns self-imitation off.",
     )
     imitation_epochs: PositiveInt = Field(
-        1, description="Gradient steps of self-imitation in each update."
+        1, description="Number of self-imitation gradient steps in each update."
     )
-    imitation_windows: Windows = Field(8, description="Windows drawn for self-imitation.")
-    best_windows: Windows = Field(256, description="What `best` holds, furthest attempts first.")
+    imitation_windows: Windows = Field(
+        8, description="Number of windows that each update draws for self-imitation."
+    )
+    best_windows: Windows = Field(
+        256,
+        description="Capacity of the self-imitation table `best`, in windows. The table keeps the "
+        "attempts that got furthest, and is saved in checkpoints.",
+    )
     best_strata: int = Field(
-        8, ge=1, le=256, description="Equal stretches of the level, among which `best` is shared."
+        8,
+        ge=1,
+        le=256,
+        description="Number of equal stretches of the level that share the capacity of the table "
+        "`best`, so that one stretch can't fill it.",
     )
     best_per_attempt: Windows = Field(
-        16, description="The most windows that one attempt may offer to `best`."
+        16, description="Maximum number of windows that one attempt may add to the table `best`."
     )
     recent_share: Share = Field(
-        0.25, description="Share of the imitated windows from recent attempts that beat the median."
+        0.25,
+        description="Share of self-imitation's windows that come from recent attempts that beat "
+        "the median. The rest come from the table `best`.",
     )
 
     route_steps: NonNegativeInt = Field(
         8,
-        description="Gradient steps in each update that copy the furthest attempt outright, in an "
-        "env where the same actions always give the same attempt. 0: none.",
+        description="Gradient steps in each update that imitate the route, which is the furthest "
+        "attempt so far. Only an env where the same actions give the same attempt has a route. 0 "
+        "turns it off.",
     )
-    route_windows: Windows = Field(32, description="Windows of the route drawn for each update.")
+    route_windows: Windows = Field(
+        32, description="Number of the route's windows that each update draws to imitate."
+    )
     settled_lr_share: Share = Field(
-        0.1, description="Once the route clears, PPO moves the policy at this share of lr."
+        0.1,
+        description="PPO's learning rate for the policy is multiplied by this value while the "
+        "policy imitates a route that clears the level.",
     )
 
     leave_route: bool = Field(
         False,
-        description="Once a trial has cleared, stop copying the route, and give PPO its whole lr.",
+        description="Once a trial has cleared the level, stop imitating the route and give PPO "
+        "its full learning rate.",
     )
 
     demos: tuple[str, ...] = Field(
-        (), description="Recordings to clone first: .npz files, or folders of them."
+        (),
+        description="Recordings for behaviour cloning at the start of the run: `.npz` files, or "
+        "folders of them.",
     )
     dagger: bool = Field(
-        False, description="While cloning, add the env's teacher's answers to the policy's play."
+        False,
+        description="Use DAgger during behaviour cloning: the env's teacher labels the states "
+        "that the policy reaches. In the game, the teacher is the solver.",
     )
-    demo_windows: Windows = Field(8192, description="What `demos` holds.")
-    clone_updates: PositiveInt = Field(200, description="Updates spent cloning, if there are any.")
-    clone_lr: PositiveFloat = Field(1e-3, description="The learning rate while cloning.")
+    demo_windows: Windows = Field(
+        8192, description="Capacity of the table of demonstrations, in windows."
+    )
+    clone_updates: PositiveInt = Field(
+        200, description="Number of behaviour cloning updates, if `demos` or `dagger` is set."
+    )
+    clone_lr: PositiveFloat = Field(1e-3, description="Learning rate during behaviour cloning.")
     kl_weight: tuple[NonNegativeFloat, NonNegativeFloat] = Field(
         (0.3, 0.05),
-        description="First and last weight of the KL divergence from the cloned policy.",
+        description="Initial and final weight of the KL penalty that keeps the policy near the "
+        "result of behaviour cloning.",
     )
-    kl_steps: PositiveInt = Field(200_000, description="Env steps over which kl_weight falls.")
+    kl_steps: PositiveInt = Field(
+        200_000,
+        description="Env steps over which `kl_weight` goes from its initial to its final value, "
+        "counted from the end of behaviour cloning.",
+    )
 
     averaged_updates: PositiveInt = Field(
         50,
-        description="With no route, the run's policy is the mean of the weights over about this "
-        "many updates. Its deterministic actions change far less.",
+        description="Without a route, the saved policy is a running mean of the weights over "
+        "about this many updates. Averaging keeps deterministic actions from flipping between "
+        "updates.",
     )
     trials: bool = Field(
         True,
-        description="Actors try policies with no sampling. Once one clears a level that is the "
-        "same every time, the run's policy is the newest that has.",
+        description="Actors sometimes play a trial, an attempt with deterministic actions. Once a "
+        "trial clears a level that never varies, the saved policy is the newest one that has "
+        "cleared it.",
     )
 
     @field_validator("demos", mode="before")
@@ -222,10 +339,13 @@ class SnippetPPOSettings(AlgorithmSettings):
         if shapes_grades and self.td_lambda is not None:
             raise ValueError(
                 "algo.bootstrap, algo.finish_bonus and algo.survival_reward need "
-                "algo.td_lambda=null: its returns count only deaths"
+                "algo.td_lambda=null, because TD returns have no reward for surviving or finishing"
             )
         if self.bootstrap and self.look_ahead:
-            raise ValueError("algo.bootstrap needs algo.look_ahead=0: a look-ahead has no edge")
+            raise ValueError(
+                "algo.bootstrap needs algo.look_ahead=0, because look-ahead returns do not stop "
+                "at the end of a window"
+            )
         if self.best_strata > self.best_windows:
             raise ValueError(
                 f"algo.best_strata ({self.best_strata}) can't be more than algo.best_windows "

@@ -41,7 +41,7 @@ def _as_dash(settings: EnvSettings) -> DashSettings:
 def _new_file(name: str) -> Path:
     path = user_path(name)
     if path.exists():
-        raise InputError(f"{path} exists, and is left as it is. Choose another name")
+        raise InputError(f"{path} already exists, and is left as it is. Choose another name")
     path.touch()  # So that a path that can't be written is found out before there is work to lose.
     path.unlink()
     return path
@@ -50,7 +50,10 @@ def _new_file(name: str) -> Path:
 def solve_level(words: list[str], ticks: int, save: str | None) -> None:
     level = _as_dash(parse_env(_changes(words))).fixed_level()
     if level is None:
-        raise InputError("name one level: env.level=FILE, a built-in one, or generated:N")
+        raise InputError(
+            "the solver needs one level. Set env.level to a file, a built-in level's name "
+            "or generated:N"
+        )
     from onstage_envs.tasks.dash.search.solver import solve
 
     print(f"{level.length:,.0f} units long, with {len(level.in_play):,} objects in play.")
@@ -95,7 +98,7 @@ def record_attempts(
     if episodes is not None and episodes < 1:
         raise InputError(f"--episodes must be at least 1, not {episodes}")
     if not file.endswith(".npz"):
-        raise InputError(f"can't write {file}: a recording's name ends in .npz")
+        raise InputError(f"can't write {file}: a recording's name must end in .npz")
     path, changes = _new_file(file), _changes(words)
     data, env, _ = policy_and_env(run_dir, changes) if run_dir else (None, parse_env(changes), 1)
     settings = _as_dash(env)
@@ -120,8 +123,10 @@ def record_attempts(
             ticks = itertools.chain.from_iterable(map(play, levels_left))
         slots = np.fromiter(itertools.islice(ticks, MAX_TICKS), SLOT)
         if not len(slots):
-            raise InputError("there was no play to record")
+            raise InputError("no frames were recorded, so no file was written")
         if len(slots) == MAX_TICKS:
-            log.warning("The recording stops here, at the limit of a file.")
+            log.warning(
+                "The recording has stopped, because it has the most frames that a file may hold."
+            )
         write_recording(path, slots, source)
     print(f"Wrote {path}: {len(slots):,} ticks, from the {source.replace('live', 'live game')}.")

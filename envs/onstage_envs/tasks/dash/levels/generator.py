@@ -78,7 +78,10 @@ def generate(
         except UnpassableError:
             continue
         return level
-    raise InputError(f"no passable level of {length:,.0f} units came of {_TRIES} tries")
+    raise InputError(
+        f"the generator made no passable level of {length:,.0f} units in {_TRIES} tries. "
+        "Try other values of env.traits"
+    )
 
 
 def numbered(number: int, traits: Sequence[float] | None = None, rules: int = RULES) -> Level:

@@ -153,7 +153,10 @@ class Level:
 def _place(entry: Entry) -> Placed:
     x, y = entry.number(keys.X), entry.number(keys.Y)  # The game leaves out a zero.
     if max(abs(x), abs(y)) > MAX_COORDINATE:
-        raise InputError(f"{entry.where} is at ({x:g}, {y:g}), and the limit is {MAX_COORDINATE:,}")
+        raise InputError(
+            f"{entry.where} is at ({x:g}, {y:g}), and the limit is {MAX_COORDINATE:,} "
+            "for a coordinate"
+        )
     id = PLAIN_DECORATION if is_untouchable(entry) else entry.id
     rotation = entry.number(keys.ROTATION)
     if id not in o.SHAPES:

@@ -88,7 +88,8 @@ def _unfinished_object(text: str, others: list[str]) -> Entry:
     seen = {Entry.parse(other, "an object").pairs.get(key, "") for other in others}
     if value not in seen and any(other.startswith(value) for other in seen):
         raise InputError(
-            f"it seems cut short: it ends in {text!r:.60}. If that is whole, put a `;` after it"
+            f"it seems cut short: it ends in {text!r:.60}. If the level is complete, add a "
+            "`;` at its end"
         )
     log.warning("The level does not end with `;`. Check that it has not been cut short.")
     return last

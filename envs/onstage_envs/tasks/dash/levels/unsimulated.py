@@ -72,7 +72,7 @@ def refuse_unsimulated(header: Entry, suspects: list[Entry]) -> None:
     if len(missing) > _MOST_KINDS_NAMED:
         missing[_MOST_KINDS_NAMED:] = [f"and {len(missing) - _MOST_KINDS_NAMED} other kinds"]
     if missing:
-        raise InputError(f"it needs what is not simulated: {'; '.join(missing)}")
+        raise InputError(f"it uses features that are not simulated: {'; '.join(missing)}")
 
 
 def _in_header(header: Entry) -> Iterator[str]:

@@ -189,7 +189,10 @@ class LiveGame(Device):
         assert self._process and self._launch
         self._failed_starts += 1
         if self._failed_starts > _MAX_FAILED_STARTS:
-            raise OnstageError(f"the game on {self.name} {what}, each time that it is started")
+            raise OnstageError(
+                f"the game on {self.name} {what}. It has failed at every restart, so the actor "
+                "is giving up"
+            )
         self._detach()
         processes.reap(self._process)
         unlink(self.name)
@@ -213,7 +216,8 @@ def connect(settings: DashSettings, count: int, seed: int) -> Devices:
     """Starts `count` games, unless the settings name some to attach to. Waits until all are up."""
     if count > MAX_INSTANCES and not settings.attach:
         raise InputError(
-            f"actor.envs is {count}, and an actor starts at most {MAX_INSTANCES} live games"
+            f"actor.envs is {count}, but an actor can start at most {MAX_INSTANCES} live games. "
+            "Lower actor.envs"
         )
     _compile(settings)
     speed = settings.game_speed * (2 if settings.attach else 1)  # An attached game may be faster.
@@ -232,8 +236,8 @@ def connect(settings: DashSettings, count: int, seed: int) -> Devices:
         while missing := [game.name for game in games if not game.attached]:
             if settings.attach and time.monotonic() > give_up:
                 raise InputError(
-                    f"no game is publishing on {missing[0]}. Start it first: the game with its "
-                    f"mod, or `onstage dash play --name {missing[0]}`"
+                    f"no game is publishing on {missing[0]}. Start the real game with its mod "
+                    f"first, or run `onstage dash play --name {missing[0]}`"
                 )
             time.sleep(_LOOK_SECONDS / 4)
             for game in games:

@@ -201,7 +201,7 @@ def _open(name: str, flags: int = 0) -> int:
     try:
         return _posixshmem.shm_open(name, os.O_RDWR | flags, 0o600)
     except PermissionError:
-        raise InputError(f"the shared memory {name} is another user's") from None
+        raise InputError(f"the shared memory {name} belongs to another user") from None
     except OSError as error:
         if error.errno != errno.ENAMETOOLONG:
             raise

@@ -51,9 +51,9 @@ class TickStream:
         finished = self._finish.take(x, dead, level_done)
         if self._finish.stranded and self.playing:
             log.warning(
-                "The player has stopped at x = %.0f, but the level is taken to end near %.0f, and "
-                "the game's level_done is left over from before. That is not counted as a clear. "
-                "Load the level again in the game, which lowers level_done.",
+                "The player has stopped at x = %.0f, but the level should end near %.0f. The "
+                "game's level_done flag is still set from an earlier clear, so this attempt does "
+                "not count as a clear. Load the level again in the game to reset the flag.",
                 x,
                 self._finish.expected_x,
             )
@@ -109,7 +109,8 @@ class TickStream:
         if x > self._length + LENGTH_SLACK or (finished and x < self._length - LENGTH_SLACK):
             raise InputError(
                 f"the game is not playing the run's env.level, which is {self._length:,.0f} units "
-                f"long: it {'finished at' if finished else 'went on to'} x = {x:,.0f}"
+                f"long: it {'finished at' if finished else 'went on to'} x = {x:,.0f}. Load "
+                "that level in the game, or change env.level"
             )
 
     def lose_track(self) -> list[Reading]:

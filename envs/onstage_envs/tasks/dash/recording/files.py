@@ -69,7 +69,9 @@ def _read_slots(archive: zipfile.ZipFile) -> Array:
 
     def load(key: str) -> Array:
         if members[key].file_size > 8 * MAX_TICKS * FRAME_SIZE:
-            raise InputError(f"its '{key}' is larger than that of {MAX_TICKS:,} ticks, the limit")
+            raise InputError(
+                f"its array '{key}' is too large. A recording may have at most {MAX_TICKS:,} ticks"
+            )
         with archive.open(members[key]) as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
         if array.dtype.kind not in "biuf" or not _fits_float32(array):
@@ -82,7 +84,10 @@ def _read_slots(archive: zipfile.ZipFile) -> Array:
             "Upgrade Onstage"
         )
     if missing := [key for key in _FIELDS if key not in members]:
-        raise InputError(f"it lacks {', '.join(map(repr, missing))}, of {', '.join(_FIELDS)}")
+        raise InputError(
+            f"it lacks {', '.join(map(repr, missing))}. A recording needs the arrays "
+            f"{', '.join(_FIELDS)}"
+        )
     obs = load("obs")
     if obs.ndim != 2 or obs.shape[1] != FRAME_SIZE or not 0 < len(obs) <= MAX_TICKS:
         raise InputError(
@@ -94,7 +99,10 @@ def _read_slots(archive: zipfile.ZipFile) -> Array:
     for key, field in list(_FIELDS.items())[1:]:
         column = load(key).reshape(-1)
         if len(column) != len(obs):
-            raise InputError(f"it has {len(column):,} '{key}' for {len(obs):,} 'obs'")
+            raise InputError(
+                f"its arrays differ in length: it has {len(column):,} '{key}' for "
+                f"{len(obs):,} 'obs'"
+            )
         slots[field] = column != 0 if SLOT[field] == np.uint8 else column
     return slots
 

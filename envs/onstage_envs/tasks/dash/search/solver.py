@@ -67,7 +67,7 @@ def solve(level: Level, repeat: int, budget: int = _MAX_STATES) -> Array:
     seen = np.empty(min(budget, 1 << 22), np.int64)
     count, furthest = _search(path, objects, repeat, seen, budget, presses)
     if count < 0:
-        outcome = "found no way" if count == -1 else f"gave up, after {budget:,} states, on a way"
+        outcome = "found no way" if count == -1 else f"tried {budget:,} states and could not get"
         raise UnpassableError(
             f"the solver {outcome} past x = {furthest:,.0f} of {level.length:,.0f}, with a "
             f"decision every {repeat} ticks"
