@@ -17,7 +17,10 @@ def settings_class(name: Any) -> type[AlgorithmSettings]:
     if isinstance(name, str) and name in ALGORITHMS:
         return pkgutil.resolve_name(ALGORITHMS[name].settings)
     if not (isinstance(name, str) and names_code(name)):
-        hint = suggestion(str(name), ALGORITHMS) or f" There are: {', '.join(ALGORITHMS)}."
+        hint = (
+            suggestion(str(name), ALGORITHMS)
+            or f" The built-in algorithms are {', '.join(ALGORITHMS)}."
+        )
     elif not (isinstance(found := find_code(name), type) and issubclass(found, AlgorithmSettings)):
         hint = " It must name a subclass of onstage.AlgorithmSettings."
     elif missing := _missing_methods(found):

@@ -27,10 +27,26 @@ class Exportable(Protocol):
 
 
 class Algorithm(nn.Module, ABC):
-    """All that must survive a restart is in `state_dict`: weights, normalizers and optimizers.
+    """Base class for an algorithm of your own.
 
-    The learner does the rest. It publishes `policy` after each update, undoes an update that
-    blows up, and saves checkpoints.
+    Subclass it, set `self.policy` in `__init__`, and define `update`. The learner does the rest. It
+    sends `policy` to the actors after each update, undoes an update that leaves NaN or infinity,
+    and saves checkpoints.
+
+    An algorithm is a torch module, and checkpoints keep its `state_dict`. So everything that must
+    survive a resume belongs there: weights, normalizers and optimizers.
+
+    The public interface is `policy`, `update`, `columns`, `observations` and `minibatches`. The
+    other members are internal, and may change.
+
+    Args:
+        generator: The seeded random generator that `AlgorithmSettings.build` receives.
+        device: The torch device to train on.
+
+    Attributes:
+        policy: The `PolicyNetwork` that actors run.
+        generator: The random generator for initial weights and shuffling.
+        device: The torch device to train on.
     """
 
     policy: Exportable
@@ -45,31 +61,53 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        """Samples from `feed` and learns. Returns the update's metrics."""
+        """Takes a batch of snippets from replay, and trains on it.
+
+        Args:
+            feed: The source of snippets. For a queue, `feed.sample(table, count, max_lag)` waits
+                for `count` snippets, and `feed.batch_size(least, max_lag)` gives the `count` to
+                ask for. For a replay buffer, `feed.await_new(count)` waits for new snippets, and
+                `feed.draw(table, count)` samples without waiting. Call `feed.attend()` often in a
+                long update, so that Ctrl-C can stop it.
+            env_steps: The number of env steps in the run so far.
+
+        Returns:
+            The update's metrics by name. Each is a Python number, a NumPy number or a tensor of
+            one element. NaN and infinity are reported as null.
+        """
 
     def result(self) -> Exportable:
         """The policy to save in the run folder. By default it is the one that actors play."""
         return self.policy
 
     def guidance(self, feed: Feed) -> Guidance:
-        """What actors are told along with `policy`."""
+        """Returns the instructions that actors get with `policy`, such as an exploration rate."""
         return Guidance()
 
     def task_state(self) -> dict[str, Any]:
-        """A JSON copy of what holds only for this env. A resume in another env drops it."""
+        """Returns the JSON state that applies only to this env. A resume in another drops it."""
         return {}
 
     def restore_task_state(self, state: dict[str, Any]) -> None:
         """Restores what `task_state` returned."""
 
     def tensor(self, array: Array) -> Tensor:
-        """On the device. It shares the array's memory where it can."""
+        """Returns an array as a tensor on `device`, sharing its memory where possible."""
         # NumPy takes any single row for contiguous, whatever its stride, and torch does not.
         whole = array.flags.c_contiguous and array.flags.writeable and len(array) > 1
         return torch.from_numpy(array if whole else array.copy()).to(self.device)
 
     def observations(self, snippets: Snippets, where: Any = ...) -> dict[str, Tensor]:
-        """Their parts, in the env's own dtypes, each [B, T + 1, *shape] or indexed by `where`."""
+        """Returns the snippets' observations as tensors, in the env's own dtypes.
+
+        Args:
+            snippets: B snippets of T steps, from the feed.
+            where: A NumPy index to apply to each array. The default selects everything.
+
+        Returns:
+            A `[B, T + 1, *shape]` tensor for each part of the observation, by the name of its
+            column without the prefix `obs.`. `PolicyNetwork.observe` accepts the whole dict.
+        """
         names = [name for name in snippets.dtype.names or () if name.startswith("obs.")]
         if self.device.type == "cuda" and where is ... and snippets.flags.c_contiguous:
             # A column is strided, so sending it alone would first copy it out of pinned memory.
@@ -78,12 +116,21 @@ class Algorithm(nn.Module, ABC):
         return {name.removeprefix("obs."): self.tensor(snippets[name][where]) for name in names}
 
     def step_columns(self, snippets: Snippets) -> dict[str, Tensor]:
-        """The other columns that have a time axis, each [B, time, ...]."""
+        """Returns the columns that have a time axis, except the observations, as tensors."""
         names = [name for name in snippets.dtype.names or () if not name.startswith("obs.")]
         return {name: self.tensor(snippets[name]) for name in names if snippets[name].ndim > 1}
 
     def columns(self, snippets: Snippets) -> dict[str, Tensor]:
-        """As `step_columns`, with each observation group as flat float32: `obs.policy`."""
+        """Returns the snippets' columns as tensors, with the observations flattened.
+
+        Args:
+            snippets: B snippets of T steps, from the feed.
+
+        Returns:
+            A tensor for each column that has a time axis. `action` is `[B, T, elements]`.
+            `reward`, `log_prob`, `terminated`, `truncated` and `valid` are `[B, T]`. `obs.policy`
+            is float32 `[B, T + 1, size]`, and so is `obs.critic` if the env has that group.
+        """
         columns, obs = self.step_columns(snippets), self.observations(snippets)
         spec = self.policy.spec
         for group in spec.observations:
@@ -92,7 +139,15 @@ class Algorithm(nn.Module, ABC):
         return columns
 
     def minibatches(self, columns: Sequence[Tensor], size: int) -> Iterator[tuple[Tensor, ...]]:
-        """One shuffled pass over the rows of `columns`, in even parts of about `size`."""
+        """Makes one shuffled pass over the rows of several tensors.
+
+        Args:
+            columns: Tensors with the same number of rows. All are shuffled in the same order.
+            size: The approximate number of rows in a minibatch. The rows are split evenly.
+
+        Returns:
+            An iterator of minibatches. Each is a tuple with one tensor for each of `columns`.
+        """
         rows = len(columns[0])
         order = torch.randperm(rows, generator=self.generator).to(self.device)
         parts = max(1, round(rows / size))
@@ -115,9 +170,9 @@ class Algorithm(nn.Module, ABC):
             except RuntimeError as error:
                 differences = " ".join(str(error).split("\n\t")[1:])
                 raise InputError(
-                    "the saved weights are not of the model that is being built. Go back to the "
-                    "code and the algo.model_kwargs and algo.normalize_observations that made "
-                    f"them. {differences:.600}"
+                    "the saved weights do not fit the model that is being built. Use the same "
+                    "code, algo.model_kwargs and algo.normalize_observations as when they were "
+                    f"saved. {differences:.600}"
                 ) from None
 
 

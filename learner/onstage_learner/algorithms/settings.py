@@ -31,21 +31,45 @@ if TYPE_CHECKING:
 RealShare = Annotated[
     float,
     Field(
-        gt=0, lt=1, description="Of each batch, which devices fill when there are simulators too."
+        gt=0,
+        lt=1,
+        description="Fraction of each batch that comes from real devices. It applies only when "
+        "devices and simulators send data to the same run.",
     ),
 ]
 
 
 class AlgorithmSettings(ModelSettings):
-    """The `algo` section. Each algorithm has a subclass."""
+    """Base class for an algorithm's settings, which are the `algo.*` keys of a run.
+
+    Subclass it, add your settings as pydantic fields, and define `tables`, `snippets_per_update`
+    and `build`. Then name the subclass with `algo.name=file.py:Class`. For an on-policy algorithm,
+    `OnPolicySettings` defines the first two methods for you.
+
+    The class also has the model's settings, such as `model`, `hidden` and `activation`. The public
+    interface is the settings, those three methods, `lr_at`, `MASKS` and `MUTABLE`. The other
+    members are internal, and may change.
+
+    Attributes:
+        name: The value of `algo.name`.
+        lr: The learning rate at the start of the run.
+        lr_decay_steps: The env steps after which `lr_at` has halved, or None for a constant rate.
+        snippet_length: The number of consecutive steps of one env in a snippet.
+    """
 
     MULTI_AGENT: ClassVar[bool] = False
     MASKS: ClassVar[bool] = False
-    """Whether it honours action masks. If not, it is built as if the env had none."""
+    """Whether the algorithm supports action masks. If not, it is built as if the env had none.
+
+    If true and `spec.masked`, pass the steps' `obs.action_mask` to `PolicyNetwork.log_prob`.
+    """
     MEMORY: ClassVar[bool] = False
     """Whether it can train a recurrent policy."""
     MUTABLE: ClassVar[tuple[str, ...]] = ("lr", "lr_decay_steps")
-    """What a population may change: numbers that no table, order or weight's shape depends on."""
+    """The names of the settings that a population may change.
+
+    Each must be a number that affects no table, no snippet layout and no weight's shape.
+    """
     MUTATION: ClassVar[dict[str, str]] = {"lr": "mutate_float"}
     PBT_INTERVAL: ClassVar[int] = 25_000
     OBJECTIVE: ClassVar[str] = "episode_return"
@@ -53,19 +77,28 @@ class AlgorithmSettings(ModelSettings):
     PBT_PATIENCE: ClassVar[int | None] = None
     """Intervals after which the last of a close population tries usual values. None: never."""
 
-    name: str = Field(description="The algorithm.")
+    name: str = Field(
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`."
+    )
     lr: PositiveFloat = Field(
-        1e-3, description="Adam's learning rate.", json_schema_extra=elsewhere("learning_rate")
+        1e-3,
+        description="Learning rate of the Adam optimizer at the start of the run. "
+        "`lr_decay_steps` sets how fast it falls.",
+        json_schema_extra=elsewhere("learning_rate"),
     )
     lr_decay_steps: PositiveInt | None = Field(
         1_000_000,
-        description="The rate is lr / (1 + env steps / this). null keeps it constant.",
+        description="Env steps after which the learning rate has halved. The rate is `lr / (1 + "
+        "env_steps / lr_decay_steps)`. `null` keeps the rate constant.",
     )
     snippet_length: int = Field(
         64,
         ge=2,
         le=10_000,
-        description="Steps in a snippet.",
+        description="Length of a snippet: the number of consecutive steps of one env that an "
+        "actor sends as one piece.",
         json_schema_extra=elsewhere("n_steps", "horizon_length", "rollout"),
     )
 
@@ -81,6 +114,11 @@ class AlgorithmSettings(ModelSettings):
         return self
 
     def lr_at(self, env_steps: int) -> float:
+        """Returns the decayed learning rate, `lr / (1 + env_steps / lr_decay_steps)`.
+
+        Args:
+            env_steps: The number of env steps in the run so far.
+        """
         return self.lr / (1 + env_steps / self.lr_decay_steps) if self.lr_decay_steps else self.lr
 
     def architecture(self) -> dict[str, object]:
@@ -128,9 +166,12 @@ class AlgorithmSettings(ModelSettings):
         if spec.agents and not self.MULTI_AGENT:
             return f"{self.name} is for one agent, and the env has {len(spec.agents)}"
         if spec.takes_turns:
-            return f"{self.name} is for agents that act at once, and the env's take turns"
+            return f"{self.name} needs agents that act at the same time, but these take turns"
         if spec.agents and spec.masked and not self.MASKS:
-            return f"{self.name} can't honour the agents' action masks: see env.action_mask"
+            return (
+                f"{self.name} can't honour the agents' action masks. Set env.action_mask=false "
+                "to ignore them"
+            )
         if self.MULTI_AGENT and not spec.agents:
             return f"{self.name} is for several agents, and the env has one"
         return ""
@@ -159,15 +200,27 @@ class AlgorithmSettings(ModelSettings):
         return ()
 
     @abstractmethod
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[Table]:
+        """Returns the replay tables that the algorithm needs. Actors write to the first table."""
 
     @abstractmethod
     def snippets_per_update(self) -> int:
-        """How many snippets an update trains on."""
+        """Returns the number of snippets that each update trains on."""
 
     def build(
         self, spec: EnvSpec, generator: "torch.Generator", device: "torch.device"
     ) -> "Algorithm":
-        """A user's own settings define this. A built-in algorithm is found in the registry."""
+        """Builds the algorithm. Your subclass must define this method.
+
+        Args:
+            spec: The env's spaces. `spec.observations[group].size` is the flat size of the group
+                `"policy"` or `"critic"`. `spec.action.elements` is the size of an action, and
+                `spec.masked` says whether the env has action masks.
+            generator: A random generator that is seeded from the run's seed.
+            device: The torch device to train on.
+
+        Returns:
+            An instance of your `Algorithm` subclass.
+        """
         algorithm = pkgutil.resolve_name(ALGORITHMS[self.name].algorithm)
         return algorithm(self, spec, generator, device)

@@ -27,19 +27,27 @@ IN_PLACE_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class MLP(nn.Module):
-    """Linear layers, with an activation between each two.
+    """A multi-layer perceptron whose initial weights come from a seeded generator.
+
+    It is an ordinary torch module, so it can be traced, exported and compiled. The last layer has
+    no activation. The keyword-only arguments are internal, and may change.
 
     Args:
-        sizes: the inputs, the width of each hidden layer, and the outputs.
-        last_gain: the scale of the last layer's orthogonal initialization. With None, all layers
-            start uniform, as `torch.nn.Linear` does.
-        members: makes it a stack of this many networks, each with weights of its own.
-        inner: the type in which a stack multiplies between hidden layers, where nearly all its time
-            goes. The weights, the inputs and the outputs stay float32.
-        layer_norm: a stack normalizes each hidden layer before its activation, with no weights.
+        sizes: The number of inputs, the size of each hidden layer, and the number of outputs.
+        activation: `"tanh"`, `"relu"` or `"elu"`.
+        last_gain: The gain of the last layer's orthogonal initialization. The other layers use
+            sqrt(2). With None, all layers are initialized as `torch.nn.Linear` is.
+        generator: The random generator that `AlgorithmSettings.build` receives.
+        members: Makes the module a stack of this many networks, each with its own weights.
+        inner: The dtype in which a stack multiplies between hidden layers, where nearly all its
+            time goes. The weights, the inputs and the outputs stay float32.
+        layer_norm: Whether a stack applies LayerNorm, with no weights, before each activation.
 
     Attributes:
-        types: the type in which a stack multiplies, for each layer.
+        types: The dtype in which a stack multiplies, for each layer.
+
+    Raises:
+        InputError: If the activation is unknown, or the network is too large.
     """
 
     def __init__(
@@ -57,7 +65,7 @@ class MLP(nn.Module):
         require_small_enough(sizes, members or 1)
         if activation not in _ACTIVATIONS:
             raise InputError(
-                f"an MLP's activation is one of {', '.join(_ACTIVATIONS)}, and not {activation!r}"
+                f"an MLP's activation must be one of {', '.join(_ACTIVATIONS)}, not {activation!r}"
             )
         self.activation, self.members, self.layer_norm = activation, members, layer_norm
         self.types = [inner] * (len(sizes) - 2) + [torch.float32]
@@ -78,16 +86,21 @@ class MLP(nn.Module):
             self.register_parameter(f"bias{i}", nn.Parameter(bias))
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's [outputs, inputs] weight and its [outputs] bias.
+        """Returns each layer's `[outputs, inputs]` weight and `[outputs]` bias.
 
-        In a stack they are [members, inputs, outputs] and [members, 1, outputs].
+        In a stack, the shapes are `[members, inputs, outputs]` and `[members, 1, outputs]`.
         """
         return [(getattr(self, weight), getattr(self, bias)) for weight, bias in self._names]
 
     def forward(self, x: Tensor) -> Tensor:
-        """[..., inputs] to [..., outputs]. A stack takes [members, B, inputs].
+        """Runs the network.
 
-        A single network that is given bfloat16 multiplies its first layer in that.
+        Args:
+            x: `[..., inputs]`, or `[members, B, inputs]` for a stack. If `x` is bfloat16, a single
+                network computes its first hidden layer in bfloat16.
+
+        Returns:
+            `[..., outputs]`.
         """
         if self.members:
             return self.forward_parts(x)
@@ -101,7 +114,7 @@ class MLP(nn.Module):
         return nn.functional.linear(x, *last)
 
     def forward_parts(self, *parts: Tensor) -> Tensor:
-        """Runs a stack on inputs that are given in parts, each [members, B, some of the inputs].
+        """Runs a stack on inputs that are given in parts, each `[members, B, some inputs]`.
 
         Autograd then works out the gradients of only the parts that need one. Given inputs for
         fewer members than it has, the stack runs only its first members.

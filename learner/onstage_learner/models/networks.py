@@ -23,12 +23,28 @@ _RETURN_MOMENTUM = 0.02
 
 
 class PolicyNetwork(nn.Module):
-    """A normalizer, the encoder that `model` names if any, its memory if any, an MLP, and a head.
+    """The policy network that actors run, for any action space.
 
-    The MLP takes the encoder's features side by side with the memory's output.
+    It consists of an observation normalizer, an optional encoder, an optional recurrent layer, an
+    MLP and an action distribution. The MLP gets the encoder's features and the recurrent layer's
+    output, concatenated. Use `from_settings` to build the network that the run's settings describe.
 
-    The encoder learns in eval mode, as actors run it: with dropout or a minibatch's statistics,
-    the probability of an action would not be the one with which it was taken.
+    The encoder trains in eval mode, as actors run it. With dropout or a minibatch's statistics,
+    an action's probability would differ from the probability with which the actor took it.
+
+    The public interface is `from_settings`, `observe`, `log_prob` and `inputs`. The other members
+    are internal, and may change.
+
+    Args:
+        spec: The env's spaces, as `AlgorithmSettings.build` receives them.
+        hidden: The sizes of the MLP's hidden layers.
+        activation: `"tanh"`, `"relu"` or `"elu"`.
+        initial_std: The initial standard deviation of the noise on Box actions.
+        generator: The random generator for the initial weights.
+        model: The settings that choose the encoder. With None, the network has no encoder.
+
+    Attributes:
+        inputs: The size of one normalized observation, as `observe` returns it.
     """
 
     def __init__(
@@ -65,12 +81,31 @@ class PolicyNetwork(nn.Module):
         generator: torch.Generator,
         initial_std: float | None = None,
     ) -> Self:
-        """The model that the run's `algo.model`, `algo.hidden` and so on describe."""
+        """Builds the network that the run's `algo.model`, `algo.hidden` and so on describe.
+
+        Args:
+            settings: Your algorithm's settings.
+            spec: The env's spaces, as `AlgorithmSettings.build` receives them.
+            generator: The random generator for the initial weights.
+            initial_std: The initial standard deviation of the noise on Box actions. None means 1
+                divided by the square root of the action size.
+
+        Returns:
+            The new network.
+        """
         std = initial_std or spec.action.elements**-0.5
         return cls(spec, settings.hidden, settings.activation, std, generator, settings)
 
     def observe(self, obs: ObservationTensors) -> Tensor:
-        """Adds observations to its statistics, and returns them normalized, as [..., inputs]."""
+        """Updates the normalizer's statistics with a batch of observations, and normalizes them.
+
+        Args:
+            obs: The dict from `Algorithm.observations`, or the flat tensor `obs.policy` from
+                `Algorithm.columns`.
+
+        Returns:
+            The normalized observations, `[..., inputs]`.
+        """
         return self._shown_to_encoder(self.normalizer.update_and_apply(obs))
 
     def observe_packed(self, obs: ObservationTensors) -> Tensor:
@@ -106,11 +141,27 @@ class PolicyNetwork(nn.Module):
         return self.outputs(self.encode(normalized), mask)
 
     def log_prob(self, normalized: Tensor, action: Tensor, mask: Tensor | None = None) -> Tensor:
-        """[N, inputs] and [N, elements], to [N]."""
+        """Computes the log-probabilities of actions under the policy.
+
+        Args:
+            normalized: `[N, inputs]` observations, from `observe`.
+            action: `[N, elements]` actions, as the snippets hold them.
+            mask: `[N, values]` action masks, from the column `obs.action_mask`. They are required
+                if `spec.masked` is true.
+
+        Returns:
+            `[N]` log-probabilities.
+
+        Raises:
+            InputError: If the masks are required and missing.
+        """
         if not torch.compiler.is_compiling():
             self.gave_gradients |= torch.is_grad_enabled()
         if mask is None and self.spec.masked:
-            raise InputError("with MASKS = True, give `policy.log_prob` the steps' action masks")
+            raise InputError(
+                "with MASKS = True, give `policy.log_prob` the steps' action masks "
+                "(the column obs.action_mask) as its third argument"
+            )
         out = PolicyNetwork.forward(self, normalized, mask)  # A subclass's `forward` may call this.
         return self.head.log_prob(out, action)
 

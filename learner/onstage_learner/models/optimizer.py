@@ -24,15 +24,26 @@ class Slot(NamedTuple):
 
 
 class Adam(nn.Module):
-    """Takes the steps of `torch.optim.Adam` with `eps=1e-5`, after clipping the gradient's norm.
+    """The Adam optimizer with gradient clipping, as a torch module.
 
-    It calls torch's functional Adam, because building a `torch.optim.Optimizer` imports the
-    compiler, which takes seconds. Parameters are changed in place, and never moved.
+    It takes the same steps as `torch.optim.Adam` with `eps=1e-5`. Because it is a module,
+    checkpoints save its state if it is an attribute of your `Algorithm`. Two optimizers may share
+    parameters. The public interface is `minimize`. The other members are internal, and may change.
+
+    Args:
+        parameters: The parameters to train. They are changed in place, and never moved.
+        beta1: The decay rate of the gradient's running mean.
 
     Attributes:
-        mean: the running mean of all the parameters' gradients, as one vector.
-        square: the running mean of their squares.
+        mean: The running mean of all the parameters' gradients, as one vector.
+        square: The running mean of the squared gradients.
+
+    Raises:
+        InputError: If `parameters` is empty.
     """
+
+    # It calls the functional Adam, because building a `torch.optim.Optimizer` imports the compiler,
+    # which takes seconds.
 
     mean: Tensor
     square: Tensor
@@ -50,7 +61,15 @@ class Adam(nn.Module):
         self.register_buffer("square", torch.zeros_like(self.mean))
 
     def minimize(self, loss: Tensor, lr: float, max_norm: float) -> None:
-        """Leaves alone each parameter that is frozen, or that `loss` does not depend on."""
+        """Computes the gradient of a loss, clips its norm, and takes one Adam step.
+
+        It skips each parameter that is frozen, or that `loss` does not depend on.
+
+        Args:
+            loss: A scalar tensor. Do not call `backward` on it.
+            lr: The learning rate for this step.
+            max_norm: The maximum norm of the gradient, over all the parameters together.
+        """
         trained = [slot.parameter for slot in self._slots() if slot.parameter.requires_grad]
         if trained:
             gradients = torch.autograd.grad(loss, trained, allow_unused=True)

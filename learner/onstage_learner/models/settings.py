@@ -36,36 +36,49 @@ class ModelSettings(Settings):
 
     model: Annotated[str, AfterValidator(_check_model)] = Field(
         "auto",
-        description="mlp, cnn, auto (cnn for images), or your own: file.py:Class or module:Class.",
+        description="The network: `mlp`, `cnn`, or your own encoder as `file.py:Class` or "
+        "`module:Class`. `auto` uses `cnn` if the observation has an image, and `mlp` "
+        "otherwise.",
         json_schema_extra=elsewhere("features_extractor_class", "encoder", "network", "policy"),
     )
     model_kwargs: dict[str, JsonValue] = Field(
         {},
-        description="Arguments for that class. For cnn: layers and width.",
+        description="Keyword arguments for the encoder that `model` names. `cnn` accepts "
+        "`layers`, a list of `[channels, kernel, stride]`, and `width`, the size of "
+        "its linear layer.",
         json_schema_extra=elsewhere("features_extractor_kwargs", "policy_kwargs"),
     )
     memory: Literal["none", "gru", "lstm"] = Field(
-        "none", description="A recurrent layer after any encoder, for envs that hide their state."
+        "none",
+        description="Recurrent layer of the policy: `none`, `gru` or `lstm`. Use one when a "
+        "single observation does not show the whole state. Only PPO supports memory.",
     )
     memory_size: int = Field(
         64,
         gt=0,
         le=4096,
-        description="That layer's width.",
+        description="Number of units in the recurrent layer that `memory` adds.",
         json_schema_extra=elsewhere("lstm_hidden_size", "rnn_size"),
     )
     hidden: Widths = Field(
         (64, 64),
-        description="Widths of the layers after any encoder, in the policy and in the critic.",
+        description="Sizes of the hidden layers. The policy and the critic each get their own "
+        "layers, after the encoder if there is one. `[]` means no hidden layers.",
     )
-    activation: Literal["tanh", "relu", "elu"] = Field("tanh", description="Between layers.")
+    activation: Literal["tanh", "relu", "elu"] = Field(
+        "tanh", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
+    )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto",
-        description="For cnn, off-policy hidden layers, and snippet-PPO's first layer if it has "
-        "many inputs. auto: bfloat16 on a CPU that has it.",
+        description="Precision of the learner's math in `cnn`, off-policy hidden layers and "
+        "snippet-PPO's first layer. `auto` uses `bfloat16` for `cnn` and wide layers "
+        "on a CPU with AVX-512 BF16, and `float32` otherwise.",
     )
     normalize_observations: bool = Field(
-        True, description="Scale observations by their running mean and deviation. Bad if sparse."
+        True,
+        description="Whether to normalize observations by their running mean and standard "
+        "deviation. Turn it off for sparse observations, or if your encoder needs the "
+        "raw values.",
     )
 
     @property
@@ -82,8 +95,8 @@ class ModelSettings(Settings):
             found = has_image(space)
             if self.model_kwargs and not found:
                 raise InputError(
-                    f"algo.model_kwargs are for an encoder, and algo.model=auto finds no image in "
-                    f"{space!s:.300}. See algo.hidden, or give algo.model=cnn"
+                    "algo.model_kwargs configures an encoder, but algo.model=auto finds no image "
+                    f"in {space!s:.300}. Set algo.hidden to size the MLP, or set algo.model=cnn"
                 )
             return found
         if self.model == "cnn":
@@ -114,7 +127,9 @@ class ModelSettings(Settings):
         if source.endswith(".py") and not Path(source).is_file():
             raise InputError(f"can't import '{self.model}': there is no file {source}")
         if self.model_kwargs and self.model == "mlp":
-            raise InputError("algo.model=mlp takes no algo.model_kwargs. See algo.hidden")
+            raise InputError(
+                "algo.model=mlp takes no algo.model_kwargs. Set algo.hidden to size its layers"
+            )
         if self.model_kwargs and not self.has_own_encoder:
             CNNSettings.parse("algo.model_kwargs", self.model_kwargs)
 

@@ -11,13 +11,20 @@ from onstage_learner.ops.returns import vtrace
 def gae(
     batch: Mapping[str, Tensor], values: Tensor, gamma: float, gae_lambda: float
 ) -> tuple[Tensor, Tensor]:
-    """TD(lambda) value targets and their advantages (Schulman et al., 2016), both [B, T].
+    """Computes value targets and advantages with GAE (Schulman et al., 2016).
 
-    A truncated episode is bootstrapped, and a terminated one is not.
+    A truncated episode is bootstrapped from its last value, and a terminated episode is not.
 
     Args:
-        batch: the snippets' columns `reward`, `terminated`, `truncated` and `valid`, each [B, T].
-        values: [B, T + 1], of the snippets' observations.
+        batch: The result of `Algorithm.columns`, for B snippets of T steps. The function reads
+            `reward`, `terminated`, `truncated` and `valid`, each `[B, T]`.
+        values: `[B, T + 1]` values of the snippets' observations.
+        gamma: The discount factor.
+        gae_lambda: The lambda of GAE.
+
+    Returns:
+        The TD(lambda) value targets and the advantages, each `[B, T]`. Use only the steps where
+        `batch["valid"]` is true.
     """
     return weighted_gae(batch, values, gamma, gae_lambda, rho=torch.ones_like(batch["reward"]))
 

@@ -39,7 +39,9 @@ class PolicyCheck:
         self._hook: torch.utils.hooks.RemovableHandle | None = None
         self._body_was_trained = False
         if not hasattr(algorithm, "policy"):
-            raise InputError(f"{self._name} has no `policy`. Give it an onstage.PolicyNetwork")
+            raise InputError(
+                f"{self._name} has no `policy`. Set self.policy to an onstage.PolicyNetwork"
+            )
         policy = algorithm.policy
         self._needed = not (is_onstages(algorithm) and is_onstages(policy))
         if self._needed:
@@ -66,8 +68,8 @@ class PolicyCheck:
 
     def _refusal(self, cause: str) -> InputError:
         return InputError(
-            f"actors would not run the policy that {self._name} trains: {cause}. They run an "
-            "onstage.PolicyNetwork and nothing else. Give it layers of your own with algo.model"
+            f"actors would not run the policy that {self._name} trains: {cause}. Actors can run "
+            "only an onstage.PolicyNetwork. To add your own layers to it, use algo.model"
         )
 
     def _compare_perturbed(self) -> None:

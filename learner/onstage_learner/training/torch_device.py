@@ -43,7 +43,7 @@ def device_of_rank(name: str, local_rank: int) -> torch.device:
     index = local_rank + (0 if name == "auto" else torch.device(name).index or 0)
     if index >= (count := torch.cuda.device_count()):
         raise InputError(
-            f"each rank needs a GPU of its own, and torch sees {count}. Give fewer --learners, or "
+            f"each rank needs a GPU of its own, and torch sees {count}. Lower --learners, or set "
             "run.device=cpu"
         )
     return choose_device(f"cuda:{index}")

@@ -100,12 +100,15 @@ class Trainer:
         if _alike(ours, theirs):
             state = checkpoint.state
         elif _alike(ours.without_critic(), theirs.without_critic()):
-            log.info("The critic sees other observations than before, so it starts afresh.")
+            log.info("The critic's observations have changed, so the critic starts afresh.")
             kept = self.algorithm.POLICY_STATE
             state = {name: x for name, x in self.state.items() if not name.startswith(kept)}
             state |= {name: x for name, x in checkpoint.state.items() if name.startswith(kept)}
         else:
-            raise InputError(f"the checkpoint has {theirs}, but the env has {ours}")
+            raise InputError(
+                f"the checkpoint has {theirs}, but the env has {ours}. Use an env with the same "
+                "observation and action spaces as the checkpoint"
+            )
         self.algorithm.restore(state)
         self.state = self.algorithm.snapshot()
         self._export()

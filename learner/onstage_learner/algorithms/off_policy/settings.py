@@ -42,72 +42,132 @@ class OffPolicySettings(AlgorithmSettings):
     PBT_INTERVAL = 20_000
 
     lr_decay_steps: PositiveInt | None = Field(
-        None, description="The rate is lr / (1 + env steps / this). null keeps it constant."
+        None,
+        description="Env steps after which the learning rate has halved. The rate is `lr / (1 + "
+        "env_steps / lr_decay_steps)`. `null` keeps the rate constant.",
     )
     hidden: Widths = Field(
         (256, 256),
-        description="Widths of the layers after any encoder, in the policy and in the critics.",
+        description="Sizes of the hidden layers. The policy and each critic get their own layers, "
+        "after the encoder if there is one.",
     )
     activation: Literal["tanh", "relu", "elu"] = Field(
-        "relu", description="The activation between layers."
+        "relu", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
     )
-    snippet_length: int = Field(32, ge=2, le=10_000, description="Steps in a snippet.")
+    snippet_length: int = Field(
+        32,
+        ge=2,
+        le=10_000,
+        description="Length of a snippet: the number of consecutive steps of one env that an "
+        "actor sends as one piece.",
+    )
     new_steps: PositiveInt = Field(
         512,
         le=1 << 24,
-        description="Env steps for each update: a multiple of snippet_length.",
+        description="Number of new env steps that each update waits for. Actors get a new policy "
+        "after each update. It must be a multiple of `snippet_length`.",
         json_schema_extra=elsewhere("train_freq"),
     )
     replay_ratio: float = Field(
         64.0,
         gt=0,
         le=100_000,
-        description="Steps sampled for each one stored. batch_size gives a gradient step for each.",
+        description="Steps sampled from replay for each new env step, with any number of actors. "
+        "A value equal to `batch_size` gives one gradient step per env step.",
         json_schema_extra=elsewhere("samples_per_insert", "gradient_steps", "utd"),
     )
-    batch_size: int = Field(256, ge=1, le=1 << 20, description="Steps in each gradient step.")
+    batch_size: int = Field(
+        256,
+        ge=1,
+        le=1 << 20,
+        description="Number of steps sampled from replay for each gradient step.",
+    )
     capacity: PositiveInt = Field(
         1_000_000,
         le=1 << 32,
-        description="Steps that replay keeps.",
+        description="Size of the replay buffer, in env steps. With shards, it is split evenly "
+        "among them.",
         json_schema_extra=elsewhere("buffer_size"),
     )
     warm_up: NonNegativeInt = Field(
         5000,
-        description="Steps in replay before it learns. A new run acts at random first.",
+        description="Number of env steps that replay must hold before learning starts. Until "
+        "then, actors take random actions, unless the run starts from trained weights.",
         json_schema_extra=elsewhere("learning_starts", "start_steps"),
     )
     warm_up_hold: int = Field(
-        16, ge=1, le=10_000, description="The most steps for which a warm-up action is repeated."
+        16,
+        ge=1,
+        le=10_000,
+        description="Maximum number of steps for which each random action of the warm-up is "
+        "repeated. Long repeats reach distant states, such as the flag in "
+        "MountainCar, but can tip a robot over.",
     )
-    save_replay: bool = Field(True, description="Save replay with each checkpoint, and restore it.")
+    save_replay: bool = Field(
+        True,
+        description="Whether to save the replay buffer with each checkpoint, and restore it on a "
+        "resume. `false` saves disk space, and a resumed run first collects `warm_up` "
+        "steps with its policy.",
+    )
     gamma: float = Field(
-        0.99, ge=0, le=1, description="Discount.", json_schema_extra=elsewhere("discount")
+        0.99,
+        ge=0,
+        le=1,
+        description="Discount factor for future rewards.",
+        json_schema_extra=elsewhere("discount"),
     )
-    n_steps: int = Field(1, ge=1, le=100, description="Rewards in each target, before the value.")
+    n_steps: int = Field(
+        1,
+        ge=1,
+        le=100,
+        description="Number of rewards in each n-step target, before it bootstraps from a value. "
+        "A target has fewer at the end of an episode or of a snippet.",
+    )
     tau: float = Field(
-        0.005, gt=0, le=1, description="How far target networks follow, for each gradient step."
+        0.005,
+        gt=0,
+        le=1,
+        description="Soft update coefficient: the fraction by which the target networks move "
+        "toward the trained networks for each gradient step.",
     )
     priority_exponent: Share = Field(
-        0.0, description="Snippets are drawn by their TD error to this power. 0 is uniform."
+        0.0,
+        description="Exponent of prioritized replay (alpha). Whole snippets are sampled in "
+        "proportion to their mean TD error raised to this power. 0 samples uniformly.",
     )
     importance_exponent: Share = Field(
-        0.5, description="Importance weights' power: 1 fully corrects for priorities."
+        0.5,
+        description="Exponent of the importance weights in prioritized replay (beta). 1 fully "
+        "corrects the bias of prioritized sampling, and 0 does not correct it. It has "
+        "no effect if `priority_exponent` is 0.",
     )
     hindsight: int = Field(
         0,
         ge=0,
         le=16,
-        description="For goal envs: copies of each step, with goals that were reached later.",
+        description="Hindsight experience replay (HER), for goal envs: the number of extra copies "
+        "of each step, each with a goal that the episode reached later. 0 turns HER "
+        "off, and 4 is usual.",
         json_schema_extra=elsewhere("her", "n_sampled_goal", "replay_buffer_class"),
     )
-    max_grad_norm: PositiveFloat = Field(1000.0, description="Longer gradients are scaled to this.")
+    max_grad_norm: PositiveFloat = Field(
+        1000.0,
+        description="Maximum norm of the gradient. A gradient with a larger norm is scaled down "
+        "before the optimizer uses it.",
+    )
     real_share: RealShare = 0.5
     demo_share: float = Field(
-        0.5, ge=0, lt=1, description="Share of each batch for takeovers and recordings."
+        0.5,
+        ge=0,
+        lt=1,
+        description="Fraction of each batch that comes from demonstrations, if there are any. "
+        "Demonstrations are the recordings in `demos`, and the steps in which a "
+        "person took over a device.",
     )
     demos: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
-        (), description="Folders that `onstage actor --record` has written."
+        (),
+        description="Folders of recorded steps to use as demonstrations. `onstage actor --record` "
+        "writes such folders.",
     )
 
     @field_validator("demos")
@@ -130,7 +190,8 @@ class OffPolicySettings(AlgorithmSettings):
         if (sampled := self.new_steps * self.replay_ratio) < self.batch_size:
             raise ValueError(
                 f"an update samples algo.new_steps x algo.replay_ratio = {sampled:g} steps, which "
-                f"is less than one algo.batch_size ({self.batch_size})"
+                f"is less than one algo.batch_size ({self.batch_size}). Raise algo.new_steps or "
+                "algo.replay_ratio, or lower algo.batch_size"
             )
         return self
 
@@ -140,8 +201,8 @@ class OffPolicySettings(AlgorithmSettings):
         if self.hindsight and not has_goals(spec):
             return (
                 "algo.hindsight needs a Dict observation with the arrays achieved_goal and "
-                "desired_goal, of one shape and not in env.leave_out, and the networks get "
-                f"{spec.observations['policy']!s:.500}"
+                "desired_goal. Both must have the same shape, and neither may be in "
+                f"env.leave_out. The observation is {spec.observations['policy']!s:.500}"
             )
         return ""
 
@@ -216,22 +277,40 @@ class SACSettings(ActorCriticSettings):
         "target_entropy": "mutate_float"
     }
 
-    name: str = Field("sac", description="The algorithm.")
+    name: str = Field(
+        "sac",
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`.",
+    )
     initial_temperature: PositiveFloat = Field(
         0.2,
-        description="The first weight of entropy, which is then learned.",
+        description="Initial weight of the entropy bonus (SAC's alpha). SAC then adjusts the "
+        "weight to reach `target_entropy`.",
         json_schema_extra=elsewhere("alpha", "ent_coef"),
     )
     target_entropy: float = Field(
-        -1.0, le=0.69, description="Entropy to aim for, per element of an action."
+        -1.0,
+        le=0.69,
+        description="Entropy that SAC aims for, per action dimension. A higher value keeps the "
+        "policy more random.",
     )
 
 
 class FrugalSACSettings(SACSettings):
-    name: str = Field("frugal-sac", description="The algorithm.")
+    name: str = Field(
+        "frugal-sac",
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`.",
+    )
     lr: PositiveFloat = SACSettings.with_default("lr", 4e-3)
     lr_decay_steps: PositiveInt | None = SACSettings.with_default("lr_decay_steps", 50_000)
-    hidden: Widths = Field((128, 128), description="Widths of the policy's layers.")
+    hidden: Widths = Field(
+        (128, 128),
+        description="Sizes of the policy's hidden layers, after the encoder if there is one. "
+        "`critic_hidden` sizes the critics.",
+    )
     batch_size: int = SACSettings.with_default("batch_size", 128)
     warm_up: NonNegativeInt = SACSettings.with_default("warm_up", 2500)
     tau: float = SACSettings.with_default("tau", 0.03)
@@ -240,11 +319,21 @@ class FrugalSACSettings(SACSettings):
     critic_hidden: Widths = Field(
         (128, 128),
         min_length=1,
-        description="The width of the critics' features, and then that within each block.",
+        description="Sizes of the residual critics. The first number is the width of their "
+        "features. Each further number adds a residual block of that inner width. The "
+        "critics always use ReLU and float32.",
     )
-    bins: int = Field(51, ge=2, le=1000, description="Values that a critic gives a chance to.")
+    bins: int = Field(
+        51,
+        ge=2,
+        le=1000,
+        description="Number of bins in each critic's distribution over returns. The bins span -5 "
+        "to 5 times the `reward_unit` metric, which grows to fit the rewards.",
+    )
     policy_delay: PositiveInt = Field(
-        2, description="Critics' gradient steps for each of the policy's."
+        2,
+        description="Number of gradient steps that the critics take for each gradient step of the "
+        "policy.",
     )
 
     def architecture(self) -> dict[str, object]:
@@ -262,25 +351,41 @@ class TD3Settings(ActorCriticSettings):
     )
     MUTATION: ClassVar[dict[str, str]] = OffPolicySettings.MUTATION | {"noise": "mutate_float"}
 
-    name: str = Field("td3", description="The algorithm.")
+    name: str = Field(
+        "td3",
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`.",
+    )
     noise: float = Field(
         0.1,
         gt=0,
         le=1,
-        description="Actors' noise on Box actions, 2 wide in all, or the chance of a random one.",
+        description="Standard deviation of the exploration noise, with the action range scaled to "
+        "[-1, 1]. For MADDPG's discrete actions, it is the highest probability of "
+        "starting a few steps of one random action.",
         json_schema_extra=elsewhere("exploration_noise", "action_noise"),
     )
     target_noise: NonNegativeFloat = Field(
         0.2,
-        description="Noise on the target policy's Box actions, cut at 2.5 times this.",
+        description="Standard deviation of the smoothing noise on the target policy's Box "
+        "actions. The noise is clipped at 2.5 times this value.",
         json_schema_extra=elsewhere("policy_noise", "target_policy_noise"),
     )
     policy_delay: PositiveInt = Field(
-        2, description="Critics' gradient steps for each of the policy's."
+        2,
+        description="Number of gradient steps that the critics take for each gradient step of the "
+        "policy.",
     )
-    twin: bool = Field(True, description="Two critics, of which targets take the lower.")
+    twin: bool = Field(
+        True,
+        description="Whether to train two critics, and use the lower of their values in targets "
+        "(clipped double Q-learning).",
+    )
     output_penalty: NonNegativeFloat = Field(
-        1e-3, description="Weight of the policy's squared outputs, so that they don't saturate."
+        1e-3,
+        description="Weight of a penalty on the policy's squared outputs. The penalty keeps the "
+        "final tanh from saturating.",
     )
 
     def architecture(self) -> dict[str, object]:
@@ -290,9 +395,17 @@ class TD3Settings(ActorCriticSettings):
 class MADDPGSettings(TD3Settings):
     MULTI_AGENT = True
 
-    name: str = Field("maddpg", description="The algorithm.")
+    name: str = Field(
+        "maddpg",
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`.",
+    )
     rivalry: Share = Field(
-        0.0, description="Each agent learns from its reward, less this share of the others' mean."
+        0.0,
+        description="How much the agents compete. Each agent learns from its own reward minus "
+        "this fraction of the other agents' mean reward. 1 makes a two-player game "
+        "zero-sum.",
     )
 
     def rewards(self, given: "torch.Tensor") -> "torch.Tensor":

@@ -160,7 +160,9 @@ class PPO(Algorithm):
         has_own = any(name.startswith("critic.encoder.") for name in snapshot)
         if self.policy.encoder and has_own == self.shares:
             was = "false" if has_own else "true"
-            raise InputError(f"the weights were trained with algo.share_encoder={was}. Give that")
+            raise InputError(
+                f"the weights were trained with algo.share_encoder={was}. Use the same value"
+            )
         super().restore(snapshot)
 
     def loss(self, steps: Steps, start_head: Head, kl_weight: float) -> tuple[Tensor, Predictions]:

@@ -51,108 +51,174 @@ class PPOSettings(AlgorithmSettings):
     }
     PBT_PATIENCE = 4
 
-    name: str = Field("ppo", description="The algorithm.")
+    name: str = Field(
+        "ppo",
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`.",
+    )
     share_encoder: bool | None = Field(
         None,
-        description="One encoder for the policy and the critic. null: for images, and with memory.",
+        description="Whether the policy and the critic share one encoder. `null` shares it if the "
+        "observation has an image, or with `model=cnn`. A policy with `memory` always "
+        "shares it.",
         json_schema_extra=elsewhere("share_features_extractor"),
     )
     symmetry: bool = Field(
-        True, description="Ties the MLPs' left and right weights, in an env that has a mirror."
+        True,
+        description="Whether to tie each weight to its left-right mirror image, so that a "
+        "symmetric robot learns both sides at once. It applies only to symmetric "
+        "envs, and to built-in MLPs without `memory`.",
     )
     desired_kl: PositiveFloat | None = Field(
         None,
-        description="Raises or lowers the rate, to keep each update's KL near this. null: off.",
+        description="Target KL divergence per update, for an adaptive learning rate. The rate is "
+        "divided by 1.5 when the KL is over twice the target, and multiplied by 1.5 "
+        "when it is under half. `null` turns this off.",
         json_schema_extra=elsewhere("kl_threshold"),
     )
     momentum: float = Field(
         0.5,
         ge=0,
         lt=1,
-        description="Adam's beta1. Under lag, the usual 0.9 can carry a policy far past the clip.",
+        description="Momentum (beta1) of the Adam optimizer. The default is below the usual 0.9, "
+        "which can push the policy far past `clip` when the data is a few policy "
+        "versions old.",
     )
     batch_steps: PositiveInt = Field(
         2048,
         le=_MAX_BATCH_STEPS,
-        description="Steps in an update: a multiple of snippet_length. It grows for many envs.",
+        description="Number of env steps in the batch of each update, over all envs. It must be a "
+        "multiple of `snippet_length`. Onstage enlarges the batch if there are so "
+        "many envs that data would pass `max_lag`.",
     )
     minibatch_steps: PositiveInt = Field(
         512,
-        description="Steps in each gradient step.",
+        description="Minibatch size: the number of env steps that each gradient step trains on. "
+        "It can't exceed `batch_steps`.",
         json_schema_extra=elsewhere("minibatch_size"),
     )
     epochs: PositiveInt = Field(
-        5, description="Passes over each batch.", json_schema_extra=elsewhere("n_epochs")
+        5,
+        description="Number of passes over the batch in each update.",
+        json_schema_extra=elsewhere("n_epochs"),
     )
     gamma: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = Field(
         "auto",
-        description="Discount. auto rises from 0.99 to 0.9975 between 0.3 and 1.2 million steps.",
+        description="Discount factor for future rewards. `auto` starts at 0.99, and rises to "
+        "0.9975 between 300,000 and 1.2 million env steps. In a population, `auto` "
+        "means 0.99.",
         json_schema_extra=elsewhere("discount"),
     )
     gae_lambda: float = Field(
         0.97,
         ge=0,
         le=1,
-        description="The lambda of V-trace(lambda), which on fresh data is GAE's.",
+        description="Lambda of generalized advantage estimation (GAE). Higher values give less "
+        "bias and more variance. On old data, V-trace corrects the estimate, with the "
+        "same lambda.",
         json_schema_extra=elsewhere("lambda", "lam", "tau"),
     )
     clip: PositiveFloat = Field(
         0.2,
-        description="How far an update may move an action's probability, as a ratio less one.",
+        description="PPO's clip range. The loss stops rewarding a change once an action's "
+        "probability, relative to the start of the update, is below `1 - clip` or "
+        "above `1 + clip`.",
         json_schema_extra=elsewhere("clip_range", "e_clip"),
     )
     drift_penalty: NonNegativeFloat = Field(
         8.0,
-        description="For old data: an update's KL costs this times the square of the metric drift.",
+        description="Strength of the KL penalty that protects PPO from old data. The penalty's "
+        "weight is this value times the square of the `drift` metric. 0 turns the "
+        "penalty off.",
     )
     entropy_weight: NonNegativeFloat | Literal["auto"] = Field(
         "auto",
-        description="Bonus for entropy. auto: for a Box, 0.03 / its size, up to 0.01; otherwise 0.",
+        description="Weight of the entropy bonus, which encourages exploration. For Box actions, "
+        "`auto` is 0.03 divided by the action size, at most 0.01. For other actions "
+        "it is 0, or 0.25 in self-play.",
         json_schema_extra=elsewhere("ent_coef", "entropy_coef"),
     )
     value_weight: PositiveFloat = Field(
-        0.5, description="Weight of the critic's loss.", json_schema_extra=elsewhere("vf_coef")
+        0.5,
+        description="Weight of the critic's value loss in the total loss.",
+        json_schema_extra=elsewhere("vf_coef"),
     )
-    max_grad_norm: PositiveFloat = Field(1.0, description="Longer gradients are scaled to this.")
+    max_grad_norm: PositiveFloat = Field(
+        1.0,
+        description="Maximum norm of the gradient. A gradient with a larger norm is scaled down "
+        "before the optimizer uses it.",
+    )
     initial_std: PositiveFloat | None = Field(
         None,
-        description="First noise on Box actions, whose range is 2 wide. null: 1 / sqrt(actions).",
+        description="Initial standard deviation of the noise on Box actions, with the action "
+        "range scaled to [-1, 1]. PPO then learns it. `null` means 1 divided by the "
+        "square root of the action size.",
         json_schema_extra=elsewhere("log_std_init"),
     )
     max_lag: NonNegativeInt = Field(
-        16, description="Snippets begun more than this many policy versions ago are dropped."
+        16,
+        description="Maximum age of training data, in policy versions. The learner drops a "
+        "snippet that began more versions ago.",
     )
     real_share: RealShare = 0.5
     teacher: str | None = Field(
-        None, description="A run or policy file to imitate, which may see the critic's inputs too."
+        None,
+        description="Run folder or policy file of a teacher policy to imitate while PPO learns. "
+        "The teacher may also see the critic's observations. It needs Box actions and "
+        "no memory. `null` means no teacher.",
     )
     teacher_weight: PositiveFloat = Field(
-        10.0, description="First weight of half the squared distance from the teacher's action."
+        10.0,
+        description="Initial weight of the imitation loss, which is half the squared distance "
+        "from the teacher's action. It applies to `teacher`, and to an env's scripted "
+        "controller (see `script_steps`).",
     )
     teacher_steps: PositiveInt = Field(
-        5_000_000, description="Env steps over which that weight falls to zero."
+        5_000_000,
+        description="Env steps over which the weight of imitating `teacher` falls linearly from "
+        "`teacher_weight` to zero. After that, the run does not need the teacher's "
+        "file.",
     )
     script_steps: NonNegativeInt = Field(
-        300_000, description="The same for a script that the env offers to a new policy."
+        300_000,
+        description="Env steps for which a new policy imitates the env's scripted controller, if "
+        "the env has one, as `joystick` does. The weight falls from `teacher_weight` "
+        "to zero. 0 turns the imitation off.",
     )
     share_policy: bool | None = Field(
         None,
-        description="One policy for agents with the same spaces. null: if their names differ only "
-        "in a number.",
+        description="Whether agents with the same spaces share one policy, in a multi-agent env. "
+        "`null` shares a policy if their names also differ only in a final number, "
+        "such as `archer_0` and `archer_1`.",
     )
     central_critic: bool = Field(
-        False, description="Each agent's critic sees every agent's observation (MAPPO)."
+        False,
+        description="Whether each agent's critic sees the observations of all agents, as in "
+        "MAPPO. Each policy still sees only its own. Images are not supported.",
     )
     self_play: bool | None = Field(
         None,
-        description="Play past policies too. null: in a zero-sum game for two who take turns.",
+        description="Whether to play some games against a pool of past policies, in an env with "
+        "two agents. `null` does so if the agents take turns and the game is zero-sum.",
     )
-    pool_size: int = Field(16, ge=1, le=1000, description="Past policies that self-play keeps.")
+    pool_size: int = Field(
+        16,
+        ge=1,
+        le=1000,
+        description="Maximum number of past policies in the self-play pool, which is also limited "
+        "to 64 MiB. A full pool drops the policy that is easiest to beat.",
+    )
     pool_steps: PositiveInt = Field(
-        50_000, description="Env steps between two policies that join that pool."
+        50_000,
+        description="How often the current policy is added to the self-play pool, in env steps.",
     )
     pool_share: float = Field(
-        0.3, gt=0, le=1, description="Share of self-play's games that are against the pool."
+        0.3,
+        gt=0,
+        le=1,
+        description="Fraction of self-play games that are played against a past policy from the "
+        "pool. In the other games, the current policy plays both sides.",
     )
 
     @field_validator("teacher")
@@ -174,16 +240,16 @@ class PPOSettings(AlgorithmSettings):
             )
         if self.memory != "none" and self.share_encoder is False:
             raise ValueError(
-                "algo.share_encoder can't be false with algo.memory: the critic takes the policy's "
-                "memory, since actors keep only that"
+                "algo.share_encoder can't be false with algo.memory, because the critic uses the "
+                "policy's recurrent layer. Leave algo.share_encoder unset"
             )
         return self
 
     def gamma_at(self, env_steps: int) -> float:
         """`auto` lengthens the horizon, 1 / (1 - gamma), as in Francois-Lavet et al. (2015).
 
-        From the start, a long one teaches a robot that can fall to stand still. For ever, a short
-        one teaches a swimmer to spend everything on one stroke.
+        A long horizon from the start teaches a robot that can fall to stand still. A horizon that
+        stays short teaches a swimmer to spend everything on one stroke.
         """
         if self.gamma != "auto":
             return self.gamma
@@ -256,7 +322,7 @@ class PPOSettings(AlgorithmSettings):
         if spec.agents and self.teacher:
             return f"algo.teacher is for one agent, and the env has {len(spec.agents)}"
         if spec.agents and self.central_critic and has_image(spec.observations["policy"]):
-            return "algo.central_critic can't take images"
+            return "algo.central_critic can't take images. Set algo.central_critic=false"
         return ""
 
     def architecture(self) -> dict[str, object]:

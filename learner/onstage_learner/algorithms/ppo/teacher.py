@@ -26,7 +26,10 @@ class Teacher:
     def __init__(self, path: Path, spec: EnvSpec) -> None:
         file = RunFolder(path).policy if path.is_dir() else path
         if not file.is_file():
-            raise InputError(f"algo.teacher names {path}, where there is no policy")
+            raise InputError(
+                f"algo.teacher names {path}, where there is no policy. "
+                "Give a run folder or a policy file"
+            )
         self._policy = policy = PolicyData.read(file)
         if reason := _misfit(policy, spec):
             raise InputError(f"algo.teacher can't teach in this env: {reason}")
@@ -58,7 +61,7 @@ class EnvScript:
 
 def _misfit(policy: PolicyData, spec: EnvSpec) -> str:
     if policy.head != "gaussian" or policy.state_size or policy.agents:
-        return "it must be PPO's, for one agent with a Box of actions, and have no memory"
+        return "it must be a PPO policy for one agent, with a Box of actions and no memory"
     if str(policy.action) != str(spec.action):
         return f"its action is {policy.action}, and the env's is {spec.action}"
     groups = [spec.observations[name] for name in ("policy", "critic") if name in spec.observations]

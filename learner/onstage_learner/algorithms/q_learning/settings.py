@@ -19,30 +19,52 @@ class QSettings(AlgorithmSettings):
 
     MASKS = True
 
-    snippet_length: int = Field(32, ge=2, le=10_000, description="Steps in a snippet.")
-    hidden: Widths = Field((128, 128), description="Widths of the layers after any encoder.")
-    activation: Literal["tanh", "relu", "elu"] = Field("relu", description="Between layers.")
-    dueling: bool = Field(True, description="Learn a state's value and each action's advantage.")
+    snippet_length: int = Field(
+        32,
+        ge=2,
+        le=10_000,
+        description="Length of a snippet: the number of consecutive steps of one env that an "
+        "actor sends as one piece.",
+    )
+    hidden: Widths = Field(
+        (128, 128),
+        description="Sizes of the Q-network's hidden layers, after the encoder if there is one.",
+    )
+    activation: Literal["tanh", "relu", "elu"] = Field(
+        "relu", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
+    )
+    dueling: bool = Field(
+        True,
+        description="Whether to use a dueling network, which learns the state's value and each "
+        "action's advantage. The two share all hidden layers.",
+    )
     epsilon: float = Field(
         0.4,
         gt=0,
         le=1,
-        description="The chance of a random action, in the envs that explore most.",
+        description="Highest probability of a random action. Each env explores at its own rate, "
+        "between `min_epsilon` and `epsilon` on a log scale.",
         json_schema_extra=elsewhere("exploration_initial_eps"),
     )
     min_epsilon: float = Field(
         0.001,
         gt=0,
         le=1,
-        description="That chance in the envs that explore least. Others lie between.",
+        description="Lowest probability of a random action. Set `min_epsilon` equal to `epsilon` "
+        "to make all envs explore at the same rate.",
         json_schema_extra=elsewhere("exploration_final_eps"),
     )
     epsilon_decay_steps: NonNegativeInt = Field(
         0,
-        description="Env steps over which both chances fall from 1 to those values.",
+        description="Env steps over which the exploration rates fall linearly from 1 to `epsilon` "
+        "and `min_epsilon`. 0 uses the final rates from the start.",
         json_schema_extra=elsewhere("exploration_fraction"),
     )
-    max_grad_norm: PositiveFloat = Field(10.0, description="Longer gradients are scaled to this.")
+    max_grad_norm: PositiveFloat = Field(
+        10.0,
+        description="Maximum norm of the gradient. A gradient with a larger norm is scaled down "
+        "before the optimizer uses it.",
+    )
 
     def epsilon_at(self, env_steps: int) -> tuple[float, float]:
         """The highest and the lowest chance of a random action."""
@@ -68,32 +90,63 @@ class DQNSettings(QSettings, OffPolicySettings):
         "epsilon": "mutate_float",
     }
 
-    name: str = Field("dqn", description="The algorithm.")
+    name: str = Field(
+        "dqn",
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`.",
+    )
     replay_ratio: float = Field(
         8.0,
         gt=0,
         le=100_000,
-        description="Steps sampled for each one stored. batch_size gives a gradient step for each.",
+        description="Steps sampled from replay for each new env step, with any number of actors. "
+        "A value equal to `batch_size` gives one gradient step per env step.",
         json_schema_extra=elsewhere("samples_per_insert", "gradient_steps", "utd"),
     )
-    batch_size: int = Field(128, ge=1, le=1 << 20, description="Steps in each gradient step.")
-    warm_up_hold: int = Field(
-        1, ge=1, le=10_000, description="The most steps for which a warm-up action is repeated."
+    batch_size: int = Field(
+        128,
+        ge=1,
+        le=1 << 20,
+        description="Number of steps sampled from replay for each gradient step.",
     )
-    n_steps: int = Field(3, ge=1, le=100, description="Rewards in each target, before the value.")
+    warm_up_hold: int = Field(
+        1,
+        ge=1,
+        le=10_000,
+        description="Maximum number of steps for which each random action of the warm-up is "
+        "repeated. Long repeats reach distant states, such as the flag in "
+        "MountainCar, but can tip a robot over.",
+    )
+    n_steps: int = Field(
+        3,
+        ge=1,
+        le=100,
+        description="Number of rewards in each n-step target, before it bootstraps from a value. "
+        "A target has fewer at the end of an episode or of a snippet.",
+    )
     double: bool = Field(
         True,
-        description="The network chooses the next action, and the target network values it.",
+        description="Whether to use double Q-learning, in which the trained network chooses the "
+        "next action and the target network gives its value.",
         json_schema_extra=elsewhere("double_q"),
     )
     target_period: PositiveInt = Field(
         25,
-        description="Gradient steps between two moves of the target network.",
+        description="How often the target network is updated, in gradient steps.",
         json_schema_extra=elsewhere("target_update_interval", "target_network_frequency"),
     )
-    tau: float = Field(1.0, gt=0, le=1, description="How far it moves each time. 1 is a copy.")
+    tau: float = Field(
+        1.0,
+        gt=0,
+        le=1,
+        description="Fraction by which the target network moves toward the trained network, once "
+        "every `target_period` gradient steps. 1 makes a full copy.",
+    )
     priority_exponent: Share = Field(
-        0.6, description="Snippets are drawn by their TD error to this power. 0 is uniform."
+        0.6,
+        description="Exponent of prioritized replay (alpha). Whole snippets are sampled in "
+        "proportion to their mean TD error raised to this power. 0 samples uniformly.",
     )
 
 
@@ -105,11 +158,25 @@ class PQNSettings(QSettings, OnPolicySettings):
     )
     MUTATION: ClassVar[dict[str, str]] = DQNSettings.MUTATION | {"q_lambda": "mutate_discount"}
 
-    name: str = Field("pqn", description="The algorithm.")
-    minibatch_steps: PositiveInt = Field(128, description="Steps in each gradient step.")
-    epochs: PositiveInt = Field(2, description="Passes over each batch.")
-    gamma: float = Field(0.99, ge=0, le=1, description="Discount.")
-    q_lambda: Share = Field(0.65, description="The lambda of Q(lambda).")
+    name: str = Field(
+        "pqn",
+        description="The algorithm: `ppo`, `snippet-ppo`, `dqn`, `pqn`, `sac`, `frugal-sac`, "
+        "`td3` or `maddpg`. For your own, name its settings class as `file.py:Class` "
+        "or `module:Class`.",
+    )
+    minibatch_steps: PositiveInt = Field(
+        128,
+        description="Minibatch size: the number of env steps that each gradient step trains on.",
+    )
+    epochs: PositiveInt = Field(2, description="Number of passes over the batch in each update.")
+    gamma: float = Field(0.99, ge=0, le=1, description="Discount factor for future rewards.")
+    q_lambda: Share = Field(
+        0.65,
+        description="Lambda of the Q(lambda) targets. 0 gives one-step targets, and higher values "
+        "give more weight to longer returns.",
+    )
     max_lag: NonNegativeInt = Field(
-        16, description="Snippets begun more than this many policy versions ago are dropped."
+        16,
+        description="Maximum age of training data, in policy versions. The learner drops a "
+        "snippet that began more versions ago.",
     )

@@ -87,7 +87,8 @@ class EncoderGraph:
         graph = Graph(model.SerializeToString())
         if INPUT not in graph.inputs:
             raise InputError(
-                f"its features do not follow from its input by torch's operations{self._hint()}"
+                f"its features do not follow from its input by torch's operations{self._hint()}. "
+                "Use torch in place of NumPy or Python numbers"
             )
         return graph
 
@@ -115,7 +116,10 @@ class EncoderGraph:
                 ) from None
             tolerance = TOLERANCE[device.type]
             if expected.shape != (rows, encoder.size):
-                raise encoder.refusal(f"returns {list(expected.shape)} for a batch of {rows}")
+                raise encoder.refusal(
+                    f"returns {list(expected.shape)} for a batch of {rows}. It must return [batch, "
+                    "features], with the same number of features for every batch"
+                )
             if not _agree(found, expected, tolerance):
                 raise encoder.refusal(
                     "gives other features in torch than in its ONNX graph, which actors run"
@@ -125,12 +129,13 @@ class EncoderGraph:
             if not _agree(alone, found[-1:], tolerance):
                 raise encoder.refusal(
                     "gives an observation features that depend on the rest of its batch, even in "
-                    "eval mode, so actors would not run the function that is trained"
+                    "eval mode, so actors would not run the function that is trained. Use "
+                    "LayerNorm, or BatchNorm with running statistics"
                 )
 
     def _hint(self) -> str:
         places = ", ".join(dict.fromkeys(self._doubts))
-        return f" (the export fixes a value at {places})" if places else ""
+        return f" (tracing turned a tensor into a constant at {places})" if places else ""
 
 
 def _write(encoder: Encoder) -> Graph:

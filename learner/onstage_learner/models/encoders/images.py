@@ -30,13 +30,15 @@ class CNNSettings(Settings):
         None,
         min_length=1,
         max_length=16,
-        description="Each convolution, as [channels, kernel, stride].",
+        description="The convolutions, each as `[channels, kernel, stride]`, with no padding. "
+        "`null` chooses them from the image's size.",
     )
     width: int | None = Field(
         None,
         ge=0,
         le=16384,
-        description="Of the linear layer after them. 0 leaves it out.",
+        description="Size of the linear layer after the convolutions. 0 leaves the layer out. "
+        "`null` chooses the size from the image's size.",
         json_schema_extra=elsewhere("features_dim", "cnn_output_dim"),
     )
 
@@ -127,7 +129,7 @@ def size_after(image: Layout, layers: Sequence[Layer]) -> tuple[int, int]:
         if kernel > min(height, width):
             raise ValueError(
                 f"convolution {number} of algo.model_kwargs.layers has a kernel of {kernel}, and "
-                f"its input is only {height} x {width}"
+                f"its input is only {height} x {width}. Use smaller kernels or strides"
             )
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return height, width

@@ -48,7 +48,10 @@ class AgentPolicies(nn.Module):
         for agent, number in enumerate(self._group_of):
             group, network = self._groups[number], self._networks[number]
             if network.memory:
-                raise InputError("for several agents with memory, use load_policy")
+                raise InputError(
+                    "the model from load_model can't run several agents with memory. "
+                    "Use onstage.load_policy"
+                )
             own = {name: parts[in_env] for name, in_env in group.part_names(agent).items()}
             if group.knows_identity:
                 some = next(iter(own.values()))
