@@ -111,7 +111,10 @@ class Learner:
             self._evaluations = Evaluations(self.plan, state, scorer, self.goal)
         with self.server.report.writing_to(MetricsLog(self.folder, state.start)) as write_metrics:
             if self.goal.is_reached:
-                log.info("The run has its return. A higher run.stop_at_return takes it further.")
+                log.info(
+                    "The run has reached its target return. A higher run.stop_at_return lets it "
+                    "train further."
+                )
                 return
             try:
                 with contextlib.ExitStack() as stack:
@@ -129,7 +132,10 @@ class Learner:
             finally:
                 saved = self._save_result()
         if not saved:
-            raise OnstageError(f"the last checkpoint could not be saved in {self.folder.path}")
+            raise OnstageError(
+                f"the last checkpoint could not be saved in {self.folder.path}. Check the free "
+                "disk space and the folder's permissions"
+            )
 
     def _save_result(self) -> bool:
         """Saves the last checkpoint, with the episodes and evaluation of the last metrics."""
@@ -270,5 +276,7 @@ class Learner:
             self.server.report.follow(trainer, feed)
             log.info("Learning on %s.", where)
             if plan.is_finished_at(state.progress.env_steps):
-                log.info("The run has all its steps already. A larger --steps takes it further.")
+                log.info(
+                    "The run has all its steps already. Give a larger --steps to train further."
+                )
             self._train(trainer, feed)

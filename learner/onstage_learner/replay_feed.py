@@ -104,7 +104,7 @@ class ReplayFeed:
         count = max(least, int(min(least_batch(envs, max_lag), self.largest_batch)))
         if count > max(least, self._grown_to):
             self._grown_to = count
-            log.info("Batches grow to %d snippets, to use all that %d envs make.", count, envs)
+            log.info("Batches grow to %d snippets, to use all the data of %d envs.", count, envs)
         return count
 
     def sample(self, table: str, count: int, max_lag: int, real_share: float = 0) -> Snippets:

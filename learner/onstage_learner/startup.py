@@ -52,10 +52,13 @@ def refill_tables(plan: Plan, state: RunState, service: LearnerService, intake: 
         if table in usable:
             intake.store.insert(table, usable[table])
         else:
-            log.info("Snippets have another length now, so '%s' starts empty.", table)
+            log.info("The snippet length has changed, so the table '%s' starts empty.", table)
     if plan.demos is not None:
         if (demos := conform(to_columns(plan.demos), dtype)) is None:
-            raise InputError(f"algo.demos were not recorded with the run's {spec}")
+            raise InputError(
+                f"algo.demos were not recorded with the run's {spec}. Record them again with the "
+                "run's env settings"
+            )
         intake.store.preload(DEMOS, demos)
     steps = intake.restore(state.folder.replay, spec, dtype, plan.task(), state.origin.former_tasks)
     if steps:

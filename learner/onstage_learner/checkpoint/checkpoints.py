@@ -177,7 +177,10 @@ class Checkpoint:
                     f"algo.{key}={each[key]}" if key in each else f"the default algo.{key}"
                     for each in (self.architecture, wanted)
                 )
-                raise InputError(f"{source} was trained with {saved}, and can't go on with {value}")
+                raise InputError(
+                    f"{source} was trained with {saved}, and can't go on with {value}. Use the "
+                    "same network settings, or train a new run from scratch"
+                )
 
 
 def _describe(dtype: np.dtype[Any]) -> list[Any]:
@@ -267,12 +270,12 @@ class Checkpoints:
             return checkpoint
         if self._folder.has_results and not (faults or self._folder.record.exists()):
             raise InputError(
-                f"{self._folder.path} is not a run folder, and a run would write to its "
+                f"{self._folder.path} is not a run folder, and training would overwrite its "
                 f"{self._folder.policy.name}. Choose another --run-dir"
             )
         if self._folder.has_results:
             reason = faults[0] if faults else f"{self._folder.checkpoints} has no checkpoint"
-            raise InputError(f"can't go on from {self._folder.path}: {reason}")
+            raise InputError(f"can't resume from {self._folder.path}: {reason}")
         return None
 
     def save(self, checkpoint: Checkpoint) -> Path:
@@ -343,7 +346,7 @@ class Checkpoints:
             try:
                 return Checkpoint.read(path)
             except InputError as error:
-                log.warning("%s. The next checkpoint takes its place.", error)
+                log.warning("%s. The next checkpoint will replace it.", error)
         return None
 
 

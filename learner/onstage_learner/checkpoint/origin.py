@@ -49,28 +49,28 @@ def find_origin(plan: Plan, checkpoints: Checkpoints, folder: Path) -> Origin:
     own.require_architecture(plan.algo.architecture(), folder)
     if plan.orders.HasField("visits") and not own.spec.levels:
         raise InputError(
-            f"the env of {folder} had no levels, so it can't go on with a curriculum. "
-            "--checkpoint starts a new run from it"
+            f"the env of {folder} had no levels, so the run can't resume with a curriculum. "
+            "Start a new run from its weights with --checkpoint"
         )
     steps, changes = own.progress.env_steps, " ".join(plan.changes)
     if changes and plan.is_finished_at(steps):
         raise InputError(
-            f"{folder} holds a finished run of {steps:,} steps, which did not have {changes}. "
-            "Choose another --run-dir for a new run, or a larger --steps to take this one further"
+            f"{folder} holds a finished run of {steps:,} steps, trained without {changes}. "
+            "Choose another --run-dir for a new run, or a larger --steps to continue this run"
         )
     # Format 1's fingerprint covers more settings, so compare the settings themselves.
     former_tasks = (own.task,) if own.format == 1 and not plan.env_changes() else ()
     is_same_env = own.task in (plan.task(), *former_tasks)
     if changes and is_same_env and own.reaches_goal_of(plan.run):
         raise InputError(
-            f"{folder} holds a run that has reached its return, and did not have {changes}. Choose "
-            "another --run-dir for a new run, or a higher run.stop_at_return to take it further"
+            f"{folder} holds a run that has reached its return target, trained without {changes}. "
+            "Choose another --run-dir for a new run, or a higher run.stop_at_return to continue"
         )
     log.info("Resuming from %s env steps.", f"{steps:,}")
     if changes:
         log.info("From here on, the run has %s.", changes)
     if plan.start_from:
-        log.info("%s is not used: it only starts a run that is new.", plan.start_from)
+        log.info("%s is not used: --checkpoint applies only to a new run.", plan.start_from)
     if is_same_env:
         return Origin(own, own, own.tables, own.selected_policy, own.task_state, former_tasks)
     log.info("The env has changed, so earlier returns and rankings no longer count.")

@@ -79,7 +79,7 @@ class RunFolder:
             return {"format": RUN_FORMAT, "starts": 0}
         except UNREADABLE:
             raise InputError(
-                f"{self.record} is damaged, or is not Onstage's. Delete it to go on"
+                f"{self.record} is damaged, or is not Onstage's. Delete the file to continue"
             ) from None
         if version > RUN_FORMAT:
             raise InputError(
@@ -113,7 +113,10 @@ class RunFolder:
                 remove_leftovers(folder)
         except BlockingIOError:
             self._made = []
-            raise InputError(f"another learner is using the run folder {self.path}") from None
+            raise InputError(
+                f"another learner is using the run folder {self.path}. Stop that learner, or "
+                "choose another --run-dir"
+            ) from None
         except OSError as error:
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(f"can't use {self.path} as a run folder: {reason}") from None

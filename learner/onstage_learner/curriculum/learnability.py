@@ -50,8 +50,8 @@ class Learnability(Curriculum):
             if self._may_warn and len(new) >= _OUTCOMES_KEPT:
                 self._may_warn = False
                 log.warning(
-                    "No episode has succeeded so far, so the curriculum keeps to easy levels. "
-                    'It reads info["is_success"] at the end of an episode.'
+                    "No episode has succeeded so far, so the curriculum uses only easy levels. "
+                    'Check that the env sets info["is_success"] at the end of an episode.'
                 )
 
     def _choose(self, space: LevelSpace, count: int) -> list[Choice]:

@@ -150,7 +150,7 @@ class Evaluations:
     def _note_skip(self) -> None:
         self._count("skipped")
         if self._counts["skipped"] == 1:
-            log.info("Evaluations are due faster than they finish, so some are skipped.")
+            log.info("Evaluations can't keep up with run.eval_steps, so some are skipped.")
 
     def is_idle(self) -> bool:
         return not self._unfinished
@@ -237,7 +237,9 @@ class Evaluations:
             with self._state.lock:
                 is_best = self._state.checkpoints.keep_if_best(checkpoint)
         except OSError as error:
-            log.warning("Can't save the best checkpoint: %s. The last is kept.", error.strerror)
+            log.warning(
+                "Can't save the best checkpoint: %s. The previous best is kept.", error.strerror
+            )
             return False
         if is_best:
             self._best_return = checkpoint.score(by_evaluation=True)

@@ -28,9 +28,9 @@ def name_bottleneck(
     """
     connected = [actor for actor in actors if actor["state"] == "connected"]
     if not connected:
-        return "No actor is connected: start one with the line that the learner printed."
+        return "No actor is connected: start one with the command that the learner printed."
     if shards and "up" not in shards.values():
-        return "No replay shard is up: start `onstage replay` where --replay says."
+        return "No replay shard is up: start `onstage replay` at each --replay address."
     if not (total := sum(phases.values())):
         return "The learner is starting: wait a few seconds."
     devices = [actor["device"] for actor in connected if actor.get("device")]
@@ -61,7 +61,7 @@ def name_bottleneck(
     if idle >= _MUCH:
         lower = [f", or lower algo.{key}" for key in ("epochs", "replay_ratio") if key in algo_keys]
         return (
-            f"Actors wait for the learner {idle:.0%} of the time: give it a GPU or more "
+            f"Actors wait for the learner {idle:.0%} of the time: give the learner a GPU or more "
             f"run.threads{''.join(lower)}."
         )
-    return "The learner and the actors are both busy: going faster takes more of each."
+    return "The learner and the actors are both busy: to go faster, give both more hardware."

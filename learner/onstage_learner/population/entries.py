@@ -107,7 +107,7 @@ def _is_whole(file: Path) -> bool:
     try:
         return file.exists() and bool(tensor_file.read(file, {"checkpoint": CHECKPOINT_FORMAT}))
     except tensor_file.DamagedError as error:
-        log.warning("%s, and is passed over.", error)
+        log.warning("%s, so it is skipped.", error)
         return False
 
 

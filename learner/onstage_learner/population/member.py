@@ -93,12 +93,13 @@ class Member:
             if first_start and self.entries.held():
                 raise InputError(
                     f"member {self.index} has published in {shared} before, from another run. Give "
-                    f"that --run-dir to resume it, or delete {self.entries.path}"
+                    f"that run's --run-dir to resume it, or delete {self.entries.path}"
                 )
             write_atomically(self.entries.config, plan.config_text.encode())
         except BlockingIOError:
             raise InputError(
-                f"another member in {shared} has pbt.policy_idx={self.index}"
+                f"another member in {shared} has pbt.policy_idx={self.index}. Give each member "
+                "a different index"
             ) from None
         except OSError as error:
             raise InputError(f"can't use {shared} as pbt.directory: {error.strerror}") from None
@@ -199,7 +200,12 @@ class Member:
         writer = _start_thread(self._try_writing, self.entries.publish, record, data)
         writer.join(_PARTING_SECONDS + len(data) / _SLOW_BYTES_A_SECOND)
         if writer.is_alive():
-            log.warning("Member %d leaves no last entry: %s hangs.", self.index, self.entries.path)
+            log.warning(
+                "Member %d leaves no last entry (its final checkpoint and score), because writing "
+                "to %s hangs.",
+                self.index,
+                self.entries.path,
+            )
 
     def _require_objective(self, own: Checkpoint) -> None:
         if not self._objective and self._run_algo.has_zero_return(own.state):
@@ -209,8 +215,8 @@ class Member:
             )
         if (known := self._registry.episodes.unresolved()) is not None:
             raise InputError(
-                f"pbt.objective is '{self._objective}', which no episode has had. There are: "
-                f"{', '.join(['episode_return', *sorted(known)]):.2000}"
+                f"pbt.objective is '{self._objective}', which no episode has reported. Choose "
+                f"from: {', '.join(['episode_return', *sorted(known)]):.2000}"
             )
 
     def _record(self, steps: int, own: Checkpoint, score: float | None) -> Record:
@@ -227,7 +233,7 @@ class Member:
     def _warn(self, index: int, kind: str, text: str) -> None:
         if (index, kind) not in self._warned:
             self._warned.add((index, kind))
-            log.warning("Member %d goes on, though member %d %s.", self.index, index, text)
+            log.warning("Member %d continues, although member %d %s.", self.index, index, text)
 
     def _publish_and_compare(
         self, job: Future[Swap | None], record: Record, own: Checkpoint, compare: bool

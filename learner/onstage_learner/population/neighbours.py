@@ -61,7 +61,9 @@ class Neighbours:
             try:
                 data = peer.read_log()
                 if peer.index is None or peer.index not in self.logs:
-                    raise OSError(f"its pbt.policy_idx is {peer.index}, past pbt.num_policies")
+                    raise OSError(
+                        f"its pbt.policy_idx is {peer.index}, which is not below pbt.num_policies"
+                    )
                 if peer.index != self._own:
                     failures = 0
                     self.sources[peer.index] = peer
@@ -70,7 +72,7 @@ class Neighbours:
                 failures += 1
                 if failures == _PATIENCE:
                     cause = error.strerror or error
-                    log.warning("Going on without the member at %s: %s", peer.address, cause)
+                    log.warning("Continuing without the member at %s: %s", peer.address, cause)
             self._closed.wait(_POLL_SECONDS)
 
     def others(self) -> list[int]:

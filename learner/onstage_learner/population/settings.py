@@ -27,48 +27,98 @@ def _dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 class PbtSettings(Settings):
-    enabled: bool = Field(False, description="Train as a population (--population).")
-    num_policies: int = Field(4, ge=1, le=MAX_MEMBERS, description="Its members (--population).")
+    enabled: bool = Field(
+        False, description="Turn on population based training. `--population N` also turns it on."
+    )
+    num_policies: int = Field(
+        4,
+        ge=1,
+        le=MAX_MEMBERS,
+        description="Number of members in the population (`--population`), up to 64.",
+    )
     policy_idx: NonNegativeInt | None = Field(
-        None, description="Which of them this command is. null: all of them."
+        None,
+        description="Index of the single member that the command runs, from 0. It needs "
+        "`pbt.directory` or `--peer`. `null` runs all members.",
     )
     directory: str | None = Field(
-        None, description="The folder that members share. null: the run folder."
+        None,
+        description="Shared folder in which members publish their checkpoints and scores. `null` "
+        "uses the run folder.",
     )
-    select: bool = Field(True, description="false leaves the members alone, as a control.")
+    select: bool = Field(
+        True,
+        description="Let weak members copy better members and mutate their settings. With "
+        "`false`, members train independently, as a baseline.",
+    )
     retire: bool = Field(
-        True, description="Members that lag stop early, if they share cores under run.seconds."
+        True,
+        description="Stop the weakest members early, so that the others get their cores. It "
+        "applies only with `run.seconds` and fewer than 2 cores per member, and never with "
+        "`--listen` or a device.",
     )
-    min_episodes: int = Field(10, ge=1, le=100, description="The fewest that make a score.")
+    min_episodes: int = Field(
+        10,
+        ge=1,
+        le=100,
+        description="Minimum number of training episodes in a member's score. A member with "
+        "fewer episodes since its last change skips the comparison.",
+    )
     interval_steps: PositiveInt | None = Field(
         None,
-        description="Its env steps between comparisons. null: about 25,000 at first, then more.",
+        description="A member's env steps between comparisons. `null` starts at 25,000 (20,000 "
+        "off-policy, or `run.eval_steps` if larger), and doubles whenever the total steps reach 16 "
+        "intervals.",
     )
     objective: str | None = Field(
         None,
         min_length=1,
         max_length=200,
-        description="A dotted address in what the env reports. null: the algorithm's.",
+        description="The metric that members maximize: `episode_return`, a dotted path into the "
+        "env's `info`, or a built-in task's metric. `null` uses `episode_return`, or `progress` "
+        "for snippet-PPO.",
     )
     threshold_std: NonNegativeFloat = Field(
-        0.1, description="Leaders and underperformers are this many deviations from the mean,"
+        0.1,
+        description="Margin around the members' mean score, in standard deviations. Members "
+        "below the margin may copy members above it. `pbt.threshold_abs` sets its minimum.",
     )
-    threshold_abs: NonNegativeFloat = Field(0.05, description="or this far, if that is more.")
+    threshold_abs: NonNegativeFloat = Field(
+        0.05,
+        description="Minimum margin around the members' mean score, in units of the score. It "
+        "applies when `pbt.threshold_std` gives a smaller margin.",
+    )
     threshold_gain: NonNegativeFloat = Field(
-        0.25, description="An underperformer also trails the best by this share of the gain so far."
+        0.25,
+        description="To count as weak, a member must also trail the best score by this fraction "
+        "of the gain so far (the best score minus the member's first score). 0 selects as "
+        "rl_games does.",
     )
     mutation: dict[str, str | None] | None = Field(
         None,
-        description="mutate_float or mutate_discount, by setting. null: the algorithm's.",
+        description="Maps each setting that mutates to `mutate_float`, `mutate_discount`, a "
+        "registered name or `module:function`. `null` uses the algorithm's default list.",
     )
-    mutation_rate: Share = Field(0.6, description="The chance that each of those changes.")
+    mutation_rate: Share = Field(
+        0.6, description="Probability that a mutation changes each setting in `pbt.mutation`."
+    )
     change_range: tuple[float, float] = Field(
-        (1.2, 3.0), description="Of the factor by which mutate_float multiplies or divides."
+        (1.2, 3.0),
+        description="Lowest and highest factor by which `mutate_float` multiplies or divides a "
+        "setting.",
     )
     lr_spread: float = Field(
-        10.0, ge=1, le=1e6, description="Members start from algo.lr / this up to algo.lr x this."
+        10.0,
+        ge=1,
+        le=1e6,
+        description="Members start with learning rates spaced on a log scale from `algo.lr` "
+        "divided by this factor to `algo.lr` times it. With 1, all start at `algo.lr`.",
     )
-    grace_intervals: NonNegativeInt = Field(0, description="Comparisons sat out after a change.")
+    grace_intervals: NonNegativeInt = Field(
+        0,
+        description="Number of comparisons that a member skips after it has copied another "
+        "member or mutated.",
+    )
 
     @field_validator("mutation", mode="before")
     @classmethod
@@ -84,7 +134,7 @@ class PbtSettings(Settings):
     @classmethod
     def _rises_from_one(cls, span: tuple[float, float]) -> tuple[float, float]:
         if not 1 <= span[0] <= span[1] <= 1e6:
-            raise ValueError("it goes from low to high, within 1 to 1,000,000")
+            raise ValueError("give two factors from low to high, each between 1 and 1,000,000")
         return span
 
     @model_validator(mode="after")

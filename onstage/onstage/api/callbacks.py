@@ -21,23 +21,49 @@ _HURRIED_SECONDS = 1.5
 
 
 class Callback:
-    """Override any of these methods. One that returns False stops the run, which saves as usual.
+    """Base class for code that watches a run, and can stop it.
 
-    All of a run's callbacks are called on one thread of their own, in the order of the events, and
-    training does not wait for them. `train` returns once they have seen every event. An exception
-    stops the run too, and `train` raises it after saving and shutting down.
+    Override any of the methods, and pass an instance to `train` in `callbacks`.
+
+    A method that returns `False` stops the run. The run then saves and evaluates its last policy as
+    usual. An exception also stops the run: `train` saves, skips the last evaluation, and raises it.
+
+    All of a run's callbacks are called on one background thread, in the order of the events.
+    Training does not wait for them. `train` returns once they have handled every event, unless you
+    press Ctrl-C. If they fall 50,000 events behind, the run saves and ends with an error.
     """
 
     def on_metrics(self, event: MetricsEvent) -> bool | None:
-        """Called for each line of metrics.jsonl: each second, and after each evaluation."""
+        """Called for each line of `metrics.jsonl`: once a second, and after each evaluation.
+
+        Args:
+            event: The line's metrics.
+
+        Returns:
+            `False` to stop the run. `None` or `True` lets it continue.
+        """
         return None
 
     def on_evaluation(self, event: EvaluationEvent) -> bool | None:
-        """Called for each result of `run.eval_steps`."""
+        """Called after each evaluation during training. It needs `run.eval_steps`.
+
+        Args:
+            event: The evaluation's result.
+
+        Returns:
+            `False` to stop the run. `None` or `True` lets it continue.
+        """
         return None
 
     def on_checkpoint(self, event: CheckpointEvent) -> bool | None:
-        """Called for each numbered checkpoint."""
+        """Called after each numbered checkpoint is saved.
+
+        Args:
+            event: The checkpoint's path and env steps.
+
+        Returns:
+            `False` to stop the run. `None` or `True` lets it continue.
+        """
         return None
 
 
@@ -62,8 +88,8 @@ def check_callbacks(callbacks: Sequence[object], evaluates: bool) -> None:
             )
         if not overridden and (unknown := [name for name in own if name not in hooks]):
             raise InputError(
-                f"{type(each).__name__}.{unknown[0]} would never be called. A callback has "
-                f"{', '.join(hooks)}"
+                f"{type(each).__name__}.{unknown[0]} would never be called. A callback's methods "
+                f"are {', '.join(hooks)}"
             )
 
 
@@ -91,7 +117,11 @@ class Dispatcher(Listener):
             self._waiting.append(event)
             self._changed.notify()
             if len(self._waiting) > _MAX_WAITING:
-                self._fail(OnstageError(f"the callbacks are {_MAX_WAITING:,} events behind"))
+                self._fail(
+                    OnstageError(
+                        f"the callbacks are {_MAX_WAITING:,} events behind. Make them faster"
+                    )
+                )
                 self._callbacks = []
 
     def needs(self, checkpoint: Path) -> bool:

@@ -23,13 +23,24 @@ _MUTATIONS: dict[str, selection.Mutation] = {
 
 
 def register_mutation(name: str, mutation: selection.Mutation) -> None:
-    """Lets `pbt.mutation` name it in this process.
+    """Registers a mutation function, so that `pbt.mutation` can refer to it by name.
+
+    The name is known only in this process.
 
     Args:
-        mutation: takes a value, `pbt.change_range` and a `random.Random`, and gives the new value.
+        name: The name to use in `pbt.mutation`. It can't contain a colon.
+        mutation: A function `(value, change_range, random)` that returns the setting's new value.
+            `change_range` is `pbt.change_range`, and `random` is a `random.Random`.
+
+    Raises:
+        InputError: If the name contains a colon, if it starts with `mutate_` and is already
+            registered, or if `mutation` is not callable.
     """
     if (name.startswith("mutate_") and name in _MUTATIONS) or ":" in name or not callable(mutation):
-        raise InputError(f"'{name}' is taken or holds a colon, or {mutation!r} is not callable")
+        raise InputError(
+            f"can't register {mutation!r} as '{name}'. The mutation must be callable, and the "
+            "name must not be taken or contain a colon"
+        )
     _MUTATIONS[name] = mutation
 
 
@@ -60,27 +71,34 @@ def make_hyperparameters(config: Config) -> Hyperparameters:
             continue
         if key not in mutable:
             raise InputError(
-                f"pbt.mutation lists '{key}', which does not exist or can't change while the run "
-                f"goes on.{suggestion(key, mutable)} These can: {', '.join(mutable)}"
+                f"pbt.mutation lists '{key}', which does not exist or can't change during "
+                f"training.{suggestion(key, mutable)} These settings can mutate: "
+                f"{', '.join(mutable)}"
             )
         if not callable(mutation := _MUTATIONS.get(name) or find_code(name)):
             raise InputError(
-                f"pbt.mutation names '{name}' for {key}, which is no module:function, nor one of "
-                f"{', '.join(_MUTATIONS)}"
+                f"pbt.mutation names '{name}' for {key}, but there is no such mutation. Give "
+                f"module:function, or one of {', '.join(_MUTATIONS)}"
             )
         if key.startswith("env.") and config.env.real_time:
-            raise InputError(f"pbt.mutation lists '{key}', but a live env can't be rebuilt")
+            raise InputError(
+                f"pbt.mutation lists '{key}', but a real-time env can't be rebuilt with new "
+                "settings. Remove that key"
+            )
         mutations[key] = mutation
     hyperparameters = Hyperparameters(config.algo, env, mutations, parse_env)
     for key, mutation in mutations.items():
         if mutation is selection.mutate_float and not hyperparameters.given()[key]:
-            raise InputError(f"pbt.mutation lists '{key}', which is 0, and so would never change")
+            raise InputError(
+                f"pbt.mutation lists '{key}', which is 0, so mutate_float would never change it. "
+                "Give it a nonzero starting value"
+            )
         try:
             float(mutation(hyperparameters.given()[key], config.pbt.change_range, Random(0)))
         except Exception as error:
             raise InputError(
                 f"pbt.mutation's '{listed[key]}' must take a value, a range and a random.Random, "
-                f"and give a number: {in_one_line(error)}"
+                f"and return a number: {in_one_line(error)}"
             ) from error
     return hyperparameters
 
@@ -89,9 +107,11 @@ def export_config(run_dir: PathLike, file: PathLike, given: Tree) -> None:
     """Writes the best member's settings as a single run's YAML. `given` may name its algorithm."""
     folder, path = user_path(run_dir), user_path(file)
     if not (best := best_entry(folder)):
-        raise InputError(f"{folder} holds no population. A run's own settings are its config.yaml")
+        raise InputError(
+            f"{folder} holds no population. A single run's settings are in its config.yaml"
+        )
     if os.path.lexists(path):
-        raise InputError(f"{path} exists, so it is left as it is")
+        raise InputError(f"{path} exists, and is not overwritten. Choose another file name")
     stored = read_stored(RunFolder(best[0].parent).config, given).to_tree()
     tree = {name: with_values(name, section, best[1].settings) for name, section in stored.items()}
     try:

@@ -29,7 +29,9 @@ def check_evaluation(config: Config) -> None:
     try:
         settings.check()
     except InputError as error:
-        raise InputError(f"run.eval_steps plays on the learner's machine, where: {error}") from None
+        raise InputError(
+            f"run.eval_steps plays on the learner's machine, which can't use the env: {error}"
+        ) from None
 
 
 def with_eval_episodes(config: Config) -> RunSettings:

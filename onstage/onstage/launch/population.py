@@ -53,7 +53,10 @@ def _addresses_of_members(plan: Plan) -> Sequence[Address | None]:
     later = [port for port in range(listen.port + 1, 1 << 16) if port != metrics_port]
     ports = [listen.port, *later][:count]
     if len(ports) < count:
-        raise InputError(f"--listen needs {count} ports in a row, from {listen.port}")
+        raise InputError(
+            f"--listen needs {count} ports in a row, one for each member. Choose a port lower "
+            f"than {listen.port}"
+        )
     return [Address(listen.host, port) for port in ports]
 
 

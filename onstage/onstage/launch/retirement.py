@@ -39,7 +39,7 @@ def retire_laggards(learners: Sequence[Learner]) -> None:
     if len(active) <= keep or not (scores := _scores_at_equal_steps(list(active))):
         return
     for member in sorted(active, key=scores.__getitem__)[:-keep]:
-        log.info("Member %d stops, and leaves its share of the cores to better ones.", member.index)
+        log.info("Member %d retires early, so that better members get its cores.", member.index)
         member.is_retired = True
         active[member].end()
 

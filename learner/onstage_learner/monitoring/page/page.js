@@ -176,7 +176,7 @@ async function poll() {
     showStatus(status);
     showCurves(curves);
   } catch {
-    const sentence = "The learner does not answer. What is below is the last that it said.";
+    const sentence = "The learner does not answer. This page shows its last report.";
     show("bottleneck", [sentence], { class: "lost" });
   }
   setTimeout(poll, POLL_MS);

@@ -56,7 +56,9 @@ def _groups_in(path: Path) -> list[Group]:
         return [own]
     inside = [group for child in sorted(path.iterdir()) if (group := _group_at(child))]
     if not inside:
-        raise InputError(f"{path} is not a run folder, and holds none")
+        raise InputError(
+            f"{path} is not a run folder, and holds none. Give the folder of a run or of seeds"
+        )
     return inside
 
 
@@ -132,7 +134,7 @@ def differing_settings(seeds: Sequence[RunFolder]) -> list[str]:
 
 
 def how_seeds_differ(keys: Sequence[str]) -> str:
-    return printable(f"differ in {', '.join(keys)}, so their spread is not that of one setting.")
+    return printable(f"differ in {', '.join(keys)}, so their spread is not due to the seed alone.")
 
 
 def _compared(settings: Flat) -> Flat:

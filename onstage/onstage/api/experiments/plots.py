@@ -69,14 +69,26 @@ def plot(
     interval: str = "ci",
     title: str | None = None,
 ) -> "Figure":
-    """Does what `onstage plot` does, and returns the Matplotlib figure. It needs no display.
+    """Plots learning curves with an interval over seeds, like `onstage plot`.
+
+    It needs the `plot` extra, but no display. It imports no code that a run's settings name.
 
     Args:
-        runs: run folders, folders of seeds, or folders that hold those. A mapping labels them.
-        out: a .png, .svg or .pdf file to write.
-        metric: a key of metrics.jsonl, or several, which get a panel each.
-        by: `steps` or `time`.
-        interval: `ci`, `std` or `range`.
+        runs: A folder, a list of folders, or a mapping from labels to either. Each folder is a run
+            folder, a folder of seeds, or a folder that holds those. A plot has up to 28 groups.
+        out: A `.png`, `.svg` or `.pdf` file to write or overwrite. With `None`, no file is written.
+        metric: A key of `metrics.jsonl`, or a list of up to 12 keys. Each key gets a panel.
+        by: The x axis: `"steps"` for env steps, or `"time"` for seconds summed over all resumes.
+        interval: The line and band for a group of seeds. `"ci"` is the mean with its 95% confidence
+            interval, `"std"` is the mean with one standard deviation, and `"range"` is the median
+            with the lowest and highest seed.
+        title: The title, as plain text. The default is the env's id, if all runs share it.
+
+    Returns:
+        The Matplotlib figure.
+
+    Raises:
+        InputError: If a folder holds no run, no run has the metric, or `out` can't be written.
     """
     if not isinstance(runs, Mapping):
         return draw(_paths(runs), [], out, as_list(metric), by, interval, title)
@@ -104,7 +116,10 @@ def draw(
     file = out and require_writable(user_path(out), "a plot", [".png", ".svg", ".pdf"])
     groups, unlabelled = find_groups(paths, labels)
     if len(groups) > _MOST_GROUPS:
-        raise InputError(f"those are {len(groups)} groups, and a plot tells {_MOST_GROUPS} apart")
+        raise InputError(
+            f"the runs form {len(groups)} groups, but a plot can show at most {_MOST_GROUPS}. "
+            "Plot fewer folders, or combine some by giving them the same label"
+        )
     panels = _read(groups, metrics, by == "time")
     if unlabelled:
         log.warning("The groups also differ in %s.", printable(", ".join(unlabelled)))
@@ -169,10 +184,12 @@ def _require_metric(metric: str, histories: Sequence[History]) -> None:
     if ours := _ELSEWHERE.get(metric):
         raise InputError(f"no run has '{metric}'. Did you mean '{ours}'?")
     if metric.startswith("eval/") and EVALUATED_RETURN not in names:
-        raise InputError(f"no run has '{metric}': run.eval_steps makes a run evaluate its policy")
+        raise InputError(f"no run has '{metric}'. Set run.eval_steps to evaluate during training")
     endings = [name for name in names if name.endswith(f"/{metric}")]
     hint = f" Did you mean '{endings[0]}'?" if endings else suggestion(metric, names)
-    raise InputError(printable(f"no run has '{metric}'.{hint or ' They have ' + ', '.join(names)}"))
+    raise InputError(
+        printable(f"no run has '{metric}'.{hint or ' The runs have ' + ', '.join(names)}")
+    )
 
 
 def _figure(

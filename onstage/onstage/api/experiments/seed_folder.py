@@ -55,7 +55,7 @@ class SeedFolder:
             return SeedsRecord()
         except UNREADABLE:
             raise InputError(
-                f"{self.record} is damaged, or is not Onstage's. Delete it to go on"
+                f"{self.record} is damaged, or is not Onstage's. Delete the file to continue"
             ) from None
         raise InputError(
             f"{self.path} has format {version}, and this Onstage reads up to {SEEDS_FORMAT}. "

@@ -61,23 +61,23 @@ def check_seeds(given: Iterable[int]) -> list[int]:
         raise InputError(f"give from 1 to {MAX_SEEDS:,} seeds")
     for seed in seeds:
         if not 0 <= seed < 2**63:
-            raise InputError(f"a seed is from 0 to 2^63 - 1, not {seed}")
+            raise InputError(f"a seed must be from 0 to 2^63 - 1, not {seed}")
         if seeds.count(seed) > 1:
             raise InputError(f"seed {seed} is given twice")
     return seeds
 
 
 def refuse_what_is_for_one_run(config: Config, overrides: Tree, options: Options) -> None:
-    no_address = "each seed has ports and replay of its own, on this machine"
+    no_address = "each seed uses its own ports and replay, on this machine"
     reasons = {flag: no_address for key, flag in NOT_WITH_SEEDS.items() if getattr(options, key)}
     if "seed" in (overrides.get("run") or {}):
-        reasons["--seed or run.seed"] = "it gives each run its seed"
+        reasons["--seed or run.seed"] = "--seeds already sets each run's seed"
     if place_under_torchrun():
-        reasons["torchrun"] = "its ranks train one policy"
+        reasons["torchrun"] = "all of its ranks train a single run"
     if config.device.named:
         reasons["a device"] = "its stop keys need the terminal. Train one seed at a time"
     elif config.actor.processes == 0:
-        reasons["--actors 0"] = "no actor would know where to join"
+        reasons["--actors 0"] = "each seed has its own port, so remote actors can't join"
     if config.pbt.policy_idx is not None or config.pbt.directory:
         reasons["pbt.policy_idx or pbt.directory"] = "the seeds would share one population"
     for name, reason in reasons.items():

@@ -55,7 +55,14 @@ _POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Seeds:
-    """The finished runs of several seeds. It can be given wherever their folder is wanted."""
+    """The result of `train_seeds`: one finished run for each seed.
+
+    You can pass it wherever a folder of seeds is expected, such as to `evaluate` or `plot`.
+
+    Attributes:
+        run_dir: The folder of seeds. It holds a run folder for each seed, such as `seed-0`.
+        runs: The `Run` of each seed, keyed by the seed.
+    """
 
     run_dir: Path
     runs: Mapping[int, Run]
@@ -81,13 +88,45 @@ def train_seeds(
     track: str | Sequence[str] = (),
     **overrides: Any,
 ) -> Seeds:
-    """Does what `onstage train --seeds` does. The rest of the arguments are those of `train`.
+    """Trains one run for each seed, like `onstage train --seeds`.
 
-    If a seed fails, the others go on, and the error is raised once they have ended.
+    Each seed normally trains in its own process. Seeds train one after another in the calling
+    process if they use callbacks, your own network or algorithm, a population, or an env that
+    can't be imported.
+
+    Args:
+        what: A preset, an env, a task or a YAML file, as for `train`.
+        seeds: From 1 to 1,000 different seeds, such as `range(3)`.
+        jobs: The number of seeds to train at once. By default, it is the largest number at which
+            each seed still has the cores that it would use alone.
+        run_dir: The folder of seeds. The default is a new folder under `runs/`. In an existing
+            folder, unfinished seeds resume.
+        actors: The number of actor processes for each seed.
+        learners: The number of ranks for each seed.
+        steps: The limit on each seed's env steps.
+        seconds: The limit on each seed's wall time, counted over all resumes.
+        checkpoint: A run folder or checkpoint file whose weights every seed starts from.
+        population: Trains each seed as a population with this many members.
+        quiet: Prints only warnings.
+        callbacks: One or more `Callback` instances, which all seeds share. An event's `run_dir`
+            tells which seed it came from.
+        track: `"wandb"`, `"mlflow"`, or a list of both.
+        **overrides: Settings, by section as in `algo={"lr": 1e-3}`, or by dotted key as in
+            `**{"algo.lr": 1e-3}`.
+
+    Returns:
+        The folder of seeds, and each seed's `Run`.
+
+    Raises:
+        InputError: If an argument or setting is invalid, or if the seeds already in `run_dir` were
+            trained with other settings.
+        OnstageError: If a seed fails. The other seeds finish first.
     """
     refuse_while_importing()
     if not isinstance(what, str | os.PathLike):
-        raise InputError(f"train_seeds takes a name, not {what!r}. register_env gives it one")
+        raise InputError(
+            f"train_seeds takes a name, not {what!r}. Name your env with onstage.register_env"
+        )
     what, seeds = os.fspath(what), seed_plan.check_seeds(seeds)
     refused = {key: overrides.pop(key) for key in seed_plan.NOT_WITH_SEEDS if key in overrides}
     options = Options(
@@ -147,7 +186,8 @@ def launch_seeds(
     here = options.from_a_script and _needs_this_process(config, options)
     if here and jobs not in (None, 1):
         raise InputError(
-            f"jobs={jobs} needs a process for each seed, but only this one has the script's {here}"
+            f"jobs={jobs} needs a process for each seed, but only this one has the script's "
+            f"{here}. Leave out jobs to train the seeds in this process"
         )
     check_callbacks(options.callbacks, evaluates=True)  # The folder may supply run.eval_steps.
     check_trackers(options.track)

@@ -13,7 +13,7 @@ Member = Mapping[str, Any]
 def draw_population(members: Sequence[Member]) -> list[str]:
     """Lines of text: each member's lineage, then each hyperparameter's history by member."""
     end = max(1, *(member["env_steps"] for member in members))
-    lines = [f"Lineage, to {end:,} steps. A number is the member copied, and * a mutation alone."]
+    lines = [f"Lineage up to {end:,} steps (number: copied that member, *: only mutated)."]
     for member in members:
         cells = ["─"] * (1 + _column(member["env_steps"], end))
         for swap in member["swaps"]:

@@ -31,7 +31,7 @@ def fetch_status(address: Address, token: Token | None) -> Status:
     except (json.JSONDecodeError, UnicodeError):
         status = None
     if not isinstance(status, dict) or "bottleneck" not in status:
-        raise OnstageError(f"what answers at {address} is not a learner")
+        raise OnstageError(f"the server at {address} is not a learner. Check the address")
     return status
 
 

@@ -132,7 +132,11 @@ class _TrackerProcess:
                 level, _, text = line.strip().partition(" ")
                 log.log(int(level), "%s: %s", self.title, text)
         if not self._is_finishing:
-            log.warning("%s has ended, and training goes on. See %s.", self.title, self._log_file)
+            log.warning(
+                "Logging to %s has stopped, but training continues. See %s.",
+                self.title,
+                self._log_file,
+            )
 
     def is_running(self) -> bool:
         return self._process.poll() is None
