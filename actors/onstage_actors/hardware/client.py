@@ -115,8 +115,8 @@ class DeviceClient:
         if copied and not self._settings.allow_swaps:
             # Every later policy descends from the copy, so the device can't continue.
             self.failure = InputError(
-                "the learner has taken another member's policy, and device.allow_swaps is off. "
-                "Start the device again to accept it"
+                "the learner has copied another member's policy, and device.allow_swaps is off. "
+                "Start this actor again to accept the copied policy"
             )
             return
         problem = validate_policy(newer.policy, self.spec, self._device.recent())
@@ -186,8 +186,8 @@ class DeviceClient:
             self.adder = SpoolAdder(self._spool, self.spec, orders, self._episodes.append)
         elif task != self._task:
             raise InputError(
-                "the learner now has another env.action_history, env.episode_length or "
-                "algo.snippet_length. Start this actor again"
+                "the learner's env.action_history, env.episode_length or algo.snippet_length has "
+                "changed. Start this actor again"
             )
         return self.adder
 

@@ -16,7 +16,10 @@ def read_recordings(files: Sequence[Path], orders: Orders, most_steps: int) -> S
     for file in files:
         own, snippets, _ = read_spooled(file)
         if spec and not own.fits(spec):
-            raise InputError(f"{file} has {own}, and the recordings before it have {spec}")
+            raise InputError(
+                f"all recordings must have the same spaces, but {file} has {own}, and the "
+                f"recordings before it have {spec}"
+            )
         if (steps := steps + int(snippets["valid"].sum())) > most_steps:
             raise InputError(f"algo.demos have over {most_steps:,} steps. Raise algo.capacity")
         spec = spec or own

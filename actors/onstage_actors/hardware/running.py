@@ -86,7 +86,7 @@ class Session:
                     device.faults["spool_full"] += 1
                 was_full = bool(full)
                 if full:
-                    return f"{full}. It goes on when the learner has saved those steps"
+                    return f"{full}. The device resumes when the learner has saved those steps"
                 if client.away and settings.when_away == "stop":
                     return "the learner is away"
                 return ""

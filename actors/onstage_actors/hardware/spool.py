@@ -107,12 +107,15 @@ class Spool:
         runs = owners(self.folder)
         if self._run is not None and None in runs.values() and not adopt:
             raise InputError(
-                f"{self.folder} holds steps that name no run, and they are left as they are. To "
-                "give them to this run, add device.adopt_spool=true. Or choose another device.spool"
+                f"{self.folder} holds steps that are not marked with a run's id. To give them to "
+                "this run, add device.adopt_spool=true. To leave them, choose another device.spool"
             )
         own = [identity for identity, run in runs.items() if run in (self._run, None)]
         if len(own) > 1:
-            raise InputError(f"{self.folder} holds the files of several spools. Give each a folder")
+            raise InputError(
+                f"{self.folder} holds the files of several spools. Move each spool's files, which "
+                "share a name prefix, to a separate folder"
+            )
         self.identity = own[0] if own else 1 + secrets.randbits(63)
         self.other_runs = len(runs) - len(own)
         files = _files_by_spool(self.folder).get(self.identity, [])
@@ -127,8 +130,8 @@ class Spool:
             if not (theirs.fits(spec) and has_columns(snippets, dtype)):
                 raise InputError(
                     f"{self.folder} holds snippets of {snippets['valid'].shape[1]} steps, with "
-                    f"{theirs}, and these have {dtype['valid'].shape[0]}, with {spec}. Move it "
-                    "away; algo.demos can still use it"
+                    f"{theirs}, but the new snippets have {dtype['valid'].shape[0]} steps, with "
+                    f"{spec}. Move the folder elsewhere. You can still use it as algo.demos"
                 )
             return
 

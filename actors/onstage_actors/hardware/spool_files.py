@@ -88,8 +88,10 @@ def for_learner(spooled: Snippets, dtype: np.dtype[Any], orders: Orders) -> Snip
     A policy gradient is right only for actions that the policy drew. So to an on-policy learner
     the limits and any takeover are part of the env, and the action is the sample that went in.
 
-    A policy that climbs a critic needs the limits to be part of the env too. A critic that saw no
-    action past them would only guess at those, and the policy would settle on its best guess.
+    SAC and TD3 need the limits to be part of the env too. A critic that saw no action past the
+    limits would only guess its value, and the policy would settle there and stop exploring.
+
+    Other algorithms get the applied action, because a Q-function values what was really done.
     """
     snippets = np.zeros(len(spooled), dtype)
     for name in dtype.names or ():

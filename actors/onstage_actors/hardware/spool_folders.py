@@ -44,8 +44,8 @@ def _log_kept_steps(folders: list[Path]) -> None:
             continue
         if None in runs:
             log.warning(
-                "%s holds steps that name no run, and they are kept. To give them to a run, start "
-                "its device with device.spool=%s device.adopt_spool=true.",
+                "%s holds steps that are not marked with a run's id. They are kept. To give them "
+                "to a run, start its device with device.spool=%s device.adopt_spool=true.",
                 folder,
                 folder,
             )
@@ -57,4 +57,6 @@ def _log_kept_steps(folders: list[Path]) -> None:
 def _log_other_runs(folders: list[Path]) -> None:
     if folders:
         more = f" and {len(folders) - 1} more beside it" if len(folders) > 1 else ""
-        log.info("Other runs' steps are kept for when they are resumed, in %s%s.", folders[0], more)
+        log.info(
+            "Steps of other runs are kept in %s%s, until those runs are resumed.", folders[0], more
+        )

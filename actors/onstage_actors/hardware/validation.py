@@ -21,4 +21,4 @@ def validate_policy(policy: PolicyData, spec: EnvSpec, recent: Observations) -> 
     with np.errstate(all="ignore"):
         drawn = network.head.sample(np, policy.weights, out, np.random.default_rng(0))
     finite = all(np.isfinite(array).all() for array in (out, *drawn))
-    return "" if finite else "it gives NaN or infinity for what the device has lately observed"
+    return "" if finite else "it gives NaN or infinity for the device's recent observations"

@@ -60,7 +60,10 @@ class Hardware(Device):
         self._settings, self._map = settings, ActionMap(sensors.spec.action)
         self._stale = driver.stale_seconds = settings.stale_seconds or max(0.2, 3 / self.hz)
         if self._stale < 1.5 / self.hz:
-            raise InputError(f"device.stale_seconds is under 1.5 ticks at {self.hz:g} Hz")
+            raise InputError(
+                f"device.stale_seconds is under 1.5 ticks at {self.hz:g} Hz, so the device would "
+                "stop between readings. Raise device.stale_seconds"
+            )
         self._rate_keeper, self._round_trips = RateKeeper(self.hz), Timings(self.hz)
         self._to_unix = time.time() - time.monotonic()
         self._read_at = self._heartbeat = time.monotonic()
@@ -89,9 +92,9 @@ class Hardware(Device):
         self._limits.change_to(limits)
         self._limits.require_bounded()
         if in_force := limits.in_force():
-            log.info("%s keeps to %s.", self.name, json.dumps(in_force))
+            log.info("%s has these limits: %s.", self.name, json.dumps(in_force))
         else:
-            log.info("%s has no limits but those of its spaces.", self.name)
+            log.info("%s has no limits, apart from the bounds of its action space.", self.name)
 
     def recent(self) -> Observations:
         """The policy's last few observations. Any thread may ask."""
@@ -313,7 +316,11 @@ class Hardware(Device):
                 stopped_at = heartbeat
                 with contextlib.suppress(Exception):
                     self._driver.safe_stop()
-                log.warning("%s was stopped, since its control loop has hung.", self.name)
+                log.warning(
+                    "%s was stopped because its control loop has hung. Check that the driver's "
+                    "read, write and takeover methods don't block.",
+                    self.name,
+                )
 
     def close(self) -> None:
         self._stop("")

@@ -10,17 +10,23 @@ from onstage_protos.data.device_limits import USUAL_HZ
 
 
 class Sample(NamedTuple):
-    """One reading of a device.
+    """One reading of a device, which `Driver.read` returns.
 
     Attributes:
-        observation: in the driver's `observation_space`.
-        reward, terminated: for the step that led here.
-        figures: the task's own measures, such as `success`. They are read at an episode's end.
-        applied: the action that is really in force, if the device can tell. `device.slew` limits
-            the change from this action.
-        emergency: whether the device's emergency stop is pressed.
-        round_trip: seconds from a command to its answer, if the device answers commands.
-        fault: why the device has stopped itself, if it has. It is handled like stale readings.
+        observation: The observation, in the driver's `observation_space`.
+        reward: The reward for the step that led to this reading. Keep rewards positive if you set
+            `device.state_limits`, because passing a limit terminates the episode.
+        terminated: Whether the episode has reached a terminal state.
+        figures: The task's own metrics, such as `{"success": True}`. Onstage reads them from an
+            episode's last sample.
+        applied: The action that the device is really applying, if it can tell. It counts as the
+            applied action, and `device.slew` limits the change from it. If it is None, the slew is
+            measured from the last action sent, or from zero after a stop. So set it if a stop or
+            a reset moves the actuators.
+        emergency: Whether the device's emergency stop is pressed. True stops the device until a
+            person clears the stop.
+        round_trip: Seconds from a command to its answer, if the device answers commands.
+        fault: Why the device has stopped itself, if it has. A fault is handled like stale readings.
     """
 
     observation: Any
@@ -34,15 +40,27 @@ class Sample(NamedTuple):
 
 
 class Driver(ABC):
-    """A device. `read`, `write` and `takeover` are called on each tick, and must not block.
+    """The base class for the driver of a device.
+
+    Set the two spaces, and define `read`, `write`, `reset` and `safe_stop`. Onstage calls `read`,
+    `takeover` and `write` on each tick, so those three must not block.
+
+    The constructor gets `device.kwargs` as keyword arguments, and `port` if `device.port` is set.
+    If it has a parameter named `controller`, it also gets a deployed policy's `controller`.
 
     Attributes:
-        observation_space, action_space: Gymnasium's.
-        hz: the control rate, unless `device.hz` is given.
-        episode_length: the time limit in steps, unless `env.episode_length` is given.
-        stale_seconds: set by Onstage, from `device.stale_seconds`.
-        bad_frames: how many messages from the device have been thrown away.
-        trouble: why there are no readings, if the driver knows.
+        observation_space: The Gymnasium space of `Sample.observation`.
+        action_space: The Gymnasium space of the actions. Actions need bounds, either from this
+            space or from `device.action_low` and `device.action_high`.
+        hz: The control rate, in steps per second. `device.hz` or a deployed policy's rate
+            overrides it.
+        episode_length: The time limit, in steps. `env.episode_length` overrides it.
+        stale_seconds: How long the device may give no reading before it is stopped. Onstage sets
+            this attribute from `device.stale_seconds`.
+        bad_frames: The number of messages from the device that the driver has discarded. It is
+            reported in the metrics.
+        trouble: Why there are no readings, if the driver knows. It is shown in the message that
+            Onstage prints when readings stop.
     """
 
     observation_space: Any
@@ -55,18 +73,30 @@ class Driver(ABC):
 
     @abstractmethod
     def read(self) -> Sample | None:
-        """The newest reading, or None if there has been none since the last call."""
+        """Reads the device's sensors, without blocking.
+
+        Returns:
+            The newest reading, or None if nothing has arrived since the last call.
+        """
 
     @abstractmethod
     def write(self, action: Any) -> None:
-        """Applies an action of `action_space`, which is within every limit."""
+        """Sends an action to the device, without blocking.
+
+        Args:
+            action: An action of `action_space`. It is already within every limit.
+        """
 
     @abstractmethod
     def reset(self) -> Iterable[Any] | None:
-        """Readies the device for an episode.
+        """Prepares the device for an episode.
 
-        As a generator it is advanced once a tick, after `read`, and can be stopped at any time. It
-        yields an action, which the limits apply to, or None to leave things as they are.
+        Write it as a generator if you can. Onstage advances the generator once per tick, after
+        `read`, and can stop it at any time. A plain function may block, but the limits don't apply
+        to what it does, and only a signal such as Ctrl-C can interrupt it.
+
+        Yields:
+            An action, which Onstage limits and then writes, or None to write nothing on this tick.
         """
 
     @abstractmethod
@@ -77,12 +107,20 @@ class Driver(ABC):
         """
 
     def takeover(self) -> Any:
-        """An action to apply in place of the policy's, or None."""
+        """Lets a person control the device, for example with a gamepad. It must not block.
+
+        Returns:
+            An action to apply in place of the policy's action, or None to let the policy act.
+        """
         return None
 
     def wait(self, seconds: float) -> None:
-        """Sleeps for up to `seconds`, the time until the next tick. It may return early."""
+        """Sleeps until the next tick. Override it to listen to the device in that time.
+
+        Args:
+            seconds: The time left until the next tick. The method may return earlier.
+        """
         time.sleep(seconds)
 
     def close(self) -> None:  # noqa: B027
-        """Called last, after `safe_stop`."""
+        """Releases the device. Onstage calls this method last, after `safe_stop`."""

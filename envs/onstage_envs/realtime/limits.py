@@ -29,7 +29,7 @@ class Limits:
         if not limits.in_force():
             return None
         if policy.agents:
-            raise InputError("a device's limits are for one agent, and the policy is for several")
+            raise InputError("device limits support only one agent, but the policy has several")
         hz = policy.controller.get("control_hz", USUAL_HZ)
         return cls(limits, policy.observation, policy.action, hz)
 
@@ -49,7 +49,7 @@ class Limits:
         action = np.asarray(action, np.float64).ravel()
         if action.size != self.rest.size or not np.isfinite(action).all():
             raise OnstageError(
-                f"{whose} action is {action!s:.200}, and not {self.rest.size} finite numbers"
+                f"{whose} action is {action!s:.200}, but it must be {self.rest.size} finite numbers"
             )
         return action
 

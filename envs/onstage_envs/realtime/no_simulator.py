@@ -10,10 +10,12 @@ from onstage_protos.runtime.errors import InputError
 
 
 class NoSimulator(HistorySettings):
-    backend: Literal["auto", "cpu"] = Field("auto", description="It has none.")
+    backend: Literal["auto", "cpu"] = Field(
+        "auto", description="Has no effect, because the env `device` has no simulator."
+    )
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
         raise InputError(
-            "env.id=device has no simulator, which --actors and --population need. A device is "
-            "named with device.driver or device.port"
+            "env.id=device has no simulator, which --actors and --population need. To run on a "
+            "device, set device.driver or device.port"
         )

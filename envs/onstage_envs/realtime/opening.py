@@ -35,7 +35,8 @@ def find_driver(settings: DeviceSettings) -> Callable[..., Any]:
     factory = pkgutil.resolve_name(DRIVERS[name]) if name in DRIVERS else find_code(name)
     if not callable(factory):
         raise InputError(
-            f"device.driver is '{name}', which is no module:Class, nor one of "
+            f"device.driver is '{name}', but it must name an existing class, as file.py:Class or "
+            "module:Class, or be one of "
             f"{', '.join(DRIVERS)}.{suggestion(name, DRIVERS)}"
         )
     if settings.emulated and not getattr(factory, "emulated_by", None):
@@ -85,7 +86,10 @@ def open_driver(
         stack.callback(driver.safe_stop)
         driver.hz = settings.hz or controller.get("control_hz") or driver.hz
         if not 0 < driver.hz <= 2000:
-            raise InputError(f"the control rate is {driver.hz} Hz, and the limit is 2,000")
+            raise InputError(
+                f"the control rate is {driver.hz} Hz, but it must be above 0 and at most 2,000. "
+                "Set device.hz, or change the driver's hz"
+            )
         driver.safe_stop()
         yield driver, switches
 

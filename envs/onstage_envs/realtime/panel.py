@@ -20,7 +20,7 @@ from onstage_protos.data.spaces import Array
 
 log = logging.getLogger("onstage.device")
 
-KEYS = "space: emergency stop, c: clear it, Enter: go on, arrows: take over, t: keep control"
+KEYS = "space: emergency stop, c: clear stop, Enter: start, arrows: take over, t: keep control"
 _KEY = re.compile(rb"\x1b[\[O][A-D]|.", re.DOTALL)
 _ARROWS = {b"D": (0, -1), b"C": (0, 1), b"B": (1, -1), b"A": (1, 1)}
 _POLL_SECONDS = 0.02
@@ -127,7 +127,8 @@ class Panel:
         elif key.isdigit() and int(key) < self._limits.rest.size:
             self._selected_element = int(key)
             log.info(
-                "Left and right move element %d, and up and down the next.", self._selected_element
+                "Left and right move action element %d. Up and down move the next element.",
+                self._selected_element,
             )
         elif len(key) > 1:
             offset, direction = _ARROWS[key[-1:]]

@@ -23,7 +23,9 @@ class SensorReadings:
     def __init__(self, driver: Driver) -> None:
         for name in ("observation_space", "action_space"):
             if not hasattr(driver, name):
-                raise InputError(f"the driver {type(driver).__name__} has no {name}")
+                raise InputError(
+                    f"the driver {type(driver).__name__} has no {name}. Set it to a Gymnasium space"
+                )
         self.spec = to_spec(driver.observation_space, driver.action_space)
         self.sample, self.obs = Sample(None), dict[str, Array]()
         self.parts = self.spec.parts("policy")
@@ -36,15 +38,18 @@ class SensorReadings:
         if sample is None:
             return False
         if not isinstance(sample, Sample):
-            raise InputError(f"read gave {sample!r:.100}, and not an onstage.Sample or None")
+            raise InputError(
+                f"the driver's read() returned {sample!r:.100}, but it must return an "
+                "onstage.Sample or None"
+            )
         try:
             self._buffers.receive(0, sample.observation)
             rows, unusable = self._buffers.take()
         except (ValueError, LookupError, TypeError) as error:
             detail = f": it is {error}" if isinstance(error, MisfitError) else ""
             raise InputError(
-                f"read gave {sample.observation!r:.200}, which does not fit the driver's "
-                f"observation_space, {driver.observation_space}{detail}"
+                f"read() returned the observation {sample.observation!r:.200}, which does not fit "
+                f"the driver's observation_space, {driver.observation_space}{detail}"
             ) from None
         if unusable[0] or not math.isfinite(sample.reward):
             raise OnstageError(

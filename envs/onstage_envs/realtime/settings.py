@@ -16,48 +16,83 @@ EMULATED = "rig"
 
 class DeviceSettings(DeviceLimits):
     driver: str | None = Field(
-        None, description="module:Class, file.py:Class, wire, pendulum or quadruped."
+        None,
+        description="The device's driver: `file.py:Class`, `module:Class`, or the built-in `wire`, "
+        "`pendulum` or `quadruped`. `null` means `wire` if `device.port` is set, and otherwise no "
+        "device.",
     )
     port: str | None = Field(
-        None, description="Given to the driver: a serial port, udp://HOST:PORT, or rig to emulate."
+        None,
+        description="Where the device is connected: a serial port's path, `udp://HOST:PORT`, or "
+        "`rig` to start an emulated device. It is passed to the driver's constructor as `port`.",
     )
-    kwargs: dict[str, JsonValue] = Field({}, description="Passed to the driver too.")
+    kwargs: dict[str, JsonValue] = Field(
+        {}, description="Keyword arguments for the driver's constructor, such as `baud`."
+    )
     name: str | None = Field(
         None,
         pattern=r"^\w[\w.-]{0,79}$",
         coerce_numbers_to_str=True,
-        description="Of its stop and its spool. null: made from the driver's and the port's.",
+        description="The name that identifies the device in `onstage device` commands and in its "
+        "spool's folder. Only one actor at a time can use a name. `null` builds a name from the "
+        "driver and the port.",
     )
     hz: float | None = Field(
         None,
         ge=0.1,
         le=2000,
-        description="The control rate. null: a deployed policy's, or else the driver's.",
+        description="The control rate, in steps per second. `null` uses the rate of a deployed "
+        "policy, or else the driver's `hz`.",
         json_schema_extra=elsewhere("rate", "control_hz", "frequency"),
     )
     stale_seconds: float | None = Field(
         None,
         gt=0,
         le=60,
-        description="It is stopped after this long with no reading. null: 0.2 s, or 3 ticks.",
+        description="The device is stopped after this many seconds without a new reading. `null` "
+        "means 0.2 s or 3 ticks, whichever is longer.",
     )
     resume: bool = Field(
-        False, description="Go on by itself after a stop for state or for stale readings."
+        False,
+        description="Whether the device restarts by itself after a stop for a state limit, stale "
+        "readings or a fault that it reported. If `false`, a person must clear the stop.",
     )
-    wait_for_person: bool = Field(False, description="Before each reset.")
-    hold_weights: bool = Field(False, description="Take up new weights only between episodes.")
-    allow_swaps: bool = Field(False, description="In a population, take other members' policies.")
+    wait_for_person: bool = Field(
+        False,
+        description="Whether the device waits before each reset until a person presses Enter or "
+        "runs `onstage device go`.",
+    )
+    hold_weights: bool = Field(
+        False,
+        description="Whether the device switches to new weights only between episodes. If `false`, "
+        "it also switches during an episode.",
+    )
+    allow_swaps: bool = Field(
+        False,
+        description="Whether the device accepts a policy that its run has copied from another "
+        "member of a population. If `false`, the run only mutates its settings while the device is "
+        "attached.",
+    )
     when_away: Literal["stop", "continue"] = Field(
-        "stop", description="While the learner is away: stop, or continue with the last policy."
+        "stop",
+        description="What the device does once the learner has been silent for 5 s: `stop` until "
+        "the learner is back, or `continue` with the last policy.",
     )
     spool: str | None = Field(
-        None, description="The folder for snippets that the learner has not saved yet."
+        None,
+        description="The folder that keeps the device's steps until the learner has saved them. "
+        "`null` uses the run folder's `spool/` under `onstage train`, and otherwise "
+        "`~/.local/state/onstage/spool`.",
     )
     adopt_spool: bool = Field(
-        False, description="Give this run the steps in `spool` that name no run, as in format 1."
+        False,
+        description="Whether to give this run the steps in `device.spool` that belong to no run. "
+        "Only a spool of format 1 needs this setting, because that format stores no run id.",
     )
     spool_mb: PositiveFloat = Field(
-        1024.0, description="The most that a spool, or a recording, holds. It is stopped when full."
+        1024.0,
+        description="The maximum size of the spool or of a recording, in megabytes. The device is "
+        "stopped when this size is reached, so no steps are dropped.",
     )
 
     @field_validator("driver")

@@ -32,7 +32,10 @@ class Switches:
         deadline = time.monotonic() + _HANDOVER_SECONDS
         while self.in_use and time.monotonic() < deadline:
             time.sleep(0.05)
-        file = lock(self._lock, f"the device '{self.name}'. For another, give device.name")
+        file = lock(
+            self._lock,
+            f"the device '{self.name}'. If this is a second device, give it its own device.name",
+        )
         self._go.unlink(missing_ok=True)
         return file
 

@@ -29,9 +29,32 @@ def run_device(
     seconds: float | None = None,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Does what `onstage actor` does with a device, and returns what it would print.
+    """Drives a device in the calling process, as `onstage actor` does.
 
-    Ctrl-C stops the device, and then raises KeyboardInterrupt.
+    Give `address` to train with a learner. To run without a learner, give `policy`, `record` or
+    both. With neither `episodes` nor `seconds`, the device runs until Ctrl-C.
+
+    Args:
+        driver: An instance of your driver. If it is None, the `device` settings name the device.
+        address: The learner's `HOST:PORT`.
+        token: The learner's token, if it requires one.
+        policy: A policy file, a checkpoint or a run folder. The device applies its deterministic
+            actions.
+        record: A folder to record the device's steps in, for use as `algo.demos`.
+        episodes: Stop after this many episodes.
+        seconds: Stop after this many seconds.
+        **overrides: Settings of the `device` and `actor` sections, such as `device={"slew": 4}`.
+            Without a learner, `env={"episode_length": 500}` is allowed too.
+
+    Returns:
+        The summary that `onstage actor` prints: `steps`, `ticks`, `late_share`, and the jitter and
+            round trip in seconds. If episodes finished without a learner, it also has the metrics
+            of `evaluate`, such as `return_mean`.
+
+    Raises:
+        InputError: If an argument or a setting is wrong, or the policy does not fit the device.
+        OnstageError: If the device gives NaN or infinity, or the recording is full.
+        KeyboardInterrupt: After Ctrl-C. The device is stopped first.
     """
     summary: dict[str, Any] = {}
     settings = read_keywords(overrides)
@@ -52,7 +75,10 @@ def drive(
 ) -> None:
     """Runs the device. Its results go in `summary`, so that they survive Ctrl-C."""
     if bool(address) == bool(policy or record):
-        raise InputError("give a learner's HOST:PORT, or to run without one, --policy or --record")
+        raise InputError(
+            "give either a learner's HOST:PORT to train, or --policy or --record to run without a "
+            "learner"
+        )
     for flag, limit in (("--episodes", episodes), ("--seconds", seconds)):
         if limit is not None and not 0 < limit < math.inf:
             raise InputError(f"{flag} must be above 0, not {limit}")
@@ -62,9 +88,11 @@ def drive(
     allowed_env_keys = set() if address else {"episode_length"}
     if wrong := sorted(env.keys() - allowed_env_keys):
         whose = "the learner's" if address else "the policy's"
-        raise InputError(f"'env.{wrong[0]}' can't be set on a device, whose task is {whose}")
+        raise InputError(
+            f"'env.{wrong[0]}' can't be set on a device, which uses {whose} env settings"
+        )
     if (actor.processes or 1) != 1:
-        raise InputError("a device has one actor, so --processes can't go with it")
+        raise InputError("a device is driven by a single actor process. Remove --processes")
     length = NoSimulator.parse("env", {"id": "device", **env}).episode_length
     named = {"name": type(driver).__name__} if driver else {}
     weights = read_policy(policy)[0] if policy else None

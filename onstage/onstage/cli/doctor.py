@@ -62,9 +62,9 @@ def _reverb() -> str:
     from onstage_replay.tables import Table
 
     if not reverb_runs_here():
-        raise _Absent("it runs only on x86-64 Linux, so here the learner holds its tables itself")
+        raise _Absent("Reverb runs only on x86-64 Linux, so here the learner holds replay itself")
     if (python := find_python()) is None:
-        raise _Absent("not set up yet; the first run does that")
+        raise _Absent("not set up yet. The first training run sets it up")
     sent = np.ones(1, [("x", "f4")])
     with tempfile.TemporaryDirectory() as folder:
         store = Store([Table.queue("doctor", 1)], Path(folder, "reverb.log"))

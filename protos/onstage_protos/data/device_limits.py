@@ -23,22 +23,28 @@ Ranges = dict[NonNegativeInt, tuple[float | None, float | None]]
 
 
 class DeviceLimits(Settings):
-    """A limit that is None has not been stated. An empty one has been: there is no such limit."""
+    """None means that a limit is not set here. An empty value removes the limit."""
 
     action_low: Numbers | None = Field(
         default=None,
-        description="The least action, in its units: one number, or one for each element.\n"
-        "For this limit and the next two, null takes the policy's, and [] lifts it.",
+        description="The lowest action allowed, in the device's units: one number, or one for each "
+        "element. `null` uses the limit saved with the policy, and `[]` removes that limit.",
     )
-    action_high: Numbers | None = Field(default=None, description="The greatest.")
+    action_high: Numbers | None = Field(
+        default=None,
+        description="The highest action allowed, in the device's units: one number, or one for "
+        "each element. `null` uses the limit saved with the policy, and `[]` removes that limit.",
+    )
     slew: Rates | None = Field(
         default=None,
-        description="The most that an action may change in a second: one, or one each.",
+        description="The most that an action may change per second: one number, or one for each "
+        "element. `null` uses the limit saved with the policy, and `[]` removes that limit.",
     )
     state_limits: Ranges | None = Field(
         default=None,
-        description="[low, high] by place in the flat observation. Past one, it is stopped.\n"
-        "null takes the policy's, and [null, null] lifts the limit on a place.",
+        description="Maps an index of the flattened observation to its allowed `[low, high]`. The "
+        "device is stopped outside that range. `null` uses the policy's limits, and `[null, null]` "
+        "removes one index's limit.",
     )
 
     @classmethod
@@ -94,7 +100,10 @@ class DeviceLimits(Settings):
         to_env = ActionMap(space)
         is_whole = space.kind != "box" or to_env.rounds
         if is_whole and (self.action_low or self.action_high or self.slew):
-            raise InputError(f"limits on action and slew need a Box of floats, not {space}")
+            raise InputError(
+                "device.action_low, device.action_high and device.slew need actions that are a "
+                f"Box of floats, not {space}"
+            )
         if space.kind != "box":
             low = np.resize(to_env.starts, space.elements)
             return low, low + space.choices - 1
@@ -114,20 +123,24 @@ class DeviceLimits(Settings):
         for place, (low, high) in (self.state_limits or {}).items():
             if place >= observation.size:
                 raise InputError(
-                    f"device.state_limits names place {place}, and the last is "
-                    f"{observation.size - 1}"
+                    f"device.state_limits names place {place}, but the last index of the flattened "
+                    f"observation is {observation.size - 1}"
                 )
             lows[place] = -math.inf if low is None else low
             highs[place] = math.inf if high is None else high
             if lows[place] >= highs[place]:
-                raise InputError(f"device.state_limits has {[low, high]}, which is no range")
+                raise InputError(
+                    f"device.state_limits has {[low, high]}, which is no range: low must be "
+                    "less than high"
+                )
         return lows, highs
 
     def _for_each(self, key: str, space: Space, otherwise: float) -> Array:
         given = getattr(self, key) or (otherwise,)
         if len(given) not in (1, space.elements):
             raise InputError(
-                f"device.{key} has {len(given)} numbers, and an action has {space.elements}"
+                f"device.{key} has {len(given)} numbers, but an action has {space.elements}. Give "
+                "one number, or one for each element"
             )
         return np.resize(given, space.elements)
 
@@ -138,7 +151,7 @@ LIMIT_KEYS = tuple(DeviceLimits.model_fields)
 def no_range(low: Array, high: Array) -> InputError:
     return InputError(
         f"with device.action_low and device.action_high, actions go from {low} to {high}. "
-        "Each must have a range, with both ends"
+        "Each must have a range with two finite ends, and low must not be above high"
     )
 
 

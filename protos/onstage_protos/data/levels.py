@@ -47,7 +47,9 @@ class LevelSpace(BaseModel):
     @model_validator(mode="after")
     def _one_value_each(self) -> Self:
         if not len(self.easiest) == len(self.names) == len(set(self.names)):
-            raise ValueError("each of a level's numbers needs a name of its own, and one value")
+            raise ValueError(
+                "each of a level's numbers needs a unique name and one entry in `easiest`"
+            )
         return self
 
     def __str__(self) -> str:

@@ -53,7 +53,7 @@ class PolicyData:
         """One agent's policy, to run alone."""
         names = list(map(str, self.observation.keys)) if self.agents else []
         if str(name) not in names:
-            known = f"Its agents are {', '.join(names)}" if names else "It is for one agent"
+            known = f"Its agents are {', '.join(names)}" if names else "It is a single-agent policy"
             raise InputError(f"the policy has no agent '{name}'. {known}")
         index = names.index(str(name))
         observation, action = self.observation.parts[index], self.agents[index]
@@ -150,7 +150,7 @@ class PolicyData:
     def _check(self) -> None:
         """Raises ValueError unless the graph, the weights and the description fit together."""
         if self.agents and str(self.action) != str(join_actions(self.agents)):
-            raise ValueError("its agents' actions are not its own")
+            raise ValueError("its agents' action spaces don't match its joint action space")
         float32 = np.dtype(np.float32)
         inputs = {name: Port(tensor.dtype, tensor.shape) for name, tensor in self.weights.items()}
         outputs = {}

@@ -130,7 +130,8 @@ class EnvSpec(BaseModel):
         leaves = sum(len(list(space.leaves())) for space in self.observations.values())
         if len(self.parts()) != leaves + self.masked:
             raise ValueError(
-                "two parts of the observation have one name, once dots join their keys"
+                "two parts of the observation end up with one name when their nested keys are "
+                "joined with dots. Rename one of the keys"
             )
         action = self.action
         if self.masked and not action.choices:
@@ -140,7 +141,10 @@ class EnvSpec(BaseModel):
         if not 0 < action.elements * max(action.counts, default=1) <= MAX_ACTION_SIZE:
             raise ValueError(f"an action must have from 1 to {MAX_ACTION_SIZE:,} numbers or values")
         if action.nested and len(parts_of(action.nested)) != len(list(action.nested.leaves())):
-            raise ValueError("two parts of the action have one name, once dots join their keys")
+            raise ValueError(
+                "two parts of the action end up with one name when their nested keys are joined "
+                "with dots. Rename one of the keys"
+            )
         if action.kind == "box" and len(action.low) != action.elements:
             raise ValueError("a Box of actions needs its bounds")
         return self
@@ -152,7 +156,10 @@ class EnvSpec(BaseModel):
             space.kind == "box" and name in self.mirrors and self.mirrors[name].is_valid(space.size)
             for name, space in spaces.items()
         ):
-            raise ValueError("each observation group and the action must be a Box with a mirror")
+            raise ValueError(
+                "in an env that defines mirrors, each observation group and the action must be a "
+                "Box with a mirror of the same size"
+            )
         return self
 
     @model_validator(mode="after")

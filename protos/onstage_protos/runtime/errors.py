@@ -7,11 +7,19 @@ from collections.abc import Iterable
 
 
 class OnstageError(Exception):
-    """The run could not go on. The command line exits with status 1."""
+    """Raised when a run or another operation can't continue.
+
+    It is the base class of `InputError`, so `except OnstageError` catches both. The command line
+    prints the message without a traceback, and exits with status 1.
+    """
 
 
 class InputError(OnstageError, ValueError):
-    """Something that the user gave is wrong. The command line exits with status 2."""
+    """Raised when something that you gave is wrong, such as a setting, an argument or a file.
+
+    It is a subclass of both `OnstageError` and `ValueError`. The command line prints the message
+    without a traceback, and exits with status 2.
+    """
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
@@ -32,7 +40,7 @@ def refuse_on_windows(what: str) -> None:
     if platform.system() == "Windows":
         raise InputError(
             f"{what} needs Linux or macOS. On Windows, run it in WSL2 (`wsl --install`). "
-            "onstage.load_policy works without that"
+            "onstage.load_policy also works on Windows itself"
         )
 
 

@@ -27,7 +27,9 @@ def user_path(path: PathLike) -> Path:
 def require_writable(path: Path, what: str, suffixes: list[str]) -> Path:
     """Checks an output file's suffix and permissions, before any time is spent on its content."""
     if path.suffix.lower() not in suffixes:
-        raise InputError(f"can't write {path}: {what}'s name ends in {', '.join(suffixes)}")
+        raise InputError(
+            f"can't write {path}: {what}'s name must end in one of: {', '.join(suffixes)}"
+        )
     existed = path.exists()
     try:
         path.open("ab").close()

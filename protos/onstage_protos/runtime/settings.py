@@ -42,7 +42,7 @@ class Settings(BaseModel):
     def _true_is_not_a_number(cls, value: Any, info: ValidationInfo) -> Any:
         wanted = cls.model_fields[info.field_name or ""].annotation
         if isinstance(value, bool) and bool not in (wanted, *get_args(wanted)):
-            raise ValueError("this setting is not a switch")
+            raise ValueError("this setting can't be true or false")
         return value
 
     @classmethod

@@ -43,7 +43,10 @@ def find_module(given: str) -> ModuleType:
     if is_file and not Path(source).is_file():
         raise InputError(f"can't import '{given}': there is no file {source}")
     if not is_file and not all(part.isidentifier() for part in source.split(".")):
-        raise InputError(f"can't import '{given}': '{source}' is not a module's name")
+        raise InputError(
+            f"can't import '{given}': '{source}' is not a module's name. Use "
+            "module:Name or file.py:Name"
+        )
     if (folder := str(Path(source).parent if is_file else Path.cwd())) not in sys.path:
         sys.path.append(folder)
     _importing = given

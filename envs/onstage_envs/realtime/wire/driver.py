@@ -24,10 +24,19 @@ _MAX_READS_PER_TICK = 64
 
 
 class WireDriver(Driver):
-    """Its observation is the device's sensors. A subclass may make more of them, in `interpret`.
+    """The driver for a device that speaks the wire protocol, over a serial port or UDP.
+
+    The observation is the device's sensor values, and the reward is the one that the device sends.
+    To compute them on the host, subclass this class, set `observation_space` after calling
+    `super().__init__`, and override `interpret`.
 
     Args:
-        port: a serial port's path, or udp://HOST:PORT.
+        port: A serial port's path, or `udp://HOST:PORT`.
+        baud: The serial port's baud rate.
+
+    Raises:
+        InputError: If the port can't be opened, no device answers within 4 seconds, or the device
+            speaks another version of the protocol.
     """
 
     def __init__(self, port: str, baud: int = 115_200) -> None:
@@ -77,14 +86,18 @@ class WireDriver(Driver):
         version, self._sensors, actions = frames.INFO_HEAD.unpack_from(self._info)
         if version != frames.WIRE_VERSION:
             raise InputError(
-                f"{port} speaks version {version} of the wire protocol, not {frames.WIRE_VERSION}"
+                f"the device at {port} speaks version {version} of the wire protocol, and this "
+                f"Onstage supports only version {frames.WIRE_VERSION}"
             )
         bounds = self._info[frames.INFO_HEAD.size :]
         is_complete = len(bounds) == 8 * actions
         if is_complete:
             low, high = np.frombuffer(bounds, "<f4").reshape(2, -1)
         if not is_complete or not np.all(low <= high):
-            raise InputError(f"{port} did not give a low and a high for each of {actions} actions")
+            raise InputError(
+                f"the INFO frame from {port} does not have a valid low and high bound for each of "
+                f"its {actions} actions. Check the device's firmware"
+            )
         self.observation_space = Box(-np.inf, np.inf, (self._sensors,))
         self.action_space = Box(low, high)
         self._state_bytes = frames.STATE_HEAD.size + 4 * (self._sensors + actions)
@@ -99,10 +112,18 @@ class WireDriver(Driver):
         return self._line.trouble or ("only garbage comes" if garbled else "nothing comes")
 
     def interpret(self, sample: Sample) -> Sample:
-        """Turns the device's sample, whose observation is its raw sensors, into `read`'s result."""
+        """Computes your own observation and reward from the device's reading.
+
+        Args:
+            sample: The device's reading. Its `observation` holds the raw sensor values.
+
+        Returns:
+            The sample that `read` returns. By default it is unchanged.
+        """
         return sample
 
     def read(self) -> Sample | None:
+        """Returns the newest STATE frame after `interpret`, or None if no new frame has come."""
         for _ in range(_MAX_READS_PER_TICK):
             if not self._listen(0):
                 break
@@ -129,6 +150,7 @@ class WireDriver(Driver):
         return self.interpret(sample)
 
     def write(self, action: Any) -> None:
+        """Sends the action in a COMMAND frame, unless the device has a fault."""
         if not self._fault:
             self._order(Kind.COMMAND, self._lease() + np.asarray(action, "<f4").tobytes())
             # On a slow link, the answer to this command is about as fresh as a poll's would be.
@@ -146,10 +168,11 @@ class WireDriver(Driver):
             yield None
 
     def safe_stop(self) -> None:
+        """Sends STOP, which puts the device in its safe state."""
         self._order(Kind.STOP)
 
     def wait(self, seconds: float) -> None:
-        """Asks for a reading just in time for it to be back by the tick."""
+        """Listens for up to `seconds`, and requests a reading in time for the next tick."""
         if not self._reading_requested and seconds <= self._lead:
             self._request_reading()
         self._listen(seconds if self._reading_requested else seconds - self._lead)
@@ -195,7 +218,10 @@ class WireDriver(Driver):
             count = self._last_sent - (self._last_sent - number) % frames.NUMBERS
             if kind == Kind.INFO:
                 if self._info and payload != self._info:
-                    raise OnstageError("a device of another kind has been plugged in")
+                    raise OnstageError(
+                        "a different device has been plugged in: its sensors or actions have "
+                        "changed. Reconnect the original device, and start the actor again"
+                    )
                 self._info = payload
             elif kind != Kind.STATE or len(payload) != self._state_bytes or not self._info:
                 self._malformed += 1

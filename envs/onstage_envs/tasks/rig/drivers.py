@@ -87,12 +87,17 @@ class QuadrupedDriver(_RigDriver):
         self._walking = None if "task" in controller else Walking()
         self._controller = controller = self._walking.controller if self._walking else controller
         if controller["task"] != "joystick":
-            raise InputError("the quadruped's driver runs only a joystick policy")
+            raise InputError(
+                "the quadruped driver supports only policies trained on the joystick task"
+            )
         for name, _ in controller["observations"]:
             if name not in _SENSED:
                 raise InputError(f"the policy sees '{name}', which the quadruped has no sensor for")
         if np.shape(command) not in ((3,), (4,)):
-            raise InputError("device.kwargs.command is three speeds, and may have a height too")
+            raise InputError(
+                "device.kwargs.command must be [forward, sideways, turning] speeds, with an "
+                "optional height as a fourth number"
+            )
         super().__init__(port, baud)
         heights, poses = controller["stance_heights"], np.array(controller["stance_poses"])
         self._command = np.array([*command, np.median(heights)][:4], float)

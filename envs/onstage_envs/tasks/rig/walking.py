@@ -1,4 +1,4 @@
-"""What the quadruped rig is paid for when it learns to walk from its own steps."""
+"""The quadruped rig's reward, for learning to walk without a simulator."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class Walking:
         self.controller, self._script = task.controller(), task.script
 
     def reward(self, errors: Array, offsets: Array, cycle: Array, command: Array) -> float:
-        """From 0 to 1. Paid for speed alone, it would drag itself along.
+        """From 0 to 1. With a reward for speed alone, the robot would drag itself along.
 
         Args:
             errors: in velocity, and in yaw rate.

@@ -27,7 +27,7 @@ def run_rig(
     from onstage_envs.physics.opengl import choose_opengl
 
     if not math.isfinite(delay_ms + noise + drop):
-        raise InputError("--delay-ms, --noise and --drop take numbers")
+        raise InputError("--delay-ms, --noise and --drop must be finite numbers")
     if video:
         check_video_path(user_path(video))
         choose_opengl()
@@ -36,7 +36,7 @@ def run_rig(
     from onstage_envs.tasks.rig.plants import PLANTS
 
     if name not in PLANTS:
-        raise InputError(f"the rigs are {' and '.join(PLANTS)}, not '{name}'")
+        raise InputError(f"unknown rig '{name}'. The rigs are {' and '.join(PLANTS)}")
     plant = PLANTS[name]()
     poses: list[Array] = []
     film_at = 0.0
@@ -75,9 +75,14 @@ def switches_of(name: str | None, every: bool = False) -> list[Switches]:
     if name in known:
         return [known[name]]
     if not known:
-        raise InputError("this user has run no device on this machine")
+        raise InputError(
+            "this user has run no device on this machine. Run the command on the actor's machine, "
+            "as the user who started the actor"
+        )
     if name or not (every or len(known) == 1):
-        raise InputError(f"name one of {', '.join(known)}.{suggestion(name or '', known)}")
+        raise InputError(
+            f"name one of these devices: {', '.join(known)}.{suggestion(name or '', known)}"
+        )
     return list(known.values())
 
 
@@ -107,6 +112,9 @@ def examine_device(overrides: dict[str, Any]) -> None:
         if driver.bad_frames:
             print(f"{driver.bad_frames} garbled messages were thrown away.")
         if held:
-            print(f"It holds {max(held):g} Hz.")
+            print(f"The highest rate that the device kept up with is {max(held):g} Hz.")
         if own > max(held, default=0):
-            raise OnstageError(f"it can't hold its own rate, of {own:g} Hz")
+            raise OnstageError(
+                f"the device can't keep up with its control rate of {own:g} Hz. Lower device.hz, "
+                "or make the driver or its connection faster"
+            )
