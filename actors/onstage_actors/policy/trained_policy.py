@@ -45,18 +45,26 @@ def _explaining_keywords(method: Callable[P, T]) -> Callable[P, T]:
 
 
 class Policy:
-    """Call it with an env's observation to get the env's action. It needs no torch.
+    """A trained policy, as `load_policy` returns it. It does not need torch.
 
-    A policy that has a device's limits keeps to them. Each call is then one tick of the device:
-    the slew goes from the last call's action, and an observation past its limits raises
-    OnstageError.
+    ```python
+    action = policy(observation)  # The deterministic action.
+    action = policy(observation, np.random.default_rng())  # A sampled action.
+    action, state = policy.step(observation, state)  # For a policy with memory.
+    ```
 
-    A policy with memory is called through `step`, which takes its state and gives the next.
+    Give it the env's own observation, or a batch of them. The policy normalizes observations
+    itself, so take them from inside any `NormalizeObservation` wrapper.
+
+    A policy that has a device's limits enforces them. Each call then counts as one tick of the
+    device, and the `slew` limit bounds the change from the previous call's action. An observation
+    outside `state_limits` raises `OnstageError`.
 
     Attributes:
-        masked: whether it takes an action mask.
-        state_size: how many numbers it remembers, or 0 if it has no memory.
-        controller: what a robot needs to run it, such as the order of its observations.
+        masked (bool): Whether the policy needs an action mask.
+        state_size (int): The size of the recurrent state, or 0 if the policy has no memory.
+        controller (dict): What a robot's control loop needs to know, such as the order of the
+            observations.
     """
 
     def __init__(self, data: PolicyData) -> None:
@@ -72,7 +80,11 @@ class Policy:
         self._agents = {str(name): Policy(data.of_agent(name)) for name in names}
 
     def reset(self) -> None:
-        """Begins an episode, so that a limit on slew goes from rest."""
+        """Starts a new episode, so that the `slew` limit is measured from the resting action.
+
+        It matters only for a policy with a device's limits. It does not reset the memory: for that,
+        pass `state=None` to `step`.
+        """
         self._last = None
 
     if not TYPE_CHECKING:  # Or a type checker would let any attribute pass.
@@ -85,15 +97,25 @@ class Policy:
     def __call__(
         self, observation: Any, rng: np.random.Generator | None = None, *, action_mask: Any = None
     ) -> Any:
-        """The deterministic action, or with `rng` a sampled one.
+        """Chooses an action. For a policy with memory, use `step` instead.
 
-        Observations with a leading batch axis give actions with one. A multi-agent policy takes and
-        gives a dict by agent, or a list, and so are its masks and its state. A dict may lack the
-        agents that are out, or whose turn it is not.
+        For a multi-agent policy, observations, masks, states and actions are dicts by agent, or
+        lists. A dict may leave out agents that are done, or that are waiting for their turn.
 
         Args:
-            action_mask: which values each element of the action may take, one element after
-                another. Without it, that key of a Dict observation is used.
+            observation: The env's observation, or a batch with a leading batch axis.
+            rng: A NumPy generator, to sample the action. With None, the action is deterministic.
+            action_mask: True or 1 for each allowed action. If the action has several elements,
+                concatenate their masks. A single `True` allows every action. The default is the
+                `action_mask` key of a Dict observation.
+
+        Returns:
+            The action for the env, or a batch of actions.
+
+        Raises:
+            InputError: The observation or mask does not fit the policy, or the policy has memory.
+            OnstageError: The policy has a device's limits, and the observation is outside them or
+                the action is not finite.
         """
         if self.state_size:
             raise InputError(
@@ -111,11 +133,19 @@ class Policy:
         *,
         action_mask: Any = None,
     ) -> tuple[Any, Any]:
-        """As a call, with what the policy remembers. Returns the action and the next state.
+        """Chooses an action, and updates the recurrent state.
+
+        It works for any policy, and raises the same errors for bad input and limits as a call does.
 
         Args:
-            state: what the last step returned, or None as an episode begins. In a batch, set the
-                rows of the envs that begin one to zero. With no memory it is always None.
+            observation: The env's observation, or a batch with a leading batch axis.
+            state: The state from the previous step, or None at the start of an episode. In a batch,
+                zero the rows of the envs that start an episode.
+            rng: A NumPy generator, to sample the action. With None, the action is deterministic.
+            action_mask: The allowed actions, in the same form as for a call.
+
+        Returns:
+            The action and the next state. The state is None if the policy has no memory.
         """
         if rng is not None and not hasattr(rng, "random"):
             raise InputError(f"rng is {rng!r:.100}, and not a NumPy Generator. {_HOW_TO_CALL}")
@@ -203,7 +233,7 @@ class Policy:
                 raise OnstageError(f"the policy gives no action, since {breach}")
         asked = action.reshape(len(action), -1)
         if not np.isfinite(asked).all():
-            raise OnstageError(f"the policy's action is {action!s:.200}, which is within no limits")
+            raise OnstageError(f"the policy's action is {action!s:.200}, which is not finite")
         last = self._last
         if last is None or len(last) != len(asked):
             last = limits.rest

@@ -26,7 +26,10 @@ def load_demos(config: Config, orders: learner_pb2.Orders) -> Snippets | None:
         _at_most(attempts, room, orders.snippet_length), snippet_dtype(spec, orders)
     )
     if not len(demos):
-        raise InputError("algo.demos hold no play to imitate: all of it leads straight to a death")
+        raise InputError(
+            "the recordings in algo.demos have no play to imitate: every step leads straight to a "
+            "death. Record attempts that survive longer"
+        )
     return demos
 
 
@@ -45,6 +48,7 @@ def _at_most(attempts: Iterator[list[Reading]], room: int, length: int) -> Itera
         windows += len(range(1, len(readings), length))
         if windows > room:
             raise InputError(
-                f"algo.demos make more than the {room:,} windows that fit. Raise algo.demo_windows"
+                f"the recordings in algo.demos make more than the {room:,} windows that fit. "
+                "Raise algo.demo_windows"
             )
         yield readings

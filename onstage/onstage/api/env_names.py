@@ -25,16 +25,26 @@ _REGISTERED: dict[str, Factory | str] = {}
 
 
 def register_env(name: str, factory: Factory | str) -> None:
-    """Lets `name` stand for an env in this process.
+    """Gives your env a name that `train` and `evaluate` accept in this process.
+
+    Actor processes import the factory. Define it in a module, or at the top level of a script that
+    trains under `if __name__ == "__main__":`.
+
+    Actors can't import a lambda, or code from a notebook or from a script with no such guard. They
+    also can't see globals that your script has changed. In those cases a single actor runs on a
+    thread of this process, which is slower.
 
     Args:
-        factory: makes a Gymnasium env; or `module:factory`. Actor processes import it: from its
-            module, or from the top level of a script that trains under a `__main__` guard. Where
-            they can't (a lambda, a notebook, a script with no guard), or would miss what the script
-            has set, one actor runs on a thread of this process instead, which is slower.
+        name: The env's name. It can't contain a colon, or be the name of a preset or built-in task.
+        factory: A class or function that creates a Gymnasium env, or its `module:factory` string.
+
+    Raises:
+        InputError: The name or the factory is invalid.
     """
     if not name or names_code(name) or name in (*BUILT_IN, *presets()):
-        raise InputError(f"'{name}' can't name an env: it is taken, empty, or holds a colon")
+        raise InputError(
+            f"'{name}' can't name an env: it is taken by a preset or task, is empty, or has a colon"
+        )
     if not (callable(factory) or (isinstance(factory, str) and names_code(factory))):
         raise InputError(f"{factory!r} is neither callable nor of the form 'module:factory'")
     _REGISTERED[name] = factory
@@ -104,13 +114,22 @@ def _defines_outside_guard(script: Path, name: str) -> bool:
 def gymnasium_env(
     name: PathLike, render_mode: str | None = None, **settings: Any
 ) -> "gymnasium.Env[Any, Any]":
-    """An env as a Gymnasium env, with the observations that a policy trained on it takes.
+    """Creates a Gymnasium env with the observations that an Onstage policy expects.
+
+    For a run folder, or an id that is not a built-in task, you get the env that `onstage eval`
+    uses. For example, an Atari env has preprocessed frames, whole games and unclipped rewards.
 
     Args:
-        name: a built-in task, any other `env.id`, or a run folder. The last two give the env as
-            `onstage eval` plays it: an Atari game is preprocessed, whole, and pays raw points.
-            A factory that makes a vector env of several copies is refused.
-        settings: `env.*` keys, such as `backend` or `frame_size`.
+        name: A built-in task, any other `env.id`, or a run folder.
+        render_mode: Gymnasium's render mode, such as `"rgb_array"`.
+        **settings: `env.*` settings without the prefix, as in `frame_size=84`.
+
+    Returns:
+        One copy of the env.
+
+    Raises:
+        InputError: The name or a setting is invalid, or the env's factory creates a vector env with
+            several copies.
     """
     from onstage_envs.adapters.to_gymnasium import to_gymnasium
 

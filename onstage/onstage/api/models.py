@@ -27,7 +27,7 @@ def with_model_named(tree: Tree) -> Tree:
     if not isinstance(given, type):
         raise InputError(
             f"algo.model takes a class, not {given!r:.100}: the policy and each critic build their "
-            "own. Its arguments go in algo.model_kwargs"
+            "own instance. Put the class's arguments in algo.model_kwargs"
         )
     name = from_any_folder(import_path(given)) or f"__main__:{given.__name__}"
     CLASSES_GIVEN[name] = given
@@ -35,10 +35,23 @@ def with_model_named(tree: Tree) -> Tree:
 
 
 def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
-    """The policy of a run's newest checkpoint, or of a checkpoint file, as a torch module.
+    """Loads a trained policy as a `torch.nn.Module`, to inspect or fine-tune it.
+
+    The module maps a batch of unnormalized observations to logits, or to the means of a Box's
+    distribution. These outputs are not actions. To get actions, use `load_policy`.
 
     Args:
-        overrides: `algo` settings that name the run's code, as in `algo={"model": Encoder}`.
+        run_dir: A run folder (for its newest checkpoint), a checkpoint file, or a population's
+            folder (for its best member).
+        **overrides: `algo` settings that name the run's code, as in `algo={"model": Encoder}`. You
+            need them for a class from a notebook, or for somebody else's run.
+
+    Returns:
+        The module, in eval mode. Its `encoder` is the trained instance of your `algo.model` class.
+
+    Raises:
+        InputError: There is no checkpoint, the run uses code that you have not named, or the
+            network's code computes something different than when it was saved.
     """
     require_extra("learner", "Loading a model", "torch", "grpc_health")
     import torch
@@ -66,6 +79,6 @@ def load_model(run_dir: PathLike, **overrides: Any) -> "TrainedModel":
     if has_encoder and not same_function(algorithm.policy.export(), checkpoint.policy):
         raise InputError(
             f"algo.model={settings.model} computes another function than when {path} was saved. "
-            "Go back to the code and the algo.model_kwargs of that time, or use load_policy"
+            "Restore the code and algo.model_kwargs that the run used, or use load_policy"
         )
     return TrainedModel(algorithm.policy)

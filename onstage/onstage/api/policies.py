@@ -39,9 +39,23 @@ def own_policy(run_dir: PathLike, agent: str | int | None) -> PolicyData:
 def load_policy(
     run_dir: PathLike, agent: str | int | None = None, *, limits: Mapping[str, Any] | None = None
 ) -> Policy:
-    """The latest policy of a run, or the one in a policy or checkpoint file; or one agent's.
+    """Loads a trained policy, to choose actions in your own code. It does not need torch.
+
+    If the policy was trained on a device with limits, it enforces those limits.
 
     Args:
-        limits: a device's, by their keys in `device`. They take the place of the policy's own.
+        run_dir: A run folder (for its latest policy), a policy or checkpoint file, or a
+            population's folder (for its best member).
+        agent: Load only this agent's policy. Give its name, or its number if the agents have no
+            names.
+        limits: Device limits that replace the policy's limits of the same names. The keys are
+            `action_low`, `action_high`, `slew` and `state_limits`. For example,
+            `{"action_high": 0.8, "slew": []}` sets one limit and removes another.
+
+    Returns:
+        The policy. Call it with an observation to get an action.
+
+    Raises:
+        InputError: There is no such policy or agent, or a limit is invalid.
     """
     return Policy(with_stated_limits(own_policy(run_dir, agent), limits or {}))

@@ -62,7 +62,30 @@ def evaluate(
     against: PathLike | matches.Script | None = None,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Does what `onstage eval --json` does. `overrides` are `env` and `device` settings."""
+    """Evaluates a trained policy with deterministic actions, like `onstage eval`.
+
+    It moves real hardware only if `overrides` names `device.driver` or `device.port`.
+
+    Args:
+        run_dir: A run folder, a policy or checkpoint file, a population's folder (for its best
+            member), or a folder of seeds.
+        episodes: The number of episodes. The default is 10, but 100 in a match, and the whole test
+            on terrain and in Pong-Duel.
+        seed: The seed for the envs.
+        video: An `.mp4`, `.webm` or `.gif` file, for up to two minutes of the first episode.
+        picture: A `.png` file, for the scores on the terrain course.
+        against: The opponent in a two-player game: a run, `"random"`, `"file.py:function"`, or a
+            function from an observation and its action mask (or None) to an action.
+        **overrides: `env` and `device` settings, as in `env={"episode_length": 500}`.
+
+    Returns:
+        The object that `onstage eval --json` prints. For one policy, it has `episodes`,
+            `return_mean`, `return_std`, `length_mean`, `diverged` and the env's own metrics. For a
+            folder of seeds, it has each result under `seeds`, and statistics under `return`.
+
+    Raises:
+        InputError: There is no policy, it does not fit the env, or an argument is invalid.
+    """
     for name in overrides:
         if hint := stable_baselines3.EVALUATE.get(name):
             raise InputError(f"evaluate takes no {name}. {hint}")
@@ -77,9 +100,11 @@ def evaluate(
     changes = given.get("env", {})
     if device := _device_to_score_on(run_dir, given.get("device", {})):
         if against is not None:
-            raise InputError("--against needs two agents, and a device is one")
+            raise InputError("--against needs an env with two agents, so it can't run on a device")
         if video or picture:
-            raise InputError("a device can't be filmed. device.driver=null takes the simulator")
+            raise InputError(
+                "a device can't be filmed. Give device.driver=null to use the simulator instead"
+            )
         return _evaluate_on(device, run_dir, changes, episodes or Evaluation().episodes)
     if isinstance(changes.get("id"), str):
         changes["id"] = portable_id(changes["id"])
@@ -177,12 +202,30 @@ def _picture_path(
             return folder / usual
         return None
     if usual is None:
-        raise InputError("--picture is for an env that maps its scores, and this one does not")
+        raise InputError(
+            "--picture draws the scores on the terrain course, and this env has no such picture. "
+            "To see an episode, use --video"
+        )
     return require_writable(user_path(given), "a picture", [".png"])
 
 
 def export(run_dir: PathLike, onnx: PathLike, agent: str | int | None = None) -> None:
-    """Writes the run's policy, or one agent's, to the file `onnx`."""
+    """Writes a trained policy as an ONNX file, like `onstage export --onnx`.
+
+    The graph maps a batch of unnormalized observations to deterministic actions. It applies a
+    device's bounds on the action. Your own control loop must apply `slew` and `state_limits`, which
+    are in the file's `controller` metadata.
+
+    Args:
+        run_dir: A run folder, a policy or checkpoint file, or a population's folder (for its best
+            member).
+        onnx: The file to write. An existing file is overwritten only if its name ends in `.onnx`.
+        agent: Export only this agent's policy. Give its name, or its number if the agents have no
+            names.
+
+    Raises:
+        InputError: There is no such policy or agent, or the file can't be written.
+    """
     policy = own_policy(run_dir, agent)
     path = user_path(onnx)
     if path.is_dir() or (path.exists() and path.suffix != ".onnx"):

@@ -60,16 +60,21 @@ _LEARNER_MODULES = ("torch", "psutil", "prometheus_client", "tensorboard", *REPL
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. It can be given wherever a run folder is wanted."""
+    """The result of `train`.
+
+    You can pass a `Run` to any function that accepts a run folder, such as `evaluate`.
+    """
 
     run_dir: Path
+    """The run folder."""
     env_steps: int
+    """The run's total env steps, including those from before a resume."""
     episode_return: float | None
-    """Mean of the last 100 training episodes."""
+    """The mean return of the last 100 training episodes, or None if no episode has ended."""
     eval_return: float | None = None
-    """With `run.eval_steps`, the saved policy's mean return. None if its evaluation failed."""
+    """The saved policy's mean return. None without `run.eval_steps`, or if evaluation failed."""
     reached: bool = False
-    """Whether it has reached `run.stop_at_return`."""
+    """Whether the run reached `run.stop_at_return`."""
 
     def __fspath__(self) -> str:
         return str(self.run_dir)
@@ -119,17 +124,57 @@ def train(
     track: str | Sequence[str] = (),
     **overrides: Any,
 ) -> Run:
-    """Does what `onstage train` does, and returns when the run is over.
+    """Trains a policy, like `onstage train`, and returns when the run ends.
 
-    Settings go in by section, `algo={"lr": 1e-3}`, or dotted, `**{"algo.lr": 1e-3}`.
+    The learner runs in the calling process. Gradients are computed in a separate process by
+    default, but in the calling process if you give your own network or algorithm.
+
+    ```python
+    run = onstage.train("cartpole", steps=100_000, algo={"lr": 1e-3})
+    ```
 
     Args:
-        callbacks: are told of metrics, evaluations and checkpoints, and can stop the run.
-        track: "wandb", "mlflow" or both.
+        what: A preset, a Gymnasium id, a task, `module:factory`, a name from `register_env`, or a
+            YAML file of settings.
+        run_dir: The run folder. If it holds a run, that run resumes. The default is a new folder
+            under `runs/`.
+        actors: The number of actor processes. The default depends on the number of cores.
+        learners: The number of ranks that train the policy together. With 0, the calling process
+            computes the gradients.
+        steps: Stop after the update that passes this many env steps. Steps from before a resume
+            count too.
+        seconds: Stop this many seconds after the call began.
+        seed: The seed for the initial weights and the envs.
+        checkpoint: A run folder or checkpoint file to start a new run from.
+        listen: The `HOST:PORT` that actors connect to. The default is on loopback.
+        metrics: The `HOST:PORT` of the live page and `/metrics`. The default is on loopback.
+        token: The secret that actors need to connect. The default comes from `ONSTAGE_TOKEN` or
+            `ONSTAGE_TOKEN_FILE`.
+        tls_cert: A file with your own TLS certificate and its chain.
+        tls_key: The certificate's private key, if the key is in a separate file.
+        replay: The addresses of replay shards, each as `HOST:PORT` or `TOKEN@HOST:PORT`.
+        population: Train a population with this many members.
+        peers: The addresses of the population's other members, if they run separately.
+        quiet: Print only warnings and errors.
+        callbacks: One `Callback` or several. They receive metrics, evaluations and checkpoints,
+            and can stop the run.
+        track: Also log the run to `"wandb"`, `"mlflow"`, or a list of both.
+        **overrides: Settings, either by section, as in `algo={"lr": 1e-3}`, or with dotted keys,
+            as in `**{"algo.lr": 1e-3}`.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: An argument, a setting or the env is invalid.
+        OnstageError: The run failed for another reason.
+        KeyboardInterrupt: You pressed Ctrl-C. The run is saved first.
     """
     refuse_while_importing()
     if not isinstance(what, str | os.PathLike):
-        raise InputError(f"train takes a name, not {what!r}. onstage.register_env gives it one")
+        raise InputError(
+            f"train takes a name, not {what!r}. To name an env, call onstage.register_env first"
+        )
     options = Options(
         started_at=time.monotonic(),
         run_dir=run_dir,
@@ -195,10 +240,10 @@ def launch(what: str, overrides: Tree, options: Options, stop: threading.Event) 
     if config.pbt.enabled or config.pbt.policy_idx is not None or peers:
         _check_population(config.pbt, bool(peers), bool(shards))
     if shards and config.run.lockstep:
-        raise InputError("run.lockstep can't be kept with --replay: a shard may lose a snippet")
+        raise InputError("run.lockstep can't be used with --replay: a shard may lose a snippet")
     if "device" in overrides and not options.local_actors:
         raise InputError(
-            "device.* settings hold only on a device's own side. Give them to `onstage actor`"
+            "device.* settings apply only to the device's actor. Give them to `onstage actor`"
         )
     ranks = count_training_processes(config, "run.learners" in given_keys, options.from_a_script)
     config.algo.check_model()
@@ -268,11 +313,16 @@ def _check_population(pbt: PbtSettings, peers: bool, shards: bool) -> None:
     if not pbt.enabled:
         raise InputError("pbt.policy_idx and --peer need --population N, or pbt.enabled=true")
     if peers and not one_member:
-        raise InputError("--peer is for one member, so it needs pbt.policy_idx")
+        raise InputError("--peer needs pbt.policy_idx, to say which member this command runs")
     if one_member and not (peers or pbt.directory or pbt.num_policies == 1):
-        raise InputError("with pbt.policy_idx, give pbt.directory or --peer too")
+        raise InputError(
+            "with pbt.policy_idx, give pbt.directory or --peer too, to reach the other members"
+        )
     if shards:
-        raise InputError("a population can't go with --replay: a swap could not empty the shards")
+        raise InputError(
+            "a population can't use --replay: a member must empty its replay when it copies "
+            "another member, and it can't empty shards"
+        )
 
 
 def _run(

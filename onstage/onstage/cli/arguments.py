@@ -12,9 +12,11 @@ def option(metavar: str, text: str) -> Any:
 Words = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as env.backend=mjx.")
 ]
-Token = Annotated[str | None, option("T", "The secret that actors show. Or set ONSTAGE_TOKEN.")]
-TlsCert = Annotated[str | None, option("FILE", "A certificate of your own, with its chain.")]
-TlsKey = Annotated[str | None, option("FILE", "Its key, if that is in a file of its own.")]
+Token = Annotated[
+    str | None, option("T", "The secret that a learner and its actors share. Or set ONSTAGE_TOKEN.")
+]
+TlsCert = Annotated[str | None, option("FILE", "Your own TLS certificate, with its chain.")]
+TlsKey = Annotated[str | None, option("FILE", "The certificate's key, if in a separate file.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DeviceFile = Annotated[str | None, option("FILE", "A YAML file with a `device:` section.")]
 

@@ -32,13 +32,14 @@ def status(
     address: Annotated[
         str,
         Argument(
-            metavar="HOST:PORT", help="Either of the learner's ports, or a run's or seeds' folder."
+            metavar="HOST:PORT",
+            help="A run folder, a folder of seeds, or the --listen or --metrics address.",
         ),
     ],
     as_json: AsJson = False,
     token: Token = None,
 ) -> None:
-    """Say how a run is going, and what holds it back."""
+    """Show a run's progress, its actors and its bottleneck."""
     from onstage.cli.status.report import fetch_status, print_status
     from onstage_protos.rpc.addresses import Address
     from onstage_protos.rpc.tokens import check_token
@@ -62,17 +63,21 @@ def evaluate(
     run_dir: Source,
     words: Words = None,
     episodes: Annotated[
-        int | None, option("N", "Episodes to play: 10, or more on terrain.")
+        int | None, option("N", "Number of episodes. Default: 10 for most envs.")
     ] = None,
-    seed: Annotated[int, Option(metavar="N", help="Seeds the envs.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The seed for the envs.")] = 0,
     as_json: AsJson = False,
-    video: Annotated[str | None, option("FILE", "Film an episode: .mp4, .webm or .gif.")] = None,
-    picture: Annotated[str | None, option("FILE", "Where to draw the course's scores.")] = None,
+    video: Annotated[
+        str | None, option("FILE", "Record the first episode as .mp4, .webm or .gif.")
+    ] = None,
+    picture: Annotated[
+        str | None, option("FILE", "Draw the scores on the terrain course in this .png file.")
+    ] = None,
     against: Annotated[
-        str | None, option("RIVAL", "In a game for two: a run, file.py:function or random.")
+        str | None, option("RIVAL", "The opponent in a match: a run, file.py:function or random.")
     ] = None,
 ) -> None:
-    """Score a trained policy, which acts with no noise."""
+    """Evaluate a trained policy with deterministic actions."""
     from onstage.config.sources import sections
     from onstage.config.yaml_text import read_words
 
@@ -110,16 +115,16 @@ def plot(
     ],
     out: Annotated[str, Option(metavar="FILE", help="A .png, .svg or .pdf to write.")] = "plot.png",
     metric: Annotated[
-        list[str] | None, option("KEY", "From metrics.jsonl. Give it for each panel.")
+        list[str] | None, option("KEY", "A key of metrics.jsonl. Repeat for more panels.")
     ] = None,
     by: Annotated[str, Option(metavar="steps|time", help="The horizontal axis.")] = "steps",
     interval: Annotated[
         str, Option(metavar="ci|std|range", help="The band over seeds. ci: 95% confidence.")
     ] = "ci",
     label: Annotated[
-        list[str] | None, option("TEXT", "One for each RUN_DIR. The same label makes one group.")
+        list[str] | None, option("TEXT", "One label per RUN_DIR. Equal labels form one group.")
     ] = None,
-    title: Annotated[str | None, option("TEXT", "The default is the env's id.")] = None,
+    title: Annotated[str | None, option("TEXT", "The plot's title. Default: the env's id.")] = None,
 ) -> None:
     """Compare runs' learning curves, with an interval over seeds."""
     from onstage.api.experiments.history import RETURN
@@ -136,8 +141,10 @@ def export(
     run_dir: Source,
     words: Words = None,
     onnx: Annotated[str | None, option("FILE", "The ONNX file to write.")] = None,
-    agent: Annotated[str | None, option("NAME", "Only this agent's policy.")] = None,
-    config: Annotated[str | None, option("FILE", "For the best member's settings.")] = None,
+    agent: Annotated[str | None, option("NAME", "Export only this agent's policy.")] = None,
+    config: Annotated[
+        str | None, option("FILE", "The YAML file to write, for a population.")
+    ] = None,
 ) -> None:
     """Write a trained policy as ONNX, or a population's best settings as YAML."""
     if not (onnx or config):
@@ -158,10 +165,10 @@ def export(
 
 @app.command()
 def presets(
-    name: Annotated[str | None, Argument(help="A preset, or anything that `train` takes.")] = None,
+    name: Annotated[str | None, Argument(help="A preset, an env or a YAML file.")] = None,
     words: Words = None,
 ) -> None:
-    """List the presets, or print all the settings of one."""
+    """List the presets, or print all the settings of a preset or env."""
     from onstage.config import sources
     from onstage.config.yaml_text import read_words
 
@@ -174,7 +181,7 @@ def presets(
 
 @app.command()
 def doctor(words: Words = None, config: DeviceFile = None) -> None:
-    """Check that each part works on this machine, or with device.* settings try that device."""
+    """Check that Onstage works on this machine. With device.* settings, test that device."""
     if overrides := with_device_file(words or [], config):
         from onstage.cli.device.commands import examine_device
 

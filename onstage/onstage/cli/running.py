@@ -26,21 +26,39 @@ app = typer.Typer()
 What = Annotated[
     str, Argument(metavar="WHAT", help="A preset, a Gymnasium id, module:factory or a YAML file.")
 ]
-RunDir = Annotated[str | None, option("DIR", "The run folder. One that holds a run is resumed.")]
-Actors = Annotated[str | None, option("N", "Actor processes. The default suits the cores.")]
-Learners = Annotated[str | None, option("N", "Ranks that train the policy together. Default: 1.")]
-Steps = Annotated[str | None, option("N", "Stop at this many env steps in all.")]
-Seconds = Annotated[str | None, option("S", "Stop this long after the command began.")]
-Seed = Annotated[str | None, option("N", "Seeds the weights and the envs.")]
+RunDir = Annotated[str | None, option("DIR", "The run folder. An existing run is resumed.")]
+Actors = Annotated[
+    str | None, option("N", "Number of actor processes. The default depends on the cores.")
+]
+Learners = Annotated[
+    str | None, option("N", "Number of processes that train the policy together. Default: 1.")
+]
+Steps = Annotated[
+    str | None, option("N", "Stop at this many env steps, including those before a resume.")
+]
+Seconds = Annotated[str | None, option("S", "Stop this many seconds after the command began.")]
+Seed = Annotated[str | None, option("N", "The seed for the initial weights and the envs.")]
 Seeds = Annotated[str | None, option("LIST", "Train each of these seeds: 0,1,2 or 0-4.")]
-Jobs = Annotated[int | None, option("N", "Seeds at a time. The default suits the cores.")]
-Listen = Annotated[str | None, option("HOST:PORT", "Where actors connect. Off loopback, with TLS.")]
+Jobs = Annotated[
+    int | None, option("N", "Number of seeds to train at once. The default depends on the cores.")
+]
+Listen = Annotated[
+    str | None,
+    option("HOST:PORT", "The address that actors connect to, with TLS. Default: loopback."),
+]
 Metrics = Annotated[str | None, option("HOST:PORT", "Where to serve the live page and /metrics.")]
-Checkpoint = Annotated[str | None, option("PATH", "Start from another run or its checkpoint.")]
-Replay = Annotated[list[str] | None, option("HOST:PORT...", "Shards that `onstage replay` runs.")]
-Population = Annotated[str | None, option("N", "Train this many members, which tune themselves.")]
-Track = Annotated[list[str] | None, option("NAME", "Log to wandb or mlflow. Give it for each.")]
-Peer = Annotated[list[str] | None, option("HOST:PORT", "Another member. Give it for each.")]
+Checkpoint = Annotated[str | None, option("PATH", "Start from another run's folder or checkpoint.")]
+Replay = Annotated[
+    list[str] | None, option("HOST:PORT...", "Addresses of shards from `onstage replay`.")
+]
+Population = Annotated[
+    str | None, option("N", "Use population-based training, with this many members.")
+]
+Track = Annotated[list[str] | None, option("NAME", "Log to wandb or mlflow. Repeat for both.")]
+Peer = Annotated[
+    list[str] | None,
+    option("HOST:PORT", "Another member of the population. Repeat for each member."),
+]
 
 
 class _WithoutActors(TyperCommand):
@@ -52,7 +70,7 @@ class _WithoutActors(TyperCommand):
 @app.command(
     "learner",
     cls=_WithoutActors,
-    help="Run the learner and replay alone, for actors that are started separately.",
+    help="Run the learner and replay without actors. Add actors with `onstage actor`.",
 )
 @app.command()
 def train(
@@ -78,7 +96,7 @@ def train(
     peer: Peer = None,
     track: Track = None,
 ) -> None:
-    """Train a policy: the learner, replay and actors together. Ctrl-C saves and exits."""
+    """Train a policy on this machine. Ctrl-C saves and exits."""
     from onstage.api.experiments.seed_plan import read_seeds
     from onstage.api.training import Options, launch, with_flags
     from onstage.config.yaml_text import read_value, read_words
@@ -124,7 +142,7 @@ def replay(
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
 ) -> None:
-    """Run a replay shard, for a learner's --replay, until Ctrl-C."""
+    """Run a replay shard until Ctrl-C. Give its address to the learner with --replay."""
     from onstage.launch.shards import run_shard
 
     run_shard(listen, token, tls_cert, tls_key)
@@ -136,20 +154,24 @@ def actor(
         list[str] | None,
         Argument(
             metavar="HOST:PORT [KEY=VALUE]...",
-            help="The learner's address, or its run folder, and settings.",
+            help="The learner's address or run folder, followed by any settings.",
         ),
     ] = None,
     token: Token = None,
-    processes: Annotated[int | None, option("N", "Actors. The default suits the cores.")] = None,
+    processes: Annotated[
+        int | None, option("N", "Number of actor processes. The default depends on the cores.")
+    ] = None,
     config: DeviceFile = None,
     policy: Annotated[
-        str | None, option("FILE", "Run this on the device, with no learner.")
+        str | None, option("FILE", "Run this policy on the device, with no learner.")
     ] = None,
-    record: Annotated[str | None, option("DIR", "With no learner, record the device.")] = None,
-    episodes: Annotated[int | None, option("N", "Stop a device after this many.")] = None,
-    seconds: Annotated[float | None, option("S", "Stop a device after this long.")] = None,
+    record: Annotated[
+        str | None, option("DIR", "Record the device's steps in this folder, with no learner.")
+    ] = None,
+    episodes: Annotated[int | None, option("N", "Stop a device after this many episodes.")] = None,
+    seconds: Annotated[float | None, option("S", "Stop a device after this many seconds.")] = None,
 ) -> None:
-    """Step envs or drive a device for a learner, or run a policy on a device, until Ctrl-C."""
+    """Add actors to a run, or control a device, until Ctrl-C."""
     words = list(words or ())
     address = words.pop(0) if words and "=" not in words[0] else None
     flag = [] if processes is None else [f"actor.processes={processes}"]
@@ -165,7 +187,7 @@ def actor(
             drive(None, address, token, policy, record, episodes, seconds, overrides, summary)
         print(json.dumps(summary))
     elif episodes is not None or seconds is not None:
-        raise InputError("--episodes and --seconds are for a device")
+        raise InputError("--episodes and --seconds are for a device. Other actors run until Ctrl-C")
     else:
         from onstage.launch.acting import run_actors
 

@@ -15,7 +15,7 @@ from onstage_learner.settings import CurriculumSettings, RunSettings
 from onstage_protos.runtime.settings import SettingError, UnknownSettingError
 
 _MOST_LISTED = 30
-_NOT_SETTINGS = {"seeds": "Several seeds take --seeds, or in Python onstage.train_seeds."}
+_NOT_SETTINGS = {"seeds": "For several seeds, use --seeds, or onstage.train_seeds in Python."}
 
 
 def algorithm_in(*trees: Mapping[str, Any]) -> str:
@@ -33,7 +33,7 @@ def refuse_others_algorithm(name: Any) -> None:
         raise SettingError(
             "algo.name",
             f"bad value {name!r} for 'algo.name': Onstage has no such algorithm. It has "
-            f"{', '.join(algorithms.ALGORITHMS)}, and takes your own as module:Class.",
+            f"{', '.join(algorithms.ALGORITHMS)}, or you can give your own as module:Class.",
         )
 
 

@@ -73,7 +73,8 @@ def require_named(stored: Mapping[str, Any], given: Mapping[str, Any], source: P
     if words:
         raise InputError(
             f"{source} names code that you have not named on this machine, so it is not imported. "
-            f"If you trust the file, add this once: {shlex.join(dict.fromkeys(words))}"
+            "If you trust the file, add this to your command once: "
+            f"{shlex.join(dict.fromkeys(words))}"
         )
 
 

@@ -99,9 +99,12 @@ def _check_curriculum(config: Config) -> None:
     others = advice(lambda algo: algo.takes_a_curriculum())
     for refused, reason in (
         (not config.algo.takes_a_curriculum(), f"algo.name={config.algo.name}.{others}"),
-        (config.run.lockstep, "run.lockstep: which levels come depends on when they are asked for"),
+        (config.run.lockstep, "run.lockstep: the choice of levels depends on timing"),
         (config.env.real_time, "an env that runs in real time"),
-        (getattr(config.env, "stagger", False), "env.stagger: its cut episodes are not scored"),
+        (
+            getattr(config.env, "stagger", False),
+            "env.stagger: the episodes that it shortens get no score. Set env.stagger=false",
+        ),
     ):
         if refused:
             raise InputError(f"curriculum.name={config.curriculum.name} can't go with {reason}")
@@ -120,20 +123,21 @@ def make_orders(config: Config, actors: int) -> learner_pb2.Orders:
         orders.objective = "" if objective == "episode_return" else objective
     if config.run.lockstep:
         if config.pbt.enabled:
-            raise InputError("run.lockstep can't be kept in a population, whose members never wait")
+            raise InputError("run.lockstep can't be used in a population, whose members never wait")
         if config.env.real_time or config.device.named:
-            raise InputError("run.lockstep can't be kept with an env that runs in real time")
+            raise InputError("run.lockstep can't be used with an env that runs in real time")
         snippets, envs = config.algo.new_snippets(), actors * config.actor.envs
         if orders.variable_snippet_count:
             if actors != 1:
                 raise InputError(
-                    f"in lockstep {config.algo.name} takes one actor, and not {actors}: of equal "
-                    "attempts it keeps the first to come"
+                    f"in lockstep {config.algo.name} takes one actor, not {actors}, because ties "
+                    "between attempts depend on which arrives first. Give --actors 1"
                 )
         elif envs == 0 or snippets % envs:
             raise InputError(
                 f"in lockstep every env fills the same share of a batch, but {actors} actors x "
-                f"{config.actor.envs} actor.envs do not divide its {snippets} snippets"
+                f"{config.actor.envs} actor.envs do not divide the batch's {snippets} snippets. "
+                "Change --actors or actor.envs"
             )
         quota = snippets // actors
     orders.env_json = config.env.for_agents(several=config.algo.MULTI_AGENT).model_dump_json()

@@ -31,9 +31,9 @@ ALGORITHMS = {
 MISSING_ALGORITHMS = ("a2c", "trpo", "tqc", "qrdqn", "crossq", "ars")
 
 SCHEDULES = {
-    "algo.lr": "It takes no schedule. With algo.lr_decay_steps, the rate is lr / (1 + env steps / "
-    "lr_decay_steps).",
-    "algo.clip": "It takes no schedule.",
+    "algo.lr": "Schedules are not supported. With algo.lr_decay_steps, the rate is "
+    "lr / (1 + env steps / lr_decay_steps).",
+    "algo.clip": "Schedules are not supported.",
 }
 """For a value such as RL Zoo's `lin_0.001`, or a function."""
 
@@ -42,7 +42,7 @@ EVALUATE = {
     "eval_episodes": "Did you mean episodes=?",
     "deterministic": "It always takes deterministic actions.",
     "render": "video=FILE films an episode.",
-    "return_episode_rewards": "It returns the mean and deviation, as return_mean and return_std.",
+    "return_episode_rewards": "The result has only return_mean and return_std.",
 }
 """For the arguments of `evaluate_policy`, given to `onstage.evaluate`."""
 
@@ -56,7 +56,7 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
     # The algorithms' constructors.
     (
         "learning_rate lr_schedule",
-        Answer("algo.lr", "It takes a number, which stays constant with algo.lr_decay_steps=null."),
+        Answer("algo.lr", "Give a number. For a constant rate, set algo.lr_decay_steps=null."),
     ),
     (
         "n_steps",
@@ -76,7 +76,7 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
             "algo.batch_steps.",
         ),
     ),
-    ("clip_range", Answer("algo.clip", "It takes a number, and no schedule.")),
+    ("clip_range", Answer("algo.clip", "Give a number, not a schedule.")),
     ("clip_range_vf", _none("Values are never clipped: their targets are normalized instead.")),
     ("normalize_advantage", _none("Advantages are always normalized.")),
     (
@@ -88,7 +88,7 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
         Answer("algo.entropy_weight"),
         Answer(
             "algo.initial_temperature",
-            "The weight is always learned from there: auto_0.1 is 0.1, and auto is 1.",
+            "The weight is always learned, from this initial value: auto_0.1 is 0.1, auto is 1.",
         ),
     ),
     (
@@ -99,8 +99,8 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
         "train_freq",
         Answer(
             "algo.new_steps",
-            "That is train_freq x n_envs, as a multiple of algo.snippet_length. How much is "
-            "learned from them is algo.replay_ratio.",
+            "That is train_freq x n_envs, as a multiple of algo.snippet_length. The amount of "
+            "training per env step is algo.replay_ratio.",
         ),
     ),
     (
@@ -125,28 +125,26 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
     ),
     (
         "exploration_initial_eps",
-        _none(
-            "The chance starts at 1 if algo.epsilon_decay_steps is above 0, and falls from there."
-        ),
+        _none("Epsilon starts at 1 if algo.epsilon_decay_steps is above 0, and then decays."),
     ),
     (
         "exploration_final_eps",
         Answer(
             "algo.min_epsilon",
-            "Envs explore at rates from that up to algo.epsilon. For one rate, set both.",
+            "Each env has its own rate, from that value to algo.epsilon. For one rate, set both.",
         ),
     ),
     (
         "action_noise noise_type noise_std",
         Answer("algo.noise", "That is the standard deviation. The noise is always Gaussian."),
-        _none("Only td3 takes added noise. Other algorithms explore by their own policies."),
+        _none("Only td3 supports added noise. Other algorithms explore with their own policies."),
     ),
-    ("target_noise_clip", _none("The noise is cut at 2.5 times algo.target_noise.")),
+    ("target_noise_clip", _none("The noise is clipped at 2.5 times algo.target_noise.")),
     (
         "replay_buffer_class replay_buffer_kwargs n_sampled_goal",
         Answer("algo.hindsight", "HerReplayBuffer with n_sampled_goal=4 is algo.hindsight=4."),
     ),
-    ("goal_selection_strategy", _none("algo.hindsight always takes `future` goals.")),
+    ("goal_selection_strategy", _none("algo.hindsight always uses `future` goals.")),
     ("copy_info_dict online_sampling", _none("algo.hindsight needs no such choice. Leave it out.")),
     ("optimize_memory_usage", _none("Replay always stores each observation once.")),
     ("handle_timeout_termination", _none("Values are always bootstrapped at a time limit.")),
@@ -161,21 +159,21 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
     ),
     ("verbose progress_bar warn", _none("Progress is always shown, unless quiet=True in Python.")),
     ("device", Answer("run.device")),
-    ("env env_id venv", Answer("env.id", "It takes an id or module:factory, and no env itself.")),
+    ("env env_id venv", Answer("env.id", "Give an id or module:factory, not an env object.")),
     ("observation_space action_space", _none("The spaces are the env's own.")),
     # Their policies.
     (
         "policy",
         Answer(
             "algo.model",
-            "Its default stands for MlpPolicy, CnnPolicy and MultiInputPolicy. For an LSTM, give "
+            "Its default covers MlpPolicy, CnnPolicy and MultiInputPolicy. For an LSTM, give "
             "algo.memory=lstm.",
         ),
     ),
     (
         "policy_kwargs",
         _none(
-            "Each has a setting of its own: net_arch is algo.hidden, activation_fn is "
+            "Each key is a separate setting: net_arch is algo.hidden, activation_fn is "
             "algo.activation, and features_extractor_class is algo.model."
         ),
     ),
@@ -183,10 +181,10 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
     ("activation_fn", Answer("algo.activation", "It takes tanh, relu or elu.")),
     (
         "log_std_init",
-        Answer("algo.initial_std", "That is exp(log_std_init), for an action's range of 2."),
-        _none("Only ppo starts from a given deviation. Leave it out."),
+        Answer("algo.initial_std", "That is exp(log_std_init), for actions from -1 to 1."),
+        _none("Only ppo has an initial standard deviation. Leave it out."),
     ),
-    ("ortho_init", _none("Only a network of your own, in algo.model, chooses its first weights.")),
+    ("ortho_init", _none("To choose the initialization, give your own network as algo.model.")),
     (
         "share_features_extractor",
         Answer("algo.share_encoder"),
@@ -204,12 +202,12 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
         "n_lstm_layers shared_lstm enable_critic_lstm lstm_kwargs",
         _none("algo.memory=lstm is one layer, which the policy and the critic share."),
     ),
-    ("use_masking", Answer("env.action_mask", "Masks are honoured by default.")),
+    ("use_masking", Answer("env.action_mask", "Masks are used by default.")),
     # `learn`, and the callbacks.
-    ("total_timesteps n_timesteps", Answer("run.steps", "It counts over all of a run's starts.")),
+    ("total_timesteps n_timesteps", Answer("run.steps", "Steps before a resume count too.")),
     (
         "reset_num_timesteps",
-        _none("The same --run-dir goes on counting. --checkpoint starts from 0 with its weights."),
+        _none("Reuse --run-dir to keep counting steps, or use --checkpoint to count from 0."),
     ),
     (
         "callback callback_on_new_best callback_after_eval max_episodes max_no_improvement_evals "
@@ -230,10 +228,10 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
     ("save_replay_buffer", Answer("algo.save_replay"), _none("On-policy runs have no replay.")),
     ("save_vecnormalize training", _none("The normalizer is part of the policy, and saved in it.")),
     # Vector envs and wrappers.
-    ("n_envs", Answer("actor.envs", "That is each actor's share: n_envs / actor.processes.")),
+    ("n_envs", Answer("actor.envs", "That is the envs per actor: n_envs / actor.processes.")),
     (
         "vec_env_cls vec_env_kwargs start_index",
-        _none("actor.processes processes each step actor.envs copies, with seeds of their own."),
+        _none("Set the number of processes with actor.processes, and of envs with actor.envs."),
     ),
     ("env_kwargs", Answer("env.kwargs")),
     (
@@ -245,7 +243,7 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
         Answer("algo.normalize_observations", "It is on by default."),
     ),
     ("norm_reward", _none("Values are scaled for you, and returns stay in the env's units.")),
-    ("clip_obs", _none("Normalized observations are always cut at 10.")),
+    ("clip_obs", _none("Normalized observations are always clipped at 10.")),
     (
         "clip_reward",
         Answer("env.clip_rewards", "It is for Atari ids. Other envs' rewards are never clipped."),

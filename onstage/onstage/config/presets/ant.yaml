@@ -8,7 +8,7 @@ algo:
   lr_decay_steps: 1_500_000
   momentum: 0.9
   snippet_length: 32
-  # With smaller batches, a shorter horizon and less noise, it stays slower and tips over more.
+  # With smaller batches, a shorter horizon and less noise, the ant is slower and tips over more.
   batch_steps: 8192
   minibatch_steps: 1024
   epochs: 4

@@ -1,6 +1,6 @@
-# An Atari game from pixels, with PPO. It needs `pip install 'onstage[atari]'`; env.id names the game.
+# An Atari game from pixels, with PPO. env.id names the game. It needs `pip install 'onstage[atari]'`.
 # The frames and the network are small, for a CPU, and tuned on Pong.
-# `env.frame_size=84 algo.model_kwargs.layers=null` gives the usual ones, which some games need.
+# `env.frame_size=84 algo.model_kwargs.layers=null` gives the usual sizes, which some games need.
 env:
   id: ALE/Pong-v5
   frame_size: 42

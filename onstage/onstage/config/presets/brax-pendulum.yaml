@@ -1,4 +1,4 @@
-# Keep a pole upright in Brax (inverted_pendulum). It needs onstage[brax].
+# Keep a pole upright in Brax (inverted_pendulum). It needs `pip install 'onstage[brax]'`.
 env:
   id: brax/inverted_pendulum
 algo:

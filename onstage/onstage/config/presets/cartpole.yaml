@@ -1,4 +1,4 @@
-# Balance a pole on a cart (CartPole-v1), in seconds.
+# Balance a pole on a cart (CartPole-v1). It trains in seconds.
 env:
   id: CartPole-v1
 algo:

@@ -15,7 +15,7 @@ algo:
   minibatch_steps: 512
   epochs: 2
   gamma: 0.98
-  gae_lambda: 0.3  # Who wins says little about one move, so the critic judges it.
+  gae_lambda: 0.3  # The outcome says little about one move, so advantages rely on the critic.
   value_weight: 2
   pool_steps: 200_000
 run:

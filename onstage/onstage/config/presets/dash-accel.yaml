@@ -1,5 +1,5 @@
-# The runner on generated levels that ACCEL evolves, with plain PPO.
+# The dash game with PPO, on generated levels that ACCEL evolves.
 preset: dash-curriculum
 curriculum:
   name: accel
-  visit_steps: 2048  # Each new level is proved passable, which is slow.
+  visit_steps: 2048  # The solver checks each new level, which is slow.

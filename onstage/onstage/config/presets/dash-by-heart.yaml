@@ -1,10 +1,10 @@
-# dash for one game that never varies: the policy sees its position, and keeps copying one route.
+# Memorize one dash level with fixed timing: the policy sees its position, and imitates one route.
 env:
   id: dash
   sees_position: null
   rewind_share: 0.875
 actor:
-  processes: 1  # One keeps the learner busy.
+  processes: 1  # One actor is enough to keep the learner busy.
   envs: 96
 algo:
   name: snippet-ppo

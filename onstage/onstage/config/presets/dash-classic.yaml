@@ -1,4 +1,4 @@
-# dash with the recipe as geometry-dash-rl published it. It starts by cloning algo.demos, if given.
+# The dash game with geometry-dash-rl's published settings. It first clones algo.demos, if given.
 env:
   id: dash
   action_repeat: 1

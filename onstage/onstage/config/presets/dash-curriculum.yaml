@@ -1,4 +1,4 @@
-# The runner on generated levels that a curriculum chooses, with plain PPO.
+# The dash game with PPO, on generated levels that a curriculum chooses.
 env:
   id: dash
   rewind_share: 0.75

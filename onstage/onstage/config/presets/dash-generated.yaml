@@ -1,4 +1,4 @@
-# One policy for any level: a larger network, on ever new generated levels.
+# One dash policy for any level: a larger network that trains on new generated levels.
 env:
   id: dash
   rewind_share: 0.95

@@ -1,8 +1,8 @@
-# dash on live game processes, in real time: started here, or running already (env.attach=NAME).
+# The dash game in real time. It starts its own games, or attaches to a running game (env.attach=NAME).
 env:
   id: dash
   backend: live
-  sees_position: null  # On one level, by heart: live attempts are too few to learn by sight.
+  sees_position: null  # Memorize the level: live games give too few attempts to learn by sight.
 actor:
   envs: 12
 algo:
@@ -18,7 +18,7 @@ algo:
   idle_logit: 2.5
   frontier_share: 0.96
   frontier_setback: 0.06
-  adaptive_frontier: false  # The setback does its job.
+  adaptive_frontier: false  # frontier_setback has the same purpose.
   frontier_memory: 100
   setback_steps: 56
   sticky_actions: 0.1

@@ -1,10 +1,10 @@
-# A one-button runner, with snippet-PPO: on env.level=FILE, or on ever new generated levels.
+# The Geometry Dash simulator, with snippet-PPO. It trains on env.level, or else on generated levels.
 env:
   id: dash
   rewind_share: 0.9
   randomize: 0.9
 actor:
-  processes: 1  # One keeps the learner busy.
+  processes: 1  # One actor is enough to keep the learner busy.
   envs: 64
 algo:
   name: snippet-ppo

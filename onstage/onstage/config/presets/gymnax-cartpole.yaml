@@ -1,4 +1,4 @@
-# Balance a pole on a cart in Gymnax (CartPole-v1). It needs onstage[gymnax].
+# Balance a pole on a cart in Gymnax (CartPole-v1). It needs `pip install 'onstage[gymnax]'`.
 env:
   id: gymnax/CartPole-v1
 algo:

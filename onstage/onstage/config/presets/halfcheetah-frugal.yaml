@@ -1,7 +1,7 @@
-# HalfCheetah in few env steps, with frugal-sac.
+# HalfCheetah, with frugal-sac, which needs few env steps.
 env:
   id: halfcheetah
-  first_episode: 100  # Or one early tumble fills replay, and it learns to run on its back.
+  first_episode: 100  # Otherwise one early fall fills replay, and the cheetah learns to run on its back.
 actor:
   envs: 4
 algo:

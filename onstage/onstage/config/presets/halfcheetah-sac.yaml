@@ -1,7 +1,7 @@
 # HalfCheetah, with SAC.
 env:
   id: halfcheetah
-  first_episode: 100  # Or one early tumble fills replay, and it learns to run on its back.
+  first_episode: 100  # Otherwise one early fall fills replay, and the cheetah learns to run on its back.
 algo:
   name: sac
   hidden: [128, 128]

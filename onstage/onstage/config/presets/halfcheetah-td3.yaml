@@ -1,7 +1,7 @@
 # HalfCheetah, with TD3.
 env:
   id: halfcheetah
-  first_episode: 100  # Or one early tumble fills replay, and it learns to run on its back.
+  first_episode: 100  # Otherwise one early fall fills replay, and the cheetah learns to run on its back.
 algo:
   name: td3
   hidden: [128, 128]

@@ -12,7 +12,7 @@ algo:
   epochs: 3
   gamma: 0.98
   gae_lambda: 0.92
-  # With more noise it often flips over early, and then learns to scoot along on its back.
+  # With more noise the cheetah often flips over early, and then learns to scoot along on its back.
   initial_std: 0.25
   entropy_weight: 0
 run:

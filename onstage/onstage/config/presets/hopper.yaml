@@ -1,4 +1,4 @@
-# One planar leg learns to hop (Hopper-v5).
+# A one-legged planar robot learns to hop (Hopper-v5).
 env:
   id: hopper
 actor:
@@ -8,7 +8,7 @@ algo:
   momentum: 0.8
   epochs: 4
   gamma: 0.993
-  # With less noise than these give, it may settle for standing still, which pays 1,000.
+  # With less noise, the hopper may settle for standing still, which has a return of 1,000.
   initial_std: 0.7
   entropy_weight: 0.01
   gae_lambda: 0.95

@@ -1,4 +1,4 @@
-# A MinAtar game, with DQN. It needs `pip install 'onstage[minatar]'`; env.id names the game.
+# A MinAtar game, with DQN. env.id names the game. It needs `pip install 'onstage[minatar]'`.
 env:
   id: MinAtar/Breakout-v1
 actor:

@@ -1,4 +1,4 @@
-# Keep a pole upright in MuJoCo Playground (CartpoleBalance). It needs onstage[playground].
+# Keep a pole upright in MuJoCo Playground (CartpoleBalance). It needs `pip install 'onstage[playground]'`.
 env:
   id: CartpoleBalance
 algo:

@@ -16,10 +16,10 @@ algo:
   tau: 0.02
   lr: 2e-3
   lr_decay_steps: 500_000
-  noise: 1.0  # Misses bring serves.
+  noise: 1.0  # High noise causes misses, so the agents see more serves.
   warm_up: 20000
 pbt:
-  objective: rally_length  # Every whole game pays the pair the same.
+  objective: rally_length  # The total return of the two agents is the same in every full game.
 run:
   steps: null
   seconds: 600

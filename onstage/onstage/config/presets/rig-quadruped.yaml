@@ -1,4 +1,4 @@
-# An emulated quadruped learns to walk from its own steps, in real time, within its limits.
+# An emulated quadruped learns to walk in real time, with safety limits and no simulator.
 env:
   id: device
   action_history: 1

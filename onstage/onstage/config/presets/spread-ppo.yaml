@@ -9,7 +9,7 @@ algo:
   activation: relu
   lr: 1.5e-3
   momentum: 0.9
-  batch_steps: 16384  # Each agent's reward is mostly the others' doing, so gradients are noisy.
+  batch_steps: 16384  # Each reward depends mostly on the other agents, so gradients are noisy.
   minibatch_steps: 1024
   epochs: 4
   gamma: 0.85

@@ -1,4 +1,4 @@
-# A blind legged robot with memory learns terrain from a terrain-teacher run, which algo.teacher names.
+# A blind legged robot with memory learns terrain from a teacher. Set algo.teacher to a terrain-teacher run.
 preset: terrain
 algo:
   teacher: runs/teacher

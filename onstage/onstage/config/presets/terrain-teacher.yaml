@@ -1,4 +1,4 @@
-# A legged robot learns terrain while it sees the ground and its true state, to teach terrain-student.
+# A legged robot that sees the ground and its true state learns terrain, as a teacher for terrain-student.
 preset: terrain
 env:
   privileged: true

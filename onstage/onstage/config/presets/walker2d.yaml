@@ -8,7 +8,7 @@ algo:
   lr_decay_steps: 4_000_000
   momentum: 0.9
   activation: elu
-  # Smaller batches and less noise get it moving twice as soon, in a gait that stays slow.
+  # With smaller batches and less noise, the walker starts moving twice as soon, but stays slow.
   batch_steps: 8192
   minibatch_steps: 1024
   epochs: 4
