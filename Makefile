@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install train test test-long test-gpu-kit test-cluster stand-in lint protos constraints benchmark
-.PHONY: test-kubernetes test-kubernetes-pods test-slurm
+.PHONY: test-kubernetes test-kubernetes-pods test-slurm docs settings
 
 # Everything: .venv at the tested versions, and Reverb's own environment. Every process starts
 # sooner from bytecode, which an editable install lacks where Python may not write it.
@@ -70,6 +70,14 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual in site/. A broken link, or a page left out of mkdocs.yml, fails it.
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build
+
+# After a change to a setting or its description.
+settings: $(INSTALLED)
+	$(BIN)/python docs/generators/all_settings.py
 
 # After a change to a .proto file.
 protos: $(INSTALLED)

@@ -1,54 +1,63 @@
 """The manual lists what there is, and what earlier releases stored still opens."""
 
+import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+import all_settings
 import onstage
 import public_surface as surface
-from harness import ROOT, latest, metrics, serving, succeed
+from harness import ROOT, latest, metrics, run, serving, succeed
 from onstage.config.sources import resolve
-from onstage_envs.env import EnvSettings
 from onstage_envs.tasks.legged.sensing.catalogue import CATALOGUE
 from onstage_learner.algorithms import ALGORITHMS, settings_class
 from onstage_learner.monitoring.prometheus import METRICS
 
-INTERFACE = (ROOT / "docs" / "interface.md").read_text()
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
 
 
-def test_the_settings_page_is_current():
-    assert resolve("Pendulum-v1", {}).to_yaml() in (ROOT / "docs" / "settings.md").read_text()
+def code_blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, flags=re.M | re.S)
 
 
-def test_the_pages_on_the_game_and_on_snippet_ppo_list_their_settings():
-    config = resolve("dash", {})
-    for page, settings in (("dash.md", config.env), ("snippet-ppo.md", config.algo)):
-        text, shared = (ROOT / "docs" / page).read_text(), type(settings).__base__.model_fields
-        keys = type(settings).model_fields.keys() - shared.keys()
-        assert [key for key in keys if not re.search(rf"[`.]{key}[`=]", text)] == []
+@pytest.mark.long
+def test_the_commands_of_the_first_run_work_as_written():
+    if "MuJoCo can draw" not in run("doctor").stdout:
+        pytest.skip("MuJoCo has no OpenGL here")
+    text = page("quickstart.md")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for commands in code_blocks(text, "sh"):
+        succeed("-e", "-c", commands, program=["sh"], PATH=path)
+    assert latest("runs/cheetah", "env_steps") >= 1_200_000
+    assert Path("cheetah.mp4").stat().st_size and Path("cheetah.onnx").stat().st_size
+
+    (program,) = code_blocks(text, "python")
+    assert float(succeed("-c", program, program=[sys.executable]).stdout) > 60
 
 
-@pytest.mark.parametrize("preset", ["halfcheetah-sac", "pong-duel", "minatar-dqn", "minatar-pqn"])
-def test_the_page_on_off_policy_learning_lists_its_settings(preset):
-    text, keys = (ROOT / "docs" / "off-policy.md").read_text(), type(resolve(preset, {}).algo)
-    assert [key for key in keys.model_fields if not re.search(rf"[`.]{key}[`=]", text)] == []
+def test_the_page_of_all_settings_is_current():
+    assert all_settings.as_markdown() == page("all-settings.md"), "run `make settings`"
 
 
-@pytest.mark.parametrize("task", ["joystick", "getup", "jump", "terrain", "arena"])
-def test_the_pages_on_legged_robots_list_their_settings_and_observations(task):
-    env = resolve(task, {}).env
-    text = "".join(
-        (ROOT / "docs" / page).read_text() for page in ("legged.md", "robots.md", "terrain.md")
-    )
-    keys = [*type(env).model_fields.keys() - EnvSettings.model_fields.keys(), *CATALOGUE]
-    assert [key for key in (*keys, *env.randomize) if not re.search(rf"[`.]{key}[`=.]", text)] == []
+def test_every_setting_has_a_description():
+    assert re.findall(r"^\| (`.*?`) \|.*\|  \|$", page("all-settings.md"), flags=re.M) == []
+
+
+def test_the_pages_on_legged_robots_list_observations_and_what_is_randomized():
+    text = page("legged.md") + page("robots.md") + page("terrain.md")
+    names = [*CATALOGUE, *resolve("joystick", {}).env.randomize]
+    assert [name for name in names if not re.search(rf"[`.]{name}[`=.]", text)] == []
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_the_page_on_populations_lists_what_can_mutate(name):
-    text = (ROOT / "docs" / "population.md").read_text()
+    text = page("population.md")
     assert [key for key in settings_class(name).MUTABLE if f"`{key}`" not in text] == []
 
 
@@ -60,7 +69,8 @@ def test_nothing_that_programs_rely_on_has_gone_and_what_is_new_is_stored():
 
 def test_the_commands_and_flags_are_those_listed():
     listed = {}
-    for usage in re.split(r"^onstage ", INTERFACE.split("```")[1], flags=re.M)[1:]:
+    usages = "".join(code_blocks(page("commands.md"), "text"))
+    for usage in re.split(r"^onstage ", usages, flags=re.M)[1:]:
         name = re.match(r"[a-z]+( [a-z]+)?", usage)[0]
         listed[name] = listed.get(name, set()) | set(re.findall(r"--[a-z-]+", usage))
     listed["learner"] = listed["train"] - listed["learner"]
@@ -68,14 +78,13 @@ def test_the_commands_and_flags_are_those_listed():
 
 
 def test_the_python_names_are_those_listed():
-    table = INTERFACE.split("## Python")[1].split("##")[0]
-    first_cells = "".join(re.findall(r"^\| (`.*?`) \|", table, flags=re.M))
-    assert sorted(re.findall(r"`(\w+)[^`]*`", first_cells)) == sorted(onstage.__all__)
+    listed = re.findall(r"^::: onstage\.(\w+)", page("python.md"), flags=re.M)
+    assert sorted(listed) == sorted(onstage.__all__)
     assert [getattr(onstage, name).__name__ for name in onstage.__all__] == onstage.__all__
 
 
 def test_the_metrics_are_those_listed(tmp_path):
-    rows = re.findall(r"^\| (`.*?`) \|(.*?)\|", INTERFACE.split("## Metrics")[1], flags=re.M)
+    rows = re.findall(r"^\| (`.*?`) \|(.*?)\|", page("metrics.md"), flags=re.M)
     keys, exported = ("".join(cells) for cells in zip(*rows, strict=True))
     with serving(tmp_path / "run") as learner:
         assert set(learner.status()) == set(re.findall(r"`(\w+)`", keys))
@@ -84,11 +93,11 @@ def test_the_metrics_are_those_listed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
 )
-def test_links_lead_somewhere(page):
-    targets = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_somewhere(path):
+    targets = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', path.read_text())
+    assert [target for target in targets if not (path.parent / target).exists()] == []
 
 
 @pytest.mark.parametrize(("sample", "action"), [("run-1", 0.07244), ("run-2", 0.03658)])

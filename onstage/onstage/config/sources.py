@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ Tree = dict[str, Any]
 SECTIONS = ("env", "actor", "device", "algo", "curriculum", "pbt", "run")
 _PRESETS = Path(__file__).with_name("presets")
 _LIMITS = ("steps", "seconds")
+_COMMENT_WIDTH = 96
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Config:
             lines.append(f"{section}:")
             for key, value in settings.model_dump(mode="json").items():
                 description = type(settings).model_fields[key].description or ""
-                lines += [f"  # {line}" for line in description.splitlines()]
+                lines += [f"  # {line}" for line in textwrap.wrap(description, _COMMENT_WIDTH)]
                 lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}")
         return "\n".join(lines) + "\n"
 

@@ -74,7 +74,7 @@ class PPOSettings(AlgorithmSettings):
         None,
         description="Target KL divergence per update, for an adaptive learning rate. The rate is "
         "divided by 1.5 when the KL is over twice the target, and multiplied by 1.5 "
-        "when it is under half. `null` turns this off.",
+        "when it is under half, within 0.01 to 10 times its schedule. `null` turns this off.",
         json_schema_extra=elsewhere("kl_threshold"),
     )
     momentum: float = Field(
