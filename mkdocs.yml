@@ -12,7 +12,7 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
-theme: {name: readthedocs, navigation_depth: 2}
+theme: {name: readthedocs, navigation_depth: 2, sticky_navigation: false}
 extra_css: [site.css]
 
 markdown_extensions:
