@@ -9,6 +9,7 @@ from onstage_envs.tasks.terrain.ground import CELL, LEVEL, Ground
 from onstage_protos.data.levels import Levels
 
 MAX_TILES = 16 * 16
+"""At the default reach, a tile needs 0.45 MB in each copy of the ground."""
 
 
 class Arena:
