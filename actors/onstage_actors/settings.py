@@ -28,8 +28,9 @@ class ActorSettings(Settings):
     envs: PositiveInt = Field(
         16,
         le=65536,
-        description="Number of envs that each actor steps as one batch. A new PPO run whose envs "
-        "step on a GPU raises it to fill the GPU, unless you set it.",
+        description="Number of envs that each actor steps. Unless you or a preset set it, more "
+        "than 4 actors share 64 copies of a Gymnasium env. A new PPO run whose envs step on a GPU "
+        "raises it, unless you set it.",
         json_schema_extra=elsewhere("num_envs", "n_envs"),
     )
     threads: PositiveInt = Field(

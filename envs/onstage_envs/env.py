@@ -193,14 +193,15 @@ class EnvSettings(Settings):
     )
     backend: Literal["auto", "cpu", "mjx", "warp"] = Field(
         "auto",
-        description="Physics engine of a MuJoCo task: `cpu`, `mjx` or `warp`. `auto` uses `warp` "
-        "(or `mjx` if Warp is not installed) when there is a GPU and an actor has at "
-        "least 1,024 envs, and otherwise `cpu`.",
+        description="Physics engine of an Onstage MuJoCo task or a Playground env: `cpu`, `mjx` "
+        "or `warp`. A task's `auto` is `cpu`, but with a GPU and at least 1,024 envs per actor it "
+        "is `warp` if installed, or else `mjx`. Gymnasium envs run only on `cpu`.",
     )
     episode_length: PositiveInt | None = Field(
         None,
-        description="Time limit of an episode, in steps. It replaces the env's own limit, whether "
-        "shorter or longer. `null` keeps the env's own limit.",
+        description="Time limit of an episode, in steps. It replaces a task's limit or "
+        "Gymnasium's `TimeLimit`, but can't exceed a limit in the env's own code. `null` keeps "
+        "the env's limit.",
         json_schema_extra=elsewhere("max_episode_steps", "time_limit"),
     )
 

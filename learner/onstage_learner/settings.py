@@ -28,7 +28,7 @@ class RunSettings(Settings):
     lockstep: bool = Field(
         False,
         description="Make actors wait for each update. The same seed, number of actors and "
-        "`run.steps` then give the same weights on one machine's CPU.",
+        "`run.steps` then give the same weights, if you train on the CPU of the same machine.",
     )
     device: str = Field(
         "auto",
@@ -40,8 +40,8 @@ class RunSettings(Settings):
         None,
         le=256,
         description="Number of torch threads in each rank. `null` uses the cores that actors "
-        "leave free, up to 4. With image observations, `null` uses at least half the cores, up "
-        "to 8.",
+        "leave free, at least 1 and at most 4. For images, it raises that number to half the "
+        "cores, at most 8.",
     )
     learners: NonNegativeInt | None = Field(
         None,
@@ -54,7 +54,8 @@ class RunSettings(Settings):
     replay: Literal["auto", "reverb", "embedded"] = Field(
         "auto",
         description="Where replay keeps snippets: `reverb` (a Reverb server) or `embedded` (the "
-        "learner's own memory). `auto` uses Reverb on x86-64 Linux, and `embedded` elsewhere.",
+        "learner's own memory). `auto` uses Reverb on x86-64 Linux, and `embedded` elsewhere. It "
+        "is unrelated to `--replay`.",
     )
     checkpoint_seconds: PositiveFloat = Field(
         30.0, description="Seconds between checkpoints. A run also saves when it stops."
@@ -101,9 +102,8 @@ class CurriculumSettings(Settings):
     visit_steps: PositiveInt | None = Field(
         None,
         le=1_000_000,
-        description="Steps that an env plays on a level before it gets a new level. `null` "
-        "changes level after each episode, or with `accel` or in the arena, after the env's time "
-        "limit.",
+        description="Steps that an env plays on a level before it gets a new level. `null` means "
+        "one episode. With `accel` or in the arena, `null` means the env's time limit.",
     )
     easy: Share = Field(
         0.3,

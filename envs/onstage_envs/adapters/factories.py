@@ -53,9 +53,9 @@ class FactorySettings(HistorySettings):
 
     kwargs: dict[str, JsonValue] = Field(
         {},
-        description="Keyword arguments for `gymnasium.make`, or for your class or factory. A "
-        "resume or `onstage eval` keeps the run's arguments, and an empty mapping "
-        "clears them.",
+        description="Keyword arguments for `gymnasium.make`, or for your class or factory. On a "
+        "resume or in `onstage eval`, they are merged key by key into the run's arguments. `{}` "
+        "clears the run's arguments.",
     )
     action_repeat: int = Field(
         1,
@@ -78,8 +78,8 @@ class FactorySettings(HistorySettings):
     multi_agent: bool | None = Field(
         None,
         description="Whether the env has several agents. `null` means yes for a PettingZoo env. "
-        "With MADDPG, it also means yes if the observation and action spaces have an "
-        "entry for each agent.",
+        "With MADDPG, `null` also means yes if the observation and action spaces have an entry "
+        "for each agent.",
     )
     ends_when: Literal["auto", "any", "all"] = Field(
         "auto",
@@ -89,20 +89,20 @@ class FactorySettings(HistorySettings):
     )
     out_penalty: NonNegativeFloat = Field(
         1.0,
-        description="Penalty subtracted from an agent's reward when it is done while other agents "
-        "play on. It applies with `env.ends_when=all`, and only in training.",
+        description="Penalty for an agent that is done while others play on, with "
+        "`env.ends_when=all`. `onstage eval` leaves it out, unless you set it in that command.",
     )
     mapper: str | None = Field(
         None,
-        description="In a multi-agent env, converts each policy's output in [-1, 1] to an action: "
-        "`bins` for equal bins, or your own `module:function`. With `null`, policies "
-        "use the env's action spaces.",
+        description="Lets each agent's policy output numbers in [-1, 1], whatever its action "
+        "space. `bins` cuts that range evenly into the discrete actions. Your own "
+        "`module:function` may convert them instead. `null` uses the env's spaces.",
     )
     script_state: tuple[str, ...] = Field(
         (),
-        description="Checksums of the values that your training script changed and the env reads. "
-        "`onstage.train` sets them, and later commands stop if the values differ. "
-        "`[]` skips the check.",
+        description="`onstage.train` sets it to detect changes that your script made to the env's "
+        "code, such as to a global variable. Commands that lack those changes then stop. `[]` "
+        "skips the check.",
     )
     _insists_on_length: bool = PrivateAttr(True)
 

@@ -87,7 +87,7 @@ class DeviceSettings(DeviceLimits):
     adopt_spool: bool = Field(
         False,
         description="Whether to give this run the steps in `device.spool` that belong to no run. "
-        "Only a spool of format 1 needs this setting, because that format stores no run id.",
+        "Only spools that release 0.1.0 wrote have such steps.",
     )
     spool_mb: PositiveFloat = Field(
         1024.0,

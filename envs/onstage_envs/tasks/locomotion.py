@@ -171,8 +171,8 @@ class LocomotionSettings(TaskSettings):
     first_episode: PositiveInt | None = Field(
         None,
         description="Time limit of the first training episode, in steps. Each later one is 10% "
-        "longer, up to the full limit. Short episodes are not scored. `null` starts "
-        "at the full limit.",
+        "longer, up to the full limit. Episode metrics leave out the short episodes. `null` "
+        "starts at the full limit.",
     )
 
     def first_limit(self) -> int | None:

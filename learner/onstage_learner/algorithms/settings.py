@@ -90,8 +90,8 @@ class AlgorithmSettings(ModelSettings):
     )
     lr_decay_steps: PositiveInt | None = Field(
         1_000_000,
-        description="Env steps after which the learning rate has halved. The rate is `lr / (1 + "
-        "env_steps / lr_decay_steps)`. `null` keeps the rate constant.",
+        description="The learning rate is `lr / (1 + env_steps / lr_decay_steps)`, so it is half "
+        "of `lr` after this many env steps. `null` keeps the rate constant.",
     )
     snippet_length: int = Field(
         64,

@@ -70,9 +70,9 @@ class ModelSettings(Settings):
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto",
-        description="Precision of the learner's math in `cnn`, off-policy hidden layers and "
-        "snippet-PPO's first layer. `auto` uses `bfloat16` for `cnn` and wide layers "
-        "on a CPU with AVX-512 BF16, and `float32` otherwise.",
+        description="`float32` or `bfloat16`, for `cnn`, off-policy hidden layers and "
+        "snippet-PPO's first layer. `auto` is `float32`, except for `cnn` and large layers on a "
+        "CPU with AVX-512 BF16.",
     )
     normalize_observations: bool = Field(
         True,

@@ -34,7 +34,8 @@ class PbtSettings(Settings):
         4,
         ge=1,
         le=MAX_MEMBERS,
-        description="Number of members in the population (`--population`), up to 64.",
+        description="Number of members in the population (`--population`), up to 64. The key is "
+        "named as in rl_games, which calls a member a policy.",
     )
     policy_idx: NonNegativeInt | None = Field(
         None,
@@ -66,9 +67,9 @@ class PbtSettings(Settings):
     )
     interval_steps: PositiveInt | None = Field(
         None,
-        description="A member's env steps between comparisons. `null` starts at 25,000 (20,000 "
-        "off-policy, or `run.eval_steps` if larger), and doubles whenever the total steps reach 16 "
-        "intervals.",
+        description="A member's env steps between comparisons. `null` starts at 25,000, or 20,000 "
+        "off-policy, but never below `run.eval_steps`. That interval doubles whenever the "
+        "member's step count reaches 16 intervals.",
     )
     objective: str | None = Field(
         None,
@@ -80,13 +81,13 @@ class PbtSettings(Settings):
     )
     threshold_std: NonNegativeFloat = Field(
         0.1,
-        description="Margin around the members' mean score, in standard deviations. Members "
-        "below the margin may copy members above it. `pbt.threshold_abs` sets its minimum.",
+        description="A member whose score is this many standard deviations below the members' "
+        "mean is weak. It may copy a member that is as far above the mean.",
     )
     threshold_abs: NonNegativeFloat = Field(
         0.05,
-        description="Minimum margin around the members' mean score, in units of the score. It "
-        "applies when `pbt.threshold_std` gives a smaller margin.",
+        description="The smallest distance from the mean that `pbt.threshold_std` may give, in "
+        "units of the score.",
     )
     threshold_gain: NonNegativeFloat = Field(
         0.25,

@@ -27,24 +27,27 @@ class DeviceLimits(Settings):
 
     action_low: Numbers | None = Field(
         default=None,
-        description="The lowest action allowed, in the device's units: one number, or one for each "
-        "element. `null` uses the limit saved with the policy, and `[]` removes that limit.",
+        description="The lowest action allowed, in the device's units: one number, or one for "
+        "each element. `null` keeps the policy's saved limit, and `[]` removes it. A new run has "
+        "only the action space's bound.",
     )
     action_high: Numbers | None = Field(
         default=None,
         description="The highest action allowed, in the device's units: one number, or one for "
-        "each element. `null` uses the limit saved with the policy, and `[]` removes that limit.",
+        "each element. `null` keeps the policy's saved limit, and `[]` removes it. A new run has "
+        "only the action space's bound.",
     )
     slew: Rates | None = Field(
         default=None,
         description="The most that an action may change per second: one number, or one for each "
-        "element. `null` uses the limit saved with the policy, and `[]` removes that limit.",
+        "element. `null` keeps the policy's saved limit, and `[]` removes it. A new run has no "
+        "limit unless you set one.",
     )
     state_limits: Ranges | None = Field(
         default=None,
         description="Maps an index of the flattened observation to its allowed `[low, high]`. The "
-        "device is stopped outside that range. `null` uses the policy's limits, and `[null, null]` "
-        "removes one index's limit.",
+        "device is stopped outside that range. `null` keeps the policy's saved limits, and "
+        "`[null, null]` removes one. A new run has none.",
     )
 
     @classmethod

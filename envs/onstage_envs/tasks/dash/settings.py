@@ -78,7 +78,8 @@ class DashSettings(EnvSettings):
     backend: Literal["auto", "cpu", "live"] = Field(  # type: ignore[assignment]
         "auto",
         description="`cpu` is the batched simulator. `live` runs a real-time game process for "
-        "each env. `auto` is `live` if `attach` is set, and otherwise `cpu`.",
+        "each env. `auto` is `live` if `attach` is set, and otherwise `cpu`. The id `dash-live` "
+        "is short for `dash` with `live`.",
     )
     rules: int = Field(
         RULES,
@@ -91,16 +92,16 @@ class DashSettings(EnvSettings):
         GENERATED,
         coerce_numbers_to_str=True,
         description="The level to play: a file, a built-in level's name, `generated` for ever new "
-        "levels, or `generated:N` for one of them. A run stores a file's contents here, as "
-        "`NAME#COPY`.",
+        "levels, or `generated:N` for one of them. A run keeps its own copy of a file.",
     )
     traits: (
         Annotated[tuple[Share, ...], Field(min_length=len(FIRST_TRAITS), max_length=len(TRAITS))]
         | None
     ) = Field(
         None,
-        description=f"Shapes generated levels, with a number from 0 to 1 for: {', '.join(TRAITS)}. "
-        "Numbers after the eighth default to 0. With `null`, each level draws its own.",
+        description="Shapes generated levels. Give a list with a number from 0 to 1 for each of "
+        f"{', '.join(FIRST_TRAITS)}. It may go on with {', '.join(TRAITS[len(FIRST_TRAITS) :])}, "
+        "which default to 0. With `null`, each level draws its own.",
     )
     action_repeat: int = Field(
         3,
@@ -116,8 +117,8 @@ class DashSettings(EnvSettings):
     sees_position: bool = Field(
         False,
         description="Add the player's position in the level to the observation. The policy then "
-        "memorizes its level, and plays others badly. `null` is true for one level, and false for "
-        "generated levels.",
+        "memorizes its level, and plays others badly. `null` means true when training on a single "
+        "level.",
     )
     frame_rate: float = Field(
         TICKS_PER_SECOND,
@@ -142,8 +143,8 @@ class DashSettings(EnvSettings):
     randomize: Share = Field(
         0.0,
         description="Share of simulated training attempts with a random frame rate, jitter and "
-        "physics error. On one level with `rewind_share` above 0, they begin once a way through "
-        "is found.",
+        "physics error. On a single level with `rewind_share` above 0, nothing is randomized "
+        "until an attempt reaches the end.",
     )
     rewind_share: Share = Field(
         0.0,
@@ -165,7 +166,7 @@ class DashSettings(EnvSettings):
         30_000.0,
         le=MAX_COORDINATE,
         description="Length of an attached game's level, in game units, from which `progress` is "
-        "computed. It is used only if `level` names no level.",
+        "computed. It is used only with `level=generated`.",
     )
     game_speed: PositiveFloat = Field(
         1.0,

@@ -85,8 +85,8 @@ _DELAY = (
     "Delays the servos' targets by one control step (20 ms). It is ignored if `latency` is set."
 )
 _HEIGHT = (
-    "Height at which the base should stand, in m, which is multiplied by `size`. `null` means "
-    "{:g}, or as near to that as the robot can manage."
+    "Height at which the base should stand, in units of `size` metres. `null` means {:g}, or as "
+    "near to that as the robot can manage."
 )
 
 
@@ -117,9 +117,9 @@ class LeggedSettings(TaskSettings):
     )
     home: Annotated[str | PerJoint, _per_joint(-math.inf, or_a_name=True)] = Field(
         None,
-        description="The standing pose: a keyframe's name, joint angles in radians, or "
-        "`search`. `null` uses the file's keyframe, or searches for a pose if the "
-        "robot can't walk in that keyframe or has none.",
+        description="The standing pose: a keyframe's name, joint angles in radians, or `search`. "
+        "`null` uses the file's keyframe. If that is missing, lies down or has straight knees, "
+        "`null` searches for a pose.",
     )
     upper_body: Literal["held", "driven"] = Field(
         "held",
@@ -130,26 +130,26 @@ class LeggedSettings(TaskSettings):
     kp: Annotated[PerJoint, _per_joint(0)] = Field(
         None,
         description="Servo stiffness in Nm/rad, for all joints or per joint. `null` uses the "
-        "file's position servos. Other joints get 3 x the robot's mass in kg, up to "
-        "4 x their torque limit.",
+        "file's position servos. For a joint without a servo, it guesses `min(3 * robot mass in "
+        "kg, 4 * max_torque)`.",
     )
     kd: Annotated[PerJoint, _per_joint(0, may_equal=True)] = Field(
         None,
-        description="Servo damping in Nm s/rad, for all joints or per joint. `null` uses the "
-        "file's servo damping, or `kp` / 40 without a servo. It adds the joint's "
-        "own damping if that is the larger one.",
+        description="Servo damping in Nm s/rad, for all joints or per joint. A value that you set "
+        "is used as it is. `null` uses the file's servo damping (`kp` / 40 without a servo), plus "
+        "the joint's damping if that is larger.",
     )
     max_torque: Annotated[PerJoint, _per_joint(0)] = Field(
         None,
         description="Torque limit in Nm, for all joints or per joint. `null` uses the file's "
-        "limit. A limit that is missing, or is 9 Nm or more per kg of robot mass, "
-        "becomes 3 Nm per kg.",
+        "limit. If the file has none, or one of 9 Nm or more per kg of robot mass, `null` uses 3 "
+        "Nm per kg.",
     )
     armature: Annotated[PerJoint, _per_joint(0, may_equal=True)] = Field(
         None,
         description="Rotor inertia at the joint in kg m^2, for all joints or per joint. `null` "
-        "uses the file's value. If the file has neither that nor actuators, it is "
-        "0.00025 x the torque limit.",
+        "uses the file's value. If there is none, `null` means 0, or 0.00025 x `max_torque` in a "
+        "file without actuators.",
     )
     joint_limits: dict[str, Span] | None = Field(
         None,
@@ -158,26 +158,26 @@ class LeggedSettings(TaskSettings):
     )
     size: PositiveFloat | None = Field(
         None,
-        description="Scale factor for `height`, `fall_height` and `swing_height`. `null` uses "
-        "the robot's standing height divided by 0.13 m.",
+        description="Scale factor for `height`, `fall_height` and `swing_height`. `null` uses the "
+        "robot's standing height divided by that of `fourbar`, 0.13 m.",
     )
     gait_scale: PositiveFloat | None = Field(
         None,
-        description="Leg length for which the gait clock is timed, as a multiple of 0.335 m. "
-        "The gait's period grows with its square root. `null` uses the robot's own "
-        "leg length (see `quick_if_tall`).",
+        description="Slows the gait: a stride's duration grows with the square root of this "
+        "value. `null` uses the robot's leg length divided by that of `fourbar` (see also "
+        "`quick_if_tall`).",
     )
     quick_if_tall: bool = Field(
         True,
-        description="Halves the default `gait_scale` of a robot that has four or more legs and "
-        "stands higher than half its leg length. Faster steps resist pushes better. "
-        "Turn it off for high steps.",
+        description="Halves the default `gait_scale` of a tall robot: one with four or more legs "
+        "that stands higher than half its leg length. A faster gait resists pushes better. Turn "
+        "it off for high stairs.",
     )
     slow_walk: bool | None = Field(
         None,
-        description="Whether the gait clock uses a slow walk at low speeds. If false, it trots "
-        "at any speed, at no less than 0.73 of its top rate. `null` means true, "
-        "except for bipeds and tall robots (see `quick_if_tall`).",
+        description="Whether the robot walks with slow strides at low speeds. If false, it trots "
+        "at any speed. `null` means true, except for bipeds and tall robots (see "
+        "`quick_if_tall`).",
     )
     mark_time: bool | None = Field(
         None,
@@ -192,15 +192,15 @@ class LeggedSettings(TaskSettings):
     self_collision: bool = Field(
         True,
         description="Whether the robot's limbs collide with each other and with its trunk. Each "
-        "link is approximated by a capsule. Evaluation turns it on.",
+        "link is approximated by a capsule. Evaluation turns it on by default.",
     )
     substeps: int | None = Field(
         None,
         ge=1,
         le=100,
-        description="Number of physics steps in each 20 ms control step. `null` picks 2 to 5 "
-        "from the servos' gains, and 5 for linkages. Very light or heavily damped "
-        "robots get 10 or 20. Evaluation uses at least 5.",
+        description="Number of physics steps in each 20 ms control step. `null` picks 2 to 5 from "
+        "the servos' gains, or up to 20 for very light or heavily damped robots. Evaluation "
+        "defaults to at least 5.",
     )
     cone: Literal["pyramidal", "elliptic"] | None = Field(
         None,
@@ -217,8 +217,7 @@ class LeggedSettings(TaskSettings):
     stagger: bool = Field(
         False,
         description="Cuts each env's first episode short by a different amount, so that every "
-        "batch covers all stages of an episode. The shortened episodes are not "
-        "scored.",
+        "batch covers all stages of an episode. Episode metrics leave out the short episodes.",
     )
     policy_sees: Names = Field(description=_POLICY, min_length=1)
     critic_sees: Names = Field(description=_CRITIC)
@@ -229,22 +228,22 @@ class LeggedSettings(TaskSettings):
     )
     noise: NonNegativeFloat = Field(
         1.0,
-        description="Multiplier of the noise on the policy's observations. 0 turns the noise "
-        "off. Evaluation uses at least 1.",
+        description="Multiplier of the noise on the policy's observations. 0 turns the noise off. "
+        "Evaluation defaults to at least 1.",
     )
     action_scale: Annotated[PerJoint, _per_joint(0)] = Field(
         None,
         description="Radians by which an action of 1 moves a servo's target, for all joints or "
-        "per joint. `null` uses 0.5 (leg-swinging joints: 0.8 to walk, 1.2 to "
-        "jump), times 0.6 for stiff to 1.2 for soft servos.",
+        "per joint. `null` picks a value for each joint from its role and its stiffness. `onstage "
+        "robot` prints the values.",
     )
     action_delay: bool = Field(False, description=_DELAY)
     rewards: dict[str, float] = Field(description=_REWARDS, json_schema_extra=elsewhere("scales"))
     fall_height: NonNegativeFloat = Field(
         0.06,
-        description="The robot has fallen when its base is below this height, in m. It is "
-        "multiplied by `size`, and lowered by up to half if the weakest randomized "
-        "robot sags deeply.",
+        description="The robot has fallen when its base is lower than this value times `size`, in "
+        "m. The height is reduced for a robot with weak servos. `onstage robot` prints the "
+        "result.",
     )
     fall_tilt_deg: float = Field(
         66.0,
@@ -262,24 +261,24 @@ class LeggedSettings(TaskSettings):
     bundles: Annotated[tuple[Literal["movement", "terrain"], ...], BeforeValidator(as_list)] = (
         Field(
             (),
-            description="Named sets of options to turn on: `movement`, `terrain` or both. A "
-            "setting that you give overrides the bundle's value.",
+            description="Sets of options to turn on: `movement` (latency, sensor errors and "
+            "penalties that prepare for a real robot), `terrain` (options for rough ground) or "
+            "both. Your own settings override them.",
         )
     )
     latency: int = Field(
         0,
         ge=0,
         le=FINE_SUBSTEPS,
-        description="Maximum random delay of the servos' targets, in units of 4 ms. Each "
-        "episode draws its own delay, which replaces `action_delay`. 0 turns it "
-        "off.",
+        description="Maximum random delay of the servos' targets, as a count of 4 ms steps from 0 "
+        "to 5: `5` means up to 20 ms. Each episode draws its own delay. 0 turns it off.",
     )
     encoder: NonNegativeFloat = Field(
         0.0,
         le=0.5,
-        description="Maximum encoder offset, in radians. Each episode draws an offset for each "
-        "joint, which is added to the observed angle and subtracted from the "
-        "target.",
+        description="Maximum calibration error of the joints' angle sensors, in radians. Each "
+        "episode draws an error for each joint, which is added to the observed angle and "
+        "subtracted from the target.",
     )
     symmetry: bool = Field(
         False,
@@ -289,7 +288,8 @@ class LeggedSettings(TaskSettings):
     real_pose_ref: bool = Field(
         False,
         description="Measures the pose and height rewards against the pose in which the robot "
-        "really settles, so that servo sag is not penalized.",
+        "really settles, so that sag is not penalized. It changes only rewards, and can be "
+        "combined with `sag_offset`, which reduces the sag.",
     )
     action_filter: float = Field(
         0.0,
@@ -300,9 +300,9 @@ class LeggedSettings(TaskSettings):
     )
     max_toggle_deg: PositiveFloat | None = Field(
         None,
-        description="Ends the episode when a linkage's toggle angle (a joint whose name ends in "
-        "`_toggle`) exceeds this many degrees. It slows early learning. `null` "
-        "means no limit.",
+        description="Ends the episode when the angle between a linkage's crank and rod (a joint "
+        "named `*_toggle`) exceeds this many degrees. That protects real legs, but slows early "
+        "learning. `null` means no limit.",
     )
     orientation_tol_deg: float = Field(
         0.0,
@@ -454,9 +454,9 @@ class JoystickSettings(LeggedSettings):
     yaw: Span = Field((-0.7, 0.7), description="Range of turning commands, in rad/s.")
     height: Span | None = Field(
         None,
-        description="Range of base height commands, in m, which is multiplied by `size`. `null` "
-        "means 0.09 to 0.17 (0.13 to 0.17 on terrain), narrowed until the robot can walk at "
-        "both ends.",
+        description="Range of base height commands, in units of `size` metres: divide the heights "
+        "that you want by `size`. `null` means 0.09 to 0.17 (0.13 to 0.17 on terrain), narrowed "
+        "until the robot can walk at both ends.",
     )
     height_seconds: NonNegativeFloat = Field(
         1.0,
@@ -488,9 +488,9 @@ class JoystickSettings(LeggedSettings):
 
     pure_commands: dict[str, Share] = Field(
         defaults.PURE_COMMANDS,
-        description="Probability of each special kind of command: `straight`, `turn`, `strafe`, "
-        "`arc` (at 0.3 to 0.8 m/s), `slow` (0.1 to 0.35), `fast` (0.8 to 1.2) and "
-        "`backward` (-0.8 to -0.2).",
+        description="Probability of each special command. `straight`, `strafe` and `turn` use "
+        "only `vx`, `vy` or `yaw`. `slow`, `fast` and `backward` go straight at 0.1 to 0.35, 0.8 "
+        "to 1.2 and -0.8 to -0.2 m/s. `arc` turns at 0.3 to 0.8 m/s.",
     )
     no_progress: bool = Field(
         False,
@@ -520,8 +520,9 @@ class JoystickSettings(LeggedSettings):
     )
     shaping_tracking_gate: bool = Field(
         False,
-        description="Multiplies the gait rewards by the lower of the velocity and yaw tracking "
-        "scores, so that stepping without following the command earns little.",
+        description="Multiplies the rewards `air_time`, `swing_phase` and `contact_match` by the "
+        "lower of the two tracking scores, so that stepping without following the command earns "
+        "little.",
     )
 
     height_scan: bool = Field(
@@ -531,8 +532,8 @@ class JoystickSettings(LeggedSettings):
     )
     terrain_gate: bool = Field(
         False,
-        description="Scales the gait rewards by the ground's roughness, from 15% on smooth "
-        "ground to 100% where nearby heights differ by 5 cm.",
+        description="Scales the rewards `air_time`, `swing_phase` and `contact_match` from 15% on "
+        "smooth ground to 100% where nearby heights differ by 5 cm.",
     )
     terrain_bias: Share = Field(
         0.0,

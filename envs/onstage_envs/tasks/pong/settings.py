@@ -21,8 +21,9 @@ class PongSettings(EnvSettings):
     )
     drill: PositiveInt | None = Field(
         None,
-        description="In training, 7 games out of 8 end unscored after this many steps. Good "
-        "players rally for ever, and would otherwise see few serves. `null` plays every game out.",
+        description="In training, 7 games out of 8 end after this many steps, so that good "
+        "players still see many serves. Episode metrics leave out those games. `null` plays every "
+        "game out.",
     )
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:

@@ -43,13 +43,13 @@ class OffPolicySettings(AlgorithmSettings):
 
     lr_decay_steps: PositiveInt | None = Field(
         None,
-        description="Env steps after which the learning rate has halved. The rate is `lr / (1 + "
-        "env_steps / lr_decay_steps)`. `null` keeps the rate constant.",
+        description="The learning rate is `lr / (1 + env_steps / lr_decay_steps)`, so it is half "
+        "of `lr` after this many env steps. `null` keeps the rate constant.",
     )
     hidden: Widths = Field(
         (256, 256),
-        description="Sizes of the hidden layers. The policy and each critic get their own layers, "
-        "after the encoder if there is one.",
+        description="Sizes of the hidden layers of the policy and of each critic, after the "
+        "encoder if there is one. Frugal SAC's critics use `critic_hidden` instead.",
     )
     activation: Literal["tanh", "relu", "elu"] = Field(
         "relu", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
@@ -72,8 +72,8 @@ class OffPolicySettings(AlgorithmSettings):
         64.0,
         gt=0,
         le=100_000,
-        description="Steps sampled from replay for each new env step, with any number of actors. "
-        "A value equal to `batch_size` gives one gradient step per env step.",
+        description="Steps sampled from replay for each new env step. Adding actors does not "
+        "change the ratio. A value equal to `batch_size` gives one gradient step per env step.",
         json_schema_extra=elsewhere("samples_per_insert", "gradient_steps", "utd"),
     )
     batch_size: int = Field(
@@ -145,9 +145,9 @@ class OffPolicySettings(AlgorithmSettings):
         0,
         ge=0,
         le=16,
-        description="Hindsight experience replay (HER), for goal envs: the number of extra copies "
-        "of each step, each with a goal that the episode reached later. 0 turns HER "
-        "off, and 4 is usual.",
+        description="Hindsight experience replay (HER): the number of extra copies of each step, "
+        "each with a goal that the episode reached later. 0 turns HER off, and 4 is usual. It "
+        "needs a goal env with one agent, so MADDPG can't use it.",
         json_schema_extra=elsewhere("her", "n_sampled_goal", "replay_buffer_class"),
     )
     max_grad_norm: PositiveFloat = Field(
@@ -308,8 +308,8 @@ class FrugalSACSettings(SACSettings):
     lr_decay_steps: PositiveInt | None = SACSettings.with_default("lr_decay_steps", 50_000)
     hidden: Widths = Field(
         (128, 128),
-        description="Sizes of the policy's hidden layers, after the encoder if there is one. "
-        "`critic_hidden` sizes the critics.",
+        description="Sizes of the hidden layers of the policy and of each critic, after the "
+        "encoder if there is one. Frugal SAC's critics use `critic_hidden` instead.",
     )
     batch_size: int = SACSettings.with_default("batch_size", 128)
     warm_up: NonNegativeInt = SACSettings.with_default("warm_up", 2500)
@@ -319,16 +319,15 @@ class FrugalSACSettings(SACSettings):
     critic_hidden: Widths = Field(
         (128, 128),
         min_length=1,
-        description="Sizes of the residual critics. The first number is the width of their "
-        "features. Each further number adds a residual block of that inner width. The "
-        "critics always use ReLU and float32.",
+        description="Sizes of the residual critics. `[128, 256, 256]` gives 128 features and two "
+        "residual blocks, each with 256 hidden units. The critics always use ReLU and float32.",
     )
     bins: int = Field(
         51,
         ge=2,
         le=1000,
-        description="Number of bins in each critic's distribution over returns. The bins span -5 "
-        "to 5 times the `reward_unit` metric, which grows to fit the rewards.",
+        description="Number of bins in each critic's distribution over returns. The range of the "
+        "bins grows to fit the rewards.",
     )
     policy_delay: PositiveInt = Field(
         2,
@@ -362,8 +361,8 @@ class TD3Settings(ActorCriticSettings):
         gt=0,
         le=1,
         description="Standard deviation of the exploration noise, with the action range scaled to "
-        "[-1, 1]. For MADDPG's discrete actions, it is the highest probability of "
-        "starting a few steps of one random action.",
+        "[-1, 1]. With discrete actions, each episode instead takes random actions at its own "
+        "rate, up to this probability.",
         json_schema_extra=elsewhere("exploration_noise", "action_noise"),
     )
     target_noise: NonNegativeFloat = Field(

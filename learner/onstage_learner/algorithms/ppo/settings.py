@@ -66,15 +66,15 @@ class PPOSettings(AlgorithmSettings):
     )
     symmetry: bool = Field(
         True,
-        description="Whether to tie each weight to its left-right mirror image, so that a "
-        "symmetric robot learns both sides at once. It applies only to symmetric "
-        "envs, and to built-in MLPs without `memory`.",
+        description="Whether to make the policy left-right symmetric, so that a robot learns both "
+        "sides at once. Of the built-in envs, it affects only symmetric legged robots. It needs a "
+        "built-in MLP without `memory`.",
     )
     desired_kl: PositiveFloat | None = Field(
         None,
-        description="Target KL divergence per update, for an adaptive learning rate. The rate is "
-        "divided by 1.5 when the KL is over twice the target, and multiplied by 1.5 "
-        "when it is under half, within 0.01 to 10 times its schedule. `null` turns this off.",
+        description="Target KL divergence per update. The learning rate is divided by 1.5 when "
+        "the KL is over twice the target, and multiplied by 1.5 when under half. It stays within "
+        "0.01 to 10 times the decayed `lr`. `null` turns this off.",
         json_schema_extra=elsewhere("kl_threshold"),
     )
     momentum: float = Field(
@@ -88,9 +88,9 @@ class PPOSettings(AlgorithmSettings):
     batch_steps: PositiveInt = Field(
         2048,
         le=_MAX_BATCH_STEPS,
-        description="Number of env steps in the batch of each update, over all envs. It must be a "
-        "multiple of `snippet_length`. Onstage enlarges the batch if there are so "
-        "many envs that data would pass `max_lag`.",
+        description="Env steps in each update's batch, over all envs. It must be a multiple of "
+        "`snippet_length`. Unless you set it, it grows when there are so many envs that data "
+        "would get older than `max_lag`.",
     )
     minibatch_steps: PositiveInt = Field(
         512,
@@ -134,9 +134,9 @@ class PPOSettings(AlgorithmSettings):
     )
     entropy_weight: NonNegativeFloat | Literal["auto"] = Field(
         "auto",
-        description="Weight of the entropy bonus, which encourages exploration. For Box actions, "
-        "`auto` is 0.03 divided by the action size, at most 0.01. For other actions "
-        "it is 0, or 0.25 in self-play.",
+        description="Weight of the entropy bonus. For Box actions, `auto` is 0.03 divided by the "
+        "action size, at most 0.01. For discrete actions, `auto` is 0.25 in self-play and 0 "
+        "otherwise.",
         json_schema_extra=elsewhere("ent_coef", "entropy_coef"),
     )
     value_weight: PositiveFloat = Field(
@@ -164,9 +164,9 @@ class PPOSettings(AlgorithmSettings):
     real_share: RealShare = 0.5
     teacher: str | None = Field(
         None,
-        description="Run folder or policy file of a teacher policy to imitate while PPO learns. "
-        "The teacher may also see the critic's observations. It needs Box actions and "
-        "no memory. `null` means no teacher.",
+        description="Run folder or policy file of a teacher to imitate while PPO learns. The "
+        "teacher must be a PPO policy with Box actions and no memory. It may also see the "
+        "critic's observations.",
     )
     teacher_weight: PositiveFloat = Field(
         10.0,
@@ -188,9 +188,9 @@ class PPOSettings(AlgorithmSettings):
     )
     share_policy: bool | None = Field(
         None,
-        description="Whether agents with the same spaces share one policy, in a multi-agent env. "
-        "`null` shares a policy if their names also differ only in a final number, "
-        "such as `archer_0` and `archer_1`.",
+        description="Whether agents with the same spaces share one policy. With `null`, they "
+        "share only if their names match apart from a final number, such as `archer_0` and "
+        "`archer_1`.",
     )
     central_critic: bool = Field(
         False,

@@ -100,8 +100,8 @@ class DQNSettings(QSettings, OffPolicySettings):
         8.0,
         gt=0,
         le=100_000,
-        description="Steps sampled from replay for each new env step, with any number of actors. "
-        "A value equal to `batch_size` gives one gradient step per env step.",
+        description="Steps sampled from replay for each new env step. Adding actors does not "
+        "change the ratio. A value equal to `batch_size` gives one gradient step per env step.",
         json_schema_extra=elsewhere("samples_per_insert", "gradient_steps", "utd"),
     )
     batch_size: int = Field(

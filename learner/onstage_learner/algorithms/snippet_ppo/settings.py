@@ -53,7 +53,7 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     name: str = Field("snippet-ppo", description="The name of the algorithm.")
     activation: Literal["tanh", "relu", "elu"] = Field(
-        "relu", description="Activation function between the networks' layers."
+        "relu", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
     )
     snippet_length: int = Field(
         32,
@@ -67,8 +67,8 @@ class SnippetPPOSettings(AlgorithmSettings):
         36,
         ge=0,
         le=10_000,
-        description="Number of future steps that decide a step's return. 0 uses the outcome of "
-        "the step's window. This many steps before the route's death are also not imitated.",
+        description="A step's return depends on whether the agent survives this many more steps. "
+        "With 0, it depends on whether the agent survives the step's window.",
     )
     gamma: Share = Field(
         0.965,
@@ -78,7 +78,7 @@ class SnippetPPOSettings(AlgorithmSettings):
     survival_reward: NonNegativeFloat = Field(
         1.0,
         description="Reward for surviving the next `look_ahead` steps, or the window if "
-        "`look_ahead` is 0. Changing it needs `td_lambda=null`.",
+        "`look_ahead` is 0. It can't be changed if you or a preset set `td_lambda`.",
     )
     death_penalty: NonNegativeFloat = Field(
         1.0, description="Penalty for a death. It is discounted back to the steps before the death."
@@ -86,7 +86,7 @@ class SnippetPPOSettings(AlgorithmSettings):
     finish_bonus: NonNegativeFloat = Field(
         0.0,
         description="Extra reward for finishing the level, discounted back to earlier steps. It "
-        "needs `td_lambda=null`.",
+        "can't be combined with `td_lambda`.",
     )
     progress_reward: NonNegativeFloat = Field(
         0.0,
@@ -96,7 +96,7 @@ class SnippetPPOSettings(AlgorithmSettings):
     bootstrap: bool = Field(
         False,
         description="Add the critic's value at the end of a survived window to the window's "
-        "returns. It needs `look_ahead=0` and `td_lambda=null`.",
+        "returns. It needs `look_ahead=0`. It is an alternative to `td_lambda`, so set only one.",
     )
 
     td_lambda: Share | None = Field(
@@ -108,8 +108,8 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     buffer_windows: Windows = Field(
         256,
-        description="Number of windows that the tables `alive` and `death` hold together. The "
-        "oldest window is dropped first.",
+        description="Number of recent windows that replay holds for PPO. The oldest window is "
+        "dropped first.",
     )
     max_age: NonNegativeInt = Field(
         256, description="Windows that began more than this many updates ago are dropped."
@@ -126,8 +126,8 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
     death_floor: Share = Field(
         0.3,
-        description="Minimum share of a batch that is drawn from the table `death`, if the table "
-        "has enough windows. 0 keeps the share that deaths have in replay.",
+        description="Minimum share of a batch's windows that end in a death, if replay has enough "
+        "of them. 0 keeps the share that deaths have in replay.",
     )
 
     minibatch_steps: PositiveInt = Field(512, description="Env steps in each gradient step.")
@@ -170,8 +170,8 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
     value_weight: PositiveFloat = Field(
         0.5,
-        description="Weight of the critic's loss, before gradient clipping. It has little effect, "
-        "because the critic has its own Adam optimizer.",
+        description="Weight of the critic's loss. The critic has its own Adam optimizer, so the "
+        "weight mainly decides when `max_grad_norm` clips its gradient.",
     )
     normalize_advantages: bool = Field(
         True, description="Divide advantages by a running estimate of their spread."
@@ -185,8 +185,9 @@ class SnippetPPOSettings(AlgorithmSettings):
         0.8,
         ge=0,
         lt=1,
-        description="Position of the frontier, as a share of the furthest recent progress. Actors "
-        "take deterministic actions before the frontier, and sample beyond it. 0 turns it off.",
+        description="Actors take deterministic actions up to a point in the level, the frontier, "
+        "and sample beyond it. The frontier is at this share of the furthest recent progress. "
+        "With 0, they sample from the start.",
     )
     frontier_after: NonNegativeInt = Field(
         5, description="Number of updates before the frontier is first used."
@@ -203,13 +204,14 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
     frontier_setback: Share = Field(
         0.0,
-        description="Each attempt moves its own frontier back by a random distance with this "
-        "mean, as a share of the level. A fatal mistake may lie seconds before the death.",
+        description="Each attempt moves its frontier back by a random distance with this mean, as "
+        "a share of the level. It helps when the fatal mistake comes seconds before the death.",
     )
     setback_steps: NonNegativeFloat = Field(
         0.0,
-        description="Mean distance, in steps, of each attempt's frontier behind the route's end. "
-        "Once there is a route, it replaces the other frontier settings. 0 turns it off.",
+        description="If above 0, each attempt's frontier is on average this many steps before the "
+        "end of the route (see `route_steps`). The other frontier settings then apply only until "
+        "there is a route.",
     )
     sticky_actions: float = Field(
         0.0,
@@ -222,9 +224,9 @@ class SnippetPPOSettings(AlgorithmSettings):
         0.0,
         ge=0,
         le=1,
-        description="Highest probability of a random action, while the route does not yet clear "
-        "the level. Each attempt draws its own rate, down to 1/50 of this value. PPO's policy "
-        "loss leaves such steps out.",
+        description="Each attempt takes random actions at its own rate, between 1/50 of this "
+        "probability and all of it. It applies only while there is a route (see `route_steps`) "
+        "that does not clear the level.",
     )
     random_hold: int = Field(
         1,
@@ -240,7 +242,9 @@ class SnippetPPOSettings(AlgorithmSettings):
         "the critic's value. 0 turns self-imitation off.",
     )
     imitation_epochs: PositiveInt = Field(
-        1, description="Number of self-imitation gradient steps in each update."
+        1,
+        description="Number of gradient steps (not passes over a table) for self-imitation in "
+        "each update.",
     )
     imitation_windows: Windows = Field(
         8, description="Number of windows that each update draws for self-imitation."
@@ -268,17 +272,16 @@ class SnippetPPOSettings(AlgorithmSettings):
 
     route_steps: NonNegativeInt = Field(
         8,
-        description="Gradient steps in each update that imitate the route, which is the furthest "
-        "attempt so far. Only an env where the same actions give the same attempt has a route. 0 "
-        "turns it off.",
+        description="Gradient steps (not env steps) in each update that imitate the route, which "
+        "is the furthest attempt so far. Only a deterministic env has a route. 0 turns it off.",
     )
     route_windows: Windows = Field(
         32, description="Number of the route's windows that each update draws to imitate."
     )
     settled_lr_share: Share = Field(
         0.1,
-        description="PPO's learning rate for the policy is multiplied by this value while the "
-        "policy imitates a route that clears the level.",
+        description="Once the route clears the level, PPO trains the policy at this share of the "
+        "learning rate.",
     )
 
     leave_route: bool = Field(
@@ -294,8 +297,8 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
     dagger: bool = Field(
         False,
-        description="Use DAgger during behaviour cloning: the env's teacher labels the states "
-        "that the policy reaches. In the game, the teacher is the solver.",
+        description="Use DAgger during behaviour cloning: the game's solver labels the states "
+        "that the policy reaches. Only the simulated game supports it.",
     )
     demo_windows: Windows = Field(
         8192, description="Capacity of the table of demonstrations, in windows."
@@ -323,9 +326,9 @@ class SnippetPPOSettings(AlgorithmSettings):
     )
     trials: bool = Field(
         True,
-        description="Actors sometimes play a trial, an attempt with deterministic actions. Once a "
-        "trial clears a level that never varies, the saved policy is the newest one that has "
-        "cleared it.",
+        description="Whether actors sometimes play a trial, an attempt with deterministic "
+        "actions. In a deterministic env, the saved policy is then the newest one whose trial "
+        "cleared the level. With `false`, a worse policy can replace it.",
     )
 
     @field_validator("demos", mode="before")

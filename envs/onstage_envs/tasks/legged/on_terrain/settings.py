@@ -35,16 +35,15 @@ class TerrainSettings(JoystickSettings):
 
     measure: bool = Field(
         False,
-        description="Runs the fixed test instead of training episodes: every command is to walk "
-        "straight ahead, and the course is a held-out one. `onstage eval` turns it "
-        "on.",
+        description="Makes every command a walk straight ahead, as a test. `terrain` also "
+        "switches to a course that training never uses. `onstage eval` turns it on.",
     )
     terrain_seed: int = Field(
         0,
         ge=0,
         lt=SEEDS,
-        description="Random seed of the training course. In the arena, it is the seed of the "
-        "level that `level` describes.",
+        description="Random seed of the training course. In the arena, it seeds the ground only "
+        "if `level` is set.",
     )
 
     @abstractmethod
@@ -134,13 +133,14 @@ class ArenaSettings(TerrainSettings):
         10.0,
         ge=levels.PATCH_RADIUS + 0.5,
         le=MAX_REACH,
-        description="Distance from a tile's centre to the next level, in m, for legs of 0.335 "
-        "m. It must exceed how far the robot can walk and sense in one episode.",
+        description="Horizontal distance from a robot's start to the neighbouring level's ground, "
+        "in m, scaled by leg length. It must exceed how far the robot can walk and sense in one "
+        "episode.",
     )
     level: Annotated[tuple[float, ...], BeforeValidator(as_list)] = Field(
         (),
-        description="One level to play on every tile, as 8 numbers from 0 to 1. If empty, "
-        "levels are drawn at random. A curriculum overrides it.",
+        description="One level for every env to play, as 8 numbers from 0 to 1. If empty, levels "
+        "are drawn at random. A curriculum overrides it.",
     )
     level_scale: Share = Field(
         1.0,
