@@ -75,10 +75,11 @@ def play(
         if video:
             video.film(env.render)
         action, next_state = network.act(policy.weights, obs, state)
-        # A pause only resets the envs that have ended. The others see their observations again.
-        state = forget(state if env.is_paused else next_state, ended)
+        is_pause = env.is_paused
         on_step()
         step = env.step(action)
+        # A pause only resets the envs that have ended. The others see their observations again.
+        state = forget(state, ended) if is_pause else forget(next_state, ended | ~step.valid)
         obs, ended = step.obs, step.terminated | step.truncated
         age += 1
         for episode in tally.add(stack([step]), np.arange(env.count)):

@@ -131,7 +131,7 @@ class Hardware(Device):
         if self.state == "running":
             self.ticks += ticks
             self.faults["missed_readings"] += not fresh
-            return [self._end_step(ticks > 1 or not fresh, reason)]
+            return [self._end_step(fresh, ticks > 1 or not fresh, reason)]
         if reason:
             self._stop(reason)
         elif self.state == "stopped":
@@ -178,7 +178,7 @@ class Hardware(Device):
         self._recent.append(obs)
         return obs
 
-    def _end_step(self, late: bool, reason: str) -> Reading:
+    def _end_step(self, fresh: bool, late: bool, reason: str) -> Reading:
         sample, breach = self._sensors.sample, "" if reason else self._check_state()
         applied = self._map.inverse(self._sent)
         if self._history.size:
@@ -201,7 +201,8 @@ class Hardware(Device):
         marks = self._marks._replace(late=self._marks.late or late)
         # An action that was only clipped to the space's bounds counts as applied, as in simulation.
         changed = applied if np.abs(self._sent - self._asked).max() > 1e-6 else None
-        step = float(sample.reward), terminated, truncated, True
+        reward = float(sample.reward) if fresh else 0.0  # An old sample's has been counted.
+        step = reward, terminated, truncated, True
         return Reading(self._observe(), *step, metrics, changed, marks)
 
     def _end_episode(self) -> None:

@@ -14,8 +14,9 @@ class Sample(NamedTuple):
 
     Attributes:
         observation: The observation, in the driver's `observation_space`.
-        reward: The reward for the step that led to this reading. Keep rewards positive if you set
-            `device.state_limits`, because passing a limit terminates the episode.
+        reward: The reward for the step that led to this reading. A step with no new reading has
+            reward 0. Keep rewards positive if you set `device.state_limits`, because passing a
+            limit terminates the episode.
         terminated: Whether the episode has reached a terminal state.
         figures: The task's own metrics, such as `{"success": True}`. Onstage reads them from an
             episode's last sample.

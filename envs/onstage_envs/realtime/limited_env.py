@@ -23,6 +23,10 @@ class _LimitedEnv(Env):
         self.episode_length, self.steps_per_second = env.episode_length, env.steps_per_second
         self._env, self._limits, self._parts = env, limits, env.spec.parts("policy")
 
+    @property
+    def is_paused(self) -> bool:
+        return self._env.is_paused
+
     def reset(self, seed: int) -> Observations:
         self._last = np.tile(self._limits.rest, (self.count, 1))
         self._stopped = np.zeros(self.count, bool)
@@ -30,13 +34,16 @@ class _LimitedEnv(Env):
 
     def step(self, action: Array) -> Step:
         allowed = self._limits.nearest(action.reshape(self.count, -1), self._last)
+        is_pause = self.is_paused
         step = self._env.step(allowed.astype(action.dtype).reshape(action.shape))
 
         running = np.asarray(step.valid) & ~self._stopped
         breached = running & self._limits.outside(flatten(self._parts, step.obs)).any(axis=1)
         ended = np.asarray(step.terminated | step.truncated)
         self._stopped = (self._stopped | breached) & ~ended
-        self._last = np.where(running[:, None], allowed, self._limits.rest)
+        if not is_pause:
+            goes_on = running & ~ended
+            self._last = np.where(goes_on[:, None], allowed, self._limits.rest)
         metrics = dict(step.metrics)
         if "success" in metrics:
             metrics["success"] = np.where(breached, 0.0, metrics["success"])

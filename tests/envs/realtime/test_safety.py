@@ -69,6 +69,15 @@ def stays_stopped(cart, hardware):
     return len(cart.calls) == calls and cart.calls[-1][0] == "stop"
 
 
+def test_a_reading_is_rewarded_once_however_many_are_missed_after_it():
+    class Patchy(Cart):
+        def read(self):
+            return None if self.writes % 5 else super().read()._replace(reward=1.0)
+
+    deploy(Patchy())
+    assert recorded("reward") == [0, 0, 0, 0, 1] * 10
+
+
 def test_an_action_is_cut_to_its_limits_and_that_is_what_is_stored():
     deploy(cart := Cart(), action_low=-1, action_high=[2.5])
     assert cart.written() == [2.5] * 50
