@@ -251,7 +251,7 @@ class Actor:
     ) -> Membership:
         if self._supervisor and not self._member:
             self._supervisor.take_place(self._index, orders, env_settings, settings)
-        env, collector = self._envs.get(env_settings, settings)
+        env, collector = self._envs.get(env_settings, settings, orders.HasField("visits"))
         _require_usable(env, orders, settings)
         self._tell(_notice_of_count(env, settings))
         name = f"{settings.name or socket.gethostname()}-{self._index}"
@@ -288,7 +288,7 @@ class Actor:
         """Gets the env ready to act. It comes after the join, since a first reset may compile for
         minutes, and heartbeats show the learner that the actor is alive.
         """
-        env, collector = self._envs.get(env_settings, settings)
+        env, collector = self._envs.get(env_settings, settings, orders.HasField("visits"))
         import_runtime()  # Now, while the learner is still loading torch.
         collector.reset(seed)
         with contextlib.ExitStack() as stack:

@@ -90,6 +90,10 @@ class _WithHistory(Env):
     def stagger(self) -> None:
         self._env.stagger()
 
+    @property
+    def level_slots(self) -> int:
+        return self._env.level_slots
+
     def set_levels(self, levels: Levels) -> None:
         self._env.set_levels(levels)
 

@@ -5,13 +5,16 @@ import pytest
 
 from harness import constant_policy
 from onstage_actors.adders.adder import RolloutAdder
+from onstage_actors.collect.env_cache import EnvCache
 from onstage_actors.collect.episodes import Episode, EpisodeTally
 from onstage_actors.collect.levels.by_episode import LevelsByEpisode
 from onstage_actors.collect.levels.requests import LevelRequests
 from onstage_actors.collect.levels.together import LevelAssignments
 from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.process.watchdog import Watchdog
+from onstage_actors.settings import ActorSettings
 from onstage_envs.adapters.gymnasium_spaces import to_level_space
+from onstage_envs.adapters.single.batch import GymnasiumBatch
 from onstage_envs.registry import parse_env
 from onstage_envs.tasks.dash.levels.generator import generate, space
 from onstage_protos.data.snippets import TableInsert, snippet_dtype
@@ -25,6 +28,17 @@ ORDERS = Orders(snippet_length=8, visits={"steps": 20, "are_scored": True})
 def assignments(env, orders, numbers):
     requests = LevelRequests(env.spec.levels, lambda *_: [Level(numbers=numbers)])
     return LevelAssignments(env, orders, 0, requests)
+
+
+def test_an_env_that_followed_a_curriculum_is_not_kept_for_a_run_without_one():
+    cache, settings = EnvCache(Watchdog(None)), parse_env({"id": "toy_envs:Levelled"})
+    first, again, without = (cache.get(settings, ActorSettings(), on)[0] for on in (1, 1, 0))
+    assert first is again is not without
+
+
+def test_past_actions_leave_the_number_of_levels_as_it_is(monkeypatch):
+    monkeypatch.setattr(GymnasiumBatch, "level_slots", 2)
+    assert parse_env({"id": "toy_envs:Levelled", "action_history": 1}).build(3).level_slots == 2
 
 
 def test_each_snippet_names_the_level_that_its_steps_were_on_and_one_episode_is_scored():

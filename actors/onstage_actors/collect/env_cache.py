@@ -33,12 +33,13 @@ class EnvCache:
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
         self._built: tuple[Env | Devices, Collector] | None = None
-        self._built_from: tuple[EnvSettings, int, int] | None = None
+        self._built_from: tuple[EnvSettings, int, int, bool] | None = None
 
     def get(
-        self, env_settings: EnvSettings, settings: ActorSettings
+        self, env_settings: EnvSettings, settings: ActorSettings, has_curriculum: bool
     ) -> tuple[Env | Devices, Collector]:
-        wanted = (env_settings, settings.envs, settings.threads)
+        """An env can't go back to choosing its own levels, so `has_curriculum` is in the key."""
+        wanted = (env_settings, settings.envs, settings.threads, has_curriculum)
         if self._built is None or self._built_from != wanted:
             self.close()
             self._watchdog.feed(times=10)
