@@ -169,3 +169,53 @@ class Opposites:
 
     def step(self, actions):
         return [[0], [0]], [float(action == i) for i, action in enumerate(actions)], [True] * 2, {}
+
+
+class Handshake(Opposites):
+    """A cooperative game with a sparse reward: both are paid only if both take action 1."""
+
+    def step(self, actions):
+        return [[0], [0]], [float(all(actions))] * 2, [True] * 2, {}
+
+
+class MaskedLists(Opposites):
+    """Each agent may only name its own number. Masks come in one info, or in one for each."""
+
+    def __init__(self, one_info=True):
+        masks = [[1, 0], [0, 1]]
+        self.info = {"action_mask": masks} if one_info else [{"action_mask": m} for m in masks]
+
+    def step(self, actions):
+        return [[0], [0]], [0, 0], [False] * 2, self.info
+
+
+class MaskedByMethod(Opposites):
+    def action_masks(self):
+        return [[1, 0], [0, 1]]
+
+
+class SecondIsMasked(Tag):
+    def step(self, actions):
+        *parts, _ = super().step(actions)
+        return *parts, {"a": {}, "b": {"action_mask": [0, 1]}}
+
+
+class LateComer(Tag):
+    """`b` joins after a step. Observations are near 1,000, in a space that is far wider."""
+
+    def __init__(self, sizes=(1, 1)):
+        self.sizes = dict(zip(self.possible_agents, sizes, strict=True))
+
+    def observation_space(self, agent):
+        return spaces.Box(-1e5, 1e5, (self.sizes[agent],))
+
+    def look(self):
+        return {agent: [1000] * self.sizes[agent] for agent in self.agents}
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["a"]
+        return self.look(), {}
+
+    def step(self, actions):
+        self.agents = ["a", "b"]
+        return self.look(), {}, {}, dict.fromkeys(self.agents, True), {}

@@ -119,3 +119,13 @@ class Recall(Turns):
         self.rewards[mover] = int(self.moves >= 4 and action == self.signs[mover])
         self.moves += 1
         self.terminations = dict.fromkeys(self.agents, self.moves == 6)
+
+
+class OneBuffer(Recall):
+    """Each player sees its own number, in an array that the env uses for both."""
+
+    buffer = np.zeros(2, np.float32)
+
+    def observe(self, agent):
+        self.buffer[0] = self.possible_agents.index(agent)
+        return self.buffer

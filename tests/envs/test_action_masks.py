@@ -262,3 +262,27 @@ def test_masks_of_several_agents_are_honoured_unless_they_are_turned_off():
 def test_past_actions_leave_the_mask_as_it_is():
     obs = parse_env({"id": "mask_sources:InInfo", "action_history": 2}).build(1).reset(0)
     assert obs["action_mask"].tolist() == [[False, True, True]]
+
+
+class Corridor(gymnasium.Env):
+    """Action 6 steps forward, and is forbidden at the wall, three steps on."""
+
+    observation_space, action_space = Box(0, 9, (1,)), Discrete(2, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return [0], {}
+
+    def action_masks(self):
+        return [True, self.place < 3]
+
+    def step(self, action):
+        self.place += action == 6
+        return [self.place], 1.0, False, False, {}
+
+
+def test_a_repeated_action_stops_when_the_mask_forbids_it():
+    env = build(Corridor, action_repeat=5)
+    env.reset(0)
+    forward, wait = (env.step(np.array([action])) for action in (6, 5))
+    assert (forward.obs["policy"].item(), forward.reward.item(), wait.reward.item()) == (3, 3, 5)

@@ -82,11 +82,50 @@ def test_an_agent_that_comes_back_plays_on_until_the_time_limit(watches):
         ({"id": "Pendulum-v1", "mapper": "bins"}, "has one"),
         ({"id": "CartPole-v1", "multi_agent": True}, "neither a list of spaces"),
         ({"id": "multi_agent_envs:Lists", "mapper": "multi_agent_envs:nope"}, "neither bins nor"),
+        ({"id": "turn_based_envs:Nim", "action_repeat": 2}, "env.action_repeat must be 1"),
+        ({"id": "turn_based_envs:Nim", "mapper": "bins"}, "masks, which env.mapper can't obey"),
+        ({"id": "multi_agent_envs:MaskedByMethod"}, r"can't read masks from action_masks\(\)"),
     ],
 )
 def test_an_unusable_multi_agent_env_is_refused_with_the_reason(settings, reason):
     with pytest.raises(InputError, match=reason):
         parse_env(settings).build(1).reset(0)
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "mask"),
+    [
+        ("MaskedLists", {}, [1, 0, 0, 1]),
+        ("MaskedLists", {"one_info": False}, [1, 0, 0, 1]),
+        ("SecondIsMasked", {}, [1, 1, 0, 1]),
+    ],
+)
+def test_a_mask_in_any_agents_info_is_obeyed_or_stops_the_run(name, kwargs, mask):
+    settings, action = {"id": f"multi_agent_envs:{name}", "kwargs": kwargs}, np.ones((1, 2), int)
+    env = parse_env(settings | {"action_mask": True}).build(1)
+    env.reset(0)
+    assert env.mask_origin is None
+    assert env.step(action).obs["action_mask"].tolist() == [mask]
+    assert env.mask_origin
+
+    env = parse_env(settings).build(1)
+    env.reset(0)
+    with pytest.raises(InputError, match=r"Give env\.action_mask=true"):
+        env.step(action)
+
+
+def test_players_keep_their_own_observations_when_the_env_reuses_a_buffer():
+    obs = parse_env({"id": "turn_based_envs:OneBuffer"}).build(1).reset(0)
+    assert (obs["policy.player_0"][0, 0], obs["policy.player_1"][0, 0]) == (0, 1)
+
+
+@pytest.mark.parametrize(("sizes", "at_first"), [([1, 1], 1000), ([1, 2], 0)])
+def test_an_agent_that_has_not_joined_has_an_observation_like_a_real_one(sizes, at_first):
+    env = parse_env({"id": "multi_agent_envs:LateComer", "kwargs": {"sizes": sizes}}).build(1)
+    assert env.reset(0)["policy.b"][0, 0] == at_first
+    _, second_reset = (env.step(np.ones((1, 2), int)) for _ in range(2))
+    assert second_reset.obs["critic"].tolist() == [[1, 0]]
+    assert second_reset.obs["policy.b"][0, 0] == 1000
 
 
 def pong(ball, heading, paddles=(20, 20)):

@@ -62,7 +62,8 @@ class FactorySettings(HistorySettings):
         ge=1,
         le=1000,
         description="Number of env steps for which each action is repeated. Their rewards are "
-        "summed, and they count as one step of the run.",
+        "summed, and they count as one step of the run. An action mask that forbids the action "
+        "ends the repeat early.",
     )
     leave_out: tuple[str, ...] = Field(
         (),

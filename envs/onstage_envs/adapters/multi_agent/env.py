@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from onstage_envs.adapters.factories import FactorySettings, find_mapper
 from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
-from onstage_envs.adapters.multi_agent.forms import Form, ListForm
+from onstage_envs.adapters.multi_agent.forms import ByAgent, Form, ListForm, blank_value
 from onstage_envs.adapters.reading.action_masks import mask_in_info
 from onstage_protos.data.agents import slices_of
 from onstage_protos.data.spaces import Array, as_action
@@ -55,6 +55,9 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
                     _require_bounded(space)
             outputs = [spaces.Box(-1, 1, (int(np.prod(space.shape or 1)),)) for space in outputs]
         takes_turns = form.to_act is not None
+        if takes_turns and settings.action_repeat > 1:
+            raise InputError("its agents take turns, so env.action_repeat must be 1")
+        self._obs: ByAgent = {}
         self.env_spec = to_multi_agent_spec(form.observation_spaces, outputs, takes_turns)
         actions = self.env_spec.agents
         places = zip(actions, slices_of(action.elements for action in actions), strict=True)
@@ -65,14 +68,25 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs = self._form.reset(seed)
         self._playing = set(obs)
-        # An agent that joins later is masked until then, so any observation from its space will do.
-        placeholders = {}
-        for name, space in self._form.observation_spaces.items():
-            if name not in obs:
-                space.seed(0)
-                placeholders[name] = space.sample()
-        self._obs = placeholders | obs
+        late = [name for name in self._names if name not in obs]
+        self._obs = {name: self._placeholder(name, obs) for name in late} | obs
+        if self._mapper and self._settings.action_mask is not False and self.has_masks():
+            raise InputError(
+                f"the env '{self._settings.id}' has action masks, which env.mapper can't obey. "
+                "Leave env.mapper out, or give env.action_mask=false to ignore the masks"
+            )
         return self._observe(), {}
+
+    def _placeholder(self, name: str | int, obs: ByAgent) -> Any:
+        """An observation for an agent that joins later.
+
+        It is not trained on, but normalizers count it, so it should be like a real observation.
+        """
+        all_spaces = self._form.observation_spaces
+        for other in obs:
+            if all_spaces[other] == all_spaces[name]:
+                return obs[other]
+        return self._obs[name] if name in self._obs else blank_value(all_spaces[name])
 
     def step(self, action: Array) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         was_playing, to_act = self._playing, self._form.to_act
@@ -118,11 +132,14 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
 
     def masks_of_agents(self) -> list[Any]:
         """Each one's latest action mask, from its observation or its info, or else None."""
-        masks = []
+        masks, in_infos = [], self._form.masks_in_infos()
         for name in self._names:
             mask = mask_in_info(self._obs[name])
-            masks.append(mask_in_info(self._form.infos.get(name)) if mask is None else mask)
+            masks.append(in_infos.get(name) if mask is None else mask)
         return masks
+
+    def has_masks(self) -> bool:
+        return any(mask is not None for mask in self.masks_of_agents())
 
     def render(self) -> Any:
         return self.inner.render()

@@ -1,5 +1,6 @@
 """One interface to the multi-agent APIs: PettingZoo's two, and lists with an entry per agent."""
 
+import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping
@@ -9,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from onstage_envs.adapters.reading.action_masks import mask_in_info
 from onstage_envs.adapters.reading.info_watch import to_number
 from onstage_protos.runtime.errors import InputError
 
@@ -36,7 +38,6 @@ class Form(ABC):
     """A multi-agent env.
 
     Attributes:
-        infos: each agent's latest, if the API has one for each.
         to_act: the agents whose turn it is, or None if all act at once.
     """
 
@@ -46,7 +47,6 @@ class Form(ABC):
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.infos: ByAgent = {}
 
     @abstractmethod
     def reset(self, seed: int | None) -> ByAgent: ...
@@ -55,13 +55,21 @@ class Form(ABC):
     def step(self, actions: ByAgent) -> Turn:
         """Takes the actions of the agents that are playing."""
 
+    @abstractmethod
+    def masks_in_infos(self) -> ByAgent:
+        """The latest action masks that came in infos. An agent with none is missing, or None."""
+
 
 class PettingZooForm(Form):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
+        self.infos: ByAgent = {}
         self._names = {str(agent): agent for agent in env.possible_agents}
         self.observation_spaces = {k: env.observation_space(a) for k, a in self._names.items()}
         self.action_spaces = {k: env.action_space(a) for k, a in self._names.items()}
+
+    def masks_in_infos(self) -> ByAgent:
+        return {name: mask_in_info(info) for name, info in self.infos.items()}
 
     def _by_name(self, values: Any) -> ByAgent:
         if not isinstance(values, Mapping):
@@ -105,7 +113,8 @@ class TurnBasedForm(PettingZooForm):
         return self._obs
 
     def _observe(self, agents: Any) -> None:
-        self._obs |= {str(agent): self.env.observe(agent) for agent in agents}
+        # The env may write every agent's observation into the same array.
+        self._obs |= {str(agent): copy.deepcopy(self.env.observe(agent)) for agent in agents}
         self.infos = self._by_name(self.env.infos)
 
     def step(self, actions: ByAgent) -> Turn:
@@ -136,6 +145,7 @@ class ListForm(Form):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
+        self._info: Any = {}
         self.observation_spaces = _split_by_agent(env.observation_space)
         self.action_spaces = _split_by_agent(env.action_space)
         if len(self.observation_spaces) != len(self.action_spaces):
@@ -151,12 +161,11 @@ class ListForm(Form):
             self.env.seed(seed)
         obs = self.env.reset(seed=seed) if self._takes_a_seed else self.env.reset()
         has_info = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
+        self._info = obs[1] if has_info else {}
         return self._by_index(obs[0] if has_info else obs, "observations")
 
     def step(self, actions: ByAgent) -> Turn:
-        given: Any = [
-            actions.get(i, _idle_action(space)) for i, space in self.action_spaces.items()
-        ]
+        given: Any = [actions.get(i, blank_value(space)) for i, space in self.action_spaces.items()]
         if isinstance(self.env.action_space, spaces.Box):
             given = np.array(given)
         obs, reward, done, *rest, info = self.env.step(given)
@@ -166,8 +175,15 @@ class ListForm(Form):
         rewards = self._broadcast(reward, "rewards")
         dones = self._broadcast(done, "dones")
         truncations = self._broadcast(truncated, "truncations")
-        observations = self._by_index(obs, "observations")
+        observations, self._info = self._by_index(obs, "observations"), info
         return Turn(observations, rewards, dones, truncations, info, range(len(self.action_spaces)))
+
+    def masks_in_infos(self) -> ByAgent:
+        """The env has a list of infos, or one info with a list of masks."""
+        if isinstance(self._info, list | tuple):
+            return dict(enumerate(map(mask_in_info, self._info)))
+        masks = mask_in_info(self._info)
+        return {} if masks is None else self._by_index(masks, "action masks")
 
     def _broadcast(self, value: Any, what: str) -> ByAgent:
         """Takes a value for each agent, or one scalar for all of them."""
@@ -205,8 +221,12 @@ def _split_by_agent(space: Any) -> ByAgent:
     return {i: spaces.Box(np.array(low), np.array(high), dtype=dtype) for i, (low, high) in bounds}
 
 
-def _idle_action(space: Any) -> Any:
-    """An action to fill the place in the list of an agent that is out."""
+def blank_value(space: Any) -> Any:
+    """The value of the space that is nearest to zero, to stand in for an agent that is out."""
+    if isinstance(space, spaces.Dict):
+        return {key: blank_value(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(blank_value, space))
     if isinstance(space, spaces.Box):
         return np.zeros_like(space.low).clip(space.low, space.high)
     return getattr(space, "start", np.zeros(space.shape, space.dtype))

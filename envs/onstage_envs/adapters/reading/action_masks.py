@@ -76,6 +76,12 @@ class ActionMasks:
             is_seen = any(name.endswith(f".{ACTION_MASK}") for name in spec.parts("policy"))
             is_likely = spec.takes_turns and strings() & set(MASK_NAMES)
             self.is_wary = not (is_seen or is_likely or settings.action_mask)
+            if self.is_wary and (reader := find_reader(ACTION_MASKS)):
+                raise InputError(
+                    f"the env '{settings.id}' has several agents, so Onstage can't read masks from "
+                    f"{reader.origin}. Put each agent's '{ACTION_MASK}' in its observation or its "
+                    "info, or give env.action_mask=false to ignore the masks"
+                )
             if self.is_wary:
                 return
             self.source = MaskSource.AGENTS
@@ -118,7 +124,7 @@ class ActionMasks:
 
     def receive(self, index: int, mask: Any) -> None:
         """None allows every action. With several agents it takes a list, with one for each."""
-        if mask is None:
+        if mask is None or (self._agents and all(each is None for each in mask)):
             self._received[index] = 1
             return
         try:
@@ -144,6 +150,13 @@ class ActionMasks:
             raise self._misfit(f"{len(masks)} masks for {len(self._received)} envs")
         for index, mask in enumerate(masks):
             self.receive(index, mask)
+
+    def allows(self, index: int, action: Any) -> bool:
+        """Whether the mask that was received last for that env allows one of its own actions."""
+        choices = self._action.choices
+        chosen = np.ravel(action)[: len(choices)].astype(int) - np.array(self._action.starts or 0)
+        allowed = allow_any_where_none(self._received[index, None] != 0, choices)[0]
+        return bool(allowed[np.cumsum([0, *choices[:-1]]) + chosen].all())
 
     def take(self) -> Array:
         """[count, values] bool."""

@@ -133,7 +133,7 @@ class GymnasiumBatch(Env):
             self.spec,
             space,
             self.count,
-            find_reader=lambda name: find_reader(layers_of(env), name),
+            find_reader=lambda name: find_reader(layers if inner else layers_of(env), name),
             strings=lambda: strings_in_code(factory, layers),
         )
         self.spec = self.spec.model_copy(update={"masked": self._masks.source is not None})
@@ -245,11 +245,11 @@ class GymnasiumBatch(Env):
         return Step(self._obs, reward, terminated, truncated, valid, diverged, metrics)
 
     def _repeat(self, index: int, action: Any) -> tuple[Any, Any, bool, bool, Any]:
-        """Steps one env `action_repeat` times, or until its episode ends."""
+        """Steps one env `action_repeat` times, or until its episode ends or a mask forbids it."""
         env: Any = self._envs[index]
         total: Any = 0.0
         nests = self.spec.action.nested is not None
-        for _ in range(self._settings.action_repeat):
+        for repeats_left in reversed(range(self._settings.action_repeat)):
             # The env gets a copy, since it may change an array in place.
             own_action = action if isinstance(action, int) else action.copy()
             if nests:
@@ -265,6 +265,10 @@ class GymnasiumBatch(Env):
                 truncated = to_number(truncated) > 0
             if terminated or truncated:
                 break
+            if repeats_left and self._masks.source:
+                self._masks.receive(index, self._read_mask(index, obs, info, is_last=False))
+                if not self._masks.allows(index, action):
+                    break
         return obs, total, terminated, truncated, info
 
     def _to_reward(self, reward: Any) -> float:
@@ -300,12 +304,17 @@ class GymnasiumBatch(Env):
     def _receive(self, index: int, obs: Any, info: Any, is_last: bool = False) -> None:
         if self._masks.source:
             self._masks.receive(index, self._read_mask(index, obs, info, is_last))
-        elif self._masks.is_wary and isinstance(info, dict) and mask_in_info(info) is not None:
+        elif self._masks.is_wary and self._has_mask(index, info):
             self._masks.refuse_unforeseen()
         try:
             self._buffers.receive(index, obs)
         except MisfitError as error:
             raise InputError(f"the env '{self._settings.id}' gave {error}") from None
+
+    def _has_mask(self, index: int, info: Any) -> bool:
+        if self.spec.agents:
+            return self._envs[index].get_wrapper_attr("has_masks")()
+        return isinstance(info, dict) and mask_in_info(info) is not None
 
     def _read_mask(self, index: int, obs: Any, info: Any, is_last: bool) -> Any:
         if self._masks.source is MaskSource.AGENTS:
