@@ -1,13 +1,17 @@
 """PPO for several agents, with the actors' real explorer and adder, in this process."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
 
+from harness import make_plan
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
 from onstage_actors.collect.rollout import NumpyCollector, Published
 from onstage_actors.collect.rollout_length import pad
+from onstage_actors.evaluation.evaluator import EvaluationPlan, Evaluator
 from onstage_actors.evaluation.matches import count_outcomes, set_against
 from onstage_actors.evaluation.play import play
 from onstage_actors.multi_agent.adder import AgentsAdder
@@ -15,8 +19,11 @@ from onstage_actors.multi_agent.explorer import AgentsExplorer
 from onstage_actors.policy.trained_policy import Policy
 from onstage_actors.process.watchdog import Watchdog
 from onstage_learner.algorithms.ppo.multi_agent.groups import decisions_of
+from onstage_learner.training.handover import SavedWeights
+from onstage_learner.training.trainer import Trainer
 from onstage_protos.data.agents import Opponent
 from onstage_protos.data.policy import PolicyData
+from onstage_protos.data.spaces import Space
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.runtime.stopwatch import ACTOR_PHASES, Stopwatch
 from turn_based_envs import best_take, greedy_take
@@ -244,3 +251,45 @@ def test_the_pool_is_restored_or_starts_afresh_at_another_size(nim):
         other.restore(state)
         assert other.policy.export().to_bytes() == nim[0].policy().to_bytes()
         assert (int((other.pool.numbers > 0).sum()) if other.pool else 0) == opponents
+
+
+def test_the_entropy_of_self_play_is_dropped_in_a_game_that_is_not_zero_sum(nim):
+    cooperative, given = Loop(RECALL), Loop(RECALL, "algo.entropy_weight=0.1")
+    for loop in (cooperative, given):
+        loop.train(1)
+    weights = [loop.algorithm.groups[0].entropy_weight for loop in (nim[0], cooperative, given)]
+    assert weights == [0.25, 0, 0.1]
+
+
+def test_weights_from_a_game_that_was_not_zero_sum_do_not_turn_self_play_off(nim):
+    loop = Loop(NIM, "algo.pool_size=4")
+    loop.algorithm.restore(nim[0].algorithm.snapshot() | {"pool.is_zero_sum": np.array(False)})
+    assert "rating" in loop.train(1)
+
+
+def test_the_policies_are_kept_from_a_checkpoint_whose_critics_saw_other_things():
+    spec, plan = Loop(RECALL).env.spec, make_plan(what=RECALL)
+    flags = Space(kind="binary", shape=(2,))
+    acts_at_once = spec.model_copy(update={"observations": spec.observations | {"critic": flags}})
+    old = Trainer(plan, acts_at_once, torch.device("cpu"), start=1)
+    new = Trainer(plan, spec, torch.device("cpu"), start=2)
+    new.load(SavedWeights(acts_at_once, old.state, old.policy))
+    np.testing.assert_equal(new.policy.weights, old.policy.weights)
+
+
+def test_snippets_too_short_for_every_agent_to_move_twice_are_refused():
+    short, enough = (Loop(ELIMINATION, envs=2, length=length) for length in (5, 6))
+    assert "algo.snippet_length must be at least 6" in short.settings.misfit(short.env.spec)
+    assert enough.settings.misfit(enough.env.spec) == ""
+
+
+def test_a_team_that_earned_nothing_at_first_is_still_evaluated_as_a_team():
+    loop = Loop("multi_agent_envs:Handshake")
+    plan = EvaluationPlan({"id": "multi_agent_envs:Handshake"}, {}, episodes=32)
+    evaluator, policy = Evaluator(plan, Watchdog(None)), loop.policy()
+    scores = []
+    for bias in ([50, 0], [0, 50]):
+        weights = policy.weights | {"body.0.2.bias": np.float32(bias)}
+        scores.append(evaluator.score(dataclasses.replace(policy, weights=weights)))
+    assert [score["return_mean"] for score in scores] == [0, 1]
+    assert "draw_rate" not in scores[0]

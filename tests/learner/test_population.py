@@ -282,8 +282,9 @@ def test_each_algorithm_becomes_its_leader_whole_and_undoes_an_update_that_gives
     leader, laggard = (Trainer(plan, spec, torch.device("cpu"), start) for start in (1, 2))
     data = SameData(spec, plan.algo.orders())
     assert leader.update(data, 1000)
-    laggard.rebuild(plan.algo, leader.state)
+    laggard.rebuild(plan.algo, leader.state, leader.snapshot().task_state)
     assert laggard.policy.to_bytes() == leader.policy.to_bytes()
+    assert laggard.snapshot().task_state == leader.snapshot().task_state
 
     data.rows[next(name for name in data.rows.dtype.names if "obs.policy" in name)] = NAN
     assert not laggard.update(data, 1000)
@@ -323,7 +324,9 @@ class Bench:
     def rival(self, index, score, shift=1.0, **changes):
         own = self.learner.saver.checkpoint()
         state = {name: x + shift * (x.dtype.kind == "f") for name, x in own.state.items()}
-        theirs = dataclasses.replace(own, state=state, member={"settings": {"algo.lr": 0.5}})
+        theirs = dataclasses.replace(
+            own, state=state, member={"settings": {"algo.lr": 0.5}}, task_state={"lr_factor": 0.25}
+        )
         entries, record = (
             Entries(Path("shared"), index),
             self.learner.state.member._record(0, own, score),
@@ -359,6 +362,7 @@ def test_after_a_swap_it_acts_as_the_leader_did_and_nothing_from_before_counts()
         bench.until(lambda: learner.status()["pbt"]["copies"])
         published = until(lambda: (p := assemble(bench.actor.weights())).guidance.copies and p)
         np.testing.assert_equal(learner.trainer.state, leader.state)
+        assert learner.trainer.algorithm.lr_factor == 0.25
         weight = leader.state["policy.body.weight0"]
         np.testing.assert_array_equal(published.policy.weights["body.0.weight"], weight.T)
 
@@ -376,6 +380,15 @@ def test_after_a_swap_it_acts_as_the_leader_did_and_nothing_from_before_counts()
         assert (swap["leader"], swap["changed"]) == (1, {"algo.lr": (1e-4, 0.5)})
     with member("pbt.num_policies=2") as bench:
         assert bench.learner.state.member.state()["settings"]["algo.lr"] == 0.5
+
+
+def test_a_member_that_is_scored_by_evaluation_never_ends_with_its_training_return():
+    with member("pbt.num_policies=2", "run.eval_steps=1000000") as bench:
+        bench.score(7)
+        bench.update()
+        own = bench.learner.state.member
+        own.finish(bench.learner.saver.checkpoint())
+        assert [record.score for record in parse_log(own.entries.read_log())] == [None]
 
 
 def test_the_first_to_an_interval_trains_on_until_the_others_have_published_theirs():

@@ -66,7 +66,7 @@ def test_its_gradient_is_autograds(kind, hidden, activation, entropy_weight, kl_
 
     loss, expected_predictions = ppo.loss(steps, start_head, kl_weight)
     expected = nn.utils.parameters_to_vector(torch.autograd.grad(loss, list(ppo.parameters())))
-    gradient, predictions = ppo.fast_path.gradient(steps, start_head, kl_weight)
+    gradient, predictions = ppo.fast_path.gradient(steps, start_head, kl_weight, entropy_weight)
     assert_close(gradient, expected, rtol=1e-4, atol=1e-5)  # Sums in another order.
     assert_close(predictions, expected_predictions, rtol=1e-4, atol=1e-4)
 

@@ -90,11 +90,15 @@ class Evaluator:
     def _score_match(
         self, env: Env, policy: PolicyData, on_step: Callable[[], None]
     ) -> dict[str, Any] | None:
-        """Against random moves. None if the game turns out not to be zero-sum."""
+        """Against random moves. None unless the games so far show that it is zero-sum.
+
+        Returns of 0 for both show nothing: an untrained team gets those in a cooperative game too.
+        """
         match = set_against(env, None, _SEED)
         games = play(match, policy, self._episodes, _SEED, on_step=on_step)
-        self._is_zero_sum = match.is_zero_sum
-        return summarize(games) | count_outcomes(games) if match.is_zero_sum else None
+        has_winners = self._is_zero_sum or any(game.episode_return for game in games)
+        self._is_zero_sum = has_winners and match.is_zero_sum
+        return summarize(games) | count_outcomes(games) if self._is_zero_sum else None
 
     def close(self) -> None:
         env, self._env = self._env, None

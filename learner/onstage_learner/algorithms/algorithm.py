@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -50,7 +50,7 @@ class Algorithm(nn.Module, ABC):
     """
 
     policy: Exportable
-    POLICY_STATE: ClassVar[tuple[str, ...]] = ("policy.",)
+    POLICY_STATE: tuple[str, ...] = ("policy.",)
     """Prefixes of the `state_dict` keys to keep when the critic has to start afresh."""
     ranks: Ranks = ALONE
 

@@ -190,10 +190,7 @@ class Member:
         self._overdue.set()
         if self._job:
             wait([self._job], _PARTING_SECONDS / 2)
-        if self._scoring.by_evaluation:
-            score = self._scoring.now()
-        else:
-            score = self._scoring.at_end(has_changed=bool(self._changes))
+        score = self._scoring.at_end(has_changed=bool(self._changes))
         record = self._record(checkpoint.progress.env_steps, checkpoint, score)
         record = record.model_copy(update={"reached": reached, "retired": self.is_retired})
         data = checkpoint.to_bytes()
@@ -367,7 +364,7 @@ class Member:
             self._warn(index, f"entry {entry.steps}", f"can't be copied: {error}")
             return None
         if theirs.task != own.task:  # Its tables and its selected policy are another env's.
-            return dataclasses.replace(theirs, tables={}, policy_is_selected=False)
+            return dataclasses.replace(theirs, tables={}, task_state={}, policy_is_selected=False)
         return theirs
 
     def close(self) -> None:

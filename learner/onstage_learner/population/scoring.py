@@ -44,6 +44,8 @@ class Scoring:
         Args:
             has_changed: if so, the member has an earlier entry with a score that can be trusted.
         """
+        if self.by_evaluation:  # A training return can't be compared with the others' scores.
+            return self.evaluated.evaluation["return_mean"] if self.evaluated else None
         scores, count = self._episodes.scores()
         least = self._least if has_changed else 1
         return _mean_of_last(scores, max(count - self._counted_before, self._least), least)

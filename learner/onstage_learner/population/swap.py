@@ -25,10 +25,11 @@ def apply_swap(
         member.accept(swap)
         if leader:
             state.device_limits.inherit(DeviceLimits.of_controller(leader.policy.controller))
-        trainer.rebuild(member.tuning.algo, leader.state if leader else None)
+        env_changed = member.guidance().env_json != env_before
+        source = leader or trainer.snapshot()
+        trainer.rebuild(member.tuning.algo, source.state, {} if env_changed else source.task_state)
         state.registry.episodes.start_afresh(next_version)
 
-        env_changed = member.guidance().env_json != env_before
         if leader or env_changed:  # The data so far came from another policy, or another env.
             ranked = usable_tables(leader.tables, feed.dtype) if leader else {}
             store.start_afresh(next_version, ranked, spared=DEMOS)

@@ -63,8 +63,8 @@ class Rank:
     def guidance(self) -> bytes:
         return self._trainer.guidance(self._feed).SerializeToString()
 
-    def rebuild(self, algo: Message, state: Tensors | None) -> Message:
-        self._trainer.rebuild(messages.read_algo(algo), state)
+    def rebuild(self, algo: Message, state: Tensors, task_state: Message) -> Message:
+        self._trainer.rebuild(messages.read_algo(algo), state, task_state)
         return self._news()
 
     def _news(self) -> Message:

@@ -42,7 +42,9 @@ class AnyTrainer(Protocol):
 
     def guidance(self, feed: ReplayFeed) -> Guidance: ...
 
-    def rebuild(self, settings: AlgorithmSettings, state: Tensors | None = None) -> None: ...
+    def rebuild(
+        self, settings: AlgorithmSettings, state: Tensors, task_state: dict[str, Any]
+    ) -> None: ...
 
     def snapshot(self) -> TrainerSnapshot: ...
 
@@ -115,10 +117,14 @@ class RemoteTrainer:
     def guidance(self, feed: ReplayFeed) -> Guidance:
         return Guidance.FromString(self._surviving(partial(self._command, "guidance")))
 
-    def rebuild(self, settings: AlgorithmSettings, state: Tensors | None = None) -> None:
+    def rebuild(
+        self, settings: AlgorithmSettings, state: Tensors, task_state: dict[str, Any]
+    ) -> None:
         assert self._beginning is not None
         description = messages.describe_algo(settings)
-        self._take(self._surviving(partial(self._command, "rebuild", description, state)))
+        self._take(
+            self._surviving(partial(self._command, "rebuild", description, state, task_state))
+        )
         self._beginning = self._beginning._replace(algo=settings)
 
     def snapshot(self) -> TrainerSnapshot:

@@ -70,7 +70,7 @@ def build_trainer(
     if weights:
         trainer.load(weights)
     if algo:
-        trainer.rebuild(algo)
-    if task_state:
+        trainer.rebuild(algo, trainer.state, task_state)
+    elif task_state:
         trainer.algorithm.restore_task_state(task_state)
     return trainer

@@ -86,11 +86,15 @@ class Trainer:
         self.policy = acting.export()
         self.result = self.policy if result is acting else result.export()
 
-    def rebuild(self, settings: AlgorithmSettings, state: Tensors | None = None) -> None:
+    def rebuild(
+        self, settings: AlgorithmSettings, state: Tensors, task_state: dict[str, Any]
+    ) -> None:
         """Builds the algorithm again, since some settings are read only by its constructor."""
         self._build(settings, self.algorithm.generator, self.algorithm.device)
-        self.state = state or self.state
-        self.algorithm.restore(self.state)
+        self.algorithm.restore(state)
+        if task_state:
+            self.algorithm.restore_task_state(task_state)
+        self.state = self.algorithm.snapshot()
         self._export()
 
     def load(self, checkpoint: SavedWeights) -> None:

@@ -81,7 +81,7 @@ class PPO(Algorithm):
         # Autograd trains any networks. For the built-in ones, `loss` has a quicker equivalent.
         self.fast_path: FastPath | None = None
         if not self.shares and covers(self.policy, self.critic):
-            self.fast_path = FastPath(self.policy, self.critic, s, self.entropy_weight)
+            self.fast_path = FastPath(self.policy, self.critic, s)
         self.symmetry: Symmetry | None = None
         if self.fast_path and s.symmetry and spec.mirrors:
             self.symmetry = Symmetry(self.policy, self.critic, self.fast_path.weights)
@@ -144,7 +144,9 @@ class PPO(Algorithm):
             loss, now = self.loss(steps, start_head, kl_weight)
             self.optimizer.minimize(loss, lr, self.settings.max_grad_norm)
             return now
-        gradient, now = self.fast_path.gradient(steps, start_head, kl_weight, self.teacher_weight)
+        gradient, now = self.fast_path.gradient(
+            steps, start_head, kl_weight, self.entropy_weight, self.teacher_weight
+        )
         if self.symmetry:
             self.symmetry.tie(gradient)
         self.optimizer.step(gradient, lr, self.settings.max_grad_norm)

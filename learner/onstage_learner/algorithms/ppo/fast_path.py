@@ -50,11 +50,8 @@ class FastPath:
             An optimizer steps it in a fraction of the time that it takes for them one by one.
     """
 
-    def __init__(
-        self, policy: PolicyNetwork, critic: Critic, settings: PPOSettings, entropy_weight: float
-    ) -> None:
+    def __init__(self, policy: PolicyNetwork, critic: Critic, settings: PPOSettings) -> None:
         self._settings, self._head, self._critic = settings, policy.head, critic
-        self._entropy_weight = entropy_weight
         self._policy_layers, self._critic_layers = policy.body.layers(), critic.body.layers()
         parameters = [*policy.parameters(), *critic.parameters()]
         self.weights = nn.Parameter(nn.utils.parameters_to_vector(parameters).detach())
@@ -72,11 +69,16 @@ class FastPath:
 
     @torch.inference_mode()
     def gradient(
-        self, steps: Steps, start_head: Head, kl_weight: float, teacher_weight: float = 0.0
+        self,
+        steps: Steps,
+        start_head: Head,
+        kl_weight: float,
+        entropy_weight: float,
+        teacher_weight: float = 0.0,
     ) -> tuple[Tensor, Predictions]:
         """As `PPO.loss`, with its gradient at `weights` in place of the loss."""
         s, head = self._settings, self._head
-        terms = _Terms(s.clip, self._entropy_weight, kl_weight)
+        terms = _Terms(s.clip, entropy_weight, kl_weight)
         out, inputs = _forward(self._policy_layers, s.activation, steps.obs)
         if isinstance(head, Gaussian):
             assert isinstance(start_head, Gaussian)

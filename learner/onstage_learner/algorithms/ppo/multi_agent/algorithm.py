@@ -23,18 +23,22 @@ from onstage_protos.data.tensor_file import Tensors
 from onstage_protos.runtime.errors import InputError
 from onstage_protos.v1.learner_pb2 import Guidance
 
+_KIND_OF_GAME = {"pool.has_winners", "pool.is_zero_sum"}
+
 
 class MultiAgentPPO(Algorithm):
     def __init__(
         self, settings: PPOSettings, spec: EnvSpec, generator: torch.Generator, device: torch.device
     ) -> None:
         super().__init__(generator, device)
+        self._settings_outside_games = settings
         settings = settings.for_game(spec)
         self.settings, self._spec = settings, spec
         self._groups = find_groups(spec, settings)
         self._ppos = [PPO(settings, group.spec, generator, device) for group in self._groups]
         self.groups = nn.ModuleList(self._ppos)
         self.pool = self._make_pool() if settings.may_self_play(spec) else None
+        self.POLICY_STATE = tuple(f"groups.{i}.policy." for i in range(len(self._groups)))
 
     @cached_property
     def policy(self) -> AgentPolicies:  # type: ignore[override]
@@ -54,6 +58,8 @@ class MultiAgentPPO(Algorithm):
         snippets = sample_batch(feed, self.settings)
         if self.pool:
             self.pool.record_games(snippets)
+            if not (self.pool.is_zero_sum or self.settings.self_play):
+                self._use_ordinary_entropy()
             if self.pool.wants_a_policy(env_steps):
                 self.pool.add(self.policy.export().weights, env_steps)
 
@@ -64,6 +70,10 @@ class MultiAgentPPO(Algorithm):
                 of_groups[name].append(value)
         metrics = {name: fmean(values) for name, values in of_groups.items()}
         return metrics | (self.pool.metrics() if self.pool and self.pool.is_played else {})
+
+    def _use_ordinary_entropy(self) -> None:
+        for group, ppo in zip(self._groups, self._ppos, strict=True):
+            ppo.entropy_weight = self._settings_outside_games.entropy_weight_for(group.spec.action)
 
     def guidance(self, feed: Feed) -> Guidance:
         if not (self.pool and self.pool.is_played):
@@ -85,7 +95,9 @@ class MultiAgentPPO(Algorithm):
         )
         fits = all(name in theirs and theirs[name].shape == ours[name].shape for name in ours)
         rest = {name: value for name, value in snapshot.items() if name not in theirs}
-        super().restore(rest | (theirs if fits and ours else ours))
+        # The weights may be from another game, so the kind of this one is found out by playing.
+        kind_of_game = {name: ours[name] for name in ours.keys() & _KIND_OF_GAME}
+        super().restore(rest | (theirs if fits and ours else ours) | kind_of_game)
 
 
 def build(
