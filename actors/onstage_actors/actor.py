@@ -201,7 +201,7 @@ class Actor:
         # In lockstep a batch is one whole rollout of each actor, waiting envs included.
         skips_waiting = is_staggered and not orders.snippets_per_version
         tally = EpisodeTally(env.count)
-        length = RolloutLength(orders.snippet_length)
+        length = RolloutLength(orders.snippet_length, env.spec.shortest_snippet)
         watched_copies = None
         self._watchdog.rest()
         started = time.monotonic()

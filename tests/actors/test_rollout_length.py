@@ -42,6 +42,12 @@ def test_rollouts_follow_the_actors_pace_down_and_up(env):
     assert settle(50, max_lag=0) == 64
 
 
+def test_rollouts_stay_long_enough_for_agents_that_take_turns(env):
+    length = RolloutLength(64, least=6)
+    length.adapt(collect(env, 1), Published(1000, None, Guidance(max_lag=16)))
+    assert length.steps == 8
+
+
 def test_padding_changes_no_advantage(env):
     rollout = collect(env, 5)
     ppo = make_plan().algo.build(env.spec, torch.manual_seed(0), torch.device("cpu"))

@@ -65,7 +65,7 @@ def test_a_gradient_penalty_through_an_mlp_has_the_right_gradient(activation, ge
 
 
 def test_an_activation_that_an_mlp_lacks_is_refused(generator):
-    with pytest.raises(InputError, match="tanh, relu, elu, and not 'gelu'"):
+    with pytest.raises(InputError, match="tanh, relu, elu, not 'gelu'"):
         MLP([3, 5, 1], "gelu", 1.0, generator)
 
 

@@ -14,10 +14,13 @@ class RolloutLength:
 
     A rollout may span half of the lag that the learner allows. The rest is for its wait in the
     queue. Halving keeps the lengths few, since a JAX actor compiles once for each.
+
+    Args:
+        least: the fewest steps that the learner can train on.
     """
 
-    def __init__(self, snippet_length: int) -> None:
-        self._snippet_length = snippet_length
+    def __init__(self, snippet_length: int, least: int = 1) -> None:
+        self._snippet_length, self._least = snippet_length, least
         self._halvings = 0
 
     @property
@@ -33,7 +36,7 @@ class RolloutLength:
         spanned = latest.version - int(rollout.version.min())
         if self._halvings and 2 * (spanned + 1) <= allowed:
             self._halvings -= 1
-        while spanned > allowed and self.steps > 1:
+        while spanned > allowed and self.steps // 2 >= self._least:
             self._halvings += 1
             spanned //= 2
 

@@ -96,6 +96,11 @@ class EnvSpec(BaseModel):
     def takes_turns(self) -> bool:
         return bool(self.agents) and len(self.observations["critic"].shape) == 2
 
+    @property
+    def shortest_snippet(self) -> int:
+        """With turns, a move is trained on only if its agent moves again within the snippet."""
+        return 2 * len(self.agents) if self.takes_turns else 1
+
     @classmethod
     def of_agents(cls, observation: Space, actions: Sequence[Space], turns: bool = False) -> Self:
         flags = Space(kind="binary", shape=(2, len(actions)) if turns else (len(actions),))

@@ -319,11 +319,10 @@ class PPOSettings(AlgorithmSettings):
     def misfit(self, spec: EnvSpec) -> str:
         if self.self_play and len(spec.agents) != 2:
             return f"algo.self_play needs two agents, and the env has {len(spec.agents) or 1}"
-        # A move is trained on only if its agent moves again within the snippet.
-        if spec.takes_turns and self.snippet_length < (least := 2 * len(spec.agents)):
+        if self.snippet_length < spec.shortest_snippet:
             return (
                 f"{len(spec.agents)} agents take turns, so algo.snippet_length must be at least "
-                f"{least}, and it is {self.snippet_length}"
+                f"{spec.shortest_snippet}, and it is {self.snippet_length}"
             )
         if spec.agents and self.teacher:
             return f"algo.teacher is for one agent, and the env has {len(spec.agents)}"
