@@ -92,7 +92,7 @@ def play_connect_four(policies: list[onstage.Policy], side: int, seed: int) -> f
 
 
 def connect_four(run_dir: str, seed: int, args: argparse.Namespace) -> str:
-    words = "connect-four", "--seconds", args.seconds or 3600
+    words = "connect-four", "--seconds", args.seconds or 900
     last = train(run_dir, *words, "--seed", seed, *args.settings)
     policies = [onstage.load_policy(run_dir, f"player_{n}") for n in (0, 1)]
     scores = [play_connect_four(policies, game % 2, game) for game in range(1000)]
