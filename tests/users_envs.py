@@ -1,5 +1,6 @@
 """Gymnasium envs with the habits of those that people write for themselves."""
 
+import contextlib
 import os
 import random
 import sys
@@ -98,6 +99,18 @@ class Leased(Plain):
         self.seat.unlink()
         if self.fails:
             raise RuntimeError("the licence server is down")
+
+
+class Deaf(Leased):
+    """Its first reset waits for a signal, and swallows the exception that the signal raises."""
+
+    def reset(self, **kwargs):
+        if not (marker := Path("resetting")).exists():
+            with contextlib.suppress(SystemExit):
+                marker.touch()
+                while True:
+                    time.sleep(0.05)
+        return super().reset(**kwargs)
 
 
 class Lives(gymnasium.Wrapper):

@@ -119,6 +119,19 @@ def test_a_policy_trained_through_normalizing_wrappers_is_right_wherever_it_runs
     assert session.run(None, {"observation": rooms})[0].tolist() == [1, 1, 0, 0]
 
 
+REFUSES_DURING_A_RESET = """
+from pathlib import Path
+import torch
+from harness import until
+from onstage import InputError
+
+class Encoder(torch.nn.Module):
+    def __init__(self, observation_space):
+        until(Path("resetting").exists)
+        raise InputError("not this env")
+"""
+
+
 def leasing(delay):
     Path("seats").mkdir()
     return "train", "users_envs:Leased", "env.kwargs.seats=seats", f"env.kwargs.delay={delay}"
@@ -134,6 +147,16 @@ def test_slow_envs_on_a_thread_are_all_closed_too():
     onstage.register_env("leased", lambda: users_envs.Leased("seats", 0.6))
     small = {"algo": {"batch_steps": 512, "minibatch_steps": 128}, "actor": {"envs": 4}}
     onstage.train("leased", steps=1, quiet=True, **small)
+    assert not list(Path("seats").iterdir())
+
+
+def test_an_error_at_start_up_ends_the_command_even_if_an_actor_misses_its_signal():
+    Path("seats").mkdir()
+    Path("late.py").write_text(REFUSES_DURING_A_RESET)
+    env = "users_envs:Deaf", "env.kwargs.seats=seats", "env.kwargs.delay=0.3"
+    refused = run("train", *env, *SMALL, "actor.step_timeout=10000", "algo.model=late.py:Encoder")
+    assert refused.returncode == 2
+    assert "not this env" in refused.stderr
     assert not list(Path("seats").iterdir())
 
 

@@ -3,6 +3,7 @@
 The child writes any fatal error to the descriptor `report`, and so do its watchdog and a crash.
 """
 
+import _thread
 import contextlib
 import faulthandler
 import logging
@@ -10,6 +11,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +23,7 @@ from onstage_protos.runtime import processes
 from onstage_protos.runtime.errors import InputError, OnstageError
 
 _REPORT_LIMIT = 8000
+_REPEAT_SECONDS = 0.25
 
 
 def start_child(
@@ -84,9 +88,26 @@ def _work_and_report(work: Callable[[dict[str, Any]], None]) -> int:
 
 
 def _leave(*_: object) -> None:
-    """Unwinds, so that the env is closed. A second signal would cut that short."""
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    """Unwinds, so that the env is closed.
+
+    The exception can get lost: Python ignores one in a finalizer, and a library may catch it. The
+    parent would then wait as long as all the envs may take to close. So the signal is repeated.
+    """
+    signal.signal(signal.SIGTERM, _leave_unless_unwinding)
+    threading.Thread(target=_repeat_signal, daemon=True).start()
     sys.exit(0)
+
+
+def _leave_unless_unwinding(*_: object) -> None:
+    if sys.exception() is None:
+        sys.exit(0)
+
+
+def _repeat_signal() -> None:
+    """It only simulates the signal, since a real one would interrupt an env's system calls."""
+    while True:
+        time.sleep(_REPEAT_SECONDS)
+        _thread.interrupt_main(signal.SIGTERM)
 
 
 def describe_error(error: BaseException) -> str:
