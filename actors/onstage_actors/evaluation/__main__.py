@@ -3,18 +3,18 @@
 import contextlib
 import json
 import os
-import select
+from multiprocessing.connection import wait
 from typing import IO, Any
 
 from onstage_actors.process.child import run_child
 from onstage_actors.process.watchdog import Watchdog
 
 
-def _when_readable(file: IO[bytes]) -> IO[bytes]:
+def _read(file: IO[bytes], size: int) -> bytes:
     """Wakes often, since Python may not run a signal's handler until a wait has ended."""
-    while not select.select([file], [], [], 0.25)[0]:
+    while not wait([file.fileno()], timeout=0.25):
         pass
-    return file
+    return file.read(size)
 
 
 def evaluate(arguments: dict[str, Any]) -> None:
@@ -30,7 +30,7 @@ def evaluate(arguments: dict[str, Any]) -> None:
     with contextlib.closing(Evaluator(plan, Watchdog(parent))) as evaluator:
         evaluator.build()
         import_runtime()
-        while length := int.from_bytes(_when_readable(requests).read(LENGTH_BYTES)):
+        while length := int.from_bytes(_read(requests, LENGTH_BYTES)):
             policy = PolicyData.from_bytes(requests.read(length), "the policy to evaluate")
             replies.write(RESULT + json.dumps(evaluator.score(policy)).encode() + b"\n")
             replies.flush()
