@@ -19,6 +19,7 @@ STATE_VECTORS = {"gru": 1, "lstm": 2}
 CLASSES_GIVEN: dict[str, type[Any]] = {}
 """The encoders that were given as classes in this process, by the names that settings have."""
 
+Activation = Literal["tanh", "relu", "elu"]
 Widths = Annotated[
     tuple[Annotated[int, Field(gt=0, le=16384)], ...],
     Field(max_length=16, json_schema_extra=elsewhere("net_arch", "hidden_sizes", "layers")),
@@ -65,7 +66,7 @@ class ModelSettings(Settings):
         description="Sizes of the hidden layers. The policy and the critic each get their own "
         "layers, after the encoder if there is one. `[]` means no hidden layers.",
     )
-    activation: Literal["tanh", "relu", "elu"] = Field(
+    activation: Activation = Field(
         "tanh", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(

@@ -123,7 +123,10 @@ def read_preset(name: Any) -> Tree:
 @functools.cache
 def _parse_preset(path: Path) -> Tree:
     tree, _ = yaml_text.read_text(path.read_text("utf-8"), path)
-    return merge(read_preset(tree.pop("preset")), tree) if "preset" in tree else tree
+    if "preset" not in tree:
+        return tree
+    base = read_preset(tree.pop("preset"))
+    return _layer(_for_algorithm(base, tree), tree)
 
 
 def _for_algorithm(preset: Tree, changes: Tree) -> Tree:

@@ -1,13 +1,13 @@
 """The settings of DQN and PQN."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from onstage_learner.algorithms.off_policy.settings import OffPolicySettings
 from onstage_learner.algorithms.on_policy import OnPolicySettings
 from onstage_learner.algorithms.settings import AlgorithmSettings
-from onstage_learner.models.settings import Widths
+from onstage_learner.models.settings import Activation, Widths
 from onstage_protos.data.specs import EnvSpec
 from onstage_protos.runtime.settings import Share, elsewhere
 
@@ -19,20 +19,12 @@ class QSettings(AlgorithmSettings):
 
     MASKS = True
 
-    snippet_length: int = Field(
-        32,
-        ge=2,
-        le=10_000,
-        description="Length of a snippet: the number of consecutive steps of one env that an "
-        "actor sends as one piece.",
-    )
+    snippet_length: int = AlgorithmSettings.with_default("snippet_length", 32)
     hidden: Widths = Field(
         (128, 128),
         description="Sizes of the Q-network's hidden layers, after the encoder if there is one.",
     )
-    activation: Literal["tanh", "relu", "elu"] = Field(
-        "relu", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
-    )
+    activation: Activation = AlgorithmSettings.with_default("activation", "relu")
     dueling: bool = Field(
         True,
         description="Whether to use a dueling network, which learns the state's value and each "

@@ -17,6 +17,7 @@ from pydantic import (
 from onstage_learner.algorithms.policy_selector import PolicySelector
 from onstage_learner.algorithms.settings import AlgorithmSettings
 from onstage_learner.algorithms.snippet_ppo.trials import TrialRecord
+from onstage_learner.models.settings import Activation
 from onstage_protos.data.attempts import (
     ALIVE,
     BEST,
@@ -52,9 +53,7 @@ class SnippetPPOSettings(AlgorithmSettings):
     OBJECTIVE = "progress"
 
     name: str = Field("snippet-ppo", description="The name of the algorithm.")
-    activation: Literal["tanh", "relu", "elu"] = Field(
-        "relu", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
-    )
+    activation: Activation = AlgorithmSettings.with_default("activation", "relu")
     snippet_length: int = Field(
         32,
         ge=2,
