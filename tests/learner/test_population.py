@@ -11,6 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 
 from harness import SPEC, HandActor, make_plan, make_snippets, serving, until
 from onstage.api.mutations import make_hyperparameters
@@ -19,6 +20,7 @@ from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
 from onstage.launch.retirement import members_to_keep
 from onstage_actors.client.membership import assemble
+from onstage_envs.adapters.gymnasium_spaces import to_spec
 from onstage_envs.registry import parse_env
 from onstage_learner.algorithms import ALGORITHMS
 from onstage_learner.checkpoint.checkpoints import Checkpoint
@@ -31,6 +33,7 @@ from onstage_learner.population.selection import (
     mutate_discount,
     mutate_float,
 )
+from onstage_learner.population.tuning import Tuning
 from onstage_learner.training.trainer import Trainer
 from onstage_protos.data import tensor_file
 from onstage_protos.data.snippets import snippet_dtype
@@ -514,6 +517,18 @@ def test_a_setting_that_is_auto_starts_from_the_envs_number_unless_it_does_not_m
 
     assert first() == pytest.approx((0.99, 0.01))
     assert first("pbt.mutation.algo.gamma=mutate_discount") == (pytest.approx(0.99), "auto")
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_the_noise_on_target_actions_is_mutated_only_where_there_is_any(is_discrete, caplog):
+    pbt = {"enabled": True, "policy_idx": 0, "mutation_rate": 1}
+    pbt["mutation"] = {"algo.target_noise": "mutate_float"}
+    config = resolve("Pendulum-v1", {"algo": {"name": "maddpg"}, "pbt": pbt})
+    tuning = Tuning(make_hyperparameters(config), config.pbt, {}, Random(0))
+    tuning.begin(to_spec(Discrete(3), Discrete(3)) if is_discrete else SPEC)
+    changed = tuning.changes_to(tuning.mutate(tuning.values))
+    assert list(changed) == ([] if is_discrete else ["algo.target_noise"])
+    assert ("algo.target_noise has no effect" in caplog.text) == is_discrete
 
 
 def test_a_setting_of_zero_is_left_out_of_the_default_list():

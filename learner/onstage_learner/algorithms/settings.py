@@ -153,6 +153,10 @@ class AlgorithmSettings(ModelSettings):
         """
         return self
 
+    def unused_with(self, spec: EnvSpec) -> tuple[str, ...]:
+        """The `MUTABLE` settings that have no effect on such an env."""
+        return ()
+
     def draw_usual_values(self, spec: EnvSpec | None, random: Random) -> dict[str, float]:
         """Settings that suit many tasks, for a population's member to try in place of its own."""
         return {"lr": type(self).model_fields["lr"].default}

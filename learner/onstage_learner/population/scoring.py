@@ -24,9 +24,12 @@ class Scoring:
 
     def now(self) -> float | None:
         """For people to see."""
-        if self.by_evaluation and (evaluated := self.evaluated):
-            return evaluated.evaluation["return_mean"]
-        return self._episodes.score()
+        evaluated = self._evaluated_return()
+        return self._episodes.score() if evaluated is None else evaluated
+
+    def _evaluated_return(self) -> float | None:
+        evaluated = self.evaluated  # Read once, since another thread may replace it.
+        return evaluated.evaluation["return_mean"] if self.by_evaluation and evaluated else None
 
     def of_interval(self) -> float | None:
         """The mean of the episodes since the last call, or of `pbt.min_episodes` if that is more.
@@ -45,7 +48,7 @@ class Scoring:
             has_changed: if so, the member has an earlier entry with a score that can be trusted.
         """
         if self.by_evaluation:  # A training return can't be compared with the others' scores.
-            return self.evaluated.evaluation["return_mean"] if self.evaluated else None
+            return self._evaluated_return()
         scores, count = self._episodes.scores()
         least = self._least if has_changed else 1
         return _mean_of_last(scores, max(count - self._counted_before, self._least), least)

@@ -1,6 +1,7 @@
 """A member's present hyperparameters, and which ones it tries next."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from random import Random
 from typing import Any
@@ -10,6 +11,8 @@ from onstage_learner.population import selection
 from onstage_learner.population.hyperparameters import Hyperparameters, Values, with_values
 from onstage_learner.population.settings import PbtSettings
 from onstage_protos.data.specs import EnvSpec
+
+log = logging.getLogger("onstage.learner")
 
 _CHANCE_OF_USUAL_VALUES = 0.67
 """Times `pbt.mutation_rate`. From very bad settings, small changes would take long."""
@@ -26,22 +29,25 @@ class Tuning:
         self, hyperparameters: Hyperparameters, pbt: PbtSettings, saved: Values, random: Random
     ) -> None:
         self._hyperparameters, self._pbt = hyperparameters, pbt
-        self._saved, self._random = saved, random
-        self._set_first_values()
+        self._random = random
+        self.values = dict(saved)
 
     def begin(self, spec: EnvSpec) -> None:
-        """Call it before training, since a setting that is `auto` may depend on the env."""
-        self._hyperparameters = dataclasses.replace(self._hyperparameters, spec=spec)
-        self._set_first_values()
-
-    def _set_first_values(self) -> None:
-        pbt = self._pbt
+        """Completes `values`. They wait for the spec, since an `auto` may depend on the env."""
+        pbt, saved = self._pbt, self.values
         assert pbt.policy_idx is not None
+        mutations = dict(self._hyperparameters.mutations)
+        for name in self._hyperparameters.algo.unused_with(spec):
+            if mutations.pop(f"algo.{name}", None):
+                log.warning("algo.%s has no effect with this env, so it is not mutated.", name)
+        self._hyperparameters = dataclasses.replace(
+            self._hyperparameters, mutations=mutations, spec=spec
+        )
         self.values = self._hyperparameters.given()
         self.values["algo.lr"] = selection.first_lr(
             self.values["algo.lr"], pbt.lr_spread, pbt.policy_idx, pbt.num_policies
         )
-        self.values = self.inherit(self._saved)
+        self.values = self.inherit(saved)
 
     @property
     def algo(self) -> AlgorithmSettings:

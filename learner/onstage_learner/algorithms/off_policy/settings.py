@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from onstage_learner.algorithms.settings import AlgorithmSettings, RealShare
-from onstage_learner.models.settings import Widths
+from onstage_learner.models.settings import Activation, Widths
 from onstage_protos.data.hindsight import HINDSIGHT, has_goals, hindsight_orders
 from onstage_protos.data.snippets import DEMOS, REAL
 from onstage_protos.data.spaces import ActionMap
@@ -41,26 +41,14 @@ class OffPolicySettings(AlgorithmSettings):
     }
     PBT_INTERVAL = 20_000
 
-    lr_decay_steps: PositiveInt | None = Field(
-        None,
-        description="The learning rate is `lr / (1 + env_steps / lr_decay_steps)`, so it is half "
-        "of `lr` after this many env steps. `null` keeps the rate constant.",
-    )
+    lr_decay_steps: PositiveInt | None = AlgorithmSettings.with_default("lr_decay_steps", None)
     hidden: Widths = Field(
         (256, 256),
         description="Sizes of the hidden layers of the policy and of each critic, after the "
         "encoder if there is one. Frugal SAC's critics use `critic_hidden` instead.",
     )
-    activation: Literal["tanh", "relu", "elu"] = Field(
-        "relu", description="Activation function of the hidden layers: `tanh`, `relu` or `elu`."
-    )
-    snippet_length: int = Field(
-        32,
-        ge=2,
-        le=10_000,
-        description="Length of a snippet: the number of consecutive steps of one env that an "
-        "actor sends as one piece.",
-    )
+    activation: Activation = AlgorithmSettings.with_default("activation", "relu")
+    snippet_length: int = AlgorithmSettings.with_default("snippet_length", 32)
     new_steps: PositiveInt = Field(
         512,
         le=1 << 24,
@@ -389,6 +377,9 @@ class TD3Settings(ActorCriticSettings):
 
     def architecture(self) -> dict[str, object]:
         return super().architecture() | {"twin": self.twin}
+
+    def unused_with(self, spec: EnvSpec) -> tuple[str, ...]:
+        return ("target_noise",) if spec.action.choices else ()
 
 
 class MADDPGSettings(TD3Settings):
