@@ -60,6 +60,8 @@ def build_trainer(
     from onstage_learner.training.trainer import Trainer
 
     spec, start, weights, algo, task_state = beginning
+    if algo:
+        plan = plan._replace(algo=algo)
     observation = spec.observations["policy"]
     if not plan.run.threads and has_image(observation) and plan.algo.encodes(observation):
         # Convolutions cost the learner more than frames cost the actors, who would only wait.
@@ -68,9 +70,5 @@ def build_trainer(
     saved = weights.policy if weights else None
     trainer = Trainer(plan, spec, device, start, saved, ranks or ALONE)
     if weights:
-        trainer.load(weights)
-    if algo:
-        trainer.rebuild(algo, trainer.state, task_state)
-    elif task_state:
-        trainer.algorithm.restore_task_state(task_state)
+        trainer.load(weights, task_state)
     return trainer

@@ -91,13 +91,16 @@ class Trainer:
     ) -> None:
         """Builds the algorithm again, since some settings are read only by its constructor."""
         self._build(settings, self.algorithm.generator, self.algorithm.device)
+        self._restore(state, task_state)
+
+    def _restore(self, state: Tensors, task_state: dict[str, Any] | None) -> None:
         self.algorithm.restore(state)
         if task_state:
             self.algorithm.restore_task_state(task_state)
         self.state = self.algorithm.snapshot()
         self._export()
 
-    def load(self, checkpoint: SavedWeights) -> None:
+    def load(self, checkpoint: SavedWeights, task_state: dict[str, Any] | None = None) -> None:
         """Takes everything, or the policy alone where the critic now sees other observations."""
         # No weight depends on a mask.
         ours, theirs = _unmasked(self._spec), _unmasked(checkpoint.spec)
@@ -113,9 +116,7 @@ class Trainer:
                 f"the checkpoint has {theirs}, but the env has {ours}. Use an env with the same "
                 "observation and action spaces as the checkpoint"
             )
-        self.algorithm.restore(state)
-        self.state = self.algorithm.snapshot()
-        self._export()
+        self._restore(state, task_state)
         has_encoder = getattr(self.algorithm.policy, "encoders", ())
         if has_encoder and ours == theirs and not same_function(self.result, checkpoint.policy):
             log.warning(

@@ -31,8 +31,6 @@ class MultiAgentPPO(Algorithm):
         self, settings: PPOSettings, spec: EnvSpec, generator: torch.Generator, device: torch.device
     ) -> None:
         super().__init__(generator, device)
-        self._settings_outside_games = settings
-        settings = settings.for_game(spec)
         self.settings, self._spec = settings, spec
         self._groups = find_groups(spec, settings)
         self._ppos = [PPO(settings, group.spec, generator, device) for group in self._groups]
@@ -55,25 +53,23 @@ class MultiAgentPPO(Algorithm):
         return Pool(self.settings, weights)
 
     def update(self, feed: Feed, env_steps: int) -> dict[str, float]:
-        snippets = sample_batch(feed, self.settings)
+        settings = self.settings
+        snippets = sample_batch(feed, settings)
         if self.pool:
             self.pool.record_games(snippets)
-            if not (self.pool.is_zero_sum or self.settings.self_play):
-                self._use_ordinary_entropy()
+            if self.pool.is_zero_sum or settings.self_play:
+                settings = settings.for_game(self._spec)
             if self.pool.wants_a_policy(env_steps):
                 self.pool.add(self.policy.export().weights, env_steps)
 
         of_groups = defaultdict(list)
         for group, ppo in zip(self._groups, self._ppos, strict=True):
+            ppo.entropy_weight = settings.entropy_weight_for(group.spec.action)
             own = ppo.learn_from(group.own_snippets(snippets), env_steps, feed.attend)
             for name, value in own.items():
                 of_groups[name].append(value)
         metrics = {name: fmean(values) for name, values in of_groups.items()}
         return metrics | (self.pool.metrics() if self.pool and self.pool.is_played else {})
-
-    def _use_ordinary_entropy(self) -> None:
-        for group, ppo in zip(self._groups, self._ppos, strict=True):
-            ppo.entropy_weight = self._settings_outside_games.entropy_weight_for(group.spec.action)
 
     def guidance(self, feed: Feed) -> Guidance:
         if not (self.pool and self.pool.is_played):
