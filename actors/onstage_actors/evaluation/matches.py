@@ -80,10 +80,11 @@ class ScriptRival:
         values = np.ravel(given)
         fits = values.size == space.elements and values.dtype.kind in "biuf"
         if fits and space.choices:
-            chosen = ActionMap(space).inverse(values)
+            to_env = ActionMap(space)
+            chosen = to_env.inverse(values)
             fits = ((values % 1 == 0) & (chosen >= 0) & (chosen < space.choices)).all()
             if fits and mask is not None:
-                fits = mask[np.cumsum([0, *space.choices[:-1]]) + chosen].all()
+                fits = to_env.is_allowed(values, mask)
         if not fits:
             raise InputError(
                 f"the script gave {given!r:.100}, which is no allowed action of {space}"

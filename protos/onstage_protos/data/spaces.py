@@ -250,5 +250,11 @@ class ActionMap:
             return np.concatenate([chosen - self.starts, self._unscale(real)], axis=-1)
         return (action - self.starts).round().astype(np.int64)
 
+    def is_allowed(self, action: Array, mask: Array) -> bool:
+        """Whether a flat mask allows one of the env's own actions."""
+        choices = self.space.choices
+        chosen = self.inverse(np.ravel(action))[: len(choices)].astype(int)
+        return bool(mask[np.cumsum([0, *choices[:-1]]) + chosen].all())
+
     def _unscale(self, action: Array) -> Array:
         return (action - self.centre) / np.where(self.radius > 0, self.radius, 1)

@@ -1,6 +1,7 @@
 """Wraps a multi-agent env as one Gymnasium env, with action mappers and rules for done agents."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import gymnasium
@@ -139,7 +140,9 @@ class MultiAgentEnv(gymnasium.Env[Any, Any]):
         return masks
 
     def has_masks(self) -> bool:
-        return any(mask is not None for mask in self.masks_of_agents())
+        """Called on every step of an env with no masks, so it stops short of `masks_of_agents`."""
+        masks = chain(map(mask_in_info, self._obs.values()), self._form.masks_in_infos().values())
+        return any(mask is not None for mask in masks)
 
     def render(self) -> Any:
         return self.inner.render()

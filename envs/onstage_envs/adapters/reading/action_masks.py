@@ -15,7 +15,7 @@ from onstage_envs.adapters.reading.mask_attributes import (
     mask_path,
 )
 from onstage_protos.data.nested_actions import allow_any_where_none, flat_mask
-from onstage_protos.data.spaces import Array, pick
+from onstage_protos.data.spaces import ActionMap, Array, pick
 from onstage_protos.data.specs import ACTION_MASK, EnvSpec
 from onstage_protos.runtime.errors import InputError
 
@@ -94,6 +94,7 @@ class ActionMasks:
         else:
             self.is_wary = True
             return
+        self._to_env = ActionMap(spec.action)
         self._received = np.ones((count, sum(spec.action.choices)), np.float32)
 
     def settle(self, info_has_mask: bool) -> None:
@@ -153,10 +154,8 @@ class ActionMasks:
 
     def allows(self, index: int, action: Any) -> bool:
         """Whether the mask that was received last for that env allows one of its own actions."""
-        choices = self._action.choices
-        chosen = np.ravel(action)[: len(choices)].astype(int) - np.array(self._action.starts or 0)
-        allowed = allow_any_where_none(self._received[index, None] != 0, choices)[0]
-        return bool(allowed[np.cumsum([0, *choices[:-1]]) + chosen].all())
+        allowed = allow_any_where_none(self._received[index, None] != 0, self._action.choices)[0]
+        return self._to_env.is_allowed(action, allowed)
 
     def take(self) -> Array:
         """[count, values] bool."""

@@ -77,7 +77,8 @@ class GymnasiumBatch(Env):
             for _ in range(count - 1):
                 self._made.append(wrap(settings, call_factory(settings, factory, render=False)))
             self._envs = [made.env for made in self._made]
-            innermost = [getattr(env.unwrapped, "inner", env.unwrapped) for env in self._envs]
+            self._unwrapped: list[Any] = [env.unwrapped for env in self._envs]
+            innermost = [getattr(env, "inner", env) for env in self._unwrapped]
             if len({id(env) for env in innermost}) < count:
                 raise InputError(f"'{settings.id}' must make a new env each time it is called")
             self._find_masks(factory)
@@ -313,12 +314,12 @@ class GymnasiumBatch(Env):
 
     def _has_mask(self, index: int, info: Any) -> bool:
         if self.spec.agents:
-            return self._envs[index].get_wrapper_attr("has_masks")()
+            return self._unwrapped[index].has_masks()
         return isinstance(info, dict) and mask_in_info(info) is not None
 
     def _read_mask(self, index: int, obs: Any, info: Any, is_last: bool) -> Any:
         if self._masks.source is MaskSource.AGENTS:
-            return self._envs[index].get_wrapper_attr("masks_of_agents")()
+            return self._unwrapped[index].masks_of_agents()
         if self._masks.source is MaskSource.INFO:
             return mask_in_info(info)
         if self._masks.source is MaskSource.OBSERVATION:
