@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
+
 from onstage_actors.client.connection import Connection, Dismissed
 from onstage_actors.client.membership import Membership
 from onstage_actors.collect.env_cache import EnvCache
@@ -92,11 +94,14 @@ def _take_up_levels(context: Context) -> LevelsByEpisode | LevelAssignments | No
     if not (isinstance(env, Env) and env.spec.levels and orders.HasField("visits")):
         return None
     requests = LevelRequests(env.spec.levels, context.member.get_levels)
-    levels = LevelsByEpisode(requests, env.count)
-    if orders.visits.are_scored or orders.visits.steps or not env.follow_levels(levels.next_level):
+    # The env outlasts a learner that dies before it answers, and must then have levels to reset to.
+    interim = env.spec.levels.draw(np.random.default_rng(0), 1, scale=0.0)
+    if orders.visits.are_scored or orders.visits.steps or not env.follow_levels(interim.of_env):
         return LevelAssignments(env, orders, context.seed, requests)
+    levels = LevelsByEpisode(requests, env.count)
     context.watchdog.rest()
     levels.refill()
+    env.follow_levels(levels.next_level)
     context.collector.reset(context.seed)
     return levels
 
@@ -251,7 +256,7 @@ class Actor:
     ) -> Membership:
         if self._supervisor and not self._member:
             self._supervisor.take_place(self._index, orders, env_settings, settings)
-        env, collector = self._envs.get(env_settings, settings, orders.HasField("visits"))
+        env, collector = self._envs.get(env_settings, settings, orders)
         _require_usable(env, orders, settings)
         self._tell(_notice_of_count(env, settings))
         name = f"{settings.name or socket.gethostname()}-{self._index}"
@@ -288,7 +293,7 @@ class Actor:
         """Gets the env ready to act. It comes after the join, since a first reset may compile for
         minutes, and heartbeats show the learner that the actor is alive.
         """
-        env, collector = self._envs.get(env_settings, settings, orders.HasField("visits"))
+        env, collector = self._envs.get(env_settings, settings, orders)
         import_runtime()  # Now, while the learner is still loading torch.
         collector.reset(seed)
         with contextlib.ExitStack() as stack:

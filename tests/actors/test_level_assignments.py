@@ -1,10 +1,14 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import constant_policy
+from harness import constant_policy, serving
+from onstage_actors.actor import Actor
 from onstage_actors.adders.adder import RolloutAdder
+from onstage_actors.client.connection import Dismissed
+from onstage_actors.client.membership import Membership
 from onstage_actors.collect.env_cache import EnvCache
 from onstage_actors.collect.episodes import Episode, EpisodeTally
 from onstage_actors.collect.levels.by_episode import LevelsByEpisode
@@ -32,8 +36,25 @@ def assignments(env, orders, numbers):
 
 def test_an_env_that_followed_a_curriculum_is_not_kept_for_a_run_without_one():
     cache, settings = EnvCache(Watchdog(None)), parse_env({"id": "toy_envs:Levelled"})
-    first, again, without = (cache.get(settings, ActorSettings(), on)[0] for on in (1, 1, 0))
+    each_orders = ORDERS, ORDERS, Orders()
+    first, again, without = (cache.get(settings, ActorSettings(), each)[0] for each in each_orders)
     assert first is again is not without
+
+
+def test_an_actor_joins_again_if_the_learner_goes_during_its_first_request_for_levels(monkeypatch):
+    tickets = []
+
+    def get_levels(member, count, outcomes):
+        tickets.append(member.ticket)
+        if len(tickets) == 2:
+            actor.stop()
+        raise Dismissed
+
+    monkeypatch.setattr(Membership, "get_levels", get_levels)
+    with serving(Path("run"), "curriculum.name=learnability", what="toy_envs:Levelled") as learner:
+        actor = Actor(learner.address, None, {"env": {"id": "toy_envs:Levelled"}})
+        actor.run()
+    assert tickets[0].actor != tickets[1].actor
 
 
 def test_past_actions_leave_the_number_of_levels_as_it_is(monkeypatch):

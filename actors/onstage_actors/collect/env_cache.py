@@ -11,6 +11,7 @@ from onstage_actors.process.watchdog import Watchdog
 from onstage_actors.settings import ActorSettings
 from onstage_envs.env import Env, EnvSettings, JaxEnv
 from onstage_envs.realtime.contract import Devices
+from onstage_protos.v1.learner_pb2 import Orders
 
 T = TypeVar("T")
 
@@ -36,9 +37,10 @@ class EnvCache:
         self._built_from: tuple[EnvSettings, int, int, bool] | None = None
 
     def get(
-        self, env_settings: EnvSettings, settings: ActorSettings, has_curriculum: bool
+        self, env_settings: EnvSettings, settings: ActorSettings, orders: Orders
     ) -> tuple[Env | Devices, Collector]:
-        """An env can't go back to choosing its own levels, so `has_curriculum` is in the key."""
+        # An env that has followed a curriculum can't go back to choosing its own levels.
+        has_curriculum = orders.HasField("visits")
         wanted = (env_settings, settings.envs, settings.threads, has_curriculum)
         if self._built is None or self._built_from != wanted:
             self.close()
