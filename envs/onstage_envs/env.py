@@ -222,6 +222,10 @@ class EnvSettings(Settings):
         """The back end that `count` envs would use on this machine, with `auto` resolved."""
         return "cpu" if self.backend == "auto" else self.backend
 
+    def gpu_backend(self) -> str | None:
+        """The back end that moves the env's physics to a GPU, if there is one."""
+        return None
+
     @abstractmethod
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env: ...
 

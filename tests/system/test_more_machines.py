@@ -9,9 +9,11 @@ import pytest
 from harness import free_address, latest, learns_more, record, run, status, succeed
 from onstage.config import sizing
 from onstage.config.batch_sizing import share_envs
+from onstage.config.gpu_sizing import fit_to_gpu
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words
 from onstage.launch.local_actors import niceness_of
+from onstage_envs.env import ON_JAX
 
 WITH_FOUR_CORES = [
     sys.executable,
@@ -91,6 +93,18 @@ def test_a_slurm_script_keeps_the_ranks_that_are_given_and_each_jobs_own_options
     script = succeed("slurm", "Pendulum-v1", *words).stdout
     assert "--learners" not in script
     assert script.count("--mem=9G") == script.partition("sbatch")[0].count("--mem=9G") == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "on_gpus"),
+    [("hopper", True), ("hopper env.backend=cpu", False), ("Pendulum-v1", False)],
+)
+def test_actor_jobs_with_gpus_step_a_task_on_them(given, on_gpus):
+    script = succeed("slurm", *given.split(), "--actor-gpus", 1, "--print").stdout
+    (command,) = [line for line in script.splitlines() if "onstage learner" in line]
+    settings = read_words([word for word in command.split() if word.startswith("env.")])
+    config = fit_to_gpu(resolve(given.split()[0], settings), set(), local_actors=False)
+    assert (config.env.backend in ON_JAX, config.actor.envs == 4096) == (on_gpus, on_gpus)
 
 
 @pytest.mark.parametrize(

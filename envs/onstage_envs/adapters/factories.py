@@ -165,6 +165,9 @@ class FactorySettings(HistorySettings):
             return self._as_task().choose_backend(count)
         return super().choose_backend(count)
 
+    def gpu_backend(self) -> str | None:
+        return self._as_task().gpu_backend() if self._names_subclass_of(Task) else None
+
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:
         self.check()
         if self._names_subclass_of(Task):

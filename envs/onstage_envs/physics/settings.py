@@ -40,8 +40,12 @@ class TaskSettings(EnvSettings):
     def choose_backend(self, count: int) -> str:
         if self.backend != "auto":
             return self.backend
-        if count < ENVS_FOR_A_GPU or self.NOT_ON_MJX or not jax_has_gpu():
-            return "cpu"
+        on_gpu = self.gpu_backend() if count >= ENVS_FOR_A_GPU else None
+        return on_gpu if on_gpu and jax_has_gpu() else "cpu"
+
+    def gpu_backend(self) -> str | None:
+        if self.NOT_ON_MJX:
+            return None
         return "warp" if importlib.util.find_spec("warp") else "mjx"
 
     def build(self, count: int, threads: int = 1, render: bool = False) -> Env:

@@ -82,6 +82,10 @@ def slurm(
         words = [*words, "--learners", str(gpus)]
     elif gpus and ranks and ranks > gpus and config.run.device != "cpu":
         raise InputError(f"{ranks} ranks need a GPU each, and --gpus is {gpus}")
+    # The learner sizes the run, and only a back end tells it that the actors have GPUs.
+    if actor_gpus and config.env.backend == "auto" and (backend := config.env.gpu_backend()):
+        config.env.model_copy(update={"backend": backend}).check()
+        words = [*words, f"env.backend={backend}"]
     actor_words = [f"env.{key}={code}" for key, code in named_code(config.env.model_dump()).items()]
     learner = Job(cpus, gpus, [*(sbatch or ()), *(learner_sbatch or ())])
     actor = Job(actor_cpus, actor_gpus, [*(sbatch or ()), *(actor_sbatch or ())])

@@ -50,11 +50,10 @@ class TerrainSettings(JoystickSettings):
     def ground(self, length: float, tiles: int = 1, seed: int = 0) -> Ground:
         """Builds the ground. Only the arena uses `tiles` and `seed`."""
 
-    def choose_backend(self, count: int) -> str:
+    def gpu_backend(self) -> str | None:
         """Warp's contacts with a heightfield have been checked with the built-in robots alone."""
-        chosen = super().choose_backend(count)
-        is_untried = self.backend == "auto" and chosen == "warp" and not self.is_built_in()
-        return "mjx" if is_untried else chosen
+        chosen = super().gpu_backend()
+        return "mjx" if chosen == "warp" and not self.is_built_in() else chosen
 
     def for_evaluation(self, given: Sequence[str] = ()) -> Self:
         """The same test for any policy, whatever it was trained with."""
