@@ -30,14 +30,18 @@ def guidance_with(**fields):
 
 
 def rollouts(story, length):
-    """One env's steps, a letter each: `.` lives, D dies, F finishes, T is cut short, r resets."""
+    """One env's steps, a letter each: `.` lives, D dies, F finishes, T is cut short, r resets.
+
+    N diverges, and reports that it has got infinitely far.
+    """
     letters, age = np.array(list(story))[:, None], np.zeros((len(story) + 1, 1))
     for t, letter in enumerate(story):
         age[t + 1] = 0 if letter == "r" else age[t] + 1
     for start in range(0, len(story), length):
         part, ages = letters[start : start + length], age[start : start + length + 1]
-        metrics = {"progress": ages[1:] / 100, "success": (part == "F") * 1.0}
-        ends = (np.isin(part, ["D", "F"]), part == "T", part != "r", part == "never")
+        progress = np.where(part == "N", np.inf, ages[1:] / 100)
+        metrics = {"progress": progress, "success": np.isin(part, ["F", "N"]) * 1.0}
+        ends = (np.isin(part, ["D", "F", "N"]), part == "T", part != "r", part == "N")
         steps = Step({"policy": ages[1:, :, None]}, 0 * ages[1:], *ends, metrics)
         action, log_prob = ages[1:, :, None] % 2, np.full(part.shape, np.log(0.5))
         yield Rollout({"policy": ages[:1]}, 0 * ages[1:], action, log_prob, steps, np.arange(1))

@@ -86,6 +86,14 @@ def test_an_attempt_is_offered_as_the_route_only_if_none_got_as_far():
     assert [len(inserts["route"]) for inserts in sent if "route" in inserts] == [2, 3]
 
 
+def test_a_step_that_diverges_is_in_no_window_and_earns_its_attempt_no_rank():
+    assert outline(windows_of(".......N", FIXED)) == [(0, 4, -1, False)]
+    adder = AttemptAdder(snippet_dtype(SPEC, FIXED.orders()), 1, 0, [RouteOffers(1)])
+    sent = [dict(adder.add(rollout, Guidance())) for rollout in rollouts(".....Nr..D", 4)]
+    ranks = [inserts["route"]["rank"].tolist() for inserts in sent if "route" in inserts]
+    assert ranks == [[pytest.approx(0.03)]]
+
+
 def collect(env_id, guidance, steps, logits=(0.0, 0.5), **settings):
     env = parse_env({"id": env_id, **settings}).build(16)
     collector, policy = NumpyCollector(env, Watchdog(None)), constant_policy(env.spec, logits)

@@ -29,7 +29,7 @@ class _Window(NamedTuple):
 
 
 def _progress_of(steps: Step) -> Array:
-    """[time, envs]. Raises InputError if the env does not report its progress."""
+    """[time, envs], and 0 where the env diverged. Raises InputError if it reports none."""
     progress = steps.metrics.get("progress", np.full(steps.reward.shape, np.nan))
     in_range = (progress >= 0) & (progress <= 1)
     wrong = ~in_range & steps.valid & ~steps.diverged
@@ -39,7 +39,7 @@ def _progress_of(steps: Step) -> Array:
             "snippet-PPO needs an env that reports progress from 0 to 1 on every step, as "
             f"info['progress'], and this one gave {'none' if np.isnan(found) else found}"
         )
-    return np.nan_to_num(progress)
+    return np.where(in_range & ~steps.diverged, progress, 0)
 
 
 class AttemptAdder:
@@ -101,7 +101,7 @@ class AttemptAdder:
     ) -> tuple[list[_Window], list[AttemptEnd]]:
         """The windows that can be graded now, and the attempts that end in this rollout."""
         steps, envs = rollout.steps, rollout.envs
-        success = steps.metrics.get("success", np.zeros_like(progress)) > 0
+        success = (steps.metrics.get("success", np.zeros_like(progress)) > 0) & ~steps.diverged
         off_beat = steps.metrics.get(OFF_BEAT, 0) == 1
         rank = np.where(success, 1, progress) * np.where(off_beat, _OFF_BEAT_RANK, 1)
         has_outcome = steps.terminated & ~steps.diverged
@@ -113,6 +113,8 @@ class AttemptAdder:
             step = int(self._steps_seen[env]) + t
             if has_outcome[t, column]:
                 windows += self._windows_to_the_end(env, step, died=not success[t, column])
+            elif steps.diverged[t, column]:
+                windows += self._survived_windows(env, step)
             elif steps.valid[t, column]:
                 windows += self._survived_windows(env, step + 1)
             if steps.valid[t, column]:
