@@ -3,16 +3,20 @@
 import contextlib
 import json
 import os
-from multiprocessing.connection import wait
+import select
 from typing import IO, Any
 
 from onstage_actors.process.child import run_child
 from onstage_actors.process.watchdog import Watchdog
 
+_WAKE_MILLISECONDS = 250
+
 
 def _read(file: IO[bytes], size: int) -> bytes:
     """Wakes often, since Python may not run a signal's handler until a wait has ended."""
-    while not wait([file.fileno()], timeout=0.25):
+    arrivals = select.poll()
+    arrivals.register(file, select.POLLIN)
+    while not arrivals.poll(_WAKE_MILLISECONDS):
         pass
     return file.read(size)
 
