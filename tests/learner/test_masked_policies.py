@@ -78,6 +78,15 @@ def test_evaluation_takes_the_best_allowed_action_and_needs_the_mask(trained):
         play(shelves("env.action_mask=false"), trained.policy, 1, seed=0)
 
 
+def test_onnx_too_allows_every_value_of_an_element_whose_mask_allows_none(trained):
+    masks = np.array([[0, 0, 0, 0, 1, 0], [0, 1, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0]], bool)
+    expected, nothing = [[3, 0], [1, 1], [3, 1]], np.zeros(3, np.int64)
+    assert Policy(trained.policy)({"nothing": nothing}, action_mask=masks).tolist() == expected
+    session = onnxruntime.InferenceSession(to_onnx(trained.policy))
+    (action,) = session.run(None, {"observation.nothing": nothing, "action_mask": masks})
+    assert action.tolist() == expected
+
+
 def test_load_policy_onnx_and_torch_take_the_mask(trained):
     policy, obs = Policy(trained.policy), {"nothing": 0}
     masks = np.array([[1, 1, 0, 0, 1, 1], [1, 0, 1, 0, 1, 0], [1, 1, 1, 1, 1, 1]])

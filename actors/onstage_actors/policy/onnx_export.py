@@ -54,11 +54,23 @@ def _add_network(builder: GraphBuilder, policy: PolicyData, suffix: str) -> list
     for name in (ACTION_MASK, "state"):
         if name in policy.graph.inputs:
             inputs[name] = builder.input(name + suffix, *policy.graph.inputs[name])
+    if ACTION_MASK in inputs:
+        inputs[ACTION_MASK] = _add_any_where_none(builder, inputs[ACTION_MASK], policy.action)
 
     def feed(name: str) -> str:
         return inputs[name] if name in inputs else builder.constant(policy.weights[name])
 
     return builder.include(policy.graph, list(policy.graph.outputs), feed)
+
+
+def _add_any_where_none(builder: GraphBuilder, mask: str, action: Space) -> str:
+    """As `allow_any_where_none`."""
+    index, _ = choice_table(action.choices)
+    by_element = builder.op("Gather", builder.cast(mask, np.float32), index, axis=1)
+    allowed_count = builder.op("ReduceSum", by_element, [2], keepdims=0)
+    has_none = builder.op("Less", allowed_count, np.float32(1))
+    element_of_value = np.repeat(np.arange(len(action.choices)), action.choices)
+    return builder.op("Or", mask, builder.op("Gather", has_none, element_of_value, axis=1))
 
 
 def _add_actions(
