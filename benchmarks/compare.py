@@ -1,152 +1,72 @@
-"""PPO on the five MuJoCo tasks: `onstage train` beside its peers, one run at a time.
+"""Onstage beside its peers: the time to a score, and env steps a second. One run at a time.
 
-Every clock starts when the process does. A run ends once it has both stepped for 20 s and reached
-its task's score, or else `--limit` after its first steps. Contenders take turns within each seed,
-so a machine whose speed drifts is fair to all. Each peer is installed in an environment of its own.
+search: tries four candidates for each peer and task, on seed 100. They are Onstage's settings for
+  Adam, those with twice the learning rate, the peer's published settings, and a last try that
+  depends on the peer: the best so far with torch.compile or with two threads, or another learning
+  rate. The best is the soonest to the score, or else has the best score when it is cut.
+measure: runs Onstage, and then each peer with its best candidate, for one seed after another.
+tables: prints the results again.
+
+A peer's run is cut at five times Onstage's time to the score. Every clock starts when the process
+does. Whatever compiles code (C++, XLA or torch.compile) first gets an untimed run to cache it.
+Results are saved after each run, and runs that are already saved are not made again.
+Each peer is installed in an environment of its own, and its script in peers/ gives its settings.
 """
 
 import argparse
-import json
-import math
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from itertools import pairwise, product
 from pathlib import Path
 
-import numpy as np
+from comparison.contenders import HERE, OURS, PEERS, install
+from comparison.curves import first_steps, steps_per_second
+from comparison.results import MEASURE, RESULTS, SEARCH, Results
+from comparison.schedule import TUNING_SEED, Schedule
+from comparison.tables import tables
+from comparison.tasks import MUJOCO, TASKS
 
-from machine import ONSTAGE, describe, read_curve, spread
-from onstage.config.sources import resolve
-from onstage_protos.runtime.folders import cache_folder
-from onstage_protos.runtime.processes import reap
+__all__ = ["HERE", "first_steps", "install", "steps_per_second"]  # For other benchmarks.
 
-HERE = Path(__file__).resolve().parent
-RESULTS = HERE / "results" / "peers.json"
-SCORES = {"HalfCheetah": 3000, "Hopper": 1500, "Walker2d": 1500, "Ant": 1500, "Humanoid": 600}
-"""Each is well above what standing still, or falling at once, pays."""
-PEERS = {"Stable-Baselines3": "sb3", "Sample Factory": "sample_factory", "rl_games": "rl_games"}
-MIN_SECONDS, START_SECONDS = 20, 120
+CONTENDERS = {name.lower().replace(",", "").replace(" ", "-"): name for name in (OURS, *PEERS)}
 
 
-def install(peer: str) -> Path:
-    folder, uv = cache_folder() / "peers" / peer, [sys.executable, "-m", "uv", "--quiet"]
-    python = folder / "bin" / "python"
-    if not python.exists():
-        subprocess.run([*uv, "venv", "--no-project", "--python", "3.11", folder], check=True)
-    pins = HERE / "peers" / f"{peer}.txt"
-    subprocess.run(
-        [*uv, "pip", "install", "--compile-bytecode", "-p", python, "-r", pins], check=True
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    return python
-
-
-def preset(task: str) -> dict:
-    """With as many envs as two actors have, and the noise in the env's own units."""
-    config = resolve(task.lower(), {})
-    action = config.env.build(1).spec.action
-    std = (config.algo.initial_std or action.elements**-0.5) * float(np.max(action.high))
-    return config.algo.model_dump(mode="json") | {"envs": 2 * config.actor.envs, "std": std}
-
-
-def measure(name: str, task: str, seed: int, limit: float) -> list[list]:
-    """One run's curve: rows of seconds, env steps and return."""
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
-        log = Path(scratch, "metrics.jsonl")
-        if name in PEERS:
-            command = [install(PEERS[name]), HERE / "peers" / f"run_{PEERS[name]}.py", "--out", log]
-            command += ["--task", task, "--preset", json.dumps(preset(task))]
-        else:
-            command = [*ONSTAGE, "train", task.lower(), "--run-dir", scratch]
-        began = time.time()
-        process = subprocess.Popen(
-            [*command, "--seed", str(seed), "--seconds", str(limit + START_SECONDS)],
-            env={**os.environ, "BENCHMARK_START": str(began), "TMPDIR": scratch},
-            stdout=output,
-            stderr=output,
-            process_group=0,
-        )
-        try:
-            while process.poll() is None:
-                time.sleep(1)
-                curve = [point(row, began) for row in read_curve(log)]
-                stepped = curve[-1][0] - first_steps(curve) if curve and curve[-1][1] else 0
-                if stepped >= limit or (stepped >= MIN_SECONDS and reaching(curve, task)):
-                    return curve
-        finally:
-            reap(process)
-        output.seek(0)
-        sys.exit(f"{name} stopped early:\n{output.read()[-3000:]}")
-
-
-def point(row: dict, began: float) -> list:
-    # Onstage's own `time` starts a moment after its process does.
-    seconds = row["unix_time"] - began if "unix_time" in row else row["time"]
-    score = row["episode_return"]
-    return [round(seconds, 1), row["env_steps"], None if score is None else round(score)]
-
-
-def first_steps(curve: list[list]) -> float:
-    return next(row[0] for row in curve if row[1])
-
-
-def reaching(curve: list[list], task: str) -> list | None:
-    return next((row for row in curve if row[2] is not None and row[2] >= SCORES[task]), None)
-
-
-def steps_per_second(curve: list[list]) -> float:
-    """From the first logged steps to the last, so that start-up is left out."""
-    rises = [row for before, row in pairwise(curve) if row[1] > before[1]]
-    return (rises[-1][1] - rises[0][1]) / (rises[-1][0] - rises[0][0])
-
-
-def time_to_score(curves: list[list], task: str) -> str:
-    reached = [reaching(curve, task) or [math.inf] * 2 for curve in curves]
-    cut = min((c[-1] for c in curves if not reaching(c, task)), default=[0, 0])
-    seconds, steps = (spread(column) for column in list(zip(*reached, strict=False))[:2])
-    return f"{seconds.replace('inf', f'over {cut[0]:.0f}')}; {steps.replace('inf', 'more')} steps"
-
-
-def tables(results: dict) -> str:
-    names, tasks = ["Onstage", *PEERS], results["tasks"]
-    rule = "|---" * (len(names) + 1) + "|"
-    lines, medians = [f"| steps/s | {' | '.join(names)} |", rule], []
-    for task, runs in tasks.items():
-        rates = [list(map(steps_per_second, runs["curves"][name])) for name in names]
-        medians.append(list(map(statistics.median, rates)))
-        lines.append(f"| {task} | {' | '.join(map(spread, rates))} |")
-    means = [statistics.geometric_mean(column) for column in zip(*medians, strict=True)]
-    lines.append(f"| geometric mean | {' | '.join(f'{mean:,.0f}' for mean in means)} |")
-    starts = [[first_steps(c) for runs in tasks.values() for c in runs["curves"][n]] for n in names]
-    lines += ["", f"| seconds to | {' | '.join(names)} |", rule]
-    lines.append(f"| the first steps | {' | '.join(map(spread, starts))} |")
-    for task, runs in tasks.items():
-        cells = [time_to_score(runs["curves"][name], task) for name in names]
-        lines.append(f"| {SCORES[task]:,} on {task} | {' | '.join(cells)} |")
-    return "\n".join(lines)
+    add = parser.add_argument
+    add("step", nargs="?", choices=[SEARCH, MEASURE, "tables"], help="default: search and measure")
+    add("--tasks", nargs="+", choices=TASKS, default=[task.name for task in MUJOCO])
+    add("--peers", nargs="+", type=str.lower, choices=CONTENDERS, default=list(CONTENDERS))
+    add("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4], help="to measure")
+    add("--limit", type=float, help="cut the peers' runs at this many seconds instead")
+    add("--again", action="store_true", help="first delete the chosen runs from the results")
+    add("--out", type=Path, default=RESULTS, help="the results file")
+    args = parser.parse_args()
+    if TUNING_SEED in args.seeds:
+        parser.error(f"the peers are tuned on seed {TUNING_SEED}, so measure with other seeds")
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=SCORES, default=list(SCORES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--limit", type=float, default=240, help="seconds that a run may step for")
-    parser.add_argument("--out", type=Path, default=RESULTS, help="other tasks in it are kept")
-    args = parser.parse_args()
-    results = json.loads(args.out.read_text()) if args.out.exists() else {"tasks": {}}
-    for task in args.tasks:
-        curves: dict[str, list] = {name: [] for name in ("Onstage", *PEERS)}
-        for seed, name in product(args.seeds, curves):
-            curves[name].append(curve := measure(name, task, seed, args.limit))
-            rate, end = steps_per_second(curve), reaching(curve, task) or curve[-1]
-            print(f"{task}, seed {seed}, {name}: {rate:,.0f} steps/s, {end}", flush=True)
-        about = {"machine": describe(), "seeds": args.seeds, "limit": args.limit}
-        results["tasks"][task] = about | {"curves": curves}
-        args.out.write_text(json.dumps(results, separators=(",", ":")) + "\n")
+    args = parse()
+    results, failures = Results(args.out), 0
+    steps = [step for step in (SEARCH, MEASURE) if args.step in (step, None)]
+    chosen = {CONTENDERS[word] for word in args.peers}
+    for task in map(TASKS.get, args.tasks):
+        names = [name for name in (OURS, *task.peers) if name in chosen]
+        schedule = Schedule(results, task, args.limit)
+        for step in steps:
+            if args.again:
+                runs = [run for name in names for run in results.of(step, task, name)]
+                results.remove([run for run in runs if step == SEARCH or run.seed in args.seeds])
+            if step == SEARCH:
+                schedule.search(names)
+            else:
+                schedule.measure(names, args.seeds)
+        failures += schedule.failures
     print(f"\n{tables(results)}")
+    if failures:
+        sys.exit(f"error: {failures} of the runs crashed. The same command tries them again")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""SAC's speed beside Stable-Baselines3's, replay's memory, and MADDPG's cost by agents."""
+"""SAC's speed beside its peers', replay's memory, and MADDPG's cost by agents."""
 
 import argparse
 import contextlib
+import statistics
 import subprocess
 import tempfile
 import time
 from collections import defaultdict
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,10 @@ import torch
 from gymnasium.spaces import Box
 from torch.utils.flop_counter import FlopCounterMode
 
-from compare import HERE, install
+from comparison.contenders import HERE, OURS, Candidate, Command, peer_command
+from comparison.curves import learning
+from comparison.runs import SPARE_SECONDS, rehearse, seconds_of_learning, watch
+from comparison.tasks import SAC
 from machine import ONSTAGE, describe, read_curve, spread
 from onstage.config.sources import resolve
 from onstage_envs.adapters.gymnasium_spaces import to_multi_agent_spec
@@ -24,7 +29,19 @@ from onstage_protos.runtime.processes import keep_memory_flat
 from onstage_protos.runtime.stopwatch import LEARNER_PHASES
 from onstage_replay.store import Store
 
-SECONDS, SEEDS = 15, range(3)
+SAME_WORK = {"hidden": [256, 256], "batch_size": 256, "replay_ratio": 256, "warm_up": 1000}
+"""For every library's SAC. With this ratio, there is one gradient step for each env step."""
+NEW_STEPS = 128
+COMPILED = Candidate(threads=2, compile=True)
+PEER_SET_UPS = {
+    "Stable-Baselines3": ("Stable-Baselines3", Candidate(threads=2), NEW_STEPS),
+    "Stable-Baselines3, compiled": ("Stable-Baselines3", COMPILED, NEW_STEPS),
+    "SBX, 1 gradient step a call": ("SBX", Candidate(), 1),
+    f"SBX, {NEW_STEPS} gradient steps a call": ("SBX", Candidate(), NEW_STEPS),
+    "RLtools, 1 thread": ("RLtools", Candidate(), 1),
+    "RLtools, 2 threads": ("RLtools", Candidate(threads=2), 1),
+}
+"""The peer, its candidate, and the env steps between its updates."""
 
 
 def noise(count: int, dtype: np.dtype, random: np.random.Generator) -> Snippets:
@@ -37,11 +54,12 @@ def noise(count: int, dtype: np.dtype, random: np.random.Generator) -> Snippets:
     return snippets
 
 
-def onstage_rate(seed: int) -> tuple[float, float]:
+def onstage_rate(seed: int, seconds: float) -> tuple[float, float]:
     """Gradient steps a second, and the learner's share of time spent on replay."""
-    same = ["algo.name=sac", "algo.replay_ratio=256", "algo.new_steps=128", "algo.warm_up=1000"]
+    settings = SAME_WORK | {"name": "sac", "new_steps": NEW_STEPS}
+    same = [f"algo.{key}={value}" for key, value in settings.items()]
     with tempfile.TemporaryDirectory() as run_dir:
-        flags = ["--seconds", str(SECONDS + 6), "--seed", str(seed), "--run-dir", run_dir]
+        flags = ["--seconds", str(seconds + 6), "--seed", str(seed), "--run-dir", run_dir]
         train = [*ONSTAGE, "train", "HalfCheetah-v5", *same, *flags]
         subprocess.run(train, check=True, capture_output=True)
         rows = read_curve(Path(run_dir, "metrics.jsonl"))
@@ -53,20 +71,34 @@ def onstage_rate(seed: int) -> tuple[float, float]:
     return steps / (last["time"] - first["time"]), spent["transport"] / sum(spent.values())
 
 
-def speed() -> None:
-    python, rates, shares = install("sb3"), defaultdict(list), []
-    for seed in SEEDS:
-        rate, share = onstage_rate(seed)
-        rates["Onstage"].append(rate)
+def peer_rate(command: Command, seed: int, seconds: float) -> float:
+    """Gradient steps a second, from the first that were logged to the last."""
+    most = seconds + SPARE_SECONDS
+    curve = watch(command, SAC, seed, lambda curve: seconds_of_learning(curve) >= seconds, most)
+    first, *_, last = (b for a, b in pairwise(learning(curve)) if b.updates > a.updates)
+    return (last.updates - first.updates) / (last.seconds - first.seconds)
+
+
+def speed(seeds: list[int], seconds: float) -> None:
+    """Each peer runs in the two ways that might be its fastest. All take turns within each seed."""
+    commands, rates, shares = {}, defaultdict(list), []
+    for title, (name, candidate, new_steps) in PEER_SET_UPS.items():
+        changes = SAME_WORK | {"new_steps": new_steps, "envs": min(new_steps, 16)}
+        commands[title] = peer_command(name, SAC, candidate, **changes, eval_steps=None)
+        rehearse(commands[title], SAC)
+    for seed in seeds:
+        rate, share = onstage_rate(seed, seconds)
+        rates[OURS].append(rate)
         shares.append(share)
-        for threads in (1, 2):
-            peer = [python, HERE / "peers" / "run_sb3_sac.py", *map(str, (SECONDS, threads, seed))]
-            rates[f"Stable-Baselines3, {threads} threads"].append(
-                float(subprocess.check_output(peer))
-            )
-    for name, own in rates.items():
-        print(f"{name}: {spread(own)} gradient steps/s")
-    print(f"Onstage's learner spends {spread(shares, '.1%')} of its time on replay")
+        for title, command in commands.items():
+            rates[title].append(peer_rate(command, seed, seconds))
+    print(f"| SAC, seeds {seeds} | gradient steps/s |\n|---|---|")
+    for title, own in rates.items():
+        print(f"| {title} | {spread(own)} |")
+    medians = {title: statistics.median(own) for title, own in rates.items()}
+    lead = medians.pop(OURS) / max(medians.values())
+    print(f"\nOnstage makes {lead:.2f} times as many as the fastest peer.")
+    print(f"Its learner spends {spread(shares, '.1%')} of its time on replay.")
 
 
 def memory() -> None:
@@ -158,7 +190,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=[*commands, "curves"])
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="for curves")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4], help="for speed")
+    parser.add_argument("--seconds", type=float, default=15, help="for speed: of each run")
     args = parser.parse_args()
+    commands["speed"] = partial(speed, args.seeds, args.seconds)
     chosen = commands.get(args.what) or partial(curves, args.runs)
     print(f"On {describe()}:\n")
     chosen()

@@ -17,14 +17,23 @@ from pathlib import Path
 from typing import TextIO
 
 START = float(os.environ.get("BENCHMARK_START", time.time()))
+LOG_SECONDS = 1.0
+"""As often as Onstage writes its metrics, so that every curve has the same resolution."""
 
 
 class Curve:
-    """One run's task, settings, deadline and progress."""
+    """One run's task, settings, deadline and progress.
+
+    Attributes:
+        preset: Onstage's settings. In the comparison, it also has the fields of a `Candidate`.
+        updates: PPO's iterations so far, or SAC's gradient steps.
+        metrics: further values to log, under the keys that Onstage gives them.
+    """
 
     def __init__(self, task: str, preset: dict, seed: int, seconds: float) -> None:
         self.task, self.preset, self.seed = task, argparse.Namespace(**preset), seed
-        self.env_steps = self._episodes = 0
+        self.env_steps = self.updates = self._episodes = 0
+        self.metrics: dict[str, float] = {}
         self._seconds = seconds
         self._returns: deque[float] = deque(maxlen=100)
         self._lock = threading.Lock()
@@ -33,7 +42,9 @@ class Curve:
         return time.time() - START >= self._seconds
 
     def lr(self) -> float:
-        return self.preset.lr / (1 + self.env_steps / self.preset.lr_decay_steps)
+        """Onstage's learning rate at this step, times the candidate's factor."""
+        s = self.preset
+        return s.lr * s.lr_factor / (1 + self.env_steps / s.lr_decay_steps)
 
     def add_returns(self, returns: Iterable[float]) -> None:
         """Record the raw returns of training episodes that have just finished."""
@@ -47,10 +58,11 @@ class Curve:
             point = {
                 "time": round(time.time() - START, 3),
                 "env_steps": int(self.env_steps),
+                "updates": self.updates,
                 "episodes": self._episodes,
                 "episode_return": statistics.fmean(self._returns) if self._returns else None,
             }
-        print(json.dumps(point), file=out, flush=True)
+        print(json.dumps(point | self.metrics), file=out, flush=True)
 
 
 @contextlib.contextmanager
@@ -80,7 +92,7 @@ def recording(description: str) -> Iterator[Curve]:
         os.environ["TMPDIR"] = tempfile.tempdir = scratch
 
         def log() -> None:
-            while not finished.wait(1.0):
+            while not finished.wait(LOG_SECONDS):
                 curve.write(out)
 
         logger = threading.Thread(target=log, daemon=True)

@@ -1,8 +1,7 @@
-"""rl_games PPO on EnvPool's v5 tasks, on the CPU, with the settings of Onstage's preset.
+"""rl_games' PPO on EnvPool's v5 tasks, on the CPU.
 
-The rest comes from the package's configs/mujoco/halfcheetah_envpool.yaml, which normalizes
-observations and values. It has one torch thread (on two cores that is faster than two), and
-torch.compile off (compiling held up the first update by over 25 s).
+Its published settings are the package's configs/mujoco/TASK_envpool.yaml. Onstage's settings
+replace parts of that file, and keep its normalization of observations and values.
 """
 
 import contextlib
@@ -11,40 +10,49 @@ from importlib.resources import files
 
 from curve import Curve, recording
 
+# isort: split
+import yaml
+from rl_games.common.algo_observer import AlgoObserver
+from rl_games.torch_runner import Runner
+from torch_threads import widen_for
+
 
 class OutOfTimeError(Exception):
     """Leaves the training loop, which has no wall-time limit of its own."""
 
 
-def train(curve: Curve) -> None:
-    import yaml
-    from rl_games.common.algo_observer import AlgoObserver
-    from rl_games.torch_runner import Runner
+class Observer(AlgoObserver):
+    def __init__(self, curve: Curve) -> None:
+        self._curve = curve
 
-    class Observer(AlgoObserver):
-        def after_init(self, algo):
-            self.agent = algo
+    def after_init(self, algo) -> None:
+        self._agent = algo
+        algo.train_actor_critic = widen_for(algo.train_actor_critic, self._curve.preset.threads)
 
-        def process_infos(self, infos, done_indices):
-            # Runs after each vector step, while finished episodes still hold their raw totals.
-            curve.env_steps += self.agent.num_actors
-            if len(done_indices):
-                curve.add_returns(self.agent.current_rewards[done_indices].flatten().tolist())
-            if curve.expired():
-                raise OutOfTimeError
+    def process_infos(self, infos, done_indices) -> None:
+        # Runs after each vector step, while finished episodes still hold their raw totals.
+        curve, agent = self._curve, self._agent
+        curve.env_steps += agent.num_actors
+        curve.updates = agent.epoch_num - 1
+        if len(done_indices):
+            curve.add_returns(agent.current_rewards[done_indices].flatten().tolist())
+        if curve.expired():
+            raise OutOfTimeError
 
-        def after_steps(self):
-            self.agent.last_lr = curve.lr()
-            self.agent.update_lr(curve.lr())
+    def after_steps(self) -> None:
+        if self._curve.preset.recipe == "ours":
+            self._agent.last_lr = self._curve.lr()
+            self._agent.update_lr(self._curve.lr())
 
-    recipe = files("rl_games") / "configs/mujoco/halfcheetah_envpool.yaml"
-    params = yaml.safe_load(recipe.read_text())["params"]
-    params["seed"] = curve.seed + 1  # rl_games takes 0 to mean unseeded.
-    params["torch_threads"] = 1
-    s, network = curve.preset, params["network"]
+
+def use_ours(params: dict, s) -> None:
+    network = params["network"]
     network["separate"] = True
-    network["mlp"].update(units=s.hidden, activation=s.activation)
-    network["space"]["continuous"]["sigma_init"]["val"] = math.log(s.std)
+    network["mlp"].update(units=s.hidden, activation=s.activation, initializer={"name": "default"})
+    head = network["space"]["continuous"]
+    head["sigma_init"]["val"] = math.log(s.std)
+    # The first actions should be near zero, or they would drown out the small initial noise.
+    head["mu_init"] = {"name": "orthogonal_initializer", "gain": 0.01}
     params["config"].update(
         num_actors=s.envs,
         horizon_length=s.batch_steps // s.envs,
@@ -54,14 +62,34 @@ def train(curve: Curve) -> None:
         lr_schedule=None,
         gamma=s.gamma,
         tau=s.gae_lambda,
+        e_clip=s.clip,
         entropy_coef=s.entropy_weight,
+        grad_norm=s.max_grad_norm,
+        clip_value=False,
+    )
+
+
+def train(curve: Curve) -> None:
+    s, recipe = (
+        curve.preset,
+        files("rl_games") / f"configs/mujoco/{curve.task.lower()}_envpool.yaml",
+    )
+    params = yaml.safe_load(recipe.read_text())["params"]
+    # rl_games takes 0 to mean unseeded, and EnvPool seeds env i with seed + i.
+    params["seed"] = 1000 * curve.seed + 1
+    params["torch_threads"] = 1
+    if s.recipe == "ours":
+        use_ours(params, s)
+    params["config"].update(
+        learning_rate=float(params["config"]["learning_rate"]) * s.lr_factor,
         device="cpu",
+        mixed_precision=False,  # It is for CUDA only.
         max_epochs=-1,
         print_stats=False,
-        torch_compile=False,
+        torch_compile=s.compile,
         env_config={"env_name": f"{curve.task}-v5", "env_type": "gymnasium"},
     )
-    runner = Runner(Observer())
+    runner = Runner(Observer(curve))
     runner.load({"params": params})
     with contextlib.suppress(OutOfTimeError):
         runner.run({"train": True})
