@@ -59,8 +59,6 @@ def outcome(curve: list[Point], task: Task) -> Outcome:
         seconds = before.seconds + share * (point.seconds - before.seconds)
         env_steps = before.env_steps + share * (point.env_steps - before.env_steps)
         return Outcome(seconds, env_steps, reached=True)
-    if not curve:
-        return Outcome(0, 0, reached=False)
     return Outcome(curve[-1].seconds, curve[-1].env_steps, reached=False)
 
 
@@ -77,5 +75,5 @@ def rank(curve: list[Point], task: Task) -> tuple[bool, float]:
     end = outcome(curve, task)
     if end.reached:
         return True, -end.seconds
-    has_score = curve and curve[-1].score is not None
-    return False, task.merit(curve[-1].score) if has_score else -math.inf
+    score = curve[-1].score
+    return False, -math.inf if score is None else task.merit(score)

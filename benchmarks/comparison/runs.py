@@ -52,6 +52,8 @@ def watch(
                     raise RunError(f"it ended with status {status}:\n{output.read()[-3000:]}")
         finally:
             reap(process)
+    if not curve:
+        raise RunError("it wrote no metrics")
     return curve
 
 
@@ -66,11 +68,14 @@ def new_rows(log: Path, offset: int) -> tuple[list[dict], int]:
 
 
 def to_point(row: dict, task: Task, began: float) -> Point:
-    # Onstage's own `time` starts a moment after its process does.
-    seconds = row["unix_time"] - began if "unix_time" in row else row["time"]
+    seconds, updates = row["time"], row["updates"]
+    if "unix_time" in row:  # Onstage's own `time` starts a moment after its process does.
+        seconds = row["unix_time"] - began
+        if task.algorithm == "sac":  # Its `updates` also rise during the warm-up.
+            updates = row.get("algo/gradient_steps") or 0
     score = task.read_score(row)
     score = None if score is None else float(f"{score:.5g}")
-    return Point(round(seconds, 2), row["env_steps"], score, row["updates"])
+    return Point(round(seconds, 2), row["env_steps"], score, updates)
 
 
 def seconds_of_learning(curve: list[Point]) -> float:

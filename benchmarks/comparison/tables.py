@@ -118,7 +118,7 @@ def speeds(results: Results, group: Sequence[Task], names: list[str]) -> str:
 def trial_text(run: Run, task: Task, is_best: bool) -> str:
     end = outcome(run.curve, task)
     text = f"{run.candidate}: {seconds_text(end)} s, {end.env_steps:,.0f} steps"
-    if not end.reached and run.curve and run.curve[-1].score is not None:
+    if not end.reached and run.curve[-1].score is not None:
         text += f", score {run.curve[-1].score:.4g}"
     return f"**{text}**" if is_best else text
 

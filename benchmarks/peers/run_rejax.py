@@ -6,6 +6,8 @@ is constant.
 
 Rejax's own `train` reports nothing but evaluations. So this calls its iteration from Python, and
 keeps the returns of training episodes in the env's state.
+
+rejax.txt pins MuJoCo 3, since Brax can't read MuJoCo 4's models. Brax's physics are its own.
 """
 
 import math
