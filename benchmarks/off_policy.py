@@ -18,7 +18,7 @@ from gymnasium.spaces import Box
 from torch.utils.flop_counter import FlopCounterMode
 
 from comparison.contenders import HERE, OURS, Candidate, Command, peer_command
-from comparison.curves import learning
+from comparison.curves import Point
 from comparison.runs import SPARE_SECONDS, rehearse, seconds_of_learning, watch
 from comparison.tasks import SAC
 from machine import ONSTAGE, describe, read_curve, spread
@@ -73,9 +73,14 @@ def onstage_rate(seed: int, seconds: float) -> tuple[float, float]:
 
 def peer_rate(command: Command, seed: int, seconds: float) -> float:
     """Gradient steps a second, from the first that were logged to the last."""
-    most = seconds + SPARE_SECONDS
-    curve = watch(command, SAC, seed, lambda curve: seconds_of_learning(curve) >= seconds, most)
-    first, *_, last = (b for a, b in pairwise(learning(curve)) if b.updates > a.updates)
+
+    def rises(curve: list[Point]) -> list[Point]:
+        return [after for before, after in pairwise(curve) if after.updates > before.updates]
+
+    def is_over(curve: list[Point]) -> bool:
+        return seconds_of_learning(rises(curve)) >= seconds
+
+    first, *_, last = rises(watch(command, SAC, seed, is_over, seconds + SPARE_SECONDS))
     return (last.updates - first.updates) / (last.seconds - first.seconds)
 
 
