@@ -1,9 +1,10 @@
 """Onstage beside its peers: the time to a score, and env steps a second. One run at a time.
 
-search: tries four candidates for each peer and task, on seed 100. They are Onstage's settings for
-  Adam, those with twice the learning rate, the peer's published settings, and a last try that
+search: tries four candidates for each peer and task, on seed 100. They are the settings of
+  Onstage's preset, Onstage's settings for Adam, the peer's published settings, and a last try that
   depends on the peer: the best so far with torch.compile or with two threads, or another learning
-  rate. The best is the soonest to the score, or else has the best score when it is cut.
+  rate. Where the first two would be the same, one has twice the learning rate. The best is the
+  soonest to the score, or else has the best score when it is cut.
 measure: runs Onstage, and then each peer with its best candidate, for one seed after another.
 tables: prints the results again.
 
@@ -17,14 +18,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from comparison.contenders import HERE, OURS, PEERS, install
-from comparison.curves import first_steps, steps_per_second
+from comparison.contenders import OURS, PEERS
 from comparison.results import MEASURE, RESULTS, SEARCH, Results
 from comparison.schedule import TUNING_SEED, Schedule
 from comparison.tables import tables
 from comparison.tasks import MUJOCO, TASKS
-
-__all__ = ["HERE", "first_steps", "install", "steps_per_second"]  # For other benchmarks.
 
 CONTENDERS = {name.lower().replace(",", "").replace(" ", "-"): name for name in (OURS, *PEERS)}
 

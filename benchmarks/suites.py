@@ -23,7 +23,8 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from compare import HERE, first_steps, install, steps_per_second
+from comparison.contenders import HERE, install
+from comparison.curves import first_steps, steps_per_second
 from machine import ONSTAGE, describe, read_curve, spread
 from onstage.config.sources import resolve
 from onstage.config.yaml_text import read_words

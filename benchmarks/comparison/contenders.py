@@ -5,10 +5,13 @@ import json
 import subprocess
 import sys
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from comparison.tasks import EVALUATION, GO1, UNTUNED, Task
+import numpy as np
+
+from comparison.tasks import EVALUATION, GO1, MUJOCO, UNTUNED, Task
 from machine import ONSTAGE
 from onstage.config.sources import resolve
 from onstage_protos.runtime.folders import cache_folder
@@ -30,9 +33,12 @@ class Candidate(NamedTuple):
     """Of torch or MKL, during an update. One suits the small networks of Onstage's settings."""
     envpool: bool = True
     """Whether Stable-Baselines3 and SBX use EnvPool's envs, or else Gymnasium's."""
+    as_preset: bool = False
+    """Whether the values of Onstage's preset replace those of peers/adam_settings.toml."""
 
     def __str__(self) -> str:
         changes = {
+            "as the preset": self.as_preset,
             f"lr x {self.lr_factor:g}": self.lr_factor != 1,
             "compiled": self.compile,
             f"{self.threads} threads": self.threads > 1,
@@ -53,10 +59,10 @@ class Peer(NamedTuple):
     patience: float = 5
     """A run is cut at this many times Onstage's time to the score."""
 
-    def candidates(self) -> list[Candidate]:
-        """All but the last try."""
-        published = Candidate("published", threads=self.published_threads)
-        return [Candidate(), Candidate(lr_factor=2.0), published]
+    def candidates(self, task: Task) -> list[Candidate]:
+        """All but the last try. Only the MuJoCo presets differ from the settings for Adam."""
+        first = Candidate(as_preset=True) if task in MUJOCO else Candidate(lr_factor=2.0)
+        return [first, Candidate(), Candidate("published", threads=self.published_threads)]
 
 
 AS_A_USER_WOULD = Candidate(threads=2, envpool=False)
@@ -112,10 +118,20 @@ def onstage_command(task: Task) -> Command:
     return Command([*ONSTAGE, "train", task.preset, *settings], {}, is_peer=False)
 
 
+def preset_values(task: Task, keys: Iterable[str]) -> dict:
+    """With as many envs as two actors have, and the noise in the env's own units."""
+    config = resolve(task.preset, {})
+    std = config.algo.initial_std * float(np.max(config.env.build(1).spec.action.high))
+    values = config.algo.model_dump(mode="json") | {"envs": 2 * config.actor.envs, "std": std}
+    return {key: values[key] for key in keys}
+
+
 def peer_command(name: str, task: Task, candidate: Candidate, **changes) -> Command:
     """`changes` replace some of the task's settings in peers/adam_settings.toml."""
     key, caches = PEERS[name].key, cache_folder() / "peers" / "compiled"
     settings = tomllib.loads((SCRIPTS / "adam_settings.toml").read_text())[task.name]
+    if candidate.as_preset:
+        settings = preset_values(task, settings)
     settings |= EVALUATION | candidate._asdict() | {"algorithm": task.algorithm} | changes
     environment = {
         "TORCHINDUCTOR_CACHE_DIR": str(caches / "torch"),

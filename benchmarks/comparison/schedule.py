@@ -49,10 +49,11 @@ class Schedule:
             if name == OURS or PEERS[name].last_try is None:
                 continue
             peer = PEERS[name]
-            for candidate in peer.candidates():
+            candidates = peer.candidates(self._task)
+            for candidate in candidates:
                 self._try(name, candidate)
             trials = self._results.of(SEARCH, self._task, name)
-            if len(trials) == len(peer.candidates()):
+            if len(trials) == len(candidates):
                 best = self._results.best_trial(self._task, name).candidate
                 self._try(name, best._replace(**peer.last_try))
 

@@ -109,6 +109,7 @@ def test_a_run_of_each_format_is_evaluated_exported_and_resumed(sample, action):
     assert onstage.evaluate(run_dir, episodes=1)["length_mean"] == 200
     succeed("train", "Pendulum-v1", "--run-dir", run_dir, "--steps", before["env_steps"] + 1)
     assert latest(run_dir, "updates") == before["updates"] + 1
+    assert 'optimizer: "adam"' in (run_dir / "config.yaml").read_text()
 
 
 def test_a_sac_run_with_saved_replay_of_format_1_acts_and_is_resumed():

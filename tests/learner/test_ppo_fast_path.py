@@ -80,7 +80,7 @@ def update(ppo, seed):
 
 
 def test_an_update_by_autograd_goes_on_from_its_state_to_the_same_weights(monkeypatch):
-    settings = {"hidden": (8,), "minibatch_steps": 64, "epochs": 2}
+    settings = {"hidden": (8,), "minibatch_steps": 64, "epochs": 2, "optimizer": "adam"}
     fast = new_ppo(**settings)
     monkeypatch.setattr(algorithm, "covers", lambda *_: False)
     plain = new_ppo(**settings)

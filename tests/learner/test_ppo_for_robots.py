@@ -70,8 +70,9 @@ class Run:
         return [float(abs(a - b).max() / a.std()) for a, b in (actions, values)]
 
 
-def test_the_policy_and_the_critic_stay_symmetric_as_they_learn():
-    tied, free = Run(), Run("algo.symmetry=false")
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_the_policy_and_the_critic_stay_symmetric_as_they_learn(optimizer):
+    tied, free = Run(f"algo.optimizer={optimizer}"), Run("algo.symmetry=false")
     for run in (tied, free):
         run.update(4)
     assert max(tied.asymmetry()) < 1e-3

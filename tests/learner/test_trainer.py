@@ -294,9 +294,9 @@ def chance_of_gambling(pay, updates):
 
 @pytest.mark.parametrize("prize", [2e6, 1e12, 1e30])
 def test_ppo_learns_a_large_reward_as_it_does_a_small_one(prize):
-    expected = chance_of_gambling(lambda _: 2, updates=10)
+    expected = chance_of_gambling(lambda _: 2, updates=14)
     assert expected > 0.8
-    assert chance_of_gambling(lambda _: prize, updates=10) == pytest.approx(expected, abs=0.03)
+    assert chance_of_gambling(lambda _: prize, updates=14) == pytest.approx(expected, abs=0.03)
 
 
 def test_ppo_does_not_give_up_a_rare_jackpot_for_a_small_sure_reward():

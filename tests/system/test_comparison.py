@@ -19,9 +19,9 @@ HOPPER = TASKS["Hopper"]
 SECONDS_TO_SCORE = {
     None: 10,
     Candidate(): 40,
-    Candidate(lr_factor=2.0): 30,
+    Candidate(as_preset=True): 30,
     Candidate("published", threads=2): 400,
-    Candidate(lr_factor=2.0, compile=True): 20,
+    Candidate(as_preset=True, compile=True): 20,
 }
 
 
@@ -48,8 +48,8 @@ def limits(monkeypatch):
 def test_the_search_cuts_a_candidate_once_it_is_later_than_the_best(limits, tmp_path):
     results = Results(tmp_path / "runs.jsonl")
     schedule.Schedule(results, HOPPER, None).search(["rsl_rl"])
-    assert limits[1:] == [50, 40, 30, 30]
-    assert results.best_trial(HOPPER, "rsl_rl").candidate == Candidate(lr_factor=2.0, compile=True)
+    assert limits[1:] == [50, 30, 30, 30]
+    assert results.best_trial(HOPPER, "rsl_rl").candidate == Candidate(as_preset=True, compile=True)
 
 
 def test_a_second_call_makes_only_the_missing_runs(limits, tmp_path):

@@ -27,7 +27,7 @@ from onstage_learner.checkpoint.checkpoints import read_checkpoint
 OFF_POLICY = "hidden=[32,32] warm_up=500 replay_ratio=2 batch_size=65 lr=2e-3"
 PPO = "batch_steps=1024 minibatch_steps=171 epochs=2 lr=2e-3"
 CASES = {
-    "ppo": ("toy_envs:Aim", PPO, 1500),
+    "ppo": ("toy_envs:Aim", f"{PPO} optimizer=adam", 1500),
     "snippet-ppo": (
         f"{ROOT}/examples/river_crossing.py:River",
         "snippet_length=8 look_ahead=6",
@@ -75,6 +75,18 @@ def test_two_ranks_take_the_steps_that_one_would(case):
     done = train_in_a_process(*lockstep_words(case), "--learners", 2, "--run-dir", "two")
     assert "in 2 ranks" in done.stderr
     assert_same_steps("one", "two")
+
+
+@pytest.mark.long
+def test_two_ranks_with_soap_move_the_policy_as_one_would():
+    """Not to the same digits: rounding chooses among the eigenvectors of equal eigenvalues."""
+    words = [word for word in lockstep_words("ppo") if word != "algo.optimizer=adam"]
+    train_in_a_process(*words[:-1], 12_000, "--run-dir", "one")
+    train_in_a_process(*words[:-1], 12_000, "--learners", 2, "--run-dir", "two")
+    one, two = (metrics(name)[-1]["episode_return"] for name in ("one", "two"))
+    train_in_a_process(*words[:-1], 1, "--run-dir", "untrained")
+    gain = one - metrics("untrained")[-1]["episode_return"]
+    assert abs(two - one) < gain / 5
 
 
 def ranks_of(command):

@@ -84,7 +84,7 @@ class AlgorithmSettings(ModelSettings):
     )
     lr: PositiveFloat = Field(
         1e-3,
-        description="Learning rate of the Adam optimizer at the start of the run. "
+        description="Learning rate at the start of the run. "
         "`lr_decay_steps` sets how fast it falls.",
         json_schema_extra=elsewhere("learning_rate"),
     )

@@ -165,6 +165,9 @@ def _read(path: Path) -> tuple[Tree, dict[str, int]]:
     if isinstance(env := tree.get("env"), dict) and "value_limit" in env:
         del env["value_limit"]  # Every config.yaml of run format 1 has it.
         tree["env"] = as_in_format_1(env)
+    algo = tree.get("algo")
+    if isinstance(algo, dict) and algo.get("name") == "ppo" and RunFolder(path.parent).owns(path):
+        algo.setdefault("optimizer", "adam")  # A run from before the setting goes on as it began.
     return tree, lines
 
 

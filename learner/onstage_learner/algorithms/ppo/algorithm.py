@@ -23,6 +23,7 @@ from torch.nn.functional import mse_loss
 
 from onstage_learner.algorithms.algorithm import Algorithm
 from onstage_learner.algorithms.ppo.fast_path import FastPath, covers
+from onstage_learner.algorithms.ppo.optimizers import make_optimizer
 from onstage_learner.algorithms.ppo.settings import QUEUE, PPOSettings
 from onstage_learner.algorithms.ppo.steps import Predictions, Sequences, Steps
 from onstage_learner.algorithms.ppo.symmetry import Symmetry
@@ -32,7 +33,7 @@ from onstage_learner.models.advantage_scale import AdvantageScale
 from onstage_learner.models.cuda_graphs import StepGraphs
 from onstage_learner.models.distributions import Head
 from onstage_learner.models.networks import Critic, PolicyNetwork
-from onstage_learner.models.quick_adam import DirectAdam
+from onstage_learner.models.soap import Soap
 from onstage_learner.ops.advantages import gae, weighted_gae
 from onstage_learner.ops.losses import MAX_WEIGHT, clipped_policy_loss
 from onstage_protos.data.snippets import Snippets
@@ -86,9 +87,10 @@ class PPO(Algorithm):
         if self.fast_path and s.symmetry and spec.mirrors:
             self.symmetry = Symmetry(self.policy, self.critic, self.fast_path.weights)
         self.lr_factor, self.teacher_weight = 1.0, 0.0
-        weights = [self.fast_path.weights] if self.fast_path else self.parameters()
-        self.optimizer = DirectAdam(weights, s.momentum)
-        self._graphs = StepGraphs(device, can_record=self.fast_path is not None)
+        weights = self.fast_path.weights if self.fast_path else None
+        self.optimizer = make_optimizer(s, self.policy, self.critic, weights)
+        can_record = weights is not None and not isinstance(self.optimizer, Soap)
+        self._graphs = StepGraphs(device, can_record)
 
     @cached_property
     def teacher(self) -> Teacher | EnvScript:
@@ -150,6 +152,8 @@ class PPO(Algorithm):
         if self.symmetry:
             self.symmetry.tie(gradient)
         self.optimizer.step(gradient, lr, self.settings.max_grad_norm)
+        if self.symmetry and isinstance(self.optimizer, Soap):  # It magnifies rounding errors.
+            self.symmetry.tie(self.fast_path.weights.detach())
         return now
 
     def task_state(self) -> dict[str, Any]:

@@ -77,11 +77,17 @@ class PPOSettings(AlgorithmSettings):
         "0.01 to 10 times the decayed `lr`. `null` turns this off.",
         json_schema_extra=elsewhere("kl_threshold"),
     )
+    optimizer: Literal["auto", "adam", "soap"] = Field(
+        "auto",
+        description="The optimizer. `soap` usually needs fewer env steps than `adam`, and works "
+        "only with the built-in MLP. `auto` uses it on a CPU, for one agent with no `teacher`, up "
+        "to 384 inputs, and layers of up to 128 units.",
+    )
     momentum: float = Field(
         0.5,
         ge=0,
         lt=1,
-        description="Momentum (beta1) of the Adam optimizer. The default is below the usual 0.9, "
+        description="Momentum (beta1) of the optimizer. The default is below the usual 0.9, "
         "which can push the policy far past `clip` when the data is a few policy "
         "versions old.",
     )

@@ -107,9 +107,9 @@ class Symmetry:
                 own.add_(mirrored).div_(2)
                 self._tied.append(network)
 
-    def tie(self, gradient: Tensor) -> None:
-        """Gives each weight the mean of its own gradient and its twin's."""
+    def tie(self, vector: Tensor) -> None:
+        """Averages each element of the weights, or of their gradient, with its twin."""
         with torch.inference_mode():
             for network in self._tied:
-                own = gradient[network.place]
+                own = vector[network.place]
                 own.add_(network.twins.of(own)).div_(2)

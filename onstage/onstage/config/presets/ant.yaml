@@ -2,19 +2,16 @@
 env:
   id: ant
 actor:
-  envs: 32
+  envs: 16
 algo:
-  lr: 1e-3
-  lr_decay_steps: 1_500_000
-  momentum: 0.9
+  lr_decay_steps: 400_000
   snippet_length: 32
-  # With smaller batches, a shorter horizon and less noise, the ant is slower and tips over more.
-  batch_steps: 8192
-  minibatch_steps: 1024
-  epochs: 4
-  gae_lambda: 0.9
-  initial_std: 0.3
-  entropy_weight: 0.003
+  batch_steps: 1024
+  epochs: 3
+  clip: 0.3
   gamma: 0.99
+  gae_lambda: 0.9
+  initial_std: 0.25
+  entropy_weight: 0.003
 run:
   steps: 10_000_000

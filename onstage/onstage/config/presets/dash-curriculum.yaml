@@ -6,6 +6,7 @@ actor:
   processes: 1
   envs: 64
 algo:
+  optimizer: adam
   hidden: [128, 128]
   activation: relu
   momentum: 0.9

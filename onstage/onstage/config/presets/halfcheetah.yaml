@@ -2,18 +2,18 @@
 env:
   id: halfcheetah
 actor:
-  envs: 64
+  envs: 32
 algo:
   lr: 3e-3
-  momentum: 0.9
-  snippet_length: 64
-  batch_steps: 4096
+  lr_decay_steps: 500_000
+  snippet_length: 32
   minibatch_steps: 1024
   epochs: 3
+  clip: 0.3
   gamma: 0.98
-  gae_lambda: 0.92
+  gae_lambda: 0.9
   # With more noise the cheetah often flips over early, and then learns to scoot along on its back.
-  initial_std: 0.25
-  entropy_weight: 0
+  initial_std: 0.2
+  entropy_weight: 0.003
 run:
   steps: 10_000_000

@@ -2,15 +2,18 @@
 env:
   id: hopper
 actor:
-  envs: 32
+  envs: 16
 algo:
-  lr: 2e-3
-  momentum: 0.8
-  epochs: 4
-  gamma: 0.993
-  # With less noise, the hopper may settle for standing still, which has a return of 1,000.
-  initial_std: 0.7
-  entropy_weight: 0.01
+  lr: 1.5e-3
+  lr_decay_steps: 500_000
+  snippet_length: 32
+  batch_steps: 1024
+  epochs: 3
+  clip: 0.3
+  gamma: 0.995
   gae_lambda: 0.95
+  # With less noise or a longer horizon, the hopper settles for standing still, which earns 1,000.
+  initial_std: 0.8
+  entropy_weight: 0.008
 run:
   steps: 5_000_000

@@ -2,17 +2,15 @@
 env:
   id: humanoid
 actor:
-  envs: 32
+  envs: 16
 algo:
-  lr: 4e-4
-  momentum: 0.9
-  hidden: [128, 128]
-  activation: elu
+  lr_decay_steps: 200_000
   snippet_length: 32
-  batch_steps: 4096
-  gamma: 0.985
-  gae_lambda: 0.9
-  initial_std: 0.5
-  entropy_weight: 0
+  epochs: 3
+  clip: 0.3
+  gamma: 0.99
+  gae_lambda: 0.85
+  initial_std: 0.3
+  entropy_weight: 0.001
 run:
   steps: 10_000_000

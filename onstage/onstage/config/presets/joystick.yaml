@@ -23,6 +23,7 @@ env:
 actor:
   envs: 128
 algo:
+  optimizer: adam  # Here SOAP takes longer, and needs about as many steps.
   hidden: [128, 128]
   activation: elu
   lr: 1e-3

@@ -7,6 +7,7 @@ env:
 actor:
   envs: 128
 algo:
+  optimizer: adam
   hidden: [128, 128]
   activation: elu
   lr: 1e-3

@@ -10,6 +10,7 @@ env:
 actor:
   envs: 128
 algo:
+  optimizer: adam
   hidden: [128, 128]
   activation: elu
   lr: 6e-4

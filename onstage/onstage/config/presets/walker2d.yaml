@@ -2,19 +2,17 @@
 env:
   id: walker2d
 actor:
-  envs: 64
+  envs: 16
 algo:
-  lr: 1.5e-3
-  lr_decay_steps: 4_000_000
-  momentum: 0.9
-  activation: elu
-  # With smaller batches and less noise, the walker starts moving twice as soon, but stays slow.
-  batch_steps: 8192
-  minibatch_steps: 1024
-  epochs: 4
-  initial_std: 1.0
-  entropy_weight: 0.003
-  gamma: 0.99
-  gae_lambda: 0.95
+  lr: 1.2e-3
+  snippet_length: 32
+  batch_steps: 1024
+  epochs: 3
+  clip: 0.3
+  gamma: 0.994
+  gae_lambda: 0.92
+  # With less noise, the walker settles on a slower gait.
+  initial_std: 0.7
+  entropy_weight: 0.002
 run:
   steps: 10_000_000

@@ -33,6 +33,8 @@ class MultiAgentPPO(Algorithm):
         super().__init__(generator, device)
         self.settings, self._spec = settings, spec
         self._groups = find_groups(spec, settings)
+        if settings.optimizer == "auto":  # SOAP has been compared with Adam only for one agent.
+            settings = settings.model_copy(update={"optimizer": "adam"})
         self._ppos = [PPO(settings, group.spec, generator, device) for group in self._groups]
         self.groups = nn.ModuleList(self._ppos)
         self.pool = self._make_pool() if settings.may_self_play(spec) else None
