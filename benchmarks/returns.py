@@ -1,7 +1,7 @@
 """Whether, and when, each MuJoCo preset reaches the return that Sample Factory publishes.
 
 Those are training returns after 10 million steps of the v4 tasks. A run ends at that return, or at
-as many steps, and its policy is then evaluated.
+5 million steps, and its policy is then evaluated.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import onstage
 from machine import ONSTAGE, describe, read_curve, spread
 
 PUBLISHED = {"halfcheetah": 6263, "hopper": 2793, "walker2d": 5488, "ant": 5876, "humanoid": 5439}
-STEPS = 10_000_000
+STEPS = 5_000_000
 
 
 def best_row(preset: str, seed: int, run_dir: Path) -> dict:

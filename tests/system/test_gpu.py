@@ -83,9 +83,9 @@ def test_each_of_several_cards_gets_an_actor_that_fills_it(a_gpu, monkeypatch):
         ("halfcheetah algo.batch_steps=32768", (1, 1024, 32, 32768)),
         ("halfcheetah env.backend=mjx algo.batch_steps=8192", (1, 256, 32, 8192)),
         ("halfcheetah run.steps=20000000", (1, 2048, 32, 65536)),
-        ("halfcheetah env.backend=mjx run.steps=100000", (1, 64, 64, 4096)),
+        ("halfcheetah env.backend=mjx run.steps=100000", (1, 32, 64, 2048)),
         ("halfcheetah env.backend=mjx pbt.enabled=true", (1, 1024, 32, 32768)),
-        ("halfcheetah env.backend=mjx run.lockstep=true actor.envs=100", (1, 100, 32, 6400)),
+        ("halfcheetah env.backend=mjx run.lockstep=true actor.envs=100", (1, 100, 32, 3200)),
     ],
 )
 def test_a_round_fills_one_batch_and_what_the_user_set_stays(a_gpu, command, expected):
@@ -147,7 +147,7 @@ def test_the_compose_example_is_sized_for_a_gpu_and_a_resumed_run_is_not(start):
     start("learner", "halfcheetah", setting, "run.steps=null", "--run-dir", "old").says("Add an")
     actor = start("actor", record("old")["listen"], "env.backend=cpu")
     actor.says("joined with")
-    assert "joined with 64 envs" in actor.output
+    assert "joined with 32 envs" in actor.output
 
 
 def test_compiling_may_outlast_the_step_timeout_and_the_next_step_may_not():

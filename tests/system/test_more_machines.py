@@ -30,7 +30,7 @@ WITH_FOUR_CORES = [
         ("Hopper-v5 actor.processes=8", (8, 8, 4)),
         ("Hopper-v5 actor.processes=56 run.learners=4", (56, 1, 2)),
         ("Hopper-v5 actor.envs=16", (63, 16, 1)),
-        ("halfcheetah", (63, 64, 1)),
+        ("halfcheetah", (63, 32, 1)),
     ],
 )
 def test_actors_envs_and_threads_follow_the_cores(command, expected, monkeypatch):

@@ -6,14 +6,13 @@ actor:
 algo:
   lr: 3e-3
   lr_decay_steps: 500_000
-  snippet_length: 32
   minibatch_steps: 1024
   epochs: 3
   clip: 0.3
-  gamma: 0.98
+  gamma: 0.985
   gae_lambda: 0.9
   # With more noise the cheetah often flips over early, and then learns to scoot along on its back.
   initial_std: 0.2
-  entropy_weight: 0.003
+  entropy_weight: 0.004
 run:
   steps: 10_000_000

@@ -6,7 +6,6 @@ actor:
 algo:
   lr: 1.5e-3
   lr_decay_steps: 500_000
-  snippet_length: 32
   batch_steps: 1024
   epochs: 3
   clip: 0.3
