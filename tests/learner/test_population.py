@@ -532,7 +532,10 @@ def test_the_noise_on_target_actions_is_mutated_only_where_there_is_any(is_discr
 
 
 def test_a_setting_of_zero_is_left_out_of_the_default_list():
-    configs = [resolve(what, {"pbt": {"enabled": True}}) for what in ("Pendulum-v1", "cartpole")]
+    configs = [
+        resolve("Pendulum-v1", {"pbt": {"enabled": True}, "algo": algo})
+        for algo in ({}, {"entropy_weight": 0})
+    ]
     listed = [make_hyperparameters(config).mutations for config in configs]
     assert make_hyperparameters(configs[0]).given()["algo.gamma"] == 0.99
     assert "algo.gamma" in listed[0]

@@ -124,7 +124,7 @@ class Soap(Adam):
 
 def _places(part: Tensor, whole: Tensor) -> Tensor:
     """The index in `whole` of each element of a view of it."""
-    start = part.storage_offset() - whole.storage_offset()
+    start = int(part.storage_offset() - whole.storage_offset())
     return torch.arange(start, start + part.numel(), device=whole.device).view(part.shape)
 
 
