@@ -5,15 +5,13 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
 
 from comparison.contenders import HERE, OURS
+from comparison.curves import median_outcome, outcome
 from comparison.results import MEASURE, RESULTS, Results
+from comparison.tables import seconds_text
 from comparison.tasks import MUJOCO_PEERS, TASKS
-from onstage.api.experiments.history import Curve
-from onstage.api.experiments.plots import draw_seeds
 
-COLOURS = ("#d1495b", "#00798c", "#66a182", "#2e4057", "#edae49", "#8d6a9f", "#8d96a3")
 TASK = TASKS["HalfCheetah"]
 
 
@@ -25,24 +23,24 @@ def main() -> None:
     results = Results(args.results)
     if not (ours := results.of(MEASURE, TASK, OURS)):
         sys.exit(f"error: {args.results} has no runs of {TASK.name}. Run compare.py first")
-    figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
-    for name, colour in zip((OURS, *MUJOCO_PEERS), COLOURS, strict=True):
-        seeds = []
-        for run in results.of(MEASURE, TASK, name):
-            if scored := [(p.seconds, p.score) for p in run.curve if p.score is not None]:
-                seeds.append(Curve(*np.transpose(scored)))
-        if seeds:
-            draw_seeds(axes, seeds, "range", {"color": colour})
-            axes.plot([], [], color=colour, linewidth=2, label=name)
-    axes.axhline(TASK.score, color="black", linewidth=0.6, linestyle=":")
+    ends = {
+        name: [outcome(run.curve, TASK) for run in runs]
+        for name in (OURS, *MUJOCO_PEERS)
+        if (runs := results.of(MEASURE, TASK, name))
+    }
+    medians = {name: median_outcome(own) for name, own in ends.items()}
+    figure, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")
+    for name in sorted(ends, key=lambda name: -medians[name].seconds):
+        label = f"{name}: {seconds_text(medians[name])} s"
+        axes.barh(label, medians[name].seconds, color="#d1495b" if name == OURS else "#b8c2cc")
+        for end in ends[name]:
+            axes.plot(end.seconds, label, "o" if end.reached else ">", color="#2e4057", ms=4)
     axes.set(
-        title=f"HalfCheetah PPO on {ours[0].machine}: each seed, and the median",
-        xlabel="seconds since the command started",
-        ylabel="return, last 100 training episodes",
-        xlim=(0, None),
+        title=f"PPO to a return of {TASK.score:,} on {TASK.name}, on {ours[0].machine}",
+        xlabel="seconds since the command started\n"
+        "Bars are medians, dots are seeds, and arrows are runs that were stopped short.",
     )
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, loc="outside lower center", ncols=4)
     figure.savefig(args.out, dpi=120)
 
 
