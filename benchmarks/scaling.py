@@ -29,7 +29,8 @@ class Wide(HalfCheetah):
 
 
 def measure(words: list[str], seed: int) -> tuple[float, ...]:
-    base = ["actor.processes=2", f"run.steps={STEPS}", f"run.seed={seed}"]
+    base = ["actor.processes=2", "actor.envs=64", "algo.batch_steps=4096", "algo.optimizer=adam"]
+    base += [f"run.steps={STEPS}", f"run.seed={seed}"]
     settings = dict(word.split("=", 1) for word in (*base, *words))
     with tempfile.TemporaryDirectory() as run_dir:
         command = [*ONSTAGE, "train", "halfcheetah", "--run-dir", run_dir]

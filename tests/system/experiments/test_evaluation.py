@@ -15,6 +15,7 @@ from onstage.config.sources import read_for_acting
 from onstage_learner.checkpoint.checkpoints import Checkpoint, read_checkpoint
 
 AIM, TROUBLED = "toy_envs:Aim", "evaluated_envs:Troubled"
+RUINOUS = "algo.optimizer=adam", "algo.lr=10"  # Its updates stay finite, so they are not undone.
 BEST = Path("run/checkpoints/best.safetensors")
 
 
@@ -87,7 +88,7 @@ def test_a_resume_makes_up_the_evaluation_that_ctrl_c_skipped(start):
 def test_another_number_of_episodes_scores_the_best_again_and_that_may_reach_the_goal():
     succeed("train", AIM, *QUICK, "run.eval_steps=3000", "run.lockstep=true", "--steps", 6000)
     before = Checkpoint.read(BEST)
-    said = succeed("train", AIM, *QUICK, "run.eval_episodes=3", "algo.lr=10", "--steps", 8000)
+    said = succeed("train", AIM, *QUICK, "run.eval_episodes=3", *RUINOUS, "--steps", 8000)
     assert f"best checkpoint, from {before.progress.env_steps:,} steps" in said.stderr
     assert latest("run", "eval/best_return") == score_of(BEST, episodes=3) != before.score(True)
 
@@ -112,7 +113,7 @@ def test_a_failed_last_evaluation_leaves_no_older_score_as_the_result():
 def test_a_resumed_run_that_gets_worse_keeps_its_best():
     succeed("train", AIM, *QUICK, "run.lockstep=true", "--steps", 9000)
     trained = score_of(BEST)
-    succeed("train", AIM, *QUICK, "run.eval_steps=1000", "algo.lr=10", "--steps", 12_000)
+    succeed("train", AIM, *QUICK, "run.eval_steps=1000", *RUINOUS, "--steps", 12_000)
     assert max(results().values()) < trained == score_of(BEST)
     succeed("train", AIM, *QUICK, "--steps", 14_000)
     assert max(results().values()) < trained == score_of(BEST) == latest("run", "eval/best_return")
