@@ -191,7 +191,11 @@ _ROWS: tuple[tuple[str, *tuple[Answer, ...]], ...] = (
         _none("Only ppo can share an encoder. Otherwise each network has its own."),
     ),
     ("normalize_images", _none("An encoder always gets uint8 images divided by 255.")),
-    ("optimizer_class optimizer_kwargs", _none("It is Adam, or for PPO see algo.optimizer.")),
+    (
+        "optimizer_class optimizer_kwargs",
+        Answer("algo.optimizer", "It is adam or soap."),
+        _none("Only ppo has a choice of optimizer. Leave it out."),
+    ),
     (
         "n_critics",
         Answer("algo.twin", "true is two critics, and false is one."),
